@@ -1,0 +1,1 @@
+"""Reading and compiling PyMC models: the only place for graph surgery."""

@@ -1,0 +1,240 @@
+"""The graph from the unconstrained vector to the model's free variables."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.distribution import support_point
+from pymc.distributions.transforms import Ordered, _default_transform
+from pymc.logprob.transforms import ChainedTransform, CircularTransform, SimplexTransform
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.graph.basic import Variable
+
+from pymc_universal._errors import UnsupportedModelError
+from pymc_universal._model import graph
+from pymc_universal._model.parameters import Parameter, Parameters
+from pymc_universal._model.program import Program, Reader
+from pymc_universal._model.reading import Reading, Unknown, log_density
+
+MAX_PARAMETERS = 2_000  # the curvature that verifies a fit is a dense matrix of this size
+MAX_REPORTED = 100  # entries of a Deterministic that points include
+
+
+def _transform(unknown: Unknown) -> Any:
+    """Choose a transform whose image stays within the prior's support."""
+    given, default = unknown.transform, _default_transform(unknown.prior.owner.op, unknown.prior)
+    if isinstance(given, Ordered) and not given.positive and _is_elementwise(default) and default:
+        return ChainedTransform([default, given])
+    return given or default
+
+
+def _is_elementwise(transform: Any) -> bool:
+    return transform is None or transform.ndim_supp == 0
+
+
+def _apply(transform: Any, direction: str, value: Variable, unknown: Unknown) -> Variable:
+    if transform is None:
+        return value
+    return getattr(transform, direction)(value, *unknown.prior.owner.inputs)
+
+
+class Centres:
+    """The priors' centres on both scales, and so the shape of every free variable."""
+
+    def __init__(self, reading: Reading) -> None:
+        self.stand_ins = {observed.value: observed.data for observed in reading.observed}
+        natural, unconstrained = [], []
+        for unknown in reading.unknowns:
+            transform = _transform(unknown)
+            try:
+                centre = support_point(unknown.prior)
+            except NotImplementedError:
+                centre = pt.zeros(unknown.prior.shape)
+            z = _apply(transform, "forward", centre.astype("float64"), unknown)
+            z = pt.switch(pt.isnan(z) | pt.isinf(z), 0.0, z)
+            value = _apply(transform, "backward", z, unknown).astype(unknown.value.dtype)
+            z, value = graph.rewrite([z, value], self.stand_ins)
+            self.stand_ins[unknown.value] = value
+            natural.append(value)
+            unconstrained.append(z)
+        self._read = Reader([*natural, *unconstrained])
+
+    def __call__(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """Evaluate them for the current data."""
+        values = self._read()
+        return values[: len(values) // 2], values[len(values) // 2 :]
+
+
+class Chart:
+    """The free variables as graphs of `z` and `pinned`, and the programs that need only those."""
+
+    def __init__(self, reading: Reading, centres: Centres) -> None:
+        self.reading = reading
+        self.centres = centres
+        natural, unconstrained = centres()
+        if (size := sum(z.size for z in unconstrained)) > MAX_PARAMETERS:
+            raise UnsupportedModelError(
+                f"The model has {size:,} free parameters, past the limit of {MAX_PARAMETERS:,} "
+                "for which a maximum can be verified."
+            )
+        self.z = pt.vector("z", dtype="float64")
+        self.pinned = pt.vector("pinned", dtype="float64")
+        self.values: dict[Variable, Variable] = {}
+        self.stand_ins = {
+            self.z: pt.constant(_flat(unconstrained)),
+            self.pinned: pt.constant(np.full(sum(v.size for v in natural), np.nan)),
+        }
+        self._places: list[tuple[tuple[int, ...], slice, slice, str]] = []
+        self.kinds: dict[str, str] = {}
+        self._log_jacobians: list[Variable] = []
+        forward, ends = [], []
+        at_natural = at_z = slice(0, 0)
+        for unknown, value, z in zip(reading.unknowns, natural, unconstrained, strict=True):
+            at_natural = slice(at_natural.stop, at_natural.stop + value.size)
+            at_z = slice(at_z.stop, at_z.stop + z.size)
+            transform = _transform(unknown)
+            coordinates = _block(self.z, at_z, z.shape)
+            raw = _apply(transform, "backward", coordinates, unknown)
+            kind = self.kinds[unknown.name] = _kind(transform, raw, self.values)
+            pin = _block(self.pinned, at_natural, value.shape)
+            (raw,) = graph.rewrite([raw], self.values)
+            self.values[unknown.value] = _pin(pt.specify_shape(raw, value.shape), pin, kind)
+            if transform is not None:
+                self._log_jacobians.append(_apply(transform, "log_jac_det", coordinates, unknown))
+            forward.append(_apply(transform, "forward", unknown.value, unknown))
+            ends.append(_support(unknown, transform, value.shape, kind))
+            self._places.append((value.shape, at_natural, at_z, kind))
+
+        self.natural = _joined(list(self.values.values()))
+        self.derived = self._reportable()
+        inputs = [self.z, self.pinned]
+        self._backward = Program(inputs, [self.natural, *self.derived.values()], fast=False)
+        given = {
+            unknown.value: _block(self.pinned, place[1], place[0])
+            for unknown, place in zip(reading.unknowns, self._places, strict=True)
+        }
+        self._forward = Program([self.pinned], graph.rewrite([_joined(forward)], given), fast=False)
+        self._support = Reader([_joined([end[side] for end in ends]) for side in (0, 1)])
+
+    def express(self, graphs: list[Variable]) -> list[Variable]:
+        """Rewrite graphs of the placeholders in terms of `z`, with shapes that are data alone."""
+        graphs = graph.rewrite(graphs, self.values, graph.double_precision)
+        return graph.detach_shapes(graphs, self.all_stand_ins())
+
+    def all_stand_ins(self) -> dict[Variable, Variable]:
+        """Return expressions of the data that have the shapes of `z` and the outcomes."""
+        return self.stand_ins | {seen.value: seen.data for seen in self.reading.observed}
+
+    def is_function_of_parameters(self, expression: Variable) -> bool:
+        """Tell whether an expression of the placeholders owes nothing to outcomes or chance."""
+        outcomes = {observed.value for observed in self.reading.observed}
+        return not any(v in outcomes or graph.is_random(v) for v in graph.sources([expression]))
+
+    def _reportable(self) -> dict[str, Variable]:
+        named = {
+            name: self.express([expression])[0]
+            for name, expression in self.reading.deterministics.items()
+            if self.is_function_of_parameters(expression)
+        }
+        sizes = Reader(graph.rewrite([v.size for v in named.values()], self.stand_ins))()
+        rows = min(Reader([observed.data.size for observed in self.reading.observed])())
+        return {
+            name: expression
+            for (name, expression), size in zip(named.items(), sizes, strict=True)
+            if size <= MAX_REPORTED and (size < rows or size == 1)
+        }
+
+    def prior_program(self) -> Program:
+        """Compile the log prior, plus a multiple of the log-Jacobian, and its gradient."""
+        weight = pt.scalar("jacobian", dtype="float64")
+        terms = [log_density(u.name, u.prior, u.value).sum() for u in self.reading.unknowns]
+        total = sum(terms, pt.constant(0.0, dtype="float64"))
+        total += weight * sum(term.sum() for term in self._log_jacobians)
+        (total,) = graph.rewrite(self.express([total]), hook=graph.checks_as_values)
+        total = rewrite_pregrad(total)
+        outputs = [total, graph.gradient(total, self.z), self.natural]
+        return Program([self.z, self.pinned, weight], outputs, fast=True)
+
+    def bind(self, used: set[Variable]) -> Parameters:
+        """Describe the parameters in numbers. `used` holds the placeholders in the likelihood."""
+        variables = {
+            unknown.name: Parameter(unknown.name, *place, unknown.value in used)
+            for unknown, place in zip(self.reading.unknowns, self._places, strict=True)
+        }
+        backward = self._backward.bind()
+        base = _flat(self.centres()[1])
+        lower, upper = self._support()
+        curved = np.zeros(len(base), dtype=bool)
+        unpinned = np.full(len(lower), np.nan)
+        for unknown in self.reading.unknowns:
+            variable = variables[unknown.name]
+            if (transform := _transform(unknown)) is None:
+                continue
+            if _is_elementwise(transform):
+                at = variable.natural
+                bounded = np.isfinite(lower[at]) | np.isfinite(upper[at])
+                curved[variable.unconstrained] = bounded | (variable.kind == "dependent")
+                continue
+            for j in range(len(base))[variable.unconstrained]:
+                steps = np.outer([0.0, 1.0, 2.0], np.arange(len(base)) == j)
+                bend = np.diff([backward(z, unpinned)[0][variable.natural] for z in steps], 2, 0)
+                curved[j] = np.abs(bend).max() > 1e-9
+        derived = tuple(self.derived)
+        forward = self._forward.bind()
+        return Parameters(variables, derived, base, lower, upper, curved, backward, forward)
+
+
+def _kind(transform: Any, raw: Variable, parents: dict[Variable, Variable]) -> str:
+    if any(var in parents for var in graph.sources([raw])):
+        return "dependent"
+    if isinstance(transform, CircularTransform):
+        return "circular"
+    if _is_elementwise(transform):
+        return "elementwise"
+    if isinstance(transform, SimplexTransform):
+        return "simplex"
+    return " and ".join(part.name for part in getattr(transform, "transform_list", [transform]))
+
+
+def _pin(raw: Variable, pin: Variable, kind: str) -> Variable:
+    loose = pt.isnan(pin)
+    if kind == "simplex":
+        # The loose weights share what the pinned ones leave.
+        left = 1 - pt.switch(loose, 0.0, pin).sum(axis=-1, keepdims=True)
+        raw = raw * left / pt.maximum((raw * loose).sum(axis=-1, keepdims=True), 1e-300)
+    return pt.switch(loose, raw, pin)
+
+
+def _support(
+    unknown: Unknown, transform: Any, shape: tuple[int, ...], kind: str
+) -> tuple[Variable, Variable]:
+    """Intersect the interval that the prior covers with the one that its transform reaches."""
+    lower, upper = (pt.full(shape, end, dtype="float64") for end in (-np.inf, np.inf))
+    if kind == "simplex":
+        return pt.zeros(shape), pt.ones(shape)
+    if kind != "elementwise":
+        return lower, upper
+    far = [lower, upper]
+    for each in (transform, _default_transform(unknown.prior.owner.op, unknown.prior)):
+        if _is_elementwise(each) and not isinstance(each, CircularTransform):
+            first, second = (_apply(each, "backward", end, unknown) for end in far)
+            lower = pt.maximum(lower, pt.minimum(first, second))
+            upper = pt.minimum(upper, pt.maximum(first, second))
+    return lower, upper
+
+
+def _block(vector: Variable, at: slice, shape: tuple[int, ...]) -> Variable:
+    if not shape:
+        return vector[at.start]
+    block = pt.specify_shape(vector[at], (math.prod(shape),))
+    return block if len(shape) == 1 else block.reshape(shape)
+
+
+def _joined(parts: list[Variable]) -> Variable:
+    flat = [pt.atleast_1d(part).ravel().astype("float64") for part in parts]
+    return pt.concatenate(flat) if flat else pt.zeros(0, dtype="float64")
+
+
+def _flat(parts: list[np.ndarray]) -> np.ndarray:
+    return np.concatenate([np.zeros(0), *(part.ravel() for part in parts)])

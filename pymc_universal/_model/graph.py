@@ -1,0 +1,184 @@
+"""Small tools for reading and rebuilding PyTensor graphs. The user's graph is never mutated."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.logprob.utils import CheckParameterValue
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.traversal import ancestors, toposort, walk
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.basic import Alloc
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
+from pytensor.tensor.type import TensorType
+
+#: Given a node and its rebuilt inputs: its new outputs, or None to rebuild it as it is.
+Hook = Callable[[Apply, list[Variable]], Sequence[Variable] | None]
+
+NARROW_FLOATS = ("float16", "float32")
+
+
+def op_name(var: Variable) -> str:
+    """Name the operation that made a variable, looking through `Elemwise` and `Blockwise`."""
+    if var.owner is None:
+        return ""
+    op = var.owner.op
+    inner = op.scalar_op if isinstance(op, Elemwise) else getattr(op, "core_op", op)
+    return type(inner).__name__
+
+
+def is_random(var: Variable) -> bool:
+    """Tell whether a variable is a draw from a distribution."""
+    op = var.owner and var.owner.op
+    return isinstance(var.type, TensorType) and (
+        isinstance(op, RandomVariable) or hasattr(op, "ndim_supp")
+    )
+
+
+def _value_inputs(var: Variable) -> list[Variable]:
+    """List the inputs whose values matter, as opposed to their shapes."""
+    if var.owner is None or isinstance(var.owner.op, Shape | Shape_i):
+        return []
+    return var.owner.inputs[1:] if op_name(var) == "Second" else var.owner.inputs
+
+
+def sources(graphs: Iterable[Variable], stop: Iterable[Variable] = ()) -> Iterator[Variable]:
+    """Walk the variables whose values flow into `graphs`, going no further than `stop`."""
+    ends = set(stop)
+    return walk(list(graphs), lambda var: [] if var in ends else _value_inputs(var))
+
+
+def dependents(graphs: Iterable[Variable], roots: Iterable[Variable]) -> set[Variable]:
+    """Collect `roots` and whatever in `graphs` depends on their values."""
+    found = set(roots)
+    for node in toposort(list(graphs)):
+        if any(var in found for var in _value_inputs(node.outputs[0])):
+            found.update(node.outputs)
+    return found
+
+
+def unwrapped(var: Variable) -> Variable:
+    """Look through broadcasts and casts."""
+    while var.owner and (
+        isinstance(var.owner.op, DimShuffle | Alloc | SpecifyShape | CheckAndRaise)
+        or op_name(var) in ("Cast", "Identity", "ViewOp", "Second")
+    ):
+        var = var.owner.inputs[1 if op_name(var) == "Second" else 0]
+    return var
+
+
+def is_constant(var: Variable, value: float) -> bool:
+    """Tell whether a variable is this number everywhere."""
+    var = unwrapped(var)
+    return isinstance(var, Constant) and bool(np.all(var.data == value))
+
+
+def is_data(var: Variable) -> bool:
+    """Tell whether a variable is an array that the user supplied."""
+    return isinstance(var, Constant | SharedVariable) and isinstance(var.type, TensorType)
+
+
+def data_value(var: Variable) -> np.ndarray:
+    """Return the current contents of a constant or a `pm.Data`."""
+    return np.asarray(var.data if isinstance(var, Constant) else var.get_value(borrow=True))
+
+
+def rebuild(node: Apply, inputs: Sequence[Any], keep_shape: bool = True) -> list[Variable]:
+    """Apply a node's operation to new inputs, whose static shapes and precision may differ."""
+    op = node.op
+    if hasattr(op, "build_inner_graph"):
+        outputs = op(*inputs, return_list=True)
+    elif isinstance(op, HasInnerGraph) or (keep_shape and is_random(node.outputs[-1])):
+        pairs = zip(node.inputs, inputs, strict=True)
+        outputs = node.clone_with_new_inputs([_as_type(*pair) for pair in pairs]).outputs
+    else:
+        outputs = op.make_node(*inputs).outputs
+    return [_keep_broadcasting(*pair) for pair in zip(node.outputs, outputs, strict=True)]
+
+
+def _as_type(old: Variable, new: Variable) -> Variable:
+    if isinstance(old.type, TensorType):
+        new = new.astype(old.dtype)
+    return old.type.filter_variable(new)
+
+
+def _keep_broadcasting(old: Variable, new: Variable) -> Variable:
+    if not isinstance(old.type, TensorType):
+        return new
+    lost = [i for i, one in enumerate(old.type.broadcastable) if one and new.type.shape[i] != 1]
+    return pt.specify_broadcastable(new, *lost) if lost else new
+
+
+def rewrite(
+    graphs: Sequence[Variable],
+    replacements: Mapping[Variable, Variable] | None = None,
+    hook: Hook | None = None,
+) -> list[Variable]:
+    """Copy graphs, replacing some variables and passing every node through `hook`."""
+    new = dict(replacements or {})
+    for node in toposort(list(graphs), blockers=list(new)):
+        if all(output in new for output in node.outputs):
+            continue
+        inputs = [new.get(var, var) for var in node.inputs]
+        outputs = hook(node, inputs) if hook else None
+        if outputs is None and any(a is not b for a, b in zip(inputs, node.inputs, strict=True)):
+            outputs = rebuild(node, inputs)
+        for old, made in zip(node.outputs, outputs or (), strict=False):
+            new.setdefault(old, made)
+    return [new.get(var, var) for var in graphs]
+
+
+def double_precision(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    """Compute in float64, even where small constants or the user's data would give float32."""
+    if not isinstance(node.op, Elemwise):
+        return None
+    narrow = [var for var in (*inputs, node.outputs[0]) if var.dtype in NARROW_FLOATS]
+    if not narrow:
+        return None
+    if op_name(node.outputs[0]) == "Cast":
+        return [inputs[0].astype("float64")] if node.outputs[0] in narrow else None
+    keep = ("bool",) if op_name(node.outputs[0]) == "Switch" else ()
+    return rebuild(node, [var if var.dtype in keep else var.astype("float64") for var in inputs])
+
+
+def checks_as_values(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    """Turn a failed parameter check into a log-density of -inf, and drop other assertions."""
+    if not isinstance(node.op, CheckAndRaise):
+        return None
+    if isinstance(node.op, CheckParameterValue) and node.op.can_be_replaced_by_ninf:
+        valid = pt.all([pt.as_tensor(condition) for condition in inputs[1:]])
+        return [pt.switch(valid, inputs[0], np.float64(-np.inf))]
+    return [inputs[0]]
+
+
+def detach_shapes(
+    graphs: Sequence[Variable], stand_ins: Mapping[Variable, Variable]
+) -> list[Variable]:
+    """Make shapes a matter of data alone, by measuring `stand_ins` in place of the variables."""
+
+    def hook(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+        if not isinstance(node.op, Shape | Shape_i):
+            return None
+        static = inputs[0].type.shape
+        if None not in static:
+            shape = pt.constant(np.array(static, dtype="int64"))
+        elif any(var in stand_ins for var in ancestors(inputs)):
+            shape = rewrite(inputs, stand_ins, checks_as_values)[0].shape
+        else:
+            return None
+        return [shape[node.op.i] if isinstance(node.op, Shape_i) else shape]
+
+    return rewrite(graphs, hook=hook)
+
+
+def gradient(total: Variable, wrt: Variable) -> Variable:
+    """Differentiate, giving NaN where an operation has no gradient so that differences are used."""
+    try:
+        return pt.grad(total, wrt, disconnected_inputs="ignore")
+    except (NotImplementedError, TypeError):
+        return pt.full_like(wrt, np.nan)

@@ -1,0 +1,33 @@
+"""Which outcomes a distribution gives a density, and which a probability."""
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+
+from pymc_universal._model import graph
+from pymc_universal._model.reading import family
+
+
+def parts(law: Variable) -> list[Variable]:
+    """Return the distributions that a mixture, hurdle or censored law is made of."""
+    return [var for var in law.owner.inputs if graph.is_random(var)]
+
+
+def censoring_bounds(law: Variable) -> list[Variable]:
+    """Return the lower and upper bound of a censored law, or nothing."""
+    return list(law.owner.inputs[-2:]) if family(law) == "Censored" else []
+
+
+def atoms(law: Variable, data: Variable) -> Variable:
+    """Mark the outcomes at which the log-density is the log of a probability."""
+    name = family(law)
+    marked = pt.full(data.shape, np.array(not law.dtype.startswith("float")))
+    if name == "DiracDelta":
+        return marked | pt.eq(data, law.owner.inputs[-1])
+    for bound in censoring_bounds(law):
+        marked |= pt.eq(data, bound)
+    inner = parts(law)
+    if name in ("Censored", "Hurdle") or (name == "Mixture" and len(inner) > 1):
+        for part in inner:
+            marked |= atoms(part, data)
+    return marked

@@ -1,0 +1,80 @@
+"""Proof from the graph that a likelihood has one peak, which spares the search for others."""
+
+from pytensor.graph.basic import Variable
+
+from pymc_universal._model import graph
+from pymc_universal._model.reading import Reading, arguments, family
+
+#: Operations that are linear in their first input, or in all of them together.
+LINEAR_IN_FIRST = {
+    "DimShuffle", "Alloc", "SpecifyShape", "Reshape", "Sum", "CumOp", "Neg", "Identity", "ViewOp",
+    "Cast", "Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1", "TrueDiv", "Assert",
+    "CheckAndRaise", "DeepCopyOp", "JoinDims", "SplitDims",
+}  # fmt: skip
+LINEAR_IN_ALL = {"Add", "Sub", "Join", "MakeVector"}
+MONOTONE = {"Exp", "Sqrt", "Softplus", "Reciprocal", "Pow"}
+
+#: The argument that may be linear in the parameters, and the links that keep the density concave.
+CONCAVE = {
+    "Normal": (0, ()),
+    "LogNormal": (0, ()),
+    "Laplace": (0, ()),
+    "Poisson": (0, ("Exp",)),
+    "Bernoulli": (0, ("Sigmoid",)),
+    "Binomial": (1, ("Sigmoid",)),
+    "Categorical": (0, ("Softmax",)),
+    "Multinomial": (1, ("Softmax",)),
+}
+
+
+def is_affine(var: Variable, moving: set[Variable]) -> bool:
+    """Tell whether `var` is affine in the placeholders, given everything that depends on them."""
+    if var not in moving or var.owner is None:
+        return True
+    name, inputs = graph.op_name(var), var.owner.inputs
+    varying = [each for each in inputs if each in moving]
+    linear = (
+        name in LINEAR_IN_ALL
+        or (name in LINEAR_IN_FIRST and varying == inputs[:1] and "float" in var.dtype)
+        or (name in ("Mul", "Dot") and len(varying) == 1)
+        or (name == "Switch" and inputs[0] not in moving)
+    )
+    if name == "Second":
+        return is_affine(inputs[1], moving)
+    return linear and all(is_affine(each, moving) for each in varying)
+
+
+def _scale_parameter(var: Variable, moving: set[Variable]) -> Variable | None:
+    """Return the scalar placeholder of which `var` is a monotone function, if there is one."""
+    var = graph.unwrapped(var)
+    if var.owner is None:
+        return var if var.ndim == 0 else None
+    first, *rest = var.owner.inputs
+    if graph.op_name(var) in MONOTONE and not any(each in moving for each in rest):
+        return _scale_parameter(first, moving)
+    return None
+
+
+def has_one_peak(reading: Reading) -> bool:
+    """Recognise generalised linear models, with at most one unknown scale for all the data."""
+    laws = [observed.law for observed in reading.observed]
+    moving = graph.dependents(laws, [unknown.value for unknown in reading.unknowns])
+    locations, scales = [], []
+    for law in laws:
+        if family(law) not in CONCAVE:
+            return False
+        position, links = CONCAVE[family(law)]
+        others = arguments(law)
+        location = graph.unwrapped(others.pop(position))
+        if graph.op_name(location) in links:
+            location = location.owner.inputs[0]
+        if not is_affine(location, moving):
+            return False
+        locations.append(location)
+        scales.append(next((each for each in others if each in moving), None))
+    if all(scale is None for scale in scales):
+        return True
+    if len(laws) > 1 and len({family(law) for law in laws}) > 1:
+        return False
+    found = {None if scale is None else _scale_parameter(scale, moving) for scale in scales}
+    return len(found) == 1 and None not in found and not found & set(graph.sources(locations))

@@ -1,0 +1,1 @@
+"""Optimisers, samplers, splits and e-value arithmetic. Nothing here knows PyMC."""

@@ -1,0 +1,52 @@
+"""Checks and conversions for the arguments that entry points share."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+Seed = int | np.integer | np.random.Generator | None
+
+
+def proportion(name: str, value: Any) -> float:
+    """Return `value` if it is a number strictly between 0 and 1."""
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"`{name}` must be a number between 0 and 1, not {value!r}.")
+    if not 0 < float(value) < 1:
+        raise ValueError(f"`{name}` must be strictly between 0 and 1, not {value}.")
+    return float(value)
+
+
+def count(name: str, value: Any, minimum: int = 1) -> int:
+    """Return `value` if it is a whole number of at least `minimum`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"`{name}` must be a whole number, not {value!r}.")
+    if int(value) < minimum:
+        raise ValueError(f"`{name}` must be at least {minimum}, not {value}.")
+    return int(value)
+
+
+def seed(random_seed: Seed) -> int:
+    """Return one integer that reproduces a run, drawing it if none is given."""
+    if random_seed is None or isinstance(random_seed, np.random.Generator):
+        return int(np.random.default_rng(random_seed).integers(2**63))
+    return count("random_seed", random_seed, minimum=0)
+
+
+def stream(root: int, *key: int) -> np.random.Generator:
+    """Return the generator for one use of a seed, unaffected by any other use."""
+    return np.random.default_rng(np.random.SeedSequence(root, spawn_key=key))
+
+
+def floats(name: str, value: Any) -> np.ndarray:
+    """Convert lists, pandas objects and masked arrays to floats, with NaN where missing."""
+    try:
+        if isinstance(value, np.ma.MaskedArray):
+            return value.astype(float).filled(np.nan)
+        array = np.asarray(value)
+        if array.dtype == object:
+            array = np.where(pd.isna(array), np.nan, array)
+        return array.astype(float, casting="unsafe" if array.dtype == object else "same_kind")
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} must be a number or an array of numbers, not {value!r}.") from None

@@ -1,0 +1,91 @@
+"""What the optimisers take and return."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+#: A point to the value there (-inf outside the domain, never NaN) and the gradient.
+Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+#: Nats. A climb ends when less than this is left to gain.
+TOLERANCE = 1e-10
+
+
+@dataclass(frozen=True)
+class Box:
+    """Bounds on the coordinates. A coordinate with equal bounds is held fixed.
+
+    Attributes
+    ----------
+    lower, upper : numpy.ndarray
+        The bounds, which may be infinite.
+    curved : numpy.ndarray
+        Marks the coordinates that are logs or logits. A step of 1 is large in these, whatever
+        the data's units; the others have no natural scale.
+    """
+
+    lower: np.ndarray
+    upper: np.ndarray
+    curved: np.ndarray
+
+    @cached_property
+    def free(self) -> np.ndarray:
+        """Marks the coordinates that can move."""
+        return self.lower < self.upper
+
+    @cached_property
+    def bounded(self) -> bool:
+        """Whether a moving coordinate can meet a bound."""
+        return bool((self.free & (np.isfinite(self.lower) | np.isfinite(self.upper))).any())
+
+    def clip(self, z: np.ndarray) -> np.ndarray:
+        """Return the nearest point inside."""
+        return np.minimum(np.maximum(z, self.lower), self.upper)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A function to maximise.
+
+    Attributes
+    ----------
+    objective : callable
+        The function and its gradient.
+    box : Box
+        Where to look.
+    violation : callable, optional
+        Where the objective is -inf: minus the distance to its domain, and the gradient of that.
+    """
+
+    objective: Objective
+    box: Box
+    violation: Objective | None = None
+
+
+@dataclass(frozen=True)
+class Peak:
+    """Where a climb ended.
+
+    Attributes
+    ----------
+    z : numpy.ndarray
+        The point.
+    value : float
+        The objective there.
+    gap : float
+        Nats by which the local supremum may exceed `value`; infinite if that is not known.
+    basis : numpy.ndarray or None
+        Directions, one a column, each about one standard error long.
+    """
+
+    z: np.ndarray
+    value: float
+    gap: float = np.inf
+    basis: np.ndarray | None = None
+
+    @property
+    def verified(self) -> bool:
+        """Whether this is known to be a local supremum, to within `gap`."""
+        return self.gap < np.inf
