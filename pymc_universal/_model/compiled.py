@@ -1,20 +1,28 @@
 """Everything compiled for a model, kept for as long as the model lives."""
 
+import math
 import weakref
 from functools import cached_property
 from typing import Any
 
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
 
+from pymc_universal._errors import UnsupportedModelError
 from pymc_universal._model import graph
 from pymc_universal._model.chart import Centres, Chart
 from pymc_universal._model.density import Density
 from pymc_universal._model.likelihood import Likelihood
-from pymc_universal._model.program import Bound, Program, without_c
-from pymc_universal._model.reading import read
+from pymc_universal._model.null import Layout
+from pymc_universal._model.program import Bound, Program, Reader, without_c
+from pymc_universal._model.reading import family, read
+from pymc_universal._model.region import Function
+from pymc_universal._model.structure import is_affine, scales
 
 _compiled: weakref.WeakKeyDictionary[pm.Model, "Compiled"] = weakref.WeakKeyDictionary()
+
+STEPS = {"Round", "RoundHalfToEven", "RoundHalfAwayFromZero", "Floor", "Ceil", "Sign", "Argmax"}
 
 
 def compiled(model: pm.Model) -> "Compiled":
@@ -32,18 +40,35 @@ def _form(model: pm.Model) -> list[Any]:
 
 
 class Compiled:
-    """One model's programs, each compiled when it is first needed."""
+    """One model's programs, each compiled when it is first needed.
+
+    Attributes
+    ----------
+    names, testable : list of str
+        All the model's names, and those of its parameters and the functions of them.
+    families : list of str
+        Each observed variable with its distribution.
+    """
 
     def __init__(self, model: pm.Model) -> None:
         self.form = _form(model)
         self.names = list(model.named_vars)
+        self.data = {var.name: var for var in model.data_vars}
         self.coords: dict[str, Any] = {}
-        self.reading = read(model)
-        self.centres = Centres(self.reading)
+        self.reading = reading = read(model)
+        self.families = [f"{seen.name} ~ {family(seen.law)}" for seen in reading.observed]
+        self.centres = Centres(reading)
         self.shapes = self.current_shapes()
-        self.chart = Chart(self.reading, self.centres)
+        self.chart = Chart(reading, self.centres)
+        self._expressions = {unknown.name: unknown.value for unknown in reading.unknowns} | {
+            name: expression
+            for name, expression in reading.deterministics.items()
+            if self.chart.is_function_of_parameters(expression)
+        }
+        self.testable = list(self._expressions)
         self._densities: dict[str | None, Density] = {}
-        self._functions: dict[str, Program] = {}
+        self._functions: dict[str, tuple[Program, bool, bool]] = {}
+        self._shapes: dict[str, Reader] = {}
 
     def current_shapes(self) -> list[tuple[int, ...]]:
         """Return the free variables' shapes, which `pm.set_data` can change."""
@@ -65,30 +90,51 @@ class Compiled:
         """Return the log prior: from `z`, `pinned` and the Jacobian's weight."""
         return self._prior.bind()
 
-    def expression(self, name: str) -> Any:
-        """Return a free variable or a Deterministic as a graph of the placeholders."""
-        free = {unknown.name: unknown.value for unknown in self.reading.unknowns}
-        return (free | self.reading.deterministics)[name]
+    def parents(self, name: str) -> set[str]:
+        """Name the free variables that a variable is a function of."""
+        found = set(graph.sources([self._expressions[name]]))
+        return {unknown.name for unknown in self.reading.unknowns if unknown.value in found}
 
-    def function(self, name: str) -> Bound:
-        """Return a variable as a quotient, with the gradient of a weighted sum of both parts.
+    def layout(self, name: str) -> Layout:
+        """Return a variable's shape and labels."""
+        if name not in self._shapes:
+            shape = self._expressions[name].shape
+            self._shapes[name] = Reader(graph.rewrite([shape], self.centres.stand_ins))
+        shape = tuple(self._shapes[name]()[0].tolist())
+        dims = self.reading.dims.get(name) or (None,) * len(shape)
+        labels = tuple(
+            given if (given := self.coords.get(dim or "")) and len(given) == size else range(size)
+            for dim, size in zip(dims, shape, strict=True)
+        )
+        return Layout(name, shape, dims, labels)
 
-        From `z`, `pinned` and the weights of each part. The divisor is 1 unless the user divided.
-        """
+    def function(self, name: str) -> Function:
+        """Return a variable as a function of the parameters, with its gradient."""
         if name not in self._functions:
-            chart = self.chart
             with without_c():
-                (value,) = chart.express([self.expression(name)])
-                inner = value
-                while graph.op_name(inner) in ("Identity", "ViewOp"):
-                    inner = inner.owner.inputs[0]
-                quotient = graph.op_name(inner) == "TrueDiv"
-                parts = inner.owner.inputs if quotient else [value, pt.constant(1.0)]
-                top, bottom = (pt.second(value, part).astype("float64") for part in parts)
-                weights = [pt.vector(dtype="float64") for _ in range(2)]
-                total = top.ravel() @ weights[0] + bottom.ravel() @ weights[1]
-                (total,) = graph.rewrite([total], hook=graph.checks_as_values)
-                outputs = [top, bottom, graph.gradient(total, chart.z)]
-                program = Program([chart.z, chart.pinned, *weights], outputs, fast=True)
-            self._functions[name] = program
-        return self._functions[name].bind()
+                self._functions[name] = self._compile(name, self._expressions[name])
+        program, affine, quotient = self._functions[name]
+        return Function(program.bind(), math.prod(self.layout(name).shape), affine, quotient)
+
+    def _compile(self, name: str, value: Variable) -> tuple[Program, bool, bool]:
+        chart = self.chart
+        moving = graph.dependents([value], chart.values)
+        if any(graph.op_name(var) in STEPS for var in moving) or "float" not in value.dtype:
+            raise UnsupportedModelError(
+                f"`{name}` changes in steps, so a restriction on it cannot be followed by "
+                "gradients. Restrict the smooth quantity that it is made from, with `Between`."
+            )
+        while graph.op_name(value) in ("Identity", "ViewOp"):
+            value = value.owner.inputs[0]
+        quotient = graph.op_name(value) == "TrueDiv" and value.owner.inputs[1] in moving
+        parts = value.owner.inputs if quotient else [value, pt.constant(1.0)]
+        # A likelihood with one peak is concave in its locations, but not jointly with its scale.
+        others = [argument for seen in self.reading.observed for argument in scales(seen.law)]
+        affine = all(is_affine(part, moving) for part in parts)
+        affine &= not moving & set(graph.sources(others))
+        top, bottom = chart.express([pt.second(value, part).astype("float64") for part in parts])
+        weights = [pt.vector(dtype="float64") for _ in range(2)]
+        total = top.ravel() @ weights[0] + bottom.ravel() @ weights[1]
+        (total,) = graph.rewrite([total], hook=graph.checks_as_values)
+        outputs = [top, bottom, graph.gradient(total, chart.z)]
+        return Program([chart.z, chart.pinned, *weights], outputs, fast=True), affine, quotient

@@ -78,8 +78,7 @@ class Density:
         (whole,) = graph.rewrite([term], stand_ins)
         _check_shapes(name, *Reader([observed.data.shape, whole.shape])(), axis)
         moves = terms.support_moves(term, self.live, observed.value)
-        if any(var in self.used and var.owner is None and not graph.is_data(var) for var in
-               graph.sources(measure.censoring_bounds(observed.law))):  # fmt: skip
+        if set(graph.sources(measure.censoring_bounds(observed.law))) & set(self.chart.values):
             raise UnsupportedModelError(
                 f"The censoring bounds of `{name}` are parameters, so which outcomes are censored "
                 "would change with them. Give the bounds as data."
@@ -168,6 +167,12 @@ def _outcome(term: _Term) -> Outcome:
     if not np.isfinite(values).all():
         at = tuple(np.argwhere(~np.isfinite(values))[0].tolist())
         raise ValueError(f"`{name}` has the value {values[at]} at index {list(at)}. Drop that row.")
+    for column, row in zip(columns, term.inputs, strict=True):
+        if np.isnan(column).any():
+            raise ValueError(
+                f"A covariate of `{name}` is missing (NaN) in row "
+                f"{np.argwhere(np.isnan(column))[0][row.axis]}. Drop that row."
+            )
     return Outcome(
         name,
         tuple(columns),
@@ -176,4 +181,5 @@ def _outcome(term: _Term) -> Outcome:
         tuple(np.delete(shape, term.axis).tolist()),
         0 if term.components is None else columns[-1].shape[-1],
         ~np.moveaxis(np.broadcast_to(atoms, values.shape), term.axis, 0),
+        measure.manifold(term.observed.law),
     )

@@ -36,6 +36,10 @@ class Outcome:
         The number of mixture components, whose offsets are the last column; otherwise 0.
     continuous : numpy.ndarray
         Marks the outcomes at which the term is a density, not a probability.
+    manifold : str
+        The surface on which that density lies, such as "simplex"; empty for the whole space.
+    blur : float
+        The smoothing bandwidth, below which the density has no detail; otherwise 0.
     """
 
     name: str
@@ -45,6 +49,8 @@ class Outcome:
     cells: tuple[int, ...]
     components: int
     continuous: np.ndarray
+    manifold: str
+    blur: float = 0.0
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -206,14 +212,13 @@ class Subset:
         outcomes = tuple(o.take(rows) for o, rows in zip(self.outcomes, chosen, strict=True))
         return replace(self, outcomes=outcomes)
 
-    def assigned(self, labels: Sequence[np.ndarray]) -> "Subset":
-        """Tie each mixture's terms to components. A label of -1 leaves a term mixed."""
-        remaining = iter(labels)
+    def assigned(self, masks: Sequence[np.ndarray]) -> "Subset":
+        """Let each mixture's terms use only some components: a line a term, a column each."""
+        remaining = iter(masks)
         outcomes = []
         for outcome in self.outcomes:
             if outcome.components:
-                label = next(remaining).reshape(len(outcome), *outcome.cells, 1)
-                allowed = (label == np.arange(outcome.components)) | (label < 0)
+                allowed = next(remaining).reshape(len(outcome), *outcome.cells, -1)
                 outcome = outcome.with_column(-1, np.where(allowed, 0.0, -np.inf))
             outcomes.append(outcome)
         return replace(self, outcomes=tuple(outcomes))

@@ -18,6 +18,13 @@ def censoring_bounds(law: Variable) -> list[Variable]:
     return list(law.owner.inputs[-2:]) if family(law) == "Censored" else []
 
 
+def manifold(law: Variable) -> str:
+    """Name the surface that a density lies on, if that is not the whole space."""
+    surfaces = {"Dirichlet": "simplex", "StickBreakingWeights": "simplex", "ZeroSumNormal": "plane"}
+    inner = [manifold(part) for part in parts(law)]
+    return surfaces.get(family(law), max(inner, default=""))
+
+
 def atoms(law: Variable, data: Variable) -> Variable:
     """Mark the outcomes at which the log-density is the log of a probability."""
     name = family(law)

@@ -68,6 +68,11 @@ class Parameters:
     _backward: Bound
     _forward: Bound
 
+    @property
+    def support(self) -> tuple[np.ndarray, np.ndarray]:
+        """Both ends of the support."""
+        return self.lower, self.upper
+
     def unpinned(self) -> np.ndarray:
         """Return a `pinned` that overrides nothing."""
         return np.full(len(self.lower), np.nan)

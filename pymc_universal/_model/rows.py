@@ -25,6 +25,7 @@ from pymc_universal._model.program import evaluate
 
 BROADCASTING = ("XLogY", "XLog1PY", "LogAddExp")
 ALONG_AN_AXIS = ("Softmax", "LogSoftmax", "CumOp")
+LOGICAL = ("ScalarFromTensor", "All", "Any", "AND", "OR", "Invert", "Cast")
 REDUCING = ("LogSumExp", "Argmax")
 
 
@@ -237,9 +238,8 @@ class Rows:
 
     def _condition(self, var: Variable) -> Variable:
         """Restrict a parameter check, which PyMC writes over all rows at once."""
-        if var.owner and not getattr(var, "ndim", 0) and graph.op_name(var) in (
-            "ScalarFromTensor", "All", "Any", "AND", "OR", "Invert", "Cast",
-        ) or graph.op_name(var) == "MakeVector":  # fmt: skip
+        name = graph.op_name(var)
+        if name == "MakeVector" or (name in LOGICAL and not getattr(var, "ndim", 0)):
             inputs = [self._condition(each) for each in var.owner.inputs]
             return graph.rebuild(var.owner, inputs, keep_shape=False)[0]
         axis = self._row_axis(var)

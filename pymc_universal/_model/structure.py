@@ -55,26 +55,32 @@ def _scale_parameter(var: Variable, moving: set[Variable]) -> Variable | None:
     return None
 
 
+def scales(law: Variable) -> list[Variable]:
+    """Return a distribution's arguments other than its location."""
+    position = CONCAVE.get(family(law), (None,))[0]
+    inputs = arguments(law) if position is not None else []
+    return [argument for i, argument in enumerate(inputs) if i != position]
+
+
 def has_one_peak(reading: Reading) -> bool:
     """Recognise generalised linear models, with at most one unknown scale for all the data."""
     laws = [observed.law for observed in reading.observed]
     moving = graph.dependents(laws, [unknown.value for unknown in reading.unknowns])
-    locations, scales = [], []
+    locations, spreads = [], []
     for law in laws:
         if family(law) not in CONCAVE:
             return False
         position, links = CONCAVE[family(law)]
-        others = arguments(law)
-        location = graph.unwrapped(others.pop(position))
+        location = graph.unwrapped(arguments(law)[position])
         if graph.op_name(location) in links:
             location = location.owner.inputs[0]
         if not is_affine(location, moving):
             return False
         locations.append(location)
-        scales.append(next((each for each in others if each in moving), None))
-    if all(scale is None for scale in scales):
+        spreads.append(next((each for each in scales(law) if each in moving), None))
+    if all(scale is None for scale in spreads):
         return True
     if len(laws) > 1 and len({family(law) for law in laws}) > 1:
         return False
-    found = {None if scale is None else _scale_parameter(scale, moving) for scale in scales}
+    found = {None if scale is None else _scale_parameter(scale, moving) for scale in spreads}
     return len(found) == 1 and None not in found and not found & set(graph.sources(locations))

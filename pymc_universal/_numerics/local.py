@@ -18,8 +18,9 @@ def maximise(
 ) -> Peak:
     """Climb to a local supremum, whether it is smooth, at a kink, on a wall or at infinity.
 
-    The value is -inf if no way into the domain was found. Such a peak is verified when the
-    distance to the domain has a positive minimum, which means that the domain is empty.
+    With `rough`, stop as `ascend` does, unverified. The value is -inf if no way into the domain was
+    found. Such a peak is verified when the distance to the domain has a positive minimum, which
+    means that the domain is empty.
     """
     peak = ascend(problem, start, basis, rough=rough)
     if peak.value == -math.inf:
@@ -27,7 +28,7 @@ def maximise(
         if entry.value == -math.inf:
             return entry
         peak = ascend(problem, entry.z, rough=rough)
-    if peak.gap != math.inf or peak.value == math.inf:
+    if rough or peak.verified:
         return peak
     return ellipsoid.polish(problem, peak.z)
 

@@ -1,0 +1,70 @@
+"""Maximum likelihood on all the data."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pymc as pm
+
+from pymc_universal._entry import preparation
+from pymc_universal._model import reading
+from pymc_universal._numerics import arguments
+from pymc_universal._statistic.results.split import MLEResult
+from pymc_universal._statistic.split import resting_on_bounds
+
+
+def fit_mle(
+    null: pm.Model | Mapping[Any, Any] | None = None,
+    *,
+    model: pm.Model | None = None,
+    random_seed: arguments.Seed = None,
+) -> MLEResult:
+    """Maximise the likelihood of all the data, with no prior.
+
+    This is the search that finds each split's denominator. The priors give only their supports.
+
+    Parameters
+    ----------
+    null : dict or pymc.Model, optional
+        A restriction, as for `split_lrt`. By default the whole model is fitted.
+    model : pymc.Model, optional
+        By default, the model in context.
+    random_seed : int or numpy.random.Generator, optional
+        For the random starts. By default they are the same in every call.
+
+    Returns
+    -------
+    MLEResult
+        The maximum log-likelihood, and the point that reaches it.
+
+    Raises
+    ------
+    UnsupportedModelError
+        If the likelihood is unbounded, or is not one that can be maximised.
+    NullFitError
+        If the maximum cannot be established.
+
+    Examples
+    --------
+    >>> import pymc as pm, pymc_universal as pu
+    >>> with pm.Model():
+    ...     _ = pm.Poisson("y", pm.Exponential("rate", 1), observed=[2, 3, 7])
+    ...     fit = pu.fit_mle()
+    >>> round(float(fit.point["rate"]), 6)
+    4.0
+    """
+    seed = arguments.seed(0 if random_seed is None else random_seed)
+    if reading.is_model(null) and model is None:
+        null, model = None, null
+    subject = preparation.Subject.of(model)
+    fitted = subject.whole() if null is None else subject.null(null)
+    fit = preparation.survey(fitted, seed)
+    return MLEResult(
+        log_likelihood=fit.log_likelihood,
+        point=fitted.likelihood.parameters.point(fit.z, fitted.region.pinned),
+        null=fitted.statement,
+        null_space=fitted.space,
+        at_bounds=tuple(resting_on_bounds(fitted.likelihood, fitted.region, fit)),
+        n_starts=fit.n_starts,
+        n_peaks=fit.n_peaks,
+        slack=fit.slack,
+    )

@@ -1,0 +1,177 @@
+"""A null, checked against its model and ready to be maximised."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pymc_universal._errors import UnsupportedModelError
+from pymc_universal._model.compiled import Compiled
+from pymc_universal._model.likelihood import Likelihood, Outcome
+from pymc_universal._model.null import Bounds, Layout, listed
+from pymc_universal._model.parameters import Parameters
+from pymc_universal._model.region import Region, needs_function, restrict
+
+
+@dataclass(frozen=True)
+class Null:
+    """A family of distributions for the data.
+
+    Attributes
+    ----------
+    likelihood : Likelihood
+        The likelihood of the model that it is part of.
+    region : Region
+        The parameters that it allows.
+    statement : str
+        The null in words.
+    space : tuple of str
+        The range of each free variable that is searched.
+    """
+
+    likelihood: Likelihood
+    region: Region
+    statement: str
+    space: tuple[str, ...]
+
+
+def variable_names(names: Iterable[Any]) -> list[str]:
+    """Accept the model's variables in place of their names."""
+    return [getattr(name, "name", name) for name in names]
+
+
+def layouts(model: Compiled, likelihood: Likelihood, names: Iterable[str]) -> dict[str, Layout]:
+    """Look up variables about which the data can say something."""
+    found = {}
+    for name in names:
+        if name not in model.names:
+            close = difflib.get_close_matches(str(name), model.testable, n=1)
+            hint = f" Did you mean `{close[0]}`?" if close else ""
+            raise ValueError(
+                f"The model has no variable `{name}`.{hint} Its parameters and Deterministics "
+                f"are {listed(model.testable)}."
+            )
+        used = [v.name for v in likelihood.parameters.variables.values() if v.in_likelihood]
+        if name not in model.testable or not model.parents(name) & set(used):
+            raise ValueError(
+                f"`{name}` is not a parameter of the likelihood or a function of them alone, so "
+                f"restricting it restricts nothing. The parameters are {listed(used)}."
+            )
+        found[name] = model.layout(name)
+    return found
+
+
+def restricted(model: Compiled, likelihood: Likelihood, null: Mapping[Any, Any]) -> Null:
+    """Read a null that is given as values or intervals for a model's variables."""
+    parameters = likelihood.parameters
+    named = dict(zip(variable_names(null), null.values(), strict=True))
+    shapes = layouts(model, likelihood, named)
+    bounds = {name: shapes[name].bounds(given) for name, given in named.items()}
+    effective = [check_support(parameters, shapes[name], *bounds[name]) for name in bounds]
+    if not any(effective):
+        raise ValueError(
+            "The null restricts nothing: it allows every value that the priors allow. Fix a "
+            'variable, as in `{"slope": 0}`, or bound it with `Between`.'
+        )
+    general = [n for n in bounds if needs_function(parameters.variables.get(n), bounds[n])]
+    region = restrict(parameters, bounds, {name: model.function(name) for name in general})
+    statement = [line for name in bounds for line in shapes[name].describe(*bounds[name])]
+    return Null(likelihood, region, listed(statement), _space(model, parameters, bounds))
+
+
+def whole(model: Compiled, likelihood: Likelihood) -> Null:
+    """Take every distribution in a model as the null."""
+    parameters = likelihood.parameters
+    statement = ", ".join(model.families)
+    return Null(likelihood, restrict(parameters, {}, {}), statement, _space(model, parameters, {}))
+
+
+def _space(
+    model: Compiled, parameters: Parameters, bounds: Mapping[str, Bounds]
+) -> tuple[str, ...]:
+    lines = []
+    for name, variable in parameters.variables.items():
+        low, high = bounds.get(name, (np.array(-np.inf), np.array(np.inf)))
+        if not variable.in_likelihood or (low == high).all():
+            continue
+        if variable.kind != "elementwise":
+            kind = "within bounds set by other parameters" if variable.kind == "dependent" else None
+            lines.append(f"{name} {kind or f'({variable.kind})'}")
+            continue
+        ends = (end[variable.natural].reshape(variable.shape) for end in parameters.support)
+        low, high = np.maximum(low, next(ends)), np.minimum(high, next(ends))
+        loose = (low == -np.inf) & (high == np.inf)
+        lines += model.layout(name).describe(low, high)
+        if loose.any():
+            lines.append(f"{name} free" if loose.all() else f"the rest of {name} free")
+    return tuple(lines)
+
+
+def check_support(
+    parameters: Parameters, layout: Layout, lower: np.ndarray, upper: np.ndarray
+) -> bool:
+    """Refuse bounds that miss a variable's support. Report whether they cut any of it off."""
+    variable = parameters.variables.get(layout.name)
+    if variable is None:
+        return bool(np.isfinite([lower, upper]).any())
+    low, high = (end[variable.natural].reshape(layout.shape) for end in parameters.support)
+    for index in map(tuple, np.argwhere((upper < low) | (lower > high))):
+        given = f"{lower[index]:g}" + (f" to {upper[index]:g}" * bool(upper[index] > lower[index]))
+        raise ValueError(
+            f"`{layout.entry(index)}` cannot be {given}: that is outside its support, which runs "
+            f"from {low[index]:g} to {high[index]:g}."
+        )
+    if variable.kind == "simplex":
+        possible = (np.maximum(lower, 0).sum(-1) < 1 + 1e-9) & (upper.sum(-1) > 1 - 1e-9)
+    elif variable.kind in ("elementwise", "dependent", "circular") or (lower != upper).any():
+        possible = np.array(True)
+    else:
+        # A step toward the centre brings a point on the boundary inside, where `z` is finite.
+        natural = parameters.centre.copy()
+        natural[variable.natural] += (lower.ravel() - natural[variable.natural]) * (1 - 1e-10)
+        back = parameters.natural(parameters.unconstrained(natural), parameters.unpinned())
+        possible = np.isclose(back, natural, rtol=1e-7, atol=1e-7)[variable.natural]
+    if not possible.all():
+        raise ValueError(
+            f"The value given for `{layout.name}` is outside its support, which has the "
+            f"constraint: {variable.kind}."
+        )
+    return bool(((lower > low) | (upper < high)).any())
+
+
+def of_same_data(null: Likelihood, alternative: Likelihood) -> Likelihood:
+    """Number a second model's units as the first does, once its data are shown to be the same."""
+    unmatched = dict(enumerate(alternative.outcomes))
+    if len(null.outcomes) != len(unmatched):
+        raise UnsupportedModelError(
+            "The two models must observe the same data, but one observes "
+            f"{listed([o.name for o in null.outcomes])} and the other "
+            f"{listed([o.name for o in alternative.outcomes])}."
+        )
+    starts = []
+    for outcome in null.outcomes:
+        candidates = sorted(unmatched, key=lambda i: unmatched[i].name != outcome.name)
+        match = next((i for i in candidates if _same_values(outcome, unmatched[i])), None)
+        if match is None:
+            raise UnsupportedModelError(
+                f"`{outcome.name}` does not have the same data in the two models, and a "
+                "likelihood ratio needs the same values in the same order. In place of a model "
+                "of transformed data, such as log(y), use the matching distribution of y, such "
+                "as LogNormal."
+            )
+        other = unmatched.pop(match)
+        differs = outcome.continuous.ravel() != other.continuous.ravel()
+        if differs.any() or outcome.manifold != other.manifold:
+            raise UnsupportedModelError(
+                f"The two models give `{outcome.name}` densities on different measures, as a "
+                "continuous and a discrete distribution do, so their ratio means nothing. Make "
+                "both discrete or both continuous, with the same censoring and point masses."
+            )
+        starts.append(alternative.starts[match])
+    return replace(null, starts=tuple(starts))
+
+
+def _same_values(first: Outcome, second: Outcome) -> bool:
+    return len(first) == len(second) and np.array_equal(first.values.ravel(), second.values.ravel())

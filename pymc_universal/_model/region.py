@@ -1,0 +1,180 @@
+"""The part of the parameter space that a null allows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pymc_universal._model.null import Bounds
+from pymc_universal._model.parameters import Parameter, Parameters
+from pymc_universal._model.program import Bound
+from pymc_universal._numerics.constrained import Constraints
+from pymc_universal._numerics.problem import Box
+
+
+@dataclass(frozen=True)
+class Function:
+    """A variable as a quotient of two functions of the parameters.
+
+    Attributes
+    ----------
+    program : Bound
+        From `z`, `pinned` and weights for both parts: the parts, and their weighted gradient.
+    size : int
+        The number of entries.
+    affine : bool
+        Whether both parts are affine, so that fixing the quotient leaves one peak.
+    quotient : bool
+        Whether the divisor depends on the parameters.
+    """
+
+    program: Bound
+    size: int
+    affine: bool
+    quotient: bool
+
+    def values(self, z: np.ndarray, pinned: np.ndarray) -> np.ndarray:
+        """Evaluate the variable, flattened."""
+        top, bottom, _ = self.program(z, pinned, *np.zeros((2, self.size)))
+        with np.errstate(all="ignore"):
+            return np.ravel(top / bottom)
+
+    def gradient(self, z: np.ndarray, pinned: np.ndarray, entry: int) -> np.ndarray:
+        """Differentiate one entry."""
+        top, bottom, _ = map(np.ravel, self.program(z, pinned, *np.zeros((2, self.size))))
+        weights = np.zeros((2, self.size))
+        with np.errstate(all="ignore"):
+            weights[:, entry] = 1 / bottom[entry], -top[entry] / bottom[entry] ** 2
+        return self.program(z, pinned, *weights)[2]
+
+
+@dataclass(frozen=True)
+class Region:
+    """Where the denominator is maximised.
+
+    Attributes
+    ----------
+    box : Box
+        Bounds on `z`.
+    pinned : numpy.ndarray
+        The natural values that are fixed, and NaN elsewhere.
+    constraints : Constraints or None
+        Whatever those two cannot express.
+    convex : bool
+        Whether a likelihood with one peak is sure to have one in here too.
+    """
+
+    box: Box
+    pinned: np.ndarray
+    constraints: Constraints | None = None
+    convex: bool = True
+
+    @property
+    def dimension(self) -> int:
+        """The number of parameters left to fit."""
+        fixed = 0 if (c := self.constraints) is None else int((c.lower == c.upper).sum())
+        return max(int(self.box.free.sum()) - fixed, 0)
+
+
+def needs_function(variable: Parameter | None, bounds: Bounds) -> bool:
+    """Tell whether bounds on a variable are more than a box and pins can express."""
+    if variable is None or variable.kind == "dependent":
+        return True
+    lower, upper = bounds
+    fixed, loose = lower == upper, np.isinf(lower) & np.isinf(upper)
+    if variable.kind == "simplex" or variable.kind == "circular":
+        return not (fixed | loose).all()
+    return variable.kind != "elementwise" and not fixed.all()
+
+
+def restrict(
+    parameters: Parameters, bounds: Mapping[str, Bounds], functions: Mapping[str, Function]
+) -> Region:
+    """Apply bounds on named variables. `functions` holds those for which one is needed."""
+    pinned = parameters.unpinned()
+    lower, upper = parameters.lower.copy(), parameters.upper.copy()
+    frozen = np.zeros(len(parameters.base), dtype=bool)
+    general = []
+    for name, (low, high) in bounds.items():
+        variable = parameters.variables.get(name)
+        if needs_function(variable, (low, high)):
+            general.append((functions[name], low.ravel(), high.ravel()))
+            continue
+        assert variable is not None
+        at = variable.natural
+        if variable.kind == "elementwise":
+            low, high = np.maximum(low.ravel(), lower[at]), np.minimum(high.ravel(), upper[at])
+            lower[at] = np.where(low < high, low, lower[at])
+            upper[at] = np.where(low < high, high, upper[at])
+        values = np.where(low == high, low, np.nan).reshape(variable.shape)
+        frozen[variable.unconstrained] = _frozen(variable, values)
+        pinned[at] = values.ravel()
+    for variable in parameters.variables.values():
+        frozen[variable.unconstrained] |= not variable.in_likelihood
+    narrowed = (lower != parameters.lower).any() or (upper != parameters.upper).any()
+    box = parameters.box_between(lower, upper) if narrowed else parameters.box
+    base = box.clip(parameters.base)
+    box = replace(
+        box, lower=np.where(frozen, base, box.lower), upper=np.where(frozen, base, box.upper)
+    )
+    if not general:
+        return Region(box, pinned)
+    stacked = _Stacked(general, pinned)
+    # An interval of a quotient has a piece on each side of the pole.
+    intervals = (stacked.lower < stacked.upper).any()
+    convex = all(each.affine and not (each.quotient and intervals) for each, _, _ in general)
+    return Region(box, pinned, Constraints(stacked, stacked.lower, stacked.upper), convex)
+
+
+def _frozen(variable: Parameter, values: np.ndarray) -> np.ndarray | bool:
+    """Mark the entries of `z` that the pinned values leave with no effect."""
+    fixed = ~np.isnan(values)
+    if fixed.all():
+        return True
+    if variable.kind != "simplex":
+        return fixed.ravel()
+    values[~fixed & (np.nansum(values, axis=-1, keepdims=True) >= 1)] = 0
+    rows = ~np.isnan(values).reshape(-1, values.shape[-1])
+    # Only the loose weights' ratios matter. The last weight has no entry of its own in `z`, so
+    # if it is pinned, one of the others is held in its place.
+    frozen = rows[:, :-1].copy()
+    frozen[rows[:, -1], np.argmin(frozen, axis=1)[rows[:, -1]]] = True
+    return frozen.ravel()
+
+
+class _Stacked:
+    """The bounded entries of several functions, as one vector.
+
+    A quotient fixed at r becomes top - r * bottom = 0, which has no pole to cross.
+    """
+
+    def __init__(
+        self, parts: list[tuple[Function, np.ndarray, np.ndarray]], pinned: np.ndarray
+    ) -> None:
+        self.pinned = pinned
+        self.parts = []
+        lowers, uppers = [], []
+        for function, lower, upper in parts:
+            kept = np.flatnonzero(np.isfinite(lower) | np.isfinite(upper))
+            fixed = (lower == upper)[kept]
+            self.parts.append((function, kept, fixed, np.where(fixed, lower[kept], 0.0)))
+            lowers.append(np.where(fixed, 0.0, lower[kept]))
+            uppers.append(np.where(fixed, 0.0, upper[kept]))
+        self.lower, self.upper = np.concatenate(lowers), np.concatenate(uppers)
+
+    def __call__(self, z: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, gradient, used = [], np.zeros(len(z)), 0
+        for function, kept, fixed, target in self.parts:
+            own, used = weights[used : used + len(kept)], used + len(kept)
+            both = np.zeros((2, function.size))
+            both[0, kept], both[1, kept] = own, -own * target
+            top, bottom, slope = function.program(z, self.pinned, *both)
+            top, bottom = np.ravel(top)[kept], np.ravel(bottom)[kept]
+            value = top - target * bottom
+            if not fixed.all():
+                value = np.where(fixed, value, top / bottom)
+                both[:, kept[~fixed]] = np.array([own / bottom, -own * value / bottom])[:, ~fixed]
+                slope = function.program(z, self.pinned, *both)[2]
+            values.append(value)
+            gradient += slope
+        return np.concatenate(values), gradient

@@ -1,0 +1,164 @@
+"""Estimators on D1, and the density that each gives D0."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_universal._model.hypothesis import check_support, variable_names
+from pymc_universal._model.likelihood import Subset
+from pymc_universal._model.null import Layout, listed
+from pymc_universal._model.parameters import Parameters, Point
+from pymc_universal._model.program import Bound
+from pymc_universal._numerics import evalues
+from pymc_universal._statistic import posterior
+
+NAMED = ("auto", "map", "posterior_mean", "predictive")
+EstimatorLike = str | Mapping[Any, Any] | Callable[[np.ndarray], Mapping[Any, Any]]
+
+SAW_D0 = (
+    "An estimate fitted to all the data has seen D0, and would turn noise into evidence. Use "
+    '`estimator="posterior_mean"`, `"predictive"` or `"map"`, which fit D1 alone, or pass a '
+    "function from D1's indices to a point."
+)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """An equal mixture of the model's distributions, chosen from D1.
+
+    Attributes
+    ----------
+    point : dict
+        The estimate to report; for several draws, their centre.
+    z : numpy.ndarray
+        The draws, one a line.
+    pinned : numpy.ndarray
+        Natural values that override them.
+    r_hat, ess : float
+        The worst diagnostics of the chains, if any were run.
+    """
+
+    point: Point
+    z: np.ndarray
+    pinned: np.ndarray
+    r_hat: float = math.nan
+    ess: float = math.nan
+
+    def log_density(self, data: Subset) -> float:
+        """Return the log of the mean, over the draws, of the joint likelihood of `data`."""
+        data = data.pin(self.pinned)
+        values = [data(z)[0] for z in self.z]
+        return values[0] if len(values) == 1 else evalues.log_mean(values)
+
+
+#: From D1's likelihood, D1's indices and a generator.
+Estimator = Callable[[Subset, np.ndarray, np.random.Generator], Estimate]
+
+
+@dataclass(frozen=True)
+class Bayesian:
+    """The estimators that use the model's priors."""
+
+    name: str
+    prior: Bound
+
+    def __call__(self, d1: Subset, indices: np.ndarray, rng: np.random.Generator) -> Estimate:
+        """Fit D1."""
+        with np.errstate(all="ignore"):
+            return self._fit(d1, rng)
+
+    def _fit(self, d1: Subset, rng: np.random.Generator) -> Estimate:
+        name, parameters = self.name, d1.likelihood.parameters
+        # With the Jacobian, the mode stays off boundaries at which D0 might be impossible.
+        peak = posterior.mode(d1, self.prior, rng, jacobian=name != "map", thorough=name == "map")
+        if name == "auto" and d1.likelihood.support_moves:
+            # A support fitted tightly to D1 would leave out part of D0 in most splits.
+            name = "predictive"
+        elif name == "auto":
+            peak = posterior.unless_priors_conflict(d1, peak)
+        if name in ("auto", "map"):
+            return Estimate(parameters.point(peak.z, d1.pinned), peak.z[None], d1.pinned)
+        draws = posterior.draws(d1, self.prior, peak, rng, relabel=True)
+        mean = _mean(parameters, draws.natural)
+        point = parameters.point(peak.z, mean)
+        if name == "posterior_mean":
+            return Estimate(point, peak.z[None], mean, draws.r_hat, draws.ess)
+        return Estimate(point, draws.z, d1.pinned, draws.r_hat, draws.ess)
+
+
+def _mean(parameters: Parameters, natural: np.ndarray) -> np.ndarray:
+    mean = natural.mean(axis=0)
+    for variable in parameters.variables.values():
+        if variable.kind == "circular":
+            mean[variable.natural] = np.angle(
+                np.exp(1j * natural[:, variable.natural]).mean(axis=0)
+            )
+    return mean
+
+
+@dataclass(frozen=True)
+class Given:
+    """A point from the user: a fixed one, or a function of D1's indices."""
+
+    source: Any
+    layouts: Mapping[str, Layout]
+
+    def __call__(self, d1: Subset, indices: np.ndarray, rng: np.random.Generator) -> Estimate:
+        """Fetch the point for this D1."""
+        point = self.source(indices.copy()) if callable(self.source) else self.source
+        parameters = d1.likelihood.parameters
+        pinned = pin_point(parameters, self.layouts, point, "The estimate")
+        return Estimate(parameters.point(parameters.base, pinned), parameters.base[None], pinned)
+
+
+def pin_point(
+    parameters: Parameters, layouts: Mapping[str, Layout], point: Any, what: str
+) -> np.ndarray:
+    """Check that a point gives every parameter of the likelihood a possible value, and pin it."""
+    if not isinstance(point, Mapping):
+        raise TypeError(f"{what} must be a dict from names to values, not {type(point).__name__}.")
+    point = dict(zip(variable_names(point), point.values(), strict=True))
+    pinned = parameters.unpinned()
+    for name, variable in parameters.variables.items():
+        if name not in point and not variable.in_likelihood:
+            continue
+        lower, upper = layouts[name].bounds(point[name]) if name in point else (0, 1)
+        if np.any(lower != upper):
+            needed = [each.name for each in parameters.variables.values() if each.in_likelihood]
+            raise ValueError(f"{what} lacks a value for `{name}`. It needs {listed(needed)}.")
+        check_support(parameters, layouts[name], np.asarray(lower), np.asarray(upper))
+        pinned[variable.natural] = np.ravel(lower)
+    return pinned
+
+
+def check(estimator: Any) -> None:
+    """Refuse an `estimator` argument that is of no known kind, or that was fitted to D0."""
+    fitted = isinstance(estimator, xr.DataTree | xr.Dataset) or type(estimator).__name__ in (
+        "InferenceData",
+        "MultiTrace",
+    )
+    if isinstance(estimator, Mapping) and not fitted:
+        # `pm.find_MAP` leaves transformed names in its result, and posterior summaries are xarray.
+        fitted = any(
+            str(name).endswith("__") or isinstance(value, xr.DataArray) and "draw" in value.dims
+            for name, value in estimator.items()
+        )
+    if fitted:
+        raise ValueError(f"`estimator` is a fit or a posterior of the model. {SAW_D0}")
+    if isinstance(estimator, str) and estimator not in NAMED:
+        raise ValueError(f"`estimator` must be one of {listed(NAMED)}, not {estimator!r}.")
+    if not isinstance(estimator, str | Mapping) and not callable(estimator):
+        raise TypeError(
+            f"`estimator` must be a name, a point or a function, not {type(estimator).__name__}."
+        )
+
+
+def describe(estimator: Any) -> str:
+    """Name an `estimator` argument for a result."""
+    if isinstance(estimator, str):
+        return estimator
+    return "fixed point" if isinstance(estimator, Mapping) else "user's function"

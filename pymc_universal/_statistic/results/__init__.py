@@ -1,0 +1,1 @@
+"""The records that entry points return."""

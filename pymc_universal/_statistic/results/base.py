@@ -1,0 +1,107 @@
+"""What every result has: a text view, an HTML view and a table."""
+
+import html
+import math
+import textwrap
+from abc import ABC, abstractmethod
+
+import pandas as pd
+
+from pymc_universal._numerics import evalues
+
+Facts = list[tuple[str, str]]
+
+
+class Result(ABC):
+    """A frozen record that reads well in a terminal and in a notebook."""
+
+    @abstractmethod
+    def _headline(self) -> str:
+        """Say what was done."""
+
+    @abstractmethod
+    def _facts(self) -> Facts:
+        """List what a reader needs, as labels and text."""
+
+    @abstractmethod
+    def summary(self) -> pd.DataFrame:
+        """Return the main figures as a table."""
+
+    def __repr__(self) -> str:
+        facts = [(label, text) for label, text in self._facts() if text]
+        width = max((len(label) for label, _ in facts), default=0)
+        lines = [
+            textwrap.fill(
+                text,
+                max(96, width + 44),
+                initial_indent=f"  {label:<{width}}  ",
+                subsequent_indent=" " * (width + 4),
+            )
+            for label, text in facts
+        ]
+        return "\n".join([self._headline(), *lines])
+
+    def _repr_html_(self) -> str:
+        # `tex2jax_ignore` keeps a notebook from reading dollar signs in names as mathematics.
+        cell = 'style="text-align:left;vertical-align:top"'
+        rows = "".join(
+            f"<tr><th {cell}>{html.escape(label)}</th><td {cell}>{html.escape(text)}</td></tr>"
+            for label, text in self._facts()
+            if text
+        )
+        return (
+            '<div class="tex2jax_ignore mathjax_ignore">'
+            f"<strong>{html.escape(self._headline())}</strong><table>{rows}</table></div>"
+        )
+
+
+class Evidence(Result):
+    """A result that weighs evidence against a null."""
+
+    log_e_value: float
+    alpha: float
+
+    @property
+    def e_value(self) -> float:
+        """The evidence against the null. Its mean is at most 1 if the null is true."""
+        return evalues.exp(self.log_e_value)
+
+    @property
+    def p_value(self) -> float:
+        """The smaller of 1 and ``1 / e_value``."""
+        return evalues.p_value(self.log_e_value)
+
+    @property
+    def reject(self) -> bool:
+        """Whether the e-value reaches ``1 / alpha``."""
+        return self.log_e_value >= -math.log(self.alpha)
+
+    def _verdict(self) -> Facts:
+        decision = (
+            f"Reject the null at α = {self.alpha:g}."
+            if self.reject
+            else f"Do not reject the null at α = {self.alpha:g}. That is not evidence for the null."
+        )
+        p_value = from_log(-max(self.log_e_value, 0)) if self.p_value < 1e-300 else f"{self.p_value:.3g}"
+        return [
+            ("e-value", f"{from_log(self.log_e_value)} (the threshold is {1 / self.alpha:g})"),
+            ("p-value", p_value),
+            ("Decision", decision),
+        ]
+
+    def _figures(self) -> dict[str, float | bool]:
+        names = ("e_value", "log_e_value", "p_value", "reject", "alpha")
+        return {name: getattr(self, name) for name in names}
+
+
+def from_log(log_value: float) -> str:
+    """Write a number that may be too large or too small for a float."""
+    if abs(log_value) < 600 or not math.isfinite(log_value):
+        return f"{evalues.exp(log_value):.3g}"
+    exponent, fraction = divmod(log_value / math.log(10), 1)
+    return f"{10**fraction:.3g}e{exponent:+.0f}"
+
+
+def plural(number: int, noun: str) -> str:
+    """Count things in words."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,158 @@
+"""The search for the highest of a function's peaks."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from pymc_universal._model.likelihood import Subset
+from pymc_universal._model.region import Region
+from pymc_universal._numerics.constrained import maximise_subject_to
+from pymc_universal._numerics.local import maximise
+from pymc_universal._numerics.newton import ascend
+from pymc_universal._numerics.problem import Peak, Problem
+from pymc_universal._statistic import mixtures, starts
+
+ROUGH = 1e-4  # nats left when a climb is first compared with the others
+SAME = 5e-3  # climbs that end this close in value are taken to have found one peak
+CONTENDER = 1.0  # a rough climb this close to the best is finished and verified
+MAX_STARTS = 600
+
+
+class Search:
+    """Climbs from many starts, and keeps count of where they end.
+
+    Parameters
+    ----------
+    data : Subset
+        The rows to fit.
+    region : Region
+        Where to look.
+    rng : numpy.random.Generator
+        For random starts.
+    pose : callable, optional
+        From rows to the problem to solve; by default, their likelihood in the region.
+    """
+
+    def __init__(
+        self,
+        data: Subset,
+        region: Region,
+        rng: np.random.Generator,
+        pose: Callable[[Subset], Problem] | None = None,
+    ) -> None:
+        self.data = data.pin(region.pinned)
+        self.region = region
+        self.rng = rng
+        self.pose = pose or (lambda rows: rows.problem(region.box))
+        self.problem = self.pose(self.data)
+        self.base = region.box.clip(data.likelihood.parameters.base)
+        self.best = Peak(self.base, -math.inf)
+        #: The distinct peaks, each with the number of climbs that reached it.
+        self.peaks: list[tuple[Peak, int]] = []
+        self.n_starts = 0
+        self.improved_at = 0
+
+    @property
+    def hits(self) -> int:
+        """The number of climbs that reached the best peak."""
+        return sum(hits for peak, hits in self.peaks if peak.value > self.best.value - SAME)
+
+    def climb(self, start: np.ndarray, basis: np.ndarray | None = None) -> None:
+        """Climb from one start, and finish the climb if it may be the highest."""
+        self.n_starts += 1
+        constraints = self.region.constraints
+        if constraints is not None:
+            peak = maximise_subject_to(self.problem, constraints, start, basis)
+        elif self.best.value == -math.inf:
+            peak = maximise(self.problem, start, basis)
+        else:
+            peak = maximise(self.problem, start, basis, rough=ROUGH)
+            # A climb that stalls on a wall may still be far below its peak.
+            stalled = peak.gap == math.inf and self.data.likelihood.support_moves
+            known = self.best.verified and self._known(peak) is not None
+            promising = peak.value > self.best.value - CONTENDER and not known
+            if math.isfinite(peak.value) and (stalled or promising or peak.value > self.best.value):
+                peak = maximise(self.problem, peak.z, peak.basis)
+        self._record(peak)
+
+    def _known(self, peak: Peak) -> int | None:
+        near = (i for i, (old, _) in enumerate(self.peaks) if abs(old.value - peak.value) < SAME)
+        return next(near, None)
+
+    def _record(self, peak: Peak) -> None:
+        best = self.best
+        if peak.value > best.value + SAME:
+            self.improved_at = self.n_starts
+        # Rounding error must not let an unverified point displace the peak that it is on.
+        margin = 1e-7 + 1e-12 * abs(peak.value) if math.isfinite(peak.value) else 0.0
+        if peak.verified and not best.verified:
+            better = peak.value >= best.value - margin - peak.gap
+        else:
+            better = peak.value > best.value + (0 if peak.verified else margin + _gap(best))
+        if better:
+            self.best = peak
+        if (known := self._known(peak)) is not None:
+            old, hits = self.peaks[known]
+            self.peaks[known] = (peak if better else old, hits + 1)
+        elif math.isfinite(peak.value) and peak.gap != math.inf:
+            self.peaks.append((peak, 1))
+
+    def fit(self, rows: Subset, start: np.ndarray) -> np.ndarray:
+        """Fit some rows loosely, to make a start."""
+        return ascend(self.pose(rows), start, rough=0.05, rounds=6).z
+
+    def climb_assigned(self, assignment: mixtures.Assignment, start: np.ndarray) -> None:
+        """Climb from the fit in which each row keeps to its components."""
+        self.climb(self.fit(self.data.assigned(assignment), start))
+
+    def climb_shared(self, peaks: Iterable[Peak], rows: int) -> None:
+        """Climb from peaks that were found on a different number of rows."""
+        for peak in peaks:
+            scale = math.sqrt(rows / max(self.data.size, 1))
+            flat = not self.region.box.bounded and peak.basis is not None
+            self.climb(peak.z, peak.basis * scale if flat and peak.basis is not None else None)
+
+    def explore(self, patience: int) -> bool:
+        """Try starts until `patience` in a row gain nothing, and more if there are many peaks.
+
+        Report whether the best peak was reached often enough to believe that none is higher.
+        """
+        box = self.region.box
+        fresh = starts.generic(self.data, box, lambda: self.best, self.fit, self.rng)
+        mixed = bool(self.data.mixtures)
+        if mixed:
+            for rule in (mixtures.by_quantile, mixtures.by_gaps, mixtures.by_spread):
+                self.climb_assigned(rule(self.data), self._neutral())
+        varied, waited_from = -math.inf, self.n_starts
+        while self.n_starts < MAX_STARTS:
+            if mixed and self.best.value > varied + SAME:
+                varied, origin = self.best.value, self._neutral()
+                for assignment in mixtures.rearranged(self.data, self.best.z, self.rng):
+                    self.climb_assigned(assignment, origin)
+                waited_from = self.n_starts
+                continue
+            # A mixture's many peaks are reached by the moves above, not by chance.
+            others = 0 if mixed else max(len(self.peaks) - 1, 0)
+            waited = self.n_starts - max(self.improved_at, waited_from)
+            if waited >= patience + min(8 * others, 150) and (others < 4 or self.hits > 3):
+                return True
+            if mixed and self.n_starts % 4:
+                self.climb_assigned(mixtures.at_random(self.data, self.rng), self._neutral())
+            else:
+                self.climb(next(fresh))
+        return False
+
+    def _neutral(self) -> np.ndarray:
+        """Return a start in the data's units at which no component has collapsed."""
+        peaks = [peak.z for peak, _ in self.peaks[:1]] or [self.base]
+        return np.where(self.region.box.curved & (np.abs(peaks[0]) > 25), self.base, peaks[0])
+
+    def highest(self, count: int) -> Sequence[Peak]:
+        """Return the best distinct peaks."""
+        others = [peak for peak, _ in self.peaks if peak.value < self.best.value - SAME]
+        return [self.best, *sorted(others, key=lambda peak: -peak.value)][:count]
+
+
+def _gap(peak: Peak) -> float:
+    return peak.gap if peak.verified else 0.0
