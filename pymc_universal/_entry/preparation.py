@@ -13,6 +13,7 @@ from pymc_universal._model import hypothesis, reading, units
 from pymc_universal._model.compiled import Compiled, compiled
 from pymc_universal._model.hypothesis import Null
 from pymc_universal._model.likelihood import Likelihood
+from pymc_universal._model.program import Backend
 from pymc_universal._numerics import splits as schemes
 from pymc_universal._numerics.arguments import stream
 from pymc_universal._statistic import denominator, estimators, posterior
@@ -27,14 +28,23 @@ class Subject:
     source: Any
     model: Compiled
     likelihood: Likelihood
-    groups: Any = None
+    groups: Any
+    backend: Backend
 
     @classmethod
-    def of(cls, model: Any, groups: Any = None) -> "Subject":
+    def of(
+        cls, model: Any, groups: Any = None, backend: str = "auto", estimator: Any = "auto"
+    ) -> "Subject":
         """Read a model."""
+        estimators.check(estimator)
+        if backend not in ("auto", "numpy", "numba"):
+            raise ValueError(f'`backend` must be "auto", "numpy" or "numba", not {backend!r}.')
+        sampled = isinstance(estimator, str) and estimator in estimators.SAMPLED
+        chosen: Backend = "numba" if backend == "numba" or (backend == "auto" and sampled) else "numpy"
         model = reading.model_in_use(model)
         programs = compiled(model)
-        return cls(model, programs, programs.likelihood(units.unit_dim(programs, groups)), groups)
+        likelihood = programs.likelihood(units.unit_dim(programs, groups), chosen)
+        return cls(model, programs, likelihood, groups, chosen)
 
     def null(self, null: Any) -> Null:
         """Read the `null` argument."""
@@ -45,7 +55,7 @@ class Subject:
                 '`null` must be a dict such as `{"slope": 0}`, or a second PyMC model of the same '
                 f"data, not {type(null).__name__}."
             )
-        other = Subject.of(null, self.groups)
+        other = Subject.of(null, self.groups, self.backend)
         return hypothesis.whole(other.model, hypothesis.of_same_data(other.likelihood, self.likelihood))
 
     def whole(self) -> Null:
@@ -55,7 +65,7 @@ class Subject:
     def estimator(self, estimator: Any) -> estimators.Estimator:
         """Read the `estimator` argument."""
         if isinstance(estimator, str):
-            return estimators.Bayesian(estimator, self.model.prior())
+            return estimators.Bayesian(estimator, self.model.prior(self.backend))
         names = self.likelihood.parameters.variables
         return estimators.Given(estimator, {name: self.model.layout(name) for name in names})
 

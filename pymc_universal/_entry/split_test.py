@@ -28,6 +28,7 @@ def split_lrt(
     random_seed: arguments.Seed = None,
     progressbar: bool = True,
     cores: int = 1,
+    backend: str = "auto",
 ) -> SplitResult:
     """Test a null with the split likelihood ratio, whose error rate holds at every sample size.
 
@@ -59,6 +60,9 @@ def split_lrt(
         Whether to show progress on runs of more than two seconds.
     cores : int, default 1
         The number of processes over which to spread the splits.
+    backend : {"auto", "numpy", "numba"}, default "auto"
+        What runs the likelihood. Numba is several times faster once it has compiled, which takes
+        10 to 60 seconds. "auto" uses it for the estimators that sample the posterior.
 
     Returns
     -------
@@ -87,8 +91,7 @@ def split_lrt(
     """
     alpha, cores = arguments.proportion("alpha", alpha), arguments.count("cores", cores)
     seed, scheme = arguments.seed(random_seed), as_scheme(splits)
-    estimators.check(estimator)
-    subject = preparation.Subject.of(model, groups)
+    subject = preparation.Subject.of(model, groups, backend, estimator)
     if null is subject.source:
         raise ValueError("The null is the model itself, so it restricts nothing. Pass `model=`.")
     tested = subject.null(null)

@@ -14,9 +14,10 @@ from pytensor.graph.basic import Variable
 from pymc_universal._errors import UnsupportedModelError
 from pymc_universal._model import graph
 from pymc_universal._model.parameters import Parameter, Parameters
-from pymc_universal._model.program import Program, Reader
+from pymc_universal._model.program import Backend, Program, Reader
 from pymc_universal._model.reading import Reading, Unknown, log_density
 
+ELEMENTWISE = ("log", "logodds", "interval", "log_exp_m1", "circular")
 MAX_PARAMETERS = 2_000  # the curvature that verifies a fit is a dense matrix of this size
 MAX_REPORTED = 100  # entries of a Deterministic that points include
 
@@ -30,7 +31,10 @@ def _transform(unknown: Unknown) -> Any:
 
 
 def _is_elementwise(transform: Any) -> bool:
-    return transform is None or transform.ndim_supp == 0
+    if isinstance(transform, ChainedTransform):
+        return all(map(_is_elementwise, transform.transform_list))
+    # PyMC 5 does not give its own transforms an `ndim_supp`.
+    return transform is None or transform.ndim_supp == 0 or transform.name in ELEMENTWISE
 
 
 def _apply(transform: Any, direction: str, value: Variable, unknown: Unknown) -> Variable:
@@ -109,12 +113,12 @@ class Chart:
         self.natural = _joined(list(self.values.values()))
         self.derived = self._reportable()
         inputs = [self.z, self.pinned]
-        self._backward = Program(inputs, [self.natural, *self.derived.values()], fast=False)
+        self._backward = Program(inputs, [self.natural, *self.derived.values()])
         given = {
             unknown.value: _block(self.pinned, place[1], place[0])
             for unknown, place in zip(reading.unknowns, self._places, strict=True)
         }
-        self._forward = Program([self.pinned], graph.rewrite([_joined(forward)], given), fast=False)
+        self._forward = Program([self.pinned], graph.rewrite([_joined(forward)], given))
         self._support = Reader([_joined([end[side] for end in ends]) for side in (0, 1)])
 
     def express(self, graphs: list[Variable]) -> list[Variable]:
@@ -145,7 +149,7 @@ class Chart:
             if size <= MAX_REPORTED and (size < rows or size == 1)
         }
 
-    def prior_program(self) -> Program:
+    def prior_program(self, backend: Backend) -> Program:
         """Compile the log prior, plus a multiple of the log-Jacobian, and its gradient."""
         weight = pt.scalar("jacobian", dtype="float64")
         terms = [log_density(u.name, u.prior, u.value).sum() for u in self.reading.unknowns]
@@ -154,7 +158,7 @@ class Chart:
         (total,) = graph.rewrite(self.express([total]), hook=graph.checks_as_values)
         total = rewrite_pregrad(total)
         outputs = [total, graph.gradient(total, self.z), self.natural]
-        return Program([self.z, self.pinned, weight], outputs, fast=True)
+        return Program([self.z, self.pinned, weight], outputs, backend)
 
     def bind(self, used: set[Variable]) -> Parameters:
         """Describe the parameters in numbers. `used` holds the placeholders in the likelihood."""

@@ -2,7 +2,6 @@
 
 import math
 import weakref
-from functools import cached_property
 from typing import Any
 
 import pymc as pm
@@ -15,7 +14,7 @@ from pymc_universal._model.chart import Centres, Chart
 from pymc_universal._model.density import Density
 from pymc_universal._model.likelihood import Likelihood
 from pymc_universal._model.null import Layout
-from pymc_universal._model.program import Bound, Program, Reader, without_c
+from pymc_universal._model.program import Backend, Bound, Program, Reader, without_c
 from pymc_universal._model.reading import family, read
 from pymc_universal._model.region import Function
 from pymc_universal._model.structure import is_affine, scales
@@ -66,7 +65,8 @@ class Compiled:
             if self.chart.is_function_of_parameters(expression)
         }
         self.testable = list(self._expressions)
-        self._densities: dict[str | None, Density] = {}
+        self._densities: dict[tuple[str | None, Backend], Density] = {}
+        self._priors: dict[Backend, Program] = {}
         self._functions: dict[str, tuple[Program, bool, bool]] = {}
         self._shapes: dict[str, Reader] = {}
 
@@ -74,21 +74,19 @@ class Compiled:
         """Return the free variables' shapes, which `pm.set_data` can change."""
         return [value.shape for value in self.centres()[0]]
 
-    def likelihood(self, unit_dim: str | None = None) -> Likelihood:
+    def likelihood(self, unit_dim: str | None = None, backend: Backend = "numpy") -> Likelihood:
         """Return the likelihood of the current data."""
-        if unit_dim not in self._densities:
+        if (unit_dim, backend) not in self._densities:
             with without_c():
-                self._densities[unit_dim] = Density(self.chart, unit_dim)
-        return self._densities[unit_dim].bind()
+                self._densities[unit_dim, backend] = Density(self.chart, unit_dim, backend)
+        return self._densities[unit_dim, backend].bind()
 
-    @cached_property
-    def _prior(self) -> Program:
-        with without_c():
-            return self.chart.prior_program()
-
-    def prior(self) -> Bound:
+    def prior(self, backend: Backend = "numpy") -> Bound:
         """Return the log prior: from `z`, `pinned` and the Jacobian's weight."""
-        return self._prior.bind()
+        if backend not in self._priors:
+            with without_c():
+                self._priors[backend] = self.chart.prior_program(backend)
+        return self._priors[backend].bind()
 
     def parents(self, name: str) -> set[str]:
         """Name the free variables that a variable is a function of."""
@@ -137,4 +135,4 @@ class Compiled:
         total = top.ravel() @ weights[0] + bottom.ravel() @ weights[1]
         (total,) = graph.rewrite([total], hook=graph.checks_as_values)
         outputs = [top, bottom, graph.gradient(total, chart.z)]
-        return Program([chart.z, chart.pinned, *weights], outputs, fast=True), affine, quotient
+        return Program([chart.z, chart.pinned, *weights], outputs, "numpy"), affine, quotient

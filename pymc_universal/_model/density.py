@@ -11,7 +11,7 @@ from pymc_universal._errors import UnsupportedModelError
 from pymc_universal._model import graph, measure, terms
 from pymc_universal._model.chart import Chart
 from pymc_universal._model.likelihood import Likelihood, Outcome
-from pymc_universal._model.program import Program, Reader
+from pymc_universal._model.program import Backend, Program, Reader
 from pymc_universal._model.reading import Observed, family, log_density
 from pymc_universal._model.rows import CoupledRows, RowInput, Rows
 from pymc_universal._model.structure import has_one_peak
@@ -40,9 +40,11 @@ class Density:
         The model and its parameters.
     unit_dim : str or None
         The dim along which to split the variables that have it. Others split along their first.
+    backend : str
+        What runs the likelihood.
     """
 
-    def __init__(self, chart: Chart, unit_dim: str | None) -> None:
+    def __init__(self, chart: Chart, unit_dim: str | None, backend: Backend) -> None:
         self.chart = chart
         reading = chart.reading
         self.axes = {}
@@ -64,13 +66,13 @@ class Density:
         checked = [term.term for term in self.terms]
         support, arguments = terms.violations(checked, self.live)
         outputs = [support, arguments, graph.gradient(support + arguments, chart.z)]
-        self.violation = Program(inputs, outputs, fast=self.support_moves)
+        self.violation = Program(inputs, outputs)
 
         error = sum(terms.rounding_error(term, self.live) for term in checked)
         components = [term.components for term in self.terms if term.components is not None]
         outputs = [sum(term.sum() for term in checked) - error, error, *checked, *components]
         total, *others = rewrite_pregrad(graph.rewrite(outputs, hook=graph.checks_as_values))
-        self.density = Program(inputs, [total, graph.gradient(total, chart.z), *others], fast=True)
+        self.density = Program(inputs, [total, graph.gradient(total, chart.z), *others], backend)
 
     def _on_rows(self, observed: Observed, term: Variable) -> _Term:
         name, axis = observed.name, self.axes[observed.value]

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from pymc_universal._model.parameters import Parameters
-from pymc_universal._model.program import Bound
+from pymc_universal._model.program import Bound, Staged
 from pymc_universal._numerics.problem import Box, Problem
 
 
@@ -151,17 +151,15 @@ class Subset:
         return [column for outcome in self.outcomes for column in outcome.columns]
 
     @cached_property
-    def _arguments(self) -> tuple[np.ndarray, ...]:
-        return (self.pinned, *self._columns, *self.likelihood.density.data)
+    def _outputs(self) -> Staged:
+        return self.likelihood.density.stage(self.pinned, *self._columns)
 
     @property
     def size(self) -> int:
         """The number of rows of the longest variable."""
         return max(len(outcome) for outcome in self.outcomes)
 
-    def _outputs(self, z: np.ndarray) -> Sequence[np.ndarray]:
-        return self.likelihood.density.kernel.call(z, *self._arguments)
-
+    @np.errstate(all="ignore")
     def __call__(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the log-likelihood, less a bound on its rounding error, and the gradient."""
         try:
@@ -171,14 +169,17 @@ class Subset:
         value = float(outputs[0])
         return (value if value < math.inf else -math.inf), outputs[1]
 
+    @np.errstate(all="ignore")
     def rounding_error(self, z: np.ndarray) -> float:
         """Return the bound that a call subtracts."""
         return float(self._outputs(z)[2])
 
+    @np.errstate(all="ignore")
     def terms(self, z: np.ndarray) -> list[np.ndarray]:
         """Return each variable's log-densities, with rows along the first axis."""
         return list(self._outputs(z)[3 : 3 + len(self.outcomes)])
 
+    @np.errstate(all="ignore")
     def components(self, z: np.ndarray) -> list[np.ndarray]:
         """Return each mixture's weighted log-densities: a line a term, a column a component."""
         arrays = self._outputs(z)[3 + len(self.outcomes) :]

@@ -3,22 +3,29 @@
 import uuid
 from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import cached_property
+from typing import Any, Literal
 
 import cloudpickle
 import numpy as np
 import pytensor
-from pytensor.compile.mode import Mode
+from pytensor.compile.mode import optdb
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable, equal_computations
+from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
-from pytensor.graph.traversal import toposort, walk
+from pytensor.graph.traversal import graph_inputs, toposort, walk
 from pytensor.tensor.type import TensorType
 
-from pymc_universal._model import graph
+from pymc_universal._model import graph, straight_line
 
-#: For graphs that run a few times a call, where compiling would cost more than it saves.
-INTERPRETED = Mode("py", RewriteDatabaseQuery(include=["minimum_compile"]))
+#: "plain" skips the rewrites, for graphs that run only a few times a call.
+Backend = Literal["plain", "numpy", "numba"]
+Staged = Callable[[np.ndarray], Sequence[np.ndarray]]
+
+REWRITES = RewriteDatabaseQuery(
+    include=["fast_run"], exclude=["cxx_only", "BlasOpt", "fusion", "inplace", "scalarize"]
+)
 
 _recent: deque[tuple[list[Variable], list[Variable], "Kernel"]] = deque(maxlen=64)
 _received: OrderedDict[str, "Kernel"] = OrderedDict()
@@ -29,53 +36,62 @@ def without_c() -> Any:
     return pytensor.config.change_flags(cxx="", floatX="float64")
 
 
-def _function(inputs: Sequence[Variable], outputs: Sequence[Variable], mode: Any) -> Any:
-    with without_c():
-        return pytensor.function(
-            list(inputs), list(outputs), mode=mode, on_unused_input="ignore", trust_input=True
-        )
-
-
 class Kernel:
     """A compiled function of arrays. It can be pickled, and a worker links it only once."""
 
-    def __init__(self, function: Any, fast: bool, token: str | None = None) -> None:
-        self.function = function
-        self.fast = fast
+    def __init__(self, code: Any, backend: Backend, token: str | None = None) -> None:
+        self.code = code
+        self.backend = backend
         self.token = token or uuid.uuid4().hex
-        # Numba's own function: PyTensor's wrapper would cost more than a small likelihood does.
-        self.call: Callable[..., Sequence[np.ndarray]] = function.vm.jit_fn if fast else self._run
-        self._pickled: bytes | None = None
+        self._stage = straight_line.link(*code) if isinstance(code, tuple) else None
 
-    def _run(self, *arguments: np.ndarray) -> Sequence[np.ndarray]:
-        with np.errstate(all="ignore"):
-            return self.function(*arguments)
+    def stage(self, *rest: np.ndarray) -> Staged:
+        """Fix every argument but the first."""
+        if self._stage is not None:
+            return self._stage(*rest)
+        # Numba's own function: PyTensor's wrapper would cost more than a small likelihood does.
+        function = self.code.vm.jit_fn
+        return lambda first: function(first, *rest)
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        return cloudpickle.dumps(self.code)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self._pickled = self._pickled or cloudpickle.dumps(self.function)
-        return _receive, (self.token, self._pickled, self.fast)
+        return _receive, (self.token, self._pickled, self.backend)
 
 
-def _receive(token: str, pickled: bytes, fast: bool) -> Kernel:
+def _receive(token: str, pickled: bytes, backend: Backend) -> Kernel:
     if token not in _received:
         with without_c():
-            _received[token] = Kernel(cloudpickle.loads(pickled), fast, token)
+            _received[token] = Kernel(cloudpickle.loads(pickled), backend, token)
         if len(_received) > 64:
             _received.popitem(last=False)
     return _received[token]
 
 
-def _kernel(inputs: list[Variable], outputs: list[Variable], fast: bool) -> Kernel:
+def _compile(inputs: list[Variable], outputs: list[Variable], backend: Backend) -> Any:
+    if backend != "numba":
+        rewritten = FunctionGraph(inputs, outputs, clone=True)
+        optdb.query(REWRITES).rewrite(rewritten)
+        simple = straight_line.inlined(rewritten.outputs)
+        if not straight_line.has_loops(simple):
+            return straight_line.write(rewritten.inputs, simple)
+    return pytensor.function(inputs, outputs, mode="NUMBA", on_unused_input="ignore")
+
+
+def _kernel(inputs: list[Variable], outputs: list[Variable], backend: Backend) -> Kernel:
     """Compile, unless a model of the same form was compiled lately."""
-    if not fast:
-        return Kernel(_function(inputs, outputs, INTERPRETED), fast)
+    if backend == "plain":
+        return Kernel(straight_line.write(inputs, straight_line.inlined(outputs)), backend)
     types = [var.type for var in (*inputs, *outputs)]
     for old_inputs, old_outputs, kernel in _recent:
-        if types == [var.type for var in (*old_inputs, *old_outputs)] and equal_computations(
-            outputs, old_outputs, inputs, old_inputs
-        ):
+        alike = types == [var.type for var in (*old_inputs, *old_outputs)]
+        alike &= kernel.backend == backend
+        if alike and equal_computations(outputs, old_outputs, inputs, old_inputs):
             return kernel
-    kernel = Kernel(_function(inputs, outputs, "NUMBA"), fast)
+    with without_c():
+        kernel = Kernel(_compile(inputs, outputs, backend), backend)
     _recent.appendleft((inputs, outputs, kernel))
     return kernel
 
@@ -85,14 +101,16 @@ class Reader:
 
     def __init__(self, expressions: Sequence[Variable]) -> None:
         self.dtypes = [var.dtype for var in expressions]
-        graphs = graph.rewrite(expressions, hook=graph.checks_as_values)
-        self.function = _function([], graphs, INTERPRETED) if graphs else list
+        graphs = graph.rewrite(straight_line.inlined(expressions), hook=graph.checks_as_values)
+        self.shared = [var for var in graph_inputs(graphs) if isinstance(var, SharedVariable)]
+        self.kernel = _kernel([TensorType("int8", ())(), *self.shared], graphs, "plain")
 
     def __call__(self) -> list[np.ndarray]:
-        """Return copies in the one memory layout that kernels are compiled for."""
+        """Return the values, in the one memory layout that kernels are compiled for."""
         with np.errstate(all="ignore"), without_c():
-            values = self.function()
-        return [np.array(v, dtype=t, order="C") for v, t in zip(values, self.dtypes, strict=True)]
+            values = self.kernel.stage(*(var.get_value() for var in self.shared))(np.zeros(()))
+        pairs = zip(values, self.dtypes, strict=True)
+        return [np.require(value, dtype, ["C", "W", "E"]) for value, dtype in pairs]
 
 
 def evaluate(expression: Variable) -> np.ndarray:
@@ -104,13 +122,13 @@ class Program:
     """A graph of `inputs` and of the model's data, compiled with the data as further inputs."""
 
     def __init__(
-        self, inputs: Sequence[Variable], outputs: Sequence[Variable], *, fast: bool
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], backend: Backend = "plain"
     ) -> None:
         outputs = graph.rewrite(outputs, hook=graph.checks_as_values)
         data = _data_in(inputs, outputs)
         holders = [var.type() for var in data]
         outputs = graph.rewrite(outputs, dict(zip(data, holders, strict=True)))
-        self.kernel = _kernel([*inputs, *holders], outputs, fast)
+        self.kernel = _kernel([*inputs, *holders], outputs, backend)
         self.read = Reader(data)
 
     def bind(self) -> "Bound":
@@ -125,9 +143,14 @@ class Bound:
         self.kernel = kernel
         self.data = data
 
-    def __call__(self, *arguments: np.ndarray) -> Sequence[np.ndarray]:
+    def stage(self, *rest: np.ndarray) -> Staged:
+        """Fix every input but the first. The caller silences NumPy's floating-point warnings."""
+        return self.kernel.stage(*rest, *self.data)
+
+    def __call__(self, first: np.ndarray, *rest: np.ndarray) -> Sequence[np.ndarray]:
         """Evaluate the outputs."""
-        return self.kernel.call(*arguments, *self.data)
+        with np.errstate(all="ignore"):
+            return self.stage(*rest)(first)
 
 
 def _data_in(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> list[Variable]:

@@ -16,9 +16,9 @@ ORDER = {"GE": 1, "GT": 1, "LE": -1, "LT": -1}
 
 def log_sum_exp(terms: Variable) -> Variable:
     """Sum over the last axis in logs, with a gradient that stays finite far from the data."""
-    top = disconnected_grad(terms).max(axis=-1, keepdims=True)
-    top = pt.switch(pt.isinf(top), 0.0, top)
-    return pt.log(pt.exp(terms - top).sum(axis=-1)) + top[..., 0]
+    top = pt.maximum(disconnected_grad(terms).max(axis=-1, keepdims=True), np.float64(-1e308))
+    # The `abs` keeps PyTensor from recognising the pattern and stabilising it a second time.
+    return pt.log(abs(pt.exp(terms - top).sum(axis=-1))) + top[..., 0]
 
 
 def _components(var: Variable) -> Variable | None:

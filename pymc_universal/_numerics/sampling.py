@@ -11,7 +11,6 @@ import numpy as np
 from pymc_universal._numerics.problem import Objective
 
 CHAINS = 4
-WARM_UP = 60
 
 
 def sample(
@@ -30,8 +29,9 @@ def sample(
     """
     kind = _Hamiltonian if smooth else _Slice
     chains = [kind(objective, mode, basis, rng, allowed) for _ in range(CHAINS)]
+    warm_up = min(draws // 4, 60)
     for _ in range(2):
-        warm = np.array([chain.step(tune=True) for chain in chains for _ in range(WARM_UP)])
+        warm = np.array([chain.step(tune=True) for chain in chains for _ in range(warm_up)])
         # Blend the spread of the draws with the old basis, which also keeps it of full rank.
         white = np.linalg.lstsq(basis, (warm - warm.mean(axis=0)).T)[0]
         weight = 10.0 * basis.shape[1]
@@ -39,7 +39,8 @@ def sample(
         basis = basis @ np.linalg.cholesky(spread)
         for chain in chains:
             chain.basis = basis
-    return np.array([[chain.step(tune=i < 0) for i in range(-20, draws)][20:] for chain in chains])
+    steps = range(-warm_up, draws)
+    return np.array([[chain.step(tune=i < 0) for i in steps][warm_up:] for chain in chains])
 
 
 class _Chain:

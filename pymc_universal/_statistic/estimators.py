@@ -16,7 +16,8 @@ from pymc_universal._model.program import Bound
 from pymc_universal._numerics import evalues
 from pymc_universal._statistic import posterior
 
-NAMED = ("auto", "map", "posterior_mean", "predictive")
+SAMPLED = ("posterior_mean", "predictive")
+NAMED = ("auto", "map", *SAMPLED)
 EstimatorLike = str | Mapping[Any, Any] | Callable[[np.ndarray], Mapping[Any, Any]]
 
 SAW_D0 = (
@@ -82,7 +83,7 @@ class Bayesian:
             peak = posterior.unless_priors_conflict(d1, peak)
         if name in ("auto", "map"):
             return Estimate(parameters.point(peak.z, d1.pinned), peak.z[None], d1.pinned)
-        draws = posterior.draws(d1, self.prior, peak, rng, relabel=True)
+        draws = posterior.draws(d1, self.prior, peak, rng, quick=self.name == "auto")
         mean = _mean(parameters, draws.natural)
         point = parameters.point(peak.z, mean)
         if name == "posterior_mean":

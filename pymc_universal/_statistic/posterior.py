@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import arviz as az
 import numpy as np
 
 from pymc_universal._model.likelihood import Subset
-from pymc_universal._model.program import Bound
+from pymc_universal._model.program import Bound, Staged
 from pymc_universal._model.region import Region
 from pymc_universal._numerics import sampling
 from pymc_universal._numerics.local import maximise
@@ -29,16 +29,20 @@ class Posterior:
     prior: Bound
     jacobian: np.ndarray
 
+    @cached_property
+    def _prior(self) -> Staged:
+        return self.prior.stage(self.data.pinned, self.jacobian)
+
     def __call__(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the value and the gradient."""
         value, gradient = self.data(z)
-        log_prior, slope, _ = self.prior(z, self.data.pinned, self.jacobian)
+        log_prior, slope, _ = self._prior(z)
         value += float(log_prior)
         return (value if value < math.inf else -math.inf), gradient + slope
 
     def natural(self, z: np.ndarray) -> np.ndarray:
         """Return the natural values."""
-        return self.prior(z, self.data.pinned, self.jacobian)[2]
+        return self._prior(z)[2]
 
 
 def _pose(prior: Bound, jacobian: bool, box: Box, data: Subset) -> Problem:
@@ -83,11 +87,11 @@ class Draws:
     ess: float
 
 
-def draws(data: Subset, prior: Bound, peak: Peak, rng: np.random.Generator, relabel: bool) -> Draws:
+def draws(data: Subset, prior: Bound, peak: Peak, rng: np.random.Generator, quick: bool) -> Draws:
     """Sample the posterior, for longer if the first run mixes poorly.
 
-    With `relabel`, a mixture's chains keep to the labelling of the mode, since averaging over
-    labellings would make every component the same.
+    A mixture's chains keep to the labelling of the mode, since averaging over labellings would
+    make every component the same. A `quick` run is short and has no diagnostics.
     """
     posterior = Posterior(data, prior, np.array(1.0))
     box = data.likelihood.parameters.box
@@ -97,13 +101,17 @@ def draws(data: Subset, prior: Bound, peak: Peak, rng: np.random.Generator, rela
     basis = (
         peak.basis if full and peak.basis is not None else 0.1 * np.eye(len(peak.z))[:, box.free]
     )
-    reference = mixtures.shares(data, peak.z) if relabel else []
+    reference = mixtures.shares(data, peak.z)
 
     def allowed(z: np.ndarray) -> bool:
         inside = not box.bounded or bool((box.clip(z) == z).all())
         return inside and (not reference or mixtures.keeps_labels(data, reference, z))
 
     smooth = not data.likelihood.support_moves and np.isfinite(posterior(peak.z)[1]).all()
+    if quick:
+        z = sampling.sample(posterior, peak.z, basis, 30, rng, smooth=smooth, allowed=allowed)
+        z = z.reshape(-1, len(peak.z))
+        return Draws(z, np.array([posterior.natural(each) for each in z]), math.nan, math.nan)
     for count in (DRAWS, 4 * DRAWS):
         z = sampling.sample(posterior, peak.z, basis, count, rng, smooth=smooth, allowed=allowed)
         columns = np.moveaxis(z[..., box.free], -1, 0)
