@@ -39,7 +39,10 @@ def regression():
 
 
 def draw_mixture(rng, n, scale, k=2):
-    w, mu = rng.dirichlet(np.full(k, 2.0)), scale * (50 + rng.choice([1, 4, 15]) * rng.normal(size=k))
+    w, mu = (
+        rng.dirichlet(np.full(k, 2.0)),
+        scale * (50 + rng.choice([1, 4, 15]) * rng.normal(size=k)),
+    )
     y = rng.normal(mu[rng.choice(k, n, p=w)], scale)
     return {"y_data": y}, special.logsumexp(stats.norm.logpdf(y[:, None], mu, scale), axis=1, b=w)
 
@@ -97,7 +100,9 @@ def median_regression():
 
 def draw_logistic(rng, n, scale):
     x = rng.normal(size=n)
-    return sample(stats.bernoulli(special.expit(rng.choice([1, 12]) * x)), rng, n, x=scale * (x + 9))
+    return sample(
+        stats.bernoulli(special.expit(rng.choice([1, 12]) * x)), rng, n, x=scale * (x + 9)
+    )
 
 
 @family(draw_logistic)
@@ -152,7 +157,9 @@ def draw_censored(rng, n, scale):
 @family(draw_censored)
 def censored():
     limit, y = data("x", "y_data")
-    pm.Censored("y", pm.Normal.dist(pm.Normal("mu"), pm.HalfNormal("sigma")), None, limit, observed=y)
+    pm.Censored(
+        "y", pm.Normal.dist(pm.Normal("mu"), pm.HalfNormal("sigma")), None, limit, observed=y
+    )
 
 
 def draw_two_lines(rng, n, scale):

@@ -56,6 +56,7 @@ def fit_mle(
     if reading.is_model(null) and model is None:
         null, model = None, null
     subject = preparation.Subject.of(model)
+    subject.check_possible()
     fitted = subject.whole() if null is None else subject.null(null)
     fit = preparation.survey(fitted, seed)
     return MLEResult(

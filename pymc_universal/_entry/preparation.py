@@ -40,11 +40,29 @@ class Subject:
         if backend not in ("auto", "numpy", "numba"):
             raise ValueError(f'`backend` must be "auto", "numpy" or "numba", not {backend!r}.')
         sampled = isinstance(estimator, str) and estimator in estimators.SAMPLED
-        chosen: Backend = "numba" if backend == "numba" or (backend == "auto" and sampled) else "numpy"
+        chosen: Backend = (
+            "numba" if backend == "numba" or (backend == "auto" and sampled) else "numpy"
+        )
         model = reading.model_in_use(model)
         programs = compiled(model)
         likelihood = programs.likelihood(units.unit_dim(programs, groups), chosen)
         return cls(model, programs, likelihood, groups, chosen)
+
+    def check_possible(self) -> None:
+        """Refuse data that the model cannot produce, whatever its parameters."""
+        likelihood = self.likelihood
+        data, base = likelihood.on(), likelihood.parameters.base
+        if data(base)[0] > -math.inf:
+            return
+        for outcome, start, terms in zip(data.outcomes, likelihood.starts, data.terms(base), strict=True):
+            rows = np.flatnonzero(~(np.abs(terms) < np.inf).reshape(len(outcome), -1).all(axis=1))
+            if len(rows) and np.isinf(outcome.take(rows[:1]).covariates()).any():
+                raise ValueError(f"A covariate of `{outcome.name}` is infinite in row {rows[0]}.")
+            if len(rows) and likelihood.on(start + rows[:1]).is_impossible(base):
+                raise ValueError(
+                    f"`{outcome.name}` has the value {outcome.values[rows[0]]} in row {rows[0]}, "
+                    "which its distribution cannot produce."
+                )
 
     def null(self, null: Any) -> Null:
         """Read the `null` argument."""
@@ -56,7 +74,9 @@ class Subject:
                 f"data, not {type(null).__name__}."
             )
         other = Subject.of(null, self.groups, self.backend)
-        return hypothesis.whole(other.model, hypothesis.of_same_data(other.likelihood, self.likelihood))
+        return hypothesis.whole(
+            other.model, hypothesis.of_same_data(other.likelihood, self.likelihood)
+        )
 
     def whole(self) -> Null:
         """Take the model itself as the null."""

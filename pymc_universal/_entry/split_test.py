@@ -94,6 +94,7 @@ def split_lrt(
     subject = preparation.Subject.of(model, groups, backend, estimator)
     if null is subject.source:
         raise ValueError("The null is the model itself, so it restricts nothing. Pass `model=`.")
+    subject.check_possible()
     tested = subject.null(null)
     experiment = subject.experiment(estimator, scheme, tested.region.dimension, seed)
     survey = preparation.survey(tested, seed)

@@ -15,7 +15,7 @@ from pymc_universal._model.density import Density
 from pymc_universal._model.likelihood import Likelihood
 from pymc_universal._model.null import Layout
 from pymc_universal._model.program import Backend, Bound, Program, Reader, without_c
-from pymc_universal._model.reading import family, read
+from pymc_universal._model.reading import describe, read
 from pymc_universal._model.region import Function
 from pymc_universal._model.structure import is_affine, scales
 
@@ -55,7 +55,7 @@ class Compiled:
         self.data = {var.name: var for var in model.data_vars}
         self.coords: dict[str, Any] = {}
         self.reading = reading = read(model)
-        self.families = [f"{seen.name} ~ {family(seen.law)}" for seen in reading.observed]
+        self.families = [f"{seen.name} ~ {describe(seen.law)}" for seen in reading.observed]
         self.centres = Centres(reading)
         self.shapes = self.current_shapes()
         self.chart = Chart(reading, self.centres)

@@ -65,7 +65,8 @@ class Density:
         inputs = [chart.z, chart.pinned, *(row.holder for t in self.terms for row in t.inputs)]
         checked = [term.term for term in self.terms]
         support, arguments = terms.violations(checked, self.live)
-        outputs = [support, arguments, graph.gradient(support + arguments, chart.z)]
+        impossible = terms.violations(checked, set(inputs))[0] - support
+        outputs = [support, arguments, graph.gradient(support + arguments, chart.z), impossible]
         self.violation = Program(inputs, outputs)
 
         error = sum(terms.rounding_error(term, self.live) for term in checked)

@@ -95,7 +95,8 @@ def rebuild(node: Apply, inputs: Sequence[Any], keep_shape: bool = True) -> list
         outputs = op(*inputs, return_list=True)
     elif isinstance(op, HasInnerGraph) or (keep_shape and is_random(node.outputs[-1])):
         pairs = zip(node.inputs, inputs, strict=True)
-        outputs = node.clone_with_new_inputs([_as_type(*pair) for pair in pairs]).outputs
+        typed = [_as_type(*pair) for pair in pairs]
+        outputs = Apply(op, typed, [output.type() for output in node.outputs]).outputs
     else:
         outputs = op.make_node(*inputs).outputs
     return [_keep_broadcasting(*pair) for pair in zip(node.outputs, outputs, strict=True)]
@@ -131,6 +132,17 @@ def rewrite(
         for old, made in zip(node.outputs, outputs or (), strict=False):
             new.setdefault(old, made)
     return [new.get(var, var) for var in graphs]
+
+
+def opened(node: Apply, inputs: Sequence[Variable], hook: Hook | None = None) -> list[Variable]:
+    """Return the graph inside an `OpFromGraph`, applied to `inputs`."""
+
+    # Inner graphs are frozen, so even the nodes that do not change must be copied.
+    def copy(inner: Apply, given: list[Variable]) -> Sequence[Variable]:
+        return (hook and hook(inner, given)) or rebuild(inner, given)
+
+    op = node.op
+    return rewrite(op.inner_outputs, dict(zip(op.inner_inputs, inputs, strict=True)), copy)
 
 
 def double_precision(node: Apply, inputs: list[Variable]) -> list[Variable] | None:

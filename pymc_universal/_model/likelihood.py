@@ -192,16 +192,21 @@ class Subset:
 
     def violation(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         """Return minus the distance from where the likelihood is positive, and its gradient."""
-        support, arguments, gradient = self.likelihood.violation(z, self.pinned, *self._columns)
+        support, arguments, gradient, _ = self.likelihood.violation(z, self.pinned, *self._columns)
         return -float(support + arguments), -gradient
 
     def is_distribution(self, z: np.ndarray) -> bool:
         """Tell whether every distribution's arguments are in range."""
         return not self.likelihood.violation(z, self.pinned, *self._columns)[1] > 0
 
+    def is_impossible(self, z: np.ndarray) -> bool:
+        """Tell whether the likelihood is 0 at `z` for a reason that no parameter can change."""
+        fixed = self.likelihood.violation(z, self.pinned, *self._columns)[3]
+        return bool(fixed > 0) and self(z)[0] == -math.inf
+
     def problem(self, box: Box) -> Problem:
         """Pose the maximisation within `box`."""
-        return Problem(self, box, self.violation)
+        return Problem(self, box, self.violation, self.likelihood.support_moves)
 
     def pin(self, pinned: np.ndarray) -> "Subset":
         """Override some natural values."""

@@ -23,9 +23,8 @@ from pymc_universal._model import graph, straight_line
 Backend = Literal["plain", "numpy", "numba"]
 Staged = Callable[[np.ndarray], Sequence[np.ndarray]]
 
-REWRITES = RewriteDatabaseQuery(
-    include=["fast_run"], exclude=["cxx_only", "BlasOpt", "fusion", "inplace", "scalarize"]
-)
+FOR_COMPILERS = ["cxx_only", "BlasOpt", "fusion", "inplace", "scalarize"]
+REWRITES = RewriteDatabaseQuery(["fast_run"], exclude=[*FOR_COMPILERS, "local_pow_to_nested_squaring"])
 
 _recent: deque[tuple[list[Variable], list[Variable], "Kernel"]] = deque(maxlen=64)
 _received: OrderedDict[str, "Kernel"] = OrderedDict()

@@ -114,6 +114,12 @@ def log_density(name: str, law: Variable, value: Variable) -> Variable:
             f"`{name}` has no log-density ({error}). Give it a `logp`: the method is a "
             "likelihood ratio."
         ) from None
+    except ValueError as error:
+        raise UnsupportedModelError(
+            f"PyMC cannot form the log-density of `{name}` ({error}). If its parameters have a "
+            "larger shape than its data, values are broadcast and counted more than once: a "
+            "column of shape (n, 1) against (n,) is the usual cause."
+        ) from None
     if any(graph.is_random(var) for var in graph.sources([term])):
         raise UnsupportedModelError(
             f"The log-density of `{name}` is random, as with `pm.Simulator` or a `.dist()` used "
@@ -125,6 +131,12 @@ def log_density(name: str, law: Variable, value: Variable) -> Variable:
 def arguments(law: Variable) -> list[Variable]:
     """Return the parameters of a distribution, without its size or generator."""
     return list(law.owner.op.dist_params(law.owner))
+
+
+def describe(law: Variable) -> str:
+    """Name a distribution together with those that it is made of."""
+    inner = [describe(part) for part in law.owner.inputs if graph.is_random(part)]
+    return f"{family(law)}({', '.join(inner)})" if inner else family(law)
 
 
 def family(law: Variable) -> str:

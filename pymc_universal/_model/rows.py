@@ -161,8 +161,7 @@ class Rows:
         elif name.endswith(("Subtensor", "Subtensor1")) and not isinstance(op, Blockwise):
             return self._indexed(var, axis)
         elif isinstance(op, OpFromGraph) and name not in ALONG_AN_AXIS:
-            inner = dict(zip(op.inner_inputs, node.inputs, strict=True))
-            inlined = graph.rewrite([op.inner_outputs[var.index]], inner)
+            inlined = [graph.opened(node, node.inputs)[var.index]]
             return self.take(graph.detach_shapes(inlined, self.stand_ins)[0], axis)
         else:
             return None

@@ -42,10 +42,7 @@ def inlined(outputs: Sequence[Variable]) -> list[Variable]:
     """Open every operation that wraps a graph, since running one would compile it."""
 
     def hook(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
-        if not isinstance(node.op, OpFromGraph):
-            return None
-        given = dict(zip(node.op.inner_inputs, inputs, strict=True))
-        return graph.rewrite(node.op.inner_outputs, given, hook)
+        return graph.opened(node, inputs, hook) if isinstance(node.op, OpFromGraph) else None
 
     return graph.rewrite(outputs, hook=hook)
 
@@ -161,7 +158,11 @@ class _Writer:
         pattern = getattr(node.outputs[0], "broadcastable", ())
         full = [getattr(var, "broadcastable", ()) == pattern for var in node.inputs]
         if kind == "Switch":
-            return _switch(node, args, full) if pattern else f"np.{dtype}({args[1]} if {args[0]} else {args[2]})"
+            return (
+                _switch(node, args, full)
+                if pattern
+                else f"np.{dtype}({args[1]} if {args[0]} else {args[2]})"
+            )
         if kind == "Second" and full[0]:
             return f"np.full_like({args[0]}, {args[1]}, '{dtype}')[()]"
         if dtype != "bool" and all(var.type.dtype != dtype for var in node.inputs):

@@ -125,7 +125,10 @@ def _inputs(var: Variable) -> list[Variable]:
 
 
 def violations(terms: Sequence[Variable], live: set[Variable]) -> tuple[Variable, Variable]:
-    """Measure how far outcomes lie outside the support, and arguments outside their ranges."""
+    """Measure how far outcomes lie outside the support, and arguments outside their ranges.
+
+    Only the conditions that depend on `live` are counted.
+    """
     moving = graph.dependents(terms, live)
     zero = pt.constant(0.0, dtype="float64")
 

@@ -13,8 +13,11 @@ from pymc_universal._numerics.problem import TOLERANCE, Peak, Problem
 MAX_PARAMETERS = 40  # the work grows as the fourth power
 
 
-def polish(problem: Problem, start: np.ndarray) -> Peak:
-    """Shrink ellipsoids around the best point until a fresh one holds nothing better."""
+def polish(problem: Problem, start: np.ndarray, rough: float | None = None) -> Peak:
+    """Shrink ellipsoids around the best point until a fresh one holds nothing better.
+
+    With `rough`, stop once that many nats seem to be left, and report a gap of NaN.
+    """
     free = np.flatnonzero(problem.box.free)
     best = Peak(start, problem.objective(start)[0])
     if len(free) > MAX_PARAMETERS or not math.isfinite(best.value):
@@ -24,11 +27,14 @@ def polish(problem: Problem, start: np.ndarray) -> Peak:
     for _ in range(40):
         scales = np.array([_scale(problem, best, j) for j in free])
         radii = np.where(curved, 0.5, reach * np.maximum(scales, 1e-5 * np.abs(best.z[free])))
-        found = _shrink(problem, best, free, radii)
+        found = _shrink(problem, best, free, radii, rough or TOLERANCE)
+        far = np.abs(found.z - best.z)[free] > 0.1 * radii
+        if rough and not far.any():
+            found = best = Peak(found.z, found.value, math.nan if found.verified else math.inf)
         if found.value - best.value < 100 * TOLERANCE + 1e-14 * abs(best.value):
             basis = np.eye(len(start))[:, free] * np.where(curved, np.minimum(scales, 1), scales)
             return Peak(found.z, found.value, found.gap + found.value - best.value, basis)
-        reach[np.abs(found.z - best.z)[free] > 0.1 * radii] *= 10
+        reach[far] *= 10
         best = found
     return Peak(best.z, best.value)
 
@@ -51,12 +57,14 @@ def _scale(problem: Problem, at: Peak, j: int) -> float:
     return step
 
 
-def _shrink(problem: Problem, best: Peak, free: np.ndarray, radii: np.ndarray) -> Peak:
+def _shrink(
+    problem: Problem, best: Peak, free: np.ndarray, radii: np.ndarray, tolerance: float
+) -> Peak:
     size = len(free)
     box = problem.box
     axes = np.diag(radii)
     z = best.z
-    top, highest, ceiling = z, best.value, math.inf
+    top, highest, ceiling, tangent = z, best.value, math.inf, None
     along = size / (size + 1)
     across = size / math.sqrt(size**2 - 1) if size > 1 else along
     for _ in range(100 + 120 * size**2):
@@ -68,13 +76,15 @@ def _shrink(problem: Problem, best: Peak, free: np.ndarray, radii: np.ndarray) -
             gradient = problem.violation(z)[1]
         cut = gradient[free] @ axes
         width = math.sqrt(cut @ cut)
-        if value > highest:
-            top, highest = z, value
+        if value > highest or tangent is None:
+            top, highest, tangent = z, value, gradient[free]
+        # No point left in the ellipsoid rises above the tangent plane at the best point.
+        reach = np.linalg.norm(tangent @ axes)
+        ceiling = highest + float(tangent @ (z - top)[free] + reach)
         if value > -math.inf:
-            # No point left in the ellipsoid rises above the tangent plane.
-            ceiling = value + width
-            if width < TOLERANCE + 1e-15 * abs(value):
-                return Peak(top, highest, max(ceiling - highest, 0.0))
+            ceiling = min(ceiling, value + width)
+        if (width if value > -math.inf else reach) < tolerance + 1e-15 * abs(highest):
+            return Peak(top, highest, max(ceiling - highest, 0.0))
         if not 0 < width < math.inf:
             break
         cut /= width

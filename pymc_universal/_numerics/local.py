@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from pymc_universal._numerics import ellipsoid
-from pymc_universal._numerics.newton import ascend
+from pymc_universal._numerics.newton import MAX_ROUNDS, ascend
 from pymc_universal._numerics.problem import Peak, Problem
 
 
@@ -18,19 +18,21 @@ def maximise(
 ) -> Peak:
     """Climb to a local supremum, whether it is smooth, at a kink, on a wall or at infinity.
 
-    With `rough`, stop as `ascend` does, unverified. The value is -inf if no way into the domain was
-    found. Such a peak is verified when the distance to the domain has a positive minimum, which
-    means that the domain is empty.
+    With `rough`, stop unverified once that many nats seem to be left. The value is -inf if no way
+    into the domain was found. Such a peak is verified when the distance to the domain has a
+    positive minimum, which means that the domain is empty.
     """
-    peak = ascend(problem, start, basis, rough=rough)
+    rounds = 5 if problem.walled and len(start) <= 10 else 15 if rough else MAX_ROUNDS
+    peak = ascend(problem, start, basis, rough=rough, rounds=rounds)
     if peak.value == -math.inf:
         entry = enter(problem, peak.z)
         if entry.value == -math.inf:
             return entry
-        peak = ascend(problem, entry.z, rough=rough)
-    if rough or peak.verified:
+        peak = ascend(problem, entry.z, rough=rough, rounds=rounds)
+    # A climb that stalls at a kink is near its peak, but one that meets a wall may be far below.
+    if peak.gap != math.inf or (rough and not problem.walled):
         return peak
-    return ellipsoid.polish(problem, peak.z)
+    return ellipsoid.polish(problem, peak.z, rough)
 
 
 def enter(problem: Problem, start: np.ndarray) -> Peak:

@@ -57,11 +57,14 @@ class Problem:
         Where to look.
     violation : callable, optional
         Where the objective is -inf: minus the distance to its domain, and the gradient of that.
+    walled : bool
+        Whether the peak may lie on the edge of that domain.
     """
 
     objective: Objective
     box: Box
     violation: Objective | None = None
+    walled: bool = False
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,7 @@ def supremum(
     if not unbounded and not (best.verified and settled):
         raise NullFitError(_failure(search))
     slack = 0.0 if unbounded or best.value == -math.inf else best.gap
-    slack += 2 * search.data.rounding_error(best.z) if math.isfinite(best.value) else 0.0
+    slack += 4 * search.data.rounding_error(best.z) if math.isfinite(best.value) else 0.0
     value = math.inf if unbounded else best.value + slack
     return Supremum(value, search.highest(4), slack, data.size, search.n_starts, len(search.peaks))
 
@@ -83,9 +83,11 @@ def _is_settled(search: Search) -> bool:
 
 def _patience(search: Search, near: Supremum | None) -> int:
     if near is None:
-        return 24
+        return 12 if search.problem.walled else 24
     plentiful = search.data.size >= 15 * search.region.dimension
-    return 4 if near.n_peaks == 1 and plentiful and not search.data.mixtures else 12
+    if near.n_peaks == 1 and plentiful and not search.data.mixtures:
+        return 1 if search.problem.walled else 4
+    return 10
 
 
 def _is_spike(data: Subset, peak: Peak) -> bool:

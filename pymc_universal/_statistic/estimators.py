@@ -88,7 +88,9 @@ class Bayesian:
         point = parameters.point(peak.z, mean)
         if name == "posterior_mean":
             return Estimate(point, peak.z[None], mean, draws.r_hat, draws.ess)
-        return Estimate(point, draws.z, d1.pinned, draws.r_hat, draws.ess)
+        # Some wider draws cover the outcomes of D0 that lie far beyond those of D1.
+        wider = peak.z + 4 * (draws.z[::4] - peak.z) if self.name == "auto" else draws.z[:0]
+        return Estimate(point, np.vstack([draws.z, wider]), d1.pinned, draws.r_hat, draws.ess)
 
 
 def _mean(parameters: Parameters, natural: np.ndarray) -> np.ndarray:

@@ -171,6 +171,16 @@ def _windows(outcome: Outcome, log_density: np.ndarray, blur: float) -> list[np.
     return [order[start:stop] for start, stop in dict.fromkeys(runs)]
 
 
+def well_separated(data: Subset, z: np.ndarray, margin: float) -> bool:
+    """Tell whether every component has terms of its own, worth `margin` nats to the likelihood."""
+    for each in shares(data, z):
+        worth = -np.log(np.maximum(1 - each, 1e-3)).sum(axis=0)
+        purity = (each**2).sum(axis=0) / each.sum(axis=0)
+        if not ((worth > margin) & (purity > 0.85)).all():
+            return False
+    return True
+
+
 def keeps_labels(data: Subset, reference: list[np.ndarray], z: np.ndarray) -> bool:
     """Tell whether each component at `z` is closest to its namesake in the `reference` shares."""
     for old, new in zip(reference, shares(data, z), strict=True):

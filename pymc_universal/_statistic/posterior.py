@@ -1,7 +1,7 @@
 """The posterior given D1: its mode, and draws from it. Nothing here can reach another row."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import arviz as az
@@ -46,7 +46,7 @@ class Posterior:
 
 
 def _pose(prior: Bound, jacobian: bool, box: Box, data: Subset) -> Problem:
-    return Problem(Posterior(data, prior, np.array(float(jacobian))), box, data.violation)
+    return replace(data.problem(box), objective=Posterior(data, prior, np.array(float(jacobian))))
 
 
 def mode(
@@ -54,7 +54,7 @@ def mode(
 ) -> Peak:
     """Find the posterior's mode. Missing the highest one would cost power, not validity."""
     region = Region(data.likelihood.parameters.box, data.pinned)
-    search = Search(data, region, rng, partial(_pose, prior, jacobian, region.box))
+    search = Search(data, region, rng, partial(_pose, prior, jacobian, region.box), exact=thorough)
     if data.mixtures:
         search.climb_assigned(mixtures.by_quantile(data), search.base)
         search.climb_assigned(mixtures.by_gaps(data), search.best.z)
@@ -62,9 +62,9 @@ def mode(
             search.climb_assigned(mixtures.at_random(data, rng), search.best.z)
     else:
         search.climb(search.base)
-    known = data.mixtures or data.likelihood.one_peak
-    if region.box.free.any() and (thorough or not known or search.best.value == -math.inf):
-        search.explore(4 if thorough else 2)
+    settled = data.likelihood.one_peak or (data.mixtures and not thorough)
+    if region.box.free.any() and (not settled or search.best.value == -math.inf):
+        search.explore(4 if thorough else 1, most=40 if thorough else 8)
     return search.best
 
 
@@ -73,7 +73,7 @@ def unless_priors_conflict(data: Subset, peak: Peak) -> Peak:
     box = data.likelihood.parameters.box
     limit = 5 + len(peak.z) + 0.2 * data.size
     value = data(peak.z)[0]
-    free = maximise(data.problem(box), peak.z, peak.basis, rough=0.1)
+    free = maximise(data.problem(box), peak.z, rough=0.1)
     return free if free.gap != math.inf and free.value > value + limit else peak
 
 

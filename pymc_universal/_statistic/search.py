@@ -32,6 +32,8 @@ class Search:
         For random starts.
     pose : callable, optional
         From rows to the problem to solve; by default, their likelihood in the region.
+    exact : bool, default True
+        Whether to finish and verify the best climb.
     """
 
     def __init__(
@@ -40,7 +42,9 @@ class Search:
         region: Region,
         rng: np.random.Generator,
         pose: Callable[[Subset], Problem] | None = None,
+        exact: bool = True,
     ) -> None:
+        self.exact = exact
         self.data = data.pin(region.pinned)
         self.region = region
         self.rng = rng
@@ -52,11 +56,20 @@ class Search:
         self.peaks: list[tuple[Peak, int]] = []
         self.n_starts = 0
         self.improved_at = 0
+        #: Whether the starts include the peaks of a thorough search of similar data.
+        self.shared = False
 
     @property
     def hits(self) -> int:
         """The number of climbs that reached the best peak."""
         return sum(hits for peak, hits in self.peaks if peak.value > self.best.value - SAME)
+
+    @property
+    def rivals(self) -> int:
+        """The number of other peaks, leaving out those where a log or logit has run off."""
+        curved, best = self.region.box.curved, self.best
+        others = [peak for peak, _ in self.peaks if peak.value < best.value - SAME]
+        return sum(not (np.abs(peak.z - best.z)[curved] > 12).any() for peak in others)
 
     def climb(self, start: np.ndarray, basis: np.ndarray | None = None) -> None:
         """Climb from one start, and finish the climb if it may be the highest."""
@@ -64,16 +77,19 @@ class Search:
         constraints = self.region.constraints
         if constraints is not None:
             peak = maximise_subject_to(self.problem, constraints, start, basis)
-        elif self.best.value == -math.inf:
+        elif self.exact and self.best.value == -math.inf:
             peak = maximise(self.problem, start, basis)
         else:
             peak = maximise(self.problem, start, basis, rough=ROUGH)
-            # A climb that stalls on a wall may still be far below its peak.
-            stalled = peak.gap == math.inf and self.data.likelihood.support_moves
-            known = self.best.verified and self._known(peak) is not None
-            promising = peak.value > self.best.value - CONTENDER and not known
-            if math.isfinite(peak.value) and (stalled or promising or peak.value > self.best.value):
-                peak = maximise(self.problem, peak.z, peak.basis)
+            new = self._known(peak) is None or not self.best.verified
+            if self.exact and math.isfinite(peak.value):
+                if peak.value > self.best.value - (CONTENDER if new else 0):
+                    peak = maximise(self.problem, peak.z, peak.basis)
+                elif (
+                    new and math.isnan(peak.gap) and not (self.problem.walled or self.data.mixtures)
+                ):
+                    # A rough climb often ends on a plateau, which is not a rival peak.
+                    peak = ascend(self.problem, peak.z, peak.basis)
         self._record(peak)
 
     def _known(self, peak: Peak) -> int | None:
@@ -108,12 +124,13 @@ class Search:
 
     def climb_shared(self, peaks: Iterable[Peak], rows: int) -> None:
         """Climb from peaks that were found on a different number of rows."""
+        self.shared = True
         for peak in peaks:
             scale = math.sqrt(rows / max(self.data.size, 1))
             flat = not self.region.box.bounded and peak.basis is not None
             self.climb(peak.z, peak.basis * scale if flat and peak.basis is not None else None)
 
-    def explore(self, patience: int) -> bool:
+    def explore(self, patience: int, most: int = MAX_STARTS) -> bool:
         """Try starts until `patience` in a row gain nothing, and more if there are many peaks.
 
         Report whether the best peak was reached often enough to believe that none is higher.
@@ -125,23 +142,43 @@ class Search:
             for rule in (mixtures.by_quantile, mixtures.by_gaps, mixtures.by_spread):
                 self.climb_assigned(rule(self.data), self._neutral())
         varied, waited_from = -math.inf, self.n_starts
-        while self.n_starts < MAX_STARTS:
-            if mixed and self.best.value > varied + SAME:
+        while self.n_starts < most:
+            if mixed and self.best.value > varied + SAME and not self._clear_cut():
                 varied, origin = self.best.value, self._neutral()
                 for assignment in mixtures.rearranged(self.data, self.best.z, self.rng):
                     self.climb_assigned(assignment, origin)
                 waited_from = self.n_starts
                 continue
             # A mixture's many peaks are reached by the moves above, not by chance.
-            others = 0 if mixed else max(len(self.peaks) - 1, 0)
+            others = 0 if mixed else self.rivals
             waited = self.n_starts - max(self.improved_at, waited_from)
+            patience = min(patience, 2) if mixed and self._clear_cut() else patience
             if waited >= patience + min(8 * others, 150) and (others < 4 or self.hits > 3):
                 return True
             if mixed and self.n_starts % 4:
                 self.climb_assigned(mixtures.at_random(self.data, self.rng), self._neutral())
             else:
-                self.climb(next(fresh))
+                self.climb(self._reined(next(fresh)))
         return False
+
+    def _reined(self, start: np.ndarray) -> np.ndarray:
+        """Shorten the jump to a start that is so poor that the climb back would be all plateau."""
+        floor = self.best.value - 10 * self.data.size
+        for _ in range(4 if self.n_starts % 3 else 0):
+            if not -math.inf < self.problem.objective(self.region.box.clip(start))[0] < floor:
+                break
+            start = self.best.z + 0.3 * (start - self.best.z)
+        return start
+
+    def _clear_cut(self) -> bool:
+        """Tell whether a mixture's fit is too well marked for a local move to improve it."""
+        runner_up = max((peak.value for peak in self.highest(2)[1:]), default=-math.inf)
+        margin = 15 + 0.05 * self.data.size
+        return (
+            self.shared
+            and runner_up < self.best.value - margin
+            and mixtures.well_separated(self.data, self.best.z, 2 * margin)
+        )
 
     def _neutral(self) -> np.ndarray:
         """Return a start in the data's units at which no component has collapsed."""

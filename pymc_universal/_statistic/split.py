@@ -81,5 +81,8 @@ def resting_on_bounds(likelihood: Likelihood, region: Region, fit: Supremum) -> 
     for name, variable in parameters.variables.items():
         for end, marked in zip((lower, upper), chosen, strict=True):
             resting = marked & np.isnan(region.pinned) & (np.abs(natural - end) < 1e-6 * width)
-            found += [f"{name} = {v:g}" for v in np.unique(end[variable.natural][resting[variable.natural]])]
+            found += [
+                f"{name} = {v:g}"
+                for v in np.unique(end[variable.natural][resting[variable.natural]])
+            ]
     return found

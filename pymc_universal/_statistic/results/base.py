@@ -82,7 +82,9 @@ class Evidence(Result):
             if self.reject
             else f"Do not reject the null at α = {self.alpha:g}. That is not evidence for the null."
         )
-        p_value = from_log(-max(self.log_e_value, 0)) if self.p_value < 1e-300 else f"{self.p_value:.3g}"
+        p_value = (
+            from_log(-max(self.log_e_value, 0)) if self.p_value < 1e-300 else f"{self.p_value:.3g}"
+        )
         return [
             ("e-value", f"{from_log(self.log_e_value)} (the threshold is {1 / self.alpha:g})"),
             ("p-value", p_value),

@@ -88,7 +88,9 @@ class SplitResult(Evidence):
             f"{len(self.splits):,}, with {len(self.splits[0]):,} of {self.splits.n_units:,} units "
             f"in D0; estimator: {self.estimator}; random_seed={self.random_seed}"
         )
-        no_evidence = f"{plural(unbounded, 'split')} had too few rows to bound the null's likelihood."
+        no_evidence = (
+            f"{plural(unbounded, 'split')} had too few rows to bound the null's likelihood."
+        )
         return [
             ("Null", self.null),
             ("Null space", listed(self.null_space) or "one distribution"),
@@ -106,7 +108,9 @@ class SplitResult(Evidence):
             return "Unknown from one split."
         means = evalues.resampled_means(values, np.random.default_rng(0))
         low, high = np.quantile(means, [0.05, 0.95], method="nearest")
-        agree = np.mean((means >= -math.log(self.alpha)) == (self.log_e_value >= -math.log(self.alpha)))
+        agree = np.mean(
+            (means >= -math.log(self.alpha)) == (self.log_e_value >= -math.log(self.alpha))
+        )
         return (
             f"Single splits gave log e from {values.min():.3g} to {values.max():.3g}. Resampling "
             f"them moves the e-value between {from_log(low)} and {from_log(high)} (90% range), "
