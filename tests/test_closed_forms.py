@@ -10,7 +10,7 @@ from scipy import stats
 from sklearn.mixture import GaussianMixture
 
 import pymc_universal as pu
-from pymc_universal._model.compiled import compiled
+from pymc_universal._model.source import source
 from pymc_universal._numerics.local import maximise
 
 
@@ -87,7 +87,7 @@ def test_biochemists(family, published):
 
 
 def test_faithful_local_maximum(waiting):
-    likelihood = compiled(mixture_model(waiting, 2, free_scales=True)).likelihood()
+    likelihood = source(mixture_model(waiting, 2, free_scales=True)).form().likelihood()
     parameters = likelihood.parameters
     start = parameters.unconstrained(np.array([0.5, 0.5, 50, 85, 10, 10]))
     peak = maximise(likelihood.on().problem(parameters.box), start)

@@ -10,7 +10,7 @@ from scipy import optimize
 
 import pymc_universal as pu
 from pymc_universal._model import program
-from pymc_universal._model.compiled import compiled
+from pymc_universal._model.source import source
 
 N = 24
 rng = np.random.default_rng(0)
@@ -82,7 +82,7 @@ MODELS = {
 def test_rows_match_pymc(name):
     with pm.Model() as model:
         observed = MODELS[name]()
-    likelihood = compiled(model).likelihood()
+    likelihood = source(model).form().likelihood()
     parameters, rows = likelihood.parameters, np.array([1, 4, 5, 11, 20])
     z = parameters.base + np.linspace(0.1, 0.5, len(parameters.base))
     point = parameters.point(z, parameters.unpinned())

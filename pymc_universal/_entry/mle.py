@@ -1,12 +1,12 @@
 """Maximum likelihood on all the data."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pymc as pm
 
-from pymc_universal._entry import preparation
-from pymc_universal._model import reading
+from pymc_universal._entry import preparation, subject
+from pymc_universal._model import source
 from pymc_universal._numerics import arguments
 from pymc_universal._statistic.results.split import MLEResult
 from pymc_universal._statistic.split import resting_on_bounds
@@ -16,6 +16,8 @@ def fit_mle(
     null: pm.Model | Mapping[Any, Any] | None = None,
     *,
     model: pm.Model | None = None,
+    potentials: Mapping[str, str] | None = None,
+    integrate: str | Iterable[str] | None = "auto",
     random_seed: arguments.Seed = None,
 ) -> MLEResult:
     """Maximise the likelihood of all the data, with no prior.
@@ -28,6 +30,8 @@ def fit_mle(
         A restriction, as for `split_lrt`. By default the whole model is fitted.
     model : pymc.Model, optional
         By default, the model in context.
+    potentials, integrate
+        As for `split_lrt`. Group effects are integrated out by default.
     random_seed : int or numpy.random.Generator, optional
         For the random starts. By default they are the same in every call.
 
@@ -53,11 +57,10 @@ def fit_mle(
     4.0
     """
     seed = arguments.seed(0 if random_seed is None else random_seed)
-    if reading.is_model(null) and model is None:
+    if source.is_model(null):
         null, model = None, null
-    subject = preparation.Subject.of(model)
-    subject.check_possible()
-    fitted = subject.whole() if null is None else subject.null(null)
+    options = subject.Options(potentials=potentials, integrate=integrate)
+    read, _, fitted = subject.read(null, model, options)
     fit = preparation.survey(fitted, seed)
     return MLEResult(
         log_likelihood=fit.log_likelihood,
@@ -68,4 +71,5 @@ def fit_mle(
         n_starts=fit.n_starts,
         n_peaks=fit.n_peaks,
         slack=fit.slack,
+        handling=read.handling(read),
     )

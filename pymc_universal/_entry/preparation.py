@@ -1,124 +1,62 @@
-"""From a user's arguments to the objects that the statistics take. Every refusal starts here."""
+"""From a model and a null to an experiment: the splits, the smoothing, and the first null fit."""
 
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from pymc_universal._entry.subject import Subject
 from pymc_universal._errors import SamplingWarning, UnsupportedModelError
-from pymc_universal._model import hypothesis, reading, units
-from pymc_universal._model.compiled import Compiled, compiled
+from pymc_universal._model import trials, units
 from pymc_universal._model.hypothesis import Null
-from pymc_universal._model.likelihood import Likelihood
-from pymc_universal._model.program import Backend
+from pymc_universal._model.likelihood import Likelihood, Subset
+from pymc_universal._model.region import restrict
 from pymc_universal._numerics import splits as schemes
 from pymc_universal._numerics.arguments import stream
-from pymc_universal._statistic import denominator, estimators, posterior
+from pymc_universal._numerics.parallel import parallel_map
+from pymc_universal._statistic import denominator, posterior
 from pymc_universal._statistic.denominator import Supremum
-from pymc_universal._statistic.split import SPLITS, SURVEY, Experiment, Numerator
+from pymc_universal._statistic.densities import Density
+from pymc_universal._statistic.results.handling import Handling
+from pymc_universal._statistic.smoothing import Smoother, Smoothing
+from pymc_universal._statistic.split import (
+    SPLITS,
+    SURVEY,
+    TRIALS,
+    Denominators,
+    Experiment,
+    Numerator,
+)
+
+COLLAPSE = (
+    "The null's likelihood is unbounded: a mixture component with a scale of its own can shrink "
+    "onto one outcome. Share one scale between the components, or bound the scales away from 0"
+)
+EXACT_FIT = (
+    "The null's likelihood is unbounded: it can fit some outcomes exactly, with a scale that "
+    "shrinks to 0. There are too few rows, or too few distinct values, for its parameters. Add "
+    "data, or bound the scale away from 0"
+)
 
 
-@dataclass(frozen=True)
-class Subject:
-    """The user's model, compiled and bound to its data."""
-
-    source: Any
-    model: Compiled
-    likelihood: Likelihood
-    groups: Any
-    backend: Backend
-
-    @classmethod
-    def of(
-        cls, model: Any, groups: Any = None, backend: str = "auto", estimator: Any = "auto"
-    ) -> "Subject":
-        """Read a model."""
-        estimators.check(estimator)
-        if backend not in ("auto", "numpy", "numba"):
-            raise ValueError(f'`backend` must be "auto", "numpy" or "numba", not {backend!r}.')
-        sampled = isinstance(estimator, str) and estimator in estimators.SAMPLED
-        chosen: Backend = (
-            "numba" if backend == "numba" or (backend == "auto" and sampled) else "numpy"
-        )
-        model = reading.model_in_use(model)
-        programs = compiled(model)
-        likelihood = programs.likelihood(units.unit_dim(programs, groups), chosen)
-        return cls(model, programs, likelihood, groups, chosen)
-
-    def check_possible(self) -> None:
-        """Refuse data that the model cannot produce, whatever its parameters."""
-        likelihood = self.likelihood
-        data, base = likelihood.on(), likelihood.parameters.base
-        if data(base)[0] > -math.inf:
-            return
-        for outcome, start, terms in zip(data.outcomes, likelihood.starts, data.terms(base), strict=True):
-            rows = np.flatnonzero(~(np.abs(terms) < np.inf).reshape(len(outcome), -1).all(axis=1))
-            if len(rows) and np.isinf(outcome.take(rows[:1]).covariates()).any():
-                raise ValueError(f"A covariate of `{outcome.name}` is infinite in row {rows[0]}.")
-            if len(rows) and likelihood.on(start + rows[:1]).is_impossible(base):
-                raise ValueError(
-                    f"`{outcome.name}` has the value {outcome.values[rows[0]]} in row {rows[0]}, "
-                    "which its distribution cannot produce."
-                )
-
-    def null(self, null: Any) -> Null:
-        """Read the `null` argument."""
-        if isinstance(null, Mapping):
-            return hypothesis.restricted(self.model, self.likelihood, null)
-        if not reading.is_model(null):
-            raise TypeError(
-                '`null` must be a dict such as `{"slope": 0}`, or a second PyMC model of the same '
-                f"data, not {type(null).__name__}."
-            )
-        other = Subject.of(null, self.groups, self.backend)
-        return hypothesis.whole(
-            other.model, hypothesis.of_same_data(other.likelihood, self.likelihood)
-        )
-
-    def whole(self) -> Null:
-        """Take the model itself as the null."""
-        return hypothesis.whole(self.model, self.likelihood)
-
-    def estimator(self, estimator: Any) -> estimators.Estimator:
-        """Read the `estimator` argument."""
-        if isinstance(estimator, str):
-            return estimators.Bayesian(estimator, self.model.prior(self.backend))
-        names = self.likelihood.parameters.variables
-        return estimators.Given(estimator, {name: self.model.layout(name) for name in names})
-
-    def experiment(
-        self, estimator: Any, scheme: schemes.Scheme, null_dimension: int, seed: int
-    ) -> Experiment:
-        """Draw the splits. They depend on the seed and the number of rows, never on an outcome."""
-        if isinstance(scheme, schemes.Subsample) and scheme.fraction is None:
-            fraction = schemes.default_fraction(null_dimension, self.whole().region.dimension)
-            scheme = replace(scheme, fraction=fraction)
-        layout = units.units(self.model, self.likelihood, self.groups)
-        drawn = schemes.Splits.draw(scheme, layout, stream(seed, SPLITS))
-        return Experiment(self.likelihood, self.estimator(estimator), drawn, seed)
+class Unbounded(UnsupportedModelError):
+    """The null's likelihood has no maximum."""
 
 
-def survey(null: Null, seed: int) -> Supremum:
+def survey(null: Null, seed: int, data: Subset | None = None) -> Supremum:
     """Maximise a null on all the data, thoroughly, and refuse one that has no maximum."""
-    data, rng = null.likelihood.on(), stream(seed, SURVEY)
+    data, rng = data or null.likelihood.on(), stream(seed, SURVEY)
+    denominator.check_enumerable(null.region)
     if denominator.collapses(data, null.region, rng):
-        raise UnsupportedModelError(
-            "The null's likelihood is unbounded: a mixture component with a scale of its own can "
-            "shrink onto one outcome. Share one scale between the components, or bound the scales "
-            "away from 0."
-        )
-    if null.region.dimension == 0 or not null.likelihood.support_moves:
+        raise Unbounded(f"{COLLAPSE}.")
+    if not len(data.bandwidths):
         _check_arguments(null)
     fit = denominator.supremum(data, null.region, rng)
     if fit.log_likelihood == math.inf:
-        raise UnsupportedModelError(
-            "The null's likelihood is unbounded: it can fit some outcomes exactly, with a scale "
-            "that shrinks to 0. There are too few rows, or too few distinct values, for its "
-            "parameters. Add data, or bound the scale away from 0."
-        )
+        raise Unbounded(f"{EXACT_FIT}.")
     return fit
 
 
@@ -127,14 +65,189 @@ def _check_arguments(null: Null) -> None:
     base, region = null.likelihood.parameters.base, null.region
     data = null.likelihood.on()
     fixed = data.pin(region.pinned)
-    with np.errstate(all="ignore"):
-        if fixed(region.box.clip(base))[0] > -math.inf or not data.is_distribution(base):
-            return
-        if not fixed.is_distribution(base) and not fixed.violation(base)[1][region.box.free].any():
-            raise ValueError(
-                f"The null ({null.statement}) is outside the distribution's range, as a scale of "
-                "0 is. Use a value inside it, or pass the limiting model as the null."
+    if fixed(region.box.clip(base))[0] > -math.inf or not data.is_distribution(base):
+        return
+    if not fixed.is_distribution(base) and not fixed.violation(base)[1][region.box.free].any():
+        raise ValueError(
+            f"The null ({null.statement}) is outside the distribution's range, as a scale of 0 "
+            "is. Use a value inside it, or pass the limiting model as the null."
+        )
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The likelihoods on both sides of a ratio, smoothed if they have to be.
+
+    Attributes
+    ----------
+    survey : Supremum or None
+        The null's fit to all the data; None if that must wait for a bandwidth.
+    """
+
+    alternative: Likelihood
+    null: Null
+    smoother: Smoother | None
+    survey: Supremum | None
+
+    @classmethod
+    def of(
+        cls,
+        subject: Subject,
+        other: Subject,
+        null: Null,
+        smoothing: Any,
+        seed: int,
+        fit: bool = True,
+    ) -> "Comparison":
+        """Read the `smoothing` argument."""
+        automatic = isinstance(smoothing, str) and smoothing == "auto"
+        if not (automatic or isinstance(smoothing, Smoothing | None)):
+            raise TypeError(
+                f'`smoothing` must be "auto", None or a `Smoothing`, not {smoothing!r}.'
             )
+        plain = (
+            null.likelihood
+            if subject.alternative is null.model
+            else subject.likelihood(subject.alternative)
+        )
+        if not isinstance(smoothing, Smoothing):
+            try:
+                return cls(plain, null, None, survey(null, seed) if fit else None)
+            except Unbounded as error:
+                varied = all(
+                    np.ptp(each.values) > 0 for each in plain.outcomes if each.continuous.any()
+                )
+                if not (automatic and varied):
+                    remedy = ', or pass `smoothing="auto"`.' if varied else "."
+                    raise UnsupportedModelError(str(error)[:-1] + remedy) from None
+            gaussian = subject.alternative.is_gaussian and null.model.is_gaussian
+            smoothing = Smoothing(kernel="gaussian" if gaussian else "box")
+        if plain.latent or null.likelihood.latent:
+            raise UnsupportedModelError(
+                "A likelihood with effects integrated out cannot be smoothed. Pass `smoothing=None`, "
+                "and if it is unbounded, bound its scale away from 0."
+            )
+        alternative = subject.likelihood(subject.alternative, smoothing._edges)
+        own = other.likelihood(null.model, smoothing._edges)
+        own = replace(own, starts=null.likelihood.starts, order=null.likelihood.order)
+        pairs = zip(alternative.outcomes, np.argsort(own.order), strict=True)
+        counts = [(first.widths, own.outcomes[i].widths) for first, i in pairs]
+        if not any(map(min, counts)) or any(max(pair) and not min(pair) for pair in counts):
+            raise UnsupportedModelError(
+                "Smoothing needs outcomes that are continuous, and these are discrete, censored or "
+                "have a point mass. Pass `smoothing=None`: probabilities are bounded already, and "
+                "a density can be bounded by keeping its scales away from 0."
+            )
+        prior = None if smoothing.bandwidth else subject.alternative.prior(subject.options.engine)
+        smoother = Smoother(smoothing, tuple(map(min, counts)), prior)
+        return cls(alternative, replace(null, likelihood=own), smoother, None)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Every split's numerator, and the means to find its denominator."""
+
+    fits: Denominators
+    handling: Handling
+
+    @property
+    def smoothing(self) -> Smoothing | None:
+        """The smoothing in use."""
+        smoother = self.fits.experiment.smoother
+        return smoother and smoother.smoothing
+
+    @property
+    def bandwidths(self) -> np.ndarray:
+        """Each split's smallest bandwidth."""
+        chosen = [each.bandwidths for each in self.fits.numerators if each.bandwidths]
+        return np.array([np.concatenate(each).min() for each in chosen])
+
+    @property
+    def log_numerators(self) -> np.ndarray:
+        """Each split's numerator."""
+        return np.array([numerator.log_density for numerator in self.fits.numerators])
+
+
+def design(
+    subject: Subject,
+    comparison: Comparison,
+    scheme: schemes.Scheme,
+    dimension: int,
+    seed: int,
+    by_row: bool,
+) -> tuple[Experiment, Likelihood, str]:
+    """Draw the splits. Return the experiment, the null's likelihood, and the units in words."""
+    options = subject.options
+    both = [comparison.alternative, comparison.null.likelihood]
+    size = restrict(both[0].parameters, {}, {}).dimension
+    by_row |= options.groups is not None or isinstance(scheme, schemes.Explicit | schemes.AllSplits)
+    by_row |= callable(options.estimator) or isinstance(options.estimator, Density)
+    what = ""
+    if not by_row and trials.are_aggregated(both, size):
+        both = trials.dealt(both, stream(seed, TRIALS))
+        what = (
+            "Packets of each row's trials, dealt at random, since there are too few rows to split."
+        )
+    ordered = any(each.ordered for each in both)
+    if ordered:
+        what = "Rows in time order, since they depend on earlier ones: D1 is the past."
+    if isinstance(scheme, schemes.Subsample) and scheme.fraction is None:
+        fraction = schemes.default_fraction(dimension, size)
+        scheme = schemes.Cuts(scheme.n_splits) if ordered else replace(scheme, fraction=fraction)
+    if isinstance(scheme, schemes.Explicit) and options.groups is None:
+        layout = schemes.Units(np.arange(both[0].n_units), tuple(map(np.array, both[0].strata)))
+    else:
+        layout = units.units(subject.alternative, both, options.groups)
+    drawn = schemes.Splits.draw(scheme, layout, stream(seed, SPLITS))
+    if ordered:
+        _check_past(drawn, both[0])
+    elif layout.n_groups < both[0].n_units:
+        what = f"Rows, in {layout.n_groups:,} groups that each stay on one side."
+    elif any(each.latent or each.joint for each in both):
+        what = "Rows, with D0's likelihood conditional on D1."
+    return (
+        Experiment(both[0], subject.estimator(both[0]), comparison.smoother, drawn, seed),
+        both[1],
+        what,
+    )
+
+
+def _check_past(splits: schemes.Splits, likelihood: Likelihood) -> None:
+    for d0 in splits:
+        for rows in likelihood.strata:
+            own = d0[(d0 >= rows.start) & (d0 < rows.stop)]
+            if len(own) and own[0] != rows.stop - len(own):
+                raise UnsupportedModelError(
+                    "The rows depend on earlier ones, so D1 must be the past, and these splits put "
+                    "later rows in it. Leave `splits` and `groups` out, or pass `splits=Ordered()`."
+                )
+
+
+def prepare(
+    subject: Subject,
+    other: Subject,
+    comparison: Comparison,
+    scheme: schemes.Scheme,
+    dimension: int,
+    seed: int,
+    cores: int,
+    progressbar: bool,
+    by_row: bool = False,
+) -> Prepared:
+    """Split the data and fit every D1. With `by_row`, counts of trials are never divided."""
+    experiment, null, what = design(subject, comparison, scheme, dimension, seed, by_row)
+    numbers = range(len(experiment.splits))
+    numerators = parallel_map(
+        experiment.numerator, numbers, cores=cores, progressbar=progressbar, label="Fitting D1"
+    )
+    warn_of_poor_mixing(numerators)
+    first = comparison.survey
+    if comparison.smoother:
+        first = survey(comparison.null, seed, experiment.everything(null, numerators))
+    elif first is not None:
+        first = replace(first, n_rows=max(map(len, null.outcomes)))
+    fits = Denominators(experiment, numerators, null, comparison.null.region, first)
+    return Prepared(fits, subject.handling(other, what))
 
 
 def warn_of_poor_mixing(numerators: Sequence[Numerator]) -> None:
@@ -147,5 +260,5 @@ def warn_of_poor_mixing(numerators: Sequence[Numerator]) -> None:
             f"{min(n.ess for n in poor):.0f}). The result is valid, but may have less power than "
             'with `estimator="auto"`.',
             SamplingWarning,
-            stacklevel=3,
+            stacklevel=4,
         )

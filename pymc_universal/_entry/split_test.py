@@ -1,20 +1,23 @@
 """The split likelihood-ratio test."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 
-from pymc_universal._entry import preparation
+from pymc_universal._entry import preparation, subject
 from pymc_universal._model.null import listed
 from pymc_universal._numerics import arguments, evalues
 from pymc_universal._numerics.parallel import parallel_map
-from pymc_universal._numerics.splits import SplitsLike, as_scheme
+from pymc_universal._numerics.splits import Holdout, Scheme, SplitsLike, Subsample, as_scheme
 from pymc_universal._statistic import estimators
-from pymc_universal._statistic.results.split import SplitResult
-from pymc_universal._statistic.split import SplitTest, resting_on_bounds
+from pymc_universal._statistic.densities import Density
+from pymc_universal._statistic.results.split import RULES, SplitResult
+from pymc_universal._statistic.smoothing import Smoothing
+from pymc_universal._statistic.split import DECISION, Relaxed, resting_on_bounds
 
 
 def split_lrt(
@@ -24,6 +27,11 @@ def split_lrt(
     estimator: estimators.EstimatorLike = "auto",
     splits: SplitsLike = 32,
     groups: Any = None,
+    smoothing: Smoothing | str | None = "auto",
+    relaxation: Callable[[np.ndarray], float] | None = None,
+    potentials: Mapping[str, str] | None = None,
+    integrate: str | Iterable[str] | None = "auto",
+    rule: str = "mean",
     alpha: float = 0.05,
     random_seed: arguments.Seed = None,
     progressbar: bool = True,
@@ -41,17 +49,30 @@ def split_lrt(
     null : dict or pymc.Model
         A second model of the same data; or a dict from the name of a free variable or a
         Deterministic to a value, to a `Between`, or to a dict from coordinate label to either.
-    model : pymc.Model, optional
+    model : pymc.Model or bambi.Model, optional
         The alternative. By default, the model in context.
-    estimator : str, dict or callable, default "auto"
+    estimator : str, dict, callable or Density, default "auto"
         How D1 is fitted: "auto", "map", "posterior_mean", "predictive", a point fixed before
-        seeing the data, or a function from D1's indices to a point.
+        seeing the data, a function from D1's indices to a point, or any `Density`.
     splits : int, scheme or list of arrays, default 32
         A number of random splits; `Holdout`, `CrossFit`, `KFold`, `Subsample`, `AllSplits` or
         `Ordered`; or the D0 indices of each split.
     groups : array_like, dict or str, optional
         Rows that stay on one side together: a label for each row, a dict of those by observed
         variable, or the name of a dim.
+    smoothing : "auto", None or Smoothing, default "auto"
+        "auto" smooths a null whose likelihood is unbounded. With None, such a null is an error.
+    relaxation : callable, optional
+        From D0's indices to an upper bound on the null's log-likelihood there, constants included.
+        It replaces the null fit.
+    potentials : dict, optional
+        The role of each `pm.Potential`: "likelihood", "prior" or "constraint".
+    integrate : "auto" or list of str, default "auto"
+        The Normal group effects to integrate out. Others are maximised over.
+    rule : {"mean", "exchangeable", "randomized"}, default "mean"
+        The other two reject more often at the same level, but depend more on the seed.
+        "exchangeable" looks at every running mean, and needs independent random splits.
+        "randomized" lowers the threshold by a uniform random factor.
     alpha : float, default 0.05
         The level of the test.
     random_seed : int or numpy.random.Generator, optional
@@ -91,46 +112,93 @@ def split_lrt(
     """
     alpha, cores = arguments.proportion("alpha", alpha), arguments.count("cores", cores)
     seed, scheme = arguments.seed(random_seed), as_scheme(splits)
-    subject = preparation.Subject.of(model, groups, backend, estimator)
-    if null is subject.source:
-        raise ValueError("The null is the model itself, so it restricts nothing. Pass `model=`.")
-    subject.check_possible()
-    tested = subject.null(null)
-    experiment = subject.experiment(estimator, scheme, tested.region.dimension, seed)
-    survey = preparation.survey(tested, seed)
+    _check_relaxation(relaxation, smoothing)
+    options = subject.Options(estimator, groups, potentials, integrate, backend)
+    if null is None:
+        raise subject.not_a_null(null)
+    alternative, other, tested = subject.read(null, model, options)
+    comparison = preparation.Comparison.of(
+        alternative, other, tested, smoothing, seed, fit=relaxation is None
+    )
+    _check_rule(rule, scheme, comparison.alternative.ordered or tested.likelihood.ordered)
+    prepared = preparation.prepare(
+        alternative,
+        other,
+        comparison,
+        scheme,
+        tested.region.dimension,
+        seed,
+        cores,
+        progressbar,
+        by_row=relaxation is not None,
+    )
 
-    test = SplitTest(experiment, tested.likelihood, tested.region, survey)
-    numbers = range(len(experiment.splits))
-    sides = parallel_map(test, numbers, cores=cores, progressbar=progressbar, label="Splits")
-    numerators, fits = zip(*sides, strict=True)
-    log_numerators = np.array([numerator.log_density for numerator in numerators])
+    numerators, drawn = prepared.fits.numerators, prepared.fits.experiment.splits
+    maximise = Relaxed(prepared.fits, relaxation) if relaxation else prepared.fits
+    fits = parallel_map(
+        maximise, range(len(drawn)), cores=cores, progressbar=progressbar, label="Fitting the null"
+    )
     log_denominators = np.array([fit.log_likelihood for fit in fits])
-    if (log_denominators == np.inf).all():
+    if (log_denominators == np.inf).all() and not relaxation:
         raise ValueError(
             "Too few rows: the null can fit every split's D0 exactly, so its likelihood there is "
             "unbounded. Add data, or give D0 a larger share."
         )
-    preparation.warn_of_poor_mixing(numerators)
+    log_e_values = evalues.log_ratio(prepared.log_numerators, log_denominators)
 
-    parameters, region = tested.likelihood.parameters, tested.region
-    resting = (resting_on_bounds(tested.likelihood, region, fit) for fit in (survey, *fits))
+    likelihood, region = tested.likelihood, tested.region
+    resting = (resting_on_bounds(likelihood, region, fit) for fit in fits)
     diagnostics = [
         (fit.n_starts, fit.n_peaks, fit.slack, numerator.r_hat, numerator.ess)
-        for numerator, fit in sides
+        for numerator, fit in zip(numerators, fits, strict=True)
     ]
     return SplitResult(
-        log_e_value=evalues.log_mean(evalues.log_ratio(log_numerators, log_denominators)),
+        log_e_value=evalues.log_mean(log_e_values),
         alpha=alpha,
         null=tested.statement,
-        alternative=listed(subject.model.families),
+        alternative="any density"
+        if isinstance(estimator, Density)
+        else listed(alternative.alternative.families),
         estimator=estimators.describe(estimator),
         null_space=tested.space,
         at_bounds=tuple(dict.fromkeys(bound for bounds in resting for bound in bounds)),
-        splits=experiment.splits,
-        log_numerators=log_numerators,
+        splits=drawn,
+        log_numerators=prepared.log_numerators,
         log_denominators=log_denominators,
         estimates=tuple(numerator.point for numerator in numerators),
-        null_estimates=tuple(parameters.point(fit.z, region.pinned) for fit in fits),
+        null_estimates=tuple(likelihood.parameters.point(fit.z, region.pinned) for fit in fits),
         diagnostics=pd.DataFrame(diagnostics, columns=["starts", "peaks", "slack", "r_hat", "ess"]),
         random_seed=seed,
+        smoothing=prepared.smoothing,
+        bandwidths=prepared.bandwidths,
+        handling=prepared.handling,
+        rule=rule,
+        log_evidence=_evidence(rule, log_e_values, seed),
+        relaxed=relaxation is not None,
     )
+
+
+def _check_relaxation(relaxation: Any, smoothing: Any) -> None:
+    if relaxation is not None and not callable(relaxation):
+        raise TypeError("`relaxation` must be a function from D0's indices to an upper bound.")
+    if relaxation is not None and isinstance(smoothing, Smoothing):
+        raise ValueError("A relaxation bounds the likelihood as written, so it cannot be smoothed.")
+
+
+def _check_rule(rule: str, scheme: Scheme, ordered: bool) -> None:
+    if rule not in RULES:
+        raise ValueError(f"`rule` must be one of {listed(list(RULES))}, not {rule!r}.")
+    if rule == "exchangeable" and (ordered or not isinstance(scheme, Subsample | Holdout)):
+        raise ValueError(
+            '`rule="exchangeable"` needs independent random splits, as from `splits=32` on rows '
+            "with no time order. Folds, ordered splits and given indices are not exchangeable."
+        )
+
+
+def _evidence(rule: str, log_e_values: np.ndarray, seed: int) -> float:
+    """Return the log of what a rule compares with 1 / alpha (Ramdas and Manole, 2023)."""
+    if rule == "exchangeable":
+        counts = np.arange(1, len(log_e_values) + 1)
+        return float((np.logaddexp.accumulate(log_e_values) - np.log(counts)).max())
+    uniform = 1 - arguments.stream(seed, DECISION).random() if rule == "randomized" else 1.0
+    return evalues.log_mean(log_e_values) - math.log(uniform)

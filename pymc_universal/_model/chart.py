@@ -13,6 +13,7 @@ from pytensor.graph.basic import Variable
 
 from pymc_universal._errors import UnsupportedModelError
 from pymc_universal._model import graph
+from pymc_universal._model.forms.assignments import integer_support
 from pymc_universal._model.parameters import Parameter, Parameters
 from pymc_universal._model.program import Backend, Program, Reader
 from pymc_universal._model.reading import Reading, Unknown, log_density
@@ -28,6 +29,10 @@ def _transform(unknown: Unknown) -> Any:
     if isinstance(given, Ordered) and not given.positive and _is_elementwise(default) and default:
         return ChainedTransform([default, given])
     return given or default
+
+
+def _is_real(unknown: Unknown) -> bool:
+    return "float" in unknown.value.dtype
 
 
 def _is_elementwise(transform: Any) -> bool:
@@ -48,6 +53,13 @@ class Centres:
 
     def __init__(self, reading: Reading) -> None:
         self.stand_ins = {observed.value: observed.data for observed in reading.observed}
+        # Priors that read D1 get made-up outcomes here, so that the centres owe nothing to D0.
+        for training in reading.training.values():
+            made_up = np.array([0.25, 0.5, 0.75] if "float" in training.dtype else [0, 1, 1])
+            shape = (3,) + (1,) * (training.ndim - 1)
+            self.stand_ins[training] = pt.constant(made_up.reshape(shape).astype(training.dtype))
+        for effect in reading.effects:
+            self.stand_ins[effect.value] = pt.zeros(effect.value.type.shape, "float64")
         natural, unconstrained = [], []
         for unknown in reading.unknowns:
             transform = _transform(unknown)
@@ -58,7 +70,9 @@ class Centres:
             z = _apply(transform, "forward", centre.astype("float64"), unknown)
             z = pt.switch(pt.isnan(z) | pt.isinf(z), 0.0, z)
             value = _apply(transform, "backward", z, unknown).astype(unknown.value.dtype)
-            z, value = graph.rewrite([z, value], self.stand_ins)
+            z, value = graph.rewrite(
+                graph.detach_shapes([z, value], self.stand_ins), self.stand_ins
+            )
             self.stand_ins[unknown.value] = value
             natural.append(value)
             unconstrained.append(z)
@@ -89,6 +103,18 @@ class Chart:
             self.z: pt.constant(_flat(unconstrained)),
             self.pinned: pt.constant(np.full(sum(v.size for v in natural), np.nan)),
         }
+        sizes = [math.prod(effect.value.type.shape) for effect in reading.effects]
+        self.n_effects = sum(sizes)
+        self.effects = pt.vector("effects", dtype="float64")
+        self.no_effects = {self.effects: pt.constant(np.zeros(self.n_effects))}
+        for effect, size, end in zip(
+            reading.effects, sizes, np.cumsum(sizes).tolist(), strict=True
+        ):
+            self.values[effect.value] = _block(
+                self.effects, slice(end - size, end), effect.value.type.shape
+            )
+        self.stand_ins |= self.no_effects
+        self.stand_ins |= {each: centres.stand_ins[each] for each in reading.training.values()}
         self._places: list[tuple[tuple[int, ...], slice, slice, str]] = []
         self.kinds: dict[str, str] = {}
         self._log_jacobians: list[Variable] = []
@@ -103,14 +129,15 @@ class Chart:
             kind = self.kinds[unknown.name] = _kind(transform, raw, self.values)
             pin = _block(self.pinned, at_natural, value.shape)
             (raw,) = graph.rewrite([raw], self.values)
-            self.values[unknown.value] = _pin(pt.specify_shape(raw, value.shape), pin, kind)
+            pinned = _pin(pt.specify_shape(raw, value.shape), pin, kind)
+            self.values[unknown.value] = pinned if _is_real(unknown) else pinned.astype("int64")
             if transform is not None:
                 self._log_jacobians.append(_apply(transform, "log_jac_det", coordinates, unknown))
             forward.append(_apply(transform, "forward", unknown.value, unknown))
             ends.append(_support(unknown, transform, value.shape, kind))
             self._places.append((value.shape, at_natural, at_z, kind))
 
-        self.natural = _joined(list(self.values.values()))
+        self.natural = _joined([self.values[unknown.value] for unknown in reading.unknowns])
         self.derived = self._reportable()
         inputs = [self.z, self.pinned]
         self._backward = Program(inputs, [self.natural, *self.derived.values()])
@@ -119,7 +146,8 @@ class Chart:
             for unknown, place in zip(reading.unknowns, self._places, strict=True)
         }
         self._forward = Program([self.pinned], graph.rewrite([_joined(forward)], given))
-        self._support = Reader([_joined([end[side] for end in ends]) for side in (0, 1)])
+        support = [_joined([end[side] for end in ends]) for side in (0, 1)]
+        self._support = Reader(graph.rewrite(support, centres.stand_ins))
 
     def express(self, graphs: list[Variable]) -> list[Variable]:
         """Rewrite graphs of the placeholders in terms of `z`, with shapes that are data alone."""
@@ -132,8 +160,11 @@ class Chart:
 
     def is_function_of_parameters(self, expression: Variable) -> bool:
         """Tell whether an expression of the placeholders owes nothing to outcomes or chance."""
-        outcomes = {observed.value for observed in self.reading.observed}
-        return not any(v in outcomes or graph.is_random(v) for v in graph.sources([expression]))
+        free = {unknown.value for unknown in self.reading.unknowns}
+        return all(
+            not graph.is_random(var) and (var.owner or var in free or graph.is_fixed(var))
+            for var in graph.sources([expression])
+        )
 
     def _reportable(self) -> dict[str, Variable]:
         named = {
@@ -153,17 +184,18 @@ class Chart:
         """Compile the log prior, plus a multiple of the log-Jacobian, and its gradient."""
         weight = pt.scalar("jacobian", dtype="float64")
         terms = [log_density(u.name, u.prior, u.value).sum() for u in self.reading.unknowns]
-        total = sum(terms, pt.constant(0.0, dtype="float64"))
+        total = sum([*terms, *self.reading.priors], pt.constant(0.0, dtype="float64"))
         total += weight * sum(term.sum() for term in self._log_jacobians)
         (total,) = graph.rewrite(self.express([total]), hook=graph.checks_as_values)
         total = rewrite_pregrad(total)
         outputs = [total, graph.gradient(total, self.z), self.natural]
-        return Program([self.z, self.pinned, weight], outputs, backend)
+        inputs = [self.z, self.pinned, weight, *self.reading.training.values()]
+        return Program(inputs, outputs, backend)
 
     def bind(self, used: set[Variable]) -> Parameters:
         """Describe the parameters in numbers. `used` holds the placeholders in the likelihood."""
         variables = {
-            unknown.name: Parameter(unknown.name, *place, unknown.value in used)
+            unknown.name: Parameter(unknown.name, *place, unknown.value in used, unknown.hidden)
             for unknown, place in zip(self.reading.unknowns, self._places, strict=True)
         }
         backward = self._backward.bind()
@@ -171,8 +203,11 @@ class Chart:
         lower, upper = self._support()
         curved = np.zeros(len(base), dtype=bool)
         unpinned = np.full(len(lower), np.nan)
+        steps: dict[int, np.ndarray | None] = {}
         for unknown in self.reading.unknowns:
             variable = variables[unknown.name]
+            if not _is_real(unknown):
+                steps |= dict.fromkeys(range(len(base))[variable.unconstrained])
             if (transform := _transform(unknown)) is None:
                 continue
             if _is_elementwise(transform):
@@ -181,12 +216,12 @@ class Chart:
                 curved[variable.unconstrained] = bounded | (variable.kind == "dependent")
                 continue
             for j in range(len(base))[variable.unconstrained]:
-                steps = np.outer([0.0, 1.0, 2.0], np.arange(len(base)) == j)
-                bend = np.diff([backward(z, unpinned)[0][variable.natural] for z in steps], 2, 0)
+                line = np.outer([0.0, 1.0, 2.0], np.arange(len(base)) == j)
+                bend = np.diff([backward(z, unpinned)[0][variable.natural] for z in line], 2, 0)
                 curved[j] = np.abs(bend).max() > 1e-9
         derived = tuple(self.derived)
         forward = self._forward.bind()
-        return Parameters(variables, derived, base, lower, upper, curved, backward, forward)
+        return Parameters(variables, derived, base, lower, upper, curved, steps, backward, forward)
 
 
 def _kind(transform: Any, raw: Variable, parents: dict[Variable, Variable]) -> str:
@@ -219,6 +254,9 @@ def _support(
         return pt.zeros(shape), pt.ones(shape)
     if kind != "elementwise":
         return lower, upper
+    if not _is_real(unknown):
+        low, high = integer_support(unknown.prior)
+        return pt.full(shape, low, dtype="float64"), pt.full(shape, high, dtype="float64")
     far = [lower, upper]
     for each in (transform, _default_transform(unknown.prior.owner.op, unknown.prior)):
         if _is_elementwise(each) and not isinstance(each, CircularTransform):

@@ -1,45 +1,43 @@
-"""Everything compiled for a model, kept for as long as the model lives."""
+"""The programs for one form of a model, each compiled when it is first needed."""
 
 import math
-import weakref
+from dataclasses import dataclass
 from typing import Any
 
-import pymc as pm
+import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pymc_universal._errors import UnsupportedModelError
-from pymc_universal._model import graph
+from pymc_universal._model import graph, smoothing
 from pymc_universal._model.chart import Centres, Chart
 from pymc_universal._model.density import Density
-from pymc_universal._model.likelihood import Likelihood
+from pymc_universal._model.likelihood import Likelihood, Subset
 from pymc_universal._model.null import Layout
-from pymc_universal._model.program import Backend, Bound, Program, Reader, without_c
-from pymc_universal._model.reading import describe, read
+from pymc_universal._model.program import Backend, Bound, Program, Reader, Staged, without_c
+from pymc_universal._model.reading import Reading, describe
 from pymc_universal._model.region import Function
+from pymc_universal._model.steps import ROUNDING
 from pymc_universal._model.structure import is_affine, scales
-
-_compiled: weakref.WeakKeyDictionary[pm.Model, "Compiled"] = weakref.WeakKeyDictionary()
-
-STEPS = {"Round", "RoundHalfToEven", "RoundHalfAwayFromZero", "Floor", "Ceil", "Sign", "Argmax"}
+from pymc_universal._model.terms import ORDER
 
 
-def compiled(model: pm.Model) -> "Compiled":
-    """Return a model's programs. New data need no new ones; new variables or shapes do."""
-    known = _compiled.get(model)
-    if known is None or known.form != _form(model) or known.shapes != known.current_shapes():
-        with without_c():
-            known = _compiled[model] = Compiled(model)
-    known.coords = dict(model.coords)
-    return known
+@dataclass(frozen=True)
+class Prior:
+    """The log prior. Where it was computed from the outcomes, it reads only those it is given."""
 
+    program: Bound
+    reads: tuple[int, ...]
 
-def _form(model: pm.Model) -> list[Any]:
-    return [list(model.named_vars.values()), list(model.rvs_to_transforms.values())]
+    def given(self, data: Subset, jacobian: bool) -> Staged:
+        """Return a function from `z` to the log prior, its gradient and the natural values."""
+        outcomes = (data.outcomes[i] for i in self.reads)
+        values = (np.ascontiguousarray(each.columns[each.own]) for each in outcomes)
+        return self.program.stage(data.pinned, np.array(float(jacobian)), *values)
 
 
 class Compiled:
-    """One model's programs, each compiled when it is first needed.
+    """One form of a model, and its programs.
 
     Attributes
     ----------
@@ -47,51 +45,56 @@ class Compiled:
         All the model's names, and those of its parameters and the functions of them.
     families : list of str
         Each observed variable with its distribution.
+    coords : dict
+        The model's coordinates.
     """
 
-    def __init__(self, model: pm.Model) -> None:
-        self.form = _form(model)
-        self.names = list(model.named_vars)
-        self.data = {var.name: var for var in model.data_vars}
-        self.coords: dict[str, Any] = {}
-        self.reading = reading = read(model)
+    def __init__(self, reading: Reading, names: list[str], coords: dict[str, Any]) -> None:
+        self.reading, self.names, self.coords = reading, names, coords
         self.families = [f"{seen.name} ~ {describe(seen.law)}" for seen in reading.observed]
         self.centres = Centres(reading)
-        self.shapes = self.current_shapes()
         self.chart = Chart(reading, self.centres)
         self._expressions = {unknown.name: unknown.value for unknown in reading.unknowns} | {
             name: expression
             for name, expression in reading.deterministics.items()
             if self.chart.is_function_of_parameters(expression)
         }
-        self.testable = list(self._expressions)
-        self._densities: dict[tuple[str | None, Backend], Density] = {}
+        self.testable = [name for name in self._expressions if name in names]
+        self._densities: dict[tuple, Density] = {}
         self._priors: dict[Backend, Program] = {}
         self._functions: dict[str, tuple[Program, bool, bool]] = {}
         self._shapes: dict[str, Reader] = {}
 
-    def current_shapes(self) -> list[tuple[int, ...]]:
-        """Return the free variables' shapes, which `pm.set_data` can change."""
-        return [value.shape for value in self.centres()[0]]
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether the Gaussian kernel can smooth every continuous variable."""
+        continuous = filter(smoothing.is_continuous, self.reading.observed)
+        return all(smoothing.is_gaussian(seen.law) for seen in continuous)
 
-    def likelihood(self, unit_dim: str | None = None, backend: Backend = "numpy") -> Likelihood:
+    def likelihood(
+        self,
+        unit_dim: str | None = None,
+        backend: Backend = "numpy",
+        kernel: smoothing.Edges | None = None,
+    ) -> Likelihood:
         """Return the likelihood of the current data."""
-        if (unit_dim, backend) not in self._densities:
-            with without_c():
-                self._densities[unit_dim, backend] = Density(self.chart, unit_dim, backend)
-        return self._densities[unit_dim, backend].bind()
+        key = (unit_dim, backend, kernel)
+        with without_c():
+            if key not in self._densities:
+                self._densities[key] = Density(self.chart, *key)
+            return self._densities[key].bind()
 
-    def prior(self, backend: Backend = "numpy") -> Bound:
-        """Return the log prior: from `z`, `pinned` and the Jacobian's weight."""
+    def prior(self, backend: Backend = "numpy") -> Prior:
+        """Return the log prior."""
         if backend not in self._priors:
             with without_c():
                 self._priors[backend] = self.chart.prior_program(backend)
-        return self._priors[backend].bind()
+        names = [seen.name for seen in self.reading.observed]
+        return Prior(self._priors[backend].bind(), tuple(map(names.index, self.reading.training)))
 
     def parents(self, name: str) -> set[str]:
         """Name the free variables that a variable is a function of."""
-        found = set(graph.sources([self._expressions[name]]))
-        return {unknown.name for unknown in self.reading.unknowns if unknown.value in found}
+        return {unknown.name for unknown in self.reading.parents(self._expressions[name])}
 
     def layout(self, name: str) -> Layout:
         """Return a variable's shape and labels."""
@@ -117,7 +120,9 @@ class Compiled:
     def _compile(self, name: str, value: Variable) -> tuple[Program, bool, bool]:
         chart = self.chart
         moving = graph.dependents([value], chart.values)
-        if any(graph.op_name(var) in STEPS for var in moving) or "float" not in value.dtype:
+        jumps = any(graph.op_name(var) in (*ROUNDING, *ORDER, "Sign") for var in moving)
+        integers = any("float" not in each.value.dtype for each in self.reading.parents(value))
+        if jumps or integers or "float" not in value.dtype:
             raise UnsupportedModelError(
                 f"`{name}` changes in steps, so a restriction on it cannot be followed by "
                 "gradients. Restrict the smooth quantity that it is made from, with `Between`."

@@ -40,7 +40,7 @@ def is_random(var: Variable) -> bool:
     )
 
 
-def _value_inputs(var: Variable) -> list[Variable]:
+def value_inputs(var: Variable) -> list[Variable]:
     """List the inputs whose values matter, as opposed to their shapes."""
     if var.owner is None or isinstance(var.owner.op, Shape | Shape_i):
         return []
@@ -50,14 +50,14 @@ def _value_inputs(var: Variable) -> list[Variable]:
 def sources(graphs: Iterable[Variable], stop: Iterable[Variable] = ()) -> Iterator[Variable]:
     """Walk the variables whose values flow into `graphs`, going no further than `stop`."""
     ends = set(stop)
-    return walk(list(graphs), lambda var: [] if var in ends else _value_inputs(var))
+    return walk(list(graphs), lambda var: [] if var in ends else value_inputs(var))
 
 
 def dependents(graphs: Iterable[Variable], roots: Iterable[Variable]) -> set[Variable]:
     """Collect `roots` and whatever in `graphs` depends on their values."""
     found = set(roots)
     for node in toposort(list(graphs)):
-        if any(var in found for var in _value_inputs(node.outputs[0])):
+        if any(var in found for var in value_inputs(node.outputs[0])):
             found.update(node.outputs)
     return found
 
@@ -81,6 +81,11 @@ def is_constant(var: Variable, value: float) -> bool:
 def is_data(var: Variable) -> bool:
     """Tell whether a variable is an array that the user supplied."""
     return isinstance(var, Constant | SharedVariable) and isinstance(var.type, TensorType)
+
+
+def is_fixed(var: Variable) -> bool:
+    """Tell whether a variable is a constant or holds data, as opposed to being a placeholder."""
+    return isinstance(var, Constant | SharedVariable)
 
 
 def data_value(var: Variable) -> np.ndarray:

@@ -9,10 +9,15 @@ import numpy as np
 
 from pymc_universal._errors import UnsupportedModelError
 from pymc_universal._model.compiled import Compiled
-from pymc_universal._model.likelihood import Likelihood, Outcome
+from pymc_universal._model.likelihood import Likelihood
 from pymc_universal._model.null import Bounds, Layout, listed
+from pymc_universal._model.outcome import Outcome
 from pymc_universal._model.parameters import Parameters
 from pymc_universal._model.region import Region, needs_function, restrict
+
+
+class OutsideSupport(ValueError):
+    """A value that a variable cannot take."""
 
 
 @dataclass(frozen=True)
@@ -29,12 +34,15 @@ class Null:
         The null in words.
     space : tuple of str
         The range of each free variable that is searched.
+    model : Compiled
+        The programs behind `likelihood`.
     """
 
     likelihood: Likelihood
     region: Region
     statement: str
     space: tuple[str, ...]
+    model: Compiled
 
 
 def variable_names(names: Iterable[Any]) -> list[str]:
@@ -54,6 +62,11 @@ def layouts(model: Compiled, likelihood: Likelihood, names: Iterable[str]) -> di
                 f"are {listed(model.testable)}."
             )
         used = [v.name for v in likelihood.parameters.variables.values() if v.in_likelihood]
+        if name in model.reading.summed:
+            raise ValueError(
+                f"`{name}` gives each row its class and is summed out, so it has no value to test. "
+                "Restrict the classes' probabilities instead."
+            )
         if name not in model.testable or not model.parents(name) & set(used):
             raise ValueError(
                 f"`{name}` is not a parameter of the likelihood or a function of them alone, so "
@@ -78,14 +91,16 @@ def restricted(model: Compiled, likelihood: Likelihood, null: Mapping[Any, Any])
     general = [n for n in bounds if needs_function(parameters.variables.get(n), bounds[n])]
     region = restrict(parameters, bounds, {name: model.function(name) for name in general})
     statement = [line for name in bounds for line in shapes[name].describe(*bounds[name])]
-    return Null(likelihood, region, listed(statement), _space(model, parameters, bounds))
+    return Null(likelihood, region, listed(statement), _space(model, parameters, bounds), model)
 
 
 def whole(model: Compiled, likelihood: Likelihood) -> Null:
     """Take every distribution in a model as the null."""
     parameters = likelihood.parameters
     statement = ", ".join(model.families)
-    return Null(likelihood, restrict(parameters, {}, {}), statement, _space(model, parameters, {}))
+    return Null(
+        likelihood, restrict(parameters, {}, {}), statement, _space(model, parameters, {}), model
+    )
 
 
 def _space(
@@ -95,6 +110,9 @@ def _space(
     for name, variable in parameters.variables.items():
         low, high = bounds.get(name, (np.array(-np.inf), np.array(np.inf)))
         if not variable.in_likelihood or (low == high).all():
+            continue
+        if variable.hidden:
+            lines.append(f"{name} free")
             continue
         if variable.kind != "elementwise":
             kind = "within bounds set by other parameters" if variable.kind == "dependent" else None
@@ -119,9 +137,14 @@ def check_support(
     low, high = (end[variable.natural].reshape(layout.shape) for end in parameters.support)
     for index in map(tuple, np.argwhere((upper < low) | (lower > high))):
         given = f"{lower[index]:g}" + (f" to {upper[index]:g}" * bool(upper[index] > lower[index]))
-        raise ValueError(
+        raise OutsideSupport(
             f"`{layout.entry(index)}` cannot be {given}: that is outside its support, which runs "
             f"from {low[index]:g} to {high[index]:g}."
+        )
+    fixed = lower[lower == upper]
+    if parameters.steps.get(variable.unconstrained.start, ()) is None and (fixed % 1).any():
+        raise ValueError(
+            f"`{layout.name}` is an integer, so it cannot be {fixed[fixed % 1 > 0][0]:g}."
         )
     if variable.kind == "simplex":
         possible = (np.maximum(lower, 0).sum(-1) < 1 + 1e-9) & (upper.sum(-1) > 1 - 1e-9)
@@ -134,7 +157,7 @@ def check_support(
         back = parameters.natural(parameters.unconstrained(natural), parameters.unpinned())
         possible = np.isclose(back, natural, rtol=1e-7, atol=1e-7)[variable.natural]
     if not possible.all():
-        raise ValueError(
+        raise OutsideSupport(
             f"The value given for `{layout.name}` is outside its support, which has the "
             f"constraint: {variable.kind}."
         )
@@ -150,7 +173,7 @@ def of_same_data(null: Likelihood, alternative: Likelihood) -> Likelihood:
             f"{listed([o.name for o in null.outcomes])} and the other "
             f"{listed([o.name for o in alternative.outcomes])}."
         )
-    starts = []
+    order = []
     for outcome in null.outcomes:
         candidates = sorted(unmatched, key=lambda i: unmatched[i].name != outcome.name)
         match = next((i for i in candidates if _same_values(outcome, unmatched[i])), None)
@@ -169,9 +192,12 @@ def of_same_data(null: Likelihood, alternative: Likelihood) -> Likelihood:
                 "continuous and a discrete distribution do, so their ratio means nothing. Make "
                 "both discrete or both continuous, with the same censoring and point masses."
             )
-        starts.append(alternative.starts[match])
-    return replace(null, starts=tuple(starts))
+        order.append(match)
+    starts = tuple(alternative.starts[i] for i in order)
+    return replace(null, starts=starts, order=tuple(order), strata=alternative.strata)
 
 
 def _same_values(first: Outcome, second: Outcome) -> bool:
-    return len(first) == len(second) and np.array_equal(first.values.ravel(), second.values.ravel())
+    return np.array_equal(first.rows, second.rows) and np.array_equal(
+        first.values.ravel(), second.values.ravel()
+    )

@@ -6,88 +6,16 @@ can be sent to another process.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from pymc_universal._model.outcome import Outcome
 from pymc_universal._model.parameters import Parameters
 from pymc_universal._model.program import Bound, Staged
 from pymc_universal._numerics.problem import Box, Problem
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """An observed variable, or some of its rows.
-
-    Attributes
-    ----------
-    name : str
-        The user's name for it.
-    columns : tuple of numpy.ndarray
-        The arrays that its term reads row by row. The first holds the row numbers.
-    axes : tuple of int
-        The row axis of each.
-    own : int
-        Which column holds the outcomes.
-    cells : tuple of int
-        The shape of one row's terms: empty unless a row holds several independent outcomes.
-    components : int
-        The number of mixture components, whose offsets are the last column; otherwise 0.
-    continuous : numpy.ndarray
-        Marks the outcomes at which the term is a density, not a probability.
-    manifold : str
-        The surface on which that density lies, such as "simplex"; empty for the whole space.
-    blur : float
-        The smoothing bandwidth, below which the density has no detail; otherwise 0.
-    """
-
-    name: str
-    columns: tuple[np.ndarray, ...]
-    axes: tuple[int, ...]
-    own: int
-    cells: tuple[int, ...]
-    components: int
-    continuous: np.ndarray
-    manifold: str
-    blur: float = 0.0
-
-    def __len__(self) -> int:
-        return len(self.columns[0])
-
-    @property
-    def values(self) -> np.ndarray:
-        """The outcomes, with rows along the first axis."""
-        return np.moveaxis(self.columns[self.own], self.axes[self.own], 0)
-
-    @property
-    def cell_values(self) -> np.ndarray:
-        """The outcomes as floats, with one line for each term."""
-        size = math.prod(self.values.shape[1 + len(self.cells) :])
-        return self.values.reshape(-1, size).astype(float)
-
-    def covariates(self) -> np.ndarray:
-        """Return the other row-by-row inputs, one a column."""
-        last = len(self.columns) - bool(self.components)
-        arrays = [
-            np.moveaxis(self.columns[i], self.axes[i], 0).reshape(len(self), -1)
-            for i in range(1, last)
-            if i != self.own and self.columns[i].size
-        ]
-        return np.hstack([np.zeros((len(self), 0)), *arrays])
-
-    def take(self, rows: np.ndarray) -> "Outcome":
-        """Keep these rows, which may repeat."""
-        pairs = zip(self.columns, self.axes, strict=True)
-        columns = tuple(column.take(rows, axis) for column, axis in pairs)
-        return replace(self, columns=columns, continuous=self.continuous[rows])
-
-    def with_column(self, position: int, values: np.ndarray) -> "Outcome":
-        """Replace a column by an array that has rows along its first axis."""
-        columns = list(self.columns)
-        moved = np.moveaxis(values, 0, self.axes[position])
-        columns[position] = np.array(moved, dtype=columns[position].dtype, order="C")
-        return replace(self, columns=tuple(columns))
 
 
 @dataclass(frozen=True)
@@ -102,53 +30,99 @@ class Likelihood:
         The observed variables.
     starts : tuple of int
         The number of each variable's first unit. Variables that share rows share units.
+    order : tuple of int
+        Each variable's place in the alternative model, which may list them differently.
+    strata : tuple of range
+        The sets of units that a split divides in proportion.
     one_peak : bool
         Whether every local maximum is known to be the global one.
     support_moves : bool
         Whether the parameters decide which outcomes are possible.
+    ordered : bool
+        Whether each row's term is conditional on earlier rows, so that D1 must be the past.
+    joint : bool
+        Whether some variable's rows are one multivariate draw.
+    walls : Bound or None
+        From `z` and `pinned`: whether the constraints are met, how far off, and the gradient.
+    latent : Latent or None
+        The effects that are integrated out.
     """
 
     parameters: Parameters
     outcomes: tuple[Outcome, ...]
     starts: tuple[int, ...]
+    order: tuple[int, ...]
+    strata: tuple[range, ...]
     one_peak: bool
     support_moves: bool
-    density: Bound
+    ordered: bool
+    joint: bool
+    density: Any
     violation: Bound
-
-    @property
-    def blocks(self) -> list[range]:
-        """The units of each set of variables that share rows."""
-        spans = zip(self.starts, self.outcomes, strict=True)
-        return [range(a, b) for a, b in sorted({(at, at + len(seen)) for at, seen in spans})]
+    walls: Bound | None
+    latent: Any
+    subset: "type[Subset]"
 
     @property
     def n_units(self) -> int:
         """The number of units."""
-        return self.blocks[-1].stop
+        return self.strata[-1].stop
 
-    def on(self, units: np.ndarray | None = None) -> "Subset":
-        """Restrict to the given units, in increasing order; by default, take them all."""
+    @cached_property
+    def links(self) -> tuple[np.ndarray, np.ndarray]:
+        """Pairs of a unit and a block of effects. Units that share a block are dependent."""
+        nothing = np.zeros(0, dtype=int)
+        return (nothing, nothing) if self.latent is None else self.latent.links(self)
+
+    def _mask(self, units: np.ndarray) -> np.ndarray:
+        mask = np.zeros(self.n_units, dtype=bool)
+        mask[units] = True
+        return mask
+
+    def on(self, units: np.ndarray | None = None, given: np.ndarray | None = None) -> "Subset":
+        """Restrict to some units (by default, all), and condition on the `given` ones."""
+        pinned = self.parameters.unpinned()
         if units is None:
-            return Subset(self, self.outcomes, self.parameters.unpinned())
-        outcomes = []
-        for start, outcome in zip(self.starts, self.outcomes, strict=True):
-            first, last = np.searchsorted(units, [start, start + len(outcome)])
-            outcomes.append(outcome.take(units[first:last] - start))
-        return Subset(self, tuple(outcomes), self.parameters.unpinned())
+            return self.subset(self, self.outcomes, pinned)
+        mask = self._mask(units)
+        spans = zip(self.starts, self.outcomes, strict=True)
+        outcomes = tuple(o.take(np.flatnonzero(mask[start + o.rows])) for start, o in spans)
+        alone = self.subset(self, outcomes, pinned)
+        if given is None or not len(given) or not self._dependent(mask, given):
+            return alone
+        parts = (alone, self.on(np.concatenate([units, given])), self.on(given))
+        return Conditional(self, outcomes, pinned, parts=parts)
+
+    def _dependent(self, mask: np.ndarray, given: np.ndarray) -> bool:
+        units, blocks = self.links
+        if self.joint or not len(units):
+            return self.joint
+        return bool(np.isin(blocks[mask[units]], blocks[self._mask(given)[units]]).any())
 
 
 @dataclass(frozen=True)
 class Subset:
-    """The log-likelihood of some units, which holds no outcome of any other unit."""
+    """The log-likelihood of some units, which holds no outcome of any other unit.
+
+    Attributes
+    ----------
+    pinned : numpy.ndarray
+        Natural values that override `z`.
+    bandwidths : numpy.ndarray
+        For a smoothed likelihood, those of all its variables.
+    copies : int
+        How many times each row is repeated. The value is the mean over the copies.
+    """
 
     likelihood: Likelihood
     outcomes: tuple[Outcome, ...]
     pinned: np.ndarray
+    bandwidths: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    copies: int = 1
 
     @cached_property
     def _columns(self) -> list[np.ndarray]:
-        return [column for outcome in self.outcomes for column in outcome.columns]
+        return [self.bandwidths, *(each for outcome in self.outcomes for each in outcome.columns)]
 
     @cached_property
     def _outputs(self) -> Staged:
@@ -157,22 +131,29 @@ class Subset:
     @property
     def size(self) -> int:
         """The number of rows of the longest variable."""
-        return max(len(outcome) for outcome in self.outcomes)
+        return max(len(outcome) for outcome in self.outcomes) // self.copies
+
+    def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
+        outputs = self._outputs(z)
+        if self.copies > 1:
+            return float(outputs[0]) / self.copies, outputs[1] / self.copies
+        return float(outputs[0]), outputs[1]
 
     @np.errstate(all="ignore")
     def __call__(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the log-likelihood, less a bound on its rounding error, and the gradient."""
         try:
-            outputs = self._outputs(z)
+            value, gradient = self._evaluate(z)
         except np.linalg.LinAlgError:
             return -math.inf, np.full(len(z), np.nan)
-        value = float(outputs[0])
-        return (value if value < math.inf else -math.inf), outputs[1]
+        walls = self.likelihood.walls
+        allowed = value < math.inf and (walls is None or walls(z, self.pinned)[0])
+        return (value if allowed else -math.inf), gradient
 
     @np.errstate(all="ignore")
     def rounding_error(self, z: np.ndarray) -> float:
         """Return the bound that a call subtracts."""
-        return float(self._outputs(z)[2])
+        return float(self._outputs(z)[2]) / self.copies
 
     @np.errstate(all="ignore")
     def terms(self, z: np.ndarray) -> list[np.ndarray]:
@@ -182,7 +163,7 @@ class Subset:
     @np.errstate(all="ignore")
     def components(self, z: np.ndarray) -> list[np.ndarray]:
         """Return each mixture's weighted log-densities: a line a term, a column a component."""
-        arrays = self._outputs(z)[3 + len(self.outcomes) :]
+        arrays = self._outputs(z)[3 + len(self.outcomes) :] if self.mixtures else []
         return [array.reshape(-1, array.shape[-1]) for array in arrays]
 
     @property
@@ -190,23 +171,30 @@ class Subset:
         """The variables that are mixtures."""
         return [outcome for outcome in self.outcomes if outcome.components]
 
+    def _violations(self, z: np.ndarray) -> Sequence[np.ndarray]:
+        return self.likelihood.violation(z, self.pinned, *self._columns)
+
     def violation(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         """Return minus the distance from where the likelihood is positive, and its gradient."""
-        support, arguments, gradient, _ = self.likelihood.violation(z, self.pinned, *self._columns)
+        if self.likelihood.walls is not None:
+            met, distance, gradient = self.likelihood.walls(z, self.pinned)
+            if not met:
+                return -float(distance), -gradient
+        support, arguments, gradient, _ = self._violations(z)
         return -float(support + arguments), -gradient
 
     def is_distribution(self, z: np.ndarray) -> bool:
         """Tell whether every distribution's arguments are in range."""
-        return not self.likelihood.violation(z, self.pinned, *self._columns)[1] > 0
+        return not self._violations(z)[1] > 0
 
     def is_impossible(self, z: np.ndarray) -> bool:
         """Tell whether the likelihood is 0 at `z` for a reason that no parameter can change."""
-        fixed = self.likelihood.violation(z, self.pinned, *self._columns)[3]
-        return bool(fixed > 0) and self(z)[0] == -math.inf
+        return bool(self._violations(z)[3] > 0) and self(z)[0] == -math.inf
 
     def problem(self, box: Box) -> Problem:
         """Pose the maximisation within `box`."""
-        return Problem(self, box, self.violation, self.likelihood.support_moves)
+        walled = self.likelihood.support_moves or self.likelihood.walls is not None
+        return Problem(self, box, self.violation, walled)
 
     def pin(self, pinned: np.ndarray) -> "Subset":
         """Override some natural values."""
@@ -216,7 +204,7 @@ class Subset:
         """Keep up to `size` random rows of each variable."""
         chosen = (rng.choice(len(o), min(size, len(o)), replace=False) for o in self.outcomes)
         outcomes = tuple(o.take(rows) for o, rows in zip(self.outcomes, chosen, strict=True))
-        return replace(self, outcomes=outcomes)
+        return replace(self, outcomes=outcomes, copies=1)
 
     def assigned(self, masks: Sequence[np.ndarray]) -> "Subset":
         """Let each mixture's terms use only some components: a line a term, a column each."""
@@ -224,7 +212,40 @@ class Subset:
         outcomes = []
         for outcome in self.outcomes:
             if outcome.components:
-                allowed = next(remaining).reshape(len(outcome), *outcome.cells, -1)
+                allowed = next(remaining).reshape(len(outcome), *outcome.cells, outcome.components)
                 outcome = outcome.with_column(-1, np.where(allowed, 0.0, -np.inf))
             outcomes.append(outcome)
         return replace(self, outcomes=tuple(outcomes))
+
+
+@dataclass(frozen=True)
+class Conditional(Subset):
+    """The likelihood of some units given others on which they depend: L(both) / L(given).
+
+    Attributes
+    ----------
+    parts : tuple of Subset
+        The units alone, both sets together, and the given units.
+    """
+
+    parts: tuple[Subset, ...] = ()
+
+    def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
+        (both, rising), (given, falling) = self.parts[1](z), self.parts[2](z)
+        return both - given if given > -math.inf else -math.inf, rising - falling
+
+    def rounding_error(self, z: np.ndarray) -> float:
+        """Return the errors of both likelihoods."""
+        return self.parts[1].rounding_error(z) + self.parts[2].rounding_error(z)
+
+    def terms(self, z: np.ndarray) -> list[np.ndarray]:
+        """Return the terms of the units alone."""
+        return self.parts[0].terms(z)
+
+    def pin(self, pinned: np.ndarray) -> "Subset":
+        """Override some natural values."""
+        return replace(self, pinned=pinned, parts=tuple(part.pin(pinned) for part in self.parts))
+
+    def sample(self, size: int, rng: np.random.Generator) -> "Subset":
+        """Keep some of the units alone, to make a start."""
+        return self.parts[0].sample(size, rng)

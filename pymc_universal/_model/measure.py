@@ -4,13 +4,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from pymc_universal._model import graph
-from pymc_universal._model.reading import family
-
-
-def parts(law: Variable) -> list[Variable]:
-    """Return the distributions that a mixture, hurdle or censored law is made of."""
-    return [var for var in law.owner.inputs if graph.is_random(var)]
+from pymc_universal._model.reading import family, parts
 
 
 def censoring_bounds(law: Variable) -> list[Variable]:
@@ -28,7 +22,7 @@ def manifold(law: Variable) -> str:
 def atoms(law: Variable, data: Variable) -> Variable:
     """Mark the outcomes at which the log-density is the log of a probability."""
     name = family(law)
-    marked = pt.full(data.shape, np.array(not law.dtype.startswith("float")))
+    marked = pt.full(data.shape, np.array("float" not in (data if law is None else law).dtype))
     if name == "DiracDelta":
         return marked | pt.eq(data, law.owner.inputs[-1])
     for bound in censoring_bounds(law):

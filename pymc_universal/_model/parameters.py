@@ -28,6 +28,8 @@ class Parameter:
         with another parameter, and otherwise the joint constraint, such as "simplex".
     in_likelihood : bool
         False for a variable that appears only in priors.
+    hidden : bool
+        True for a variable of our own, which points leave out.
     """
 
     name: str
@@ -36,6 +38,7 @@ class Parameter:
     unconstrained: slice
     kind: str
     in_likelihood: bool
+    hidden: bool
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,9 @@ class Parameters:
         The support of each natural value; infinite where no interval describes it.
     curved : numpy.ndarray
         Marks the entries of `z` that are transformed nonlinearly.
+    steps : dict
+        The entries of `z` that gradients cannot move: for each, the values at which the likelihood
+        jumps, or None if it is an integer.
     """
 
     variables: dict[str, Parameter]
@@ -65,6 +71,7 @@ class Parameters:
     lower: np.ndarray
     upper: np.ndarray
     curved: np.ndarray
+    steps: dict[int, np.ndarray | None]
     _backward: Bound
     _forward: Bound
 
@@ -91,7 +98,11 @@ class Parameters:
         values = {
             name: natural[variable.natural].reshape(variable.shape)
             for name, variable in self.variables.items()
+            if not variable.hidden
         }
+        for name in values:
+            if self.steps.get(self.variables[name].unconstrained.start, ()) is None:
+                values[name] = values[name].astype(int)
         values.update(zip(self.derived, derived, strict=True))
         return {name: np.array(value)[()] for name, value in values.items()}
 

@@ -24,7 +24,9 @@ Backend = Literal["plain", "numpy", "numba"]
 Staged = Callable[[np.ndarray], Sequence[np.ndarray]]
 
 FOR_COMPILERS = ["cxx_only", "BlasOpt", "fusion", "inplace", "scalarize"]
-REWRITES = RewriteDatabaseQuery(["fast_run"], exclude=[*FOR_COMPILERS, "local_pow_to_nested_squaring"])
+REWRITES = RewriteDatabaseQuery(
+    ["fast_run"], exclude=[*FOR_COMPILERS, "local_pow_to_nested_squaring"]
+)
 
 _recent: deque[tuple[list[Variable], list[Variable], "Kernel"]] = deque(maxlen=64)
 _received: OrderedDict[str, "Kernel"] = OrderedDict()

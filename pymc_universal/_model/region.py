@@ -1,7 +1,9 @@
 """The part of the parameter space that a null allows."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,6 +12,8 @@ from pymc_universal._model.parameters import Parameter, Parameters
 from pymc_universal._model.program import Bound
 from pymc_universal._numerics.constrained import Constraints
 from pymc_universal._numerics.problem import Box
+
+MAX_CELLS = 5_000
 
 
 @dataclass(frozen=True)
@@ -62,12 +66,61 @@ class Region:
         Whatever those two cannot express.
     convex : bool
         Whether a likelihood with one peak is sure to have one in here too.
+    steps : dict
+        The coordinates along which the likelihood moves only in jumps, as in `Parameters`.
     """
 
     box: Box
     pinned: np.ndarray
     constraints: Constraints | None = None
     convex: bool = True
+    steps: Mapping[int, np.ndarray | None] = field(default_factory=dict)
+
+    def _pieces(self) -> dict[int, np.ndarray]:
+        pieces = {}
+        for j, jumps in self.steps.items():
+            low, high = self.box.lower[j], self.box.upper[j]
+            if low == high:
+                continue
+            if jumps is None:
+                values = (
+                    np.arange(np.ceil(low), np.floor(high) + 1)
+                    if high - low <= MAX_CELLS
+                    else np.zeros(MAX_CELLS + 1)
+                )
+                pieces[j] = np.c_[values, values]
+                continue
+            jumps = jumps[(jumps >= low) & (jumps <= high)]
+            margin = 1e-10 * np.abs(jumps) + 1e-12
+            ends = np.c_[np.r_[low, jumps + margin], np.r_[jumps - margin, high]]
+            pieces[j] = np.sort(np.clip(ends, low, high), axis=1)
+        return pieces
+
+    @property
+    def n_cells(self) -> int:
+        """The number of cells; any number past the limit stands for too many."""
+        return math.prod(len(each) for each in self._pieces().values())
+
+    def cells(self) -> Iterator["Region"]:
+        """Divide the region into cells, inside each of which the likelihood is continuous."""
+        pieces = self._pieces()
+        for ends in itertools.product(*pieces.values()):
+            yield self._cell(list(pieces), np.reshape(ends, (-1, 2)))
+
+    def cell_at(self, z: np.ndarray) -> "Region":
+        """Return the cell nearest to a point."""
+        pieces = self._pieces()
+        ends = [
+            e[np.abs(np.clip(z[j], e[:, 0], e[:, 1]) - z[j]).argmin()] for j, e in pieces.items()
+        ]
+        return self._cell(list(pieces), np.reshape(ends, (-1, 2)))
+
+    def _cell(self, coordinates: list[int], ends: np.ndarray) -> "Region":
+        if not coordinates:
+            return self
+        lower, upper = self.box.lower.copy(), self.box.upper.copy()
+        lower[coordinates], upper[coordinates] = ends.T
+        return replace(self, box=replace(self.box, lower=lower, upper=upper), steps={})
 
     @property
     def dimension(self) -> int:
@@ -118,12 +171,25 @@ def restrict(
         box, lower=np.where(frozen, base, box.lower), upper=np.where(frozen, base, box.upper)
     )
     if not general:
-        return Region(box, pinned)
+        return Region(box, pinned, steps=parameters.steps)
     stacked = _Stacked(general, pinned)
     # An interval of a quotient has a piece on each side of the pole.
     intervals = (stacked.lower < stacked.upper).any()
     convex = all(each.affine and not (each.quotient and intervals) for each, _, _ in general)
-    return Region(box, pinned, Constraints(stacked, stacked.lower, stacked.upper), convex)
+    return Region(
+        box, pinned, Constraints(stacked, stacked.lower, stacked.upper), convex, parameters.steps
+    )
+
+
+def with_priors(parameters: Parameters) -> Region:
+    """Return the posterior's support, with any integers that only priors depend on held fixed."""
+    lower, upper = parameters.box.lower.copy(), parameters.box.upper.copy()
+    for variable in parameters.variables.values():
+        at = variable.unconstrained
+        if not variable.in_likelihood and at.start in parameters.steps:
+            lower[at] = upper[at] = parameters.base[at]
+    box = replace(parameters.box, lower=lower, upper=upper)
+    return Region(box, parameters.unpinned(), steps=parameters.steps)
 
 
 def _frozen(variable: Parameter, values: np.ndarray) -> np.ndarray | bool:

@@ -36,6 +36,7 @@ FORMULAS = {
     "TriGamma": "special.polygamma(1, {0})",
 }
 UNCHANGED = {"SpecifyShape", "ScalarFromTensor", "TensorFromScalar", "ViewOp", "DeepCopyOp"}
+UNCHANGED |= {"TensorFromXTensor", "XTensorFromTensor"}
 
 
 def inlined(outputs: Sequence[Variable]) -> list[Variable]:

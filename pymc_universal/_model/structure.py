@@ -55,17 +55,23 @@ def _scale_parameter(var: Variable, moving: set[Variable]) -> Variable | None:
     return None
 
 
-def scales(law: Variable) -> list[Variable]:
+def scales(law: Variable | None) -> list[Variable]:
     """Return a distribution's arguments other than its location."""
     position = CONCAVE.get(family(law), (None,))[0]
-    inputs = arguments(law) if position is not None else []
+    inputs = arguments(law) if position is not None and law is not None else []
     return [argument for i, argument in enumerate(inputs) if i != position]
 
 
-def has_one_peak(reading: Reading) -> bool:
-    """Recognise generalised linear models, with at most one unknown scale for all the data."""
-    laws = [observed.law for observed in reading.observed]
-    moving = graph.dependents(laws, [unknown.value for unknown in reading.unknowns])
+def has_one_peak(reading: Reading, comparisons: list[Variable]) -> bool:
+    """Recognise generalised linear models, with at most one unknown scale for all the data.
+
+    Integers and the results of `comparisons` are enumerated, so here they count as fixed.
+    """
+    if reading.effects or reading.walls or any(s.term is not None for s in reading.observed):
+        return False
+    laws = [seen.graph for seen in reading.observed]
+    laws = graph.rewrite(laws, {each: each.type() for each in comparisons})
+    moving = graph.dependents(laws, [u.value for u in reading.unknowns if "float" in u.value.dtype])
     locations, spreads = [], []
     for law in laws:
         if family(law) not in CONCAVE:

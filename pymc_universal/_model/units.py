@@ -1,6 +1,6 @@
 """The `groups` argument: which rows must stay on one side together."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,24 +13,35 @@ from pymc_universal._model.compiled import Compiled
 from pymc_universal._model.likelihood import Likelihood
 from pymc_universal._model.null import listed
 from pymc_universal._model.program import evaluate
-from pymc_universal._model.reading import Observed
+from pymc_universal._model.reading import Observed, Reading
 from pymc_universal._numerics.splits import Units
 
 
-def unit_dim(model: Compiled, groups: Any) -> str | None:
-    """Return the dim to split along, if `groups` names one that is not an outcome's first."""
-    later = {
-        d for seen in model.reading.observed for d in model.reading.dims.get(seen.name, ())[1:]
-    }
-    return groups if isinstance(groups, str) and groups in later else None
+def unit_dim(reading: Reading, groups: Any) -> str | None:
+    """Return the dim to split along, if `groups` names one that an outcome's rows are not on."""
+    for seen in reading.observed:
+        dims = reading.dims.get(seen.name, ())
+        if isinstance(groups, str) and groups in dims and dims.index(groups) != seen.axis:
+            if seen.dependence != "none":
+                raise ValueError(
+                    f"`{seen.name}` is a series, so it is split in time, not by `{groups}`."
+                )
+            return groups
+    return None
 
 
-def units(model: Compiled, likelihood: Likelihood, groups: Any) -> Units:
-    """Read the `groups` argument."""
+def units(model: Compiled, likelihoods: Sequence[Likelihood], groups: Any) -> Units:
+    """Read the `groups` argument. By default, rows that share an integrated effect go together."""
+    likelihood = likelihoods[0]
     group = np.arange(likelihood.n_units)
     if groups is not None:
-        group = _join(likelihood, _labels(model, likelihood, groups))
-    strata = tuple(np.unique(group[block.start : block.stop]) for block in likelihood.blocks)
+        group = _join(likelihood.n_units, [_pairs(likelihood, _labels(model, likelihood, groups))])
+    elif any(each.latent for each in likelihoods) and not any(each.ordered for each in likelihoods):
+        linked = _join(likelihood.n_units, [each.links for each in likelihoods])
+        # Crossed factors link every row. D0 is then rows, and its likelihood is conditional on D1.
+        if linked.max() >= 3 and np.bincount(linked).max() <= len(linked) / 2:
+            group = linked
+    strata = tuple(np.unique(group[each.start : each.stop]) for each in likelihood.strata)
     if sum(map(len, strata)) > group.max() + 1:
         strata = (np.unique(group),)
     return Units(group, strata)
@@ -57,7 +68,7 @@ def _labels(model: Compiled, likelihood: Likelihood, groups: Any) -> dict[str, A
     if len(groups) != likelihood.n_units:
         return dict.fromkeys(names, groups)
     spans = zip(likelihood.starts, likelihood.outcomes, strict=True)
-    return {seen.name: pd.Series(groups).iloc[at : at + len(seen)] for at, seen in spans}
+    return {seen.name: pd.Series(groups).iloc[at : at + seen.length] for at, seen in spans}
 
 
 def _named(model: Compiled, observed: Observed, name: str) -> Any:
@@ -66,11 +77,10 @@ def _named(model: Compiled, observed: Observed, name: str) -> Any:
     if name in reading.dims.get(observed.name, ()):
         size = evaluate(observed.data.shape)[reading.dims[observed.name].index(name)]
         return np.arange(size) if model.coords.get(name) is None else list(model.coords[name])
-    if name in model.data:
-        return graph.data_value(model.data[name])
-    variables = reading.deterministics | {u.name: u.value for u in reading.unknowns}
-    along = {key for key in variables if name in reading.dims.get(key, ())}
-    for var in graph.sources([observed.law]):
+    if name in reading.data:
+        return graph.data_value(reading.data[name])
+    along = {key for key, dims in reading.dims.items() if name in dims}
+    for var in graph.sources([observed.graph]):
         if graph.op_name(var).startswith("AdvancedSubtensor"):
             source, *indices = var.owner.inputs
             arrays = [index for index in indices if getattr(index, "ndim", 0) == 1]
@@ -79,23 +89,31 @@ def _named(model: Compiled, observed: Observed, name: str) -> Any:
     return None
 
 
-def _join(likelihood: Likelihood, labels: Mapping[str, Any]) -> np.ndarray:
-    """Number the groups in order of appearance, merging those that share a unit."""
+def _pairs(likelihood: Likelihood, labels: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    """Return each labelled unit, and the number of its label."""
     members, pieces = [], []
     for start, outcome in zip(likelihood.starts, likelihood.outcomes, strict=True):
         if outcome.name not in labels:
             continue
         given = pd.Series(labels[outcome.name])
-        if len(given) != len(outcome):
+        if len(given) != outcome.length:
             raise ValueError(
-                f"`groups` has {len(given)} labels, but `{outcome.name}` has {len(outcome)} rows."
+                f"`groups` has {len(given)} labels, but `{outcome.name}` has {outcome.length} rows."
             )
         if given.isna().any():
             raise ValueError(f"`groups` has no label for row {given.isna().to_numpy().argmax()}.")
-        members.append(start + np.arange(len(outcome)))
+        members.append(start + np.arange(outcome.length))
         pieces.append(given)
-    size = likelihood.n_units
-    codes = size + pd.factorize(pd.concat(pieces))[0]
-    links = (np.ones(len(codes)), (np.concatenate(members), codes))
-    linked = connected_components(coo_array(links, shape=(codes.max() + 1,) * 2), directed=False)
-    return pd.factorize(linked[1][:size])[0]
+    return np.concatenate(members), pd.factorize(pd.concat(pieces))[0]
+
+
+def _join(size: int, pairings: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """Number the groups in order of appearance, merging those that share a unit."""
+    members, codes, total = [], [], size
+    for paired, labels in pairings:
+        members.append(paired)
+        codes.append(total + labels)
+        total += labels.max(initial=0) + 1
+    ends = (np.concatenate(members), np.concatenate(codes))
+    links = coo_array((np.ones(len(ends[0])), ends), shape=(total, total))
+    return pd.factorize(connected_components(links, directed=False)[1][:size])[0]

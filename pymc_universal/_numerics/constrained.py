@@ -41,9 +41,16 @@ class Constraints:
 
 
 def maximise_subject_to(
-    problem: Problem, constraints: Constraints, start: np.ndarray, basis: np.ndarray | None = None
+    problem: Problem,
+    constraints: Constraints,
+    start: np.ndarray,
+    basis: np.ndarray | None = None,
+    floor: float = -math.inf,
 ) -> Peak:
-    """Climb to a local supremum within the constraints. Its value is -inf if they are never met."""
+    """Climb to a local supremum within the constraints, or to an upper bound below `floor`.
+
+    The value is -inf if the constraints are never met.
+    """
     z = problem.box.clip(start)
     stiffness = _stiffness(problem, constraints, z, basis)
     multipliers = np.zeros(len(stiffness))
@@ -51,7 +58,7 @@ def maximise_subject_to(
     for _ in range(40):
         objective = _Lagrangian(problem, constraints, multipliers, stiffness)
         peak = maximise(replace(problem, objective=objective), peak.z, basis)
-        if not (peak.verified and math.isfinite(peak.value)):
+        if not (peak.verified and floor < peak.value < math.inf):
             return peak
         updated = stiffness * constraints.excess(constraints.values(peak.z) + objective.shift)
         residual = (updated - multipliers) / stiffness

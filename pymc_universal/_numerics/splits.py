@@ -172,6 +172,18 @@ class Ordered:
         yield units.mask(s[len(s) - _share(len(s), self.fraction) :] for s in units.strata)
 
 
+@dataclass(frozen=True)
+class Cuts:
+    """Splits in row order at several places, whose mean depends less on any one of them."""
+
+    n_splits: int
+
+    def _masks(self, units: Units, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        fractions = np.linspace(0.4, 0.8, 2 * self.n_splits + 1)[1::2]
+        masks = (next(Ordered(fraction)._masks(units, rng)) for fraction in fractions)
+        yield from {int(mask.sum()): mask for mask in masks}.values()
+
+
 @dataclass(frozen=True, repr=False)
 class Explicit:
     """The user's own D0 indices."""
@@ -217,7 +229,7 @@ def _index_mask(name: str, given: Any, size: int) -> np.ndarray:
     return mask
 
 
-Scheme = Holdout | CrossFit | KFold | Subsample | AllSplits | Ordered | Explicit
+Scheme = Holdout | CrossFit | KFold | Subsample | AllSplits | Ordered | Cuts | Explicit
 SplitsLike = int | Scheme | Iterable[Any]
 
 

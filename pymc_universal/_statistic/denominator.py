@@ -2,20 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pymc_universal._errors import NullFitError
+from pymc_universal._errors import NullFitError, UnsupportedModelError
 from pymc_universal._model.likelihood import Subset
-from pymc_universal._model.region import Region
+from pymc_universal._model.region import MAX_CELLS, Region
 from pymc_universal._numerics.newton import ascend
 from pymc_universal._numerics.problem import Peak
 from pymc_universal._statistic import mixtures
-from pymc_universal._statistic.search import Search
-
-SPIKE = 12.0  # nats above a density as wide as the data, for a climb that never ends
-RESOLUTION = 30.0  # nats above a density as wide as the value itself: floats are no finer
+from pymc_universal._statistic.search import Search, is_spike, sweep
 
 
 @dataclass(frozen=True)
@@ -48,14 +45,20 @@ class Supremum:
 
 
 def supremum(
-    data: Subset, region: Region, rng: np.random.Generator, near: Supremum | None = None
+    data: Subset,
+    region: Region,
+    rng: np.random.Generator,
+    near: Supremum | None = None,
+    floor: float = -math.inf,
 ) -> Supremum:
     """Maximise the likelihood of `data` over `region`. The value is inf if it is unbounded.
 
     `near` is a thorough fit of similar data. Its peaks are further starts, which can only raise
-    the denominator, so it may have seen any rows.
+    the denominator, so it may have seen any rows. Below `floor`, any upper bound will do.
     """
-    search = Search(data, region, rng)
+    if region.n_cells > 1:
+        return _over_cells(data, region, rng, near)
+    search = Search(data, next(region.cells()), rng, floor=floor)
     with np.errstate(all="ignore"):
         if near is None:
             search.climb(search.base)
@@ -63,19 +66,64 @@ def supremum(
             search.climb_shared(near.peaks, near.n_rows)
         settled = _is_settled(search) or search.explore(_patience(search, near))
         best = search.best
-        unbounded = _is_spike(search.data, best)
-    if not unbounded and not (best.verified and settled):
-        raise NullFitError(_failure(search))
-    slack = 0.0 if unbounded or best.value == -math.inf else best.gap
-    slack += 4 * search.data.rounding_error(best.z) if math.isfinite(best.value) else 0.0
+        unbounded = is_spike(search.data, best)
+        if not unbounded and not (best.verified and settled):
+            raise NullFitError(_failure(search))
+        slack = 0.0 if unbounded or best.value == -math.inf else best.gap
+        slack += 4 * search.data.rounding_error(best.z) if math.isfinite(best.value) else 0.0
     value = math.inf if unbounded else best.value + slack
     return Supremum(value, search.highest(4), slack, data.size, search.n_starts, len(search.peaks))
+
+
+def check_enumerable(region: Region) -> None:
+    """Refuse discrete parameters with too many values to try them all."""
+    if region.n_cells > MAX_CELLS:
+        raise UnsupportedModelError(
+            f"The discrete parameters and switchpoints have more than {MAX_CELLS:,} joint values, "
+            "which is the limit for trying them all. Narrow their priors; or for a null, bound its "
+            "likelihood with `relaxation=`."
+        )
+
+
+def _over_cells(
+    data: Subset, region: Region, rng: np.random.Generator, near: Supremum | None
+) -> Supremum:
+    """Climb in every cell, then search the most promising ones in full."""
+    check_enumerable(region)
+    cells = list(region.cells())
+    first = supremum(data, cells[len(cells) // 2], rng) if near is None else near
+    with np.errstate(all="ignore"):
+        peaks = sweep(data, cells, first.z, rng)
+    ranked = sorted(zip(peaks, cells, strict=True), key=lambda pair: -pair[0].value)
+    fits = [
+        supremum(data, cell, rng, replace(first, peaks=[peak, *first.peaks], n_rows=data.size))
+        for peak, cell in ranked[:3]
+    ]
+    best = max(fits, key=lambda fit: fit.log_likelihood)
+    return replace(best, n_starts=len(cells) + sum(fit.n_starts for fit in fits))
+
+
+def reachable(data: Subset, region: Region, rng: np.random.Generator) -> Peak:
+    """Find a high point of the likelihood quickly, with no claim that it is the highest."""
+    base = data.likelihood.parameters.base
+    with np.errstate(all="ignore"):
+        if region.n_cells > 1:
+            low, high = (
+                np.clip(end, base - 1e3, base + 1e3) for end in (region.box.lower, region.box.upper)
+            )
+            cells = [region.cell_at(rng.uniform(low, high)) for _ in range(30)]
+            return max(sweep(data, cells, base, rng), key=lambda peak: peak.value)
+        search = Search(data, next(region.cells()), rng)
+        search.climb(search.base)
+        if not _is_settled(search):
+            search.explore(1, most=6)
+    return search.best
 
 
 def _is_settled(search: Search) -> bool:
     """Tell whether the climbs so far leave nothing to look for."""
     best, region = search.best, search.region
-    if not region.box.free.any() or _is_spike(search.data, best):
+    if not region.box.free.any() or is_spike(search.data, best):
         return True
     one_peak = search.data.likelihood.one_peak and region.convex
     return one_peak and best.verified and math.isfinite(best.value)
@@ -90,33 +138,11 @@ def _patience(search: Search, near: Supremum | None) -> int:
     return 10
 
 
-def _is_spike(data: Subset, peak: Peak) -> bool:
-    """Tell whether a climb ended with a density collapsing onto an outcome."""
-    if peak.value == -math.inf:
-        return False
-    for outcome, terms in zip(data.outcomes, data.terms(peak.z), strict=True):
-        if not outcome.continuous.any() or outcome.blur:
-            continue
-        values = outcome.cell_values
-        dense = outcome.continuous.reshape(values.shape).all(axis=1)
-        top = int(np.where(dense, terms.ravel(), -np.inf).argmax())
-        height = terms.ravel()[top]
-        if height < -700 or (peak.verified and values.shape[1] > 1):
-            continue
-        size = np.abs(values[top]).max() or np.abs(values).max() or 1.0
-        if values.shape[1] == 1 and height + math.log(size) > RESOLUTION:
-            return True
-        if not peak.verified:
-            spread = values.std(axis=0)
-            if height + np.log(np.where(spread > 0, spread, size)).sum() > SPIKE:
-                return True
-    return False
-
-
 def collapses(data: Subset, region: Region, rng: np.random.Generator) -> bool:
     """Tell whether a mixture component can shrink onto one outcome, for an infinite likelihood."""
-    if not any(outcome.continuous.any() for outcome in data.mixtures):
+    if not any(outcome.continuous.any() and not outcome.widths for outcome in data.mixtures):
         return False
+    region = region.cell_at(data.likelihood.parameters.base)
     search = Search(data.sample(1000, rng), region, rng)
     data = search.data
     with np.errstate(all="ignore"):
@@ -131,7 +157,7 @@ def collapses(data: Subset, region: Region, rng: np.random.Generator) -> bool:
                 masks = [np.ones(shape, dtype=bool) for shape in shapes]
                 masks[which] = mixtures.isolating(row, k, shapes[which])
                 alone = data.assigned(masks)
-                if _is_spike(alone, ascend(alone.problem(region.box), start)):
+                if is_spike(alone, ascend(alone.problem(region.box), start)):
                     return True
     return False
 

@@ -7,18 +7,19 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy.special import logsumexp, softmax
 
+from pymc_universal._model.compiled import Prior
 from pymc_universal._model.hypothesis import check_support, variable_names
 from pymc_universal._model.likelihood import Subset
 from pymc_universal._model.null import Layout, listed
 from pymc_universal._model.parameters import Parameters, Point
-from pymc_universal._model.program import Bound
-from pymc_universal._numerics import evalues
 from pymc_universal._statistic import posterior
+from pymc_universal._statistic.densities import Density, FittedDensity
 
 SAMPLED = ("posterior_mean", "predictive")
 NAMED = ("auto", "map", *SAMPLED)
-EstimatorLike = str | Mapping[Any, Any] | Callable[[np.ndarray], Mapping[Any, Any]]
+EstimatorLike = str | Density | Mapping[Any, Any] | Callable[[np.ndarray], Mapping[Any, Any]]
 
 SAW_D0 = (
     "An estimate fitted to all the data has seen D0, and would turn noise into evidence. Use "
@@ -29,7 +30,7 @@ SAW_D0 = (
 
 @dataclass(frozen=True)
 class Estimate:
-    """An equal mixture of the model's distributions, chosen from D1.
+    """A mixture of the model's distributions, chosen from D1.
 
     Attributes
     ----------
@@ -41,6 +42,8 @@ class Estimate:
         Natural values that override them.
     r_hat, ess : float
         The worst diagnostics of the chains, if any were run.
+    weights : numpy.ndarray, optional
+        The weights of the draws, if they are not equal.
     """
 
     point: Point
@@ -48,16 +51,18 @@ class Estimate:
     pinned: np.ndarray
     r_hat: float = math.nan
     ess: float = math.nan
+    weights: np.ndarray | None = None
 
     def log_density(self, data: Subset) -> float:
         """Return the log of the mean, over the draws, of the joint likelihood of `data`."""
         data = data.pin(self.pinned)
         values = [data(z)[0] for z in self.z]
-        return values[0] if len(values) == 1 else evalues.log_mean(values)
+        weights = 1 / len(values) if self.weights is None else self.weights
+        return values[0] if len(values) == 1 else float(logsumexp(values, b=weights))
 
 
 #: From D1's likelihood, D1's indices and a generator.
-Estimator = Callable[[Subset, np.ndarray, np.random.Generator], Estimate]
+Estimator = Callable[[Subset, np.ndarray, np.random.Generator], Estimate | FittedDensity]
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,7 @@ class Bayesian:
     """The estimators that use the model's priors."""
 
     name: str
-    prior: Bound
+    prior: Prior
 
     def __call__(self, d1: Subset, indices: np.ndarray, rng: np.random.Generator) -> Estimate:
         """Fit D1."""
@@ -75,7 +80,13 @@ class Bayesian:
     def _fit(self, d1: Subset, rng: np.random.Generator) -> Estimate:
         name, parameters = self.name, d1.likelihood.parameters
         # With the Jacobian, the mode stays off boundaries at which D0 might be impossible.
-        peak = posterior.mode(d1, self.prior, rng, jacobian=name != "map", thorough=name == "map")
+        peaks = posterior.modes(d1, self.prior, rng, jacobian=name != "map", thorough=name == "map")
+        peak = peaks[0]
+        if len(peaks) > 1 and name in ("auto", "predictive") and peak.value > -math.inf:
+            # D1 leaves a switchpoint in doubt, so its values are weighed, not chosen between.
+            likely = [each for each in peaks[:200] if each.value > peak.value - 12]
+            z, weights = np.array([each.z for each in likely]), softmax([e.value for e in likely])
+            return Estimate(parameters.point(peak.z, d1.pinned), z, d1.pinned, weights=weights)
         if name == "auto" and d1.likelihood.support_moves:
             # A support fitted tightly to D1 would leave out part of D0 in most splits.
             name = "predictive"
@@ -154,9 +165,9 @@ def check(estimator: Any) -> None:
         raise ValueError(f"`estimator` is a fit or a posterior of the model. {SAW_D0}")
     if isinstance(estimator, str) and estimator not in NAMED:
         raise ValueError(f"`estimator` must be one of {listed(NAMED)}, not {estimator!r}.")
-    if not isinstance(estimator, str | Mapping) and not callable(estimator):
+    if not isinstance(estimator, str | Mapping | Density) and not callable(estimator):
         raise TypeError(
-            f"`estimator` must be a name, a point or a function, not {type(estimator).__name__}."
+            f"`estimator` must be a name, a point, a function or a `Density`, not {type(estimator).__name__}."
         )
 
 
@@ -164,4 +175,6 @@ def describe(estimator: Any) -> str:
     """Name an `estimator` argument for a result."""
     if isinstance(estimator, str):
         return estimator
+    if isinstance(estimator, Density):
+        return "user's density"
     return "fixed point" if isinstance(estimator, Mapping) else "user's function"

@@ -11,7 +11,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.special import logsumexp, softmax
 
-from pymc_universal._model.likelihood import Outcome, Subset
+from pymc_universal._model.likelihood import Subset
+from pymc_universal._model.outcome import Outcome
 
 #: For each mixture, the components that each term may use.
 Assignment = list[np.ndarray]

@@ -7,14 +7,16 @@ from functools import cached_property, partial
 import arviz as az
 import numpy as np
 
+from pymc_universal._model.compiled import Prior
 from pymc_universal._model.likelihood import Subset
-from pymc_universal._model.program import Bound, Staged
-from pymc_universal._model.region import Region
+from pymc_universal._model.program import Staged
+from pymc_universal._model.region import restrict, with_priors
 from pymc_universal._numerics import sampling
 from pymc_universal._numerics.local import maximise
 from pymc_universal._numerics.problem import Box, Peak, Problem
 from pymc_universal._statistic import mixtures
-from pymc_universal._statistic.search import Search
+from pymc_universal._statistic.denominator import check_enumerable
+from pymc_universal._statistic.search import Search, is_spike, sweep
 
 DRAWS = 250  # a chain
 MAX_R_HAT = 1.05
@@ -26,17 +28,20 @@ class Posterior:
     """The log posterior of `z`, with or without the Jacobian of the transforms."""
 
     data: Subset
-    prior: Bound
-    jacobian: np.ndarray
+    prior: Prior
+    jacobian: bool
 
     @cached_property
     def _prior(self) -> Staged:
-        return self.prior.stage(self.data.pinned, self.jacobian)
+        return self.prior.given(self.data, self.jacobian)
 
     def __call__(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the value and the gradient."""
         value, gradient = self.data(z)
-        log_prior, slope, _ = self._prior(z)
+        try:
+            log_prior, slope, _ = self._prior(z)
+        except np.linalg.LinAlgError:
+            return -math.inf, gradient
         value += float(log_prior)
         return (value if value < math.inf else -math.inf), gradient + slope
 
@@ -45,16 +50,32 @@ class Posterior:
         return self._prior(z)[2]
 
 
-def _pose(prior: Bound, jacobian: bool, box: Box, data: Subset) -> Problem:
-    return replace(data.problem(box), objective=Posterior(data, prior, np.array(float(jacobian))))
+def _pose(prior: Prior, jacobian: bool, data: Subset, box: Box) -> Problem:
+    return replace(data.problem(box), objective=Posterior(data, prior, jacobian))
+
+
+def modes(
+    data: Subset, prior: Prior, rng: np.random.Generator, *, jacobian: bool, thorough: bool
+) -> list[Peak]:
+    """Find the posterior's mode in each cell, best first. Missing one costs power, not validity."""
+    parameters = data.likelihood.parameters
+    region, pose = with_priors(parameters), partial(_pose, prior, jacobian)
+    first = _mode(Search(data, region.cell_at(parameters.base), rng, pose, exact=thorough))
+    if region.n_cells == 1:
+        return [first]
+    check_enumerable(region)
+    return sorted(sweep(data, list(region.cells()), first.z, rng, pose), key=lambda p: -p.value)
 
 
 def mode(
-    data: Subset, prior: Bound, rng: np.random.Generator, *, jacobian: bool, thorough: bool
+    data: Subset, prior: Prior, rng: np.random.Generator, *, jacobian: bool, thorough: bool
 ) -> Peak:
-    """Find the posterior's mode. Missing the highest one would cost power, not validity."""
-    region = Region(data.likelihood.parameters.box, data.pinned)
-    search = Search(data, region, rng, partial(_pose, prior, jacobian, region.box), exact=thorough)
+    """Find the posterior's highest mode."""
+    return modes(data, prior, rng, jacobian=jacobian, thorough=thorough)[0]
+
+
+def _mode(search: Search) -> Peak:
+    data, rng, thorough = search.data, search.rng, search.exact
     if data.mixtures:
         search.climb_assigned(mixtures.by_quantile(data), search.base)
         search.climb_assigned(mixtures.by_gaps(data), search.best.z)
@@ -62,19 +83,29 @@ def mode(
             search.climb_assigned(mixtures.at_random(data, rng), search.best.z)
     else:
         search.climb(search.base)
-    settled = data.likelihood.one_peak or (data.mixtures and not thorough)
-    if region.box.free.any() and (not settled or search.best.value == -math.inf):
+    quick = bool(data.mixtures or data.likelihood.latent) and not thorough
+    settled = data.likelihood.one_peak or quick
+    if search.region.box.free.any() and (not settled or search.best.value == -math.inf):
         search.explore(4 if thorough else 1, most=40 if thorough else 8)
     return search.best
 
 
 def unless_priors_conflict(data: Subset, peak: Peak) -> Peak:
     """Trade the posterior's mode for the likelihood's, if the priors are far from D1."""
-    box = data.likelihood.parameters.box
+    parameters = data.likelihood.parameters
+    if any(variable.hidden for variable in parameters.variables.values()):
+        return peak  # Group effects are meant to be shrunk.
+    region = restrict(parameters, {}, {}).cell_at(peak.z)
+    box = replace(
+        region.box,
+        lower=np.where(region.box.free, region.box.lower, peak.z),
+        upper=np.where(region.box.free, region.box.upper, peak.z),
+    )
     limit = 5 + len(peak.z) + 0.2 * data.size
     value = data(peak.z)[0]
     free = maximise(data.problem(box), peak.z, rough=0.1)
-    return free if free.gap != math.inf and free.value > value + limit else peak
+    better = free.gap != math.inf and free.value > value + limit
+    return free if better and not is_spike(data, free) else peak
 
 
 @dataclass(frozen=True)
@@ -87,14 +118,14 @@ class Draws:
     ess: float
 
 
-def draws(data: Subset, prior: Bound, peak: Peak, rng: np.random.Generator, quick: bool) -> Draws:
+def draws(data: Subset, prior: Prior, peak: Peak, rng: np.random.Generator, quick: bool) -> Draws:
     """Sample the posterior, for longer if the first run mixes poorly.
 
     A mixture's chains keep to the labelling of the mode, since averaging over labellings would
     make every component the same. A `quick` run is short and has no diagnostics.
     """
-    posterior = Posterior(data, prior, np.array(1.0))
-    box = data.likelihood.parameters.box
+    posterior = Posterior(data, prior, jacobian=True)
+    box = with_priors(data.likelihood.parameters).cell_at(peak.z).box
     if not box.free.any() or peak.value == -math.inf:
         return Draws(peak.z[None], posterior.natural(peak.z)[None], math.nan, math.nan)
     full = peak.basis is not None and peak.basis.shape[1] == box.free.sum()
@@ -107,7 +138,7 @@ def draws(data: Subset, prior: Bound, peak: Peak, rng: np.random.Generator, quic
         inside = not box.bounded or bool((box.clip(z) == z).all())
         return inside and (not reference or mixtures.keeps_labels(data, reference, z))
 
-    smooth = not data.likelihood.support_moves and np.isfinite(posterior(peak.z)[1]).all()
+    smooth = not data.problem(box).walled and np.isfinite(posterior(peak.z)[1]).all()
     if quick:
         z = sampling.sample(posterior, peak.z, basis, 30, rng, smooth=smooth, allowed=allowed)
         z = z.reshape(-1, len(peak.z))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -13,10 +14,14 @@ from pymc_universal._numerics.newton import ascend
 from pymc_universal._numerics.problem import Peak, Problem
 from pymc_universal._statistic import mixtures, starts
 
+Pose = Callable[..., Problem]
+
 ROUGH = 1e-4  # nats left when a climb is first compared with the others
 SAME = 5e-3  # climbs that end this close in value are taken to have found one peak
 CONTENDER = 1.0  # a rough climb this close to the best is finished and verified
 MAX_STARTS = 600
+SPIKE = 12.0  # nats above a density as wide as the data, for a climb that never ends
+RESOLUTION = 30.0  # nats above a density as wide as the value itself: floats are no finer
 
 
 class Search:
@@ -31,9 +36,11 @@ class Search:
     rng : numpy.random.Generator
         For random starts.
     pose : callable, optional
-        From rows to the problem to solve; by default, their likelihood in the region.
+        From rows and a box to an estimator's problem; by default, the likelihood is maximised.
     exact : bool, default True
         Whether to finish and verify the best climb.
+    floor : float, optional
+        Below this, a constrained climb may stop at an upper bound.
     """
 
     def __init__(
@@ -41,14 +48,17 @@ class Search:
         data: Subset,
         region: Region,
         rng: np.random.Generator,
-        pose: Callable[[Subset], Problem] | None = None,
+        pose: Pose | None = None,
         exact: bool = True,
+        floor: float = -math.inf,
     ) -> None:
         self.exact = exact
+        self.floor = floor
+        self.shuns_spikes = pose is not None
         self.data = data.pin(region.pinned)
         self.region = region
         self.rng = rng
-        self.pose = pose or (lambda rows: rows.problem(region.box))
+        self.pose = partial(pose or Subset.problem, box=region.box)
         self.problem = self.pose(self.data)
         self.base = region.box.clip(data.likelihood.parameters.base)
         self.best = Peak(self.base, -math.inf)
@@ -76,7 +86,7 @@ class Search:
         self.n_starts += 1
         constraints = self.region.constraints
         if constraints is not None:
-            peak = maximise_subject_to(self.problem, constraints, start, basis)
+            peak = maximise_subject_to(self.problem, constraints, start, basis, self.floor)
         elif self.exact and self.best.value == -math.inf:
             peak = maximise(self.problem, start, basis)
         else:
@@ -90,7 +100,9 @@ class Search:
                 ):
                     # A rough climb often ends on a plateau, which is not a rival peak.
                     peak = ascend(self.problem, peak.z, peak.basis)
-        self._record(peak)
+        # An estimate that has collapsed onto one outcome would predict no other.
+        if not (self.shuns_spikes and is_spike(self.data, peak)):
+            self._record(peak)
 
     def _known(self, peak: Peak) -> int | None:
         near = (i for i, (old, _) in enumerate(self.peaks) if abs(old.value - peak.value) < SAME)
@@ -189,6 +201,50 @@ class Search:
         """Return the best distinct peaks."""
         others = [peak for peak, _ in self.peaks if peak.value < self.best.value - SAME]
         return [self.best, *sorted(others, key=lambda peak: -peak.value)][:count]
+
+
+def sweep(
+    data: Subset,
+    cells: Sequence[Region],
+    start: np.ndarray,
+    rng: np.random.Generator,
+    pose: Pose | None = None,
+) -> list[Peak]:
+    """Climb once in each cell: from its neighbour's peak, or from `start` if that is better."""
+    peaks, previous = [], start
+    for cell in cells:
+        search = Search(data, cell, rng, pose, exact=False)
+        box, objective = cell.box, search.problem.objective
+        # A scale that ran off in the last cell would be slow to come back.
+        previous = np.where(box.curved & (np.abs(previous - start) > 6), start, previous)
+        search.climb(max(box.clip(previous), box.clip(start), key=lambda z: objective(z)[0]))
+        peaks.append(search.best)
+        previous = search.best.z
+    return peaks
+
+
+def is_spike(data: Subset, peak: Peak) -> bool:
+    """Tell whether a climb ended with a density collapsing onto an outcome."""
+    if peak.value == -math.inf:
+        return False
+    for outcome, terms in zip(data.outcomes, data.terms(peak.z), strict=True):
+        if not outcome.continuous.any() or outcome.widths:
+            continue
+        values = outcome.cell_values
+        dense = outcome.continuous.reshape(values.shape).all(axis=1)
+        top = int(np.where(dense, terms.ravel(), -np.inf).argmax())
+        height = terms.ravel()[top]
+        ended = peak.gap != math.inf
+        if height < -700 or (ended and values.shape[1] > 1):
+            continue
+        size = np.abs(values[top]).max() or np.abs(values).max() or 1.0
+        if values.shape[1] == 1 and height + math.log(size) > RESOLUTION:
+            return True
+        if not ended:
+            spread = values.std(axis=0)
+            if height + np.log(np.where(spread > 0, spread, size)).sum() > SPIKE:
+                return True
+    return False
 
 
 def _gap(peak: Peak) -> float:

@@ -1,6 +1,7 @@
 """The split likelihood ratio: fit D1, score D0, maximise the null on D0, subtract."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,13 +9,16 @@ import numpy as np
 from pymc_universal._model.likelihood import Likelihood, Subset
 from pymc_universal._model.parameters import Point
 from pymc_universal._model.region import Region
+from pymc_universal._numerics import arguments
 from pymc_universal._numerics.arguments import stream
 from pymc_universal._numerics.splits import Splits
-from pymc_universal._statistic.denominator import Supremum, supremum
+from pymc_universal._statistic import denominator
+from pymc_universal._statistic.denominator import Supremum
 from pymc_universal._statistic.estimators import Estimator
+from pymc_universal._statistic.smoothing import Bandwidths, Smoother
 
 # Each use of the seed has a stream of its own, so what is done with D0 cannot alter D1's draws.
-SPLITS, ESTIMATE, NULL_FIT, SURVEY, DECISION = range(5)
+SPLITS, ESTIMATE, NULL_FIT, SURVEY, DECISION, TRIALS, NOISE_D0, NOISE_D1 = range(8)
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class Numerator:
 
     log_density: float
     point: Point
+    bandwidths: Bandwidths
     r_hat: float
     ess: float
 
@@ -33,36 +38,83 @@ class Experiment:
 
     alternative: Likelihood
     estimator: Estimator
+    smoother: Smoother | None
     splits: Splits
     seed: int
 
     def numerator(self, number: int) -> Numerator:
         """Fit one split's D1 and score its D0."""
-        d0, d1 = self.splits.sides(number)
-        estimate = self.estimator(self.alternative.on(d1), d1, stream(self.seed, ESTIMATE, number))
-        log_density = estimate.log_density(self.d0(self.alternative, number))
-        return Numerator(log_density, estimate.point, estimate.r_hat, estimate.ess)
+        d1 = self.splits.sides(number)[1]
+        training, rng = self.alternative.on(d1), stream(self.seed, ESTIMATE, number)
+        bandwidths: Bandwidths = ()
+        if self.smoother:
+            bandwidths = self.smoother.bandwidths(training, rng)
+            training = self.smoother.blur(training, bandwidths, self.seed, NOISE_D1, number)
+        estimate = self.estimator(training, d1, rng)
+        log_density = estimate.log_density(self.d0(self.alternative, number, bandwidths))
+        return Numerator(log_density, estimate.point, bandwidths, estimate.r_hat, estimate.ess)
 
-    def d0(self, likelihood: Likelihood, number: int) -> Subset:
-        """Return a model's likelihood of one split's D0."""
-        return likelihood.on(self.splits[number])
+    def d0(self, likelihood: Likelihood, number: int, bandwidths: Bandwidths) -> Subset:
+        """Return a model's likelihood of one split's D0, given its D1."""
+        data = likelihood.on(*self.splits.sides(number))
+        if self.smoother:
+            return self.smoother.blur(data, bandwidths, self.seed, NOISE_D0, number)
+        return data
+
+    def everything(self, likelihood: Likelihood, numerators: Sequence[Numerator]) -> Subset:
+        """Return a model's likelihood of all the data, smoothed as a typical split is."""
+        if not self.smoother:
+            return likelihood.on()
+        each = zip(*(numerator.bandwidths for numerator in numerators), strict=True)
+        typical = [np.median(values, axis=0) for values in each]
+        return self.smoother.blur(likelihood.on(), typical, self.seed, SURVEY)
 
 
 @dataclass(frozen=True)
-class SplitTest:
-    """An experiment and a null to test with it."""
+class Denominators:
+    """Maximises a null on the D0 of each split."""
 
     experiment: Experiment
+    numerators: Sequence[Numerator]
     null: Likelihood
     region: Region
-    survey: Supremum
+    survey: Supremum | None
 
-    def __call__(self, number: int) -> tuple[Numerator, Supremum]:
-        """Compute both sides of one split's ratio."""
-        experiment = self.experiment
-        numerator = experiment.numerator(number)
-        rng = stream(experiment.seed, NULL_FIT, number)
-        return numerator, supremum(experiment.d0(self.null, number), self.region, rng, self.survey)
+    def data(self, number: int) -> Subset:
+        """Return the null's likelihood of one split's D0."""
+        return self.experiment.d0(self.null, number, self.numerators[number].bandwidths)
+
+    def __call__(self, number: int) -> Supremum:
+        """Maximise it."""
+        rng = stream(self.experiment.seed, NULL_FIT, number)
+        return denominator.supremum(self.data(number), self.region, rng, self.survey)
+
+
+@dataclass(frozen=True)
+class Relaxed:
+    """Takes each split's denominator from a user's bound, after trying to beat that bound."""
+
+    denominators: Denominators
+    relaxation: Callable[[np.ndarray], float]
+
+    def __call__(self, number: int) -> Supremum:
+        """Return the bound, with the best point that a short search finds."""
+        fits = self.denominators
+        bound = arguments.floats(
+            "The relaxation's value", self.relaxation(fits.experiment.splits[number])
+        )
+        if bound.ndim or math.isnan(bound):
+            raise ValueError(f"`relaxation` must return one number, but returned {bound}.")
+        rng = stream(fits.experiment.seed, NULL_FIT, number)
+        data = fits.data(number)
+        peak = denominator.reachable(data, fits.region, rng)
+        if peak.value > bound + 1e-5 + 1e-10 * abs(peak.value):
+            raise ValueError(
+                f"`relaxation` is not an upper bound: on split {number} it gave {bound:.6g}, but "
+                f"the null reaches a log-likelihood of {peak.value:.6g} there. It must include "
+                "every constant of the density."
+            )
+        return Supremum(float(bound), [peak], float(bound) - peak.value, data.size, 1, 1)
 
 
 def resting_on_bounds(likelihood: Likelihood, region: Region, fit: Supremum) -> list[str]:

@@ -67,14 +67,19 @@ class Evidence(Result):
         return evalues.exp(self.log_e_value)
 
     @property
+    def _log_evidence(self) -> float:
+        """What is compared with the threshold."""
+        return self.log_e_value
+
+    @property
     def p_value(self) -> float:
-        """The smaller of 1 and ``1 / e_value``."""
-        return evalues.p_value(self.log_e_value)
+        """The smallest level at which the null would be rejected."""
+        return evalues.p_value(self._log_evidence)
 
     @property
     def reject(self) -> bool:
-        """Whether the e-value reaches ``1 / alpha``."""
-        return self.log_e_value >= -math.log(self.alpha)
+        """Whether the evidence reaches ``1 / alpha``."""
+        return self._log_evidence >= -math.log(self.alpha)
 
     def _verdict(self) -> Facts:
         decision = (
@@ -83,7 +88,9 @@ class Evidence(Result):
             else f"Do not reject the null at α = {self.alpha:g}. That is not evidence for the null."
         )
         p_value = (
-            from_log(-max(self.log_e_value, 0)) if self.p_value < 1e-300 else f"{self.p_value:.3g}"
+            from_log(-max(self._log_evidence, 0))
+            if self.p_value < 1e-300
+            else f"{self.p_value:.3g}"
         )
         return [
             ("e-value", f"{from_log(self.log_e_value)} (the threshold is {1 / self.alpha:g})"),

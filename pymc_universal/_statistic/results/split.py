@@ -11,6 +11,14 @@ from pymc_universal._model.parameters import Point
 from pymc_universal._numerics import evalues
 from pymc_universal._numerics.splits import Splits
 from pymc_universal._statistic.results.base import Evidence, Facts, Result, from_log, plural
+from pymc_universal._statistic.results.handling import Handling, smoothing_fact
+from pymc_universal._statistic.smoothing import Smoothing
+
+RULES = {
+    "mean": "",
+    "exchangeable": "Reject if the mean of the first k splits reaches the threshold, for any k.",
+    "randomized": "Reject if the e-value reaches the threshold times a uniform random number.",
+}
 
 
 def _bounds_fact(at_bounds: tuple[str, ...]) -> tuple[str, str]:
@@ -52,6 +60,14 @@ class SplitResult(Evidence):
         `slack` in nats added to the best, and the `r_hat` and `ess` of any posterior draws.
     random_seed : int
         Pass this to get the same result again.
+    smoothing : Smoothing or None
+        The smoothing that was used, if any.
+    bandwidths : numpy.ndarray
+        The smallest bandwidth of each split, if there was smoothing.
+    integrated : tuple of str
+        The group effects that were integrated out.
+    rule : str
+        The decision rule, which sets `reject` and `p_value` but never the e-value.
     """
 
     log_e_value: float
@@ -68,7 +84,21 @@ class SplitResult(Evidence):
     null_estimates: tuple[Point, ...]
     diagnostics: pd.DataFrame
     random_seed: int
-    smoothing: None = None
+    smoothing: Smoothing | None
+    bandwidths: np.ndarray
+    handling: Handling
+    rule: str
+    log_evidence: float
+    relaxed: bool
+
+    @property
+    def integrated(self) -> tuple[str, ...]:
+        """The group effects that were integrated out."""
+        return self.handling.integrated
+
+    @property
+    def _log_evidence(self) -> float:
+        return self.log_evidence
 
     @property
     def log_e_values(self) -> np.ndarray:
@@ -98,6 +128,10 @@ class SplitResult(Evidence):
             *self._verdict(),
             ("Splits", splits),
             ("Split noise", self._noise()),
+            ("Rule", RULES[self.rule]),
+            ("Denominator", "The user's upper bound." if self.relaxed else ""),
+            smoothing_fact(self.smoothing, self.bandwidths),
+            *self.handling.facts(),
             ("Counted as 0", no_evidence if unbounded else ""),
             _bounds_fact(self.at_bounds),
         ]
@@ -148,6 +182,12 @@ class MLEResult(Result):
     n_starts: int
     n_peaks: int
     slack: float
+    handling: Handling
+
+    @property
+    def integrated(self) -> tuple[str, ...]:
+        """The group effects that were integrated out."""
+        return self.handling.integrated
 
     def summary(self) -> pd.DataFrame:
         """Return the estimate, one row an entry."""
@@ -169,5 +209,6 @@ class MLEResult(Result):
             ("Log-likelihood", f"{self.log_likelihood:.4f}"),
             ("Estimate", listed(point)),
             ("Search", f"{plural(self.n_starts, 'start')} reached {plural(self.n_peaks, 'peak')}"),
+            *self.handling.facts(),
             _bounds_fact(self.at_bounds),
         ]

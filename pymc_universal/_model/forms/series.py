@@ -1,0 +1,89 @@
+"""Dependent data: each time point's density given the past, or one joint density to condition."""
+
+from dataclasses import replace
+
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+
+from pymc_universal._model.forms.potentials import unsummed
+from pymc_universal._model.reading import Observed, family, log_density, support_ndim
+
+
+def by_row(observed: Observed) -> Observed:
+    """Break a density of many values into rows, if it is of a kind that can be."""
+    law = observed.law
+    kind = family(law)
+    if law is None:
+        return observed
+    if kind in ("MvNormal", "PrecisionMvNormal", "MvStudentT") and observed.data.ndim == 1:
+        return replace(observed, dependence="joint")
+    if kind == "AutoRegressive" or (kind == "RandomWalk" and support_ndim(law) == 1):
+        term = (_autoregression if kind == "AutoRegressive" else _random_walk)(observed)
+        return replace(observed, term=term, axis=term.ndim - 1, dependence="past")
+    if kind == "RandomWalk" and observed.data.ndim == 2:
+        return replace(observed, term=_random_walk(observed, 0), dependence="past")
+    if kind == "CustomDist" and observed.data.ndim:
+        term = _raw_term(law, observed.value)
+        if term is not None and term.ndim == 0:
+            return replace(observed, term=unsummed(term))
+    return observed
+
+
+def _raw_term(law: Variable, value: Variable) -> Variable | None:
+    node = law.owner
+    try:
+        return pm.logprob.abstract._logprob(node.op, (value,), *node.inputs)
+    except NotImplementedError:
+        return None
+
+
+def _lagged(data: Variable, lag: int, axis: int) -> Variable:
+    """Shift the data, which as a covariate are read from the past only."""
+    return pt.take(data, pt.maximum(pt.arange(data.shape[axis]) - lag, 0), axis=axis)
+
+
+def _autoregression(observed: Observed) -> Variable:
+    assert observed.law is not None
+    node, data = observed.law.owner, observed.data
+    rho, sigma, start = node.inputs[:3]
+    order, constant = node.op.ar_order, int(node.op.constant_term)
+    lags = [rho[..., constant + i, None] * _lagged(data, i + 1, -1) for i in range(order)]
+    mean = pt.add(*lags, *[rho[..., 0, None]] * constant)
+    later = pm.logp(pm.Normal.dist(mean, sigma[..., None]), observed.value)
+    first = log_density(observed.name, start, data[..., :order])
+    time = pt.arange(data.shape[-1])
+    if support_ndim(start):
+        first = first[..., None] * pt.eq(time, order - 1)
+    else:
+        first = pt.take(first, pt.minimum(time, order - 1), axis=-1)
+    return pt.switch(time < order, first, later)
+
+
+def _random_walk(observed: Observed, axis: int = -1) -> Variable:
+    assert observed.law is not None
+    start, step = observed.law.owner.inputs[:2]
+    data = observed.data
+    node = step.owner
+    if hasattr(node.op, "size_param") and not hasattr(node.op, "inner_inputs"):
+        step = node.op(*node.op.dist_params(node))
+    later = log_density(observed.name, step, observed.value - _lagged(data, 1, axis))
+    first = log_density(observed.name, start, pt.take(data, [0], axis=axis))
+    return pt.switch(pt.arange(data.shape[axis]) < 1, first, later)
+
+
+def joint_terms(law: Variable, values: Variable, index: Variable) -> Variable:
+    """Return terms that sum to the marginal log-density of some entries of one draw."""
+    *shape, mean, matrix = law.owner.op.dist_params(law.owner)
+    if family(law) == "PrecisionMvNormal":
+        matrix = pt.linalg.inv(matrix)
+    factor = pt.linalg.cholesky(matrix[index][:, index], on_error="nan")
+    mean = pt.broadcast_to(mean, matrix.shape[:1])[index]
+    white = pt.linalg.solve_triangular(factor, values - mean, lower=True, check_finite=False)
+    log_scale = pt.log(pt.diagonal(factor))
+    if not shape:
+        return pm.logp(pm.Normal.dist(), white) - log_scale
+    # Each entry of a Student-t, given the earlier ones, is a Student-t with one more degree.
+    nu = shape[0] + pt.arange(index.shape[0])
+    spread = pt.sqrt((shape[0] + pt.cumsum(white**2) - white**2) / nu)
+    return pm.logp(pm.StudentT.dist(nu, sigma=spread), white) - log_scale

@@ -1,0 +1,1 @@
+"""Likelihoods with Normal effects integrated out."""

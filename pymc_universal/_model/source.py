@@ -1,0 +1,188 @@
+"""A user's model, and the forms of it that have been compiled. They last as long as it does."""
+
+import weakref
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pymc as pm
+
+from pymc_universal._errors import UnsupportedModelError
+from pymc_universal._model.chart import Centres
+from pymc_universal._model.compiled import Compiled
+from pymc_universal._model.forms import (
+    assignments,
+    bambi,
+    data_priors,
+    effects,
+    loading,
+    missing,
+    potentials,
+    series,
+)
+from pymc_universal._model.latent.pattern import NotIntegrable
+from pymc_universal._model.null import listed
+from pymc_universal._model.program import Backend, without_c
+from pymc_universal._model.reading import Reading
+
+_sources: weakref.WeakKeyDictionary[Any, "Source"] = weakref.WeakKeyDictionary()
+
+
+def is_model(candidate: Any) -> bool:
+    """Tell whether an argument is a model."""
+    return isinstance(candidate, pm.Model) or bambi.is_bambi(candidate)
+
+
+def model_in_context() -> pm.Model | None:
+    """Return the model of the enclosing `with` block, if there is one."""
+    return pm.Model.get_context(error_if_none=False)
+
+
+def model_in_use(model: Any) -> Any:
+    """Return the model that was given, or else the one in context."""
+    model = model_in_context() if model is None else model
+    if model is None:
+        raise TypeError("No model: pass `model=`, or call this inside `with model:`.")
+    if not is_model(model):
+        raise TypeError(f"`model` must be a PyMC or Bambi model, not {type(model).__name__}.")
+    return model
+
+
+def source(model: Any, roles: Mapping[str, str] | None = None) -> "Source":
+    """Read a model. New data need no new reading; new variables, shapes or roles do."""
+    roles = dict(roles or {})
+    known = _sources.get(model)
+    if known is None or known.key != _key(model, roles) or known.shapes != known.current_shapes():
+        with without_c():
+            known = _sources[model] = Source(model, roles)
+    if not bambi.is_bambi(model):
+        known.coords.update(model.coords)
+    return known
+
+
+def _key(model: Any, roles: dict[str, str]) -> list[Any]:
+    if bambi.is_bambi(model):
+        return [repr(bambi.priors(model)), roles]
+    own = {var.name: roles.get(var.name) for var in model.potentials}
+    return [list(model.named_vars.values()), list(model.rvs_to_transforms.values()), own]
+
+
+@dataclass(frozen=True)
+class Treatment:
+    """What becomes of a model's group effects.
+
+    Attributes
+    ----------
+    integrated : tuple of str
+        Those that are integrated out.
+    maximised : dict
+        The others, each with the reason why it is not.
+    """
+
+    integrated: tuple[str, ...]
+    maximised: dict[str, str]
+
+
+class Source:
+    """A model rewritten into rows, before its group effects are dealt with."""
+
+    def __init__(self, model: Any, roles: dict[str, str]) -> None:
+        self.key = _key(model, roles)
+        self.scaled = bambi.scaled(model) if bambi.is_bambi(model) else set()
+        model = bambi.build(model) if bambi.is_bambi(model) else model
+        self.names, self.coords = list(model.named_vars), dict(model.coords)
+        self.potentials = [var.name for var in model.potentials]
+        reading = missing.dropped(loading.read(model))
+        self._centres, self._free = Centres(reading), [each.name for each in reading.unknowns]
+        self.shapes = self.current_shapes()
+        reading = potentials.assigned(reading, roles, self._centres.stand_ins)
+        rows = [loading.with_rows(series.by_row(seen)) for seen in reading.observed]
+        pairs = zip(reading.observed, rows, strict=True)
+        moved = {old.value: old.data for old, new in pairs if old.value is not new.value}
+        reading = replace(reading, observed=rows).substituted(moved)
+        stand_ins = self._centres.stand_ins | {seen.value: seen.data for seen in rows}
+        self.reading: Reading = assignments.summed_out(reading, stand_ins)
+        self.effects = effects.find(self.reading)
+        self._forms: dict[tuple, Compiled] = {}
+
+    def current_shapes(self) -> dict[str, tuple[int, ...]]:
+        """Return the free variables' shapes, which `pm.set_data` can change."""
+        return {name: v.shape for name, v in zip(self._free, self._centres()[0], strict=True)}
+
+    def form(self, integrated: Iterable[str] = (), standardised: Iterable[str] = ()) -> Compiled:
+        """Return the model with some effects integrated out, and others made non-centred."""
+        centred = {each.name for each in self.effects if self.reading.parents(each.prior)}
+        key = (frozenset(standardised) & centred, frozenset(integrated))
+        if key not in self._forms:
+            with without_c():
+                reading = self.reading
+                for names, integrate in zip(key, (False, True), strict=True):
+                    shapes = {name: self.shapes[name] for name in names}
+                    reading = effects.standardised(reading, shapes, integrate=integrate)
+                reading = data_priors.from_d1(reading, self.scaled)
+                self._forms[key] = Compiled(reading, self.names, self.coords)
+        return self._forms[key]
+
+    def underlying(self, names: Collection[str]) -> set[str]:
+        """Name the free variables that some variables are made from."""
+        graphs = [self.reading.deterministics[n] for n in names if n in self.reading.deterministics]
+        return {*names, *(unknown.name for unknown in self.reading.parents(*graphs))}
+
+    def governs_effects(self, names: Collection[str]) -> bool:
+        """Tell whether some of these variables belong to a population of effects."""
+        parents = self.reading.parents(*(each.prior for each in self.effects))
+        return bool(self.underlying(names) & {unknown.name for unknown in parents})
+
+    def treat(
+        self, named: Collection[str], integrate: Any, unit_dim: str | None, backend: Backend
+    ) -> Treatment:
+        """Integrate out as many effects as can be, other than those in question."""
+        kept = self.underlying(named)
+        maximised = {each.name: "it is in question" for each in self.effects if each.name in kept}
+        chosen = not (isinstance(integrate, str) and integrate == "auto")
+        wanted = self._chosen(integrate, kept) if chosen else []
+        for each in self.effects:
+            if each.name in maximised or each.name in wanted:
+                continue
+            if chosen or not effects.is_gaussian(each):
+                maximised[each.name] = "`integrate` leaves it out" if chosen else "it is not Normal"
+            else:
+                wanted.append(each.name)
+        reason = self._obstacle(wanted, unit_dim, backend)
+        if reason and chosen:
+            raise UnsupportedModelError(f"{listed(wanted)} cannot be integrated out: {reason}.")
+        if reason:
+            candidates, wanted = sorted(wanted, key=lambda name: -self.shapes[name][0]), []
+            for name in candidates:
+                if reason := self._obstacle([*wanted, name], unit_dim, backend):
+                    maximised[name] = reason
+                else:
+                    wanted.append(name)
+        return Treatment(tuple(wanted), maximised)
+
+    def _chosen(self, integrate: Any, kept: set[str]) -> list[str]:
+        names = [integrate] if isinstance(integrate, str) else list(integrate or ())
+        names = [getattr(name, "name", name) for name in names]
+        normal = [u.name for u in self.reading.unknowns if effects.is_gaussian(u) and u.value.ndim]
+        for name in names:
+            if name not in normal or name in kept:
+                problem = (
+                    "is in question" if name in normal else "is not an array of Normal effects"
+                )
+                raise ValueError(
+                    f"`integrate` names `{name}`, which {problem}. The Normal arrays are {listed(normal) or 'none'}."
+                )
+        return names
+
+    def _obstacle(self, names: list[str], unit_dim: str | None, backend: Backend) -> str:
+        if not names:
+            return ""
+        reading = self.reading
+        others = [*(u.prior for u in reading.unknowns if u.name not in names), *reading.priors]
+        if {each.name for each in reading.parents(*others, *reading.walls)} & set(names):
+            return "a Potential or another variable's prior depends on it"
+        try:
+            self.form(names).likelihood(unit_dim, backend)
+        except NotIntegrable as error:
+            return str(error)
+        return ""

@@ -1,0 +1,252 @@
+"""The results of `confidence_set` and `select_model`."""
+
+import math
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_universal._model.null import listed
+from pymc_universal._numerics.splits import Splits
+from pymc_universal._statistic.profile import Section
+from pymc_universal._statistic.results.base import Facts, Result, from_log, plural
+from pymc_universal._statistic.results.handling import Handling, smoothing_fact
+from pymc_universal._statistic.results.split import SplitResult
+from pymc_universal._statistic.smoothing import Smoothing
+
+
+def written(pieces: np.ndarray) -> str:
+    """Write a union of intervals."""
+    return " ∪ ".join(f"[{low:.4g}, {high:.4g}]" for low, high in pieces) or "empty"
+
+
+def hull(pieces: np.ndarray) -> tuple[float, float]:
+    """Return the smallest interval that holds all the pieces; NaN if there are none."""
+    return (pieces[0, 0], pieces[-1, 1]) if len(pieces) else (math.nan, math.nan)
+
+
+def kind(pieces: np.ndarray) -> str:
+    """Name the shape of a set."""
+    marks = ["unbounded"] * bool(np.isinf(pieces).any()) + ["disconnected"] * (len(pieces) > 1)
+    return ", ".join(marks) or ("interval" if len(pieces) else "empty")
+
+
+@dataclass(frozen=True)
+class Variable:
+    """The sets of one variable's entries, in row-major order."""
+
+    shape: tuple[int, ...]
+    labels: tuple[str, ...]
+    sections: tuple[Section, ...]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ConfidenceSet(Result):
+    """The result of `confidence_set`: every value that the split test does not reject.
+
+    The joint set and all the intervals hold simultaneously: with probability at least
+    ``1 - alpha``, every one of them contains its true value.
+
+    Attributes
+    ----------
+    alpha : float
+        One minus the coverage.
+    splits : sequence of numpy.ndarray
+        The D0 indices of each split.
+    log_numerators : numpy.ndarray
+        The log-density that each split's estimate gave its D0.
+    smoothing : Smoothing or None
+        The smoothing that was used, if any.
+    random_seed : int
+        Pass this to get the same result again.
+    """
+
+    alpha: float
+    variables: dict[str, Variable]
+    estimator: str
+    splits: Splits
+    log_numerators: np.ndarray
+    smoothing: Smoothing | None
+    bandwidths: np.ndarray
+    handling: Handling
+    random_seed: int
+    _test: Callable[[Mapping[Any, Any]], float] | None = field(
+        default=None, metadata={"saved": False}
+    )
+
+    def _variable(self, name: Any) -> Variable:
+        name = getattr(name, "name", name)
+        if name not in self.variables:
+            raise ValueError(f"This set is for {listed(list(self.variables))}, not `{name}`.")
+        return self.variables[name]
+
+    def interval(self, name: str) -> tuple[Any, Any]:
+        """Return the smallest intervals that hold a variable's set.
+
+        Parameters
+        ----------
+        name : str
+            One of `var_names`.
+
+        Returns
+        -------
+        lower, upper : float or numpy.ndarray
+            In the variable's shape. An end is infinite if the set is unbounded, and both are NaN
+            if it is empty.
+        """
+        variable = self._variable(name)
+        ends = np.array([hull(section.pieces) for section in variable.sections])
+        return ends[:, 0].reshape(variable.shape)[()], ends[:, 1].reshape(variable.shape)[()]
+
+    def pieces(self, name: str) -> dict[str, list[tuple[float, float]]]:
+        """Return the disjoint intervals that make up the set of each of a variable's entries.
+
+        Parameters
+        ----------
+        name : str
+            One of `var_names`.
+
+        Returns
+        -------
+        dict
+            From each entry's label, as in `summary`, to a list of ``(lower, upper)``.
+        """
+        variable = self._variable(name)
+        pairs = zip(variable.labels, variable.sections, strict=True)
+        return {label: list(map(tuple, section.pieces.tolist())) for label, section in pairs}
+
+    def log_e_value(self, point: Mapping[Any, Any]) -> float:
+        """Return the evidence against some values, with every other parameter profiled out.
+
+        Parameters
+        ----------
+        point : dict
+            Values for some or all of `var_names`, written as for a null.
+
+        Returns
+        -------
+        float
+            The log e-value, which is infinite outside the parameters' support.
+        """
+        if not isinstance(point, Mapping):
+            raise TypeError(
+                f"`point` must be a dict from names to values, not {type(point).__name__}."
+            )
+        for name in point:
+            self._variable(name)
+        if self._test is None:
+            raise ValueError(
+                "A loaded set has its intervals but not its model, so it cannot test new points. "
+                f"Call `confidence_set` again with `random_seed={self.random_seed}`."
+            )
+        return self._test(point)
+
+    def contains(self, point: Mapping[Any, Any]) -> bool:
+        """Tell whether some values are jointly in the set.
+
+        Parameters
+        ----------
+        point : dict
+            Values for some or all of `var_names`, written as for a null.
+
+        Returns
+        -------
+        bool
+            Whether their e-value is below ``1 / alpha``.
+        """
+        return self.log_e_value(point) < -math.log(self.alpha)
+
+    def _sections(self) -> dict[str, Section]:
+        variables = self.variables.values()
+        return {k: s for each in variables for k, s in zip(each.labels, each.sections, strict=True)}
+
+    def summary(self) -> pd.DataFrame:
+        """Return each entry's maximum-likelihood estimate, the ends of its set, and the set's shape."""
+        rows = {
+            k: (s.estimate, *hull(s.pieces), kind(s.pieces)) for k, s in self._sections().items()
+        }
+        return pd.DataFrame(rows.values(), list(rows), ["mle", "lower", "upper", "set"])
+
+    def _headline(self) -> str:
+        return f"{100 * (1 - self.alpha):g}% confidence sets, which hold simultaneously"
+
+    def _facts(self) -> Facts:
+        sections = self._sections()
+        empty = any(not len(section.pieces) for section in sections.values())
+        unresolved = sum(section.unresolved for section in sections.values())
+        return [
+            *[(label, written(section.pieces)) for label, section in list(sections.items())[:40]],
+            ("…", "See `summary()` for the rest." if len(sections) > 40 else ""),
+            (
+                "Empty",
+                "Every value is rejected, which is evidence against the model itself." * empty,
+            ),
+            (
+                "Widened",
+                f"{plural(unresolved, 'value')} could not be tested, and stayed in."
+                * bool(unresolved),
+            ),
+            (
+                "Splits",
+                f"{len(self.splits):,}; estimator: {self.estimator}; random_seed={self.random_seed}",
+            ),
+            smoothing_fact(self.smoothing, self.bandwidths),
+            *self.handling.facts(),
+        ]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Selection(Result):
+    """The result of `select_model`.
+
+    Attributes
+    ----------
+    selected : hashable
+        The key of the first model that was not rejected in favour of the next.
+    keys : tuple
+        All the keys, in order.
+    tests : tuple of SplitResult
+        The test of each model against the next, up to the selected one.
+    alpha : float
+        A bound on the chance of selecting a model larger than the smallest true one.
+    random_seed : int
+        Pass this to get the same result again.
+    """
+
+    keys: tuple[Hashable, ...]
+    tests: tuple[SplitResult, ...]
+    alpha: float
+    random_seed: int
+
+    @property
+    def selected(self) -> Hashable:
+        """The key of the selected model."""
+        return self.keys[sum(test.reject for test in self.tests)]
+
+    def summary(self) -> pd.DataFrame:
+        """Return the test of each model against the next."""
+        rows = [
+            {"against": key} | test._figures()
+            for key, test in zip(self.keys[1:], self.tests, strict=False)
+        ]
+        return pd.DataFrame(rows, index=list(self.keys[: len(rows)]))
+
+    def _headline(self) -> str:
+        return f"Selected model: {self.selected}"
+
+    def _facts(self) -> Facts:
+        steps = [
+            (
+                f"{null} against {larger}",
+                f"e-value {from_log(test.log_e_value)}, {'rejected' if test.reject else 'not rejected'}"
+                + " (smoothed)" * bool(test.smoothing),
+            )
+            for null, larger, test in zip(self.keys, self.keys[1:], self.tests, strict=False)
+        ]
+        guarantee = (
+            f"The chance of selecting too large a model is at most {self.alpha:g}. The selected one "
+            "may be too small: it is the first that the data do not rule out."
+        )
+        return [*steps, ("Guarantee", guarantee), ("Seed", f"random_seed={self.random_seed}")]
