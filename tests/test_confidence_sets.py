@@ -1,0 +1,122 @@
+"""Confidence sets against closed forms, and sets that are not intervals."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from helpers import mixture_model, normal_model, ols_maximum, rest
+from scipy import special
+
+import pymc_universal as pu
+
+QUICK = {"splits": 3, "random_seed": 0}
+
+
+def test_gaussian_ball(rng):
+    y = rng.normal([1, -2], 1, (40, 2))
+    with pm.Model():
+        pm.Normal("y", pm.Flat("theta", shape=2), 1, observed=y)
+        found = pu.confidence_set("theta", splits=pu.Holdout(), alpha=0.1, random_seed=0)
+    d0 = found.splits[0]
+    centre = y[d0].mean(axis=0)
+    radius = np.sqrt(2 * np.log(10) / 20 + ((centre - y[rest(d0, 40)].mean(axis=0)) ** 2).sum())
+    np.testing.assert_allclose(
+        found.interval("theta"), [centre - radius, centre + radius], atol=1e-5, rtol=0
+    )
+    assert found.contains({"theta": centre + 0.70 * radius})
+    assert not found.contains({"theta": centre + 0.71 * radius})
+    assert found.summary().index.tolist() == ["theta[0]", "theta[1]"]
+    assert "simultaneously" in repr(found)
+
+
+@pytest.mark.parametrize("estimator", ["auto", "predictive"])
+def test_profile_ends_are_where_the_e_value_crosses(rng, estimator):
+    x = np.c_[np.ones(70), rng.normal(size=70)]
+    y = x @ [1, 2] + rng.normal(size=70)
+    with pm.Model():
+        b = pm.Normal("b", 0, 10, shape=2)
+        pm.Deterministic("at_three", b[0] + 3 * b[1])
+        pm.Normal("y", x @ b, pm.HalfNormal("sigma", 3), observed=y)
+        found = pu.confidence_set(
+            ["at_three", "sigma"], estimator=estimator, backend="numpy", **QUICK
+        )
+    for end in found.interval("at_three"):
+        bottoms = [ols_maximum(x[d0, 1:] - 3, y[d0] - end) for d0 in found.splits]
+        log_e = special.logsumexp(found.log_numerators - bottoms, b=1 / 3)
+        assert log_e == pytest.approx(np.log(20), abs=1e-4)
+    for end in found.interval("sigma"):
+        assert found.log_e_value({"sigma": end}) == pytest.approx(np.log(20), abs=1e-4)
+    assert not found.contains({"sigma": -1})
+
+
+def test_uniform_endpoint(rng):
+    y = rng.uniform(0, 3, 40)
+    with pm.Model():
+        pm.Uniform("y", 0, pm.HalfNormal("theta", 5), observed=y)
+        found = pu.confidence_set("theta", splits=pu.Holdout(), random_seed=0)
+    lower, upper = found.interval("theta")
+    assert lower == pytest.approx(y[found.splits[0]].max(), rel=1e-6)
+    assert upper == pytest.approx(np.exp((np.log(20) - found.log_numerators[0]) / 20), rel=1e-6)
+
+
+def test_ratio_with_a_denominator_near_zero(rng):
+    top, bottom = rng.normal(3, 1, 40), rng.normal(0, 1, 40)
+    with pm.Model():
+        a, b = pm.Normal("a", 0, 10), pm.Normal("b", 0, 10)
+        pm.Deterministic("ratio", a / b)
+        pm.Normal("top", a, 1, observed=top)
+        pm.Normal("bottom", b, 1, observed=bottom - bottom.mean() + 0.05)
+        found = pu.confidence_set("ratio", **QUICK)
+    (far_left, left), (right, far_right) = found.pieces("ratio")["ratio"]
+    assert (far_left, far_right) == found.interval("ratio") == (-np.inf, np.inf)
+    assert left < 0 < right
+    assert found.log_e_value({"ratio": right}) == pytest.approx(np.log(20), abs=1e-3)
+    assert found.summary().set.item() == "unbounded, disconnected"
+
+
+def test_exchangeable_means_have_a_piece_at_each_component(rng):
+    y = rng.normal(np.where(rng.random(120) < 0.15, -5, 5))
+    found = pu.confidence_set(["mu", "w"], model=mixture_model(y, 2), splits=2, random_seed=0)
+    for name, truths in {"mu": [-5, 5], "w": [0.15, 0.85]}.items():
+        for pieces in found.pieces(name).values():
+            assert len(pieces) == 2
+            assert all(
+                low < truth < high for (low, high), truth in zip(pieces, truths, strict=True)
+            )
+
+
+def test_separation_gives_an_unbounded_set(rng):
+    x = rng.normal(size=40)
+    with pm.Model():
+        pm.Bernoulli("y", logit_p=pm.Normal("b", 0, 3) * x, observed=x > 0)
+        lower, upper = pu.confidence_set("b", **QUICK).interval("b")
+    assert 0 < lower < upper == np.inf
+
+
+def test_a_set_can_be_empty():
+    y = np.r_[np.full(20, -5.0), np.full(20, 5.0), -5, 5]
+    with pm.Model():
+        pm.Normal("y", pm.Flat("mu"), 1, observed=y)
+        found = pu.confidence_set(
+            "mu",
+            estimator=lambda d1: {"mu": -5 if 40 in d1 and 0 not in d1 else 5},
+            splits=[range(20), range(20, 40)],
+        )
+    assert np.isnan(found.interval("mu")).all()
+    assert "evidence against the model" in repr(found)
+
+
+def test_smoothed_set(rng):
+    y = rng.normal(2, 1, 80)
+    found = pu.confidence_set(
+        "mu", model=normal_model(y), smoothing=pu.Smoothing(kernel="box"), **QUICK
+    )
+    plain = pu.confidence_set("mu", model=normal_model(y), **QUICK)
+    np.testing.assert_allclose(found.interval("mu"), plain.interval("mu"), atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("names", "message"), [("nu", "no variable"), ([], "empty"), ("y", "not a parameter")]
+)
+def test_bad_names(normal, names, message):
+    with pytest.raises(ValueError, match=message):
+        pu.confidence_set(names, model=normal)
