@@ -218,3 +218,11 @@ def test_a_hierarchy_against_a_pooled_model():
         pm.Normal("y", mean, pm.HalfNormal("sigma", 50), observed=SLEEP.Reaction)
     models = {"pooled": pooled, "intercepts": sleep(False), "slopes": sleep(False, "independent")}
     assert pu.select_model(models, splits=16, random_seed=0).selected == "slopes"
+
+
+def test_coefficients_over_a_scale_are_not_group_effects(rng):
+    x = rng.normal(size=(40, 3))
+    with pm.Model():
+        b, s = pm.Normal("b", shape=3), pm.HalfNormal("s")
+        pm.Weibull("y", 1 / s, pm.math.exp(x @ b / s), observed=rng.weibull(2, 40))
+        assert pu.fit_mle().integrated == ()

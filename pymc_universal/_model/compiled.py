@@ -134,7 +134,7 @@ class Compiled:
         # A likelihood with one peak is concave in its locations, but not jointly with its scale.
         others = [argument for seen in self.reading.observed for argument in scales(seen.law)]
         affine = all(is_affine(part, moving) for part in parts)
-        affine &= not moving & set(graph.sources(others))
+        affine &= not set(self.reading.parents(value)) & set(self.reading.parents(*others))
         top, bottom = chart.express([pt.second(value, part).astype("float64") for part in parts])
         weights = [pt.vector(dtype="float64") for _ in range(2)]
         total = top.ravel() @ weights[0] + bottom.ravel() @ weights[1]

@@ -1,6 +1,6 @@
 """A PyMC model as plain graphs: each variable a placeholder, with its law given the others."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -164,6 +164,12 @@ def log_density(name: str, law: Variable, value: Variable) -> Variable:
 def arguments(law: Variable) -> list[Variable]:
     """Return the parameters of a distribution, without its size or generator."""
     return list(law.owner.op.dist_params(law.owner))
+
+
+def redrawn(law: Variable, given: Sequence[Variable] | None = None, size: Any = None) -> Variable:
+    """Return a basic distribution with other parameters, or another size."""
+    node = law.owner
+    return node.op.make_node(node.inputs[0], size, *(given or arguments(law))).outputs[1]
 
 
 def parts(law: Variable | None) -> list[Variable]:

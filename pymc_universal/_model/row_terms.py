@@ -10,7 +10,7 @@ from pymc_universal._model.chart import Chart
 from pymc_universal._model.forms.series import joint_terms
 from pymc_universal._model.outcome import Outcome
 from pymc_universal._model.program import Reader
-from pymc_universal._model.reading import Observed, arguments, family, log_density, parts
+from pymc_universal._model.reading import Observed, arguments, family, log_density, parts, redrawn
 from pymc_universal._model.rows import CoupledRows, Rows
 
 
@@ -54,7 +54,7 @@ class RowTerms:
         if trials is not None:
             assert observed.law is not None
             outcomes[trials] = 0
-            law = observed.law.owner.op(trials, *arguments(observed.law)[1:])
+            law = redrawn(observed.law, [trials, *arguments(observed.law)[1:]])
             term = log_density(name, law, observed.value)
         elif joint:
             term = pt.zeros_like(observed.value)

@@ -32,6 +32,8 @@ def maximise(
     # A climb that stalls at a kink is near its peak, but one that meets a wall may be far below.
     if peak.gap != math.inf or (rough and not problem.walled):
         return peak
+    if problem.runaway and problem.runaway(peak.z):
+        return peak
     return ellipsoid.polish(problem, peak.z, rough)
 
 

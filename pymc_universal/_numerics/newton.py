@@ -38,6 +38,7 @@ class _Climb:
     def __init__(self, problem: Problem, start: np.ndarray, basis: np.ndarray | None) -> None:
         self.objective = problem.objective
         self.box = problem.box
+        self.runaway = problem.runaway
         self.curved = np.flatnonzero(self.box.curved & self.box.free)
         self.z = self.box.clip(start)
         self.value, self.gradient = self.objective(self.z)
@@ -50,7 +51,9 @@ class _Climb:
             return Peak(self.z, self.value)
         stretches = stalls = 0
         settled = self.basis
-        for _ in range(rounds):
+        for turn in range(rounds):
+            if turn > 1 and self.runaway and self.runaway(self.z):
+                break
             self.warm &= not self._choose_coordinates()
             if not self.basis.shape[1]:
                 return Peak(self.z, self.value, 0.0, self.basis)

@@ -59,12 +59,15 @@ class Problem:
         Where the objective is -inf: minus the distance to its domain, and the gradient of that.
     walled : bool
         Whether the peak may lie on the edge of that domain.
+    runaway : callable, optional
+        Tells whether a point is on its way to an infinite value, so that climbing on is pointless.
     """
 
     objective: Objective
     box: Box
     violation: Objective | None = None
     walled: bool = False
+    runaway: Callable[[np.ndarray], bool] | None = None
 
 
 @dataclass(frozen=True)

@@ -157,7 +157,7 @@ def collapses(data: Subset, region: Region, rng: np.random.Generator) -> bool:
                 masks = [np.ones(shape, dtype=bool) for shape in shapes]
                 masks[which] = mixtures.isolating(row, k, shapes[which])
                 alone = data.assigned(masks)
-                if is_spike(alone, ascend(alone.problem(region.box), start)):
+                if is_spike(alone, ascend(search.pose(alone), start, rounds=20)):
                     return True
     return False
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,10 +11,10 @@ from pymc_universal._model.region import Region
 from pymc_universal._numerics.constrained import maximise_subject_to
 from pymc_universal._numerics.local import maximise
 from pymc_universal._numerics.newton import ascend
-from pymc_universal._numerics.problem import Peak, Problem
+from pymc_universal._numerics.problem import Box, Peak, Problem
 from pymc_universal._statistic import mixtures, starts
 
-Pose = Callable[..., Problem]
+Pose = Callable[[Subset, Box], Problem]
 
 ROUGH = 1e-4  # nats left when a climb is first compared with the others
 SAME = 5e-3  # climbs that end this close in value are taken to have found one peak
@@ -58,7 +58,7 @@ class Search:
         self.data = data.pin(region.pinned)
         self.region = region
         self.rng = rng
-        self.pose = partial(pose or Subset.problem, box=region.box)
+        self._pose = pose or Subset.problem
         self.problem = self.pose(self.data)
         self.base = region.box.clip(data.likelihood.parameters.base)
         self.best = Peak(self.base, -math.inf)
@@ -69,6 +69,11 @@ class Search:
         #: Whether the starts include the peaks of a thorough search of similar data.
         self.shared = False
 
+    def pose(self, rows: Subset) -> Problem:
+        """Return the problem to solve on some rows."""
+        problem = self._pose(rows, self.region.box)
+        return replace(problem, runaway=lambda z: is_spike(rows, Peak(z, 0.0, 0.0)))
+
     @property
     def hits(self) -> int:
         """The number of climbs that reached the best peak."""
@@ -78,7 +83,7 @@ class Search:
     def rivals(self) -> int:
         """The number of other peaks, leaving out those where a log or logit has run off."""
         curved, best = self.region.box.curved, self.best
-        others = [peak for peak, _ in self.peaks if peak.value < best.value - SAME]
+        others = [peak for peak, _ in self.peaks if self.floor < peak.value < best.value - SAME]
         return sum(not (np.abs(peak.z - best.z)[curved] > 12).any() for peak in others)
 
     def climb(self, start: np.ndarray, basis: np.ndarray | None = None) -> None:
@@ -110,7 +115,7 @@ class Search:
 
     def _record(self, peak: Peak) -> None:
         best = self.best
-        if peak.value > best.value + SAME:
+        if peak.value > max(best.value + SAME, self.floor):
             self.improved_at = self.n_starts
         # Rounding error must not let an unverified point displace the peak that it is on.
         margin = 1e-7 + 1e-12 * abs(peak.value) if math.isfinite(peak.value) else 0.0

@@ -24,7 +24,8 @@ def build(model: Any) -> pm.Model:
 def priors(model: Any) -> dict[str, Any]:
     """Return each term's prior, under the name of the variable that has its scale."""
     found = {}
-    for name, component in model.components.items():
+    # Bambi renamed its components to parameters.
+    for name, component in (getattr(model, "parameters", None) or model.components).items():
         if not hasattr(component, "terms"):
             found[component.alias or name] = component.prior
         for term in getattr(component, "terms", {}).values():

@@ -10,7 +10,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort
 
 from pymc_universal._model import graph
-from pymc_universal._model.reading import Reading, Unknown, arguments, family
+from pymc_universal._model.reading import Reading, Unknown, arguments, family, redrawn
 from pymc_universal._model.structure import is_affine
 
 GAUSSIAN = ("Normal", "MvNormal", "ZeroSumNormal")
@@ -40,7 +40,12 @@ def _is_scaled(reading: Reading, unknown: Unknown) -> bool:
         arguments(unknown.prior)[-2], 0
     ):
         return False
-    graphs = [*(seen.graph for seen in reading.observed), *(u.prior for u in reading.unknowns)]
+    laws = (seen.law for seen in reading.observed if seen.law is not None)
+    graphs = [*laws, *(each.prior for each in reading.unknowns)]
+    if any(
+        seen.law is None and unknown in reading.parents(seen.graph) for seen in reading.observed
+    ):
+        return False
     scales = [u.value for u in reading.unknowns if u is not unknown and _is_scale(u)]
     scaling, moving = graph.dependents(graphs, scales), graph.dependents(graphs, [unknown.value])
     bare = {unknown.value}
@@ -48,6 +53,10 @@ def _is_scaled(reading: Reading, unknown: Unknown) -> bool:
         output = node.outputs[0]
         if not bare.intersection(graph.value_inputs(output)):
             continue
+        # Coefficients are picked out one by one, or multiply a design matrix, before any scale.
+        data_dot = graph.op_name(output) == "Dot" and not scaling.intersection(node.inputs)
+        if data_dot or getattr(output, "ndim", 1) == 0:
+            return False
         product = graph.op_name(output) in ("Mul", "Dot", "TrueDiv") and is_affine(output, moving)
         if not (product and any(var in scaling and var not in moving for var in node.inputs)):
             bare.update(node.outputs)
@@ -99,9 +108,8 @@ def _standard(prior: Variable, value: Variable) -> tuple[Variable, Variable]:
     *shape, location, scale = arguments(prior)
     if kind == "MvNormal":
         return normal, location + (_factor(scale) * value[..., None, :]).sum(axis=-1)
-    node = prior.owner
     units = [pt.ones((1,) * each.ndim, each.dtype) * k for k, each in enumerate((location, scale))]
-    standard = node.op(*shape, *units, size=size)
+    standard = redrawn(prior, [*shape, *units], size)
     return standard, location + scale * value
 
 

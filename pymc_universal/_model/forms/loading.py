@@ -17,8 +17,8 @@ from pymc_universal._model.reading import (
     Observed,
     Reading,
     Unknown,
-    arguments,
     family,
+    redrawn,
     support_ndim,
 )
 
@@ -113,7 +113,7 @@ def with_rows(observed: Observed) -> Observed:
     elif data.type.shape == observed.value.type.shape and data.type.shape[observed.axis] != 1:
         return observed
     if isinstance(law.owner.op, RandomVariable):
-        law = law.owner.op(*arguments(law))
+        law = redrawn(law)
     elif single:
         law = change_dist_size(law, (1,), expand=True)
     shape = [None if i == observed.axis else size for i, size in enumerate(data.type.shape)]

@@ -9,7 +9,14 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pymc_universal._errors import UnsupportedModelError
 from pymc_universal._model import graph
 from pymc_universal._model.program import evaluate
-from pymc_universal._model.reading import Observed, Reading, arguments, family, support_ndim
+from pymc_universal._model.reading import (
+    Observed,
+    Reading,
+    arguments,
+    family,
+    redrawn,
+    support_ndim,
+)
 
 
 def dropped(reading: Reading) -> Reading:
@@ -76,7 +83,7 @@ def _restored(name: str, seen: Observed, present: np.ndarray) -> Observed:
             changed = any(a is not b for a, b in zip(inputs, node.inputs, strict=True))
             return graph.rebuild(node, inputs, keep_shape=False) if changed else None
 
-        whole = law.owner.op(*graph.rewrite(arguments(law), hook=unselect), size=len(present))
+        whole = redrawn(law, graph.rewrite(arguments(law), hook=unselect), len(present))
     # The rows to drop hold a copy of a real one, so that every shape is the user's.
     kept = values.reshape(
         complete.sum(),

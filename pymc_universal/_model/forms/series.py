@@ -5,9 +5,10 @@ from dataclasses import replace
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
+from pytensor.tensor.random.op import RandomVariable
 
 from pymc_universal._model.forms.potentials import unsummed
-from pymc_universal._model.reading import Observed, family, log_density, support_ndim
+from pymc_universal._model.reading import Observed, family, log_density, redrawn, support_ndim
 
 
 def by_row(observed: Observed) -> Observed:
@@ -64,9 +65,8 @@ def _random_walk(observed: Observed, axis: int = -1) -> Variable:
     assert observed.law is not None
     start, step = observed.law.owner.inputs[:2]
     data = observed.data
-    node = step.owner
-    if hasattr(node.op, "size_param") and not hasattr(node.op, "inner_inputs"):
-        step = node.op(*node.op.dist_params(node))
+    if isinstance(step.owner.op, RandomVariable):
+        step = redrawn(step)
     later = log_density(observed.name, step, observed.value - _lagged(data, 1, axis))
     first = log_density(observed.name, start, pt.take(data, [0], axis=axis))
     return pt.switch(pt.arange(data.shape[axis]) < 1, first, later)

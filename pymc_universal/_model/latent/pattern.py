@@ -25,15 +25,19 @@ def traced(term: Variable, effects: Variable) -> Variable:
 
     This follows the graph's structure, so it cannot be fooled by a link that saturates.
     """
-    (term,) = straight_line.inlined([term])
+
+    def unchecked(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+        return inputs[:1] if isinstance(node.op, CheckAndRaise) else None
+
+    term = graph.rewrite(straight_line.inlined([term]), hook=unchecked)[0]
     marked = graph.dependents([term], [effects])
 
     def hook(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
         flows = [old in marked for old in node.inputs]
         if node.outputs[0] not in marked:
             return None
-        if isinstance(node.op, CheckAndRaise):
-            return inputs[:1]
+        if graph.op_name(node.outputs[0]) == "MakeVector":
+            return [pt.stack(inputs)]
         if isinstance(node.op, Elemwise):
             pairs = zip(inputs, flows, strict=True)
             return [pt.add(np.float64(0), *(x if f else pt.zeros_like(x) for x, f in pairs))]
