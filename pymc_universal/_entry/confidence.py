@@ -88,7 +88,11 @@ def confidence_set(
         read, read, comparison, scheme, dimension, seed, cores, progressbar
     )
 
-    profiler = Profiler(prepared.fits, functions, alpha)
+    fits = prepared.fits
+    assert fits.survey is not None
+    profiler = Profiler(
+        fits.null, fits.data, prepared.log_numerators, fits.survey, functions, alpha, seed
+    )
     sections = iter(
         parallel_map(
             profiler, entries, cores=cores, progressbar=progressbar, label="Finding the ends"
@@ -162,7 +166,7 @@ class _PointTest:
         try:
             for name, ends in bounds.items():
                 hypothesis.check_support(
-                    self.profiler.fits.null.parameters, self.layouts[name], *ends
+                    self.profiler.likelihood.parameters, self.layouts[name], *ends
                 )
         except hypothesis.OutsideSupport:
             return math.inf

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,7 +28,6 @@ from pymc_universal._statistic.split import (
     TRIALS,
     Denominators,
     Experiment,
-    Numerator,
 )
 
 COLLAPSE = (
@@ -46,14 +45,20 @@ class Unbounded(UnsupportedModelError):
     """The null's likelihood has no maximum."""
 
 
+def screen(null: Null, seed: int) -> None:
+    """Refuse a null that has no maximum on any data, without maximising it."""
+    denominator.check_enumerable(null.region)
+    if any(outcome.widths for outcome in null.likelihood.outcomes):
+        return
+    if denominator.collapses(null.likelihood.on(), null.region, stream(seed, SURVEY)):
+        raise Unbounded(f"{COLLAPSE}.")
+    _check_arguments(null)
+
+
 def survey(null: Null, seed: int, data: Subset | None = None) -> Supremum:
     """Maximise a null on all the data, thoroughly, and refuse one that has no maximum."""
+    screen(null, seed)
     data, rng = data or null.likelihood.on(), stream(seed, SURVEY)
-    denominator.check_enumerable(null.region)
-    if denominator.collapses(data, null.region, rng):
-        raise Unbounded(f"{COLLAPSE}.")
-    if not len(data.bandwidths):
-        _check_arguments(null)
     fit = denominator.supremum(data, null.region, rng)
     if fit.log_likelihood == math.inf:
         raise Unbounded(f"{EXACT_FIT}.")
@@ -97,9 +102,9 @@ class Comparison:
         null: Null,
         smoothing: Any,
         seed: int,
-        fit: bool = True,
+        fit: Callable[[Null, int], Supremum | None] = survey,
     ) -> "Comparison":
-        """Read the `smoothing` argument."""
+        """Read the `smoothing` argument. `fit` raises `Unbounded` if the null needs smoothing."""
         automatic = isinstance(smoothing, str) and smoothing == "auto"
         if not (automatic or isinstance(smoothing, Smoothing | None)):
             raise TypeError(
@@ -112,7 +117,7 @@ class Comparison:
         )
         if not isinstance(smoothing, Smoothing):
             try:
-                return cls(plain, null, None, survey(null, seed) if fit else None)
+                return cls(plain, null, None, fit(null, seed))
             except Unbounded as error:
                 varied = all(
                     np.ptp(each.values) > 0 for each in plain.outcomes if each.continuous.any()
@@ -250,12 +255,12 @@ def prepare(
     return Prepared(fits, subject.handling(other, what))
 
 
-def warn_of_poor_mixing(numerators: Sequence[Numerator]) -> None:
+def warn_of_poor_mixing(numerators: Sequence[Any], what: str = "splits") -> None:
     """Report chains that failed ArviZ's diagnostics."""
     poor = [n for n in numerators if n.r_hat > posterior.MAX_R_HAT or n.ess < posterior.MIN_ESS]
     if poor:
         warnings.warn(
-            f"Posterior draws mixed poorly in {len(poor)} of {len(numerators)} splits (R-hat up "
+            f"Posterior draws mixed poorly in {len(poor)} of {len(numerators)} {what} (R-hat up "
             f"to {max(n.r_hat for n in poor):.2f}, effective sample size down to "
             f"{min(n.ess for n in poor):.0f}). The result is valid, but may have less power than "
             'with `estimator="auto"`.',

@@ -117,9 +117,8 @@ def split_lrt(
     if null is None:
         raise subject.not_a_null(null)
     alternative, other, tested = subject.read(null, model, options)
-    comparison = preparation.Comparison.of(
-        alternative, other, tested, smoothing, seed, fit=relaxation is None
-    )
+    fit = (lambda null, seed: None) if relaxation else preparation.survey
+    comparison = preparation.Comparison.of(alternative, other, tested, smoothing, seed, fit)
     _check_rule(rule, scheme, comparison.alternative.ordered or tested.likelihood.ordered)
     prepared = preparation.prepare(
         alternative,

@@ -1,17 +1,51 @@
 """A map over cores that shows progress when it is slow."""
 
+import functools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import joblib
 from rich import progress
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 QUIET_SECONDS = 2.0
+
+
+def tracked(
+    items: Iterable[Item], done: Callable[[Item], int], total: int, progressbar: bool, label: str
+) -> Iterator[Item]:
+    """Pass items on, with a progress bar once they have taken a while.
+
+    Meanwhile BLAS has one thread: the matrices are small, and sums then round alike on any `cores`.
+    """
+    columns = [
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+    ]
+    bar = progress.Progress(*columns, transient=True, redirect_stdout=False, redirect_stderr=False)
+    task = bar.add_task(label, total=total)
+    start = time.monotonic()
+    try:
+        with _threads().limit(limits=1):
+            for item in items:
+                yield item
+                bar.update(task, completed=done(item))
+                if progressbar and time.monotonic() - start > QUIET_SECONDS:
+                    bar.start()
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+
+
+@functools.cache
+def _threads() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 def parallel_map(
@@ -23,25 +57,8 @@ def parallel_map(
     label: str,
 ) -> list[Result]:
     """Apply `function` to every item, in order. A failure of any item fails the whole map."""
-    columns = [
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TimeRemainingColumn(),
-    ]
-    bar = progress.Progress(*columns, transient=True, redirect_stdout=False, redirect_stderr=False)
-    task = bar.add_task(label, total=len(items))
-    start = time.monotonic()
-    results = []
-    # One BLAS thread everywhere: the matrices are small, and sums then round alike on any `cores`.
-    try:
-        with threadpool_limits(1), joblib.Parallel(cores, return_as="generator") as parallel:
-            for result in parallel(joblib.delayed(function)(item) for item in items):
-                results.append(result)
-                bar.advance(task)
-                if progressbar and time.monotonic() - start > QUIET_SECONDS:
-                    bar.start()
-    finally:
-        if bar.live.is_started:
-            bar.stop()
-    return results
+    # Arrays go to workers as copies: a read-only memory map is another type to compiled code.
+    with joblib.Parallel(cores, return_as="generator", max_nbytes=None) as parallel:
+        results = enumerate(parallel(joblib.delayed(function)(item) for item in items), 1)
+        shown = tracked(results, lambda pair: pair[0], len(items), progressbar, label)
+        return [result for _, result in shown]

@@ -261,12 +261,12 @@ def default_fraction(null_parameters: int, alternative_parameters: int) -> float
     return 1 / (1 + math.sqrt(max(alternative_parameters, 1) / (null_parameters + 6)))
 
 
+@dataclass(frozen=True, repr=False, eq=False)
 class Splits(Sequence[np.ndarray]):
     """The D0 indices of each split, stored as one bit a unit."""
 
-    def __init__(self, bits: np.ndarray, n_units: int) -> None:
-        self.bits = bits
-        self.n_units = n_units
+    bits: np.ndarray
+    n_units: int
 
     @classmethod
     def draw(cls, scheme: Scheme, units: Units, rng: np.random.Generator) -> "Splits":

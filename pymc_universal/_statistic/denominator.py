@@ -140,7 +140,7 @@ def _patience(search: Search, near: Supremum | None) -> int:
 
 def collapses(data: Subset, region: Region, rng: np.random.Generator) -> bool:
     """Tell whether a mixture component can shrink onto one outcome, for an infinite likelihood."""
-    if not any(outcome.continuous.any() and not outcome.widths for outcome in data.mixtures):
+    if not any(outcome.continuous.any() for outcome in data.mixtures):
         return False
     region = region.cell_at(data.likelihood.parameters.base)
     search = Search(data.sample(1000, rng), region, rng)

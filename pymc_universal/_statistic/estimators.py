@@ -95,7 +95,7 @@ class Bayesian:
         if name in ("auto", "map"):
             return Estimate(parameters.point(peak.z, d1.pinned), peak.z[None], d1.pinned)
         draws = posterior.draws(d1, self.prior, peak, rng, quick=self.name == "auto")
-        mean = _mean(parameters, draws.natural)
+        mean = posterior_mean(parameters, draws.natural)
         point = parameters.point(peak.z, mean)
         if name == "posterior_mean":
             return Estimate(point, peak.z[None], mean, draws.r_hat, draws.ess)
@@ -104,14 +104,16 @@ class Bayesian:
         return Estimate(point, np.vstack([draws.z, wider]), d1.pinned, draws.r_hat, draws.ess)
 
 
-def _mean(parameters: Parameters, natural: np.ndarray) -> np.ndarray:
-    mean = natural.mean(axis=0)
+def posterior_mean(
+    parameters: Parameters, natural: np.ndarray, weights: np.ndarray | None = None
+) -> np.ndarray:
+    """Average draws on the natural scale, and angles around the circle."""
+    mean = np.average(natural, axis=0, weights=weights)
     for variable in parameters.variables.values():
+        at = variable.natural
         if variable.kind == "circular":
-            mean[variable.natural] = np.angle(
-                np.exp(1j * natural[:, variable.natural]).mean(axis=0)
-            )
-    return mean
+            mean[at] = np.angle(np.average(np.exp(1j * natural[:, at]), axis=0, weights=weights))
+    return np.where((natural == natural[0]).all(axis=0), natural[0], mean)
 
 
 @dataclass(frozen=True)

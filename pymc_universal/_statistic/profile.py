@@ -5,6 +5,7 @@ the set, but only a full search, of as many splits as it takes, can show that it
 """
 
 import contextlib
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,14 +14,16 @@ import numpy as np
 from scipy import optimize, special
 
 from pymc_universal._errors import NullFitError
+from pymc_universal._model.likelihood import Likelihood, Subset
 from pymc_universal._model.null import Bounds
+from pymc_universal._model.parameters import Parameters
 from pymc_universal._model.region import Function, Region, restrict
 from pymc_universal._numerics import evalues
 from pymc_universal._numerics.arguments import stream
 from pymc_universal._numerics.problem import Peak
 from pymc_universal._statistic.denominator import Supremum, supremum
 from pymc_universal._statistic.search import Search
-from pymc_universal._statistic.split import NULL_FIT, SURVEY, Denominators
+from pymc_universal._statistic.split import NULL_FIT
 
 FAR = 4.0 ** np.arange(11)  # standard errors; a set that holds the last is taken to be unbounded
 MARGIN = 25.0  # nats past the threshold, beyond which an e-value's size does not matter
@@ -33,6 +36,16 @@ class Entry:
     name: str
     shape: tuple[int, ...]
     position: int
+
+    def support(self, parameters: Parameters) -> tuple[float, float]:
+        """Return the range of its values, as far as that is known."""
+        variable = parameters.variables.get(self.name)
+        if variable is None:
+            return -math.inf, math.inf
+        if variable.kind == "circular":
+            return -math.pi, math.pi
+        at = variable.natural.start + self.position
+        return parameters.lower[at], parameters.upper[at]
 
     def fixed_at(self, value: float) -> dict[str, Bounds]:
         """Return the null that it has this value."""
@@ -65,30 +78,45 @@ class Section:
 
 @dataclass(frozen=True)
 class Profiler:
-    """Tests point nulls against numerators that are already known."""
+    """Tests point nulls against numerators that are already known.
 
-    fits: Denominators
+    Attributes
+    ----------
+    data : callable
+        From a split's number to the likelihood of its D0.
+    log_numerators : numpy.ndarray
+        One entry a split.
+    survey : Supremum
+        A thorough fit of the unrestricted model to the same or similar data.
+    """
+
+    likelihood: Likelihood
+    data: Callable[[int], Subset]
+    log_numerators: np.ndarray
+    survey: Supremum
     functions: Mapping[str, Function]
     alpha: float
+    seed: int
 
     def region(self, bounds: Mapping[str, Bounds]) -> Region:
         """Apply a null."""
-        return restrict(self.fits.null.parameters, bounds, self.functions)
+        return restrict(self.likelihood.parameters, bounds, self.functions)
 
     def log_e_value(self, bounds: Mapping[str, Bounds]) -> float:
         """Test a null in full."""
-        fits, region = self.fits, self.region(bounds)
-        everything = fits.experiment.everything(fits.null, fits.numerators)
-        survey = supremum(everything, region, stream(fits.experiment.seed, SURVEY), fits.survey)
-        fits = replace(fits, region=region, survey=survey)
-        bottoms = [fits(number).log_likelihood for number in range(len(fits.numerators))]
-        return evalues.log_mean(
-            evalues.log_ratio([n.log_density for n in fits.numerators], bottoms)
+        region, rng = self.region(bounds), stream(self.seed, NULL_FIT)
+        cold = replace(self.survey, peaks=[replace(p, basis=None) for p in self.survey.peaks])
+        first = supremum(self.data(0), region, rng, replace(cold, n_peaks=2))
+        near = replace(first, peaks=[*first.peaks, *cold.peaks[:1]])
+        rest = (
+            supremum(self.data(i), region, rng, near) for i in range(1, len(self.log_numerators))
         )
+        bottoms = [fit.log_likelihood for fit in (first, *rest)]
+        return evalues.log_mean(evalues.log_ratio(self.log_numerators, bottoms))
 
     def values(self, name: str, z: np.ndarray) -> np.ndarray:
         """Evaluate a variable, flattened."""
-        parameters = self.fits.null.parameters
+        parameters = self.likelihood.parameters
         if name in parameters.variables:
             return parameters.natural(z, parameters.unpinned())[parameters.variables[name].natural]
         return self.functions[name].values(z, parameters.unpinned())
@@ -103,16 +131,14 @@ class _Curve:
     """One entry's log e-value less the threshold, with each split's fits kept as warm starts."""
 
     def __init__(self, profiler: Profiler, entry: Entry) -> None:
-        self.profiler, self.entry, self.fits = profiler, entry, profiler.fits
-        assert self.fits.survey is not None
-        self.survey: Supremum = self.fits.survey
-        self.tops = np.array([numerator.log_density for numerator in self.fits.numerators])
+        self.profiler, self.entry = profiler, entry
+        self.survey, self.tops = profiler.survey, profiler.log_numerators
         self.threshold = math.log(len(self.tops) / profiler.alpha)
         self.order = np.flatnonzero(self.tops > -np.inf)
         self.warm: list[dict[float, Peak]] = [{} for _ in self.tops]
         self.seen: dict[float, float] = {}
         self.unresolved = 0
-        self.rng = stream(self.fits.experiment.seed, NULL_FIT)
+        self.rng = stream(profiler.seed, NULL_FIT)
 
     def _starts(self, number: int, value: float) -> list[Peak]:
         known = self.warm[number]
@@ -124,7 +150,7 @@ class _Curve:
     def _climb(self, number: int, value: float, region: Region) -> float:
         start = (self._starts(number, value) or [replace(self.survey.peaks[0], basis=None)])[0]
         search = Search(
-            self.fits.data(number), region.cell_at(start.z), self.rng, floor=self._floor(number)
+            self.profiler.data(number), region.cell_at(start.z), self.rng, floor=self._floor(number)
         )
         search.climb(start.z, None if region.constraints or region.box.bounded else start.basis)
         if math.isfinite(search.best.value):
@@ -134,7 +160,7 @@ class _Curve:
     def _search(self, number: int, value: float, region: Region) -> float:
         peaks = [replace(peak, basis=None) for peak in self.survey.peaks]
         near = replace(self.survey, peaks=[*self._starts(number, value), *peaks])
-        fit = supremum(self.fits.data(number), region, self.rng, near, self._floor(number))
+        fit = supremum(self.profiler.data(number), region, self.rng, near, self._floor(number))
         if math.isfinite(fit.log_likelihood):
             self.warm[number][value] = fit.peaks[0]
         return self.tops[number] - fit.log_likelihood
@@ -185,20 +211,15 @@ class _Inversion:
     def __init__(self, profiler: Profiler, entry: Entry) -> None:
         self.profiler, self.entry = profiler, entry
         self.curve = _Curve(profiler, entry)
-        self.likelihood = profiler.fits.null
+        self.likelihood = profiler.likelihood
         parameters = self.likelihood.parameters
         self.variable = variable = parameters.variables.get(entry.name)
-        self.lower, self.upper = -math.inf, math.inf
+        self.lower, self.upper = entry.support(parameters)
         self.jumps: np.ndarray | None = np.zeros(0)
         if variable is not None:
-            self.lower, self.upper = (
-                end[variable.natural][entry.position] for end in parameters.support
-            )
             self.jumps = parameters.steps.get(
                 variable.unconstrained.start + entry.position, self.jumps
             )
-            if variable.kind == "circular":
-                self.lower, self.upper = -math.pi, math.pi
 
     def _value(self, t: float) -> float:
         if math.isfinite(self.upper - self.lower):
@@ -312,7 +333,7 @@ class _Inversion:
                     break
         places = sorted(outside)
         ends = [] if outside[places[0]] else [self.lower]
-        for a, b in zip(places, places[1:], strict=False):
+        for a, b in itertools.pairwise(places):
             if outside[a] != outside[b]:
                 ends.append(
                     self._value(self._end(quick, *((b, a) if outside[a] else (a, b)), error))

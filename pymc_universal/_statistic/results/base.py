@@ -2,18 +2,24 @@
 
 import html
 import math
+import os
 import textwrap
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 import pandas as pd
+import xarray as xr
 
-from pymc_universal._numerics import evalues
+from pymc_universal._numerics import evalues, storage
 
 Facts = list[tuple[str, str]]
 
 
 class Result(ABC):
     """A frozen record that reads well in a terminal and in a notebook."""
+
+    #: What the first axis of its own arrays counts.
+    _axis: ClassVar[str] = "split"
 
     @abstractmethod
     def _headline(self) -> str:
@@ -26,6 +32,26 @@ class Result(ABC):
     @abstractmethod
     def summary(self) -> pd.DataFrame:
         """Return the main figures as a table."""
+
+    def to_datatree(self) -> xr.DataTree:
+        """Return everything in this result as a tree, which can be attached to your own.
+
+        Returns
+        -------
+        xarray.DataTree
+            The arrays as variables, and the rest as JSON in the attribute `record`.
+        """
+        return storage.to_tree(self, self._axis)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write this result to a netCDF file, for `load`.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file. One that exists is replaced only once the new one is whole.
+        """
+        storage.write(self.to_datatree(), path)
 
     def __repr__(self) -> str:
         facts = [(label, text) for label, text in self._facts() if text]

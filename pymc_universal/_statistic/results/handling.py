@@ -39,13 +39,15 @@ class Handling:
         ]
 
 
-def smoothing_fact(smoothing: Smoothing | None, bandwidths: np.ndarray) -> tuple[str, str]:
+def smoothing_fact(
+    smoothing: Smoothing | None, bandwidths: np.ndarray, source: str = "each D1"
+) -> tuple[str, str]:
     """Put the smoothing in words."""
     if smoothing is None:
         return "Smoothing", ""
     kernel = smoothing.kernel if isinstance(smoothing.kernel, str) else "user's"
-    origin = "as given" if smoothing.bandwidth else "the median of those chosen from each D1"
+    origin = "as given" if smoothing.bandwidth else f"chosen from {source}"
     return "Smoothing", (
-        f"The likelihood was smoothed to keep it bounded: {kernel} kernel, bandwidth "
+        f"The likelihood was smoothed to keep it bounded: {kernel} kernel, median bandwidth "
         f"{np.median(bandwidths):.3g} ({origin})."
     )

@@ -9,22 +9,13 @@ import numpy as np
 import pandas as pd
 
 from pymc_universal._model.null import listed
+from pymc_universal._numerics.intervals import hull, written
 from pymc_universal._numerics.splits import Splits
 from pymc_universal._statistic.profile import Section
 from pymc_universal._statistic.results.base import Facts, Result, from_log, plural
 from pymc_universal._statistic.results.handling import Handling, smoothing_fact
 from pymc_universal._statistic.results.split import SplitResult
 from pymc_universal._statistic.smoothing import Smoothing
-
-
-def written(pieces: np.ndarray) -> str:
-    """Write a union of intervals."""
-    return " ∪ ".join(f"[{low:.4g}, {high:.4g}]" for low, high in pieces) or "empty"
-
-
-def hull(pieces: np.ndarray) -> tuple[float, float]:
-    """Return the smallest interval that holds all the pieces; NaN if there are none."""
-    return (pieces[0, 0], pieces[-1, 1]) if len(pieces) else (math.nan, math.nan)
 
 
 def kind(pieces: np.ndarray) -> str:

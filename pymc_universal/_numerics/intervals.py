@@ -1,0 +1,22 @@
+"""Unions of intervals, as arrays with one interval a line."""
+
+import math
+
+import numpy as np
+
+
+def common(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Intersect two unions."""
+    low = np.maximum.outer(first[:, 0], second[:, 0]).ravel()
+    high = np.minimum.outer(first[:, 1], second[:, 1]).ravel()
+    return np.c_[low, high][low <= high]
+
+
+def hull(pieces: np.ndarray) -> tuple[float, float]:
+    """Return the smallest interval that holds all the pieces; NaN if there are none."""
+    return (pieces[0, 0], pieces[-1, 1]) if len(pieces) else (math.nan, math.nan)
+
+
+def written(pieces: np.ndarray) -> str:
+    """Write a union."""
+    return " ∪ ".join(f"[{low:.4g}, {high:.4g}]" for low, high in pieces) or "empty"
