@@ -3,15 +3,30 @@
 from importlib.metadata import version
 
 from pymc_universal._entry.confidence import confidence_set
+from pymc_universal._entry.differences import mean_difference_sequence, mean_difference_test
 from pymc_universal._entry.loading import load
+from pymc_universal._entry.means import (
+    closest_null,
+    klinf,
+    mean_confidence_sequence,
+    mean_test,
+    plan_mean_test,
+)
 from pymc_universal._entry.mle import fit_mle
 from pymc_universal._entry.selection import select_model
 from pymc_universal._entry.sequential import confidence_sequence, sequential_lrt
 from pymc_universal._entry.split_test import split_lrt
 from pymc_universal._errors import NullFitError, SamplingWarning, UnsupportedModelError
 from pymc_universal._model.null import Between
+from pymc_universal._numerics.means.families import (
+    Bounded,
+    MomentBound,
+    MomentConstraints,
+    SubGaussian,
+)
 from pymc_universal._numerics.splits import AllSplits, CrossFit, Holdout, KFold, Ordered, Subsample
 from pymc_universal._statistic.densities import Density
+from pymc_universal._statistic.results.means import ClosestNull, Plan
 from pymc_universal._statistic.results.sequential import ConfidenceSequence, SequentialResult
 from pymc_universal._statistic.results.sets import ConfidenceSet, Selection
 from pymc_universal._statistic.results.split import MLEResult, SplitResult
@@ -22,6 +37,8 @@ __version__ = version("pymc-universal")
 __all__ = [
     "AllSplits",
     "Between",
+    "Bounded",
+    "ClosestNull",
     "ConfidenceSequence",
     "ConfidenceSet",
     "CrossFit",
@@ -29,19 +46,30 @@ __all__ = [
     "Holdout",
     "KFold",
     "MLEResult",
+    "MomentBound",
+    "MomentConstraints",
     "NullFitError",
     "Ordered",
+    "Plan",
     "SamplingWarning",
     "Selection",
     "SequentialResult",
     "Smoothing",
     "SplitResult",
+    "SubGaussian",
     "Subsample",
     "UnsupportedModelError",
+    "closest_null",
     "confidence_sequence",
     "confidence_set",
     "fit_mle",
+    "klinf",
     "load",
+    "mean_confidence_sequence",
+    "mean_difference_sequence",
+    "mean_difference_test",
+    "mean_test",
+    "plan_mean_test",
     "select_model",
     "sequential_lrt",
     "split_lrt",

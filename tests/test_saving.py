@@ -25,6 +25,10 @@ def awkward_names():
 
 
 RESULTS = {
+    "mean test": lambda: pu.mean_test([0, 0.5, 1], 0, family=pu.Bounded(0, 1)),
+    "mean sequence": lambda: pu.mean_confidence_sequence(Y, family=pu.SubGaussian(1)),
+    "closest null": lambda: pu.closest_null(Y, 0, family=pu.MomentBound(2, 3)),
+    "plan": lambda: pu.plan_mean_test(Y, 0, family=pu.Bounded(-1, 2), n_sims=5),
     "split": lambda: pu.split_lrt(
         {"μ|<b> x": 0}, model=awkward_names(), splits=3, random_seed=2**70
     ),

@@ -9,6 +9,7 @@ from pymc_universal._statistic.process import Position
 from pymc_universal._statistic.profile import Section
 from pymc_universal._statistic.results.base import Result
 from pymc_universal._statistic.results.handling import Handling
+from pymc_universal._statistic.results.means import ClosestNull, Plan
 from pymc_universal._statistic.results.sequential import (
     Checkpoint,
     ConfidenceSequence,
@@ -21,7 +22,8 @@ from pymc_universal._statistic.smoothing import Smoothing
 #: All that a file may hold. These names, and those of their fields, are part of the file format.
 SAVED = (
     Checkpoint, ConfidenceSequence, ConfidenceSet, Handling, MLEResult, Particles, Position,
-    Section, Selection, SequentialResult, Smoothing, SplitResult, Splits, Variable,
+    Section, Selection, SequentialResult, Smoothing, SplitResult, Splits, Variable, ClosestNull,
+    Plan,
 )  # fmt: skip
 
 

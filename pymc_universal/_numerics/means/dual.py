@@ -1,0 +1,125 @@
+"""KLinf of an empirical distribution, by its dual, and the null distribution that attains it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize
+
+
+@dataclass(frozen=True)
+class Solution:
+    """The optimal bet 1 + multipliers · (x − m, g(x) − bound), and the closest null distribution.
+
+    That distribution reweights the data, and may put extra mass where the bet pays nothing.
+    """
+
+    value: float
+    multipliers: np.ndarray
+    probabilities: np.ndarray
+    extra_points: np.ndarray
+    extra_mass: np.ndarray
+
+
+def on_interval(
+    x: np.ndarray, weights: np.ndarray, mean: float, lower: float, upper: float
+) -> Solution:
+    """Solve for distributions on an interval, where the dual has one variable."""
+    nothing = np.zeros(0)
+    drift = weights @ (x - mean)
+    if drift == 0:
+        return Solution(0.0, np.zeros(1), weights, nothing, nothing)
+    end = lower if drift > 0 else upper
+    if mean == end:
+        return Solution(
+            math.inf,
+            np.array([math.copysign(math.inf, drift)]),
+            0 * weights,
+            np.array([end]),
+            np.ones(1),
+        )
+    returns = (x - end) / (mean - end) - 1
+
+    def slope(fraction: float) -> float:
+        return float(weights @ (returns / (1 + fraction * returns)))
+
+    most = 1.0 if returns.min() > -1 else 1 - 1e-16
+    inside = slope(most) < 0
+    fraction = (
+        most
+        if not inside
+        else optimize.brentq(slope, 0, most, xtol=1e-300, maxiter=2000)
+        if slope(0) > 0
+        else 0.0
+    )
+    probabilities = weights / (1 + fraction * returns)
+    extra = (
+        (nothing, nothing)
+        if inside
+        else (np.array([end]), np.array([max(1 - probabilities.sum(), 0)]))
+    )
+    value = float(weights @ np.log1p(fraction * returns))
+    return Solution(max(value, 0.0), np.array([fraction / (mean - end)]), probabilities, *extra)
+
+
+def with_moments(
+    x: np.ndarray,
+    weights: np.ndarray,
+    features: Callable[[np.ndarray], np.ndarray],
+    grid: np.ndarray,
+) -> Solution:
+    """Solve for E features[0] = 0 and E features[j] <= 0, on a support that `grid` traces.
+
+    The grid is refined where the optimal bet pays least.
+    """
+    data = features(x)
+    for _ in range(3):
+        support = features(grid)
+        multipliers, mass = _barrier(data, weights, support)
+        used, payoff = grid, 1 + support @ multipliers
+        dips = np.flatnonzero(
+            (payoff <= np.r_[np.inf, payoff[:-1]]) & (payoff <= np.r_[payoff[1:], np.inf])
+        )
+        dips = dips[np.argsort(payoff[dips])[:6]]
+        finer = [
+            np.linspace(grid[max(i - 2, 0)], grid[min(i + 2, len(grid) - 1)], 81) for i in dips
+        ]
+        grid = np.unique(np.concatenate([grid, *finer]))
+    # The barrier smears each atom over neighbouring points, which are gathered up again.
+    nearest = np.abs(np.arange(len(used))[:, None] - dips).argmin(axis=1)
+    extra = np.bincount(nearest, mass, len(dips))
+    kept = (payoff[dips] < 1e-5) & (extra > 0)
+    gains = 1 + data @ multipliers
+    return Solution(
+        max(float(weights @ np.log(gains)), 0.0),
+        multipliers,
+        weights / gains,
+        used[dips][kept],
+        extra[kept],
+    )
+
+
+def _barrier(
+    data: np.ndarray, weights: np.ndarray, support: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Maximise the mean log payoff, with a fading log barrier that keeps the bet non-negative."""
+    size = data.shape[1]
+    rows = np.vstack([data, support, np.eye(size)[1:]])
+    constant = np.r_[np.ones(len(data) + len(support)), np.zeros(size - 1)]
+    point = np.r_[0.0, 0.5 / size / np.maximum(-support[:, 1:].min(axis=0), 1e-300)]
+    for strength in np.geomspace(1e-3, 1e-14, 12):
+        each = np.r_[weights, np.full(len(rows) - len(data), strength)]
+        for _ in range(80):
+            relative = rows / (constant + rows @ point)[:, None]
+            design = relative * np.sqrt(each)[:, None]
+            lengths = np.linalg.norm(design, axis=0) + 1e-300
+            step = np.linalg.lstsq(design / lengths, np.sqrt(each))[0] / lengths
+            change = relative @ step
+            if (rise := each @ change) < 1e-3 * strength:
+                break
+            length = min(1.0, 0.9 / max(-change.min(), 1e-300))
+            while each @ np.log1p(length * change) < 0.1 * length * rise and length > 1e-12:
+                length /= 2
+            point = point + length * step
+    return point, strength / (1 + support @ point)
