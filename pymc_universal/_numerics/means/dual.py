@@ -46,13 +46,9 @@ def on_interval(
 
     most = 1.0 if returns.min() > -1 else 1 - 1e-16
     inside = slope(most) < 0
-    fraction = (
-        most
-        if not inside
-        else optimize.brentq(slope, 0, most, xtol=1e-300, maxiter=2000)
-        if slope(0) > 0
-        else 0.0
-    )
+    fraction = most
+    if inside:
+        fraction = optimize.brentq(slope, 0, most, xtol=1e-300, maxiter=2000) if slope(0) > 0 else 0
     probabilities = weights / (1 + fraction * returns)
     extra = (
         (nothing, nothing)
@@ -76,7 +72,7 @@ def with_moments(
     data = features(x)
     for _ in range(3):
         support = features(grid)
-        multipliers, mass = _barrier(data, weights, support)
+        multipliers = _barrier(data, weights, support)
         used, payoff = grid, 1 + support @ multipliers
         dips = np.flatnonzero(
             (payoff <= np.r_[np.inf, payoff[:-1]]) & (payoff <= np.r_[payoff[1:], np.inf])
@@ -86,23 +82,21 @@ def with_moments(
             np.linspace(grid[max(i - 2, 0)], grid[min(i + 2, len(grid) - 1)], 81) for i in dips
         ]
         grid = np.unique(np.concatenate([grid, *finer]))
-    # The barrier smears each atom over neighbouring points, which are gathered up again.
-    nearest = np.abs(np.arange(len(used))[:, None] - dips).argmin(axis=1)
-    extra = np.bincount(nearest, mass, len(dips))
-    kept = (payoff[dips] < 1e-5) & (extra > 0)
-    gains = 1 + data @ multipliers
-    return Solution(
-        max(float(weights @ np.log(gains)), 0.0),
-        multipliers,
-        weights / gains,
-        used[dips][kept],
-        extra[kept],
-    )
+    gains, touching = 1 + data @ multipliers, used[dips][payoff[dips] < 1e-5]
+    probabilities, extra = weights / gains, np.zeros(0)
+    if len(touching):
+        # Mass where the bet pays nothing makes up the total, the mean and each binding moment.
+        binding = np.r_[True, True, multipliers[1:] * np.abs(data[:, 1:]).max(axis=0) > 1e-8]
+        lacking = np.r_[1 - probabilities.sum(), -probabilities @ data]
+        effect = np.c_[np.ones(len(touching)), features(touching)].T
+        extra = optimize.nnls(effect[binding], lacking[binding])[0]
+    value = max(float(weights @ np.log(gains)), 0.0)
+    return Solution(value, multipliers, probabilities, touching[extra > 0], extra[extra > 0])
 
 
 def _barrier(
     data: np.ndarray, weights: np.ndarray, support: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+) -> np.ndarray:
     """Maximise the mean log payoff, with a fading log barrier that keeps the bet non-negative."""
     size = data.shape[1]
     rows = np.vstack([data, support, np.eye(size)[1:]])
@@ -122,4 +116,4 @@ def _barrier(
             while each @ np.log1p(length * change) < 0.1 * length * rise and length > 1e-12:
                 length /= 2
             point = point + length * step
-    return point, strength / (1 + support @ point)
+    return point

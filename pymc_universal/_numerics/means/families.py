@@ -60,7 +60,7 @@ class Family(ABC):
         bets = self._bets(side, fine=True)
         prices = bets.offsets + side * mean
         return running.best_of(
-            lambda rows: bets.payoff(rows[:, None]) / prices - 1, side * x, [1, 0.7, 0.4, 0.2, 0.05]
+            lambda rows: bets.payoff(rows[:, None]) / prices - 1, side * x, [1, 0.85, 0.7, 0.5, 0.3, 0.1]
         )
 
     def _regret(self, n: np.ndarray) -> np.ndarray:
@@ -169,7 +169,7 @@ class MomentBound(Family):
         # By Young's inequality each payoff is non-negative, and 0 at x = -touch * scale.
         order, scale = self.order, self._scale
         touch = np.exp(np.arange(-4, 20, 0.1 if fine else 0.5) / order)
-        constant, curve = touch * (1 - 1 / order), touch ** (1 - order) / order
+        constant, curve = touch * (1 - 1 / order) + 1e-9, touch ** (1 - order) / order
         weights = 1 / (touch**order + touch ** (-order / 4)) ** 0.3
 
         def payoff(x: np.ndarray) -> np.ndarray:

@@ -97,7 +97,7 @@ class Support:
 
     def _bets(self, side: int, tightest: tuple[float, np.ndarray], width: float) -> Bets:
         found, weights = [tightest], [0.2]
-        for cushion in 0.02 * 1.6 ** np.arange(22):
+        for cushion in 0.005 * 1.3 ** np.arange(45):
             try:
                 found.append(self._cheapest(side, tightest[0] + width * cushion))
             except (_Unbounded, ValueError):
