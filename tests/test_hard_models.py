@@ -111,7 +111,7 @@ def test_null_on_the_edge_of_a_simplex(rng):
 
 
 def test_null_on_a_deterministic(rng):
-    a, b = rng.random(70) < 0.3, rng.random(90) < 0.6
+    a, b = rng.random(70) < 0.2, rng.random(90) < 0.7
     with pm.Model():
         pa, pb = pm.Beta("pa", 1, 1), pm.Beta("pb", 1, 1)
         pm.Deterministic("delta", pb - pa)

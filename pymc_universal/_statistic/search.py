@@ -68,6 +68,7 @@ class Search:
         self.improved_at = 0
         #: Whether the starts include the peaks of a thorough search of similar data.
         self.shared = False
+        self._origin: np.ndarray | None = None
 
     def pose(self, rows: Subset) -> Problem:
         """Return the problem to solve on some rows."""
@@ -198,9 +199,19 @@ class Search:
         )
 
     def _neutral(self) -> np.ndarray:
-        """Return a start in the data's units at which no component has collapsed."""
-        peaks = [peak.z for peak, _ in self.peaks[:1]] or [self.base]
-        return np.where(self.region.box.curved & (np.abs(peaks[0]) > 25), self.base, peaks[0])
+        """Return a start in the data's units at which no component has collapsed or emptied."""
+        if self._origin is None:
+            # The parameters of a component with no rows drift without limit, and never come back.
+            usable = (
+                peak.z
+                for peak, _ in self.peaks
+                if all((s.sum(axis=0) > 0.5).all() for s in mixtures.shares(self.data, peak.z))
+            )
+            if (z := next(usable, None)) is None:
+                assigned = self.data.assigned(mixtures.by_quantile(self.data))
+                z = ascend(self.pose(assigned), self.base, rough=0.05, rounds=30).z
+            self._origin = np.where(self.region.box.curved & (np.abs(z) > 25), self.base, z)
+        return self._origin
 
     def highest(self, count: int) -> Sequence[Peak]:
         """Return the best distinct peaks."""
