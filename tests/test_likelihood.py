@@ -124,7 +124,7 @@ def test_a_call_changes_nothing(normal):
             normal["y_data"].get_value().tolist(),
             settings,
             np.random.get_state()[1].tolist(),
-        )  # noqa: NPY002
+        )
 
     before = state()
     pu.split_lrt({"mu": 0}, model=normal, splits=2)

@@ -1,4 +1,4 @@
-"""Every result survives a file, and a bad file gets a clear error."""
+"""Every result survives a file and can be drawn, and a bad file gets a clear error."""
 
 import subprocess
 import sys
@@ -10,6 +10,8 @@ import pymc as pm
 import pytest
 import xarray as xr
 from helpers import mixture_model, normal_model
+from matplotlib.figure import Figure
+from matplotlib.text import Text
 from test_sequential import known_scale
 
 import pymc_universal as pu
@@ -40,6 +42,16 @@ RESULTS = {
     "selection": lambda: pu.select_model(
         {1: normal_model(Y), (2, "b"): mixture_model(Y, 2)}, splits=2
     ),
+    "check": lambda: pu.check_model(awkward_names(), covariates={"$<b>_$": Y[:30]}, splits=2),
+    "merged": lambda: pu.merge_e_values([0, 3, np.inf]),
+    "power": lambda: pu.simulate_power(
+        {"μ|<b> x": 0},
+        model=awkward_names(),
+        truth={"μ|<b> x": 0},
+        vary={"μ|<b> x": {"é $x$": [0, 1]}},
+        n_sims=3,
+        splits=2,
+    ),
     "sequential": lambda: pu.sequential_lrt({"mu": 0}, model=known_scale(Y)),
     "sequence": lambda: pu.confidence_sequence("μ|<b> x", model=awkward_names(), batch_size=10),
 }
@@ -55,6 +67,11 @@ def test_round_trip(kind, tmp_path):
     assert "<b>" not in loaded._repr_html_()
     pd.testing.assert_frame_equal(loaded.summary(), result.summary())
     xr.testing.assert_identical(loaded.to_datatree(), result.to_datatree())
+    ax = Figure().subplots()
+    assert loaded.plot(ax=ax) is ax
+    assert ax.has_data()
+    ax.figure.savefig(tmp_path / "plot.png")
+    assert not any("$" in text.get_text() and text.get_parse_math() for text in ax.findobj(Text))
     tree = xr.DataTree.from_dict({"posterior": xr.Dataset({"mu": ("draw", Y)})})
     tree["universal"] = result.to_datatree()
     assert tree["universal"].attrs["format_version"] == 1

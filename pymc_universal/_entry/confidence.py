@@ -84,9 +84,8 @@ def confidence_set(
     functions = read_functions(whole.model, whole.likelihood.parameters, names)
     comparison = preparation.Comparison.of(read, read, whole, smoothing, seed)
     dimension = max(whole.region.dimension - 1, 0)
-    prepared = preparation.prepare(
-        read, read, comparison, scheme, dimension, seed, cores, progressbar
-    )
+    plan = preparation.design(read, comparison, scheme, dimension, seed)
+    prepared = preparation.prepare(read, read, plan, cores, progressbar)
 
     fits = prepared.fits
     assert fits.survey is not None

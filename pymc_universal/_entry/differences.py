@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pymc_universal._entry.means import ALTERNATIVES, choice, sample, sequence
+from pymc_universal._entry.means import ALTERNATIVES, sample, sequence
 from pymc_universal._numerics import arguments
 from pymc_universal._numerics.means.families import Bounded
 from pymc_universal._numerics.means.two_arms import Arms
@@ -49,7 +49,7 @@ def mean_difference_test(
         Its `times` count the observations of both arms.
     """
     alpha, arms = arguments.proportion("alpha", alpha), _arms(x, y, family, order)
-    sides, relation = choice("alternative", alternative, ALTERNATIVES)
+    sides, relation = arguments.choice("alternative", alternative, ALTERNATIVES)
     width = family.upper - family.lower
     gap = Bounded(-width, width)._check_mean(difference)
     with np.errstate(all="ignore"):

@@ -4,12 +4,15 @@ import os
 
 from pymc_universal._numerics import storage
 from pymc_universal._numerics.splits import Splits
+from pymc_universal._statistic.findings import Finding
 from pymc_universal._statistic.forecasts import Particles
 from pymc_universal._statistic.process import Position
 from pymc_universal._statistic.profile import Section
 from pymc_universal._statistic.results.base import Result
+from pymc_universal._statistic.results.check import ModelCheck
 from pymc_universal._statistic.results.handling import Handling
 from pymc_universal._statistic.results.means import ClosestNull, Plan
+from pymc_universal._statistic.results.power import MergedEvidence, Power
 from pymc_universal._statistic.results.sequential import (
     Checkpoint,
     ConfidenceSequence,
@@ -23,7 +26,7 @@ from pymc_universal._statistic.smoothing import Smoothing
 SAVED = (
     Checkpoint, ConfidenceSequence, ConfidenceSet, Handling, MLEResult, Particles, Position,
     Section, Selection, SequentialResult, Smoothing, SplitResult, Splits, Variable, ClosestNull,
-    Plan,
+    Plan, Finding, ModelCheck, MergedEvidence, Power,
 )  # fmt: skip
 
 

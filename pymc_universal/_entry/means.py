@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import optimize
 
-from pymc_universal._model.null import listed
 from pymc_universal._numerics import arguments
+from pymc_universal._numerics.arguments import choice
 from pymc_universal._numerics.means.families import Family, SubGaussian
 from pymc_universal._statistic.results.means import ClosestNull, Plan
 from pymc_universal._statistic.results.sequential import ConfidenceSequence, SequentialResult
@@ -262,13 +262,6 @@ def _atoms(assumed: Any) -> tuple[np.ndarray, np.ndarray]:
         else np.bincount(codes, np.diff(edges))
     )
     return values, weights / weights.sum()
-
-
-def choice(name: str, value: str, options: dict[str, Any]) -> Any:
-    """Look up a named option."""
-    if not isinstance(value, str) or value not in options:
-        raise ValueError(f"`{name}` must be one of {listed(list(options))}, not {value!r}.")
-    return options[value]
 
 
 def sample(x: Any, family: Family, name: str = "x") -> np.ndarray:

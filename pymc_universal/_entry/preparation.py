@@ -12,7 +12,7 @@ from pymc_universal._entry.subject import Subject
 from pymc_universal._errors import SamplingWarning, UnsupportedModelError
 from pymc_universal._model import trials, units
 from pymc_universal._model.hypothesis import Null
-from pymc_universal._model.likelihood import Likelihood, Subset
+from pymc_universal._model.likelihood import Likelihood
 from pymc_universal._model.region import restrict
 from pymc_universal._numerics import splits as schemes
 from pymc_universal._numerics.arguments import stream
@@ -27,7 +27,9 @@ from pymc_universal._statistic.split import (
     SURVEY,
     TRIALS,
     Denominators,
+    Design,
     Experiment,
+    Relaxed,
 )
 
 COLLAPSE = (
@@ -55,10 +57,10 @@ def screen(null: Null, seed: int) -> None:
     _check_arguments(null)
 
 
-def survey(null: Null, seed: int, data: Subset | None = None) -> Supremum:
+def survey(null: Null, seed: int) -> Supremum:
     """Maximise a null on all the data, thoroughly, and refuse one that has no maximum."""
     screen(null, seed)
-    data, rng = data or null.likelihood.on(), stream(seed, SURVEY)
+    data, rng = null.likelihood.on(), stream(seed, SURVEY)
     fit = denominator.supremum(data, null.region, rng)
     if fit.log_likelihood == math.inf:
         raise Unbounded(f"{EXACT_FIT}.")
@@ -172,6 +174,22 @@ class Prepared:
         """Each split's numerator."""
         return np.array([numerator.log_density for numerator in self.fits.numerators])
 
+    def maximised(
+        self, cores: int, progressbar: bool, relaxation: Callable[[np.ndarray], float] | None = None
+    ) -> list[Supremum]:
+        """Find each split's denominator."""
+        maximise = Relaxed(self.fits, relaxation) if relaxation else self.fits
+        numbers = range(len(self.fits.numerators))
+        fits = parallel_map(
+            maximise, numbers, cores=cores, progressbar=progressbar, label="Fitting the null"
+        )
+        if all(fit.log_likelihood == math.inf for fit in fits) and not relaxation:
+            raise ValueError(
+                "Too few rows: the null can fit every split's D0 exactly, so its likelihood there "
+                "is unbounded. Add data, or give D0 a larger share."
+            )
+        return fits
+
 
 def design(
     subject: Subject,
@@ -179,9 +197,9 @@ def design(
     scheme: schemes.Scheme,
     dimension: int,
     seed: int,
-    by_row: bool,
-) -> tuple[Experiment, Likelihood, str]:
-    """Draw the splits. Return the experiment, the null's likelihood, and the units in words."""
+    by_row: bool = False,
+) -> Design:
+    """Draw the splits. With `by_row`, counts of trials are never divided."""
     options = subject.options
     both = [comparison.alternative, comparison.null.likelihood]
     size = restrict(both[0].parameters, {}, {}).dimension
@@ -210,11 +228,8 @@ def design(
         what = f"Rows, in {layout.n_groups:,} groups that each stay on one side."
     elif any(each.latent or each.joint for each in both):
         what = "Rows, with D0's likelihood conditional on D1."
-    return (
-        Experiment(both[0], subject.estimator(both[0]), comparison.smoother, drawn, seed),
-        both[1],
-        what,
-    )
+    experiment = Experiment(both[0], subject.estimator(both[0]), comparison.smoother, drawn, seed)
+    return Design(experiment, both[1], comparison.null.region, comparison.survey, what)
 
 
 def _check_past(splits: schemes.Splits, likelihood: Likelihood) -> None:
@@ -231,28 +246,21 @@ def _check_past(splits: schemes.Splits, likelihood: Likelihood) -> None:
 def prepare(
     subject: Subject,
     other: Subject,
-    comparison: Comparison,
-    scheme: schemes.Scheme,
-    dimension: int,
-    seed: int,
+    plan: Design,
     cores: int,
     progressbar: bool,
-    by_row: bool = False,
+    surveyed: bool = True,
 ) -> Prepared:
-    """Split the data and fit every D1. With `by_row`, counts of trials are never divided."""
-    experiment, null, what = design(subject, comparison, scheme, dimension, seed, by_row)
-    numbers = range(len(experiment.splits))
+    """Fit every D1."""
+    numbers = range(len(plan.experiment.splits))
     numerators = parallel_map(
-        experiment.numerator, numbers, cores=cores, progressbar=progressbar, label="Fitting D1"
+        plan.experiment.numerator, numbers, cores=cores, progressbar=progressbar, label="Fitting D1"
     )
     warn_of_poor_mixing(numerators)
-    first = comparison.survey
-    if comparison.smoother:
-        first = survey(comparison.null, seed, experiment.everything(null, numerators))
-    elif first is not None:
-        first = replace(first, n_rows=max(map(len, null.outcomes)))
-    fits = Denominators(experiment, numerators, null, comparison.null.region, first)
-    return Prepared(fits, subject.handling(other, what))
+    fits = plan.denominators(numerators, surveyed)
+    if fits.survey and fits.survey.log_likelihood == math.inf:
+        raise Unbounded(f"{EXACT_FIT}.")
+    return Prepared(fits, subject.handling(other, plan.units))
 
 
 def warn_of_poor_mixing(numerators: Sequence[Any], what: str = "splits") -> None:

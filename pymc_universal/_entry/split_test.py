@@ -11,13 +11,12 @@ import pymc as pm
 from pymc_universal._entry import preparation, subject
 from pymc_universal._model.null import listed
 from pymc_universal._numerics import arguments, evalues
-from pymc_universal._numerics.parallel import parallel_map
 from pymc_universal._numerics.splits import Holdout, Scheme, SplitsLike, Subsample, as_scheme
 from pymc_universal._statistic import estimators
 from pymc_universal._statistic.densities import Density
 from pymc_universal._statistic.results.split import RULES, SplitResult
 from pymc_universal._statistic.smoothing import Smoothing
-from pymc_universal._statistic.split import DECISION, Relaxed, resting_on_bounds
+from pymc_universal._statistic.split import DECISION, resting_on_bounds
 
 
 def split_lrt(
@@ -120,29 +119,13 @@ def split_lrt(
     fit = (lambda null, seed: None) if relaxation else preparation.survey
     comparison = preparation.Comparison.of(alternative, other, tested, smoothing, seed, fit)
     _check_rule(rule, scheme, comparison.alternative.ordered or tested.likelihood.ordered)
-    prepared = preparation.prepare(
-        alternative,
-        other,
-        comparison,
-        scheme,
-        tested.region.dimension,
-        seed,
-        cores,
-        progressbar,
-        by_row=relaxation is not None,
-    )
+    relaxed, dimension = relaxation is not None, tested.region.dimension
+    plan = preparation.design(alternative, comparison, scheme, dimension, seed, by_row=relaxed)
+    prepared = preparation.prepare(alternative, other, plan, cores, progressbar, not relaxed)
 
-    numerators, drawn = prepared.fits.numerators, prepared.fits.experiment.splits
-    maximise = Relaxed(prepared.fits, relaxation) if relaxation else prepared.fits
-    fits = parallel_map(
-        maximise, range(len(drawn)), cores=cores, progressbar=progressbar, label="Fitting the null"
-    )
+    numerators, drawn = prepared.fits.numerators, plan.experiment.splits
+    fits = prepared.maximised(cores, progressbar, relaxation)
     log_denominators = np.array([fit.log_likelihood for fit in fits])
-    if (log_denominators == np.inf).all() and not relaxation:
-        raise ValueError(
-            "Too few rows: the null can fit every split's D0 exactly, so its likelihood there is "
-            "unbounded. Add data, or give D0 a larger share."
-        )
     log_e_values = evalues.log_ratio(prepared.log_numerators, log_denominators)
 
     likelihood, region = tested.likelihood, tested.region
@@ -173,7 +156,7 @@ def split_lrt(
         handling=prepared.handling,
         rule=rule,
         log_evidence=_evidence(rule, log_e_values, seed),
-        relaxed=relaxation is not None,
+        relaxed=relaxed,
     )
 
 

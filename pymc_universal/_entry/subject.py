@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ class Options:
     potentials: Mapping[str, str] | None = None
     integrate: Any = "auto"
     backend: str = "auto"
+    simulated: bool = False
 
     def __post_init__(self) -> None:
         estimators.check(self.estimator)
@@ -65,7 +66,7 @@ class Subject:
 
     def __init__(self, model: Any, options: Options, named: Collection[str] = ()) -> None:
         self.model, self.options, self.named = source.model_in_use(model), options, named
-        self.source = source.source(self.model, options.potentials)
+        self.source = source.source(self.model, options.potentials, options.simulated)
         self.unit_dim = units.unit_dim(self.source.reading, options.groups)
         self.treatment = self.source.treat(named, options.integrate, self.unit_dim, options.engine)
 
@@ -128,14 +129,11 @@ def read(
             raise ValueError(
                 "The null is the model itself, so it restricts nothing. Pass `model=`."
             )
-        own = source.source(null, options.potentials).names
+        own = source.source(null, options.potentials, options.simulated).names
         chosen = options.integrate
         if not isinstance(chosen, str):
             chosen = [name for name in hypothesis.variable_names(chosen or ()) if name in own]
-        other = Subject(
-            null,
-            Options(options.estimator, options.groups, options.potentials, chosen, options.backend),
-        )
+        other = Subject(null, replace(options, integrate=chosen))
         form = other.restricted
         likelihood = form.likelihood(other.unit_dim, options.engine)
         tested = hypothesis.whole(

@@ -11,6 +11,7 @@ from pytensor.graph.basic import Variable
 from pymc_universal._errors import UnsupportedModelError
 from pymc_universal._model import graph, smoothing
 from pymc_universal._model.chart import Centres, Chart
+from pymc_universal._model.checking.predictions import PredictionPrograms
 from pymc_universal._model.density import Density
 from pymc_universal._model.likelihood import Likelihood, Subset
 from pymc_universal._model.null import Layout
@@ -63,6 +64,7 @@ class Compiled:
         self._densities: dict[tuple, Density] = {}
         self._priors: dict[Backend, Program] = {}
         self._functions: dict[str, tuple[Program, bool, bool]] = {}
+        self._predictions: PredictionPrograms | None = None
         self._shapes: dict[str, Reader] = {}
 
     @property
@@ -91,6 +93,13 @@ class Compiled:
                 self._priors[backend] = self.chart.prior_program(backend)
         names = [seen.name for seen in self.reading.observed]
         return Prior(self._priors[backend].bind(), tuple(map(names.index, self.reading.training)))
+
+    def predictions(self) -> PredictionPrograms:
+        """Return the programs that predict each outcome."""
+        if self._predictions is None:
+            with without_c():
+                self._predictions = PredictionPrograms(self.chart)
+        return self._predictions
 
     def parents(self, name: str) -> set[str]:
         """Name the free variables that a variable is a function of."""

@@ -24,8 +24,9 @@ from pymc_universal._model.latent.pattern import NotIntegrable
 from pymc_universal._model.null import listed
 from pymc_universal._model.program import Backend, without_c
 from pymc_universal._model.reading import Reading
+from pymc_universal._model.simulation import Simulator
 
-_sources: weakref.WeakKeyDictionary[Any, "Source"] = weakref.WeakKeyDictionary()
+_sources: weakref.WeakKeyDictionary[Any, dict[bool, "Source"]] = weakref.WeakKeyDictionary()
 
 
 def is_model(candidate: Any) -> bool:
@@ -48,13 +49,18 @@ def model_in_use(model: Any) -> Any:
     return model
 
 
-def source(model: Any, roles: Mapping[str, str] | None = None) -> "Source":
-    """Read a model. New data need no new reading; new variables, shapes or roles do."""
-    roles = dict(roles or {})
-    known = _sources.get(model)
+def source(model: Any, roles: Mapping[str, str] | None = None, simulated: bool = False) -> "Source":
+    """Read a model. New data need no new reading; new variables, shapes or roles do.
+
+    A `simulated` source observes a copy of the outcomes, which its simulator can replace.
+    """
+    roles, both = dict(roles or {}), _sources.setdefault(model, {})
+    known = both.get(simulated)
+    if known is not None and simulated:
+        known.simulator.reset()
     if known is None or known.key != _key(model, roles) or known.shapes != known.current_shapes():
         with without_c():
-            known = _sources[model] = Source(model, roles)
+            known = both[simulated] = Source(model, roles, simulated)
     if not bambi.is_bambi(model):
         known.coords.update(model.coords)
     return known
@@ -86,13 +92,16 @@ class Treatment:
 class Source:
     """A model rewritten into rows, before its group effects are dealt with."""
 
-    def __init__(self, model: Any, roles: dict[str, str]) -> None:
+    def __init__(self, model: Any, roles: dict[str, str], simulated: bool) -> None:
         self.key = _key(model, roles)
         self.scaled = bambi.scaled(model) if bambi.is_bambi(model) else set()
         model = bambi.build(model) if bambi.is_bambi(model) else model
         self.names, self.coords = list(model.named_vars), dict(model.coords)
         self.potentials = [var.name for var in model.potentials]
         reading = missing.dropped(loading.read(model))
+        if simulated:
+            self.simulator = Simulator(reading)
+            reading = self.simulator.reading
         self._centres, self._free = Centres(reading), [each.name for each in reading.unknowns]
         self.shapes = self.current_shapes()
         reading = potentials.assigned(reading, roles, self._centres.stand_ins)
@@ -127,6 +136,15 @@ class Source:
         """Name the free variables that some variables are made from."""
         graphs = [self.reading.deterministics[n] for n in names if n in self.reading.deterministics]
         return {*names, *(unknown.name for unknown in self.reading.parents(*graphs))}
+
+    def needed(self, given: Collection[str]) -> list[str]:
+        """Name the variables that a simulation cannot draw for itself, once `given` are fixed."""
+        reading, drawn = self.reading, {each.name for each in self.effects} - set(given)
+        wanted = set(reading.parents(*(seen.graph for seen in reading.observed)))
+        for unknown in reversed(reading.unknowns):
+            if unknown in wanted and unknown.name in drawn:
+                wanted.update(reading.parents(unknown.prior))
+        return [each.name for each in reading.unknowns if each in wanted and each.name not in drawn]
 
     def governs_effects(self, names: Collection[str]) -> bool:
         """Tell whether some of these variables belong to a population of effects."""

@@ -1,6 +1,7 @@
 """Checks and conversions for the arguments that entry points share."""
 
 import numbers
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,13 @@ def count(name: str, value: Any, minimum: int = 1) -> int:
     if int(value) < minimum:
         raise ValueError(f"`{name}` must be at least {minimum}, not {value}.")
     return int(value)
+
+
+def choice(name: str, value: Any, options: Mapping[str, Any]) -> Any:
+    """Look up a named option."""
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"`{name}` must be one of {', '.join(options)}, not {value!r}.")
+    return options[value]
 
 
 def seed(random_seed: Seed) -> int:

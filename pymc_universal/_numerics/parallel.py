@@ -1,8 +1,9 @@
 """A map over cores that shows progress when it is slow."""
 
 import functools
+import itertools
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import TypeVar
 
 import joblib
@@ -13,6 +14,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 QUIET_SECONDS = 2.0
+BATCH = 25  # items for each core
 
 
 def tracked(
@@ -50,15 +52,27 @@ def _threads() -> ThreadpoolController:
 
 def parallel_map(
     function: Callable[[Item], Result],
-    items: Sequence[Item],
+    items: Iterable[Item],
     *,
     cores: int,
     progressbar: bool,
     label: str,
+    total: int | None = None,
 ) -> list[Result]:
-    """Apply `function` to every item, in order. A failure of any item fails the whole map."""
+    """Apply `function` to every item, in order. A failure of any item fails the whole map.
+
+    Items that are made on demand need their `total`. They are made in this thread, a few at a time.
+    """
+    size = len(items) if isinstance(items, Sized) else BATCH * cores
+    remaining, call = iter(items), joblib.delayed(functools.partial(_with_one_thread, function))
+    batches = iter(lambda: list(map(call, itertools.islice(remaining, size))), [])
     # Arrays go to workers as copies: a read-only memory map is another type to compiled code.
     with joblib.Parallel(cores, return_as="generator", max_nbytes=None) as parallel:
-        results = enumerate(parallel(joblib.delayed(function)(item) for item in items), 1)
-        shown = tracked(results, lambda pair: pair[0], len(items), progressbar, label)
+        results = enumerate(itertools.chain.from_iterable(map(parallel, batches)), 1)
+        shown = tracked(results, lambda pair: pair[0], total or size, progressbar, label)
         return [result for _, result in shown]
+
+
+def _with_one_thread(function: Callable[[Item], Result], item: Item) -> Result:
+    with _threads().limit(limits=1):
+        return function(item)

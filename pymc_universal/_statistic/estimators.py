@@ -160,7 +160,7 @@ def check(estimator: Any) -> None:
     if isinstance(estimator, Mapping) and not fitted:
         # `pm.find_MAP` leaves transformed names in its result, and posterior summaries are xarray.
         fitted = any(
-            str(name).endswith("__") or isinstance(value, xr.DataArray) and "draw" in value.dims
+            str(name).endswith("__") or (isinstance(value, xr.DataArray) and "draw" in value.dims)
             for name, value in estimator.items()
         )
     if fitted:

@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pymc_universal._errors import NullFitError
 from pymc_universal._model.likelihood import Likelihood, Subset
 from pymc_universal._model.parameters import Point
 from pymc_universal._model.region import Region
-from pymc_universal._numerics import arguments
+from pymc_universal._numerics import arguments, evalues
 from pymc_universal._numerics.arguments import stream
 from pymc_universal._numerics.splits import Splits
 from pymc_universal._statistic import denominator
 from pymc_universal._statistic.denominator import Supremum
-from pymc_universal._statistic.estimators import Estimator
+from pymc_universal._statistic.densities import FittedDensity
+from pymc_universal._statistic.estimators import Estimate, Estimator
 from pymc_universal._statistic.smoothing import Bandwidths, Smoother
 
 # Each use of the seed has a stream of its own, so what is done with D0 cannot alter D1's draws.
@@ -42,15 +44,19 @@ class Experiment:
     splits: Splits
     seed: int
 
-    def numerator(self, number: int) -> Numerator:
-        """Fit one split's D1 and score its D0."""
+    def fit(self, number: int) -> tuple[Estimate | FittedDensity, Bandwidths]:
+        """Fit one split's D1."""
         d1 = self.splits.sides(number)[1]
         training, rng = self.alternative.on(d1), stream(self.seed, ESTIMATE, number)
         bandwidths: Bandwidths = ()
         if self.smoother:
             bandwidths = self.smoother.bandwidths(training, rng)
             training = self.smoother.blur(training, bandwidths, self.seed, NOISE_D1, number)
-        estimate = self.estimator(training, d1, rng)
+        return self.estimator(training, d1, rng), bandwidths
+
+    def numerator(self, number: int) -> Numerator:
+        """Fit one split's D1 and score its D0."""
+        estimate, bandwidths = self.fit(number)
         log_density = estimate.log_density(self.d0(self.alternative, number, bandwidths))
         return Numerator(log_density, estimate.point, bandwidths, estimate.r_hat, estimate.ess)
 
@@ -88,6 +94,46 @@ class Denominators:
         """Maximise it."""
         rng = stream(self.experiment.seed, NULL_FIT, number)
         return denominator.supremum(self.data(number), self.region, rng, self.survey)
+
+
+@dataclass(frozen=True)
+class Design:
+    """A whole split test that has yet to be run, in a form that can be sent to a worker.
+
+    Attributes
+    ----------
+    survey : Supremum or None
+        The null's fit to all the data, if that is known already.
+    units : str
+        What is split, if not independent rows.
+    """
+
+    experiment: Experiment
+    null: Likelihood
+    region: Region
+    survey: Supremum | None
+    units: str
+
+    def denominators(self, numerators: Sequence[Numerator], surveyed: bool = True) -> Denominators:
+        """Prepare to maximise the null, which if smoothed needs the numerators' bandwidths."""
+        experiment, first = self.experiment, self.survey
+        if first is not None:
+            first = replace(first, n_rows=max(map(len, self.null.outcomes)))
+        elif surveyed:
+            data = experiment.everything(self.null, numerators)
+            first = denominator.supremum(data, self.region, stream(experiment.seed, SURVEY))
+        return Denominators(experiment, numerators, self.null, self.region, first)
+
+    def log_e_value(self) -> float:
+        """Run it all. The value is NaN if the null could not be maximised."""
+        numbers = range(len(self.experiment.splits))
+        numerators = list(map(self.experiment.numerator, numbers))
+        try:
+            fits = map(self.denominators(numerators), numbers)
+            bottoms = [fit.log_likelihood for fit in fits]
+        except NullFitError:
+            return math.nan
+        return evalues.log_mean(evalues.log_ratio([n.log_density for n in numerators], bottoms))
 
 
 @dataclass(frozen=True)

@@ -87,13 +87,8 @@ def _rewritten(unknown: Unknown, known: dict[Observed, _Statistics], scaled: boo
     for var in graph.sources([prior], stop=symbolic):
         if var in symbolic:
             new[var] = symbolic[var].astype(var.dtype)
-        elif (
-            isinstance(var, Constant)
-            and "float" in getattr(var, "dtype", "")
-            and var.data.size <= 20
-        ):
-            if (found := _recognised(var, known.values())) is not None:
-                new[var] = found
+        elif (found := _recognised(var, known.values())) is not None:
+            new[var] = found
     if scaled and isinstance(scale := graph.unwrapped(prior.owner.inputs[-1]), Constant):
         (outcome,) = known.values()
         ratios = [float(f"{ratio:.5g}") for ratio in scale.data.ravel() / outcome.values.std()]
@@ -125,7 +120,10 @@ def _rewritten(unknown: Unknown, known: dict[Observed, _Statistics], scaled: boo
     return replace(unknown, prior=graph.rebuild(prior.owner, inputs)[prior.index])
 
 
-def _recognised(constant: Constant, known: Collection[_Statistics]) -> Variable | None:
+def _recognised(constant: Variable, known: Collection[_Statistics]) -> Variable | None:
+    is_float = isinstance(constant, Constant) and "float" in getattr(constant, "dtype", "")
+    if not is_float or constant.data.size > 20:
+        return None
     entries, found = [], False
     for number in constant.data.ravel().tolist():
         # A round number is the user's own, even if a statistic happens to equal it.

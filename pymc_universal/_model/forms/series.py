@@ -1,5 +1,6 @@
 """Dependent data: each time point's density given the past, or one joint density to condition."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import pymc as pm
@@ -10,6 +11,9 @@ from pytensor.tensor.random.op import RandomVariable
 from pymc_universal._model.forms.potentials import unsummed
 from pymc_universal._model.reading import Observed, family, log_density, redrawn, support_ndim
 
+#: From a variable's name, a law and a value.
+Measure = Callable[[str, Variable, Variable], Variable]
+
 
 def by_row(observed: Observed) -> Observed:
     """Break a density of many values into rows, if it is of a kind that can be."""
@@ -19,11 +23,10 @@ def by_row(observed: Observed) -> Observed:
         return observed
     if kind in ("MvNormal", "PrecisionMvNormal", "MvStudentT") and observed.data.ndim == 1:
         return replace(observed, dependence="joint")
-    if kind == "AutoRegressive" or (kind == "RandomWalk" and support_ndim(law) == 1):
-        term = (_autoregression if kind == "AutoRegressive" else _random_walk)(observed)
-        return replace(observed, term=term, axis=term.ndim - 1, dependence="past")
-    if kind == "RandomWalk" and observed.data.ndim == 2:
-        return replace(observed, term=_random_walk(observed, 0), dependence="past")
+    if kind in ("AutoRegressive", "RandomWalk") and support_ndim(law) in (1, observed.data.ndim):
+        axis = observed.data.ndim - support_ndim(law)
+        term = given_the_past(observed, log_density)
+        return replace(observed, term=term, axis=axis, dependence="past")
     if kind == "CustomDist" and observed.data.ndim:
         term = _raw_term(law, observed.value)
         if term is not None and term.ndim == 0:
@@ -44,15 +47,22 @@ def _lagged(data: Variable, lag: int, axis: int) -> Variable:
     return pt.take(data, pt.maximum(pt.arange(data.shape[axis]) - lag, 0), axis=axis)
 
 
-def _autoregression(observed: Observed) -> Variable:
+def given_the_past(observed: Observed, measure: Measure) -> Variable:
+    """Return the log-density, or another function of its law, of each time point of a series."""
+    if family(observed.law) == "AutoRegressive":
+        return _autoregression(observed, measure)
+    return _random_walk(observed, measure, -support_ndim(observed.law))
+
+
+def _autoregression(observed: Observed, measure: Measure) -> Variable:
     assert observed.law is not None
     node, data = observed.law.owner, observed.data
     rho, sigma, start = node.inputs[:3]
     order, constant = node.op.ar_order, int(node.op.constant_term)
     lags = [rho[..., constant + i, None] * _lagged(data, i + 1, -1) for i in range(order)]
     mean = pt.add(*lags, *[rho[..., 0, None]] * constant)
-    later = pm.logp(pm.Normal.dist(mean, sigma[..., None]), observed.value)
-    first = log_density(observed.name, start, data[..., :order])
+    later = measure(observed.name, pm.Normal.dist(mean, sigma[..., None]), observed.value)
+    first = measure(observed.name, start, data[..., :order])
     time = pt.arange(data.shape[-1])
     if support_ndim(start):
         first = first[..., None] * pt.eq(time, order - 1)
@@ -61,14 +71,14 @@ def _autoregression(observed: Observed) -> Variable:
     return pt.switch(time < order, first, later)
 
 
-def _random_walk(observed: Observed, axis: int = -1) -> Variable:
+def _random_walk(observed: Observed, measure: Measure, axis: int) -> Variable:
     assert observed.law is not None
     start, step = observed.law.owner.inputs[:2]
     data = observed.data
     if isinstance(step.owner.op, RandomVariable):
         step = redrawn(step)
-    later = log_density(observed.name, step, observed.value - _lagged(data, 1, axis))
-    first = log_density(observed.name, start, pt.take(data, [0], axis=axis))
+    later = measure(observed.name, step, observed.value - _lagged(data, 1, axis))
+    first = measure(observed.name, start, pt.take(data, [0], axis=axis))
     return pt.switch(pt.arange(data.shape[axis]) < 1, first, later)
 
 

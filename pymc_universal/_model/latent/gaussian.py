@@ -31,7 +31,7 @@ class Gaussian(Integrated):
     @cached_property
     def _layout(self) -> _Layout:
         pattern = self.latent.pattern
-        index = pattern.index[self._numbers]
+        index = pattern.index[self.numbers]
         used, inverse = np.unique(index, return_inverse=True)
         # A term that lacks a colour points at a spare effect, on which its loading is 0.
         block = np.unique(np.append(pattern.block, -1)[used], return_inverse=True)[1]
@@ -59,13 +59,15 @@ class Gaussian(Integrated):
     def _y(self) -> np.ndarray:
         return np.concatenate([outcome.values.ravel() for outcome in self.outcomes])
 
-    def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
-        layout = self._layout
+    def whitened(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return each term's scale, and in those units its loadings and its residual."""
         means, sigma = self._forward(z, self._probes)
+        return sigma, ((means[1:] - means[0]) / sigma).T, (self._y - means[0]) / sigma
+
+    def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
+        layout, (sigma, loading, residual) = self._layout, self.whitened(z)
         if not (sigma > 0).all():
             return -math.inf, np.full(len(z), np.nan)
-        loading = ((means[1:] - means[0]) / sigma).T
-        residual = (self._y - means[0]) / sigma
         outer = loading[:, :, None] * loading[:, None, :]
         total = sum(size * size * count for size, count in layout.sizes)
         matrices = np.bincount(layout.pairs.ravel(), outer.ravel(), total)

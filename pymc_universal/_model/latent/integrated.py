@@ -55,7 +55,8 @@ class Integrated(Subset):
         return self.likelihood.latent
 
     @cached_property
-    def _numbers(self) -> np.ndarray:
+    def numbers(self) -> np.ndarray:
+        """The numbers of these rows' terms."""
         return self.latent.numbers(self.outcomes)
 
     def _forward(self, z: np.ndarray, nodes: np.ndarray) -> Sequence[np.ndarray]:

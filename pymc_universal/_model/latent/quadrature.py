@@ -47,7 +47,7 @@ class Quadrature(Integrated):
     def _groups(self) -> _Groups:
         pattern = self.latent.pattern
         # The terms with no effect make one more group, whose integral is trivial.
-        blocks, of_term = np.unique(pattern.block_of_term[self._numbers], return_inverse=True)
+        blocks, of_term = np.unique(pattern.block_of_term[self.numbers], return_inverse=True)
         counts = np.bincount(pattern.block)
         order = np.argsort(pattern.block, kind="stable")
         table = np.full((len(counts) + 1, counts.max()), len(order))
@@ -67,7 +67,7 @@ class Quadrature(Integrated):
         return np.ascontiguousarray(nodes[:, :-1])
 
     def _chunks(self, count: int) -> list[slice]:
-        step = max(CHUNK // (len(self._numbers) + len(self.latent.pattern.block)), 1)
+        step = max(CHUNK // (len(self.numbers) + len(self.latent.pattern.block)), 1)
         return [slice(start, start + step) for start in range(0, count, step)]
 
     def _joint(self, z: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -80,11 +80,11 @@ class Quadrature(Integrated):
         values = np.hstack(parts).T - (points**2).sum(axis=2) / 2
         return np.where(np.isnan(values), -np.inf, values)
 
-    def _centre(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def centres(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Find each group's mode by Newton's method, and a square root of the inverse curvature."""
         effects = self._groups.effects
         size = effects.shape[1]
-        mode, ones = np.zeros(effects.shape), np.ones((size + 1, len(self._numbers)))
+        mode, ones = np.zeros(effects.shape), np.ones((size + 1, len(self.numbers)))
         offsets = 1e-5 * np.vstack([np.zeros(size), np.eye(size)])[:, None, :]
         lengths = np.array([0, 1, 0.3, 0.03, 1e-3, 3])[:, None, None]
         for _ in range(40):
@@ -106,7 +106,7 @@ class Quadrature(Integrated):
 
     def _integrate(self, z: np.ndarray) -> tuple[float, float, np.ndarray, np.ndarray]:
         """Return the log-likelihood, its error, the nodes, and their shares of each group."""
-        mode, root = self._centre(z)
+        mode, root = self.centres(z)
         volume = np.linalg.slogdet(root)[1]
         previous = np.full(len(mode), np.inf)
         for level in LEVELS[mode.shape[1]]:

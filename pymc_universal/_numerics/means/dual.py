@@ -94,9 +94,7 @@ def with_moments(
     return Solution(value, multipliers, probabilities, touching[extra > 0], extra[extra > 0])
 
 
-def _barrier(
-    data: np.ndarray, weights: np.ndarray, support: np.ndarray
-) -> np.ndarray:
+def _barrier(data: np.ndarray, weights: np.ndarray, support: np.ndarray) -> np.ndarray:
     """Maximise the mean log payoff, with a fading log barrier that keeps the bet non-negative."""
     size = data.shape[1]
     rows = np.vstack([data, support, np.eye(size)[1:]])

@@ -60,7 +60,9 @@ class Family(ABC):
         bets = self._bets(side, fine=True)
         prices = bets.offsets + side * mean
         return running.best_of(
-            lambda rows: bets.payoff(rows[:, None]) / prices - 1, side * x, [1, 0.85, 0.7, 0.5, 0.3, 0.1]
+            lambda rows: bets.payoff(rows[:, None]) / prices - 1,
+            side * x,
+            [1, 0.85, 0.7, 0.5, 0.3, 0.1],
         )
 
     def _regret(self, n: np.ndarray) -> np.ndarray:

@@ -1,18 +1,28 @@
 """What every result has: a text view, an HTML view and a table."""
 
+import functools
 import html
 import math
 import os
 import textwrap
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import pandas as pd
 import xarray as xr
 
 from pymc_universal._numerics import evalues, storage
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 Facts = list[tuple[str, str]]
+
+
+@functools.singledispatch
+def draw(result: "Result", ax: "Axes | None", *options: Any) -> "Axes":
+    """Draw a result. The plots layer, which lies above this one, registers each kind."""
+    raise TypeError(f"A {type(result).__name__} cannot be drawn.")
 
 
 class Result(ABC):
@@ -32,6 +42,20 @@ class Result(ABC):
     @abstractmethod
     def summary(self) -> pd.DataFrame:
         """Return the main figures as a table."""
+
+    def plot(self, *, ax: "Axes | None" = None) -> "Axes":
+        """Draw this result, in the current Matplotlib or ArviZ style.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
+        return draw(self, ax)
 
     def to_datatree(self) -> xr.DataTree:
         """Return everything in this result as a tree, which can be attached to your own.
@@ -107,11 +131,11 @@ class Evidence(Result):
         """Whether the evidence reaches ``1 / alpha``."""
         return self._log_evidence >= -math.log(self.alpha)
 
-    def _verdict(self) -> Facts:
+    def _verdict(self, null: str = "the null") -> Facts:
         decision = (
-            f"Reject the null at α = {self.alpha:g}."
+            f"Reject {null} at α = {self.alpha:g}."
             if self.reject
-            else f"Do not reject the null at α = {self.alpha:g}. That is not evidence for the null."
+            else f"Do not reject {null} at α = {self.alpha:g}. That is not evidence for {null}."
         )
         p_value = (
             from_log(-max(self._log_evidence, 0))

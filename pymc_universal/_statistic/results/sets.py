@@ -1,24 +1,28 @@
 """The results of `confidence_set` and `select_model`."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from pymc_universal._model.null import listed
+from pymc_universal._numerics import arguments
 from pymc_universal._numerics.intervals import hull, written
 from pymc_universal._numerics.splits import Splits
 from pymc_universal._statistic.profile import Section
-from pymc_universal._statistic.results.base import Facts, Result, from_log, plural
+from pymc_universal._statistic.results.base import Facts, Result, draw, from_log, plural
 from pymc_universal._statistic.results.handling import Handling, smoothing_fact
 from pymc_universal._statistic.results.split import SplitResult
 from pymc_universal._statistic.smoothing import Smoothing
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-def kind(pieces: np.ndarray) -> str:
+
+def _shape(pieces: np.ndarray) -> str:
     """Name the shape of a set."""
     marks = ["unbounded"] * bool(np.isinf(pieces).any()) + ["disconnected"] * (len(pieces) > 1)
     return ", ".join(marks) or ("interval" if len(pieces) else "empty")
@@ -149,6 +153,44 @@ class ConfidenceSet(Result):
         """
         return self.log_e_value(point) < -math.log(self.alpha)
 
+    def plot(
+        self,
+        entries: str | Iterable[str] | None = None,
+        *,
+        kind: str = "intervals",
+        posterior: Any = None,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Draw the intervals, one entry's e-values, or the joint region of two entries.
+
+        Parameters
+        ----------
+        entries : str or list of str, optional
+            Variables, or entries as `summary` labels them. By default, all.
+        kind : {"intervals", "profile", "region"}, default "intervals"
+            "profile" takes one entry. "region" takes two, and tests a grid of 169 points.
+        posterior : DataTree, InferenceData or Dataset, optional
+            Draws to show beside the sets: equal-tailed intervals at the same level, or points.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
+        count = arguments.choice("kind", kind, {"intervals": None, "profile": 1, "region": 2})
+        places = {
+            label: (name, i)
+            for name, variable in self.variables.items()
+            for i, label in enumerate(variable.labels)
+        }
+        chosen = []
+        for each in [entries] if isinstance(entries, str) else entries or self.variables:
+            chosen += [each] if each in places else self._variable(each).labels
+        if count and len(chosen) != count:
+            raise ValueError(f"A {kind} needs exactly {count} of {listed(list(places))}.")
+        return draw(self, ax, kind, {label: places[label] for label in chosen}, posterior)
+
     def _sections(self) -> dict[str, Section]:
         variables = self.variables.values()
         return {k: s for each in variables for k, s in zip(each.labels, each.sections, strict=True)}
@@ -156,7 +198,7 @@ class ConfidenceSet(Result):
     def summary(self) -> pd.DataFrame:
         """Return each entry's maximum-likelihood estimate, the ends of its set, and the set's shape."""
         rows = {
-            k: (s.estimate, *hull(s.pieces), kind(s.pieces)) for k, s in self._sections().items()
+            k: (s.estimate, *hull(s.pieces), _shape(s.pieces)) for k, s in self._sections().items()
         }
         return pd.DataFrame(rows.values(), list(rows), ["mle", "lower", "upper", "set"])
 

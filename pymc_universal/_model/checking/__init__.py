@@ -1,0 +1,1 @@
+"""What a model check reads from a model: its predictions and its covariates."""

@@ -1,0 +1,144 @@
+"""Each outcome's distribution under a fitted model, given the outcomes before it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.distribution import support_point
+from pymc.distributions.moments.means import mean
+from pymc.exceptions import UndefinedMomentException
+from pytensor.graph.basic import Variable
+
+from pymc_universal._errors import UnsupportedModelError
+from pymc_universal._model import graph
+from pymc_universal._model.chart import Chart
+from pymc_universal._model.checking import filters
+from pymc_universal._model.forms import series
+from pymc_universal._model.latent.gaussian import Gaussian
+from pymc_universal._model.latent.quadrature import Quadrature
+from pymc_universal._model.likelihood import Conditional, Subset
+from pymc_universal._model.outcome import Outcome
+from pymc_universal._model.program import Bound, Program, Reader
+from pymc_universal._model.reading import Observed, describe, family, parts, support_ndim
+
+#: The lines of a table of predictions, which has a column for each term.
+LOG_DENSITY, CDF, FITTED, ZERO_CDF, ZERO_MASS = range(5)
+
+
+def uncensored(law: Variable) -> Variable:
+    """Look inside a censored law. Its bounds are often set from the outcomes, so are no covariate."""
+    return parts(law)[0] if family(law) == "Censored" else law
+
+
+def no_cdf(seen: Observed) -> UnsupportedModelError:
+    """Word the refusal of an outcome that cannot be checked."""
+    return UnsupportedModelError(
+        f"`{seen.name}` is {describe(seen.law)}, which has no CDF for a single outcome, so "
+        "`check_model` cannot form its residuals. Write a more flexible model of the same data, "
+        "and test against that with `split_lrt(model, model=rival)`."
+    )
+
+
+def _log_cdf(name: str, law: Variable, value: Variable) -> Variable:
+    if support_ndim(law):
+        raise NotImplementedError
+    return pm.logcdf(law, value, warn_rvs=False)
+
+
+def _fitted(law: Variable) -> Variable:
+    try:
+        return mean(law)
+    except (NotImplementedError, UndefinedMomentException):
+        return support_point(law)
+
+
+def _program(chart: Chart, seen: Observed) -> Program:
+    if seen.law is None or (seen.term is not None and seen.dependence != "past"):
+        raise no_cdf(seen)
+    try:
+        if seen.dependence == "past":
+            outputs = [series.given_the_past(seen, _log_cdf), pt.zeros(())]
+        else:
+            outputs = [_log_cdf(seen.name, seen.law, seen.value), _fitted(uncensored(seen.law))]
+    except NotImplementedError:
+        raise no_cdf(seen) from None
+    others = {each.value: each.data for each in chart.reading.observed if each is not seen}
+    outputs = graph.rewrite(chart.express([seen.log_density(), *outputs]), others)
+    return Program([chart.effects, chart.z, chart.pinned, seen.value], outputs, "numpy")
+
+
+class PredictionPrograms:
+    """The log-density, log CDF and mean of every outcome of a model."""
+
+    def __init__(self, chart: Chart) -> None:
+        observed = chart.reading.observed
+        self.programs = [_program(chart, seen) for seen in observed]
+        self.read = Reader([seen.data.astype(seen.value.dtype) for seen in observed])
+
+    def bind(self, counts: Sequence[bool]) -> "Predictor":
+        """Attach the current data. For `counts`, the chance of a zero is predicted too."""
+        return Predictor([program.bind() for program in self.programs], self.read(), counts)
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Predicts any rows, each from its own covariates and the rows before it in its group."""
+
+    programs: Sequence[Bound]
+    data: Sequence[np.ndarray]
+    counts: Sequence[bool]
+
+    def fixed(self, z: np.ndarray, d1: Subset) -> Callable[[Subset], list[np.ndarray]]:
+        """Return a function from some rows to a table of predictions for each variable."""
+        nodes = filters.grid(d1, z) if isinstance(d1, Quadrature) else np.zeros((1, 0))
+        return partial(self._predict, z, nodes)
+
+    def _predict(self, z: np.ndarray, nodes: np.ndarray, rows: Subset) -> list[np.ndarray]:
+        if rows.likelihood.latent is None:
+            return self._tables(z, rows)(np.zeros(0))
+        pieces = [rows.parts[2], rows.parts[0]] if isinstance(rows, Conditional) else [rows]
+        if isinstance(pieces[0], Gaussian):
+            table = filters.gaussian(pieces, z)
+        else:
+            each = [self._tables(z, piece) for piece in pieces]
+            table = filters.on_grid(
+                pieces, nodes, lambda at: np.hstack([t for tables in each for t in tables(at)])
+            )
+        ends = np.cumsum([outcome.values.size for outcome in rows.outcomes])
+        return np.split(table[:, table.shape[1] - ends[-1] :], ends[:-1], axis=1)
+
+    def _tables(self, z: np.ndarray, rows: Subset) -> Callable[[np.ndarray], list[np.ndarray]]:
+        variables = [
+            [
+                self._table(which, z, rows.pinned, outcome.take(places))
+                for places in np.arange(len(outcome)).reshape(rows.copies, -1)
+            ]
+            for which, outcome in enumerate(rows.outcomes)
+        ]
+        return lambda effects: [np.hstack([copy(effects) for copy in each]) for each in variables]
+
+    def _table(
+        self, which: int, z: np.ndarray, pinned: np.ndarray, outcome: Outcome
+    ) -> Callable[[np.ndarray], np.ndarray]:
+        axis, places = outcome.axes[outcome.own], outcome.columns[0]
+        values = np.zeros_like(self.data[which])
+        staged = [self.programs[which].stage(z, pinned, values.copy())] * self.counts[which]
+        np.moveaxis(values, axis, 0)[places] = outcome.values
+        staged.insert(0, self.programs[which].stage(z, pinned, values))
+
+        def table(effects: np.ndarray) -> np.ndarray:
+            lines = [
+                np.moveaxis(np.broadcast_to(line, values.shape), axis, 0)[places].ravel()
+                for each in staged
+                for line in each(effects)
+            ]
+            found = np.zeros((5, outcome.values.size))
+            found[:3] = lines[0], np.exp(lines[1]), lines[2]
+            if self.counts[which]:
+                found[3:] = np.exp(lines[4]), np.exp(lines[3])
+            return found
+
+        return table

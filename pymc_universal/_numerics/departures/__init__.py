@@ -1,0 +1,1 @@
+"""Ways in which residuals can depart from a standard Normal, learned from data."""

@@ -1,0 +1,68 @@
+"""Outcomes on the scale where a right model makes them standard Normal."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+#: A CDF is too coarse beyond this, so a learned density keeps the model's own shape there.
+LIMIT = 6.0
+TAIL = float(ndtr(-LIMIT))
+
+#: A weight, and an increasing map of the line to the Normal scale with the log of its slope.
+Component = tuple[np.ndarray | float, np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """The point, or for an outcome with a probability the interval, that each outcome maps to.
+
+    Attributes
+    ----------
+    ends : numpy.ndarray
+        The lower ends and the upper ends, within the limits.
+    beyond : numpy.ndarray
+        The share of each far tail that the interval takes in.
+    point : numpy.ndarray
+        Marks those to be treated as points.
+    log_mass : numpy.ndarray
+        The Normal log-density of a point, or log-probability of an interval.
+    """
+
+    ends: np.ndarray
+    beyond: np.ndarray
+    point: np.ndarray
+    log_mass: np.ndarray
+
+    @classmethod
+    def of(cls, cdf: np.ndarray, mass: np.ndarray) -> "Residuals":
+        """Read the CDF at each outcome, and the outcome's probability: 0 if it has a density."""
+        high = np.clip(cdf, 0, 1)
+        low = np.where(mass > high * (1 - 1e-11), 0, high - mass)
+        ends = ndtri(np.clip([low, high], TAIL, 1 - TAIL))
+        far = np.array([high <= TAIL, low >= 1 - TAIL])
+        beyond = np.where(far, 1, np.clip(1 - np.array([low, 1 - high]) / TAIL, 0, 1))
+        point = (ends[1] - ends[0] < 1e-7) & ~beyond.any(axis=0)
+        bare = cls(ends, beyond, point, np.zeros(len(cdf)))
+        return cls(ends, beyond, point, bare.log_ratio([(1.0, ends, np.zeros((2, 1)))]))
+
+    def log_ratio(self, components: Sequence[Component]) -> np.ndarray:
+        """Return the log of a density, or of its integral over an interval, over the Normal's."""
+        total: np.ndarray | float = 0.0
+        for weight, (low, high), log_slope in components:
+            mass = np.exp(log_slope[0] - low**2 / 2) / math.sqrt(2 * math.pi)
+            if not self.point.all():
+                under, over = ndtr(low), ndtr(-high)
+                flip = low > 0
+                inside = ndtr(np.where(flip, -low, high)) - np.where(flip, over, under)
+                outside = self.beyond[0] * under + self.beyond[1] * over
+                mass = np.where(self.point, mass, inside + outside)
+            total = total + weight * mass
+        return np.log(np.maximum(total, 1e-300)) - self.log_mass
+
+    def jittered(self, rng: np.random.Generator) -> np.ndarray:
+        """Draw a point from each interval, to look at."""
+        low, high = ndtr(self.ends)
+        return ndtri(low + rng.random(len(low)) * (high - low))
