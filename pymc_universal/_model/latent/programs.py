@@ -54,13 +54,7 @@ class LatentPrograms:
         values = self.values
         if not self.gaussian:
             live = {chart.z, chart.pinned, chart.effects}
-            values = _joined(
-                [
-                    each.term
-                    - terms.rounding_error(each.term, live) / pt.maximum(each.term.size, 1)
-                    for each in self.lifted
-                ]
-            )
+            values = _joined([_less_rounding(each.term, live) for each in self.lifted])
         values = rewrite_pregrad(graph.rewrite([values], hook=graph.checks_as_values))
         outputs = vectorize_graph(straight_line.inlined(values), {chart.effects: nodes})
         if self.gaussian:
@@ -104,6 +98,12 @@ class LatentPrograms:
         self._programs = self._programs or self._compile()
         latent = Latent(pattern, tuple(numbers), *(program.bind() for program in self._programs))
         return latent, gaussian.Gaussian if self.gaussian else quadrature.Quadrature
+
+
+def _less_rounding(term: Variable, live: set[Variable]) -> Variable:
+    error = terms.rounding_error(term, live)
+    # PyTensor 2 rewrites 0 / size for ever.
+    return term if graph.is_constant(error, 0) else term - error / pt.maximum(term.size, 1)
 
 
 def _joined(parts: list[Variable]) -> Variable:
