@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 from pymc_universal import _plots  # noqa: F401  (registers each result's plot)
 from pymc_universal._entry.check import check_model
+from pymc_universal._entry.classical import invariant_test, monte_carlo_lrt
 from pymc_universal._entry.confidence import confidence_set
 from pymc_universal._entry.differences import mean_difference_sequence, mean_difference_test
 from pymc_universal._entry.loading import load
@@ -31,6 +32,7 @@ from pymc_universal._numerics.means.families import (
 from pymc_universal._numerics.splits import AllSplits, CrossFit, Holdout, KFold, Ordered, Subsample
 from pymc_universal._statistic.densities import Density
 from pymc_universal._statistic.results.check import ModelCheck
+from pymc_universal._statistic.results.classical import InvariantResult, MonteCarloResult
 from pymc_universal._statistic.results.means import ClosestNull, Plan
 from pymc_universal._statistic.results.power import MergedEvidence, Power
 from pymc_universal._statistic.results.sequential import ConfidenceSequence, SequentialResult
@@ -50,12 +52,14 @@ __all__ = [
     "CrossFit",
     "Density",
     "Holdout",
+    "InvariantResult",
     "KFold",
     "MLEResult",
     "MergedEvidence",
     "ModelCheck",
     "MomentBound",
     "MomentConstraints",
+    "MonteCarloResult",
     "NullFitError",
     "Ordered",
     "Plan",
@@ -74,6 +78,7 @@ __all__ = [
     "confidence_set",
     "e_bh",
     "fit_mle",
+    "invariant_test",
     "klinf",
     "load",
     "mean_confidence_sequence",
@@ -81,6 +86,7 @@ __all__ = [
     "mean_difference_test",
     "mean_test",
     "merge_e_values",
+    "monte_carlo_lrt",
     "plan_mean_test",
     "select_model",
     "sequential_lrt",

@@ -3,6 +3,7 @@
 import numpy as np
 import pymc as pm
 import pytest
+import statsmodels.api as sm
 from families import FAMILIES
 
 import pymc_universal as pu
@@ -39,3 +40,15 @@ def test_denominator_reaches_the_truth_over_many_fits(name):
     found = shortfalls(name, np.geomspace(1e-4, 1e6, 25), seed=1)
     assert len(found) * len(FAMILIES) >= 1000
     assert found.max() < 1e-6
+
+
+def test_long_data_with_a_rare_category(rng):
+    x = np.c_[np.ones(70_000), 1e3 + rng.normal(size=70_000), np.zeros(70_000)]
+    for rare in ([], 1 + 8 * rng.choice(8000, 6)):
+        x[:, 2] = 0 if len(rare) else rng.normal(size=70_000)
+        x[rare, 2] = 1
+        y = rng.poisson(np.exp(0.1 * (x[:, 1] - 1e3) + x[:, 2]))
+        with pm.Model():
+            pm.Poisson("y", pm.math.exp(x @ pm.Normal("b", shape=3)), observed=y)
+            found = pu.fit_mle().log_likelihood
+        assert found == pytest.approx(sm.GLM(y, x, sm.families.Poisson()).fit().llf, abs=1e-4)

@@ -43,6 +43,8 @@ RESULTS = {
         {1: normal_model(Y), (2, "b"): mixture_model(Y, 2)}, splits=2
     ),
     "check": lambda: pu.check_model(awkward_names(), covariates={"$<b>_$": Y[:30]}, splits=2),
+    "invariant": lambda: pu.invariant_test({"μ|<b> x": 0}, model=awkward_names()),
+    "monte carlo": lambda: pu.monte_carlo_lrt({"μ|<b> x": 0}, model=awkward_names(), draws=9),
     "merged": lambda: pu.merge_e_values([0, 3, np.inf]),
     "power": lambda: pu.simulate_power(
         {"μ|<b> x": 0},

@@ -31,7 +31,7 @@ def test_one_against_two_components(mu, low, high):
         return rng.normal(rng.choice([-mu, mu], 200))
 
     models = normal_model(np.zeros(200)), mixture_model(np.zeros(200), 2)
-    assert low <= rejection_rate(*models, draw, 200, alpha=0.1, backend="numba") <= high
+    assert low <= rejection_rate(*models, draw, 200, alpha=0.1) <= high
 
 
 def two_components(rng):
@@ -44,7 +44,7 @@ def two_components(rng):
 )
 def test_two_against_three_components_with_free_scales(draw, low, high):
     models = [mixture_model(np.zeros(400), k, free_scales=True) for k in (2, 3)]
-    assert low <= rejection_rate(*models, draw, 20, backend="numba") <= high
+    assert low <= rejection_rate(*models, draw, 60) <= high
 
 
 @pytest.mark.parametrize(("size", "published"), [(1, 4.88), (2, 3.74), (10, 3.08)])

@@ -121,7 +121,9 @@ def check_model(
     comparison = preparation.Comparison.of(read, read, whole, smoothing, seed)
     if reader.hold_lags(whole.likelihood, added):
         comparison = replace(comparison, alternative=replace(comparison.alternative, ordered=True))
-    plan = preparation.design(read, comparison, scheme, whole.region.dimension, seed, by_row=True)
+    plan = preparation.design(
+        read, comparison, scheme, whole.region.dimension, seed, by_row=True, plug_in=True
+    )
     check = Check(
         **vars(plan.experiment),
         predictor=programs.bind(counts),

@@ -82,7 +82,7 @@ def confidence_set(
     layouts = hypothesis.layouts(whole.model, whole.likelihood, names)
     entries = read_entries(layouts)
     functions = read_functions(whole.model, whole.likelihood.parameters, names)
-    comparison = preparation.Comparison.of(read, read, whole, smoothing, seed)
+    comparison = preparation.Comparison.of(read, read, whole, smoothing, seed, preparation.survey)
     dimension = max(whole.region.dimension - 1, 0)
     plan = preparation.design(read, comparison, scheme, dimension, seed)
     prepared = preparation.prepare(read, read, plan, cores, progressbar)

@@ -10,6 +10,7 @@ from pymc_universal._statistic.process import Position
 from pymc_universal._statistic.profile import Section
 from pymc_universal._statistic.results.base import Result
 from pymc_universal._statistic.results.check import ModelCheck
+from pymc_universal._statistic.results.classical import InvariantResult, MonteCarloResult
 from pymc_universal._statistic.results.handling import Handling
 from pymc_universal._statistic.results.means import ClosestNull, Plan
 from pymc_universal._statistic.results.power import MergedEvidence, Power
@@ -26,7 +27,7 @@ from pymc_universal._statistic.smoothing import Smoothing
 SAVED = (
     Checkpoint, ConfidenceSequence, ConfidenceSet, Handling, MLEResult, Particles, Position,
     Section, Selection, SequentialResult, Smoothing, SplitResult, Splits, Variable, ClosestNull,
-    Plan, Finding, ModelCheck, MergedEvidence, Power,
+    Plan, Finding, ModelCheck, MergedEvidence, Power, InvariantResult, MonteCarloResult,
 )  # fmt: skip
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pymc_universal._entry.subject import Subject
-from pymc_universal._errors import SamplingWarning, UnsupportedModelError
+from pymc_universal._errors import NullFitError, SamplingWarning, UnsupportedModelError
 from pymc_universal._model import trials, units
 from pymc_universal._model.hypothesis import Null
 from pymc_universal._model.likelihood import Likelihood
@@ -20,6 +20,8 @@ from pymc_universal._numerics.parallel import parallel_map
 from pymc_universal._statistic import denominator, posterior
 from pymc_universal._statistic.denominator import Supremum
 from pymc_universal._statistic.densities import Density
+from pymc_universal._statistic.estimators import Bayesian
+from pymc_universal._statistic.linearised import is_crowded
 from pymc_universal._statistic.results.handling import Handling
 from pymc_universal._statistic.smoothing import Smoother, Smoothing
 from pymc_universal._statistic.split import (
@@ -67,6 +69,17 @@ def survey(null: Null, seed: int) -> Supremum:
     return fit
 
 
+def outline(null: Null, seed: int) -> Supremum:
+    """Survey a null only to start the splits' searches, for which part of long data is enough."""
+    if (thinned := null.likelihood.on().thinned) is None:
+        return survey(null, seed)
+    part = replace(null.likelihood, outcomes=thinned.outcomes)
+    try:
+        return survey(replace(null, likelihood=part), seed)
+    except (Unbounded, NullFitError):
+        return survey(null, seed)
+
+
 def _check_arguments(null: Null) -> None:
     """Refuse a fixed value at which the distribution does not exist, such as a scale of 0."""
     base, region = null.likelihood.parameters.base, null.region
@@ -104,7 +117,7 @@ class Comparison:
         null: Null,
         smoothing: Any,
         seed: int,
-        fit: Callable[[Null, int], Supremum | None] = survey,
+        fit: Callable[[Null, int], Supremum | None] = outline,
     ) -> "Comparison":
         """Read the `smoothing` argument. `fit` raises `Unbounded` if the null needs smoothing."""
         automatic = isinstance(smoothing, str) and smoothing == "auto"
@@ -198,8 +211,12 @@ def design(
     dimension: int,
     seed: int,
     by_row: bool = False,
+    plug_in: bool = False,
 ) -> Design:
-    """Draw the splits. With `by_row`, counts of trials are never divided."""
+    """Draw the splits, and choose the estimator.
+
+    With `by_row`, counts of trials are never divided. With `plug_in`, each estimate is a point.
+    """
     options = subject.options
     both = [comparison.alternative, comparison.null.likelihood]
     size = restrict(both[0].parameters, {}, {}).dimension
@@ -214,8 +231,18 @@ def design(
     ordered = any(each.ordered for each in both)
     if ordered:
         what = "Rows in time order, since they depend on earlier ones: D1 is the past."
+    estimator = subject.estimator(both[0])
+    crowded = is_crowded(size, both[0].n_units) and not (comparison.smoother or plug_in)
+    if (
+        crowded
+        and isinstance(estimator, Bayesian)
+        and estimator.name == "auto"
+        and subject.is_normal(both[0])
+    ):
+        estimator = replace(estimator, moments=subject.alternative.moments())
     if isinstance(scheme, schemes.Subsample) and scheme.fraction is None:
-        fraction = schemes.default_fraction(dimension, size)
+        predictive = isinstance(estimator, Bayesian) and estimator.moments is not None
+        fraction = schemes.default_fraction(dimension, size, predictive)
         scheme = schemes.Cuts(scheme.n_splits) if ordered else replace(scheme, fraction=fraction)
     if isinstance(scheme, schemes.Explicit) and options.groups is None:
         layout = schemes.Units(np.arange(both[0].n_units), tuple(map(np.array, both[0].strata)))
@@ -228,7 +255,7 @@ def design(
         what = f"Rows, in {layout.n_groups:,} groups that each stay on one side."
     elif any(each.latent or each.joint for each in both):
         what = "Rows, with D0's likelihood conditional on D1."
-    experiment = Experiment(both[0], subject.estimator(both[0]), comparison.smoother, drawn, seed)
+    experiment = Experiment(both[0], estimator, comparison.smoother, drawn, seed)
     return Design(experiment, both[1], comparison.null.region, comparison.survey, what)
 
 

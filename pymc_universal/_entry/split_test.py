@@ -116,7 +116,7 @@ def split_lrt(
     if null is None:
         raise subject.not_a_null(null)
     alternative, other, tested = subject.read(null, model, options)
-    fit = (lambda null, seed: None) if relaxation else preparation.survey
+    fit = (lambda null, seed: None) if relaxation else preparation.outline
     comparison = preparation.Comparison.of(alternative, other, tested, smoothing, seed, fit)
     _check_rule(rule, scheme, comparison.alternative.ordered or tested.likelihood.ordered)
     relaxed, dimension = relaxation is not None, tested.region.dimension

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_universal._model import hypothesis, source, units
+from pymc_universal._model import hypothesis, linear, source, units
 from pymc_universal._model.compiled import Compiled
 from pymc_universal._model.forms.potentials import ROLES
 from pymc_universal._model.hypothesis import Null
@@ -88,7 +88,7 @@ class Subject:
     def likelihood(self, form: Compiled, kernel: Edges | None = None) -> Likelihood:
         """Bind a form to the current data."""
         likelihood = form.likelihood(self.unit_dim, self.options.engine, kernel)
-        if kernel is None:
+        if kernel is None and not self.options.simulated:
             _check_possible(likelihood)
         return likelihood
 
@@ -105,6 +105,12 @@ class Subject:
             return densities.DensityEstimator.of(estimator, likelihood)
         layouts = {name: form.layout(name) for name in likelihood.parameters.variables}
         return estimators.Given(estimator, layouts)
+
+    def is_normal(self, likelihood: Likelihood) -> bool:
+        """Tell whether the rows are independent Normals, with a scale that is fitted."""
+        reading = self.alternative.reading
+        plain = not (likelihood.latent or likelihood.ordered or likelihood.parameters.steps)
+        return plain and not linear.not_normal(reading) and not linear.has_known_scale(reading)
 
     def handling(self, other: "Subject", what: str = "") -> Handling:
         """Say what was done to this model and to the null's."""

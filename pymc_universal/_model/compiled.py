@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pymc_universal._errors import UnsupportedModelError
-from pymc_universal._model import graph, smoothing
+from pymc_universal._model import graph, linear, smoothing
 from pymc_universal._model.chart import Centres, Chart
 from pymc_universal._model.checking.predictions import PredictionPrograms
 from pymc_universal._model.density import Density
@@ -65,6 +65,7 @@ class Compiled:
         self._priors: dict[Backend, Program] = {}
         self._functions: dict[str, tuple[Program, bool, bool]] = {}
         self._predictions: PredictionPrograms | None = None
+        self._moments: Program | None = None
         self._shapes: dict[str, Reader] = {}
 
     @property
@@ -100,6 +101,13 @@ class Compiled:
             with without_c():
                 self._predictions = PredictionPrograms(self.chart)
         return self._predictions
+
+    def moments(self) -> linear.Moments:
+        """Return the means and scales of a model with Normal outcomes."""
+        if self._moments is None:
+            with without_c():
+                self._moments = linear.moments_program(self.chart)
+        return linear.Moments(self._moments.bind(), self.chart.n_effects)
 
     def parents(self, name: str) -> set[str]:
         """Name the free variables that a variable is a function of."""

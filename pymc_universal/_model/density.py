@@ -16,7 +16,7 @@ from pymc_universal._model.parameters import Parameters
 from pymc_universal._model.program import Backend, Program, evaluate
 from pymc_universal._model.reading import support_ndim
 from pymc_universal._model.row_terms import RowTerms
-from pymc_universal._model.structure import has_one_peak
+from pymc_universal._model.structure import has_one_peak, normal_mixture
 
 
 class Density:
@@ -52,6 +52,7 @@ class Density:
         self.one_peak = "dependent" not in chart.kinds.values() and has_one_peak(
             reading, self.comparisons
         )
+        self.normal_mixture = normal_mixture(reading)
 
         bandwidths = pt.vector("bandwidths", dtype="float64")
         self.terms = self._lift(unit_dim, bandwidths, kernel)
@@ -142,6 +143,7 @@ class Density:
             order=tuple(range(len(outcomes))),
             strata=strata,
             one_peak=self.one_peak,
+            normal_mixture=self.normal_mixture,
             support_moves=self.support_moves,
             ordered=any(seen.dependence == "past" for seen in observed)
             or screening.has_lags(outcomes),

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,8 @@ class Null:
         The range of each free variable that is searched.
     model : Compiled
         The programs behind `likelihood`.
+    bounds : dict
+        What the user said of each variable.
     """
 
     likelihood: Likelihood
@@ -43,6 +45,7 @@ class Null:
     statement: str
     space: tuple[str, ...]
     model: Compiled
+    bounds: Mapping[str, Bounds] = field(default_factory=dict)
 
 
 def variable_names(names: Iterable[Any]) -> list[str]:
@@ -91,7 +94,9 @@ def restricted(model: Compiled, likelihood: Likelihood, null: Mapping[Any, Any])
     general = [n for n in bounds if needs_function(parameters.variables.get(n), bounds[n])]
     region = restrict(parameters, bounds, {name: model.function(name) for name in general})
     statement = [line for name in bounds for line in shapes[name].describe(*bounds[name])]
-    return Null(likelihood, region, listed(statement), _space(model, parameters, bounds), model)
+    return Null(
+        likelihood, region, listed(statement), _space(model, parameters, bounds), model, bounds
+    )
 
 
 def whole(model: Compiled, likelihood: Likelihood) -> Null:

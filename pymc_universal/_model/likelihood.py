@@ -17,6 +17,8 @@ from pymc_universal._model.parameters import Parameters
 from pymc_universal._model.program import Bound, Staged
 from pymc_universal._numerics.problem import Box, Problem
 
+THINNED = 8_000  # rows that show a likelihood's curvature to within a few per cent
+
 
 @dataclass(frozen=True)
 class Likelihood:
@@ -36,6 +38,8 @@ class Likelihood:
         The sets of units that a split divides in proportion.
     one_peak : bool
         Whether every local maximum is known to be the global one.
+    normal_mixture : tuple of str
+        The weights, means and scales, if the model is a plain Normal mixture.
     support_moves : bool
         Whether the parameters decide which outcomes are possible.
     ordered : bool
@@ -54,6 +58,7 @@ class Likelihood:
     order: tuple[int, ...]
     strata: tuple[range, ...]
     one_peak: bool
+    normal_mixture: tuple[str, ...]
     support_moves: bool
     ordered: bool
     joint: bool
@@ -111,14 +116,15 @@ class Subset:
     bandwidths : numpy.ndarray
         For a smoothed likelihood, those of all its variables.
     copies : int
-        How many times each row is repeated. The value is the mean over the copies.
+        How many times each row is repeated; below 1 if the rows stand for more. The value is
+        divided by this.
     """
 
     likelihood: Likelihood
     outcomes: tuple[Outcome, ...]
     pinned: np.ndarray
     bandwidths: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    copies: int = 1
+    copies: float = 1
 
     @cached_property
     def _columns(self) -> list[np.ndarray]:
@@ -131,11 +137,11 @@ class Subset:
     @property
     def size(self) -> int:
         """The number of rows of the longest variable."""
-        return max(len(outcome) for outcome in self.outcomes) // self.copies
+        return max(len(outcome) for outcome in self.outcomes) // math.ceil(self.copies)
 
     def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         outputs = self._outputs(z)
-        if self.copies > 1:
+        if self.copies != 1:
             return float(outputs[0]) / self.copies, outputs[1] / self.copies
         return float(outputs[0]), outputs[1]
 
@@ -195,6 +201,15 @@ class Subset:
         """Pose the maximisation within `box`."""
         walled = self.likelihood.support_moves or self.likelihood.walls is not None
         return Problem(self, box, self.violation, walled)
+
+    @cached_property
+    def thinned(self) -> "Subset | None":
+        """Evenly spaced rows of a long likelihood with one peak, which have nearly its shape."""
+        step = self.size // max(THINNED, 100 * len(self.pinned))
+        if step < 4 or not self.likelihood.one_peak or self.copies > 1:
+            return None
+        outcomes = tuple(o.take(np.arange(0, len(o), step)) for o in self.outcomes)
+        return replace(self, outcomes=outcomes, copies=1 / step)
 
     def pin(self, pinned: np.ndarray) -> "Subset":
         """Override some natural values."""

@@ -8,6 +8,7 @@ from typing import Any
 import pymc as pm
 
 from pymc_universal._errors import UnsupportedModelError
+from pymc_universal._model import graph
 from pymc_universal._model.chart import Centres
 from pymc_universal._model.compiled import Compiled
 from pymc_universal._model.forms import (
@@ -136,6 +137,13 @@ class Source:
         """Name the free variables that some variables are made from."""
         graphs = [self.reading.deterministics[n] for n in names if n in self.reading.deterministics]
         return {*names, *(unknown.name for unknown in self.reading.parents(*graphs))}
+
+    @property
+    def reads_outcomes(self) -> bool:
+        """Whether one observed variable is a covariate of another."""
+        observed = self.reading.observed
+        laws = [seen.law for seen in observed if seen.law is not None]
+        return bool({seen.value for seen in observed} & set(graph.sources(laws)))
 
     def needed(self, given: Collection[str]) -> list[str]:
         """Name the variables that a simulation cannot draw for itself, once `given` are fixed."""

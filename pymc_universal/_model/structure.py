@@ -3,7 +3,7 @@
 from pytensor.graph.basic import Variable
 
 from pymc_universal._model import graph
-from pymc_universal._model.reading import Reading, arguments, family
+from pymc_universal._model.reading import Reading, arguments, family, parts
 
 #: Operations that are linear in their first input, or in all of them together.
 LINEAR_IN_FIRST = {
@@ -60,6 +60,18 @@ def scales(law: Variable | None) -> list[Variable]:
     position = CONCAVE.get(family(law), (None,))[0]
     inputs = arguments(law) if position is not None and law is not None else []
     return [argument for i, argument in enumerate(inputs) if i != position]
+
+
+def normal_mixture(reading: Reading) -> tuple[str, ...]:
+    """Name the weights, means and scales of a model that is a Normal mixture and nothing more."""
+    seen, *others = reading.observed
+    inner = parts(seen.law)
+    if others or family(seen.law) != "Mixture" or [family(each) for each in inner] != ["Normal"]:
+        return ()
+    names = {each.value: each.name for each in reading.unknowns if each.value.ndim < 2}
+    given = [graph.unwrapped(each) for each in (seen.graph.owner.inputs[-2], *arguments(inner[0]))]
+    plain = seen.term is None and seen.data.ndim == 1 and len(set(given) & set(names)) == 3
+    return tuple(names[each] for each in given) if plain else ()
 
 
 def has_one_peak(reading: Reading, comparisons: list[Variable]) -> bool:

@@ -41,9 +41,11 @@ def units(model: Compiled, likelihoods: Sequence[Likelihood], groups: Any) -> Un
         # Crossed factors link every row. D0 is then rows, and its likelihood is conditional on D1.
         if linked.max() >= 3 and np.bincount(linked).max() <= len(linked) / 2:
             group = linked
-    strata = tuple(np.unique(group[each.start : each.stop]) for each in likelihood.strata)
+    strata = tuple(
+        np.flatnonzero(np.bincount(group[each.start : each.stop])) for each in likelihood.strata
+    )
     if sum(map(len, strata)) > group.max() + 1:
-        strata = (np.unique(group),)
+        strata = (np.arange(group.max() + 1),)
     return Units(group, strata)
 
 

@@ -4,6 +4,7 @@ Everything is measured in a basis whitened by the curvature, so a step of 1 is o
 and what is left to gain is in nats. Neither depends on the units of the data.
 """
 
+import copy
 import math
 
 import numpy as np
@@ -31,18 +32,29 @@ def ascend(
     With `rough`, stop once that many nats seem to be left, and report a gap of NaN in place of
     verifying. A climb that stalls, as at a kink or a wall, reports an infinite gap.
     """
+    if problem.coarse is not None:
+        likeness = Problem(problem.coarse, problem.box, runaway=problem.runaway)
+        near = _Climb(likeness, start, None).run(1e-2, 15)
+        if math.isfinite(near.value) and near.gap != math.inf:
+            peak = _Climb(problem, near.z, near.basis, guided=True).run(rough, 4)
+            if peak.gap != math.inf:
+                return peak
     return _Climb(problem, start, basis).run(rough, rounds)
 
 
 class _Climb:
-    def __init__(self, problem: Problem, start: np.ndarray, basis: np.ndarray | None) -> None:
+    def __init__(
+        self, problem: Problem, start: np.ndarray, basis: np.ndarray | None, guided: bool = False
+    ) -> None:
         self.objective = problem.objective
+        self.coarse = problem.coarse if guided else None
+        self.coarseness = problem.coarseness if guided else 1.0
         self.box = problem.box
         self.runaway = problem.runaway
         self.curved = np.flatnonzero(self.box.curved & self.box.free)
         self.z = self.box.clip(start)
         self.value, self.gradient = self.objective(self.z)
-        self.warm = basis is not None
+        self.warm = basis is not None and not guided
         self.basis = np.zeros((len(start), 0)) if basis is None else basis
         self.moving = self.basis.any(axis=1)
 
@@ -59,7 +71,9 @@ class _Climb:
                 return Peak(self.z, self.value, 0.0, self.basis)
             before = self.value
             measured, self.warm = not self.warm, False
-            curvature = self._whiten() if measured else np.ones(self.basis.shape[1])
+            curvature = self._measure() if measured else np.ones(self.basis.shape[1])
+            if self.coarse and not (curvature > 0.5).all():
+                break  # The likeness misses something, such as a rare category.
             slope = self._slope(self.z, self.gradient)
             inverse = 1 / np.maximum(np.abs(curvature), 1e-12)
             left = float(slope**2 @ inverse)
@@ -67,7 +81,7 @@ class _Climb:
                 break
             tolerance = rough or TOLERANCE + 1e-15 * abs(self.value)
             finished = self._bfgs(slope, inverse, tolerance)
-            if rough and finished and (left < 1 or not measured):
+            if rough and finished and (left < 1 or not measured or self.coarse):
                 return Peak(self.z, self.value, np.nan, self.basis)
             gained = self.value - before
             if not measured or gained > 10 * tolerance:
@@ -88,7 +102,7 @@ class _Climb:
             if not (doubtful & ~self._at_curved_length()).any() or stretches == 2:
                 if self._kinked(~doubtful):
                     break
-                return Peak(self.z, self.value, left + tolerance, settled)
+                return Peak(self.z, self.value, left * self.coarseness + tolerance, settled)
             stretches += 1
         return Peak(self.z, self.value, np.inf, self.basis)
 
@@ -125,6 +139,16 @@ class _Climb:
             step = DIFFERENCE * self.basis[:, j]
             slope[j] = (self.objective(z + step)[0] - self.objective(z - step)[0]) / DIFFERENCE / 2
         return slope
+
+    def _measure(self) -> np.ndarray:
+        """Whiten the basis, by the coarse objective if there is one."""
+        if self.coarse is None:
+            return self._whiten()
+        likeness = copy.copy(self)
+        likeness.objective = self.coarse
+        likeness.value, likeness.gradient = self.coarse(self.z)
+        curvature, self.basis = likeness._whiten(), likeness.basis
+        return curvature
 
     def _whiten(self) -> np.ndarray:
         """Measure the curvature and turn the basis to its axes. Return the curvature along each."""

@@ -1,9 +1,11 @@
 """A map over cores that shows progress when it is slow."""
 
+import contextlib
 import functools
 import itertools
 import time
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Sized
+from concurrent.futures import BrokenExecutor
 from typing import TypeVar
 
 import joblib
@@ -67,10 +69,24 @@ def parallel_map(
     remaining, call = iter(items), joblib.delayed(functools.partial(_with_one_thread, function))
     batches = iter(lambda: list(map(call, itertools.islice(remaining, size))), [])
     # Arrays go to workers as copies: a read-only memory map is another type to compiled code.
-    with joblib.Parallel(cores, return_as="generator", max_nbytes=None) as parallel:
-        results = enumerate(itertools.chain.from_iterable(map(parallel, batches)), 1)
-        shown = tracked(results, lambda pair: pair[0], total or size, progressbar, label)
-        return [result for _, result in shown]
+    parallel = joblib.Parallel(cores, return_as="generator", max_nbytes=None)
+
+    def results() -> Generator[Result, None, None]:
+        for batch in batches:
+            yield from parallel(batch)
+
+    try:
+        # Closing the generator is what stops the workers, wherever an interrupt lands.
+        with parallel, contextlib.closing(results()) as running:
+            shown = tracked(
+                enumerate(running, 1), lambda pair: pair[0], total or size, progressbar, label
+            )
+            return [result for _, result in shown]
+    except BrokenExecutor as error:
+        raise RuntimeError(
+            "A worker process died, perhaps for lack of memory, so there is no result. Run it "
+            "again with fewer `cores`."
+        ) from error
 
 
 def _with_one_thread(function: Callable[[Item], Result], item: Item) -> Result:

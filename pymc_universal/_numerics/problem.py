@@ -61,6 +61,10 @@ class Problem:
         Whether the peak may lie on the edge of that domain.
     runaway : callable, optional
         Tells whether a point is on its way to an infinite value, so that climbing on is pointless.
+    coarse : callable, optional
+        A cheap likeness of a concave objective, for a first climb and for measuring curvature.
+    coarseness : float
+        The most by which its curvature can exceed the objective's, as a factor.
     """
 
     objective: Objective
@@ -68,6 +72,8 @@ class Problem:
     violation: Objective | None = None
     walled: bool = False
     runaway: Callable[[np.ndarray], bool] | None = None
+    coarse: Objective | None = None
+    coarseness: float = 1.0
 
 
 @dataclass(frozen=True)

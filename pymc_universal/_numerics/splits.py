@@ -116,7 +116,8 @@ class Subsample:
         How many, up to 20,000.
     fraction : float, optional
         D0's share of the units. By default it is ``1 / (1 + sqrt(d1 / (d0 + 6)))`` for a null
-        with `d0` free parameters and an alternative with `d1`.
+        with `d0` free parameters and an alternative with `d1`, which counts as ``0.6 * d1`` where
+        `estimator="auto"` is a Normal predictive.
     """
 
     n_splits: int
@@ -256,9 +257,13 @@ def as_scheme(splits: Any) -> Scheme:
     return Explicit(indices)
 
 
-def default_fraction(null_parameters: int, alternative_parameters: int) -> float:
-    """Return D0's share: more when the null has more to fit, less when the alternative has."""
-    return 1 / (1 + math.sqrt(max(alternative_parameters, 1) / (null_parameters + 6)))
+def default_fraction(null_parameters: int, alternative_parameters: int, predictive: bool) -> float:
+    """Return D0's share: more when the null has more to fit, less when the alternative has.
+
+    A `predictive` numerator allows for its own error, so it needs less of the data.
+    """
+    cost = max(alternative_parameters, 1) * (0.6 if predictive else 1)
+    return 1 / (1 + math.sqrt(cost / (null_parameters + 6)))
 
 
 @dataclass(frozen=True, repr=False, eq=False)

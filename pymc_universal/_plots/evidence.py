@@ -4,6 +4,7 @@ import numpy as np
 
 from pymc_universal._plots.canvas import Axes, canvas, legend, name_rows, threshold
 from pymc_universal._statistic.results.base import draw
+from pymc_universal._statistic.results.classical import InvariantResult, MonteCarloResult
 from pymc_universal._statistic.results.power import MergedEvidence
 from pymc_universal._statistic.results.sequential import SequentialResult
 from pymc_universal._statistic.results.sets import Selection
@@ -34,6 +35,25 @@ def _splits(result: SplitResult, ax: Axes) -> Axes:
     ax = canvas(ax, f"Evidence against {result.null}", "split", "log e-value")
     names = ("one split", "mean e-value")
     return parts(ax, result.log_e_values, result.log_e_value, result.alpha, names)
+
+
+@draw.register
+def _invariant(result: InvariantResult, ax: Axes) -> Axes:
+    ax = canvas(
+        ax, f"Evidence against {result.null}", "split" * (not result.n_added), "log e-value"
+    )
+    names = ("closed form", "") if result.n_added else ("one split", "mean e-value")
+    return parts(ax, result.log_e_values, result.log_e_value, result.alpha, names)
+
+
+@draw.register
+def _monte_carlo(result: MonteCarloResult, ax: Axes) -> Axes:
+    title = f"{'Exact' if result.exact else 'Bootstrap'} p-value: {result.p_value:.3g}"
+    ax = canvas(ax, title, "twice the log likelihood ratio", "data sets")
+    finite = result.simulated[np.isfinite(result.simulated)]
+    ax.hist(finite, 40, color="C0", alpha=0.6, label="drawn from the null")
+    ax.axvline(result.statistic, color="C1", label="observed")
+    return legend(ax)
 
 
 @draw.register

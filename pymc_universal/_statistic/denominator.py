@@ -103,10 +103,15 @@ def _over_cells(
     return replace(best, n_starts=len(cells) + sum(fit.n_starts for fit in fits))
 
 
-def reachable(data: Subset, region: Region, rng: np.random.Generator) -> Peak:
+def reachable(
+    data: Subset, region: Region, rng: np.random.Generator, every_cell: bool = False
+) -> Peak:
     """Find a high point of the likelihood quickly, with no claim that it is the highest."""
     base = data.likelihood.parameters.base
     with np.errstate(all="ignore"):
+        if region.n_cells > 1 and every_cell:
+            check_enumerable(region)
+            return max(sweep(data, list(region.cells()), base, rng), key=lambda peak: peak.value)
         if region.n_cells > 1:
             low, high = (
                 np.clip(end, base - 1e3, base + 1e3) for end in (region.box.lower, region.box.upper)

@@ -12,10 +12,12 @@ from scipy.special import logsumexp, softmax
 from pymc_universal._model.compiled import Prior
 from pymc_universal._model.hypothesis import check_support, variable_names
 from pymc_universal._model.likelihood import Subset
+from pymc_universal._model.linear import Moments
 from pymc_universal._model.null import Layout, listed
 from pymc_universal._model.parameters import Parameters, Point
 from pymc_universal._statistic import posterior
 from pymc_universal._statistic.densities import Density, FittedDensity
+from pymc_universal._statistic.linearised import Linearised
 
 SAMPLED = ("posterior_mean", "predictive")
 NAMED = ("auto", "map", *SAMPLED)
@@ -61,23 +63,27 @@ class Estimate:
         return values[0] if len(values) == 1 else float(logsumexp(values, b=weights))
 
 
+Fitted = Estimate | FittedDensity | Linearised
 #: From D1's likelihood, D1's indices and a generator.
-Estimator = Callable[[Subset, np.ndarray, np.random.Generator], Estimate | FittedDensity]
+Estimator = Callable[[Subset, np.ndarray, np.random.Generator], Fitted]
 
 
 @dataclass(frozen=True)
 class Bayesian:
-    """The estimators that use the model's priors."""
+    """The estimators that use the model's priors. With `moments`, "auto" is a Normal predictive."""
 
     name: str
     prior: Prior
+    moments: Moments | None = None
 
-    def __call__(self, d1: Subset, indices: np.ndarray, rng: np.random.Generator) -> Estimate:
+    def __call__(
+        self, d1: Subset, indices: np.ndarray, rng: np.random.Generator
+    ) -> Estimate | Linearised:
         """Fit D1."""
         with np.errstate(all="ignore"):
             return self._fit(d1, rng)
 
-    def _fit(self, d1: Subset, rng: np.random.Generator) -> Estimate:
+    def _fit(self, d1: Subset, rng: np.random.Generator) -> Estimate | Linearised:
         name, parameters = self.name, d1.likelihood.parameters
         # With the Jacobian, the mode stays off boundaries at which D0 might be impossible.
         peaks = posterior.modes(d1, self.prior, rng, jacobian=name != "map", thorough=name == "map")
@@ -92,6 +98,9 @@ class Bayesian:
             name = "predictive"
         elif name == "auto":
             peak = posterior.unless_priors_conflict(d1, peak)
+            prior = self.prior.given(d1, jacobian=True) if peak is peaks[0] else None
+            if self.moments and (wider := Linearised.fit(d1, peak, self.moments, prior)):
+                return wider
         if name in ("auto", "map"):
             return Estimate(parameters.point(peak.z, d1.pinned), peak.z[None], d1.pinned)
         draws = posterior.draws(d1, self.prior, peak, rng, quick=self.name == "auto")
@@ -100,8 +109,8 @@ class Bayesian:
         if name == "posterior_mean":
             return Estimate(point, peak.z[None], mean, draws.r_hat, draws.ess)
         # Some wider draws cover the outcomes of D0 that lie far beyond those of D1.
-        wider = peak.z + 4 * (draws.z[::4] - peak.z) if self.name == "auto" else draws.z[:0]
-        return Estimate(point, np.vstack([draws.z, wider]), d1.pinned, draws.r_hat, draws.ess)
+        far = peak.z + 4 * (draws.z[::4] - peak.z) if self.name == "auto" else draws.z[:0]
+        return Estimate(point, np.vstack([draws.z, far]), d1.pinned, draws.r_hat, draws.ess)
 
 
 def posterior_mean(

@@ -9,12 +9,12 @@ from scipy.special import logsumexp, softmax
 from pymc_universal._model.likelihood import Subset
 from pymc_universal._model.region import with_priors
 from pymc_universal._statistic import posterior
-from pymc_universal._statistic.densities import FittedDensity
 from pymc_universal._statistic.estimators import (
     SAMPLED,
     Bayesian,
     Estimate,
     Estimator,
+    Fitted,
     posterior_mean,
 )
 
@@ -45,7 +45,7 @@ class Particles:
 class Forecast:
     """A density for the rows to come."""
 
-    estimate: Estimate | FittedDensity
+    estimate: Fitted
     particles: Particles | None = None
     predictive: bool = False
     on_boundary: bool = False
@@ -85,6 +85,7 @@ def forecast(
         return Forecast(Estimate({}, particles.z[:1], mean), particles, name == "predictive")
     if name != "auto" or stepped:
         estimate = estimator(past, indices, rng)
+        assert isinstance(estimate, Estimate)
         far = (parameters.curved & (np.abs(estimate.z[0] - parameters.base) > 17)).any()
         return Forecast(estimate, on_boundary=bool(far))
     peak = posterior.mode(past, prior, rng, jacobian=True, thorough=False)

@@ -14,7 +14,7 @@ from pymc_universal._model.region import restrict, with_priors
 from pymc_universal._numerics import sampling
 from pymc_universal._numerics.local import maximise
 from pymc_universal._numerics.problem import Box, Peak, Problem
-from pymc_universal._statistic import mixtures
+from pymc_universal._statistic import mixtures, normal_mixtures
 from pymc_universal._statistic.denominator import check_enumerable
 from pymc_universal._statistic.search import Search, is_spike, sweep
 
@@ -76,6 +76,10 @@ def mode(
 
 def _mode(search: Search) -> Peak:
     data, rng, thorough = search.data, search.rng, search.exact
+    if data.mixtures and (start := normal_mixtures.start(data, rng)):
+        search.climb(*start)
+        if search.best.value > -math.inf and not thorough:
+            return search.best
     if data.mixtures:
         search.climb_assigned(mixtures.by_quantile(data), search.base)
         search.climb_assigned(mixtures.by_gaps(data), search.best.z)
@@ -95,6 +99,7 @@ def unless_priors_conflict(data: Subset, peak: Peak) -> Peak:
     parameters = data.likelihood.parameters
     if any(variable.hidden for variable in parameters.variables.values()):
         return peak  # Group effects are meant to be shrunk.
+    data = replace(data.thinned, copies=1) if data.thinned else data
     region = restrict(parameters, {}, {}).cell_at(peak.z)
     box = replace(
         region.box,
@@ -103,7 +108,7 @@ def unless_priors_conflict(data: Subset, peak: Peak) -> Peak:
     )
     limit = 5 + len(peak.z) + 0.2 * data.size
     value = data(peak.z)[0]
-    free = maximise(data.problem(box), peak.z, rough=0.1)
+    free = maximise(data.problem(box), peak.z, peak.basis if data.mixtures else None, rough=0.3)
     better = free.gap != math.inf and free.value > value + limit
     return free if better and not is_spike(data, free) else peak
 

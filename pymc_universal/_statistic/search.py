@@ -17,6 +17,7 @@ from pymc_universal._statistic import mixtures, starts
 Pose = Callable[[Subset, Box], Problem]
 
 ROUGH = 1e-4  # nats left when a climb is first compared with the others
+LOOSE = 1e-2  # nats left when an estimate is good enough
 SAME = 5e-3  # climbs that end this close in value are taken to have found one peak
 CONTENDER = 1.0  # a rough climb this close to the best is finished and verified
 MAX_STARTS = 600
@@ -73,6 +74,9 @@ class Search:
     def pose(self, rows: Subset) -> Problem:
         """Return the problem to solve on some rows."""
         problem = self._pose(rows, self.region.box)
+        if (thinned := rows.thinned) is not None:
+            coarse = self._pose(thinned, self.region.box).objective
+            problem = replace(problem, coarse=coarse, coarseness=1 / thinned.copies)
         return replace(problem, runaway=lambda z: is_spike(rows, Peak(z, 0.0, 0.0)))
 
     @property
@@ -96,7 +100,12 @@ class Search:
         elif self.exact and self.best.value == -math.inf:
             peak = maximise(self.problem, start, basis)
         else:
-            peak = maximise(self.problem, start, basis, rough=ROUGH)
+            peak = maximise(
+                self.problem,
+                start,
+                basis,
+                rough=ROUGH if self.exact or not self.shuns_spikes else LOOSE,
+            )
             new = self._known(peak) is None or not self.best.verified
             if self.exact and math.isfinite(peak.value):
                 if peak.value > self.best.value - (CONTENDER if new else 0):
@@ -241,7 +250,7 @@ def sweep(
 
 def is_spike(data: Subset, peak: Peak) -> bool:
     """Tell whether a climb ended with a density collapsing onto an outcome."""
-    if peak.value == -math.inf:
+    if peak.value == -math.inf or not any(o.continuous.any() for o in data.outcomes):
         return False
     for outcome, terms in zip(data.outcomes, data.terms(peak.z), strict=True):
         if not outcome.continuous.any() or outcome.widths:

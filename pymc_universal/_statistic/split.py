@@ -15,8 +15,7 @@ from pymc_universal._numerics.arguments import stream
 from pymc_universal._numerics.splits import Splits
 from pymc_universal._statistic import denominator
 from pymc_universal._statistic.denominator import Supremum
-from pymc_universal._statistic.densities import FittedDensity
-from pymc_universal._statistic.estimators import Estimate, Estimator
+from pymc_universal._statistic.estimators import Estimator, Fitted
 from pymc_universal._statistic.smoothing import Bandwidths, Smoother
 
 # Each use of the seed has a stream of its own, so what is done with D0 cannot alter D1's draws.
@@ -44,7 +43,7 @@ class Experiment:
     splits: Splits
     seed: int
 
-    def fit(self, number: int) -> tuple[Estimate | FittedDensity, Bandwidths]:
+    def fit(self, number: int) -> tuple[Fitted, Bandwidths]:
         """Fit one split's D1."""
         d1 = self.splits.sides(number)[1]
         training, rng = self.alternative.on(d1), stream(self.seed, ESTIMATE, number)

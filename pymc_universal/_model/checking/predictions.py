@@ -114,7 +114,7 @@ class Predictor:
         variables = [
             [
                 self._table(which, z, rows.pinned, outcome.take(places))
-                for places in np.arange(len(outcome)).reshape(rows.copies, -1)
+                for places in np.arange(len(outcome)).reshape(int(rows.copies), -1)
             ]
             for which, outcome in enumerate(rows.outcomes)
         ]

@@ -132,11 +132,6 @@ class Evidence(Result):
         return self._log_evidence >= -math.log(self.alpha)
 
     def _verdict(self, null: str = "the null") -> Facts:
-        decision = (
-            f"Reject {null} at α = {self.alpha:g}."
-            if self.reject
-            else f"Do not reject {null} at α = {self.alpha:g}. That is not evidence for {null}."
-        )
         p_value = (
             from_log(-max(self._log_evidence, 0))
             if self.p_value < 1e-300
@@ -145,12 +140,19 @@ class Evidence(Result):
         return [
             ("e-value", f"{from_log(self.log_e_value)} (the threshold is {1 / self.alpha:g})"),
             ("p-value", p_value),
-            ("Decision", decision),
+            decision(self.reject, self.alpha, null),
         ]
 
     def _figures(self) -> dict[str, float | bool]:
         names = ("e_value", "log_e_value", "p_value", "reject", "alpha")
         return {name: getattr(self, name) for name in names}
+
+
+def decision(reject: bool, alpha: float, null: str = "the null") -> tuple[str, str]:
+    """Put a decision in words."""
+    if reject:
+        return "Decision", f"Reject {null} at α = {alpha:g}."
+    return "Decision", f"Do not reject {null} at α = {alpha:g}. That is not evidence for {null}."
 
 
 def from_log(log_value: float) -> str:

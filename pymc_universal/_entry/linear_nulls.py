@@ -1,0 +1,123 @@
+"""Reading a null, or an alternative, as a Gaussian linear model."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from scipy.linalg import null_space
+
+from pymc_universal._errors import UnsupportedModelError
+from pymc_universal._model import linear
+from pymc_universal._model.compiled import Compiled
+from pymc_universal._model.hypothesis import Null
+from pymc_universal._model.likelihood import Likelihood
+from pymc_universal._numerics.regression import LinearFamily, span
+
+MAX_CELLS = 50_000_000  # of the dense matrix of a model's group effects
+
+
+class NotLinear(UnsupportedModelError):
+    """The null is not a Gaussian linear model."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(
+            f"The null is not a Gaussian linear model: {reason}. Use `split_lrt`, which takes any null."
+        )
+
+
+def family(null: Null) -> LinearFamily:
+    """Return every distribution in the null, and any more that only its priors' bounds rule out."""
+    model, likelihood, pinned = null.model, null.likelihood, null.region.pinned
+    parameters = likelihood.parameters
+    fixed = [n for n, v in parameters.variables.items() if not np.isnan(pinned[v.natural]).any()]
+    if reason := linear.not_linear(model.reading, fixed):
+        raise NotLinear(reason)
+    if likelihood.ordered:
+        raise NotLinear("a covariate holds earlier outcomes")
+    reference, free = parameters.natural(parameters.base, pinned), np.isnan(pinned)
+    moves = np.eye(len(pinned))[:, free]
+    for name, (lower, upper) in null.bounds.items():
+        kept = (lower == upper).ravel()
+        if (np.isfinite([lower, upper]).any(axis=0).ravel() != kept).any():
+            raise NotLinear(f"`{name}` is bounded, not fixed")
+        if name in parameters.variables and parameters.variables[name].kind == "elementwise":
+            continue
+        function = model.function(name)
+        if not function.affine or function.quotient:
+            raise NotLinear(f"`{name}` is not linear in the coefficients")
+        values = partial(function.values, parameters.base)
+        slopes, target = _slopes(values, reference, moves)[kept], lower.ravel()[kept]
+        reference = reference + moves @ np.linalg.lstsq(slopes, target - values(reference)[kept])[0]
+        if not np.allclose(values(reference)[kept], target):
+            raise NotLinear(f"no coefficients give `{name}` that value")
+        moves = moves @ null_space(slopes)
+
+    moments = _in_order(model, likelihood)
+    offset, weights = moments(reference)
+    if not (np.isfinite(offset).all() and (weights > 0).all() and np.isfinite(weights).all()):
+        raise NotLinear("its scale is not positive at the centre of its priors")
+    # Arbitrary values, at which an effect that can move the mean does so.
+    generic = reference + moves @ np.sin(1.0 + np.arange(moves.shape[1]))
+    effects = np.cos(1.0 + np.arange(model.chart.n_effects))
+    if (moments(generic, effects)[0] != moments(generic)[0]).any():
+        raise NotLinear("it has group effects")
+    columns = _slopes(lambda at: moments(at)[0], reference, moves) / weights[:, None]
+    found = LinearFamily(
+        offset, weights, span(columns), not linear.has_known_scale(model.reading, fixed)
+    )
+    if found.degrees < 1 + found.scaled:
+        raise ValueError(
+            "Too few rows: the null has about as many coefficients as there are outcomes."
+        )
+    white = found.whitened(
+        linear.flat_values([likelihood.outcomes[i] for i in np.argsort(likelihood.order)])
+    )
+    left = white - found.columns @ (found.columns.T @ white)
+    if found.scaled and np.abs(left).max() <= 1e-13 * np.abs(white).max():
+        raise UnsupportedModelError(
+            "The null fits the outcomes exactly, so there is no noise to test."
+        )
+    return found
+
+
+def added_columns(model: Compiled, likelihood: Likelihood, null: LinearFamily) -> np.ndarray | None:
+    """Return what a linear alternative with the null's scale adds to it; None for any other."""
+    parameters, count = likelihood.parameters, model.chart.n_effects
+    if linear.not_linear(model.reading) or count * len(null.offset) > MAX_CELLS:
+        return None
+    moments, centre = _in_order(model, likelihood), parameters.centre
+    offset, weights = moments(centre)
+    ratio = weights / null.weights
+    if linear.has_known_scale(model.reading) == null.scaled:
+        return None
+    if not np.allclose(ratio, ratio[0] if null.scaled else 1):
+        return None
+    columns = [
+        _slopes(lambda at: moments(at)[0], centre, np.eye(len(centre))),
+        _slopes(lambda at: moments(centre, at)[0], np.zeros(count), np.eye(count)),
+        np.where(np.isclose(offset, null.offset, 1e-12, 0), 0, offset - null.offset)[:, None],
+    ]
+    added = span(np.hstack(columns) / null.weights[:, None], beyond=null.columns)
+    if not added.shape[1]:
+        raise UnsupportedModelError(
+            "The alternative adds nothing to the null's linear model. If the null differs only by "
+            "the bounds of its priors, use `split_lrt`."
+        )
+    return added if added.shape[1] < null.degrees else None
+
+
+def _in_order(model: Compiled, likelihood: Likelihood) -> Callable[..., np.ndarray]:
+    """Return a function from natural values to moments, with terms in the alternative's order."""
+    moments, outcomes = model.moments(), likelihood.outcomes
+    owner = np.repeat(likelihood.order, [outcome.values.size for outcome in outcomes])
+    order, base = np.argsort(owner, kind="stable"), likelihood.parameters.base
+    return lambda natural, effects=None: moments(outcomes, base, natural, effects)[:, order]
+
+
+def _slopes(
+    function: Callable[[np.ndarray], np.ndarray], at: np.ndarray, moves: np.ndarray
+) -> np.ndarray:
+    """Return an affine function's slopes. The step is so long that its constant cannot blur them."""
+    here, step = function(at), 2.0**100
+    columns = [(function(at + step * move) - here) / step for move in moves.T]
+    return np.column_stack([np.zeros((len(here), 0)), *columns])
