@@ -75,6 +75,18 @@ def test_walds_test_looks_at_every_row(rng):
     np.testing.assert_allclose(result.log_e_values, np.cumsum(0.2 * y - 0.02), atol=1e-9)
 
 
+def test_walds_stopping_time(rng):
+    shift = np.sqrt(2 * np.log(20) / 200)
+    model, times = known_scale(np.zeros(3000)), []
+    for _ in range(400):
+        pm.set_data({"y_data": rng.normal(shift, 1, 3000)}, model=model)
+        times.append(
+            pu.sequential_lrt({"mu": 0}, model=model, estimator={"mu": shift}).stopping_time
+        )
+    print(f"mean stopping time {np.mean(times):.0f} ± {stats.sem(times):.0f}")
+    assert np.mean(times) == pytest.approx(200, rel=0.15)
+
+
 @pytest.mark.parametrize("estimator", ["auto", "posterior_mean"])
 def test_later_rows_change_nothing_before_them(rng, estimator):
     y = rng.normal(0.3, 1, 50)

@@ -174,7 +174,7 @@ class Prepared:
     def smoothing(self) -> Smoothing | None:
         """The smoothing in use."""
         smoother = self.fits.experiment.smoother
-        return smoother and smoother.smoothing
+        return smoother.smoothing if smoother else None
 
     @property
     def bandwidths(self) -> np.ndarray:

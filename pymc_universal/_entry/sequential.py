@@ -227,7 +227,9 @@ def confidence_sequence(
     )
 
 
-def _checkpoint(resume: Any, kind: type) -> Checkpoint | None:
+def _checkpoint(
+    resume: Any, kind: type[SequentialResult | ConfidenceSequence]
+) -> Checkpoint | None:
     if resume is not None and not (
         isinstance(resume, kind) and getattr(resume, "checkpoint", None)
     ):

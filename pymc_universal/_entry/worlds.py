@@ -65,7 +65,7 @@ class World:
         given = dict(zip(hypothesis.variable_names(given), given.values(), strict=True))
         source, form = origin.source, origin.source.form()
         likelihood = origin.likelihood(form)
-        parameters, truth, derived = likelihood.parameters, {}, {}
+        parameters, truth, derived = likelihood.parameters, Truth(), Truth()
         for name, value in given.items():
             lower, upper = self.layout(origin, name).bounds(value)
             if (lower != upper).any():

@@ -150,7 +150,7 @@ class Density:
             joint=any(seen.dependence == "joint" for seen in observed),
             density=self.density and self.density.bind(),
             violation=self.violation.bind(),
-            walls=self.walls and self.walls.bind(),
+            walls=self.walls.bind() if self.walls else None,
             latent=latent,
             subset=subset,
         )

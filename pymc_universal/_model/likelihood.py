@@ -7,7 +7,7 @@ can be sent to another process.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -132,7 +132,10 @@ class Subset:
 
     @cached_property
     def _outputs(self) -> Staged:
-        return self.likelihood.density.stage(self.pinned, *self._columns)
+        staged = self.likelihood.density.stage(self.pinned, *self._columns)
+        # A climb's last point is looked at again, for its terms and its rounding error.
+        remembered = lru_cache(maxsize=1)(lambda key: staged(np.frombuffer(key).copy()))
+        return lambda z: remembered(np.asarray(z, dtype=float).tobytes())
 
     @property
     def size(self) -> int:

@@ -135,7 +135,10 @@ class Layout:
         if lower.size and (lower == lower.flat[0]).all() and (upper == upper.flat[0]).all():
             lines = [_condition(self.name, lower.flat[0], upper.flat[0])]
         else:
-            lines = [_condition(self.entry(i), lower[i], upper[i]) for i in np.ndindex(self.shape)]
+            lines = [
+                _condition(self.entry(i), lower.item(i), upper.item(i))
+                for i in np.ndindex(self.shape)
+            ]
         return [line for line in lines if line]
 
 

@@ -62,7 +62,8 @@ class RowTerms:
             term = observed.log_density() if smoothed is None else smoothed
         (term,) = graph.detach_shapes(chart.express([term]), stand_ins)
         (whole,) = graph.rewrite([term], stand_ins)
-        _check_shapes(name, *Reader([observed.data.shape, whole.shape])(), axis)
+        data_shape, term_shape = Reader([observed.data.shape, whole.shape])()
+        _check_shapes(name, data_shape, term_shape, axis)
         self.support_moves = terms.support_moves(term, live, observed.value)
         if set(graph.sources(measure.censoring_bounds(observed.law))) & set(chart.values):
             raise UnsupportedModelError(

@@ -1,6 +1,6 @@
 """Drawing data from a model, into containers of our own in place of the user's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -35,7 +35,7 @@ class Simulator:
             for seen, values in pairs
         ]
         self.reading = replace(reading, observed=observed)
-        self._functions: dict[tuple[str, ...], tuple[list[Variable], object]] = {}
+        self._functions: dict[tuple[str, ...], tuple[list[Variable], Callable]] = {}
 
     def reset(self) -> None:
         """Hold the user's outcomes as they now stand."""
@@ -58,15 +58,15 @@ class Simulator:
             streams, function = self._functions[key]
             values = (np.array(truth[each.name], each.value.dtype) for each in given)
             try:
-                return function(*values, *rng.spawn(len(streams)))  # type: ignore[operator]
+                return function(*values, *rng.spawn(len(streams)))
             except NotImplementedError as error:
                 raise UnsupportedModelError(
                     f"Data cannot be drawn from this model ({str(error).splitlines()[0]}). Give "
                     "each `CustomDist` a `random` or a `dist`."
                 ) from None
 
-    def _compile(self, given: list[Variable]) -> tuple[list[Variable], object]:
-        reading, drawn = self.reading, {}
+    def _compile(self, given: list[Variable]) -> tuple[list[Variable], Callable]:
+        reading, drawn = self.reading, dict[Variable, Variable]()
         laws = [(each.value, each.prior) for each in reading.unknowns if each.value not in given]
         for value, law in (*laws, *((seen.value, seen.law) for seen in reading.observed)):
             drawn[value] = value.type.filter_variable(graph.rewrite([law], drawn)[0])

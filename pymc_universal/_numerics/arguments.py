@@ -51,7 +51,7 @@ def floats(name: str, value: Any) -> np.ndarray:
     """Convert lists, pandas objects and masked arrays to floats, with NaN where missing."""
     try:
         if isinstance(value, np.ma.MaskedArray):
-            return value.astype(float).filled(np.nan)
+            return np.ma.filled(value.astype(float), np.nan)
         array = np.asarray(value)
         if array.dtype == object:
             array = np.where(pd.isna(array), np.nan, array)

@@ -25,7 +25,7 @@ def polish(problem: Problem, start: np.ndarray, rough: float | None = None) -> P
     curved = problem.box.curved[free]
     reach = np.full(len(free), 100.0)
     for _ in range(40):
-        scales = np.array([_scale(problem, best, j) for j in free])
+        scales = np.array([_scale(problem, best, j) for j in free.tolist()])
         radii = np.where(curved, 0.5, reach * np.maximum(scales, 1e-5 * np.abs(best.z[free])))
         found = _shrink(problem, best, free, radii, rough or TOLERANCE)
         far = np.abs(found.z - best.z)[free] > 0.1 * radii

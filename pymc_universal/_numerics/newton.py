@@ -181,7 +181,7 @@ class _Climb:
                     break
             if exact:
                 change = np.where(self.moving, self.gradient - gradient, 0.0) / step
-                curvature = abs(change @ vector)
+                curvature = abs(float(change @ vector))
             else:
                 opposite = self.objective(self.z - step * vector)[0]
                 curvature = abs(2 * self.value - value - opposite) / step**2

@@ -16,8 +16,9 @@ def span(columns: np.ndarray, beyond: np.ndarray | None = None) -> np.ndarray:
     """Return orthonormal columns for a span, less an orthonormal one, whatever their units."""
     lengths = np.linalg.norm(columns, axis=0)
     columns = columns[:, lengths > 0] / lengths[lengths > 0]
-    for _ in range(0 if beyond is None else 2):
-        columns = columns - beyond @ (beyond.T @ columns)
+    if beyond is not None:
+        for _ in range(2):
+            columns = columns - beyond @ (beyond.T @ columns)
     left, values, _ = np.linalg.svd(columns, full_matrices=False)
     # A direction that is dropped from a null would count as evidence, so only rounding error goes.
     return left[:, values > (1e-14 if beyond is None else 1e-9) * max(columns.shape[1], 10)]

@@ -65,7 +65,7 @@ class _Hamiltonian(_Chain):
     def step(self, tune: bool) -> np.ndarray:
         rng, basis = self.rng, self.basis
         size = self.size * rng.uniform(0.6, 1.2)
-        momentum = rng.standard_normal(basis.shape[1])
+        momentum: np.ndarray = rng.standard_normal((basis.shape[1],))
         energy = self.value - momentum @ momentum / 2
         z, value, gradient = self.z, self.value, self.gradient
         push = gradient @ basis * (size / 2)

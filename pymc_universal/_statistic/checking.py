@@ -100,9 +100,9 @@ class Departure:
         along, kind = direction.along, direction.kind
         if len(rows.outcome) < 3 or (kind == "zeros" and rows.sample.zero is None):
             return cls(direction, None)
-        basis = along and Basis.fit(
-            rows.values(along), along.categorical, rows.columns(direction.adjust)
-        )
+        basis = None
+        if along is not None:
+            basis = Basis.fit(rows.values(along), along.categorical, rows.columns(direction.adjust))
         if basis and not len(basis.spread):
             return cls(direction, None)
         blank, spread = cls(direction, None, basis), basis.spread if basis else np.zeros(0)

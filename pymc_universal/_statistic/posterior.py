@@ -143,7 +143,7 @@ def draws(data: Subset, prior: Prior, peak: Peak, rng: np.random.Generator, quic
         inside = not box.bounded or bool((box.clip(z) == z).all())
         return inside and (not reference or mixtures.keeps_labels(data, reference, z))
 
-    smooth = not data.problem(box).walled and np.isfinite(posterior(peak.z)[1]).all()
+    smooth = not data.problem(box).walled and bool(np.isfinite(posterior(peak.z)[1]).all())
     if quick:
         z = sampling.sample(posterior, peak.z, basis, 30, rng, smooth=smooth, allowed=allowed)
         z = z.reshape(-1, len(peak.z))

@@ -169,7 +169,7 @@ class _Curve:
         """Return an upper bound, which is exact unless the null has several peaks."""
         if value not in self.seen:
             region = self.profiler.region(self.entry.fixed_at(value))
-            logs = np.array([self._climb(number, value, region) for number in self.order])
+            logs = np.array([self._climb(number, value, region) for number in self.order.tolist()])
             self.order = self.order[np.argsort(-logs)]
             total = special.logsumexp(logs) if len(logs) else -math.inf
             self.seen[value] = float(total) - self.threshold
@@ -186,7 +186,7 @@ class _Curve:
             return False
         total, failures = -math.inf, 0
         ranked = sorted(
-            self.order,
+            self.order.tolist(),
             key=lambda n: (
                 self.warm[n][value].value - self.tops[n] if value in self.warm[n] else -math.inf
             ),
@@ -287,11 +287,9 @@ class _Inversion:
             others += [0.0, *(sign * centre * 3.0**k for k in range(-6, 4) for sign in (1, -1))]
         if math.isfinite(self.upper - self.lower):
             others += list(np.linspace(-3, 3, 5))
-        if self.jumps is not None and len(self.jumps):
-            z, j = (
-                survey.z.copy(),
-                np.arange(len(survey.z)) == self.variable.unconstrained.start + position,
-            )  # type: ignore[union-attr]
+        if self.variable and self.jumps is not None and len(self.jumps):
+            z = survey.z.copy()
+            j = np.arange(len(z)) == self.variable.unconstrained.start + position
             middles = np.r_[
                 self.jumps[0] - 1, (self.jumps[1:] + self.jumps[:-1]) / 2, self.jumps[-1] + 1
             ]

@@ -98,7 +98,11 @@ class Tilt:
 
 
 def _warp(
-    z: np.ndarray, location: np.ndarray, scale: float = 0.0, skew: float = 0.0, tails: float = 0.0
+    z: np.ndarray,
+    location: np.ndarray | float,
+    scale: float = 0.0,
+    skew: float = 0.0,
+    tails: float = 0.0,
 ) -> list[Component]:
     """Shift, stretch and bend the line by the sinh-arcsinh map."""
     t = (z - location) * np.exp(-scale)

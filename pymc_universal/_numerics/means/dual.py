@@ -79,7 +79,8 @@ def with_moments(
         )
         dips = dips[np.argsort(payoff[dips])[:6]]
         finer = [
-            np.linspace(grid[max(i - 2, 0)], grid[min(i + 2, len(grid) - 1)], 81) for i in dips
+            np.linspace(grid[max(i - 2, 0)], grid[min(i + 2, len(grid) - 1)], 81)
+            for i in dips.tolist()
         ]
         grid = np.unique(np.concatenate([grid, *finer]))
     gains, touching = 1 + data @ multipliers, used[dips][payoff[dips] < 1e-5]

@@ -61,10 +61,8 @@ class Support:
         sizes = np.abs(np.c_[rows, self.grid]).max(axis=1)
         costs, limits = (
             np.r_[1, self.bounds - self.floors],
-            [(constant, None)] + [(0, None)] * len(self.bounds),
+            [(constant, constant if self.functions else None)] + [(0, None)] * len(self.bounds),
         )
-        if constant is not None and self.functions:
-            limits[0] = (constant, constant)
         solved = optimize.linprog(
             costs, -rows / sizes[:, None], side * self.grid / sizes, bounds=limits
         )

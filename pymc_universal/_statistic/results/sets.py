@@ -184,7 +184,7 @@ class ConfidenceSet(Result):
             for name, variable in self.variables.items()
             for i, label in enumerate(variable.labels)
         }
-        chosen = []
+        chosen: list[str] = []
         for each in [entries] if isinstance(entries, str) else entries or self.variables:
             chosen += [each] if each in places else self._variable(each).labels
         if count and len(chosen) != count:
