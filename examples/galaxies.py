@@ -16,7 +16,9 @@ for k in range(1, 6):
         if k == 1:
             pm.Normal("velocity", mu, sigma, observed=velocity)
         else:
-            pm.NormalMixture("velocity", pm.Dirichlet("w", np.ones(k)), mu, sigma, observed=velocity)
+            pm.NormalMixture(
+                "velocity", pm.Dirichlet("w", np.ones(k)), mu, sigma, observed=velocity
+            )
 
 # Components with scales of their own have an unbounded likelihood, so those nulls are smoothed.
 print(pu.select_model(models, random_seed=1))

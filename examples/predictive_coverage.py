@@ -13,7 +13,9 @@ new_y = rng.normal(1 + 2 * new_x, np.where(np.arange(1_500) < 700, 1.0, 1.5))
 
 with pm.Model():
     mean = pm.Normal("a", 0, 5) + pm.Normal("b", 0, 5) * (data := pm.Data("x", x))
-    pm.Normal("y", mean, pm.HalfNormal("sigma", 5), observed=rng.normal(1 + 2 * x), shape=data.shape)
+    pm.Normal(
+        "y", mean, pm.HalfNormal("sigma", 5), observed=rng.normal(1 + 2 * x), shape=data.shape
+    )
     posterior = pm.sample(chains=2, cores=1, random_seed=1, progressbar=False)
     pm.set_data({"x": new_x})
     predicted = pm.sample_posterior_predictive(posterior, random_seed=1, progressbar=False)

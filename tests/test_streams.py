@@ -1,4 +1,4 @@
-"""Error rates of the sequential test under endless peeking. `pytest -m slow -s` prints the figures."""
+"""Error rates of the sequential test under peeking. `pytest -m slow -s` prints the figures."""
 
 import numpy as np
 import pymc as pm

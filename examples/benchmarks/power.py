@@ -112,7 +112,9 @@ def t_test_effect(nuisance):
     degrees = 199 - nuisance
     lengths = np.sqrt(stats.chi2.ppf(np.linspace(0.005, 0.995, 100), degrees + 1))
     critical = stats.t.ppf(0.975, degrees)
-    return optimize.brentq(lambda b: stats.nct.sf(critical, degrees, b * lengths).mean() - 0.8, 0, 1)
+    return optimize.brentq(
+        lambda b: stats.nct.sf(critical, degrees, b * lengths).mean() - 0.8, 0, 1
+    )
 
 
 def main():

@@ -8,6 +8,7 @@ import numpy as np
 import pymc as pm
 
 from pymc_universal._entry import preparation, subject
+from pymc_universal._entry.comparison import Comparison
 from pymc_universal._errors import UnsupportedModelError
 from pymc_universal._model.checking import covariates as reader
 from pymc_universal._model.checking.covariates import Covariate
@@ -118,7 +119,7 @@ def check_model(
         found = _directions(i, outcome, along, binary[i], counts[i])
         directions += [replace(each, name=prefix + each.name) for each in found]
 
-    comparison = preparation.Comparison.of(read, read, whole, smoothing, seed)
+    comparison = Comparison.of(read, read, whole, smoothing, seed)
     if reader.hold_lags(whole.likelihood, added):
         comparison = replace(comparison, alternative=replace(comparison.alternative, ordered=True))
     plan = preparation.design(
@@ -136,7 +137,7 @@ def check_model(
 
     tops: Any = prepared.fits.numerators
     logs = evalues.log_ratio([top.directions for top in tops], bottoms[:, None])
-    # Sorting is no fault of the model. Lowering an e-value is valid, whatever the data that led to it.
+    # Sorting is no fault of the model. Lowering an e-value is valid, whatever led to it.
     unordered = [
         i
         for i, outcome in enumerate(outcomes)
@@ -176,7 +177,8 @@ def _check_rows(likelihood: Likelihood, added: list[Covariate], families: list[s
         floats = outcome.values.dtype.kind == "f"
         if name == "Censored" and floats and len(lengths) > 1 and not outcome.continuous.any():
             raise UnsupportedModelError(
-                f"`{outcome.name}` holds only censored rows, so the other rows were picked by their "
+                f"`{outcome.name}` holds only censored rows, so the other rows were "
+                "picked by their "
                 "outcomes and would look wrong. Put all the rows in one `pm.Censored`."
             )
 

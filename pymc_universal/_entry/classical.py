@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from pymc_universal._entry import linear_nulls, preparation, subject
+from pymc_universal._entry import linear_nulls, preparation, subject, surveys
+from pymc_universal._entry.comparison import Comparison
 from pymc_universal._entry.worlds import World
 from pymc_universal._errors import UnsupportedModelError
 from pymc_universal._model.compiled import Prior
@@ -84,6 +85,7 @@ def invariant_test(
             "The alternative has outcomes among its covariates, so it cannot be shifted and "
             "stretched as this test needs. Use `split_lrt`."
         )
+    # Read with nothing in question, so that the form has every coefficient and effect.
     whole = subject.Subject(read.model, read.options)
     added = linear_nulls.added_columns(
         whole.alternative, whole.likelihood(whole.alternative), family
@@ -97,7 +99,7 @@ def invariant_test(
             scheme = replace(
                 scheme, fraction=float(np.clip(1 - 4 * size / likelihood.n_units, 0.4, 0.7))
             )
-        comparison = preparation.Comparison(likelihood, tested, None, None)
+        comparison = Comparison(likelihood, tested, None, None)
         experiment = preparation.design(read, comparison, scheme, 0, seed).experiment
         logs = parallel_map(
             EquivariantSplits(experiment, family, needs_positive(likelihood)),
@@ -176,7 +178,7 @@ def monte_carlo_lrt(
                 noise = arguments.stream(seed, TRIALS, number).standard_normal(len(family.offset))
                 yield standardised(Case(number, observed.alternative), family, noise)
     else:
-        fit, ratio = preparation.survey(tested, seed), Ratio(tested.region, prior, seed)
+        fit, ratio = surveys.survey(tested, seed), Ratio(tested.region, prior, seed)
         statistic, parameters = ratio(observed), tested.likelihood.parameters
         point = parameters.point(fit.z, tested.region.pinned)
         truth = {name: point[name] for name in parameters.variables if name in point}

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pymc as pm
 
-from pymc_universal._entry import preparation, subject
+from pymc_universal._entry import preparation, subject, surveys
+from pymc_universal._entry.comparison import Comparison
 from pymc_universal._model import hypothesis
 from pymc_universal._model.compiled import Compiled
 from pymc_universal._model.null import Layout
@@ -17,6 +19,7 @@ from pymc_universal._numerics import arguments
 from pymc_universal._numerics.parallel import parallel_map
 from pymc_universal._numerics.splits import SplitsLike, as_scheme
 from pymc_universal._statistic import estimators
+from pymc_universal._statistic.inversion import invert
 from pymc_universal._statistic.profile import Entry, Profiler
 from pymc_universal._statistic.results.sets import ConfidenceSet, Variable
 from pymc_universal._statistic.smoothing import Smoothing
@@ -82,7 +85,7 @@ def confidence_set(
     layouts = hypothesis.layouts(whole.model, whole.likelihood, names)
     entries = read_entries(layouts)
     functions = read_functions(whole.model, whole.likelihood.parameters, names)
-    comparison = preparation.Comparison.of(read, read, whole, smoothing, seed, preparation.survey)
+    comparison = Comparison.of(read, read, whole, smoothing, seed, surveys.survey)
     dimension = max(whole.region.dimension - 1, 0)
     plan = preparation.design(read, comparison, scheme, dimension, seed)
     prepared = preparation.prepare(read, read, plan, cores, progressbar)
@@ -94,7 +97,11 @@ def confidence_set(
     )
     sections = iter(
         parallel_map(
-            profiler, entries, cores=cores, progressbar=progressbar, label="Finding the ends"
+            partial(invert, profiler),
+            entries,
+            cores=cores,
+            progressbar=progressbar,
+            label="Finding the ends",
         )
     )
     variables = {

@@ -101,7 +101,8 @@ def _arms(x: ArrayLike, y: ArrayLike, family: Bounded, order: ArrayLike | None) 
         len(second),
     ):
         raise ValueError(
-            f"`order` must be True {len(first)} times, for `x`, and False {len(second)} times, for `y`."
+            f"`order` must be True {len(first)} times, for `x`, and False "
+            f"{len(second)} times, for `y`."
         )
     values, in_x = np.empty(len(marks)), marks == 1
     values[in_x], values[~in_x] = first, second

@@ -21,7 +21,8 @@ class NotLinear(UnsupportedModelError):
 
     def __init__(self, reason: str) -> None:
         super().__init__(
-            f"The null is not a Gaussian linear model: {reason}. Use `split_lrt`, which takes any null."
+            f"The null is not a Gaussian linear model: {reason}. Use `split_lrt`, "
+            "which takes any null."
         )
 
 
@@ -117,7 +118,7 @@ def _in_order(model: Compiled, likelihood: Likelihood) -> Callable[..., np.ndarr
 def _slopes(
     function: Callable[[np.ndarray], np.ndarray], at: np.ndarray, moves: np.ndarray
 ) -> np.ndarray:
-    """Return an affine function's slopes. The step is so long that its constant cannot blur them."""
+    """Return an affine function's slopes. A long step keeps its constant from blurring them."""
     here, step = function(at), 2.0**100
     columns = [(function(at + step * move) - here) / step for move in moves.T]
     return np.column_stack([np.zeros((len(here), 0)), *columns])

@@ -268,12 +268,14 @@ def sample(x: Any, family: Family, name: str = "x") -> np.ndarray:
     """Read observations, and check them against a family."""
     if not isinstance(family, Family):
         raise TypeError(
-            f"`family` must be one such as `Bounded(0, 1)` or `MomentBound(2, 100)`, not {family!r}."
+            "`family` must be one such as `Bounded(0, 1)` or `MomentBound(2, 100)`, "
+            f"not {family!r}."
         )
     values = _checked(x, name)
     if (outside := family._outside(values)).any():
         raise ValueError(
-            f"`{name}` has the value {values[outside.argmax()]} at position {outside.argmax()}, outside {family}."
+            f"`{name}` has the value {values[outside.argmax()]} at position "
+            f"{outside.argmax()}, outside {family}."
         )
     return values
 
@@ -288,6 +290,7 @@ def _checked(x: Any, name: str) -> np.ndarray:
         raise ValueError(f"`{name}` is empty.")
     if not (finite := np.isfinite(values)).all():
         raise ValueError(
-            f"`{name}` has the value {values[finite.argmin()]} at position {finite.argmin()}. Drop it."
+            f"`{name}` has the value {values[finite.argmin()]} at position "
+            f"{finite.argmin()}. Drop it."
         )
     return values

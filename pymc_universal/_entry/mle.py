@@ -5,7 +5,7 @@ from typing import Any
 
 import pymc as pm
 
-from pymc_universal._entry import preparation, subject
+from pymc_universal._entry import subject, surveys
 from pymc_universal._model import source
 from pymc_universal._numerics import arguments
 from pymc_universal._statistic.results.split import MLEResult
@@ -61,7 +61,7 @@ def fit_mle(
         null, model = None, null
     options = subject.Options(potentials=potentials, integrate=integrate)
     read, _, fitted = subject.read(null, model, options)
-    fit = preparation.survey(fitted, seed)
+    fit = surveys.survey(fitted, seed)
     return MLEResult(
         log_likelihood=fit.log_likelihood,
         point=fitted.likelihood.parameters.point(fit.z, fitted.region.pinned),

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from pymc_universal._entry import preparation, subject
-from pymc_universal._entry.preparation import Comparison
+from pymc_universal._entry import preparation, subject, surveys
+from pymc_universal._entry.comparison import Comparison
 from pymc_universal._entry.worlds import Truth, World
 from pymc_universal._errors import UnsupportedModelError
 from pymc_universal._model import hypothesis, simulation
@@ -100,7 +100,7 @@ def simulate_power(
     def draw(
         truth: Truth, rng: np.random.Generator, smoothing: Any, first: bool = False
     ) -> Comparison:
-        fit = preparation.screen if first else lambda null, seed: None
+        fit = surveys.screen if first else lambda null, seed: None
         return Comparison.of(
             read, world.other, world.redraw(read, truth, rng), smoothing, seed, fit
         )

@@ -1,4 +1,4 @@
-"""From a model and a null to an experiment: the splits, the smoothing, and the first null fit."""
+"""From a comparison to an experiment: the splits, the estimator, and the fits to each D1."""
 
 import math
 import warnings
@@ -8,159 +8,31 @@ from typing import Any
 
 import numpy as np
 
+from pymc_universal._entry.comparison import Comparison
 from pymc_universal._entry.subject import Subject
-from pymc_universal._errors import NullFitError, SamplingWarning, UnsupportedModelError
+from pymc_universal._entry.surveys import EXACT_FIT, Unbounded
+from pymc_universal._errors import SamplingWarning, UnsupportedModelError
 from pymc_universal._model import trials, units
-from pymc_universal._model.hypothesis import Null
 from pymc_universal._model.likelihood import Likelihood
 from pymc_universal._model.region import restrict
 from pymc_universal._numerics import splits as schemes
 from pymc_universal._numerics.arguments import stream
 from pymc_universal._numerics.parallel import parallel_map
-from pymc_universal._statistic import denominator, posterior
+from pymc_universal._statistic import posterior
 from pymc_universal._statistic.denominator import Supremum
 from pymc_universal._statistic.densities import Density
 from pymc_universal._statistic.estimators import Bayesian
 from pymc_universal._statistic.linearised import is_crowded
 from pymc_universal._statistic.results.handling import Handling
-from pymc_universal._statistic.smoothing import Smoother, Smoothing
+from pymc_universal._statistic.smoothing import Smoothing
 from pymc_universal._statistic.split import (
     SPLITS,
-    SURVEY,
     TRIALS,
     Denominators,
     Design,
     Experiment,
     Relaxed,
 )
-
-COLLAPSE = (
-    "The null's likelihood is unbounded: a mixture component with a scale of its own can shrink "
-    "onto one outcome. Share one scale between the components, or bound the scales away from 0"
-)
-EXACT_FIT = (
-    "The null's likelihood is unbounded: it can fit some outcomes exactly, with a scale that "
-    "shrinks to 0. There are too few rows, or too few distinct values, for its parameters. Add "
-    "data, or bound the scale away from 0"
-)
-
-
-class Unbounded(UnsupportedModelError):
-    """The null's likelihood has no maximum."""
-
-
-def screen(null: Null, seed: int) -> None:
-    """Refuse a null that has no maximum on any data, without maximising it."""
-    denominator.check_enumerable(null.region)
-    if any(outcome.widths for outcome in null.likelihood.outcomes):
-        return
-    if denominator.collapses(null.likelihood.on(), null.region, stream(seed, SURVEY)):
-        raise Unbounded(f"{COLLAPSE}.")
-    _check_arguments(null)
-
-
-def survey(null: Null, seed: int) -> Supremum:
-    """Maximise a null on all the data, thoroughly, and refuse one that has no maximum."""
-    screen(null, seed)
-    data, rng = null.likelihood.on(), stream(seed, SURVEY)
-    fit = denominator.supremum(data, null.region, rng)
-    if fit.log_likelihood == math.inf:
-        raise Unbounded(f"{EXACT_FIT}.")
-    return fit
-
-
-def outline(null: Null, seed: int) -> Supremum:
-    """Survey a null only to start the splits' searches, for which part of long data is enough."""
-    if (thinned := null.likelihood.on().thinned) is None:
-        return survey(null, seed)
-    part = replace(null.likelihood, outcomes=thinned.outcomes)
-    try:
-        return survey(replace(null, likelihood=part), seed)
-    except (Unbounded, NullFitError):
-        return survey(null, seed)
-
-
-def _check_arguments(null: Null) -> None:
-    """Refuse a fixed value at which the distribution does not exist, such as a scale of 0."""
-    base, region = null.likelihood.parameters.base, null.region
-    data = null.likelihood.on()
-    fixed = data.pin(region.pinned)
-    if fixed(region.box.clip(base))[0] > -math.inf or not data.is_distribution(base):
-        return
-    if not fixed.is_distribution(base) and not fixed.violation(base)[1][region.box.free].any():
-        raise ValueError(
-            f"The null ({null.statement}) is outside the distribution's range, as a scale of 0 "
-            "is. Use a value inside it, or pass the limiting model as the null."
-        )
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """The likelihoods on both sides of a ratio, smoothed if they have to be.
-
-    Attributes
-    ----------
-    survey : Supremum or None
-        The null's fit to all the data; None if that must wait for a bandwidth.
-    """
-
-    alternative: Likelihood
-    null: Null
-    smoother: Smoother | None
-    survey: Supremum | None
-
-    @classmethod
-    def of(
-        cls,
-        subject: Subject,
-        other: Subject,
-        null: Null,
-        smoothing: Any,
-        seed: int,
-        fit: Callable[[Null, int], Supremum | None] = outline,
-    ) -> "Comparison":
-        """Read the `smoothing` argument. `fit` raises `Unbounded` if the null needs smoothing."""
-        automatic = isinstance(smoothing, str) and smoothing == "auto"
-        if not (automatic or isinstance(smoothing, Smoothing | None)):
-            raise TypeError(
-                f'`smoothing` must be "auto", None or a `Smoothing`, not {smoothing!r}.'
-            )
-        plain = (
-            null.likelihood
-            if subject.alternative is null.model
-            else subject.likelihood(subject.alternative)
-        )
-        if not isinstance(smoothing, Smoothing):
-            try:
-                return cls(plain, null, None, fit(null, seed))
-            except Unbounded as error:
-                varied = all(
-                    np.ptp(each.values) > 0 for each in plain.outcomes if each.continuous.any()
-                )
-                if not (automatic and varied):
-                    remedy = ', or pass `smoothing="auto"`.' if varied else "."
-                    raise UnsupportedModelError(str(error)[:-1] + remedy) from None
-            gaussian = subject.alternative.is_gaussian and null.model.is_gaussian
-            smoothing = Smoothing(kernel="gaussian" if gaussian else "box")
-        if plain.latent or null.likelihood.latent:
-            raise UnsupportedModelError(
-                "A likelihood with effects integrated out cannot be smoothed. Pass `smoothing=None`, "
-                "and if it is unbounded, bound its scale away from 0."
-            )
-        alternative = subject.likelihood(subject.alternative, smoothing._edges)
-        own = other.likelihood(null.model, smoothing._edges)
-        own = replace(own, starts=null.likelihood.starts, order=null.likelihood.order)
-        pairs = zip(alternative.outcomes, np.argsort(own.order), strict=True)
-        counts = [(first.widths, own.outcomes[i].widths) for first, i in pairs]
-        if not any(map(min, counts)) or any(max(pair) and not min(pair) for pair in counts):
-            raise UnsupportedModelError(
-                "Smoothing needs outcomes that are continuous, and these are discrete, censored or "
-                "have a point mass. Pass `smoothing=None`: probabilities are bounded already, and "
-                "a density can be bounded by keeping its scales away from 0."
-            )
-        prior = None if smoothing.bandwidth else subject.alternative.prior(subject.options.engine)
-        smoother = Smoother(smoothing, tuple(map(min, counts)), prior)
-        return cls(alternative, replace(null, likelihood=own), smoother, None)
 
 
 @dataclass(frozen=True)

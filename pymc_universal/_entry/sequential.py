@@ -16,6 +16,7 @@ from pymc_universal._model.region import Region
 from pymc_universal._numerics import arguments, evalues, intervals
 from pymc_universal._statistic import estimators
 from pymc_universal._statistic.denominator import Supremum, supremum
+from pymc_universal._statistic.inversion import invert
 from pymc_universal._statistic.process import Look
 from pymc_universal._statistic.profile import Profiler
 from pymc_universal._statistic.results.sequential import (
@@ -206,7 +207,7 @@ def confidence_sequence(
             )
             pairs = zip(sets, entries, strict=True)
             sets = [
-                intervals.common(old, profiler(entry).pieces) if len(old) else old
+                intervals.common(old, invert(profiler, entry).pieces) if len(old) else old
                 for old, entry in pairs
             ]
         times.append(look.time)

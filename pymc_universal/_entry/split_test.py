@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
-from pymc_universal._entry import preparation, subject
+from pymc_universal._entry import preparation, subject, surveys
+from pymc_universal._entry.comparison import Comparison
 from pymc_universal._model.null import listed
 from pymc_universal._numerics import arguments, evalues
 from pymc_universal._numerics.splits import Holdout, Scheme, SplitsLike, Subsample, as_scheme
@@ -116,8 +117,8 @@ def split_lrt(
     if null is None:
         raise subject.not_a_null(null)
     alternative, other, tested = subject.read(null, model, options)
-    fit = (lambda null, seed: None) if relaxation else preparation.outline
-    comparison = preparation.Comparison.of(alternative, other, tested, smoothing, seed, fit)
+    fit = (lambda null, seed: None) if relaxation else surveys.outline
+    comparison = Comparison.of(alternative, other, tested, smoothing, seed, fit)
     _check_rule(rule, scheme, comparison.alternative.ordered or tested.likelihood.ordered)
     relaxed, dimension = relaxation is not None, tested.region.dimension
     plan = preparation.design(alternative, comparison, scheme, dimension, seed, by_row=relaxed)

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pymc_universal._entry import preparation
+from pymc_universal._entry import preparation, surveys
+from pymc_universal._entry.comparison import Comparison
 from pymc_universal._entry.subject import Subject
 from pymc_universal._errors import UnsupportedModelError
 from pymc_universal._model import trials
@@ -50,9 +51,7 @@ class Stream:
             # Fresh noise for old rows would change the history.
             random_seed = earlier.random_seed
         seed, estimator = arguments.seed(random_seed), subject.options.estimator
-        comparison = preparation.Comparison.of(
-            subject, other, null, smoothing, seed, preparation.screen
-        )
+        comparison = Comparison.of(subject, other, null, smoothing, seed, surveys.screen)
         alternative, smoother = comparison.alternative, comparison.smoother
         size = restrict(alternative.parameters, {}, {}).dimension
         _check_order(subject, comparison, size)
@@ -65,7 +64,9 @@ class Stream:
         parameters = alternative.parameters
         name = estimators.describe(estimator)
         if isinstance(estimator, Mapping):
-            name += f": {fitter(alternative.on(), np.zeros(0), np.random.default_rng(0)).pinned.tolist()}"  # type: ignore[union-attr]
+            fixed = fitter(alternative.on(), np.zeros(0), arguments.stream(seed))
+            assert isinstance(fixed, estimators.Estimate)
+            name += f": {fixed.pinned.tolist()}"
         settings = {
             **question,
             "model": listed(
@@ -140,7 +141,7 @@ class Stream:
         return replace(self.checkpoint, position=position, digest=digest, signature=signature)
 
 
-def _check_order(subject: Subject, comparison: preparation.Comparison, size: int) -> None:
+def _check_order(subject: Subject, comparison: Comparison, size: int) -> None:
     likelihood = comparison.alternative
     lengths = {outcome.length for outcome in likelihood.outcomes}
     if len(lengths) > 1 and any(seen.law is None for seen in subject.source.reading.observed):
@@ -175,13 +176,15 @@ def _check_same(process: Process, settings: Mapping[str, str], earlier: Checkpoi
     for outcome, count in zip(outcomes, seen, strict=True):
         if outcome.length < count:
             raise ValueError(
-                f"Cannot resume: `{outcome.name}` had {count:,} rows and now has {outcome.length:,}. "
+                f"Cannot resume: `{outcome.name}` had {count:,} rows and now has "
+                f"{outcome.length:,}. "
                 "Set the old rows on the model, followed by the new ones."
             )
     if process.digest(seen) != earlier.digest:
         raise ValueError(
             "Cannot resume: the rows that were already seen have changed, in their outcomes or "
-            "their covariates. Covariates that are standardised must keep their old centre and scale."
+            "their covariates. Covariates that are standardised must keep their old "
+            "centre and scale."
         )
     if not np.allclose(process.signature(earlier.position, seen), earlier.signature, rtol=1e-7):
         raise ValueError(

@@ -72,7 +72,7 @@ class Subject:
 
     @property
     def alternative(self) -> Compiled:
-        """The form to fit on D1. A centred hierarchy's mode would collapse, so it is non-centred."""
+        """The form to fit on D1: non-centred, as a centred hierarchy's mode would collapse."""
         fitted = isinstance(self.options.estimator, str)
         return self.source.form(
             self.treatment.integrated, self.treatment.maximised if fitted else ()
@@ -80,7 +80,7 @@ class Subject:
 
     @property
     def restricted(self) -> Compiled:
-        """The form to maximise on D0. Non-centring is what lets a population's scale be restricted."""
+        """The form to maximise on D0: non-centred if a population's scale is restricted."""
         loose = set(self.treatment.maximised) - set(self.named)
         governed = self.source.governs_effects(self.named)
         return self.source.form(self.treatment.integrated, loose if governed else ())
@@ -158,7 +158,8 @@ def read(
     known = {*subject.source.potentials, *other.source.potentials}
     if unknown := [name for name in options.potentials or () if name not in known]:
         raise ValueError(
-            f"`potentials` names `{unknown[0]}`, but the Potentials are: {listed(sorted(known)) or 'none'}."
+            f"`potentials` names `{unknown[0]}`, but the Potentials are: "
+            f"{listed(sorted(known)) or 'none'}."
         )
     return subject, other, tested
 

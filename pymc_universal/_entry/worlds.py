@@ -57,7 +57,7 @@ class World:
         return hypothesis.layouts(form, origin.likelihood(form), [name])[name]
 
     def truth(self, origin: subject.Subject, given: Any) -> Truth:
-        """Check that a point gives every parameter a possible value. Group effects may be left out."""
+        """Check that a point gives every parameter but the group effects a possible value."""
         if not isinstance(given, Mapping):
             raise TypeError(
                 f"`truth` must be a dict from names to values, not {type(given).__name__}."

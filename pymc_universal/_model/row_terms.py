@@ -188,7 +188,8 @@ def _check_shapes(name: str, data: np.ndarray, term: np.ndarray, axis: int) -> N
     if len(term) <= axis:
         raise UnsupportedModelError(
             f"`{name}` has one log-density for all its values along the axis to split, and it is "
-            "not of a kind that can be conditioned on some of them. Give each row a term of its own."
+            "not of a kind that can be conditioned on some of them. Give each row a "
+            "term of its own."
         )
 
 

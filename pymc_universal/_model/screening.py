@@ -124,7 +124,8 @@ def _is_discrete(data: Subset, which: int, fitted: np.ndarray) -> bool:
     closest = min(masses, key=lambda mass: abs(math.log(mass + 1e-300)))
     raise UnsupportedModelError(
         f"The `logp` of `{outcome.name}` is not a normalised density: it integrates to "
-        f"{closest:.3g}, not 1. A likelihood ratio needs every constant, so add its normalising term."
+        f"{closest:.3g}, not 1. A likelihood ratio needs every constant, so add its "
+        "normalising term."
     )
 
 

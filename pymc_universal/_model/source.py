@@ -196,7 +196,8 @@ class Source:
                     "is in question" if name in normal else "is not an array of Normal effects"
                 )
                 raise ValueError(
-                    f"`integrate` names `{name}`, which {problem}. The Normal arrays are {listed(normal) or 'none'}."
+                    f"`integrate` names `{name}`, which {problem}. The Normal arrays "
+                    f"are {listed(normal) or 'none'}."
                 )
         return names
 

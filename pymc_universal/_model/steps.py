@@ -59,7 +59,8 @@ def _jumps(reading: Reading, var: Variable) -> UnsupportedModelError:
     names = ", ".join(f"`{unknown.name}`" for unknown in reading.parents(var))
     return UnsupportedModelError(
         f"The likelihood jumps as {names} change, at places that cannot be listed. Compare one "
-        "parameter directly with the data, make it discrete, or use a smooth step such as a sigmoid."
+        "parameter directly with the data, make it discrete, or use a smooth step "
+        "such as a sigmoid."
     )
 
 

@@ -25,7 +25,7 @@ def span(columns: np.ndarray, beyond: np.ndarray | None = None) -> np.ndarray:
 
 
 def log_student(residual: np.ndarray, loadings: np.ndarray, nu: float, variance: float) -> float:
-    """Return the log-density of a Student-t whose shape is ``variance * (I + loadings @ loadings.T)``.
+    """Return a Student-t log-density, with shape ``variance * (I + loadings @ loadings.T)``.
 
     With infinite `nu` it is a Normal.
     """

@@ -1,4 +1,4 @@
-"""A model check's numerators: the fitted model, bent in each direction by what D1's residuals show."""
+"""A model check's numerators: the fitted model, bent in each direction as D1's residuals are."""
 
 import math
 from collections.abc import Sequence

@@ -38,7 +38,8 @@ class Density:
             )
         if isinstance(self.fit, stats.gaussian_kde):
             raise ValueError(
-                "This kernel estimate is already fitted, so it may have seen D0. Pass `Density(scipy.stats.gaussian_kde)`."
+                "This kernel estimate is already fitted, so it may have seen D0. Pass "
+                "`Density(scipy.stats.gaussian_kde)`."
             )
 
 

@@ -178,7 +178,8 @@ def check(estimator: Any) -> None:
         raise ValueError(f"`estimator` must be one of {listed(NAMED)}, not {estimator!r}.")
     if not isinstance(estimator, str | Mapping | Density) and not callable(estimator):
         raise TypeError(
-            f"`estimator` must be a name, a point, a function or a `Density`, not {type(estimator).__name__}."
+            "`estimator` must be a name, a point, a function or a `Density`, not "
+            f"{type(estimator).__name__}."
         )
 
 

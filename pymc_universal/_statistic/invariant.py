@@ -1,4 +1,4 @@
-"""The equivariant split: both sides see only what has the same law under every member of the null."""
+"""The equivariant split: both sides see only what has one law under the whole null."""
 
 import math
 from dataclasses import dataclass, replace
@@ -28,7 +28,7 @@ def needs_positive(likelihood: Likelihood) -> bool:
 
 @dataclass(frozen=True)
 class EquivariantSplits:
-    """Compares an alternative with a Gaussian linear null, and pays nothing for the null's parameters.
+    """Compares an alternative with a Gaussian linear null, at no cost for the null's parameters.
 
     The null's fit to D1 is taken out of all the data, and the reference member is put in its place.
     Given D1, what is left of D0 then has one known Student-t law whichever member is true, and any

@@ -12,7 +12,7 @@ MAX_STEPS = 60
 
 
 def start(data: Subset, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray] | None:
-    """Return a point and a basis, or None if this is another kind of model or the priors forbid it."""
+    """Return a point and a basis, or None for another kind of model or if priors forbid it."""
     names, parameters = data.likelihood.normal_mixture, data.likelihood.parameters
     count = data.outcomes[0].components
     if not names or data.size < 3 * count or not np.ptp(y := data.outcomes[0].values):

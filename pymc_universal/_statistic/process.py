@@ -171,7 +171,7 @@ class Process:
         return summary.hexdigest()
 
     def signature(self, position: Position, counts: Counts) -> np.ndarray:
-        """Evaluate both likelihoods on some rows at arbitrary points, to recognise the models by."""
+        """Evaluate both likelihoods on some rows at arbitrary points, to recognise the models."""
         values = []
         for likelihood in (self.alternative, self.null):
             parameters = likelihood.parameters

@@ -70,7 +70,7 @@ class Smoothing:
         return np.interp(uniform, np.linspace(0, 1, len(edges)), edges) if edges else ndtri(uniform)
 
 
-#: For each of the alternative's variables, a bandwidth for every entry of a draw; none if it is not smoothed.
+#: For each of the alternative's variables, a bandwidth for every smoothed entry of a draw.
 Bandwidths = Sequence[np.ndarray]
 
 
@@ -156,7 +156,7 @@ def _resolution(outcome: Outcome) -> float:
 
 
 def _narrowest(data: Subset, z: np.ndarray) -> list[float]:
-    """Measure each variable's narrowest component against its spread, by the component's entropy."""
+    """Measure each variable's narrowest component against its spread, by its entropy."""
     mixtures, found = iter(data.components(z)), []
     for outcome, terms in zip(data.outcomes, data.terms(z), strict=True):
         logs = next(mixtures) if outcome.components else terms.reshape(-1, 1)

@@ -31,7 +31,7 @@ def grid(d1: Quadrature, z: np.ndarray) -> np.ndarray:
 def _by_group(pieces: Sequence[Any], group: np.ndarray) -> np.ndarray:
     """Sort the terms by group and then by piece, and shuffle them unless time matters.
 
-    A file that is sorted by the outcome would otherwise make a right model's predictions look wrong.
+    A file that is sorted by the outcome would otherwise make a right model look wrong.
     """
     keys = [
         np.full(len(piece.numbers), float(i))

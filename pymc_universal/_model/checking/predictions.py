@@ -29,7 +29,7 @@ LOG_DENSITY, CDF, FITTED, ZERO_CDF, ZERO_MASS = range(5)
 
 
 def uncensored(law: Variable) -> Variable:
-    """Look inside a censored law. Its bounds are often set from the outcomes, so are no covariate."""
+    """Look inside a censored law. Its bounds, often set from the outcomes, are no covariate."""
     return parts(law)[0] if family(law) == "Censored" else law
 
 

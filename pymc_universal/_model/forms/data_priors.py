@@ -71,7 +71,7 @@ class _Statistics:
 
 
 def from_d1(reading: Reading, scaled: Collection[str]) -> Reading:
-    """Rewrite the priors that read the outcomes. Those in `scaled` are multiples of their spread."""
+    """Rewrite the priors that read the outcomes. Those in `scaled` follow their spread."""
     _check_laws(reading)
     known = {seen: _Statistics(seen) for seen in reading.observed if seen.law is not None}
     unknowns = [_rewritten(unknown, known, unknown.name in scaled) for unknown in reading.unknowns]

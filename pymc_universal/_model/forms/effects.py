@@ -114,7 +114,7 @@ def _standard(prior: Variable, value: Variable) -> tuple[Variable, Variable]:
 
 
 def _factor(covariance: Variable) -> Variable:
-    """Return a square root of a covariance: the user's own if there is one, as it may be singular."""
+    """Return a covariance's square root: the user's own if any, as it may be singular."""
     inner = graph.unwrapped(covariance)
     if graph.op_name(inner) == "Dot" and inner.ndim == 2:
         left, right = inner.owner.inputs

@@ -31,7 +31,7 @@ def is_linear_gaussian(reading: Reading) -> bool:
 
 
 class LatentPrograms:
-    """The programs of a model with effects to integrate. The costly ones wait until they are needed."""
+    """The programs of a model with effects to integrate. The costly ones are compiled late."""
 
     def __init__(
         self, chart: Chart, lifted: list[RowTerms], columns: list[Variable], backend: Backend

@@ -24,7 +24,7 @@ CHUNK = 1_000_000  # nodes times terms in one evaluation
 
 @functools.cache
 def _rule(points: int, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return nodes, and log weights for an integrand that includes the Normal density's exponent."""
+    """Return nodes, and log weights for an integrand that includes the Normal's exponent."""
     nodes, weights = roots_hermitenorm(points)
     grid = np.array(list(itertools.product(range(points), repeat=size)))
     log_weights = np.log(weights / weights.sum())[grid].sum(axis=1)

@@ -47,7 +47,7 @@ class Bets:
         return np.log(price), 1 / price
 
     def totals(self, x: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield the counts of rows and the running log payoffs with the weights, a chunk at a time."""
+        """Yield the counts of rows and the running weighted log payoffs, a chunk at a time."""
         carried, start = self.log_weights, 0
         while start < len(x):
             # Short chunks at first, while the confidence bound is still moving quickly.
@@ -59,7 +59,7 @@ class Bets:
     def wealth(
         self, counts: np.ndarray, totals: np.ndarray, mean: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the log of the mixture's wealth, which is convex and falling in the mean, and its slope."""
+        """Return the log wealth, which is convex and falling in the mean, and its slope."""
         cost, rate = self.cost(mean)
         logs = totals - counts[:, None] * cost
         top = np.maximum(logs.max(axis=1), -1e300)
@@ -74,7 +74,7 @@ class Bets:
         )
 
     def lower_bounds(self, x: np.ndarray, level: float) -> np.ndarray:
-        """Return, after every row, the mean below which the log wealth has at some time reached `level`."""
+        """Return, after every row, the mean below which the log wealth has ever reached `level`."""
         bound, found = self.lowest, []
         for counts, totals in self.totals(x):
 

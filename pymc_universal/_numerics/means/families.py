@@ -24,7 +24,7 @@ def _finite(name: str, value: Any) -> float:
 
 
 class Family(ABC):
-    """A set of distributions. Its methods take a `side`: 1 to bet on a higher mean, -1 on a lower."""
+    """A set of distributions. A `side` is 1 to bet on a higher mean, and -1 on a lower."""
 
     @abstractmethod
     def _bets(self, side: int, fine: bool = False) -> Bets:
@@ -158,7 +158,8 @@ class MomentBound(Family):
     def __post_init__(self) -> None:
         if not _finite("order", self.order) > 1:
             raise ValueError(
-                f"`order` must be above 1, not {self.order}: no test of a mean is possible otherwise."
+                f"`order` must be above 1, not {self.order}: no test of a mean is "
+                "possible otherwise."
             )
         if not _finite("bound", self.bound) > 0:
             raise ValueError(f"`bound` must be positive, not {self.bound}.")
@@ -272,7 +273,8 @@ class MomentConstraints(Family):
             raise ValueError(f"`support` must be a lower and an upper end, not {self.support!r}.")
 
     def __repr__(self) -> str:
-        return f"MomentConstraints(bounds={np.array(self.bounds).tolist()}, support={tuple(self.support)})"
+        bounds = np.array(self.bounds).tolist()
+        return f"MomentConstraints(bounds={bounds}, support={tuple(self.support)})"
 
     @cached_property
     def _support(self) -> Support:

@@ -56,7 +56,7 @@ class Support:
         return float(place), float(value)
 
     def _cheapest(self, side: int, constant: float | None) -> tuple[float, np.ndarray]:
-        """Find the cheapest payoff `constant + side * x + multipliers @ moments` that is never negative."""
+        """Find the cheapest `constant + side * x + multipliers @ moments` that is non-negative."""
         rows = np.c_[np.ones(len(self.grid)), self.moments(self.grid) - self.floors]
         sizes = np.abs(np.c_[rows, self.grid]).max(axis=1)
         costs, limits = (

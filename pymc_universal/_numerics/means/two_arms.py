@@ -50,7 +50,7 @@ class Arms:
     def _least(
         self, chunk: tuple[np.ndarray, ...], gap: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Minimise the log wealth over the pairs of means that differ by `gap`. Return the slope too."""
+        """Return the least log wealth over pairs of means that differ by `gap`, and its slope."""
         lower, upper = self.up.lowest, -self.down.lowest
         gap = np.broadcast_to(np.clip(gap, lower - upper, upper - lower), len(chunk[0]))
 
@@ -86,7 +86,7 @@ class Arms:
         return np.concatenate([self._least(chunk, np.array(gap))[0] for chunk in self._chunks()])
 
     def lower_bounds(self, level: float) -> np.ndarray:
-        """Return, after every row, the difference below which the log e-value has reached `level`."""
+        """Return, after every row, the difference below which log e has reached `level`."""
         bound, found = self.up.lowest + self.down.lowest, []
         for chunk in self._chunks():
 

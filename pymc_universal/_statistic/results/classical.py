@@ -11,8 +11,10 @@ from pymc_universal._statistic.results.base import Evidence, Facts, Result, deci
 
 EXACT = {
     "point": "Exact: the null is one distribution.",
-    "pivot": "Exact: the statistic has the same law under every member of this Gaussian linear null.",
-    "bootstrap": "None. This is the parametric bootstrap: it draws from the null's best fit, and its "
+    "pivot": "Exact: the statistic has the same law under every member of this "
+    "Gaussian linear null.",
+    "bootstrap": "None. This is the parametric bootstrap: it draws from the null's "
+    "best fit, and its "
     "error rate may exceed α. `split_lrt` has a guarantee for this null.",
 }
 
@@ -108,7 +110,7 @@ class MonteCarloResult(Result):
 
     @property
     def p_value(self) -> float:
-        """The Monte Carlo p-value. Ties, to within the optimiser's error, count against rejecting."""
+        """The Monte Carlo p-value. Ties within the optimiser's error count against rejecting."""
         return float(1 + (~(self.simulated < self.statistic - 1e-3)).sum()) / (
             1 + len(self.simulated)
         )

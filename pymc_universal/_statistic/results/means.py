@@ -106,7 +106,8 @@ class Plan(Result):
         times, how = self.stopping_times, "from the boundary's equation"
         if len(times):
             error = times.std() / np.sqrt(len(times))
-            how = f"± {error:.2g} from {len(times):,} simulations; 90% stop by {np.quantile(times, 0.9):,.0f}"
+            most = np.quantile(times, 0.9)
+            how = f"± {error:.2g} from {len(times):,} simulations; 90% stop by {most:,.0f}"
         return [
             ("Null", self.null),
             ("KLinf", f"{self.klinf:.4g}"),

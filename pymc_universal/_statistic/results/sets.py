@@ -196,7 +196,7 @@ class ConfidenceSet(Result):
         return {k: s for each in variables for k, s in zip(each.labels, each.sections, strict=True)}
 
     def summary(self) -> pd.DataFrame:
-        """Return each entry's maximum-likelihood estimate, the ends of its set, and the set's shape."""
+        """Return each entry's maximum-likelihood estimate, and the ends and shape of its set."""
         rows = {
             k: (s.estimate, *hull(s.pieces), _shape(s.pieces)) for k, s in self._sections().items()
         }
@@ -223,7 +223,8 @@ class ConfidenceSet(Result):
             ),
             (
                 "Splits",
-                f"{len(self.splits):,}; estimator: {self.estimator}; random_seed={self.random_seed}",
+                f"{len(self.splits):,}; estimator: {self.estimator}; "
+                f"random_seed={self.random_seed}",
             ),
             smoothing_fact(self.smoothing, self.bandwidths),
             *self.handling.facts(),
@@ -273,13 +274,16 @@ class Selection(Result):
         steps = [
             (
                 f"{null} against {larger}",
-                f"e-value {from_log(test.log_e_value)}, {'rejected' if test.reject else 'not rejected'}"
-                + " (smoothed)" * bool(test.smoothing),
+                f"e-value {from_log(test.log_e_value)}, "
+                f"{'rejected' if test.reject else 'not rejected'}"
+                + " (smoothed)"
+                * bool(test.smoothing),
             )
             for null, larger, test in zip(self.keys, self.keys[1:], self.tests, strict=False)
         ]
         guarantee = (
-            f"The chance of selecting too large a model is at most {self.alpha:g}. The selected one "
+            f"The chance of selecting too large a model is at most {self.alpha:g}. The "
+            "selected one "
             "may be too small: it is the first that the data do not rule out."
         )
         return [*steps, ("Guarantee", guarantee), ("Seed", f"random_seed={self.random_seed}")]

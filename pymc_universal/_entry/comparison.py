@@ -1,0 +1,85 @@
+"""The likelihoods on both sides of a ratio, and whether they are smoothed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pymc_universal._entry.subject import Subject
+from pymc_universal._entry.surveys import Unbounded, outline
+from pymc_universal._errors import UnsupportedModelError
+from pymc_universal._model.hypothesis import Null
+from pymc_universal._model.likelihood import Likelihood
+from pymc_universal._statistic.denominator import Supremum
+from pymc_universal._statistic.smoothing import Smoother, Smoothing
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The likelihoods on both sides of a ratio, smoothed if they have to be.
+
+    Attributes
+    ----------
+    survey : Supremum or None
+        The null's fit to all the data; None if that must wait for a bandwidth.
+    """
+
+    alternative: Likelihood
+    null: Null
+    smoother: Smoother | None
+    survey: Supremum | None
+
+    @classmethod
+    def of(
+        cls,
+        subject: Subject,
+        other: Subject,
+        null: Null,
+        smoothing: Any,
+        seed: int,
+        fit: Callable[[Null, int], Supremum | None] = outline,
+    ) -> "Comparison":
+        """Read the `smoothing` argument. `fit` raises `Unbounded` if the null needs smoothing."""
+        automatic = isinstance(smoothing, str) and smoothing == "auto"
+        if not (automatic or isinstance(smoothing, Smoothing | None)):
+            raise TypeError(
+                f'`smoothing` must be "auto", None or a `Smoothing`, not {smoothing!r}.'
+            )
+        plain = (
+            null.likelihood
+            if subject.alternative is null.model
+            else subject.likelihood(subject.alternative)
+        )
+        if not isinstance(smoothing, Smoothing):
+            try:
+                return cls(plain, null, None, fit(null, seed))
+            except Unbounded as error:
+                varied = all(
+                    np.ptp(each.values) > 0 for each in plain.outcomes if each.continuous.any()
+                )
+                if not (automatic and varied):
+                    remedy = ', or pass `smoothing="auto"`.' if varied else "."
+                    raise UnsupportedModelError(str(error)[:-1] + remedy) from None
+            gaussian = subject.alternative.is_gaussian and null.model.is_gaussian
+            smoothing = Smoothing(kernel="gaussian" if gaussian else "box")
+        if plain.latent or null.likelihood.latent:
+            raise UnsupportedModelError(
+                "A likelihood with effects integrated out cannot be smoothed. Pass "
+                "`smoothing=None`, "
+                "and if it is unbounded, bound its scale away from 0."
+            )
+        alternative = subject.likelihood(subject.alternative, smoothing._edges)
+        own = other.likelihood(null.model, smoothing._edges)
+        own = replace(own, starts=null.likelihood.starts, order=null.likelihood.order)
+        pairs = zip(alternative.outcomes, np.argsort(own.order), strict=True)
+        counts = [(first.widths, own.outcomes[i].widths) for first, i in pairs]
+        if not any(map(min, counts)) or any(max(pair) and not min(pair) for pair in counts):
+            raise UnsupportedModelError(
+                "Smoothing needs outcomes that are continuous, and these are discrete, censored or "
+                "have a point mass. Pass `smoothing=None`: probabilities are bounded already, and "
+                "a density can be bounded by keeping its scales away from 0."
+            )
+        prior = None if smoothing.bandwidth else subject.alternative.prior(subject.options.engine)
+        smoother = Smoother(smoothing, tuple(map(min, counts)), prior)
+        return cls(alternative, replace(null, likelihood=own), smoother, None)

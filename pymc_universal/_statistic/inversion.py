@@ -1,0 +1,167 @@
+"""The set of values of one quantity that are not rejected, by bracketing and root finding."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy import optimize, special
+
+from pymc_universal._statistic.profile import Curve, Entry, Profiler, Section
+
+FAR = 4.0 ** np.arange(11)  # standard errors; a set that holds the last is taken to be unbounded
+
+
+@np.errstate(all="ignore")
+def invert(profiler: Profiler, entry: Entry) -> Section:
+    """Find one entry's confidence set."""
+    return _Inversion(profiler, entry).run()
+
+
+class _Inversion:
+    """Brackets every end of one entry's set, on a scale that makes its support the line."""
+
+    def __init__(self, profiler: Profiler, entry: Entry) -> None:
+        self.profiler, self.entry = profiler, entry
+        self.curve = Curve(profiler, entry)
+        self.likelihood = profiler.likelihood
+        parameters = self.likelihood.parameters
+        self.variable = variable = parameters.variables.get(entry.name)
+        self.lower, self.upper = entry.support(parameters)
+        self.jumps: np.ndarray | None = np.zeros(0)
+        if variable is not None:
+            self.jumps = parameters.steps.get(
+                variable.unconstrained.start + entry.position, self.jumps
+            )
+
+    def _value(self, t: float) -> float:
+        if math.isfinite(self.upper - self.lower):
+            return float(self.lower + (self.upper - self.lower) * special.expit(t))
+        if math.isfinite(self.lower) or math.isfinite(self.upper):
+            return float(
+                self.lower + np.exp(t) if math.isfinite(self.lower) else self.upper - np.exp(-t)
+            )
+        return float(t)
+
+    def _stretched(self, value: np.ndarray) -> np.ndarray:
+        if math.isfinite(self.upper - self.lower):
+            return np.clip(special.logit((value - self.lower) / (self.upper - self.lower)), -20, 20)
+        if math.isfinite(self.lower) or math.isfinite(self.upper):
+            t = (
+                np.log(value - self.lower)
+                if math.isfinite(self.lower)
+                else -np.log(self.upper - value)
+            )
+            return np.clip(t, -200, 200)
+        return value
+
+    def _at(self, z: np.ndarray) -> np.ndarray:
+        return self.profiler.values(self.entry.name, z)
+
+    def run(self) -> Section:
+        estimate = float(self._at(self.curve.survey.z)[self.entry.position])
+        pieces = self._integers() if self.jumps is None else self._intervals()
+        points = np.array(sorted(self.curve.seen.items())).reshape(-1, 2)
+        points[:, 1] -= math.log(self.profiler.alpha)
+        return Section(np.reshape(pieces, (-1, 2)), points, estimate, self.curve.unresolved)
+
+    def _integers(self) -> Sequence[Sequence[float]]:
+        values = np.arange(self.lower, self.upper + 1)
+        inside = np.array([not self.curve.is_outside(value, likely=True) for value in values])
+        edges = np.flatnonzero(np.diff(np.r_[False, inside, False])).reshape(-1, 2)
+        return [(values[start], values[stop - 1]) for start, stop in edges]
+
+    def _probes(self) -> tuple[float, float, list[float]]:
+        """Return the centre, a standard error, and every place where another piece might be."""
+        survey, position = self.curve.survey, self.entry.position
+        centre = float(self._stretched(self._at(survey.z))[position])
+        basis = survey.peaks[0].basis
+        steps = [
+            self._stretched(self._at(survey.z + 0.1 * d))[position] - centre
+            for d in (() if basis is None else basis.T)
+        ]
+        error = 10 * float(np.linalg.norm(np.nan_to_num(steps)))
+        bounded = math.isfinite(self.lower) or math.isfinite(self.upper)
+        error = min(error, 1.0) if bounded else error
+        error = error or (0.3 if bounded else 0.01 * abs(centre) or 1.0)
+        function = self.profiler.functions.get(self.entry.name)
+        simple = self.variable is not None or (
+            function and function.affine and not function.quotient
+        )
+        if self.likelihood.one_peak and simple and not self.likelihood.parameters.steps:
+            return centre, error, []
+        # A mixture's labels can be exchanged, so an entry may take any of its siblings' values.
+        siblings = slice(None) if self.likelihood.on().mixtures else slice(position, position + 1)
+        others = [
+            t for peak in survey.peaks for t in self._stretched(self._at(peak.z))[siblings][:10]
+        ]
+        others += [centre + sign * error * far for far in FAR[1::2] for sign in (1, -1)]
+        if function and function.quotient:
+            others += [0.0, *(sign * centre * 3.0**k for k in range(-6, 4) for sign in (1, -1))]
+        if math.isfinite(self.upper - self.lower):
+            others += list(np.linspace(-3, 3, 5))
+        if self.variable and self.jumps is not None and len(self.jumps):
+            z = survey.z.copy()
+            j = np.arange(len(z)) == self.variable.unconstrained.start + position
+            middles = np.r_[
+                self.jumps[0] - 1, (self.jumps[1:] + self.jumps[:-1]) / 2, self.jumps[-1] + 1
+            ]
+            others += [
+                self._stretched(self._at(np.where(j, each, z)))[position] for each in middles
+            ]
+        return centre, error, others
+
+    def _intervals(self) -> Sequence[Sequence[float]]:
+        centre, error, others = self._probes()
+        reach = 40.0 if math.isfinite(self.lower) or math.isfinite(self.upper) else math.inf
+        low, high = min(centre, 0) - reach, max(centre, 0) + reach
+        if math.isfinite(self.upper - self.lower):
+            low, high = -25.0, 25.0
+        outside: dict[float, bool] = {}
+
+        def decide(t: float, likely: bool = True) -> bool:
+            t = float(np.clip(t, low, high))
+            if t not in outside:
+                outside[t] = self.curve.is_outside(self._value(t), likely=likely)
+            return outside[t]
+
+        def quick(t: float) -> float:
+            return self.curve.quick(self._value(t))
+
+        if decide(centre, likely=False):
+            # The splits disagree with the fit to all the data, but some value nearby may pass.
+            span = (max(centre - 6 * error, low), min(centre + 6 * error, high))
+            centre = optimize.minimize_scalar(quick, bounds=span, options={"xatol": error / 100}).x
+            decide(centre, likely=False)
+        for t in sorted(filter(math.isfinite, others), key=lambda t: abs(t - centre)):
+            if min(abs(t - known) for known in outside) > 1e-6 * error:
+                decide(t)
+        for sign in (1, -1):
+            for distance in (
+                4 * error * FAR if not outside[float(np.clip(centre, low, high))] else ()
+            ):
+                if decide(centre + sign * distance):
+                    break
+        places = sorted(outside)
+        ends = [] if outside[places[0]] else [self.lower]
+        for a, b in itertools.pairwise(places):
+            if outside[a] != outside[b]:
+                ends.append(
+                    self._value(self._end(quick, *((b, a) if outside[a] else (a, b)), error))
+                )
+        return np.reshape(ends + [self.upper] * (not outside[places[-1]]), (-1, 2)).tolist()
+
+    def _end(
+        self, quick: Callable[[float], float], inside: float, outside: float, error: float
+    ) -> float:
+        """Find where the set ends, erring outward."""
+        for _ in range(8):
+            if not quick(inside) < 0 <= quick(outside):
+                break
+            tolerance = 1e-7 * min(error, abs(outside - inside))
+            root = optimize.brentq(quick, inside, outside, xtol=tolerance, rtol=1e-12)
+            root += math.copysign(4 * tolerance + 4e-12 * abs(root), outside - inside)
+            if self.curve.is_outside(self._value(root)):
+                return root
+            inside = root
+        return outside
