@@ -12,8 +12,10 @@ from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
 import pymc_universal as pu
+from pymc_universal._entry.subject import Options, Subject
 from pymc_universal._numerics.departures import tilts
 from pymc_universal._numerics.departures.residuals import Residuals
+from pymc_universal._statistic.split import Denominators
 
 QUICK = {"splits": 4, "random_seed": 0}
 FAULTS = {
@@ -153,8 +155,6 @@ def test_a_right_model_is_not_rejected_and_not_far_behind(kind, rng):
 
 def densities(monkeypatch, model, y, d0):
     """A function from D0's outcomes to every direction's density of them."""
-    from pymc_universal._statistic.split import Denominators
-
     # The null can fit one row exactly, and only the numerators matter here.
     monkeypatch.setattr(Denominators, "data", lambda self, number: self.null.on())
 
@@ -211,6 +211,15 @@ def test_any_tilt_is_normalised(kind, coefficients, rate):
         assert np.trapezoid(ratio * stats.norm.pdf(z), z) == pytest.approx(1, abs=1e-3)
 
 
+def test_predictions_in_a_hierarchy_multiply_to_its_likelihood(rng):
+    for kind, tolerance in (("grouped normal", 1e-8), ("grouped poisson", 0.1)):
+        subject = Subject(build(kind, rng)[0], Options())
+        data = subject.likelihood(subject.alternative).on()
+        z = data.likelihood.parameters.base + 0.1
+        (table,) = subject.alternative.predictions().bind([False]).fixed(z, data)(data)
+        assert table[0].sum() == pytest.approx(data(z)[0], abs=tolerance)
+
+
 def test_faults_in_other_kinds_of_model(rng):
     model, _ = build("grouped normal", rng, n=360)
     x = model["x"].get_value()
@@ -255,6 +264,17 @@ def test_censoring_bounds_that_were_set_from_the_outcomes(rng):
         law, upper = pm.Exponential.dist(pm.HalfNormal("rate")), np.where(time > end, end, np.inf)
         pm.Censored("y", law, None, upper, observed=np.minimum(time, end))
         assert not pu.check_model(**QUICK).reject
+
+
+def test_the_suggested_repair_can_be_checked(rng):
+    y = stats.skewnorm(6).rvs(400, random_state=rng)
+    assert "SkewNormal" in repr(pu.check_model(normal_model(y), **QUICK))
+    with pm.Model():
+        skew = pm.Normal("skew", 0, 10)
+        pm.SkewNormal("y", mu=pm.Normal("mu"), sigma=pm.HalfNormal("s"), alpha=skew, observed=y)
+        check = pu.check_model(**QUICK)
+    assert not check.reject
+    assert stats.kstest(check.findings["level"].residuals, "norm").pvalue > 0.001
 
 
 def test_an_outcome_with_no_cdf(rng):

@@ -98,6 +98,17 @@ def test_totals_censoring_and_series():
         assert pu.simulate_power({"rho": 0}, truth={"rho": 0.9}, **options).rejection_rate == 1
 
 
+def test_a_minibatch_is_simulated_in_full(known_scale):
+    with pm.Model() as batched:
+        y = pm.Minibatch(np.zeros(60), batch_size=5)
+        pm.Normal("y", pm.Normal("mu"), 1, observed=y, total_size=60)
+    first, second = (
+        pu.simulate_power({"mu": 0}, model=model, truth={"mu": 1}, n_sims=3, **WALD).log_e_values
+        for model in (batched, known_scale)
+    )
+    np.testing.assert_allclose(first, second)
+
+
 def test_bad_truths(known_scale):
     for truth, message in [
         ({"nu": 1}, "no variable `nu`"),

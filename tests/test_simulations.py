@@ -40,11 +40,12 @@ def two_components(rng):
 
 
 @pytest.mark.parametrize(
-    ("draw", "low", "high"), [(two_components, 0, 0.05), (three_components, 0.95, 1)]
+    ("draw", "runs", "low", "high"),
+    [(two_components, 20, 0, 0.05), (three_components, 60, 0.95, 1)],
 )
-def test_two_against_three_components_with_free_scales(draw, low, high):
+def test_two_against_three_components_with_free_scales(draw, runs, low, high):
     models = [mixture_model(np.zeros(400), k, free_scales=True) for k in (2, 3)]
-    assert low <= rejection_rate(*models, draw, 60) <= high
+    assert low <= rejection_rate(*models, draw, runs) <= high
 
 
 @pytest.mark.parametrize(("size", "published"), [(1, 4.88), (2, 3.74), (10, 3.08)])

@@ -1,6 +1,6 @@
 """The power of each test beside the classical one's, with a figure.
 
-Run `python power.py FIGURE.png [CORES]`. It takes about 20 minutes on two cores.
+Run `python power.py FIGURE.png [CORES]`. It takes about half an hour on two cores.
 """
 
 import functools
@@ -17,6 +17,8 @@ import pymc_universal as pu
 
 CORES = int(sys.argv[2]) if len(sys.argv) > 2 else 1
 SPLITS = {"one split": 1, "cross-fit": pu.CrossFit(), "split_lrt": 32}
+FRACTIONS = (0.45, 0.59, 0.75)
+SPLITS |= {share: pu.Subsample(32, share) for share in FRACTIONS}
 MUS = np.array([0, 0.75, 1, 1.125, 1.25, 1.375, 1.5, 1.75, 2])
 #: Sample sizes on either side of 80% power at μ = 1.5.
 SIZES = {
@@ -78,33 +80,38 @@ def at_80_percent(x, rates):
     return np.polyval(np.polyfit(probits, x, 1), stats.norm.ppf(0.8))
 
 
-def threshold_effect(null, model, draw, seed, high):
+def threshold_effect(null, model, draw, seed, high, tests=(pu.split_lrt, pu.invariant_test)):
     """For one data set, the effect at which each test starts to reject."""
     found = []
-    for test in (pu.split_lrt, pu.invariant_test):
+    for test in tests:
 
+        @functools.cache
         def excess(effect, test=test):
             pm.set_data({"y_data": draw(effect)}, model=model)
             result = test(null, model=model, random_seed=seed, progressbar=False)
             return result.log_e_value - np.log(20)
 
-        rejects = excess(0.02) > 0
-        found.append(0.02 if rejects else optimize.brentq(excess, 0.02, high, xtol=0.01))
+        if excess(0.02) < 0 < excess(high):
+            found.append(optimize.brentq(excess, 0.02, high, xtol=0.01))
+        else:
+            found.append(0.02 if excess(0.02) > 0 else high)
     return found
 
 
-def regression_run(seed, nuisance):
+def regression_run(seed, nuisance, *tests):
     rng, (model,) = np.random.default_rng([seed, nuisance]), models("regression", nuisance)
     x, noise = np.c_[np.ones(200), rng.normal(size=(200, nuisance))], rng.normal(size=200)
     pm.set_data({"x": x}, model=model)
     mean = x[:, :-1] @ rng.normal(size=nuisance) + noise
-    return threshold_effect({"b": {nuisance: 0}}, model, lambda b: mean + b * x[:, -1], seed, 2)
+    return threshold_effect(
+        {"b": {nuisance: 0}}, model, lambda b: mean + b * x[:, -1], seed, 1.5, *tests
+    )
 
 
 def groups_run(seed):
     rng, (model,) = np.random.default_rng(seed), models("groups")
     effects, noise = rng.normal(size=20).repeat(10), rng.normal(size=200)
-    return threshold_effect({"tau": 0}, model, lambda tau: noise + tau * effects, seed, 3)
+    return threshold_effect({"tau": 0}, model, lambda tau: noise + tau * effects, seed, 1.5)
 
 
 def t_test_effect(nuisance):
@@ -121,17 +128,22 @@ def main():
     left, right = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")[1]
     needed = {}
     for test, sizes in SIZES.items():
-        runs = 4000 if test == "bootstrap" else 1000
+        runs = 2000 if test == "bootstrap" else 800
         needed[test] = at_80_percent(sizes, [mixture_power(test, n, 1.5, runs) for n in sizes])
         left.plot(MUS, [mixture_power(test, 200, mu, 100) for mu in MUS], "o-", label=test)
     for test, rows in needed.items():
         print(f"{test}: {rows:.0f} rows, {rows / needed['bootstrap']:.2f} times the bootstrap's")
+    for share in FRACTIONS:
+        print(f"D0's share {share}: power {mixture_power(share, 130, 1.5, 300):.2f} at 130 rows")
     left.set(xlabel="μ", ylabel="rejection rate", title="One against two components")
 
     ratios = {}
     for nuisance in (2, 10, 30):
         effects = np.quantile(simulate(regression_run, 100, nuisance), 0.8, axis=0)
         ratios[f"{nuisance} nuisance\ncoefficients"] = effects / t_test_effect(nuisance)
+    plug_in = [functools.partial(pu.split_lrt, estimator="map")]
+    effect = np.quantile(simulate(regression_run, 40, 30, plug_in), 0.8) / t_test_effect(30)
+    print(f"30 nuisance coefficients, with the MAP: split_lrt {effect:.2f}")
     law = stats.f(19, 180)
     classical = np.sqrt((law.ppf(0.95) / law.ppf(0.2) - 1) / 10)
     ratios["variance\ncomponent"] = np.quantile(simulate(groups_run, 100), 0.8, axis=0) / classical

@@ -88,7 +88,7 @@ def _kernel(inputs: list[Variable], outputs: list[Variable], backend: Backend) -
     types = [var.type for var in (*inputs, *outputs)]
     for old_inputs, old_outputs, kernel in _recent:
         alike = types == [var.type for var in (*old_inputs, *old_outputs)]
-        alike &= kernel.backend == backend
+        alike &= kernel.backend == backend and len(inputs) == len(old_inputs)
         if alike and equal_computations(outputs, old_outputs, inputs, old_inputs):
             return kernel
     with without_c():

@@ -66,11 +66,13 @@ class Simulator:
                 ) from None
 
     def _compile(self, given: list[Variable]) -> tuple[list[Variable], Callable]:
-        reading, drawn = self.reading, dict[Variable, Variable]()
+        reading, raw, drawn = self.reading, dict[Variable, Variable](), dict[Variable, Variable]()
         laws = [(each.value, each.prior) for each in reading.unknowns if each.value not in given]
         for value, law in (*laws, *((seen.value, seen.law) for seen in reading.observed)):
-            drawn[value] = value.type.filter_variable(graph.rewrite([law], drawn)[0])
-        outputs = [drawn[seen.value] for seen in reading.observed]
+            (raw[value],) = graph.rewrite([law], drawn)
+            drawn[value] = value.type.filter_variable(raw[value])
+        # A minibatch's placeholder has the length of one batch, and the draws must not.
+        outputs = [raw[seen.value] for seen in reading.observed]
         # The model's own generators must not move, so each is replaced by an input.
         streams = {v: v.type() for v in graph_inputs(outputs) if isinstance(v.type, RandomType)}
         outputs = straight_line.inlined(graph.rewrite(outputs, streams))

@@ -157,7 +157,13 @@ def collect(
             )
     columns = [*_data_columns(model), *frame.items()]
     named = [_column(str(name), v) for name, v in columns if len(v) == outcome.length] + added
-    names = {_key(each.at(outcome)): each.name for each in named}
+    levels = [
+        Covariate(f"{name}[{level}]", dummy.to_numpy(float))
+        for name, values in frame.items()
+        if values.dtype.kind == "O" and len(values) == outcome.length and values.nunique() <= 50
+        for level, dummy in pd.get_dummies(values).items()
+    ]
+    names = {_key(each.at(outcome)): each.name for each in (*levels, *named)}
     found: dict[bytes, Covariate] = {}
     for each in (*_in_model(model, model.reading.observed[which], outcome), *added):
         values = each.at(outcome)

@@ -13,6 +13,7 @@ import pandas as pd
 from scipy.special import logsumexp, ndtr
 
 from pymc_universal._model.latent.quadrature import Quadrature
+from pymc_universal._model.linear import flat_values
 
 REACH = 4.5  # standard deviations that the grid covers
 MOST = {1: 401, 2: 41, 3: 15}  # nodes along each axis
@@ -72,13 +73,14 @@ def gaussian(pieces: Sequence[Any], z: np.ndarray) -> np.ndarray:
     """Predict Normal outcomes exactly, by updating each block's effects as its rows come in."""
     pattern = pieces[0].latent.pattern
     numbers = np.concatenate([piece.numbers for piece in pieces])
-    found = zip(*(piece.whitened(z) for piece in pieces), strict=True)
-    sigma, loading, residual = map(np.concatenate, found)
+    found = zip(*(piece.moments(z) for piece in pieces), strict=True)
+    mean, sigma, loading = map(np.concatenate, found)
+    residual = (flat_values([o for piece in pieces for o in piece.outcomes]) - mean) / sigma
     block, sizes = pattern.block_of_term[numbers], np.r_[np.bincount(pattern.block), 0]
     position = np.r_[pd.Series(pattern.block).groupby(pattern.block).cumcount(), 0]
     order = _by_group(pieces, block)
     turn = np.argsort(order) - np.searchsorted(block[order], block)
-    surprise, width = residual.copy(), np.ones(len(block))
+    shift, width = np.zeros(len(block)), np.ones(len(block))
     for size in np.unique(sizes[block[block >= 0]]):
         terms = np.flatnonzero(sizes[block] == size)
         slot = np.unique(block[terms], return_inverse=True)[1]
@@ -96,11 +98,13 @@ def gaussian(pieces: Sequence[Any], z: np.ndarray) -> np.ndarray:
             shared = design @ spread[active]
             factor = np.linalg.cholesky(shared @ design.mT + np.eye(stride))
             inverse = np.tril(np.linalg.inv(factor))
-            white, gain = inverse @ (values - design @ centre[active]), inverse @ shared
-            surprise[rows], width[rows] = white[at][:, 0], factor.diagonal(0, 1, 2)[at]
+            expected = design @ centre[active]
+            white, gain = inverse @ (values - expected), inverse @ shared
+            # Not even the rounding of a row's own outcome may reach its mean, which is a covariate.
+            shift[rows] = (expected + np.tril(factor, -1) @ white)[at][:, 0]
+            width[rows] = factor.diagonal(0, 1, 2)[at]
             centre[active] += gain.mT @ white
             spread[active] -= gain.mT @ gain
-    y = np.concatenate([outcome.values.ravel() for piece in pieces for outcome in piece.outcomes])
-    scale = sigma * width
-    log_density = -(surprise**2 + math.log(2 * math.pi)) / 2 - np.log(scale)
-    return np.array([log_density, ndtr(surprise), y - surprise * scale, 0 * y, 0 * y])
+    surprise = (residual - shift) / width
+    log_density = -(surprise**2 + math.log(2 * math.pi)) / 2 - np.log(sigma * width)
+    return np.array([log_density, ndtr(surprise), mean + sigma * shift, 0 * mean, 0 * mean])

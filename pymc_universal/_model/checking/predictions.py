@@ -22,7 +22,7 @@ from pymc_universal._model.latent.quadrature import Quadrature
 from pymc_universal._model.likelihood import Conditional, Subset
 from pymc_universal._model.outcome import Outcome
 from pymc_universal._model.program import Bound, Program, Reader
-from pymc_universal._model.reading import Observed, describe, family, parts, support_ndim
+from pymc_universal._model.reading import Observed, arguments, describe, family, parts, support_ndim
 
 #: The lines of a table of predictions, which has a column for each term.
 LOG_DENSITY, CDF, FITTED, ZERO_CDF, ZERO_MASS = range(5)
@@ -45,6 +45,11 @@ def no_cdf(seen: Observed) -> UnsupportedModelError:
 def _log_cdf(name: str, law: Variable, value: Variable) -> Variable:
     if support_ndim(law):
         raise NotImplementedError
+    if family(law) == "SkewNormal":
+        # PyMC lacks this CDF, and it is a remedy that the check itself suggests.
+        location, scale, skew = arguments(law)
+        z = (value - location) / scale
+        return pt.log(pt.maximum(pt.erfc(-z / np.sqrt(2)) / 2 - 2 * pt.owens_t(z, skew), 0))
     return pm.logcdf(law, value, warn_rvs=False)
 
 

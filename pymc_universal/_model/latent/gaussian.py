@@ -59,15 +59,16 @@ class Gaussian(Integrated):
     def _y(self) -> np.ndarray:
         return np.concatenate([outcome.values.ravel() for outcome in self.outcomes])
 
-    def whitened(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return each term's scale, and in those units its loadings and its residual."""
+    def moments(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return each term's mean and scale, and in units of that scale its loadings."""
         means, sigma = self._forward(z, self._probes)
-        return sigma, ((means[1:] - means[0]) / sigma).T, (self._y - means[0]) / sigma
+        return means[0], sigma, ((means[1:] - means[0]) / sigma).T
 
     def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
-        layout, (sigma, loading, residual) = self._layout, self.whitened(z)
+        layout, (mean, sigma, loading) = self._layout, self.moments(z)
         if not (sigma > 0).all():
             return -math.inf, np.full(len(z), np.nan)
+        residual = (self._y - mean) / sigma
         outer = loading[:, :, None] * loading[:, None, :]
         total = sum(size * size * count for size, count in layout.sizes)
         matrices = np.bincount(layout.pairs.ravel(), outer.ravel(), total)
