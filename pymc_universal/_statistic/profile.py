@@ -134,18 +134,22 @@ class Curve:
         self.rng = stream(profiler.seed, NULL_FIT)
 
     def _starts(self, number: int, value: float) -> list[Peak]:
+        """Return the nearest fit and, if there may be several peaks, one from the other side."""
         known = self.warm[number]
-        return [known[min(known, key=lambda other: abs(other - value))]] if known else []
+        nearest = sorted(known, key=lambda other: abs(other - value))
+        opposite = [each for each in nearest if (each < value) != (nearest[0] < value)]
+        count = 0 if self.profiler.likelihood.one_peak else 1
+        return [known[each] for each in (*nearest[:1], *opposite[:count])]
 
     def _floor(self, number: int) -> float:
         return self.tops[number] - self.threshold - MARGIN
 
     def _climb(self, number: int, value: float, region: Region) -> float:
-        start = (self._starts(number, value) or [replace(self.survey.peaks[0], basis=None)])[0]
-        search = Search(
-            self.profiler.data(number), region.cell_at(start.z), self.rng, floor=self._floor(number)
-        )
-        search.climb(start.z, None if region.constraints or region.box.bounded else start.basis)
+        starts = self._starts(number, value) or [replace(self.survey.peaks[0], basis=None)]
+        cell, cold = region.cell_at(starts[0].z), region.constraints or region.box.bounded
+        search = Search(self.profiler.data(number), cell, self.rng, floor=self._floor(number))
+        for start in starts:
+            search.climb(start.z, None if cold else start.basis)
         if math.isfinite(search.best.value):
             self.warm[number][value] = search.best
         return self.tops[number] - search.best.value
