@@ -99,3 +99,11 @@ def test_a_trend_is_not_taken_for_a_lag():
     with pm.Model():
         pm.Normal("y", pm.Normal("b") * t, pm.HalfNormal("sigma"), observed=t**1.5)
         assert "time order" not in repr(pu.split_lrt({"b": 1}, **QUICK))
+
+
+def test_a_censoring_bound_is_not_taken_for_a_lag():
+    limit = np.zeros(100)
+    y = np.minimum(np.random.default_rng(0).permutation(np.linspace(-2.1, 2, 100)), limit)
+    with pm.Model():
+        pm.Censored("y", pm.Normal.dist(pm.Normal("mu")), None, limit, observed=y)
+        assert not pu.split_lrt({"mu": 0}, splits=1, random_seed=0).handling.units

@@ -57,9 +57,13 @@ def _shifted(x: np.ndarray, y: np.ndarray) -> bool:
     for lag in range(1, min(MAX_LAG, len(y) // 2) + 1):
         later, earlier = x[lag:], y[:-lag]
         # In a panel, the first row of each series is not a lag of the row above it.
-        copied = (later == earlier[:, None]).mean(axis=0) > (0.45 if varied else 0.95)
+        same = later == earlier[:, None]
+        copied = same.mean(axis=0) > (0.45 if varied else 0.95)
         copied &= (x == y[:, None]).mean(axis=0) < 0.9
-        if (copied | (_in_step(later, earlier) & ~trending)).any() and _informative(earlier):
+        # Rows that match only in one common value, such as a censoring bound, show nothing.
+        if any(_informative(earlier[rows]) for rows in same.T[copied]):
+            return True
+        if (_in_step(later, earlier) & ~trending).any() and _informative(earlier):
             return True
     return False
 
