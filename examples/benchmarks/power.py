@@ -128,7 +128,7 @@ def main():
     left, right = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")[1]
     needed = {}
     for test, sizes in SIZES.items():
-        runs = 2000 if test == "bootstrap" else 800
+        runs = {"split_lrt": 3000, "bootstrap": 2000}.get(test, 800)
         needed[test] = at_80_percent(sizes, [mixture_power(test, n, 1.5, runs) for n in sizes])
         left.plot(MUS, [mixture_power(test, 200, mu, 100) for mu in MUS], "o-", label=test)
     for test, rows in needed.items():
