@@ -120,3 +120,20 @@ def test_smoothed_set(rng):
 def test_bad_names(normal, names, message):
     with pytest.raises(ValueError, match=message):
         pu.confidence_set(names, model=normal)
+
+
+def test_single_entries(rng):
+    with pm.Model(coords={"arm": ["a", "b", "c"]}):
+        pm.Normal("y", pm.Normal("mu", dims="arm"), 1, observed=rng.normal(size=(30, 3)))
+        whole = pu.confidence_set("mu", splits=2, random_seed=0)
+        some = pu.confidence_set(["mu[c]", "mu[a]"], splits=2, random_seed=0)
+        sequences = [
+            pu.confidence_sequence(n, batch_size=10, random_seed=0) for n in ("mu", "mu[b]")
+        ]
+        with pytest.raises(ValueError, match=r"no entry `mu\[d\]`"):
+            pu.confidence_set("mu[d]")
+    assert some.interval("mu[c]") == tuple(end[2] for end in whole.interval("mu"))
+    assert some.log_e_value({"mu[a]": 0.1, "mu[c]": 1}) == whole.log_e_value(
+        {"mu": {"a": 0.1, "c": 1}}
+    )
+    np.testing.assert_array_equal(sequences[0].upper[:, 1], sequences[1].upper)

@@ -118,7 +118,7 @@ def profile_interval():
     x = np.c_[np.ones(1000), rng.normal(size=(1000, 4))]
     model = regression(x, rng.normal(x.sum(axis=1)))
     pm.Deterministic("last", model["b"][4], model=model)
-    ours = seconds(lambda: pu.confidence_set("b", model=model, **QUIET)) / 5
+    ours = seconds(lambda: pu.confidence_set("b[4]", model=model, **QUIET))
     peer = seconds(lambda: pu.split_lrt({"b": {4: 1}}, model=model, **QUIET))
     report("One profile interval, split_lrt", ours, peer, 10)
     ours = seconds(lambda: pu.confidence_set("last", model=model, **QUIET))

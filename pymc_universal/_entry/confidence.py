@@ -6,25 +6,21 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pymc as pm
 
-from pymc_universal._entry import preparation, subject, surveys
+from pymc_universal._entry import preparation, subject, surveys, targets
 from pymc_universal._entry.comparison import Comparison
 from pymc_universal._model import hypothesis
-from pymc_universal._model.compiled import Compiled
-from pymc_universal._model.null import Layout
-from pymc_universal._model.parameters import Parameters
-from pymc_universal._model.region import Function
+from pymc_universal._model.null import Bounds
 from pymc_universal._numerics import arguments
 from pymc_universal._numerics.parallel import parallel_map
 from pymc_universal._numerics.splits import SplitsLike, as_scheme
 from pymc_universal._statistic import estimators
 from pymc_universal._statistic.inversion import invert
-from pymc_universal._statistic.profile import Entry, Profiler
+from pymc_universal._statistic.profile import Profiler
 from pymc_universal._statistic.results.sets import ConfidenceSet, Variable
 from pymc_universal._statistic.smoothing import Smoothing
-
-MAX_ENTRIES = 200
 
 
 def confidence_set(
@@ -52,7 +48,7 @@ def confidence_set(
     Parameters
     ----------
     var_names : str or list of str
-        Free variables or Deterministics, with up to 200 entries in all.
+        Free variables, Deterministics, or single entries such as "beta[age]"; up to 200 entries.
     model : pymc.Model or bambi.Model, optional
         By default, the model in context.
     estimator, splits, groups, smoothing, potentials, integrate
@@ -79,12 +75,10 @@ def confidence_set(
     """
     alpha, cores = arguments.proportion("alpha", alpha), arguments.count("cores", cores)
     seed, scheme = arguments.seed(random_seed), as_scheme(splits)
-    names = read_names(var_names)
     options = subject.Options(estimator, groups, potentials, integrate, backend)
-    read, _, whole = subject.read(None, model, options, names)
-    layouts = hypothesis.layouts(whole.model, whole.likelihood, names)
-    entries = read_entries(layouts)
-    functions = read_functions(whole.model, whole.likelihood.parameters, names)
+    read, whole, wanted = targets.read(targets.read_names(var_names), model, options)
+    entries = [entry for target in wanted.values() for entry in target.entries.values()]
+    functions = targets.functions(whole, wanted)
     comparison = Comparison.of(read, read, whole, smoothing, seed, surveys.survey)
     dimension = max(whole.region.dimension - 1, 0)
     plan = preparation.design(read, comparison, scheme, dimension, seed)
@@ -106,9 +100,13 @@ def confidence_set(
     )
     variables = {
         name: Variable(
-            layout.shape, tuple(layout.entries()), tuple(next(sections) for _ in layout.entries())
+            target.shape,
+            tuple(target.entries),
+            tuple(next(sections) for _ in target.entries),
+            target.layout.name,
+            target.position or 0,
         )
-        for name, layout in layouts.items()
+        for name, target in wanted.items()
     }
     return ConfidenceSet(
         alpha=alpha,
@@ -120,60 +118,26 @@ def confidence_set(
         bandwidths=prepared.bandwidths,
         handling=prepared.handling,
         random_seed=seed,
-        _test=_PointTest(profiler, layouts),
+        _test=_PointTest(profiler, wanted),
     )
-
-
-def read_names(var_names: Any) -> list[str]:
-    """Read one name or several."""
-    single = isinstance(var_names, str) or hasattr(var_names, "owner")
-    if not single and not isinstance(var_names, Iterable):
-        raise TypeError(f"`var_names` must be a name or a list of names, not {var_names!r}.")
-    names = list(dict.fromkeys(hypothesis.variable_names([var_names] if single else var_names)))
-    if not names:
-        raise ValueError("`var_names` is empty. Name at least one variable.")
-    return names
-
-
-def read_entries(layouts: Mapping[str, Layout]) -> list[Entry]:
-    """List every entry of some variables."""
-    if (count := sum(math.prod(layout.shape) for layout in layouts.values())) > MAX_ENTRIES:
-        raise ValueError(
-            f"These variables have {count:,} entries, past the limit of {MAX_ENTRIES}. Add a "
-            "Deterministic that picks out the ones you need."
-        )
-    return [
-        Entry(name, each.shape, i)
-        for name, each in layouts.items()
-        for i in range(math.prod(each.shape))
-    ]
-
-
-def read_functions(
-    model: Compiled, parameters: Parameters, names: Iterable[str]
-) -> dict[str, Function]:
-    """Compile the variables whose entries cannot simply be pinned."""
-    pinned = [
-        n
-        for n, v in parameters.variables.items()
-        if v.kind in ("elementwise", "simplex", "circular")
-    ]
-    return {name: model.function(name) for name in names if name not in pinned}
 
 
 @dataclass(frozen=True)
 class _PointTest:
     profiler: Profiler
-    layouts: Mapping[str, Layout]
+    wanted: Mapping[str, targets.Target]
 
     def __call__(self, point: Mapping[Any, Any]) -> float:
-        named = zip(hypothesis.variable_names(point), point.values(), strict=True)
-        bounds = {name: self.layouts[name].bounds(given) for name, given in named}
-        try:
-            for name, ends in bounds.items():
-                hypothesis.check_support(
-                    self.profiler.likelihood.parameters, self.layouts[name], *ends
-                )
-        except hypothesis.OutsideSupport:
-            return math.inf
+        bounds: dict[str, Bounds] = {}
+        for name, given in zip(hypothesis.variable_names(point), point.values(), strict=True):
+            layout, (lower, upper) = self.wanted[name].layout, self.wanted[name].bounds(given)
+            low, high = bounds.get(layout.name, (lower, upper))
+            lower, upper = np.asarray(np.maximum(low, lower)), np.asarray(np.minimum(high, upper))
+            bounds[layout.name] = lower, upper
+            if (lower > upper).any():
+                raise ValueError(f"`point` gives an entry of `{layout.name}` two different values.")
+            try:
+                hypothesis.check_support(self.profiler.likelihood.parameters, layout, lower, upper)
+            except hypothesis.OutsideSupport:
+                return math.inf
         return self.profiler.log_e_value(bounds)

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from pymc_universal._entry import confidence, subject
+from pymc_universal._entry import subject, targets
 from pymc_universal._entry.streams import Stream
 from pymc_universal._errors import NullFitError
-from pymc_universal._model import hypothesis
 from pymc_universal._model.region import Region
 from pymc_universal._numerics import arguments, evalues, intervals
 from pymc_universal._statistic import estimators
@@ -152,7 +151,7 @@ def confidence_sequence(
     Parameters
     ----------
     var_name : str
-        A free variable or a Deterministic. The other parameters are profiled out.
+        A free variable, a Deterministic, or an entry such as "beta[age]". The rest is profiled out.
     model, estimator, batch_size, burn_in, smoothing, potentials, integrate
         As for `sequential_lrt`.
     resume : ConfidenceSequence, optional
@@ -178,14 +177,13 @@ def confidence_sequence(
     True
     """
     alpha, earlier = arguments.proportion("alpha", alpha), _checkpoint(resume, ConfidenceSequence)
-    name, *others = confidence.read_names(var_name)
+    name, *others = targets.read_names(var_name)
     if others:
         raise ValueError("`var_name` must be one variable. Call this once for each.")
     options = subject.Options(estimator, None, potentials, integrate, backend)
-    read, _, whole = subject.read(None, model, options, [name])
-    layouts = hypothesis.layouts(whole.model, whole.likelihood, [name])
-    entries, parameters = confidence.read_entries(layouts), whole.likelihood.parameters
-    functions = confidence.read_functions(whole.model, parameters, [name])
+    read, whole, wanted = targets.read([name], model, options)
+    entries, parameters = list(wanted[name].entries.values()), whole.likelihood.parameters
+    functions = targets.functions(whole, wanted)
     question = {"variable": name, "alpha": repr(alpha)}
     stream = Stream.of(
         read, read, whole, question, smoothing, batch_size, burn_in, random_seed, earlier
@@ -213,7 +211,7 @@ def confidence_sequence(
         times.append(look.time)
         ends.append([intervals.hull(each) for each in sets])
     lower, upper = (
-        np.reshape([[e[i] for e in row] for row in ends], (len(ends), *layouts[name].shape))
+        np.reshape([[e[i] for e in row] for row in ends], (len(ends), *wanted[name].shape))
         for i in (0, 1)
     )
     when = np.array(times, dtype=int)
@@ -222,7 +220,7 @@ def confidence_sequence(
             np.concatenate(p)
             for p in ((resume.times, when), (resume.lower, lower), (resume.upper, upper))
         )
-    labels = tuple(layouts[name].entries())
+    labels = tuple(wanted[name].entries)
     return ConfidenceSequence(
         when, lower, upper, alpha, labels, tuple(sets), METHOD, stream.stopped_at(position)
     )

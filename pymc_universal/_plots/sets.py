@@ -12,7 +12,7 @@ from pymc_universal._plots.canvas import Axes, canvas, legend, name_rows, thresh
 from pymc_universal._statistic.profile import Section
 from pymc_universal._statistic.results.base import draw
 from pymc_universal._statistic.results.sequential import ConfidenceSequence
-from pymc_universal._statistic.results.sets import ConfidenceSet
+from pymc_universal._statistic.results.sets import ConfidenceSet, Variable
 
 #: From an entry's label to its variable, and its place in that.
 Places = Mapping[str, tuple[str, int]]
@@ -22,17 +22,21 @@ GRID = 13
 @draw.register
 def _set(result: ConfidenceSet, ax: Axes, kind: str, places: Places, posterior: Any) -> Axes:
     sections = [result.variables[name].sections[i] for name, i in places.values()]
-    draws = [] if posterior is None else [_draws(posterior, *place) for place in places.values()]
+    draws = (
+        []
+        if posterior is None
+        else [_draws(posterior, result.variables[name], i) for name, i in places.values()]
+    )
     plot = {"intervals": _intervals, "profile": _profile, "region": _region}[kind]
     return legend(plot(result, ax, places, sections, draws))
 
 
-def _draws(posterior: Any, name: str, position: int) -> np.ndarray:
-    group = getattr(posterior, "posterior", posterior)
+def _draws(posterior: Any, variable: Variable, position: int) -> np.ndarray:
+    group, name = getattr(posterior, "posterior", posterior), variable.owner
     if name not in getattr(group, "data_vars", ()):
         raise ValueError(f"`posterior` must be what `pm.sample` returns, with draws of `{name}`.")
     values = group[name].transpose("chain", "draw", ...).to_numpy()
-    return values.reshape(values.shape[0] * values.shape[1], -1)[:, position]
+    return values.reshape(values.shape[0] * values.shape[1], -1)[:, variable.first + position]
 
 
 def _span(sections: list[Section], margin: float) -> tuple[float, float]:

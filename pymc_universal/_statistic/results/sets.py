@@ -30,11 +30,13 @@ def _shape(pieces: np.ndarray) -> str:
 
 @dataclass(frozen=True)
 class Variable:
-    """The sets of one variable's entries, in row-major order."""
+    """The sets of one variable's entries, in row-major order from `first` in `owner`."""
 
     shape: tuple[int, ...]
     labels: tuple[str, ...]
     sections: tuple[Section, ...]
+    owner: str
+    first: int
 
 
 @dataclass(frozen=True, repr=False, eq=False)

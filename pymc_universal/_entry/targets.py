@@ -1,0 +1,99 @@
+"""What a confidence set is for: whole variables, or single entries such as `beta[age]`."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pymc_universal._entry import subject
+from pymc_universal._model import hypothesis, source
+from pymc_universal._model.hypothesis import Null
+from pymc_universal._model.null import Bounds, Layout, listed
+from pymc_universal._model.region import Function
+from pymc_universal._statistic.profile import Entry
+
+MAX_ENTRIES = 200
+
+
+@dataclass(frozen=True)
+class Target:
+    """A variable, or with `position` one entry of it."""
+
+    layout: Layout
+    position: int | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of its values."""
+        return self.layout.shape if self.position is None else ()
+
+    @property
+    def entries(self) -> dict[str, Entry]:
+        """Its entries, by label."""
+        return {
+            label: Entry(self.layout.name, self.layout.shape, i)
+            for i, label in enumerate(self.layout.entries())
+            if self.position in (None, i)
+        }
+
+    def bounds(self, given: Any) -> Bounds:
+        """Read values for it, as bounds on the whole variable."""
+        if self.position is None:
+            return self.layout.bounds(given)
+        (label,) = self.entries
+        lower, upper = np.full(self.layout.shape, -np.inf), np.full(self.layout.shape, np.inf)
+        lower.flat[self.position], upper.flat[self.position] = Layout(label, (), (), ()).bounds(
+            given
+        )
+        return lower, upper
+
+
+def read_names(var_names: Any) -> list[str]:
+    """Read one name or several."""
+    single = isinstance(var_names, str) or hasattr(var_names, "owner")
+    if not single and not isinstance(var_names, Iterable):
+        raise TypeError(f"`var_names` must be a name or a list of names, not {var_names!r}.")
+    names = list(dict.fromkeys(hypothesis.variable_names([var_names] if single else var_names)))
+    if not names:
+        raise ValueError("`var_names` is empty. Name at least one variable.")
+    return names
+
+
+def read(
+    names: Sequence[str], model: Any, options: subject.Options
+) -> tuple[subject.Subject, Null, dict[str, Target]]:
+    """Read a model, and look the names up in it."""
+    known = source.source(source.model_in_use(model), options.potentials).names
+    owners = {}
+    for name in names:
+        possible = [each for each in known if name == each or str(name).startswith(f"{each}[")]
+        owners[name] = max(possible, key=len, default=name)
+    found, _, whole = subject.read(None, model, options, list(owners.values()))
+    layouts = hypothesis.layouts(whole.model, whole.likelihood, owners.values())
+    targets = {name: _target(name, layouts[owner]) for name, owner in owners.items()}
+    if (count := sum(math.prod(each.shape) for each in targets.values())) > MAX_ENTRIES:
+        raise ValueError(
+            f"These variables have {count:,} entries, past the limit of {MAX_ENTRIES}. Name the "
+            'entries that you need, as in "beta[0]".'
+        )
+    return found, whole, targets
+
+
+def _target(name: str, layout: Layout) -> Target:
+    if name == layout.name:
+        return Target(layout)
+    if name not in (labels := layout.entries()):
+        raise ValueError(f"There is no entry `{name}`. The entries are {listed(labels)}.")
+    return Target(layout, labels.index(name))
+
+
+def functions(whole: Null, targets: Mapping[str, Target]) -> dict[str, Function]:
+    """Compile the variables whose entries cannot simply be pinned."""
+    variables = whole.likelihood.parameters.variables.values()
+    pinned = {
+        each.name for each in variables if each.kind in ("elementwise", "simplex", "circular")
+    }
+    names = {each.layout.name for each in targets.values()} - pinned
+    return {name: whole.model.function(name) for name in sorted(names)}
