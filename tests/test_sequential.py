@@ -122,6 +122,14 @@ def test_two_arms_of_unequal_length(rng):
     )
 
 
+def test_an_indexed_parameter_one_row_at_a_time(rng):
+    arm, y = np.arange(12) % 3, rng.poisson(4, 12)
+    with pm.Model():
+        pm.Poisson("y", pm.Gamma("rate", 2, 0.5, shape=3)[arm], observed=y)
+        result = pu.sequential_lrt({"rate": 2}, estimator={"rate": 4}, batch_size=1)
+    np.testing.assert_allclose(result.log_e_values, np.cumsum(y * np.log(2) - 2), atol=1e-9)
+
+
 def test_groups_that_arrive_whole():
     result = pu.sequential_lrt({"subject_sd": 0}, model=sleep(True), random_seed=0)
     assert result.reject

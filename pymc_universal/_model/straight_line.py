@@ -146,6 +146,9 @@ class _Writer:
         elif kind == "IncSubtensor":
             target = f"v[{_index(op, args[2:])}] {'' if op.set_instead_of_inc else '+'}="
             written = f"v = np.array({args[0]}); {target} {args[1]}"
+        elif kind == "AdvancedIncSubtensor1" and not op.set_instead_of_inc:
+            # PyTensor 2's own version mistakes a single row for a broadcast, and raises.
+            written = f"v = np.array({args[0]}); np.add.at(v, {args[2]}, {args[1]})"
         if written is None:
             bare = op.make_node(*(v if isinstance(v, Constant) else v.type() for v in node.inputs))
             written = f"perform({', '.join([self.constant(bare), *args])})"

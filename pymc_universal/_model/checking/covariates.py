@@ -45,7 +45,9 @@ def given(covariates: Any, model: Compiled, frame: Mapping[Any, Any]) -> list[Co
     if covariates is None:
         return []
     names = [covariates] if isinstance(covariates, str) else covariates
-    if isinstance(names, list | tuple) and all(isinstance(name, str) for name in names):
+    texts = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
+    # A list with repeats is a column of categories.
+    if texts and len(set(names)) == len(names):
         known = {**dict(_data_columns(model)), **dict(frame.items())}
         if unknown := [name for name in names if name not in known]:
             raise ValueError(
