@@ -137,3 +137,15 @@ def test_single_entries(rng):
         {"mu": {"a": 0.1, "c": 1}}
     )
     np.testing.assert_array_equal(sequences[0].upper[:, 1], sequences[1].upper)
+
+
+def test_a_link_that_overflows_far_away_leaves_the_set_bounded(rng):
+    x = rng.normal(size=120)
+    with pm.Model():
+        rate = pm.math.exp(pm.Normal("a") + pm.Normal("b") * x)
+        y = rng.poisson(3, 120) * (rng.random(120) < 0.7)
+        pm.ZeroInflatedPoisson("y", pm.Beta("psi", 1, 1), rate, observed=y)
+        found = pu.confidence_set("b", splits=2, random_seed=0)
+    lower, upper = found.interval("b")
+    assert -0.6 < lower < 0 < upper < 0.6
+    assert found.log_e_value({"b": upper}) == pytest.approx(np.log(20), abs=1e-3)

@@ -9,6 +9,7 @@ from scipy import optimize, special
 
 from pymc_universal._statistic.profile import Curve, Entry, Profiler, Section
 
+HOPELESS = 100.0  # nats past the threshold
 FAR = 4.0 ** np.arange(11)  # standard errors; a set that holds the last is taken to be unbounded
 
 
@@ -24,6 +25,7 @@ class _Inversion:
     def __init__(self, profiler: Profiler, entry: Entry) -> None:
         self.profiler, self.entry = profiler, entry
         self.curve = Curve(profiler, entry)
+        self.outside: dict[float, bool] = {}
         self.likelihood = profiler.likelihood
         parameters = self.likelihood.parameters
         self.variable = variable = parameters.variables.get(entry.name)
@@ -90,12 +92,13 @@ class _Inversion:
         )
         if self.likelihood.one_peak and simple and not self.likelihood.parameters.steps:
             return centre, error, []
+        self.curve.quick(self._value(centre))  # This ranks the splits, and gives each a start.
         # A mixture's labels can be exchanged, so an entry may take any of its siblings' values.
         siblings = slice(None) if self.likelihood.on().mixtures else slice(position, position + 1)
         others = [
             t for peak in survey.peaks for t in self._stretched(self._at(peak.z))[siblings][:10]
         ]
-        others += [centre + sign * error * far for far in FAR[1::2] for sign in (1, -1)]
+        others += self._remote(centre, error) if len(self.curve.order) else []
         if function and function.quotient:
             others += [0.0, *(sign * centre * 3.0**k for k in range(-6, 4) for sign in (1, -1))]
         if math.isfinite(self.upper - self.lower):
@@ -111,13 +114,37 @@ class _Inversion:
             ]
         return centre, error, others
 
+    def _remote(self, centre: float, error: float) -> list[float]:
+        """Look for other pieces at growing distances, until the likelihood can no longer be fitted.
+
+        Far enough out, any link overflows. That is no sign of a piece.
+        """
+        found = []
+        low, high = self._range(centre)
+        for sign in (1, -1):
+            for t in dict.fromkeys(np.clip(centre + sign * error * FAR[1::2], low, high).tolist()):
+                excess = self.curve.scout(self._value(t))
+                if math.isnan(excess) and self.curve.quick(self._value(t)) >= 0:
+                    del self.curve.seen[self._value(t)]
+                    break
+                found.append(t)
+                if excess >= 0:
+                    self.outside[t] = True
+                # A function may come back from a pole, but a parameter this far gone will not.
+                if self.variable is not None and excess > HOPELESS and abs(t - centre) > 5 * error:
+                    break
+        return found
+
+    def _range(self, centre: float) -> tuple[float, float]:
+        """Return the stretched values beyond which an end of the support is as good as reached."""
+        if math.isfinite(self.upper - self.lower):
+            return -25.0, 25.0
+        reach = 40.0 if math.isfinite(self.lower) or math.isfinite(self.upper) else math.inf
+        return min(centre, 0) - reach, max(centre, 0) + reach
+
     def _intervals(self) -> Sequence[Sequence[float]]:
         centre, error, others = self._probes()
-        reach = 40.0 if math.isfinite(self.lower) or math.isfinite(self.upper) else math.inf
-        low, high = min(centre, 0) - reach, max(centre, 0) + reach
-        if math.isfinite(self.upper - self.lower):
-            low, high = -25.0, 25.0
-        outside: dict[float, bool] = {}
+        (low, high), outside = self._range(centre), self.outside
 
         def decide(t: float, likely: bool = True) -> bool:
             t = float(np.clip(t, low, high))

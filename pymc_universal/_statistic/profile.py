@@ -4,7 +4,6 @@ A null fit that falls short overstates an e-value. So a quick fit can show that 
 the set, but only a full search, of as many splits as it takes, can show that it is outside.
 """
 
-import contextlib
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -172,13 +171,19 @@ class Curve:
             self.seen[value] = float(total) - self.threshold
         return float(np.clip(self.seen[value], -MARGIN, MARGIN))
 
+    def scout(self, value: float) -> float:
+        """Return one split's log e-value less the threshold, or NaN if its fit fails."""
+        region = self.profiler.region(self.entry.fixed_at(value))
+        try:
+            return self._search(self.order[0], value, region) - self.threshold
+        except NullFitError:
+            return math.nan
+
     def is_outside(self, value: float, *, likely: bool = False) -> bool:
         """Decide about a value. If it is `likely` outside, first see if one split says so alone."""
         region = self.profiler.region(self.entry.fixed_at(value))
-        if likely and value not in self.seen and len(self.order):
-            with contextlib.suppress(NullFitError):
-                if self._search(self.order[0], value, region) >= self.threshold:
-                    return True
+        if likely and value not in self.seen and len(self.order) and self.scout(value) >= 0:
+            return True
         if self.quick(value) < 0:
             return False
         total, failures = -math.inf, 0
