@@ -149,3 +149,10 @@ def test_a_link_that_overflows_far_away_leaves_the_set_bounded(rng):
     lower, upper = found.interval("b")
     assert -0.6 < lower < 0 < upper < 0.6
     assert found.log_e_value({"b": upper}) == pytest.approx(np.log(20), abs=1e-3)
+
+
+def test_repeated_labels_keep_their_own_intervals(rng):
+    with pm.Model(coords={"arm": ["a", "a"]}):
+        pm.Normal("y", pm.Normal("mu", dims="arm"), 1, observed=rng.normal([-2, 2], 1, (30, 2)))
+        lower, upper = pu.confidence_set("mu", splits=2, random_seed=0).interval("mu")
+    assert upper[0] < 0 < lower[1]

@@ -77,7 +77,7 @@ def confidence_set(
     seed, scheme = arguments.seed(random_seed), as_scheme(splits)
     options = subject.Options(estimator, groups, potentials, integrate, backend)
     read, whole, wanted = targets.read(targets.read_names(var_names), model, options)
-    entries = [entry for target in wanted.values() for entry in target.entries.values()]
+    entries = [entry for target in wanted.values() for entry in target.entries]
     functions = targets.functions(whole, wanted)
     comparison = Comparison.of(read, read, whole, smoothing, seed, surveys.survey)
     dimension = max(whole.region.dimension - 1, 0)
@@ -101,7 +101,7 @@ def confidence_set(
     variables = {
         name: Variable(
             target.shape,
-            tuple(target.entries),
+            target.labels,
             tuple(next(sections) for _ in target.entries),
             target.layout.name,
             target.position or 0,

@@ -182,7 +182,7 @@ def confidence_sequence(
         raise ValueError("`var_name` must be one variable. Call this once for each.")
     options = subject.Options(estimator, None, potentials, integrate, backend)
     read, whole, wanted = targets.read([name], model, options)
-    entries, parameters = list(wanted[name].entries.values()), whole.likelihood.parameters
+    entries, parameters = wanted[name].entries, whole.likelihood.parameters
     functions = targets.functions(whole, wanted)
     question = {"variable": name, "alpha": repr(alpha)}
     stream = Stream.of(
@@ -220,7 +220,7 @@ def confidence_sequence(
             np.concatenate(p)
             for p in ((resume.times, when), (resume.lower, lower), (resume.upper, upper))
         )
-    labels = tuple(wanted[name].entries)
+    labels = wanted[name].labels
     return ConfidenceSequence(
         when, lower, upper, alpha, labels, tuple(sets), METHOD, stream.stopped_at(position)
     )

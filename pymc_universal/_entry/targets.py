@@ -30,19 +30,25 @@ class Target:
         return self.layout.shape if self.position is None else ()
 
     @property
-    def entries(self) -> dict[str, Entry]:
-        """Its entries, by label."""
-        return {
-            label: Entry(self.layout.name, self.layout.shape, i)
-            for i, label in enumerate(self.layout.entries())
-            if self.position in (None, i)
-        }
+    def _positions(self) -> Sequence[int]:
+        return range(math.prod(self.shape)) if self.position is None else [self.position]
+
+    @property
+    def entries(self) -> list[Entry]:
+        """Its entries."""
+        return [Entry(self.layout.name, self.layout.shape, i) for i in self._positions]
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """Their labels, which repeat if the model's coordinates do."""
+        every = self.layout.entries()
+        return tuple(every[i] for i in self._positions)
 
     def bounds(self, given: Any) -> Bounds:
         """Read values for it, as bounds on the whole variable."""
         if self.position is None:
             return self.layout.bounds(given)
-        (label,) = self.entries
+        (label,) = self.labels
         lower, upper = np.full(self.layout.shape, -np.inf), np.full(self.layout.shape, np.inf)
         lower.flat[self.position], upper.flat[self.position] = Layout(label, (), (), ()).bounds(
             given
