@@ -17,6 +17,7 @@ from pymc_universal._model.checking.predictions import (
     Predictor,
 )
 from pymc_universal._model.outcome import Outcome
+from pymc_universal._numerics import evalues
 from pymc_universal._numerics.departures import tilts
 from pymc_universal._numerics.departures.bases import Basis
 from pymc_universal._numerics.departures.residuals import Residuals
@@ -189,5 +190,5 @@ class Check(Experiment):
                 bent = Departure.learn(direction, past[i], self.discrete[i]).log_density(rows[i])
                 totals.append(hedges[i].mixed(rows[i], bent).sum() + np.delete(plain, i).sum())
         logs = np.array(totals) / d0.copies
-        mean = float(np.logaddexp.reduce(logs) - math.log(len(logs)))
+        mean = evalues.log_mean(logs)
         return Checked(mean, estimate.point, bandwidths, math.nan, math.nan, logs, z)

@@ -98,9 +98,10 @@ class Bayesian:
             name = "predictive"
         elif name == "auto":
             peak = posterior.unless_priors_conflict(d1, peak)
-            prior = self.prior.given(d1, jacobian=True) if peak is peaks[0] else None
-            if self.moments and (wider := Linearised.fit(d1, peak, self.moments, prior)):
-                return wider
+            if self.moments:
+                prior = self.prior.given(d1, jacobian=True) if peak is peaks[0] else None
+                if wider := Linearised.fit(d1, peak, self.moments, prior):
+                    return wider
         if name in ("auto", "map"):
             return Estimate(parameters.point(peak.z, d1.pinned), peak.z[None], d1.pinned)
         draws = posterior.draws(d1, self.prior, peak, rng, quick=self.name == "auto")

@@ -112,7 +112,7 @@ def _finding(departure: Departure, rows: Predicted) -> Finding:
     density = stats.norm.pdf(x) * np.exp(
         tilt.log_ratio(Sample(Residuals.of(stats.norm.cdf(x), 0 * x)))
     )
-    sign = settings[{"level": LOCATION, "dispersion": SCALE, "skew": SKEW}.get(kind, TAILS)]
+    sign = settings[{"level": LOCATION, "skew": SKEW}.get(kind, TAILS)]
     if kind == "dispersion":
         sign = np.log(np.var(residuals))
     advice = WORDS[kind][int(sign > 0)]

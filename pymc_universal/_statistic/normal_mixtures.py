@@ -1,6 +1,6 @@
 """A start for a plain Normal mixture, by EM on the outcomes themselves.
 
-It is within a few steps of the mode, and costs less than three evaluations of the model's graph.
+It is within a few steps of the mode, and needs no evaluation of the model's likelihood.
 """
 
 import numpy as np

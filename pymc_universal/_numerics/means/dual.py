@@ -74,10 +74,7 @@ def with_moments(
         support = features(grid)
         multipliers = _barrier(data, weights, support)
         used, payoff = grid, 1 + support @ multipliers
-        dips = np.flatnonzero(
-            (payoff <= np.r_[np.inf, payoff[:-1]]) & (payoff <= np.r_[payoff[1:], np.inf])
-        )
-        dips = dips[np.argsort(payoff[dips])[:6]]
+        dips = lowest_dips(payoff, 6)
         finer = [
             np.linspace(grid[max(i - 2, 0)], grid[min(i + 2, len(grid) - 1)], 81)
             for i in dips.tolist()
@@ -93,6 +90,14 @@ def with_moments(
         extra = optimize.nnls(effect[binding], lacking[binding])[0]
     value = max(float(weights @ np.log(gains)), 0.0)
     return Solution(value, multipliers, probabilities, touching[extra > 0], extra[extra > 0])
+
+
+def lowest_dips(values: np.ndarray, count: int) -> np.ndarray:
+    """Return the places of the lowest local minima along a grid, its ends included."""
+    dips = np.flatnonzero(
+        (values <= np.r_[np.inf, values[:-1]]) & (values <= np.r_[values[1:], np.inf])
+    )
+    return dips[np.argsort(values[dips])[:count]]
 
 
 def _barrier(data: np.ndarray, weights: np.ndarray, support: np.ndarray) -> np.ndarray:

@@ -23,6 +23,11 @@ def _finite(name: str, value: Any) -> float:
     return float(value)
 
 
+def _uniform_regret(n: np.ndarray, constraints: int) -> np.ndarray:
+    """Return log C(n + d, d), for d constraints with the mean included."""
+    return gammaln(n + constraints + 1) - gammaln(n + 1) - gammaln(constraints + 1)
+
+
 class Family(ABC):
     """A set of distributions. A `side` is 1 to bet on a higher mean, and -1 on a lower."""
 
@@ -67,7 +72,7 @@ class Family(ABC):
 
     def _regret(self, n: np.ndarray) -> np.ndarray:
         """Bound how far the best bet in hindsight can beat a uniform mixture of them all."""
-        return gammaln(n + 3) - gammaln(n + 1) - gammaln(3)
+        return _uniform_regret(n, 2)
 
     def _threshold_path(self, x: np.ndarray, mean: float, sides: Sequence[int]) -> np.ndarray:
         best = np.max([self._best(x, mean, side) for side in sides], axis=0)
@@ -298,5 +303,4 @@ class MomentConstraints(Family):
         )
 
     def _regret(self, n: np.ndarray) -> np.ndarray:
-        size = 1 + len(self.functions)
-        return gammaln(n + size + 1) - gammaln(n + 1) - gammaln(size + 1)
+        return _uniform_regret(n, 1 + len(self.functions))

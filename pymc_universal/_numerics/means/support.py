@@ -8,6 +8,7 @@ import numpy as np
 from scipy import optimize
 
 from pymc_universal._numerics.means.bets import Bets, normalised
+from pymc_universal._numerics.means.dual import lowest_dips
 
 OUTWARD = np.geomspace(1e-9, 1e12, 1200)
 
@@ -40,11 +41,8 @@ class Support:
     def _lowest(self, function: Callable[[np.ndarray], np.ndarray]) -> tuple[float, float]:
         """Minimise over the whole interval, by zooming in on the grid's lowest dips."""
         values = function(self.grid)
-        dips = np.flatnonzero(
-            (values <= np.r_[np.inf, values[:-1]]) & (values <= np.r_[values[1:], np.inf])
-        )
         found = []
-        for index in dips[np.argsort(values[dips])[:8]]:
+        for index in lowest_dips(values, 8):
             points, best = self.grid, index
             for _ in range(6):
                 points = np.linspace(
