@@ -1,67 +1,47 @@
 """Every result survives a file and can be drawn, and a bad file gets a clear error."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-import pymc as pm
 import pytest
 import xarray as xr
-from helpers import mixture_model, normal_model
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from saved_results import RESULTS, RUNS, Y
 from test_sequential import known_scale
 
 import pymc_universal as pu
 
-Y = np.sin(np.arange(60.0)) + 0.5
-VERSION_1 = Path(__file__).parent / "data" / "sequential_v1.nc"
+FILES = Path(__file__).parent / "data" / "version_1"
+VERSION_1 = FILES / "known_scale.nc"
+EXPECTED = json.loads((FILES / "expected.json").read_text("utf-8"))
 
 
-def awkward_names():
-    with pm.Model(coords={"arm": ["a/b", "é $x$"]}) as model:
-        pm.Normal("y", pm.Normal("μ|<b> x", dims="arm"), 1, observed=Y.reshape(-1, 2))
-    return model
+@pytest.mark.parametrize("kind", [*RESULTS, *RUNS])
+def test_a_version_1_file_opens_whole(kind):
+    loaded = pu.load(FILES / f"{kind}.nc")
+    assert type(loaded).__name__ == EXPECTED[kind]["type"]
+    assert loaded.summary().to_csv(float_format="%.10g") == EXPECTED[kind]["summary"]
+    assert "<b>" not in loaded._repr_html_()
+    assert loaded.plot(ax=Figure().subplots()).has_data()
 
 
-RESULTS = {
-    "mean test": lambda: pu.mean_test([0, 0.5, 1], 0, family=pu.Bounded(0, 1)),
-    "mean sequence": lambda: pu.mean_confidence_sequence(Y, family=pu.SubGaussian(1)),
-    "closest null": lambda: pu.closest_null(Y, 0, family=pu.MomentBound(2, 3)),
-    "plan": lambda: pu.plan_mean_test(Y, 0, family=pu.Bounded(-1, 2), n_sims=5),
-    "split": lambda: pu.split_lrt(
-        {"μ|<b> x": 0}, model=awkward_names(), splits=3, random_seed=2**70
-    ),
-    "smoothed": lambda: pu.split_lrt(
-        {"mu": 0}, model=normal_model(Y), splits=2, smoothing=pu.Smoothing(0.1, [-1, 0, 1])
-    ),
-    "mle": lambda: pu.fit_mle(awkward_names()),
-    "set": lambda: pu.confidence_set("μ|<b> x", model=awkward_names(), splits=2),
-    "selection": lambda: pu.select_model(
-        {1: normal_model(Y), (2, "b"): mixture_model(Y, 2)}, splits=2
-    ),
-    "check": lambda: pu.check_model(awkward_names(), covariates={"$<b>_$": Y[:30]}, splits=2),
-    "invariant": lambda: pu.invariant_test({"μ|<b> x": 0}, model=awkward_names()),
-    "monte carlo": lambda: pu.monte_carlo_lrt({"μ|<b> x": 0}, model=awkward_names(), draws=9),
-    "merged": lambda: pu.merge_e_values([0, 3, np.inf]),
-    "power": lambda: pu.simulate_power(
-        {"μ|<b> x": 0},
-        model=awkward_names(),
-        truth={"μ|<b> x": 0},
-        vary={"μ|<b> x": {"é $x$": [0, 1]}},
-        n_sims=3,
-        splits=2,
-    ),
-    "sequential": lambda: pu.sequential_lrt({"mu": 0}, model=known_scale(Y)),
-    "sequence": lambda: pu.confidence_sequence("μ|<b> x", model=awkward_names(), batch_size=10),
-}
+@pytest.mark.filterwarnings("ignore::pymc_universal.SamplingWarning")
+@pytest.mark.parametrize("kind", RUNS)
+def test_a_version_1_run_goes_on_as_it_would_have(kind):
+    earlier = pu.load(FILES / f"{kind}.nc")
+    later = RUNS[kind](120, resume=earlier)
+    pd.testing.assert_frame_equal(later.summary().iloc[: len(earlier.times)], earlier.summary())
+    last = later.upper[-1] if kind == "sequence" else later.log_e_value
+    assert last == pytest.approx(EXPECTED[kind]["resumed"], abs=0.2)
 
 
-@pytest.mark.parametrize("kind", RESULTS)
+@pytest.mark.parametrize("kind", [*RESULTS, "sequential"])
 def test_round_trip(kind, tmp_path):
-    result = RESULTS[kind]()
+    result = RESULTS[kind]() if kind in RESULTS else RUNS[kind](60)
     result.save(tmp_path / "result.nc")
     loaded = pu.load(tmp_path / "result.nc")
     assert type(loaded) is type(result)

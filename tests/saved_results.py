@@ -1,0 +1,111 @@
+"""One result of each kind. `data/version_1` holds them as commit d118ed7 saved them."""
+
+import bambi
+import numpy as np
+import pandas as pd
+import pymc as pm
+from helpers import mixture_model, normal_model
+
+import pymc_universal as pu
+
+Y = np.sin(np.arange(60.0)) + 0.5
+_rng = np.random.default_rng(0)
+X = _rng.normal(size=120)
+LINE = _rng.normal(0.5 * X)
+CLUSTERS = _rng.normal(_rng.choice([-2.0, 2.0], 120), 0.7)
+GROUP = np.arange(120) // 4
+GROUPED = _rng.normal(0.5 + _rng.normal(size=30)[GROUP])
+SEED = {"random_seed": 1}
+
+
+def awkward_names():
+    with pm.Model(coords={"arm": ["a/b", "é $x$"]}) as model:
+        pm.Normal("y", pm.Normal("μ|<b> x", dims="arm"), 1, observed=Y.reshape(-1, 2))
+    return model
+
+
+def line(n):
+    with pm.Model() as model:
+        mean = pm.Normal("a") + pm.Normal("b") * X[:n]
+        pm.Normal("y", mean, pm.Uniform("sigma", 0, 10), observed=LINE[:n])
+    return model
+
+
+def hierarchy(n):
+    with pm.Model() as model:
+        u = pm.Normal("u", pm.Normal("mu"), pm.HalfNormal("tau"), shape=30)
+        pm.Normal("y", u[GROUP[:n]], pm.HalfNormal("sigma"), observed=GROUPED[:n])
+    return model
+
+
+def formula(n):
+    return bambi.Model("y ~ x", pd.DataFrame({"x": X[:n], "y": LINE[:n]}))
+
+
+RESULTS = {
+    "mean_test": lambda: pu.mean_test([0, 0.5, 1], 0, family=pu.Bounded(0, 1)),
+    "mean_sequence": lambda: pu.mean_confidence_sequence(Y, family=pu.SubGaussian(1)),
+    "closest_null": lambda: pu.closest_null(Y, 0, family=pu.MomentBound(2, 3)),
+    "plan": lambda: pu.plan_mean_test(Y, 0, family=pu.Bounded(-1, 2), n_sims=5, **SEED),
+    "split": lambda: pu.split_lrt(
+        {"μ|<b> x": 0}, model=awkward_names(), splits=3, random_seed=2**70
+    ),
+    "smoothed_split": lambda: pu.split_lrt(
+        {"mu": 0}, model=normal_model(Y), splits=2, smoothing=pu.Smoothing(0.1, [-1, 0, 1]), **SEED
+    ),
+    "hierarchy_split": lambda: pu.split_lrt({"tau": 0}, model=hierarchy(120), splits=2, **SEED),
+    "mle": lambda: pu.fit_mle(awkward_names()),
+    "set": lambda: pu.confidence_set("μ|<b> x", model=awkward_names(), splits=2, **SEED),
+    "selection": lambda: pu.select_model(
+        {1: normal_model(Y), (2, "b"): mixture_model(Y, 2)}, splits=2, **SEED
+    ),
+    "check": lambda: pu.check_model(
+        awkward_names(), covariates={"$<b>_$": X[:30]}, splits=2, **SEED
+    ),
+    "invariant": lambda: pu.invariant_test({"μ|<b> x": 0}, model=awkward_names(), **SEED),
+    "monte_carlo": lambda: pu.monte_carlo_lrt(
+        {"μ|<b> x": 0}, model=awkward_names(), draws=9, **SEED
+    ),
+    "merged": lambda: pu.merge_e_values([0, 3, np.inf]),
+    "power": lambda: pu.simulate_power(
+        {"μ|<b> x": 0},
+        model=awkward_names(),
+        truth={"μ|<b> x": 0},
+        vary={"μ|<b> x": {"é $x$": [0, 1]}},
+        n_sims=3,
+        splits=2,
+        **SEED,
+    ),
+    "array_sequence": lambda: pu.confidence_sequence(
+        "μ|<b> x", model=awkward_names(), batch_size=10, **SEED
+    ),
+}
+
+#: Runs on the first `n` rows. They were saved at 80, and are resumed to 120.
+RUNS = {
+    "sequential": lambda n, **more: pu.sequential_lrt({"b": 0}, model=line(n), **SEED, **more),
+    "sequence": lambda n, **more: pu.confidence_sequence(
+        "b", model=line(n), batch_size=20, **SEED, **more
+    ),
+    "wald": lambda n, **more: pu.sequential_lrt(
+        {"a": 0, "b": 0, "sigma": 1},
+        model=line(n),
+        estimator={"a": 0, "b": 0.5, "sigma": 1},
+        **SEED,
+        **more,
+    ),
+    "smoothed_run": lambda n, **more: pu.sequential_lrt(
+        normal_model(CLUSTERS[:n]),
+        model=mixture_model(CLUSTERS[:n], 2, free_scales=True),
+        smoothing=pu.Smoothing(),
+        **SEED,
+        **more,
+    ),
+    "sampled_run": lambda n, **more: pu.sequential_lrt(
+        {"b": 0}, model=line(n), estimator="predictive", backend="numpy", **SEED, **more
+    ),
+    "hierarchy_run": lambda n, **more: pu.sequential_lrt(
+        {"mu": 0}, model=hierarchy(n), **SEED, **more
+    ),
+    "bambi_run": lambda n, **more: pu.sequential_lrt({"x": 0}, model=formula(n), **SEED, **more),
+}
