@@ -4,9 +4,10 @@ import numpy as np
 import pymc as pm
 import pytest
 from helpers import mixture_model, normal_model, ols_maximum, rest
-from scipy import special
+from scipy import optimize, special, stats
 
 import pymc_universal as pu
+from pymc_universal._model.source import source
 
 QUICK = {"splits": 3, "random_seed": 0}
 
@@ -156,3 +157,95 @@ def test_repeated_labels_keep_their_own_intervals(rng):
         pm.Normal("y", pm.Normal("mu", dims="arm"), 1, observed=rng.normal([-2, 2], 1, (30, 2)))
         lower, upper = pu.confidence_set("mu", splits=2, random_seed=0).interval("mu")
     assert upper[0] < 0 < lower[1]
+
+
+def profile_log_e(sets, profile):
+    """The set's log e-value, from its own numerators and an independent profile of each D0."""
+    bottoms = np.array([profile(d0) for d0 in sets.splits])
+    return special.logsumexp(sets.log_numerators - bottoms) - np.log(len(bottoms))
+
+
+@pytest.mark.parametrize("bounds", [(1e-15, 1e10), (0, 1e30)])
+def test_a_very_wide_prior(rng, bounds):
+    y = rng.poisson(1.4, 60)
+    with pm.Model():
+        pm.Poisson("y", pm.Uniform("rate", *bounds), observed=y)
+        sets = pu.confidence_set("rate", splits=3, random_seed=0)
+    for end in sets.interval("rate"):
+        found = profile_log_e(sets, lambda d0, end=end: stats.poisson.logpmf(y[d0], end).sum())
+        assert found == pytest.approx(np.log(20), abs=1e-3)
+
+
+def test_a_lift_over_a_control_that_never_converts(rng):
+    arm = np.tile([0, 1], 600)
+    y = rng.binomial(1, 0.05 * arm)
+    with pm.Model():
+        p = pm.Beta("p", 1, 10, shape=2)
+        pm.Deterministic("lift", p[1] / p[0] - 1)
+        pm.Bernoulli("y", p[arm], observed=y)
+        sets = pu.confidence_set("lift", splits=2, random_seed=0)
+    lower, upper = sets.interval("lift")
+
+    def profile(d0):
+        def loss(q):
+            return -stats.bernoulli.logpmf(y[d0], np.where(arm[d0], q, q / (1 + lower))).sum()
+
+        return -optimize.minimize_scalar(loss, bounds=(1e-9, 1), options={"xatol": 1e-9}).fun
+
+    assert profile_log_e(sets, profile) == pytest.approx(np.log(20), abs=1e-3)
+    assert upper == np.inf
+    assert not sets.contains({"lift": -2})
+
+
+@pytest.mark.parametrize(
+    ("quantity", "ends"),
+    [
+        (lambda m, s, t: pm.math.sigmoid(m), (0, 1)),
+        (lambda m, s, t: pm.math.exp(-((5 / s) ** t)), (0, 1)),
+        (lambda m, s, t: t**2 / (t**2 + s**2), (0, 1)),
+        (lambda m, s, t: 100 * (s / t - 1), (-100, np.inf)),
+        (lambda m, s, t: pm.math.tanh(m) - pm.math.sqrt(s), (-np.inf, 1)),
+        (lambda m, s, t: m**2 * s + 3, (3, np.inf)),
+        (lambda m, s, t: m / s, (-np.inf, np.inf)),
+    ],
+)
+def test_the_range_of_a_deterministic(quantity, ends):
+    with pm.Model() as model:
+        m, s, t = pm.Normal("m"), pm.HalfNormal("s"), pm.HalfNormal("t")
+        pm.Deterministic("q", quantity(m, s, t))
+        pm.Normal("y", m, s + t, observed=np.arange(5.0))
+    form = source(model).form()
+    parameters = form.density().bind().parameters
+    np.testing.assert_allclose(
+        np.ravel(form.value_range("q", parameters, parameters.support)), ends
+    )
+
+
+@pytest.mark.slow
+def test_two_terms_that_can_change_places_give_two_pieces():
+    rng, x = np.random.default_rng(1), np.linspace(0.2, 12, 100)
+    y = rng.normal(4 * np.exp(-x / 1.5) - 6 * np.exp(-x / 9), 0.2)
+    with pm.Model():
+        a, fast, slow = (
+            pm.Normal("a", 0, 10, shape=2),
+            pm.LogNormal("fast"),
+            pm.LogNormal("slow", 2),
+        )
+        mean = a[0] * pm.math.exp(-x / fast) + a[1] * pm.math.exp(-x / slow)
+        pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=y)
+        sets = pu.confidence_set("slow", splits=4, random_seed=1)
+    (a, b), (c, d) = sets.pieces("slow")["slow"]
+    assert a < 1.5 < b < c < 9 < d
+
+
+@pytest.mark.slow
+def test_a_correlation_stays_within_its_range():
+    rng, t = np.random.default_rng(2), np.array([2.0, 4, 6, 8])
+    u = rng.multivariate_normal([0, 0], [[36, -0.15], [-0.15, 0.06]], 40)
+    y = 20 - 0.7 * t + u[:, :1] + u[:, 1:] * t + rng.normal(0, 4, (40, 4))
+    with pm.Model():
+        chol, corr, _ = pm.LKJCholeskyCov("L", n=2, eta=2, sd_dist=pm.HalfNormal.dist(10))
+        pm.Deterministic("rho", corr[0, 1])
+        b = pm.Normal("b", 0, 30, shape=2) + pm.Normal("z", shape=(40, 2)) @ chol.T
+        pm.Normal("y", b[:, :1] + b[:, 1:] * t, pm.HalfNormal("sigma", 10), observed=y)
+        assert pu.confidence_set("rho", splits=2, random_seed=1).interval("rho") == (-1, 1)

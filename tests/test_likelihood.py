@@ -82,7 +82,7 @@ MODELS = {
 def test_rows_match_pymc(name):
     with pm.Model() as model:
         observed = MODELS[name]()
-    likelihood = source(model).form().likelihood()
+    likelihood = source(model).form().density().bind()
     parameters, rows = likelihood.parameters, np.array([1, 4, 5, 11, 20])
     z = parameters.base + np.linspace(0.1, 0.5, len(parameters.base))
     point = parameters.point(z, parameters.unpinned())

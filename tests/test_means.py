@@ -277,3 +277,19 @@ def test_bad_input(x, mean, family, message):
     for function in (pu.klinf, pu.mean_test):
         with pytest.raises((ValueError, TypeError), match=message):
             function(x, mean, family=family)
+
+
+def test_unequal_arms_with_a_shared_drift():
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        converted, in_x = rng.random(2000) < np.linspace(0.1, 0.6, 2000), rng.random(2000) < 0.9
+        whole = pu.mean_difference_test(converted[in_x], converted[~in_x], family=UNIT, order=in_x)
+        for seen in (300, 2000):
+            x, y = converted[:seen][in_x[:seen]], converted[:seen][~in_x[:seen]]
+            result = pu.mean_difference_test(x, y, family=UNIT)
+            # However often it is called, each look is one of those in the true order.
+            assert result.times.tolist() == [seen]
+            assert result.log_e_value == pytest.approx(whole.log_e_values[seen - 1], abs=1e-5)
+            assert not result.reject
+        found = pu.mean_difference_sequence(x, y, family=UNIT)
+        assert found.lower[-1] < 0 < found.upper[-1]

@@ -15,7 +15,7 @@ H = 0.3
 
 
 def smoothed_terms(model, kernel, natural, bandwidths=(H,)):
-    likelihood = source(model).form().likelihood(kernel=pu.Smoothing(kernel=kernel)._edges)
+    likelihood = source(model).form().density(kernel=pu.Smoothing(kernel=kernel)._edges).bind()
     data = with_bandwidths(likelihood.on(), [np.array(bandwidths)]).pin(np.array(natural, float))
     return data.terms(likelihood.parameters.base)[0]
 

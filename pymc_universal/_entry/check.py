@@ -11,15 +11,20 @@ from pymc_universal._entry import preparation, subject
 from pymc_universal._entry.comparison import Comparison
 from pymc_universal._errors import UnsupportedModelError
 from pymc_universal._model.checking import covariates as reader
+from pymc_universal._model.checking import exposures
 from pymc_universal._model.checking.covariates import Covariate
-from pymc_universal._model.forms import bambi
+from pymc_universal._model.forms import bambi, rounding
+from pymc_universal._model.hypothesis import Null
+from pymc_universal._model.latent.pattern import NotIntegrable
+from pymc_universal._model.laws import family
 from pymc_universal._model.likelihood import Likelihood
 from pymc_universal._model.null import listed
 from pymc_universal._model.outcome import Outcome
-from pymc_universal._model.reading import family
-from pymc_universal._numerics import arguments, evalues
+from pymc_universal._model.smoothing import is_continuous
+from pymc_universal._numerics import arguments, evalues, ordering
 from pymc_universal._numerics.departures.tilts import Kind
 from pymc_universal._numerics.splits import SplitsLike, as_scheme
+from pymc_universal._statistic import screening
 from pymc_universal._statistic.checking import FITTED_MEAN, Check, Direction
 from pymc_universal._statistic.findings import ROW_ORDER, findings
 from pymc_universal._statistic.results.check import ModelCheck
@@ -33,6 +38,7 @@ SHAPES: dict[Kind, str] = {
     "modes": "shape: extra modes",
     "zeros": "excess zeros",
 }
+COARSE = 0.1  # probability of one step of a grid; a Normal's is this at a quarter of its scale
 DESCRIBED = 10  # directions
 
 
@@ -97,13 +103,23 @@ def check_model(
     read, _, whole = subject.read(
         None, model, subject.Options("auto", groups, potentials, integrate)
     )
+    read.alternative.predictions()  # An outcome with no CDF is refused before anything is fitted.
+    typical = screening.typical_points(read.likelihood(read.alternative))[0]
+    coarse = _coarse_steps(read, typical)
+    if coarse and not isinstance(smoothing, Smoothing):
+        read, whole = _as_rounded(read, whole, coarse)
     form, programs = read.alternative, read.alternative.predictions()
-    frame = read.model.data if bambi.is_bambi(read.model) else {}
-    added = reader.given(covariates, form, frame)
+    kept = bambi.kept_rows(read.model) if bambi.is_bambi(read.model) else np.ones(0, dtype=bool)
+    frame = read.model.data[kept] if len(kept) else {}
+    added = [
+        replace(each, values=each.values[kept]) if len(each.values) == len(kept) else each
+        for each in reader.given(covariates, form, frame)
+    ]
     families = [family(seen.law) for seen in form.reading.observed]
     outcomes = whole.likelihood.outcomes
     _check_rows(whole.likelihood, added, families)
     discrete = ["float" not in seen.value.dtype for seen in form.reading.observed]
+    steps = [seen.step or float(d) for seen, d in zip(form.reading.observed, discrete, strict=True)]
     binary = [each == "Bernoulli" for each in families]
     counts = [
         d and f not in ("Bernoulli", "Censored") for d, f in zip(discrete, families, strict=True)
@@ -116,24 +132,35 @@ def check_model(
             varies and form.reading.observed[i].dependence == "none"
         )
         prefix = f"{outcome.name}: " * (len(outcomes) > 1)
-        found = _directions(i, outcome, along, binary[i], counts[i])
+        found = list(_directions(i, outcome, along, binary[i], counts[i]))
+        if outcome.name in coarse and not steps[i]:
+            found = [each for each in found if each.kind != "modes"]  # They would be the grid's.
         directions += [replace(each, name=prefix + each.name) for each in found]
 
+    predictor, plain = programs.bind(counts), read.likelihood(form)
+    some = plain.on().sample(500, np.random.default_rng(0))
+    # A hand-written law of counts may hold them as floats.
+    gaps = [s or float(is_counts) for s, is_counts in zip(steps, _hold_counts(plain), strict=True)]
+    predictor.check_cdfs(typical, some, np.zeros(form.chart.n_effects), gaps)
     comparison = Comparison.of(read, read, whole, smoothing, seed)
-    if reader.hold_lags(whole.likelihood, added):
+    suspects = exposures.candidates(whole.model.reading, whole.likelihood)
+    fitted = comparison.survey.z if comparison.survey else typical
+    exposures.refuse_survival(whole.likelihood, suspects, fitted, exposures.SURE)
+    if screening.has_lags(reader.as_columns(whole.likelihood, added), outcomes):
         comparison = replace(comparison, alternative=replace(comparison.alternative, ordered=True))
     plan = preparation.design(
         read, comparison, scheme, whole.region.dimension, seed, by_row=True, plug_in=True
     )
     check = Check(
         **vars(plan.experiment),
-        predictor=programs.bind(counts),
+        predictor=predictor,
         directions=directions,
-        discrete=discrete,
+        steps=steps,
         binary=binary,
     )
     prepared = preparation.prepare(read, read, replace(plan, experiment=check), cores, progressbar)
-    bottoms = np.array([fit.log_likelihood for fit in prepared.maximised(cores, progressbar)])
+    fits = prepared.maximised(cores, progressbar)
+    bottoms = np.array([fit.log_likelihood for fit in fits])
 
     tops: Any = prepared.fits.numerators
     logs = evalues.log_ratio([top.directions for top in tops], bottoms[:, None])
@@ -141,13 +168,19 @@ def check_model(
     unordered = [
         i
         for i, outcome in enumerate(outcomes)
-        if not check.alternative.ordered
-        and reader.is_sorted(outcome.values.reshape(len(outcome), -1)[:, 0])
+        if not check.alternative.ordered and ordering.sorted_rows(outcome.first_values)
     ]
     logs[:, [d.variable in unordered and d.name.endswith(ROW_ORDER) for d in directions]] = -np.inf
     values = [evalues.log_mean(column) for column in logs.T]
     ranked = np.argsort(np.negative(values), kind="stable")
-    best = tops[int(logs[:, ranked[0]].argmax())].z
+    best = tops[int(logs[:, ranked[0]].argmax())]
+    if evalues.log_mean(values) >= -np.log(alpha):
+        exposures.refuse_survival(whole.likelihood, suspects, fitted, exposures.LIKELY)
+    rounded = tuple(
+        f"`{seen.name}`, which is taken as rounded to steps of {seen.step:g}"
+        for seen in form.reading.observed
+        if seen.step
+    )
     return ModelCheck(
         directions={directions[j].name: values[j] for j in ranked},
         findings=findings(check, best, [directions[j] for j in ranked[:DESCRIBED]]),
@@ -160,9 +193,53 @@ def check_model(
         estimates=tuple(top.point for top in tops),
         smoothing=prepared.smoothing,
         bandwidths=prepared.bandwidths,
-        handling=prepared.handling,
+        handling=replace(preparation.with_lifted(prepared.handling, fits), rounded=rounded),
         random_seed=seed,
     )
+
+
+def _coarse_steps(read: subject.Subject, z: np.ndarray) -> dict[str, float]:
+    """Find the continuous variables that were recorded on a grid coarse enough to show."""
+    data, found = read.likelihood(read.alternative).on(), {}
+    for seen, outcome, terms in zip(
+        read.alternative.reading.observed, data.outcomes, data.terms(z), strict=True
+    ):
+        if (
+            is_continuous(seen)
+            and outcome.continuous.all()
+            and (step := rounding.step_of(outcome.values))
+        ):
+            # With effects, a row's own density is narrower than its marginal one.
+            given = terms if read.likelihood(read.alternative).latent is None else terms + 1
+            if step * np.exp(np.quantile(given, 0.9, method="higher")) > COARSE:
+                found[seen.name] = step
+    return found
+
+
+def _as_rounded(
+    read: subject.Subject, whole: Null, steps: dict[str, float]
+) -> tuple[subject.Subject, Null]:
+    """Read the model again as one of rounded outcomes, if it is of a kind that can be."""
+    by_row = [
+        s.name
+        for s in read.alternative.reading.observed
+        if s.term is None and s.dependence == "none"
+    ]
+    variant = tuple((name, step) for name, step in steps.items() if name in by_row)
+    try:
+        rounded, _, whole = subject.read(
+            None, read.model, replace(read.options, variant=variant or None)
+        )
+    except NotIntegrable:
+        return read, whole
+    return rounded, whole
+
+
+def _hold_counts(likelihood: Likelihood) -> list[bool]:
+    return [
+        not o.continuous.any() and bool((o.values % 1 == 0).all()) and likelihood.hand_written
+        for o in likelihood.outcomes
+    ]
 
 
 def _check_rows(likelihood: Likelihood, added: list[Covariate], families: list[str]) -> None:

@@ -180,7 +180,7 @@ def monte_carlo_lrt(
     else:
         fit, ratio = surveys.survey(tested, seed), Ratio(tested.region, prior, seed)
         statistic, parameters = ratio(observed), tested.likelihood.parameters
-        point = parameters.point(fit.z, tested.region.pinned)
+        point = parameters.point(*fit.point(tested.region))
         truth = {name: point[name] for name in parameters.variables if name in point}
         basis = "bootstrap" if tested.region.box.free.any() else "point"
 
@@ -202,8 +202,8 @@ def _pivot(
 ) -> tuple[Ratio, LinearFamily, float] | None:
     """Compute the ratio from a linear null's residuals, whose law is the same for all its members.
 
-    That is an exact test of any alternative. It is the one that was asked for if the ratio is
-    unchanged, as it is when the alternative can shift and stretch as the null can.
+    That is an exact test of any alternative. It is the one that was asked for if the alternative
+    can shift and stretch as the null can, which is decided without looking at the outcomes.
     """
     try:
         family = linear_nulls.family(world.null)
@@ -212,9 +212,7 @@ def _pivot(
     dependent = world.alternative.source.reads_outcomes or observed.alternative.ordered
     if dependent or not world.null.region.box.free.any():
         return None
+    if not linear_nulls.moves_with(world.alternative.alternative, observed.alternative, family):
+        return None
     ratio, y = Ratio(family, prior, seed), flat_values(observed.alternative.outcomes)
-    statistic = ratio(standardised(observed, family, family.whitened(y)))
-    same = np.isclose(
-        statistic, Ratio(world.null.region, prior, seed)(observed), rtol=1e-4, atol=0.05
-    )
-    return (ratio, family, statistic) if same else None
+    return ratio, family, ratio(standardised(observed, family, family.whitened(y)))

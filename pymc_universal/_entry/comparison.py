@@ -9,9 +9,12 @@ import numpy as np
 from pymc_universal._entry.subject import Subject
 from pymc_universal._entry.surveys import Unbounded, outline
 from pymc_universal._errors import UnsupportedModelError
+from pymc_universal._model.compiled import Compiled
 from pymc_universal._model.hypothesis import Null
 from pymc_universal._model.likelihood import Likelihood
+from pymc_universal._numerics.arguments import shown
 from pymc_universal._statistic.denominator import Supremum
+from pymc_universal._statistic.screening import typical_points
 from pymc_universal._statistic.smoothing import Smoother, Smoothing
 
 
@@ -44,7 +47,7 @@ class Comparison:
         automatic = isinstance(smoothing, str) and smoothing == "auto"
         if not (automatic or isinstance(smoothing, Smoothing | None)):
             raise TypeError(
-                f'`smoothing` must be "auto", None or a `Smoothing`, not {smoothing!r}.'
+                f'`smoothing` must be "auto", None or a `Smoothing`, not {shown(smoothing)}.'
             )
         plain = (
             null.likelihood
@@ -70,6 +73,9 @@ class Comparison:
                 "and if it is unbounded, bound its scale away from 0."
             )
         alternative = subject.likelihood(subject.alternative, smoothing._edges)
+        for each, form in ((subject, subject.alternative), (other, null.model)):
+            if smoothing._edges and each.likelihood(form).hand_written:
+                _check_cdfs(form, each.likelihood(form))
         own = other.likelihood(null.model, smoothing._edges)
         own = replace(own, starts=null.likelihood.starts, order=null.likelihood.order)
         pairs = zip(alternative.outcomes, np.argsort(own.order), strict=True)
@@ -83,3 +89,10 @@ class Comparison:
         prior = None if smoothing.bandwidth else subject.alternative.prior(subject.options.engine)
         smoother = Smoother(smoothing, tuple(map(min, counts)), prior)
         return cls(alternative, replace(null, likelihood=own), smoother, None)
+
+
+def _check_cdfs(form: Compiled, likelihood: Likelihood) -> None:
+    """Check the CDFs from which a smoothed density is made."""
+    steps = [float(not outcome.continuous.any()) for outcome in likelihood.outcomes]
+    rows, z = likelihood.on().sample(500, np.random.default_rng(0)), typical_points(likelihood)[0]
+    form.predictions().bind([False] * len(steps)).check_cdfs(z, rows, np.zeros(0), steps)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from pymc_universal._numerics.parallel import parallel_map
 from pymc_universal._numerics.splits import SplitsLike, as_scheme
 from pymc_universal._statistic import estimators
 from pymc_universal._statistic.inversion import invert
-from pymc_universal._statistic.profile import Profiler
+from pymc_universal._statistic.profile import Entry, Profiler
 from pymc_universal._statistic.results.sets import ConfidenceSet, Variable
 from pymc_universal._statistic.smoothing import Smoothing
 
@@ -77,7 +77,6 @@ def confidence_set(
     seed, scheme = arguments.seed(random_seed), as_scheme(splits)
     options = subject.Options(estimator, groups, potentials, integrate, backend)
     read, whole, wanted = targets.read(targets.read_names(var_names), model, options)
-    entries = [entry for target in wanted.values() for entry in target.entries]
     functions = targets.functions(whole, wanted)
     comparison = Comparison.of(read, read, whole, smoothing, seed, surveys.survey)
     dimension = max(whole.region.dimension - 1, 0)
@@ -86,6 +85,10 @@ def confidence_set(
 
     fits = prepared.fits
     assert fits.survey is not None
+    by_name = {name: target.entries(whole, fits.survey) for name, target in wanted.items()}
+    entries = [entry for each in by_name.values() for entry in each]
+    proved = all(each.affine and not each.quotient for each in functions.values())
+    handling = preparation.with_lifted(prepared.handling, [fits.survey])
     profiler = Profiler(
         fits.null, fits.data, prepared.log_numerators, fits.survey, functions, alpha, seed
     )
@@ -102,7 +105,7 @@ def confidence_set(
         name: Variable(
             target.shape,
             target.labels,
-            tuple(next(sections) for _ in target.entries),
+            tuple(next(sections) for _ in by_name[name]),
             target.layout.name,
             target.position or 0,
         )
@@ -116,9 +119,9 @@ def confidence_set(
         log_numerators=prepared.log_numerators,
         smoothing=prepared.smoothing,
         bandwidths=prepared.bandwidths,
-        handling=prepared.handling,
+        handling=handling if proved else replace(handling, maximum="searched"),
         random_seed=seed,
-        _test=_PointTest(profiler, wanted),
+        _test=_PointTest(profiler, wanted, entries),
     )
 
 
@@ -126,6 +129,7 @@ def confidence_set(
 class _PointTest:
     profiler: Profiler
     wanted: Mapping[str, targets.Target]
+    entries: list[Entry]
 
     def __call__(self, point: Mapping[Any, Any]) -> float:
         bounds: dict[str, Bounds] = {}
@@ -136,8 +140,18 @@ class _PointTest:
             bounds[layout.name] = lower, upper
             if (lower > upper).any():
                 raise ValueError(f"`point` gives an entry of `{layout.name}` two different values.")
+            own = [entry for entry in self.entries if entry.name == layout.name]
+            if any(
+                upper.flat[e.position] < e.lower or lower.flat[e.position] > e.upper for e in own
+            ):
+                return math.inf
+            parameters = self.profiler.likelihood.parameters
+            # An entry's range is its own, and may go past its prior's.
+            everywhere = np.full(len(parameters.lower), np.inf)
             try:
-                hypothesis.check_support(self.profiler.likelihood.parameters, layout, lower, upper)
+                hypothesis.check_support(
+                    replace(parameters, lower=-everywhere, upper=everywhere), layout, lower, upper
+                )
             except hypothesis.OutsideSupport:
                 return math.inf
         return self.profiler.log_e_value(bounds)

@@ -1,12 +1,14 @@
 """Anytime-valid inference on the difference of two bounded means."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pymc_universal._entry.means import ALTERNATIVES, sample, sequence
+from pymc_universal._entry.means import ALTERNATIVES, in_order, sample, sequence
 from pymc_universal._numerics import arguments
+from pymc_universal._numerics.arguments import shown
 from pymc_universal._numerics.means.families import Bounded
 from pymc_universal._numerics.means.two_arms import Arms
 from pymc_universal._statistic.results.sequential import ConfidenceSequence, SequentialResult
@@ -35,9 +37,9 @@ def mean_difference_test(
     family : Bounded
         The interval that holds both arms' values.
     order : array_like of bool, optional
-        For every observation in order of arrival, whether it belongs to `x`. By default the arms
-        take turns until one runs out. Give it if you call this repeatedly while they grow at
-        different rates, so that earlier looks stay as they were.
+        For every observation in order of arrival, whether it belongs to `x`. Without it, arms of
+        one size are taken to have arrived in turn. Arms of unequal sizes then have one look, at
+        all their rows, and you may call this again as they grow.
     alternative : {"two-sided", "greater", "less"}, default "two-sided"
         With "greater", the null is that the difference is at most `difference`.
     alpha : float, default 0.05
@@ -57,7 +59,9 @@ def mean_difference_test(
             len(sides)
         )
     null = f"{LABEL} {relation} {gap:g}, for {family}"
-    return SequentialResult(np.arange(1, len(path) + 1), path, alpha, null, "bets on both arms")
+    times = np.arange(1, len(path) + 1)
+    looks = slice(None) if _has_order(arms[1], order) else slice(-1, None)
+    return SequentialResult(times[looks], path[looks], alpha, null, "bets on both arms")
 
 
 def mean_difference_sequence(
@@ -83,14 +87,24 @@ def mean_difference_sequence(
         Its `times` count the observations of both arms.
     """
     alpha, arms = arguments.proportion("alpha", alpha), _arms(x, y, family, order)
+    method, level = f"bets on both arms, for {family}", math.log(2 / alpha)
     with np.errstate(all="ignore"):
-        lower, upper = (side * arms[side].lower_bounds(math.log(2 / alpha)) for side in (1, -1))
-    return sequence(lower, upper, alpha, LABEL, f"bets on both arms, for {family}")
+        if _has_order(arms[1], order):
+            lower, upper = (side * arms[side].lower_bounds(level) for side in (1, -1))
+            return sequence(lower, upper, alpha, LABEL, method)
+        lower, upper = (side * arms[side].last_lower_bound(level) for side in (1, -1))
+    last = np.array([len(arms[1].values)])
+    return replace(sequence(lower, upper, alpha, LABEL, method), times=last)
+
+
+def _has_order(arms: Arms, order: ArrayLike | None) -> bool:
+    """Tell whether the order of arrival is known. The last e-value is the same in any order."""
+    return order is not None or 2 * arms.in_high.sum() == len(arms.values)
 
 
 def _arms(x: ArrayLike, y: ArrayLike, family: Bounded, order: ArrayLike | None) -> dict[int, Arms]:
     if not isinstance(family, Bounded):
-        raise TypeError(f"Two arms need `family=Bounded(lower, upper)`, not {family!r}.")
+        raise TypeError(f"Two arms need `family=Bounded(lower, upper)`, not {shown(family)}.")
     first, second = sample(x, family), sample(y, family, "y")
     turns = np.argsort(np.r_[np.arange(len(first)), np.arange(len(second))], kind="stable") < len(
         first
@@ -104,6 +118,9 @@ def _arms(x: ArrayLike, y: ArrayLike, family: Bounded, order: ArrayLike | None) 
             f"`order` must be True {len(first)} times, for `x`, and False "
             f"{len(second)} times, for `y`."
         )
+    if order is not None or len(first) == len(second):
+        in_order(first, family)
+        in_order(second, family, "y")
     values, in_x = np.empty(len(marks)), marks == 1
     values[in_x], values[~in_x] = first, second
     return {

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import null_space
 
 from pymc_universal._errors import UnsupportedModelError
-from pymc_universal._model import linear
+from pymc_universal._model import equivariance, linear
 from pymc_universal._model.compiled import Compiled
 from pymc_universal._model.hypothesis import Null
 from pymc_universal._model.likelihood import Likelihood
@@ -105,6 +105,42 @@ def added_columns(model: Compiled, likelihood: Likelihood, null: LinearFamily) -
             "the bounds of its priors, use `split_lrt`."
         )
     return added if added.shape[1] < null.degrees else None
+
+
+def moves_with(model: Compiled, likelihood: Likelihood, null: LinearFamily) -> bool:
+    """Tell whether a model can follow every shift and stretch of the outcomes that a null can.
+
+    The likelihood ratio is then the same under every member of the null. No outcome is read.
+    """
+    found, parameters = equivariance.locations(model.chart), likelihood.parameters
+    if found is None or (null.scaled and not found.free_scales):
+        return False
+    linear = np.zeros(len(parameters.lower), dtype=bool)
+    for name in found.linear:
+        linear[parameters.variables[name].natural] = parameters.variables[name].kind != "simplex"
+    effects = np.cos(1.0 + np.arange(model.chart.n_effects))
+
+    def locations(natural: np.ndarray) -> np.ndarray:
+        tables = found.program(parameters.base, natural, effects)
+        return np.concatenate(
+            [t[o.columns[0]].ravel() for t, o in zip(tables, likelihood.outcomes, strict=True)]
+        )
+
+    # The other parameters take values with nothing special about them.
+    z = parameters.base + np.linspace(0.11, 0.23, len(parameters.base))
+    origin = np.where(linear, 0.0, parameters.natural(z, parameters.unpinned()))
+    tables = found.program(parameters.base, origin, effects)
+    copies = np.concatenate(
+        [
+            np.full(o.values.size, t.shape[-1])
+            for t, o in zip(tables, likelihood.outcomes, strict=True)
+        ]
+    )
+    wanted = np.repeat(null.columns * null.weights[:, None], copies, axis=0)
+    if null.scaled:
+        wanted = np.c_[wanted, locations(origin) - np.repeat(null.offset, copies)]
+    own = span(_slopes(locations, origin, np.eye(len(origin))[:, linear]))
+    return bool(np.isfinite(wanted).all()) and not span(wanted, beyond=own).shape[1]
 
 
 def _in_order(model: Compiled, likelihood: Likelihood) -> Callable[..., np.ndarray]:

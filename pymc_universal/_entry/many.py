@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pymc_universal._numerics import arguments
+from pymc_universal._numerics.arguments import shown
 from pymc_universal._statistic.results.base import Evidence, Result
 from pymc_universal._statistic.results.power import MergedEvidence
 
@@ -76,7 +77,7 @@ def merge_e_values(
 
 def _logs(e_values: Any) -> np.ndarray:
     if not isinstance(e_values, Iterable) or isinstance(e_values, str):
-        raise TypeError(f"`e_values` must be a list of e-values or results, not {e_values!r}.")
+        raise TypeError(f"`e_values` must be a list of e-values or results, not {shown(e_values)}.")
     items = e_values.values() if isinstance(e_values, Mapping) else e_values
     array = np.array(items if hasattr(items, "shape") else list(items), dtype=object)
     array[np.ma.getmaskarray(items) if np.ma.isMaskedArray(items) else False] = math.nan

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import optimize
 
-from pymc_universal._numerics import arguments
-from pymc_universal._numerics.arguments import choice
+from pymc_universal._numerics import arguments, ordering
+from pymc_universal._numerics.arguments import choice, shown
 from pymc_universal._numerics.means.families import Family, SubGaussian
 from pymc_universal._statistic.results.means import ClosestNull, Plan
 from pymc_universal._statistic.results.sequential import ConfidenceSequence, SequentialResult
@@ -122,7 +122,7 @@ def mean_test(
     >>> pu.mean_test(covered, 0.9, family=pu.Bounded(0, 1), alternative="less").reject
     True
     """
-    alpha, values = arguments.proportion("alpha", alpha), sample(x, family)
+    alpha, values = arguments.proportion("alpha", alpha), in_order(x, family)
     sides, relation = choice("alternative", alternative, ALTERNATIVES)
     name, mean = choice("method", method, METHODS), family._check_mean(mean)
     path = _path(values, mean, family, method, sides)
@@ -169,7 +169,7 @@ def mean_confidence_sequence(
     >>> bool(0.23 < found.lower[-1] < 0.25 < found.upper[-1] < 0.27)
     True
     """
-    alpha, values = arguments.proportion("alpha", alpha), sample(x, family)
+    alpha, values = arguments.proportion("alpha", alpha), in_order(x, family)
     with np.errstate(all="ignore"):
         lower, upper = (
             side * family._bets(side).lower_bounds(side * values, math.log(2 / alpha))
@@ -269,7 +269,7 @@ def sample(x: Any, family: Family, name: str = "x") -> np.ndarray:
     if not isinstance(family, Family):
         raise TypeError(
             "`family` must be one such as `Bounded(0, 1)` or `MomentBound(2, 100)`, "
-            f"not {family!r}."
+            f"not {shown(family)}."
         )
     values = _checked(x, name)
     if (outside := family._outside(values)).any():
@@ -277,6 +277,14 @@ def sample(x: Any, family: Family, name: str = "x") -> np.ndarray:
             f"`{name}` has the value {values[outside.argmax()]} at position "
             f"{outside.argmax()}, outside {family}."
         )
+    return values
+
+
+def in_order(x: Any, family: Family, name: str = "x") -> np.ndarray:
+    """Read observations whose order matters."""
+    values = sample(x, family, name)
+    if ordering.sorted_rows(values):
+        raise ValueError(ordering.refusal(name))
     return values
 
 

@@ -1,13 +1,16 @@
 """Maximum likelihood on all the data."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import pymc as pm
 
 from pymc_universal._entry import subject, surveys
 from pymc_universal._model import source
+from pymc_universal._model.hypothesis import spike_note
 from pymc_universal._numerics import arguments
+from pymc_universal._statistic.denominator import is_proved
 from pymc_universal._statistic.results.split import MLEResult
 from pymc_universal._statistic.split import resting_on_bounds
 
@@ -22,7 +25,8 @@ def fit_mle(
 ) -> MLEResult:
     """Maximise the likelihood of all the data, with no prior.
 
-    This is the search that finds each split's denominator. The priors give only their supports.
+    This is the search that finds each split's denominator. The priors give only their supports,
+    and unlike a test's, this fit keeps within them.
 
     Parameters
     ----------
@@ -59,17 +63,18 @@ def fit_mle(
     seed = arguments.seed(0 if random_seed is None else random_seed)
     if source.is_model(null):
         null, model = None, null
-    options = subject.Options(potentials=potentials, integrate=integrate)
+    options = subject.Options(potentials=potentials, integrate=integrate, variant=source.AS_WRITTEN)
     read, _, fitted = subject.read(null, model, options)
+    fitted = replace(fitted, region=fitted.region.as_written())
     fit = surveys.survey(fitted, seed)
     return MLEResult(
         log_likelihood=fit.log_likelihood,
-        point=fitted.likelihood.parameters.point(fit.z, fitted.region.pinned),
+        point=fitted.likelihood.parameters.point(*fit.point(fitted.region)),
         null=fitted.statement,
-        null_space=fitted.space,
+        null_space=fitted.space + spike_note(fitted.model),
         at_bounds=tuple(resting_on_bounds(fitted.likelihood, fitted.region, fit)),
         n_starts=fit.n_starts,
         n_peaks=fit.n_peaks,
         slack=fit.slack,
-        handling=read.handling(read),
+        handling=read.handling(read, is_proved(fitted.likelihood, fitted.region)),
     )

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,8 +18,8 @@ from pymc_universal._model.region import restrict
 from pymc_universal._numerics import splits as schemes
 from pymc_universal._numerics.arguments import stream
 from pymc_universal._numerics.parallel import parallel_map
-from pymc_universal._statistic import posterior
-from pymc_universal._statistic.denominator import Supremum
+from pymc_universal._statistic import posterior, screening
+from pymc_universal._statistic.denominator import Supremum, is_proved
 from pymc_universal._statistic.densities import Density
 from pymc_universal._statistic.estimators import Bayesian
 from pymc_universal._statistic.linearised import is_crowded
@@ -32,6 +32,7 @@ from pymc_universal._statistic.split import (
     Design,
     Experiment,
     Relaxed,
+    check_failures,
 )
 
 
@@ -68,12 +69,19 @@ class Prepared:
         fits = parallel_map(
             maximise, numbers, cores=cores, progressbar=progressbar, label="Fitting the null"
         )
+        check_failures(fits)
         if all(fit.log_likelihood == math.inf for fit in fits) and not relaxation:
             raise ValueError(
                 "Too few rows: the null can fit every split's D0 exactly, so its likelihood there "
                 "is unbounded. Add data, or give D0 a larger share."
             )
         return fits
+
+
+def with_lifted(handling: Handling, fits: Iterable[Supremum]) -> Handling:
+    """Record the priors' bounds that any of these fits went past."""
+    passed = (str(bound) for fit in fits for bound in fit.passed)
+    return replace(handling, lifted=tuple(dict.fromkeys([*handling.lifted, *passed])))
 
 
 def design(
@@ -121,6 +129,8 @@ def design(
     else:
         layout = units.units(subject.alternative, both, options.groups)
     drawn = schemes.Splits.draw(scheme, layout, stream(seed, SPLITS))
+    if isinstance(scheme, schemes.Ordered) and not ordered:
+        screening.check_arrival_order(both[0])
     if ordered:
         _check_past(drawn, both[0])
     elif layout.n_groups < both[0].n_units:
@@ -159,7 +169,7 @@ def prepare(
     fits = plan.denominators(numerators, surveyed)
     if fits.survey and fits.survey.log_likelihood == math.inf:
         raise Unbounded(f"{EXACT_FIT}.")
-    return Prepared(fits, subject.handling(other, plan.units))
+    return Prepared(fits, subject.handling(other, is_proved(plan.null, plan.region), plan.units))
 
 
 def warn_of_poor_mixing(numerators: Sequence[Any], what: str = "splits") -> None:

@@ -11,13 +11,14 @@ import pymc as pm
 from pymc_universal._entry import subject, targets
 from pymc_universal._entry.streams import Stream
 from pymc_universal._errors import NullFitError
+from pymc_universal._model.hypothesis import Null
 from pymc_universal._model.region import Region
 from pymc_universal._numerics import arguments, evalues, intervals
 from pymc_universal._statistic import estimators
 from pymc_universal._statistic.denominator import Supremum, supremum
 from pymc_universal._statistic.inversion import invert
 from pymc_universal._statistic.process import Look
-from pymc_universal._statistic.profile import Profiler
+from pymc_universal._statistic.profile import Entry, Profiler
 from pymc_universal._statistic.results.sequential import (
     Checkpoint,
     ConfidenceSequence,
@@ -182,7 +183,8 @@ def confidence_sequence(
         raise ValueError("`var_name` must be one variable. Call this once for each.")
     options = subject.Options(estimator, None, potentials, integrate, backend)
     read, whole, wanted = targets.read([name], model, options)
-    entries, parameters = wanted[name].entries, whole.likelihood.parameters
+    narrow = wanted[name].entries(whole, None)
+    entries = wanted[name].entries(whole, _fit_past_bounds(whole))
     functions = targets.functions(whole, wanted)
     question = {"variable": name, "alpha": repr(alpha)}
     stream = Stream.of(
@@ -190,9 +192,9 @@ def confidence_sequence(
     )
 
     sets = (
-        [np.array([entry.support(parameters)]) for entry in entries]
+        [np.array([(entry.lower, entry.upper)]) for entry in entries]
         if resume is None
-        else list(resume.pieces)
+        else list(map(_reopened, resume.pieces, narrow, entries))
     )
     times, ends, position, seed = [], [], stream.checkpoint.position, stream.checkpoint.random_seed
     fitter = _Fitter(whole.region, seed)
@@ -224,6 +226,27 @@ def confidence_sequence(
     return ConfidenceSequence(
         when, lower, upper, alpha, labels, tuple(sets), METHOD, stream.stopped_at(position)
     )
+
+
+def _fit_past_bounds(whole: Null) -> Supremum | None:
+    """Fit all the rows, if a prior has a bound that the data might plainly be beyond."""
+    if all(bound.value in (-1, 0, 1) for bound in whole.region.prior_bounds):
+        return None
+    try:
+        return supremum(whole.likelihood.on(), whole.region, np.random.default_rng(0))
+    except NullFitError:
+        return None
+
+
+def _reopened(pieces: np.ndarray, narrow: Entry, wide: Entry) -> np.ndarray:
+    """Extend a set that stopped at a prior's bound, since no value beyond it was ever rejected."""
+    beyond = [(wide.lower, narrow.lower), (narrow.upper, wide.upper)]
+    touched = [
+        ends
+        for ends, end in zip(beyond, (narrow.lower, narrow.upper), strict=True)
+        if end in pieces
+    ]
+    return intervals.union(np.vstack([pieces, np.reshape(touched, (-1, 2))]))
 
 
 def _checkpoint(

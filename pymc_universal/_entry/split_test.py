@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pymc as pm
 
 from pymc_universal._entry import preparation, subject, surveys
 from pymc_universal._entry.comparison import Comparison
+from pymc_universal._model.hypothesis import spike_note
 from pymc_universal._model.null import listed
 from pymc_universal._numerics import arguments, evalues
 from pymc_universal._numerics.splits import Holdout, Scheme, SplitsLike, Subsample, as_scheme
@@ -135,6 +137,7 @@ def split_lrt(
         (fit.n_starts, fit.n_peaks, fit.slack, numerator.r_hat, numerator.ess)
         for numerator, fit in zip(numerators, fits, strict=True)
     ]
+    handling = preparation.with_lifted(prepared.handling, fits)
     return SplitResult(
         log_e_value=evalues.log_mean(log_e_values),
         alpha=alpha,
@@ -143,18 +146,18 @@ def split_lrt(
         if isinstance(estimator, Density)
         else listed(alternative.alternative.families),
         estimator=estimators.describe(estimator),
-        null_space=tested.space,
+        null_space=tested.space + spike_note(tested.model),
         at_bounds=tuple(dict.fromkeys(bound for bounds in resting for bound in bounds)),
         splits=drawn,
         log_numerators=prepared.log_numerators,
         log_denominators=log_denominators,
         estimates=tuple(numerator.point for numerator in numerators),
-        null_estimates=tuple(likelihood.parameters.point(fit.z, region.pinned) for fit in fits),
+        null_estimates=tuple(likelihood.parameters.point(*fit.point(region)) for fit in fits),
         diagnostics=pd.DataFrame(diagnostics, columns=["starts", "peaks", "slack", "r_hat", "ess"]),
         random_seed=seed,
         smoothing=prepared.smoothing,
         bandwidths=prepared.bandwidths,
-        handling=prepared.handling,
+        handling=replace(handling, maximum="") if relaxed else handling,
         rule=rule,
         log_evidence=_evidence(rule, log_e_values, seed),
         relaxed=relaxed,

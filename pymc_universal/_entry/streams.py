@@ -16,7 +16,8 @@ from pymc_universal._model.null import listed
 from pymc_universal._model.region import Region, restrict
 from pymc_universal._numerics import arguments
 from pymc_universal._numerics.parallel import tracked
-from pymc_universal._statistic import estimators
+from pymc_universal._statistic import estimators, screening
+from pymc_universal._statistic.denominator import is_proved
 from pymc_universal._statistic.looks import Schedule, unpaired
 from pymc_universal._statistic.process import Look, Position, Process
 from pymc_universal._statistic.results.sequential import Checkpoint
@@ -107,7 +108,7 @@ class Stream:
             "",
             np.zeros(0),
             used,
-            subject.handling(other),
+            subject.handling(other, is_proved(own, null.region)),
         )
         return cls(process, begun)
 
@@ -144,6 +145,7 @@ class Stream:
 def _check_order(subject: Subject, comparison: Comparison, size: int) -> None:
     likelihood = comparison.alternative
     lengths = {outcome.length for outcome in likelihood.outcomes}
+    screening.check_arrival_order(likelihood)
     if len(lengths) > 1 and any(seen.law is None for seen in subject.source.reading.observed):
         raise UnsupportedModelError(
             "Some rows are in a Potential and some are not, so there is no order in which the data "

@@ -1,21 +1,19 @@
 """A user's model, in the forms that the two sides of a ratio need."""
 
-import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from pymc_universal._model import hypothesis, linear, source, units
 from pymc_universal._model.compiled import Compiled
-from pymc_universal._model.forms.potentials import ROLES
+from pymc_universal._model.forms.potentials import ROLES, NoOutcome
 from pymc_universal._model.hypothesis import Null
 from pymc_universal._model.likelihood import Likelihood
 from pymc_universal._model.null import listed
 from pymc_universal._model.program import Backend
 from pymc_universal._model.smoothing import Edges
-from pymc_universal._statistic import densities, estimators
+from pymc_universal._statistic import densities, estimators, screening
+from pymc_universal._statistic.normalisation import NotNormalised
 from pymc_universal._statistic.results.handling import Handling
 
 
@@ -29,6 +27,7 @@ class Options:
     integrate: Any = "auto"
     backend: str = "auto"
     simulated: bool = False
+    variant: source.Variant = None
 
     def __post_init__(self) -> None:
         estimators.check(self.estimator)
@@ -66,16 +65,44 @@ class Subject:
 
     def __init__(self, model: Any, options: Options, named: Collection[str] = ()) -> None:
         self.model, self.options, self.named = source.model_in_use(model), options, named
-        self.source = source.source(self.model, options.potentials, options.simulated)
+        self._bound: dict[tuple, Likelihood] = {}
+        attempts: dict[str, int] = {}
+        refusals = []
+        while True:
+            try:
+                self._read(attempts)
+                break
+            except NotNormalised as error:
+                if error.name not in self.source.potentials:
+                    raise
+                refusals.append(error)
+                attempts[error.name] = attempts.get(error.name, 0) + 1
+            except NoOutcome:
+                raise refusals[0] from None
+
+    def _read(self, attempts: Mapping[str, int]) -> None:
+        """Read the model, and make every check of the user's data."""
+        options = self.options
+        self.source = source.source(self.model, options.potentials, options.simulated, attempts)
         self.unit_dim = units.unit_dim(self.source.reading, options.groups)
-        self.treatment = self.source.treat(named, options.integrate, self.unit_dim, options.engine)
+        self.treatment = self.source.treat(
+            self.named, options.integrate, self.unit_dim, options.engine
+        )
+        density = self.restricted.density(self.unit_dim, options.engine)
+        likelihood = density.bind()
+        screening.check_units(likelihood)
+        self._findings = screening.screen(density, likelihood)
+        density.reference.check(likelihood)
+        self._bound = {(self.restricted, None): self._findings.applied(likelihood)}
 
     @property
     def alternative(self) -> Compiled:
         """The form to fit on D1: non-centred, as a centred hierarchy's mode would collapse."""
         fitted = isinstance(self.options.estimator, str)
         return self.source.form(
-            self.treatment.integrated, self.treatment.maximised if fitted else ()
+            self.treatment.integrated,
+            self.treatment.maximised if fitted else (),
+            self.options.variant,
         )
 
     @property
@@ -83,14 +110,19 @@ class Subject:
         """The form to maximise on D0: non-centred if a population's scale is restricted."""
         loose = set(self.treatment.maximised) - set(self.named)
         governed = self.source.governs_effects(self.named)
-        return self.source.form(self.treatment.integrated, loose if governed else ())
+        return self.source.form(
+            self.treatment.integrated, loose if governed else (), self.options.variant
+        )
 
     def likelihood(self, form: Compiled, kernel: Edges | None = None) -> Likelihood:
         """Bind a form to the current data."""
-        likelihood = form.likelihood(self.unit_dim, self.options.engine, kernel)
-        if kernel is None and not self.options.simulated:
-            _check_possible(likelihood)
-        return likelihood
+        if self.options.simulated or (form, kernel) not in self._bound:
+            density = form.density(self.unit_dim, self.options.engine, kernel)
+            likelihood = density.bind()
+            if kernel is None and (form, kernel) not in self._bound:
+                density.reference.check(likelihood)
+            self._bound[form, kernel] = self._findings.applied(likelihood)
+        return self._bound[form, kernel]
 
     def whole(self) -> Null:
         """Take the model itself as the null."""
@@ -112,7 +144,7 @@ class Subject:
         plain = not (likelihood.latent or likelihood.ordered or likelihood.parameters.steps)
         return plain and not linear.not_normal(reading) and not linear.has_known_scale(reading)
 
-    def handling(self, other: "Subject", what: str = "") -> Handling:
+    def handling(self, other: "Subject", proved: bool, what: str = "") -> Handling:
         """Say what was done to this model and to the null's."""
         both = (self, other)
         maximised = other.treatment.maximised.items()
@@ -121,6 +153,7 @@ class Subject:
             tuple(dict.fromkeys(name for each in both for name in each.source.reading.summed)),
             tuple(f"{name} ({reason})" for name, reason in maximised if name not in other.named),
             what,
+            "proved" if proved else "searched",
         )
 
 
@@ -141,10 +174,10 @@ def read(
             chosen = [name for name in hypothesis.variable_names(chosen or ()) if name in own]
         other = Subject(null, replace(options, integrate=chosen))
         form = other.restricted
-        likelihood = form.likelihood(other.unit_dim, options.engine)
-        tested = hypothesis.whole(
-            form, hypothesis.of_same_data(likelihood, subject.likelihood(subject.alternative))
-        )
+        likelihood = other.likelihood(form)
+        larger = hypothesis.whole(subject.alternative, subject.likelihood(subject.alternative))
+        tested = hypothesis.whole(form, hypothesis.of_same_data(likelihood, larger.likelihood))
+        tested = hypothesis.with_meant_bounds(tested, larger)
     elif null is None:
         subject = other = Subject(model, options, named)
         tested = subject.whole()
@@ -155,6 +188,10 @@ def read(
         )
     else:
         raise not_a_null(null)
+    if not options.simulated:
+        screening.check_possible(
+            subject.likelihood(subject.alternative if other is not subject else subject.restricted)
+        )
     known = {*subject.source.potentials, *other.source.potentials}
     if unknown := [name for name in options.potentials or () if name not in known]:
         raise ValueError(
@@ -170,24 +207,3 @@ def not_a_null(null: Any) -> TypeError:
         '`null` must be a dict such as `{"slope": 0}`, or a second model of the same data, not '
         f"{type(null).__name__}."
     )
-
-
-def _check_possible(likelihood: Likelihood) -> None:
-    """Refuse data that the model cannot produce, whatever its parameters."""
-    data, base = likelihood.on(), likelihood.parameters.base
-    if likelihood.joint or data(base)[0] > -math.inf:
-        return
-    for outcome, start, terms in zip(
-        data.outcomes, likelihood.starts, data.terms(base), strict=True
-    ):
-        places = np.flatnonzero(~(np.abs(terms) < np.inf).reshape(len(outcome), -1).all(axis=1))
-        if not len(places):
-            continue
-        first = outcome.take(places[:1])
-        if np.isinf(first.covariates()).any():
-            raise ValueError(f"A covariate of `{outcome.name}` is infinite in row {first.rows[0]}.")
-        if likelihood.on(start + first.rows).is_impossible(base):
-            raise ValueError(
-                f"`{outcome.name}` has the value {first.values[0]} in row {first.rows[0]}, which "
-                "its distribution cannot produce."
-            )

@@ -12,9 +12,12 @@ from pymc_universal._model import hypothesis, source
 from pymc_universal._model.hypothesis import Null
 from pymc_universal._model.null import Bounds, Layout, listed
 from pymc_universal._model.region import Function
+from pymc_universal._numerics.arguments import shown
+from pymc_universal._statistic.denominator import Supremum
 from pymc_universal._statistic.profile import Entry
 
 MAX_ENTRIES = 200
+PLAINLY = 0.5  # nats to be gained past a prior's bound, for a set to go there too
 
 
 @dataclass(frozen=True)
@@ -33,10 +36,23 @@ class Target:
     def _positions(self) -> Sequence[int]:
         return range(math.prod(self.shape)) if self.position is None else [self.position]
 
-    @property
-    def entries(self) -> list[Entry]:
-        """Its entries."""
-        return [Entry(self.layout.name, self.layout.shape, i) for i in self._positions]
+    def entries(self, whole: Null, survey: Supremum | None) -> list[Entry]:
+        """Return its entries, each with its range. A fit to all the data may have widened that."""
+        parameters, name = whole.likelihood.parameters, self.layout.name
+        lower, upper = parameters.lower.copy(), parameters.upper.copy()
+        for variable in parameters.variables.values():
+            if variable.kind == "circular":
+                lower[variable.natural], upper[variable.natural] = -math.pi, math.pi
+        if survey and survey.lifted and survey.log_likelihood > survey.peaks[0].value + PLAINLY:
+            for bound in survey.passed:
+                beyond = survey.lifted.pinned[bound.place]
+                # A sign, a share and a correlation end where they do by their meaning.
+                if bound.value not in (-1, 0, 1) and bound.side > 0:
+                    upper[bound.place] = math.inf
+                elif bound.value not in (-1, 0, 1):
+                    lower[bound.place] = 0.0 if beyond > 0 and bound.value > 0 else -math.inf
+        lower, upper = whole.model.value_range(name, parameters, (lower, upper))
+        return [Entry(name, self.layout.shape, i, lower[i], upper[i]) for i in self._positions]
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -60,7 +76,7 @@ def read_names(var_names: Any) -> list[str]:
     """Read one name or several."""
     single = isinstance(var_names, str) or hasattr(var_names, "owner")
     if not single and not isinstance(var_names, Iterable):
-        raise TypeError(f"`var_names` must be a name or a list of names, not {var_names!r}.")
+        raise TypeError(f"`var_names` must be a name or a list of names, not {shown(var_names)}.")
     names = list(dict.fromkeys(hypothesis.variable_names([var_names] if single else var_names)))
     if not names:
         raise ValueError("`var_names` is empty. Name at least one variable.")

@@ -9,8 +9,11 @@ import numpy as np
 from pymc_universal._entry import subject
 from pymc_universal._errors import UnsupportedModelError
 from pymc_universal._model import hypothesis
+from pymc_universal._model.checking import exposures
 from pymc_universal._model.hypothesis import Null
 from pymc_universal._model.null import Layout, listed
+from pymc_universal._model.region import restrict
+from pymc_universal._statistic.denominator import reachable
 
 Truth = dict[str, np.ndarray]
 
@@ -41,6 +44,11 @@ class World:
                 "Data cannot be drawn from a likelihood that is written as a Potential. Write it "
                 "as an observed variable, with `pm.Censored` or `pm.CustomDist`."
             )
+        likelihood = origin.likelihood(origin.restricted)
+        if suspects := exposures.candidates(origin.restricted.reading, likelihood):
+            region = restrict(likelihood.parameters, {}, {}).as_written()
+            fitted = reachable(likelihood.on(), region, np.random.default_rng(0)).z
+            exposures.refuse_survival(likelihood, suspects, fitted, exposures.SURE)
         for each in (self.alternative, self.other):
             series = any(seen.dependence == "past" for seen in each.source.reading.observed)
             if not series and each.likelihood(each.restricted).ordered:

@@ -1,5 +1,6 @@
 """The graph from the unconstrained vector to the model's free variables."""
 
+import itertools
 import math
 from typing import Any
 
@@ -15,8 +16,8 @@ from pymc_universal._errors import UnsupportedModelError
 from pymc_universal._model import graph
 from pymc_universal._model.forms.assignments import integer_support
 from pymc_universal._model.parameters import Parameter, Parameters
-from pymc_universal._model.program import Backend, Program, Reader
-from pymc_universal._model.reading import Reading, Unknown, log_density
+from pymc_universal._model.program import Backend, Program, Reader, decide
+from pymc_universal._model.reading import Reading, Unknown
 
 ELEMENTWISE = ("log", "logodds", "interval", "log_exp_m1", "circular")
 MAX_PARAMETERS = 2_000  # the curvature that verifies a fit is a dense matrix of this size
@@ -128,6 +129,13 @@ class Chart:
             raw = _apply(transform, "backward", coordinates, unknown)
             kind = self.kinds[unknown.name] = _kind(transform, raw, self.values)
             pin = _block(self.pinned, at_natural, value.shape)
+            if kind == "elementwise" and transform is not None:
+                released = pt.isinf(pin)
+                inside = _apply(transform, "backward", pt.switch(released, 0, coordinates), unknown)
+                raw, pin = (
+                    pt.switch(released, coordinates, inside),
+                    pt.switch(released, np.nan, pin),
+                )
             (raw,) = graph.rewrite([raw], self.values)
             pinned = _pin(pt.specify_shape(raw, value.shape), pin, kind)
             self.values[unknown.value] = pinned if _is_real(unknown) else pinned.astype("int64")
@@ -154,6 +162,12 @@ class Chart:
         graphs = graph.rewrite(graphs, self.values, graph.double_precision)
         return graph.detach_shapes(graphs, self.all_stand_ins())
 
+    def anywhere(self, expression: Variable) -> Variable:
+        """Turn a graph into one of the data alone, at a point with nothing special about it."""
+        centre = self.stand_ins[self.z]
+        generic = {self.z: centre + np.linspace(0.11, 0.23, centre.data.size)}
+        return graph.rewrite(self.express([expression]), self.all_stand_ins() | generic)[0]
+
     def all_stand_ins(self) -> dict[Variable, Variable]:
         """Return expressions of the data that have the shapes of `z` and the outcomes."""
         return self.stand_ins | {seen.value: seen.data for seen in self.reading.observed}
@@ -172,18 +186,19 @@ class Chart:
             for name, expression in self.reading.deterministics.items()
             if self.is_function_of_parameters(expression)
         }
-        sizes = Reader(graph.rewrite([v.size for v in named.values()], self.stand_ins))()
-        rows = min(Reader([observed.data.size for observed in self.reading.observed])())
-        return {
-            name: expression
-            for (name, expression), size in zip(named.items(), sizes, strict=True)
-            if size <= MAX_REPORTED and (size < rows or size == 1)
-        }
+        sizes = Reader(graph.rewrite([v.size for v in named.values()], self.stand_ins))
+        rows = Reader([observed.data.size for observed in self.reading.observed])
+
+        def are_small() -> list[bool]:
+            most = min(MAX_REPORTED, max(min(rows()) - 1, 1))
+            return [bool(size <= most) for size in sizes()]
+
+        return dict(itertools.compress(named.items(), decide(are_small)))
 
     def prior_program(self, backend: Backend) -> Program:
         """Compile the log prior, plus a multiple of the log-Jacobian, and its gradient."""
         weight = pt.scalar("jacobian", dtype="float64")
-        terms = [log_density(u.name, u.prior, u.value).sum() for u in self.reading.unknowns]
+        terms = [unknown.log_prior().sum() for unknown in self.reading.unknowns]
         total = sum([*terms, *self.reading.priors], pt.constant(0.0, dtype="float64"))
         total += weight * sum(term.sum() for term in self._log_jacobians)
         (total,) = graph.rewrite(self.express([total]), hook=graph.checks_as_values)

@@ -8,15 +8,19 @@ import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.basic import Variable
 
-from pymc_universal._model import graph, screening, smoothing, steps, terms
+from pymc_universal._model import graph, periods, smoothing, steps, terms
+from pymc_universal._model.agreement import Reference
 from pymc_universal._model.chart import Chart
 from pymc_universal._model.latent.programs import LatentPrograms, is_linear_gaussian
+from pymc_universal._model.laws import is_normalised, support_ndim
 from pymc_universal._model.likelihood import Likelihood, Subset
 from pymc_universal._model.parameters import Parameters
 from pymc_universal._model.program import Backend, Program, evaluate
-from pymc_universal._model.reading import support_ndim
 from pymc_universal._model.row_terms import RowTerms
 from pymc_universal._model.structure import has_one_peak, normal_mixture
+
+#: The constraints whose transforms map the whole space smoothly onto a convex set.
+CONVEX_SUPPORTS = {"elementwise", "interval", "log", "logodds", "ordered", "simplex", "zerosum"}
 
 
 class Density:
@@ -39,7 +43,8 @@ class Density:
     ) -> None:
         self.chart = chart
         reading = chart.reading
-        self.comparisons = steps.comparisons(reading)
+        self.comparisons = steps.comparisons(chart)
+        self.phases = periods.phases(chart)
         if self.comparisons:
             differences = chart.express([steps.differences(self.comparisons)])
             self.differences = Program(
@@ -49,9 +54,13 @@ class Density:
         for unknown in reversed(reading.unknowns):
             if unknown.value in self.used and chart.kinds[unknown.name] == "dependent":
                 self.used.update(graph.sources([unknown.prior]))
-        self.one_peak = "dependent" not in chart.kinds.values() and has_one_peak(
-            reading, self.comparisons
+        convex = all(
+            set(kind.split(" and ")) <= CONVEX_SUPPORTS
+            for unknown in reading.unknowns
+            if unknown.value in self.used
+            for kind in [chart.kinds[unknown.name]]
         )
+        self.one_peak = convex and has_one_peak(reading, self.comparisons)
         self.normal_mixture = normal_mixture(reading)
 
         bandwidths = pt.vector("bandwidths", dtype="float64")
@@ -63,14 +72,19 @@ class Density:
         support, arguments = terms.violations(checked, {chart.z, chart.pinned})
         impossible = terms.violations(checked, set(inputs))[0] - support
         outputs = [support, arguments, graph.gradient(support + arguments, chart.z), impossible]
-        self.violation = Program(inputs, outputs)
+        self.violation = Program(inputs, [*outputs, terms.is_undefined(checked)])
+        self.kinked = terms.has_kinks(checked, {chart.z})
+        self.reference = Reference(chart, self.terms)
         self.walls = self._walls() if reading.walls else None
 
         self.latent = self.density = None
         if reading.effects:
             self.latent = LatentPrograms(chart, self.terms, columns, backend)
             return
-        error = sum(terms.rounding_error(term, {chart.z, chart.pinned}) for term in checked)
+        error = sum(
+            terms.rounding_error(term, {chart.z, chart.pinned}, seen.law)
+            for term, seen in zip(checked, reading.observed, strict=True)
+        )
         components = [each.components for each in self.terms if each.components is not None]
         outputs = [sum(term.sum() for term in checked) - error, error, *checked, *components]
         total, *others = rewrite_pregrad(graph.rewrite(outputs, hook=graph.checks_as_values))
@@ -82,7 +96,7 @@ class Density:
         chart, reading = self.chart, self.chart.reading
         live = {chart.z, chart.pinned, chart.effects, bandwidths}
         widths = [
-            math.prod(evaluate(seen.data.shape)[seen.data.ndim - support_ndim(seen.law) :])
+            math.prod(evaluate(seen.data.shape[seen.data.ndim - support_ndim(seen.law) :]))
             if kernel is not None and smoothing.is_continuous(seen)
             else 0
             for seen in reading.observed
@@ -114,6 +128,13 @@ class Density:
 
     def _parameters(self) -> Parameters:
         parameters = self.chart.bind(self.used)
+        if self.phases:
+            scans = periods.scans(self.phases.bind(), parameters)
+            parameters = replace(
+                parameters,
+                steps={j: scan.edges for j, scan in scans.items()} | parameters.steps,
+                open_ended=tuple(j for j, scan in scans.items() if scan.open_ended),
+            )
         if not self.comparisons:
             return parameters
         found = steps.thresholds(
@@ -136,7 +157,7 @@ class Density:
             strata = (range(sum(starts)),)
         parameters = self._parameters()
         latent, subset = self.latent.bind(parameters, outcomes) if self.latent else (None, Subset)
-        likelihood = Likelihood(
+        return Likelihood(
             parameters=parameters,
             outcomes=outcomes,
             starts=tuple(starts[outcome.length] for outcome in outcomes),
@@ -145,8 +166,9 @@ class Density:
             one_peak=self.one_peak,
             normal_mixture=self.normal_mixture,
             support_moves=self.support_moves,
-            ordered=any(seen.dependence == "past" for seen in observed)
-            or screening.has_lags(outcomes),
+            kinked=self.kinked,
+            hand_written=not all(is_normalised(seen.law) for seen in observed),
+            ordered=any(seen.dependence == "past" for seen in observed),
             joint=any(seen.dependence == "joint" for seen in observed),
             density=self.density and self.density.bind(),
             violation=self.violation.bind(),
@@ -154,4 +176,3 @@ class Density:
             latent=latent,
             subset=subset,
         )
-        return screening.screened(likelihood, self.terms)

@@ -17,19 +17,20 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.type import TensorType
 
+from pymc_universal._model import ops
+
 #: Given a node and its rebuilt inputs: its new outputs, or None to rebuild it as it is.
 Hook = Callable[[Apply, list[Variable]], Sequence[Variable] | None]
 
 NARROW_FLOATS = ("float16", "float32")
+NARROW_INTEGERS = ("int8", "int16", "int32", "uint8", "uint16", "uint32")
+#: The operations that wrap around in a narrow integer type.
+ARITHMETIC = ("Add", "Sub", "Mul", "Neg", "Pow", "Sqr", "Dot")
 
 
 def op_name(var: Variable) -> str:
-    """Name the operation that made a variable, looking through `Elemwise` and `Blockwise`."""
-    if var.owner is None:
-        return ""
-    op = var.owner.op
-    inner = op.scalar_op if isinstance(op, Elemwise) else getattr(op, "core_op", op)
-    return type(inner).__name__
+    """Name the operation that made a variable, if any did."""
+    return "" if var.owner is None else ops.name(var.owner.op)
 
 
 def is_random(var: Variable) -> bool:
@@ -151,15 +152,18 @@ def opened(node: Apply, inputs: Sequence[Variable], hook: Hook | None = None) ->
 
 
 def double_precision(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
-    """Compute in float64, even where small constants or the user's data would give float32."""
+    """Compute in 64 bits, so that the type in which a column is held changes no result."""
+    name, output = op_name(node.outputs[0]), node.outputs[0]
+    if name in ARITHMETIC and output.dtype in NARROW_INTEGERS:
+        return rebuild(node, [var.astype("int64") for var in inputs])
     if not isinstance(node.op, Elemwise):
         return None
-    narrow = [var for var in (*inputs, node.outputs[0]) if var.dtype in NARROW_FLOATS]
+    narrow = [var for var in (*inputs, output) if var.dtype in NARROW_FLOATS]
     if not narrow:
         return None
-    if op_name(node.outputs[0]) == "Cast":
-        return [inputs[0].astype("float64")] if node.outputs[0] in narrow else None
-    keep = ("bool",) if op_name(node.outputs[0]) == "Switch" else ()
+    if name == "Cast":
+        return [inputs[0].astype("float64")] if output in narrow else None
+    keep = ("bool",) if name == "Switch" else ()
     return rebuild(node, [var if var.dtype in keep else var.astype("float64") for var in inputs])
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from pymc_universal._errors import UnsupportedModelError
 from pymc_universal._model.compiled import Compiled
+from pymc_universal._model.laws import arguments, family, nested
 from pymc_universal._model.likelihood import Likelihood
 from pymc_universal._model.null import Bounds, Layout, listed
 from pymc_universal._model.outcome import Outcome
@@ -105,6 +106,36 @@ def whole(model: Compiled, likelihood: Likelihood) -> Null:
     statement = ", ".join(model.families)
     return Null(
         likelihood, restrict(parameters, {}, {}), statement, _space(model, parameters, {}), model
+    )
+
+
+def with_meant_bounds(null: Null, alternative: Null) -> Null:
+    """Keep the bounds of a second model that are all that sets it apart from the first."""
+    own, other = null.region, alternative.region
+    if null.model.families != alternative.model.families or own.dimension != other.dimension:
+        return null
+    known = alternative.likelihood.parameters.variables
+    # A bound of 0 is on every scale, so only one of the same name shows that it is shared.
+    shared = tuple(
+        bound
+        for bound in own.prior_bounds
+        for each in [
+            [b for b in other.prior_bounds if (b.side, b.value) == (bound.side, bound.value)]
+        ]
+        if any(b.name == bound.name or (bound.name not in known and b.value != 0) for b in each)
+    )
+    return replace(null, region=replace(own, prior_bounds=shared))
+
+
+def spike_note(model: Compiled) -> tuple[str, ...]:
+    """Say what the search leaves out where degrees of freedom can fall to 0."""
+    return tuple(
+        f"the degrees of freedom of `{seen.name}` not so near 0 that one outcome can be a spike"
+        for seen in model.reading.observed
+        if any(
+            family(law) in ("StudentT", "MvStudentT") and model.reading.parents(arguments(law)[0])
+            for law in nested(seen.law)
+        )
     )
 
 

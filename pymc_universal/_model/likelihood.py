@@ -42,6 +42,10 @@ class Likelihood:
         The weights, means and scales, if the model is a plain Normal mixture.
     support_moves : bool
         Whether the parameters decide which outcomes are possible.
+    kinked : bool
+        Whether the slope may jump.
+    hand_written : bool
+        Whether some density is the user's own, so that nothing says what range its arguments have.
     ordered : bool
         Whether each row's term is conditional on earlier rows, so that D1 must be the past.
     joint : bool
@@ -60,6 +64,8 @@ class Likelihood:
     one_peak: bool
     normal_mixture: tuple[str, ...]
     support_moves: bool
+    kinked: bool
+    hand_written: bool
     ordered: bool
     joint: bool
     density: Any
@@ -169,6 +175,19 @@ class Subset:
         """Return each variable's log-densities, with rows along the first axis."""
         return list(self._outputs(z)[3 : 3 + len(self.outcomes)])
 
+    def terms_given(self, z: np.ndarray, effects: np.ndarray) -> list[np.ndarray]:
+        """Return the log-densities given the values of any effects that are integrated out."""
+        return self.terms(z)
+
+    @np.errstate(all="ignore")
+    def fails(self, z: np.ndarray) -> bool:
+        """Tell whether the value could not be computed. A call reports that, too, as -inf."""
+        try:
+            value = self._evaluate(z)[0]
+        except np.linalg.LinAlgError:
+            return True
+        return not value < math.inf or (value == -math.inf and bool(self._violations(z)[4]))
+
     @np.errstate(all="ignore")
     def components(self, z: np.ndarray) -> list[np.ndarray]:
         """Return each mixture's weighted log-densities: a line a term, a column a component."""
@@ -189,7 +208,7 @@ class Subset:
             met, distance, gradient = self.likelihood.walls(z, self.pinned)
             if not met:
                 return -float(distance), -gradient
-        support, arguments, gradient, _ = self._violations(z)
+        support, arguments, gradient, *_ = self._violations(z)
         return -float(support + arguments), -gradient
 
     def is_distribution(self, z: np.ndarray) -> bool:
@@ -251,6 +270,10 @@ class Conditional(Subset):
     def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         (both, rising), (given, falling) = self.parts[1](z), self.parts[2](z)
         return both - given if given > -math.inf else -math.inf, rising - falling
+
+    def fails(self, z: np.ndarray) -> bool:
+        """Tell whether either likelihood could not be computed, or the given units' is 0."""
+        return self.parts[1].fails(z) or self.parts[2](z)[0] == -math.inf
 
     def rounding_error(self, z: np.ndarray) -> float:
         """Return the errors of both likelihoods."""

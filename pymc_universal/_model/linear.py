@@ -9,9 +9,10 @@ from pytensor.graph.basic import Variable
 
 from pymc_universal._model import graph
 from pymc_universal._model.chart import Chart
+from pymc_universal._model.laws import arguments, describe, family
 from pymc_universal._model.outcome import Outcome
 from pymc_universal._model.program import Bound, Program
-from pymc_universal._model.reading import Reading, arguments, describe, family
+from pymc_universal._model.reading import Reading
 from pymc_universal._model.structure import is_affine
 
 

@@ -63,6 +63,11 @@ class Outcome:
         return np.moveaxis(self.columns[self.own], self.axes[self.own], 0)
 
     @property
+    def first_values(self) -> np.ndarray:
+        """The first outcome of each row."""
+        return self.values.reshape(len(self), -1)[:, 0]
+
+    @property
     def cell_values(self) -> np.ndarray:
         """The outcomes as floats, with one line for each term."""
         size = math.prod(self.values.shape[1 + len(self.cells) :])

@@ -46,7 +46,8 @@ class Parameters:
     """All the free variables.
 
     A point is `z` together with `pinned`, which holds natural values that override `z` and NaN
-    elsewhere. Pinning is exact and reaches the boundaries that no finite `z` does.
+    elsewhere. Pinning is exact and reaches the boundaries that no finite `z` does. An entry of
+    `pinned` that is infinite releases a variable from its prior's bounds: it then equals its `z`.
 
     Attributes
     ----------
@@ -62,7 +63,9 @@ class Parameters:
         Marks the entries of `z` that are transformed nonlinearly.
     steps : dict
         The entries of `z` that gradients cannot move: for each, the values at which the likelihood
-        jumps, or None if it is an integer.
+        jumps or passes half a cycle, or None if it is an integer.
+    open_ended : tuple of int
+        The entries of `z` that set a frequency with no upper limit, and so cannot be scanned whole.
     """
 
     variables: dict[str, Parameter]
@@ -74,6 +77,7 @@ class Parameters:
     steps: dict[int, np.ndarray | None]
     _backward: Bound
     _forward: Bound
+    open_ended: tuple[int, ...] = ()
 
     @property
     def support(self) -> tuple[np.ndarray, np.ndarray]:

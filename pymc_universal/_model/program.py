@@ -1,10 +1,13 @@
 """Compiling a graph once, with its data as inputs."""
 
+import contextlib
+import threading
 import uuid
 from collections import OrderedDict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import cloudpickle
 import numpy as np
@@ -22,6 +25,7 @@ from pymc_universal._model import graph, straight_line
 #: "plain" skips the rewrites, for graphs that run only a few times a call.
 Backend = Literal["plain", "numpy", "numba"]
 Staged = Callable[[np.ndarray], Sequence[np.ndarray]]
+Answer = TypeVar("Answer")
 
 FOR_COMPILERS = ["cxx_only", "BlasOpt", "fusion", "inplace", "scalarize"]
 REWRITES = RewriteDatabaseQuery(
@@ -30,11 +34,55 @@ REWRITES = RewriteDatabaseQuery(
 
 _recent: deque[tuple[list[Variable], list[Variable], "Kernel"]] = deque(maxlen=64)
 _received: OrderedDict[str, "Kernel"] = OrderedDict()
+_lock = threading.RLock()
+_recording: ContextVar[list | None] = ContextVar("decisions", default=None)
 
 
-def without_c() -> Any:
-    """Keep PyTensor from starting a C compiler merely to fold constants."""
-    return pytensor.config.change_flags(cxx="", floatX="float64")
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    """Build graphs in double precision, in one thread at a time, as PyTensor's state is shared."""
+    with _lock, pytensor.config.change_flags(floatX="float64"):
+        yield
+
+
+class Decisions:
+    """Everything that was read off the data while a model was compiled.
+
+    The compiled model serves new data only if they give all the same answers, so that no result
+    depends on what was called before.
+    """
+
+    def __init__(self) -> None:
+        self._answers: list[tuple[Callable[[], Any], Any]] = []
+
+    @contextlib.contextmanager
+    def recorded(self) -> Iterator[None]:
+        """Compile, and keep each call of `decide`."""
+        token = _recording.set(self._answers)
+        try:
+            with compiling():
+                yield
+        finally:
+            _recording.reset(token)
+
+    def still_hold(self) -> bool:
+        """Ask every question again, of the data as they now stand."""
+        try:
+            return all(_same(question(), answer) for question, answer in self._answers)
+        except (ValueError, IndexError):
+            return False  # The data no longer have the shapes that the question took for granted.
+
+
+def _same(first: Any, second: Any) -> bool:
+    return np.array_equal(first, second) if isinstance(first, np.ndarray) else first == second
+
+
+def decide(question: Callable[[], Answer]) -> Answer:
+    """Ask something of the data on which the compiled model will depend."""
+    answer = question()
+    if (answers := _recording.get()) is not None:
+        answers.append((question, answer))
+    return answer
 
 
 class Kernel:
@@ -62,10 +110,10 @@ class Kernel:
         return _receive, (self.token, self._pickled, self.backend)
 
 
+@compiling()
 def _receive(token: str, pickled: bytes, backend: Backend) -> Kernel:
     if token not in _received:
-        with without_c():
-            _received[token] = Kernel(cloudpickle.loads(pickled), backend, token)
+        _received[token] = Kernel(cloudpickle.loads(pickled), backend, token)
         if len(_received) > 64:
             _received.popitem(last=False)
     return _received[token]
@@ -81,6 +129,7 @@ def _compile(inputs: list[Variable], outputs: list[Variable], backend: Backend) 
     return pytensor.function(inputs, outputs, mode="NUMBA", on_unused_input="ignore")
 
 
+@compiling()
 def _kernel(inputs: list[Variable], outputs: list[Variable], backend: Backend) -> Kernel:
     """Compile, unless a model of the same form was compiled lately."""
     if backend == "plain":
@@ -91,8 +140,7 @@ def _kernel(inputs: list[Variable], outputs: list[Variable], backend: Backend) -
         alike &= kernel.backend == backend and len(inputs) == len(old_inputs)
         if alike and equal_computations(outputs, old_outputs, inputs, old_inputs):
             return kernel
-    with without_c():
-        kernel = Kernel(_compile(inputs, outputs, backend), backend)
+    kernel = Kernel(_compile(inputs, outputs, backend), backend)
     _recent.appendleft((inputs, outputs, kernel))
     return kernel
 
@@ -108,15 +156,16 @@ class Reader:
 
     def __call__(self) -> list[np.ndarray]:
         """Return the values, in the one memory layout that kernels are compiled for."""
-        with np.errstate(all="ignore"), without_c():
+        with np.errstate(all="ignore"):
             values = self.kernel.stage(*(var.get_value() for var in self.shared))(np.zeros(()))
         pairs = zip(values, self.dtypes, strict=True)
         return [np.require(value, dtype, ["C", "W", "E"]) for value, dtype in pairs]
 
 
 def evaluate(expression: Variable) -> np.ndarray:
-    """Evaluate one expression of the data, while compiling."""
-    return Reader([expression])()[0]
+    """Evaluate one expression of the data. While compiling, that is a decision."""
+    read = Reader([expression])
+    return decide(lambda: read()[0]) if read.shared else read()[0]
 
 
 class Program:

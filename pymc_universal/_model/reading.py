@@ -1,15 +1,14 @@
 """A PyMC model as plain graphs: each variable a placeholder, with its law given the others."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
-import pymc as pm
 from pytensor.graph.basic import Variable
 
-from pymc_universal._errors import UnsupportedModelError
 from pymc_universal._model import graph
+from pymc_universal._model.repairs import log_density
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +27,8 @@ class Unknown:
         The transform that the model gave it.
     hidden : bool
         True for a variable of our own, which results leave out.
+    shift : Variable or None
+        What is added to the value before the prior applies to it.
     """
 
     name: str
@@ -35,6 +36,12 @@ class Unknown:
     prior: Variable
     transform: Any = None
     hidden: bool = False
+    shift: Variable | None = None
+
+    def log_prior(self) -> Variable:
+        """Return the log-density of the prior, term by term."""
+        at = self.value if self.shift is None else self.value + self.shift
+        return log_density(self.name, self.prior, at)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +68,8 @@ class Observed:
         The user's number for each row, if some are missing; -1 for a row to drop.
     length : int or None
         The number of rows as the user counts them, if some are missing.
+    step : float
+        The step to which the outcomes are taken to be rounded, or 0.
     """
 
     name: str
@@ -72,6 +81,7 @@ class Observed:
     dependence: Literal["none", "past", "joint"] = "none"
     rows: np.ndarray | None = None
     length: int | None = None
+    step: float = 0.0
 
     @property
     def graph(self) -> Variable:
@@ -123,7 +133,11 @@ class Reading:
 
         return replace(
             self,
-            unknowns=[replace(u, prior=each(u.prior)) for u in self.unknowns if u.value not in new],
+            unknowns=[
+                replace(u, prior=each(u.prior), shift=each(u.shift))
+                for u in self.unknowns
+                if u.value not in new
+            ],
             effects=[replace(u, prior=each(u.prior)) for u in self.effects],
             observed=[replace(o, law=each(o.law), term=each(o.term)) for o in self.observed],
             deterministics={name: each(var) for name, var in self.deterministics.items()},
@@ -136,61 +150,3 @@ class Reading:
         """List the free variables whose values flow into some graphs."""
         found = set(graph.sources(graphs))
         return [unknown for unknown in self.unknowns if unknown.value in found]
-
-
-def log_density(name: str, law: Variable, value: Variable) -> Variable:
-    """Return a distribution's log-density, term by term."""
-    try:
-        term = pm.logp(law, value, warn_rvs=False)
-    except NotImplementedError as error:
-        raise UnsupportedModelError(
-            f"`{name}` has no log-density ({error}). Give it a `logp`: the method is a "
-            "likelihood ratio."
-        ) from None
-    except ValueError as error:
-        raise UnsupportedModelError(
-            f"PyMC cannot form the log-density of `{name}` ({error}). If its parameters have a "
-            "larger shape than its data, values are broadcast and counted more than once: a "
-            "column of shape (n, 1) against (n,) is the usual cause."
-        ) from None
-    if any(graph.is_random(var) for var in graph.sources([term])):
-        raise UnsupportedModelError(
-            f"The log-density of `{name}` is random, as with `pm.Simulator` or a `.dist()` used "
-            "as a parameter. Give every random quantity a name in the model."
-        )
-    return term
-
-
-def arguments(law: Variable) -> list[Variable]:
-    """Return the parameters of a distribution, without its size or generator."""
-    return list(law.owner.op.dist_params(law.owner))
-
-
-def redrawn(law: Variable, given: Sequence[Variable] | None = None, size: Any = None) -> Variable:
-    """Return a basic distribution with other parameters, or another size."""
-    node = law.owner
-    return node.op.make_node(node.inputs[0], size, *(given or arguments(law))).outputs[1]
-
-
-def parts(law: Variable | None) -> list[Variable]:
-    """Return the distributions that a mixture, hurdle or censored law is made of."""
-    return [] if law is None else [var for var in law.owner.inputs if graph.is_random(var)]
-
-
-def describe(law: Variable | None) -> str:
-    """Name a distribution together with those that it is made of."""
-    inner = [describe(part) for part in parts(law)]
-    return f"{family(law)}({', '.join(inner)})" if inner else family(law)
-
-
-def family(law: Variable | None) -> str:
-    """Name a distribution: "Normal", "Mixture", "Censored" and so on."""
-    if law is None:
-        return "Potential"
-    name = type(law.owner.op).__name__.removesuffix("RV").lstrip("_")
-    return "CustomDist" if name.startswith("Custom") else name
-
-
-def support_ndim(law: Variable | None) -> int:
-    """Count the trailing axes that make up one draw."""
-    return 0 if law is None else int(law.owner.op.ndim_supp)

@@ -1,9 +1,11 @@
 """The part of the parameter space that a null allows."""
 
+import copy
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -53,6 +55,35 @@ class Function:
 
 
 @dataclass(frozen=True)
+class PriorBound:
+    """An end of a variable's range that a prior set, and the null did not.
+
+    Attributes
+    ----------
+    name : str
+        The variable.
+    place, coordinate : int
+        The entry's position among the natural values, and in `z`.
+    side : int
+        1 for an upper bound, and -1 for a lower.
+    value : float
+        The bound.
+    wider : tuple of float
+        The entry's range without it.
+    """
+
+    name: str
+    place: int
+    coordinate: int
+    side: int
+    value: float
+    wider: tuple[float, float]
+
+    def __str__(self) -> str:
+        return f"{self.name} = {self.value:g}"
+
+
+@dataclass(frozen=True)
 class Region:
     """Where the denominator is maximised.
 
@@ -68,6 +99,8 @@ class Region:
         Whether a likelihood with one peak is sure to have one in here too.
     steps : dict
         The coordinates along which the likelihood moves only in jumps, as in `Parameters`.
+    prior_bounds : tuple of PriorBound
+        The bounds that a fit may go past, if the data press against them.
     """
 
     box: Box
@@ -75,6 +108,25 @@ class Region:
     constraints: Constraints | None = None
     convex: bool = True
     steps: Mapping[int, np.ndarray | None] = field(default_factory=dict)
+    prior_bounds: tuple[PriorBound, ...] = ()
+
+    def as_written(self) -> "Region":
+        """Hold every fit to the priors' bounds."""
+        return replace(self, prior_bounds=())
+
+    def released(self, bounds: Sequence[PriorBound]) -> "Region":
+        """Take some bounds away. Their coordinates of `z` are then natural values."""
+        lower, upper, curved = self.box.lower.copy(), self.box.upper.copy(), self.box.curved.copy()
+        pinned, constraints = self.pinned.copy(), self.constraints
+        for bound in bounds:
+            lower[bound.coordinate], upper[bound.coordinate] = bound.wider
+            curved[bound.coordinate], pinned[bound.place] = False, np.inf
+        if constraints is not None:
+            function: Any = copy.copy(constraints.function)
+            function.pinned = pinned
+            constraints = replace(constraints, function=function)
+        rest = tuple(each for each in self.prior_bounds if np.isnan(pinned[each.place]))
+        return Region(Box(lower, upper, curved), pinned, constraints, self.convex, {}, rest)
 
     def _pieces(self) -> dict[int, np.ndarray]:
         pieces = {}
@@ -147,7 +199,7 @@ def restrict(
     pinned = parameters.unpinned()
     lower, upper = parameters.lower.copy(), parameters.upper.copy()
     frozen = np.zeros(len(parameters.base), dtype=bool)
-    general = []
+    general, asked = [], (np.full(len(pinned), -np.inf), np.full(len(pinned), np.inf))
     for name, (low, high) in bounds.items():
         variable = parameters.variables.get(name)
         if needs_function(variable, (low, high)):
@@ -156,7 +208,10 @@ def restrict(
         assert variable is not None
         at = variable.natural
         if variable.kind == "elementwise":
-            low, high = np.maximum(low.ravel(), lower[at]), np.minimum(high.ravel(), upper[at])
+            asked[0][at], asked[1][at] = low, high = low.ravel(), high.ravel()
+            interval = low < high
+            low = np.where(interval, np.maximum(low, lower[at]), low)
+            high = np.where(interval, np.minimum(high, upper[at]), high)
             lower[at] = np.where(low < high, low, lower[at])
             upper[at] = np.where(low < high, high, upper[at])
         values = np.where(low == high, low, np.nan).reshape(variable.shape)
@@ -170,15 +225,31 @@ def restrict(
     box = replace(
         box, lower=np.where(frozen, base, box.lower), upper=np.where(frozen, base, box.upper)
     )
+    prior_bounds = tuple(_prior_bounds(parameters, box, (lower, upper), asked))
     if not general:
-        return Region(box, pinned, steps=parameters.steps)
+        return Region(box, pinned, steps=parameters.steps, prior_bounds=prior_bounds)
     stacked = _Stacked(general, pinned)
     # An interval of a quotient has a piece on each side of the pole.
     intervals = (stacked.lower < stacked.upper).any()
     convex = all(each.affine and not (each.quotient and intervals) for each, _, _ in general)
-    return Region(
-        box, pinned, Constraints(stacked, stacked.lower, stacked.upper), convex, parameters.steps
-    )
+    constraints = Constraints(stacked, stacked.lower, stacked.upper)
+    return Region(box, pinned, constraints, convex, parameters.steps, prior_bounds)
+
+
+def _prior_bounds(
+    parameters: Parameters, box: Box, searched: Bounds, asked: Bounds
+) -> Iterator[PriorBound]:
+    """List the ends of the range that is searched at which the null itself would go on."""
+    for name, variable in parameters.variables.items():
+        if variable.kind != "elementwise":
+            continue
+        (low, high), at = searched, variable.natural
+        for offset in np.flatnonzero(np.isfinite(low[at]) | np.isfinite(high[at])).tolist():
+            i, j = at.start + offset, variable.unconstrained.start + offset
+            if box.free[j] and low[i] > asked[0][i]:
+                yield PriorBound(name, i, j, -1, low[i], (asked[0][i], high[i]))
+            if box.free[j] and high[i] < asked[1][i]:
+                yield PriorBound(name, i, j, 1, high[i], (low[i], asked[1][i]))
 
 
 def with_priors(parameters: Parameters) -> Region:

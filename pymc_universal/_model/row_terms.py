@@ -8,9 +8,11 @@ from pymc_universal._errors import UnsupportedModelError
 from pymc_universal._model import graph, measure, terms
 from pymc_universal._model.chart import Chart
 from pymc_universal._model.forms.series import joint_terms
+from pymc_universal._model.laws import arguments, family, parts, redrawn
 from pymc_universal._model.outcome import Outcome
 from pymc_universal._model.program import Reader
-from pymc_universal._model.reading import Observed, arguments, family, log_density, parts, redrawn
+from pymc_universal._model.reading import Observed
+from pymc_universal._model.repairs import log_density
 from pymc_universal._model.rows import CoupledRows, Rows
 
 
@@ -111,7 +113,7 @@ class RowTerms:
         self._own = holders.index(own)
         self._trials = None if trials is None else holders.index(rows.take(trials, 0))
         sources = [
-            measure.atoms(observed.law, observed.data),
+            measure.atoms(observed.law, observed.data) | np.array(observed.step > 0),
             whole.shape,
             *(row.source for row in self.inputs),
         ]
@@ -165,7 +167,8 @@ def _trials(
 
 def _may_mix(law: Variable | None) -> bool:
     """Leave out zero inflation, which has no components to search over."""
-    return [family(part) for part in parts(law)][:-1] != ["DiracDelta"]
+    kinds = [family(part) for part in parts(law)]
+    return "DiracDelta" not in kinds or kinds.count("DiracDelta") < len(kinds) - 1
 
 
 def coupled_rows(name: str) -> UnsupportedModelError:

@@ -24,7 +24,7 @@ from pymc_universal._model import graph
 from pymc_universal._model.program import evaluate
 
 BROADCASTING = ("XLogY", "XLog1PY", "LogAddExp")
-ALONG_AN_AXIS = ("Softmax", "LogSoftmax", "CumOp")
+ALONG_AN_AXIS = ("Softmax", "LogSoftmax", "CumSum", "CumProd")
 LOGICAL = ("ScalarFromTensor", "All", "Any", "AND", "OR", "Invert", "Cast")
 REDUCING = ("LogSumExp", "Argmax")
 
@@ -118,6 +118,9 @@ class Rows:
     def _shape(self, var: Variable) -> Variable:
         return graph.detach_shapes([var.shape], self.stand_ins)[0]
 
+    def _has_rows(self, var: Variable, axis: int) -> bool:
+        return bool(evaluate(pt.eq(self._shape(var)[axis], self.length)))
+
     def _aligned(self, var: Variable, output: Variable, axis: int) -> Variable:
         """Take rows of an input that broadcasts against `output`."""
         return self.take(var, axis - (output.ndim - var.ndim))
@@ -154,7 +157,7 @@ class Rows:
                 return None
             return pt.concatenate([self.take(part, axis) for part in parts], int(along))
         elif name == "Reshape" and not isinstance(op, Blockwise):
-            if axis or not first.ndim or evaluate(self._shape(first)[0] - self.length):
+            if axis or not first.ndim or not self._has_rows(first, 0):
                 return None
             shape = self._shape(var)
             inputs = [self.take(first, 0), pt.stack([self.count, *shape[1:]][: var.ndim])]
@@ -202,7 +205,7 @@ class Rows:
             along = axis - start - (width - getattr(index, "ndim", 0))
             if along < 0 or index.type.broadcastable[along]:
                 self._whole(pt.as_tensor(index))
-            elif self._counts_rows(index, x, i):
+            elif x is node.inputs[0] and self._counts_rows(index, x, i):
                 x = self.take(x, i)
                 spread = ["x"] * along + [0] + ["x"] * (index.ndim - along - 1)
                 indices[i] = pt.arange(self.count).dimshuffle(spread)
@@ -217,8 +220,8 @@ class Rows:
             index = index.owner.inputs[0]
         if graph.op_name(index) != "ARange":
             return False
-        size = evaluate(self._shape(x)[axis])
-        return [evaluate(each) for each in index.owner.inputs] == [0, size, 1]
+        pairs = zip(index.owner.inputs, (0, self._shape(x)[axis], 1), strict=True)
+        return bool(evaluate(pt.all([pt.eq(given, wanted) for given, wanted in pairs])))
 
     def _assume_rowwise(self, var: Variable, axis: int) -> Variable:
         """Hand an unknown operation the rows of its inputs. The result is checked numerically."""
@@ -226,7 +229,7 @@ class Rows:
         inputs = []
         for each in var.owner.inputs:
             has_rows = isinstance(each.type, TensorType) and each.ndim > axis
-            if has_rows and not evaluate(self._shape(each)[axis] - self.length):
+            if has_rows and self._has_rows(each, axis):
                 inputs.append(self.take(each, axis))
             else:
                 inputs.append(self._whole(each))

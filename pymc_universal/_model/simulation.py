@@ -14,7 +14,7 @@ from pymc_universal._errors import UnsupportedModelError
 from pymc_universal._model import graph, straight_line
 from pymc_universal._model.likelihood import Likelihood
 from pymc_universal._model.outcome import Outcome
-from pymc_universal._model.program import Reader, without_c
+from pymc_universal._model.program import Reader, compiling
 from pymc_universal._model.reading import Reading
 
 
@@ -52,7 +52,7 @@ class Simulator:
         """Draw outcomes. Variables that `truth` leaves out are drawn afresh, given the rest."""
         given = [each for each in self.reading.unknowns if each.name in truth]
         key = tuple(each.name for each in given)
-        with without_c():
+        with compiling():
             if key not in self._functions:
                 self._functions[key] = self._compile([each.value for each in given])
             streams, function = self._functions[key]

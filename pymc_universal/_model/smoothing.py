@@ -7,7 +7,9 @@ from pymc.distributions.dist_math import check_parameters
 from pytensor.graph.basic import Variable
 
 from pymc_universal._errors import UnsupportedModelError
-from pymc_universal._model.reading import Observed, arguments, describe, family, parts, support_ndim
+from pymc_universal._model.laws import arguments, describe, family, parts, support_ndim
+from pymc_universal._model.reading import Observed
+from pymc_universal._model.repairs import log_cdf, log_survival
 
 #: The edges of equally likely boxes at unit bandwidth, or nothing for the Gaussian kernel.
 Edges = tuple[float, ...]
@@ -54,6 +56,12 @@ def log_density(observed: Observed, bandwidth: Variable, edges: Edges) -> Variab
         ) from None
 
 
+def log_mass(observed: Observed, step: float) -> Variable:
+    """Return the log-probability of the interval of this width around each outcome."""
+    half = pt.constant(np.array([step / 2]))
+    return _convolved(observed.law, observed.value, half, (-1.0, 1.0)) + np.log(step)
+
+
 def _convolved(law: Variable, value: Variable, h: Variable, edges: Edges) -> Variable:
     if family(law) == "Mixture":
         inner = parts(law)
@@ -73,8 +81,8 @@ def _convolved(law: Variable, value: Variable, h: Variable, edges: Edges) -> Var
     if support_ndim(law):
         raise NotImplementedError
     points = [value - h[0] * edge for edge in edges]
-    below = [pm.logcdf(law, point, warn_rvs=False) for point in points]
-    above = [pm.logccdf(law, point, warn_rvs=False) for point in points]
+    below = [log_cdf(law, point) for point in points]
+    above = [log_survival(law, point) for point in points]
     boxes = []
     for i, width in enumerate(np.diff(edges)):
         # A difference of probabilities keeps its precision only in the tail that they are near.

@@ -1,5 +1,6 @@
 """A user's model, and the forms of it that have been compiled. They last as long as it does."""
 
+import threading
 import weakref
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -18,16 +19,32 @@ from pymc_universal._model.forms import (
     effects,
     loading,
     missing,
+    populations,
     potentials,
+    rounding,
     series,
 )
 from pymc_universal._model.latent.pattern import NotIntegrable
 from pymc_universal._model.null import listed
-from pymc_universal._model.program import Backend, without_c
+from pymc_universal._model.program import Backend, Decisions, decide
 from pymc_universal._model.reading import Reading
 from pymc_universal._model.simulation import Simulator
 
-_sources: weakref.WeakKeyDictionary[Any, dict[bool, "Source"]] = weakref.WeakKeyDictionary()
+#: The variant of a model whose priors keep every bound, and are not recomputed from D1.
+AS_WRITTEN = "as written"
+#: None, that, or the step to which each of some observed variables was rounded.
+Variant = str | tuple[tuple[str, float], ...] | None
+
+
+class _Cache(threading.local):
+    """Each thread reads a model for itself, since a simulation changes the data of its reading."""
+
+    def __init__(self) -> None:
+        self.sources: weakref.WeakKeyDictionary[Any, dict[tuple, Source]]
+        self.sources = weakref.WeakKeyDictionary()
+
+
+_cache = _Cache()
 
 
 def is_model(candidate: Any) -> bool:
@@ -50,18 +67,26 @@ def model_in_use(model: Any) -> Any:
     return model
 
 
-def source(model: Any, roles: Mapping[str, str] | None = None, simulated: bool = False) -> "Source":
-    """Read a model. New data need no new reading; new variables, shapes or roles do.
+def source(
+    model: Any,
+    roles: Mapping[str, str] | None = None,
+    simulated: bool = False,
+    attempts: Mapping[str, int] | None = None,
+) -> "Source":
+    """Read a model, or return an earlier reading if a new one would be the same.
 
     A `simulated` source observes a copy of the outcomes, which its simulator can replace.
+    `attempts` is as for `potentials.assigned`.
     """
-    roles, both = dict(roles or {}), _sources.setdefault(model, {})
-    known = both.get(simulated)
+    roles, attempts = dict(roles or {}), dict(attempts or {})
+    readings, which = _cache.sources.setdefault(model, {}), (simulated, *attempts.items())
+    known = readings.get(which)
     if known is not None and simulated:
         known.simulator.reset()
-    if known is None or known.key != _key(model, roles) or known.shapes != known.current_shapes():
-        with without_c():
-            known = both[simulated] = Source(model, roles, simulated)
+    if known is None or known.key != _key(model, roles) or not known.decisions.still_hold():
+        decisions = Decisions()
+        with decisions.recorded():
+            known = readings[which] = Source(model, roles, simulated, attempts, decisions)
     if not bambi.is_bambi(model):
         known.coords.update(model.coords)
     return known
@@ -69,7 +94,7 @@ def source(model: Any, roles: Mapping[str, str] | None = None, simulated: bool =
 
 def _key(model: Any, roles: dict[str, str]) -> list[Any]:
     if bambi.is_bambi(model):
-        return [repr(bambi.priors(model)), roles]
+        return [bambi.settings(model), roles]
     own = {var.name: roles.get(var.name) for var in model.potentials}
     return [list(model.named_vars.values()), list(model.rvs_to_transforms.values()), own]
 
@@ -93,44 +118,61 @@ class Treatment:
 class Source:
     """A model rewritten into rows, before its group effects are dealt with."""
 
-    def __init__(self, model: Any, roles: dict[str, str], simulated: bool) -> None:
-        self.key = _key(model, roles)
-        self.scaled = bambi.scaled(model) if bambi.is_bambi(model) else set()
-        model = bambi.build(model) if bambi.is_bambi(model) else model
-        self.names, self.coords = list(model.named_vars), dict(model.coords)
-        self.potentials = [var.name for var in model.potentials]
-        reading = missing.dropped(loading.read(model))
+    def __init__(
+        self,
+        model: Any,
+        roles: dict[str, str],
+        simulated: bool,
+        attempts: dict[str, int],
+        decisions: Decisions,
+    ) -> None:
+        self.key, self.decisions = _key(model, roles), decisions
+        built = bambi.build(model) if bambi.is_bambi(model) else model
+        self.coords = dict(built.coords)
+        self.potentials = [var.name for var in built.potentials]
+        reading, scaled = missing.dropped(loading.read(built)), {}
+        if bambi.is_bambi(model):
+            reading = bambi.with_centred_priors(model, reading)
+            scaled = dict(bambi.scaled_priors(model, reading))
+        self.names = list(dict.fromkeys([*built.named_vars, *(u.name for u in reading.unknowns)]))
         if simulated:
             self.simulator = Simulator(reading)
             reading = self.simulator.reading
-        self._centres, self._free = Centres(reading), [each.name for each in reading.unknowns]
-        self.shapes = self.current_shapes()
-        reading = potentials.assigned(reading, roles, self._centres.stand_ins)
+        centres, free = Centres(reading), [each.name for each in reading.unknowns]
+        self.shapes = decide(lambda: {n: v.shape for n, v in zip(free, centres()[0], strict=True)})
+        reading = potentials.assigned(reading, roles, centres.stand_ins, attempts)
         rows = [loading.with_rows(series.by_row(seen)) for seen in reading.observed]
         pairs = zip(reading.observed, rows, strict=True)
         moved = {old.value: old.data for old, new in pairs if old.value is not new.value}
         reading = replace(reading, observed=rows).substituted(moved)
-        stand_ins = self._centres.stand_ins | {seen.value: seen.data for seen in rows}
+        stand_ins = centres.stand_ins | {seen.value: seen.data for seen in rows}
         self.reading: Reading = assignments.summed_out(reading, stand_ins)
-        self.effects = effects.find(self.reading)
+        self.effects = populations.find(self.reading)
+        self._matches = data_priors.recognise(self.reading, scaled)
         self._forms: dict[tuple, Compiled] = {}
 
-    def current_shapes(self) -> dict[str, tuple[int, ...]]:
-        """Return the free variables' shapes, which `pm.set_data` can change."""
-        return {name: v.shape for name, v in zip(self._free, self._centres()[0], strict=True)}
-
-    def form(self, integrated: Iterable[str] = (), standardised: Iterable[str] = ()) -> Compiled:
+    def form(
+        self,
+        integrated: Iterable[str] = (),
+        standardised: Iterable[str] = (),
+        variant: Variant = None,
+    ) -> Compiled:
         """Return the model with some effects integrated out, and others made non-centred."""
         centred = {each.name for each in self.effects if self.reading.parents(each.prior)}
-        key = (frozenset(standardised) & centred, frozenset(integrated))
+        if variant == AS_WRITTEN and not data_priors.sets_bounds(self.reading, self._matches):
+            variant = None
+        key = (frozenset(standardised) & centred, frozenset(integrated), variant)
         if key not in self._forms:
-            with without_c():
+            with self.decisions.recorded():
                 reading = self.reading
-                for names, integrate in zip(key, (False, True), strict=True):
+                for names, integrate in zip(key, (False, True), strict=False):
                     shapes = {name: self.shapes[name] for name in names}
                     reading = effects.standardised(reading, shapes, integrate=integrate)
-                reading = data_priors.from_d1(reading, self.scaled)
-                self._forms[key] = Compiled(reading, self.names, self.coords)
+                if isinstance(variant, tuple):
+                    reading = rounding.rounded(reading, dict(variant))
+                if variant != AS_WRITTEN:
+                    reading = data_priors.from_d1(reading, self._matches)
+                self._forms[key] = Compiled(reading, self.names, self.coords, self.decisions)
         return self._forms[key]
 
     def underlying(self, names: Collection[str]) -> set[str]:
@@ -170,7 +212,7 @@ class Source:
         for each in self.effects:
             if each.name in maximised or each.name in wanted:
                 continue
-            if chosen or not effects.is_gaussian(each):
+            if chosen or not populations.is_gaussian(each):
                 maximised[each.name] = "`integrate` leaves it out" if chosen else "it is not Normal"
             else:
                 wanted.append(each.name)
@@ -189,7 +231,9 @@ class Source:
     def _chosen(self, integrate: Any, kept: set[str]) -> list[str]:
         names = [integrate] if isinstance(integrate, str) else list(integrate or ())
         names = [getattr(name, "name", name) for name in names]
-        normal = [u.name for u in self.reading.unknowns if effects.is_gaussian(u) and u.value.ndim]
+        normal = [
+            u.name for u in self.reading.unknowns if populations.is_gaussian(u) and u.value.ndim
+        ]
         for name in names:
             if name not in normal or name in kept:
                 problem = (
@@ -209,7 +253,7 @@ class Source:
         if {each.name for each in reading.parents(*others, *reading.walls)} & set(names):
             return "a Potential or another variable's prior depends on it"
         try:
-            self.form(names).likelihood(unit_dim, backend)
+            self.form(names).density(unit_dim, backend).bind()
         except NotIntegrable as error:
             return str(error)
         return ""

@@ -7,14 +7,16 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import walk
 
 from pymc_universal._errors import UnsupportedModelError
-from pymc_universal._model import graph
+from pymc_universal._model import graph, ops
+from pymc_universal._model.chart import Chart
+from pymc_universal._model.laws import is_normalised, nested
 from pymc_universal._model.parameters import Parameters
-from pymc_universal._model.program import Bound
+from pymc_universal._model.program import Bound, evaluate
 from pymc_universal._model.reading import Reading
-from pymc_universal._model.terms import ORDER
+from pymc_universal._model.terms import ORDER, is_wall
 
 ROUNDING = {
-    "Round",
+    "Trunc",
     "RoundHalfToEven",
     "RoundHalfAwayFromZero",
     "Floor",
@@ -22,13 +24,16 @@ ROUNDING = {
     "IntDiv",
     "Argmax",
 }
+COMPARING = {*ORDER, "Sign"}
 
 
-def comparisons(reading: Reading) -> list[Variable]:
-    """Find the comparisons with a continuous parameter that make a law's arguments jump."""
-    laws = [seen.law for seen in reading.observed if seen.law is not None]
+def comparisons(chart: Chart) -> list[Variable]:
+    """Find the comparisons with a continuous parameter at which the likelihood jumps or bends."""
+    reading = chart.reading
     smooth = [u.value for u in (*reading.unknowns, *reading.effects) if "float" in u.value.dtype]
-    moving = graph.dependents(laws, smooth)
+    laws = [seen.law for seen in reading.observed if seen.law is not None]
+    terms = [seen.log_density() for seen in reading.observed if not is_normalised(seen.law)]
+    moving = graph.dependents([*laws, *terms], smooth)
 
     def expand(var: Variable) -> list[Variable]:
         inputs = graph.value_inputs(var) if var in moving else []
@@ -36,14 +41,89 @@ def comparisons(reading: Reading) -> list[Variable]:
             return inputs[:1]
         if graph.op_name(var) in ORDER:
             return []
-        return inputs[1:] if graph.op_name(var) == "Switch" and inputs and _is_kink(var) else inputs
+        skips = graph.op_name(var) == "Switch" and inputs and (_is_kink(var) or is_wall(var))
+        return inputs[1:] if skips else inputs
 
-    found = [var for var in walk(laws, expand) if var in moving]
-    for var in found:
-        to_integer = graph.op_name(var) == "Cast" and "int" in var.dtype
-        if graph.op_name(var) in ROUNDING or (to_integer and "float" in var.owner.inputs[0].dtype):
+    found = []
+    for var in (var for var in walk(laws, expand) if var in moving):
+        name = graph.op_name(var)
+        to_integer = name == "Cast" and "int" in var.dtype and "float" in var.owner.inputs[0].dtype
+        if name in ROUNDING or to_integer:
             raise _jumps(reading, var)
-    return [var for var in found if graph.op_name(var) in ORDER]
+        if name == "Sign" and not _is_threshold(var, moving) and _restores_sign(var, laws):
+            continue
+        if name in COMPARING and (_is_threshold(var, moving) or not _is_seam(var, laws, chart)):
+            found.append(var)
+    # A hand-written density has branches of its own, and a switchpoint may be among them.
+    on_outcomes = graph.dependents(terms, [seen.value for seen in reading.observed])
+    for var in walk(terms, expand):
+        compares = var in moving and graph.op_name(var) in COMPARING and var not in on_outcomes
+        if compares and var not in found and _is_threshold(var, moving):
+            found.append(var)
+    return found
+
+
+def _sides(comparison: Variable) -> list[Variable]:
+    sides = comparison.owner.inputs
+    return sides if len(sides) == 2 else [sides[0], pt.zeros_like(sides[0])]
+
+
+def _is_threshold(comparison: Variable, moving: set[Variable]) -> bool:
+    """Tell whether one parameter is compared with a column of data, as a switchpoint is."""
+    parts = []
+    for side in comparison.owner.inputs:
+        side = graph.unwrapped(side)
+        parts += side.owner.inputs if side in moving and graph.op_name(side) == "Sub" else [side]
+    varying = [graph.unwrapped(part) for part in parts if part in moving]
+    if len(varying) != 1 or all(comparison.broadcastable):
+        return False
+    (parameter,) = varying
+    while graph.op_name(parameter) in ops.REARRANGING:
+        parameter = parameter.owner.inputs[0]
+    return parameter.owner is None and any(
+        part not in moving and not all(part.broadcastable) for part in parts
+    )
+
+
+def _restores_sign(sign: Variable, laws: list[Variable]) -> bool:
+    """Recognise `sign(x) * f(x)`, by which PyMC keeps a negative scale negative."""
+    (x,) = sign.owner.inputs
+    users = [
+        var
+        for var in graph.sources(laws)
+        if any(graph.unwrapped(each) is sign for each in graph.value_inputs(var))
+        and graph.unwrapped(var) is not sign
+    ]
+    return all(
+        graph.op_name(var) == "Mul" and x in graph.sources([var], stop=[sign]) for var in users
+    )
+
+
+def _is_seam(comparison: Variable, laws: list[Variable], chart: Chart) -> bool:
+    """Tell whether both branches agree where the sides are equal, as in PyMC's own Normal CDF."""
+    given = [
+        var
+        for law in laws
+        for each in nested(law)
+        for var in each.owner.inputs
+        if not graph.is_random(var) and comparison in graph.sources([var])
+    ]
+    first, second = _sides(comparison)
+    for side, other in ((first, second), (second, first)):
+        if not all(
+            one or not many
+            for one, many in zip(other.broadcastable, side.broadcastable, strict=True)
+        ):
+            continue
+        level = {side: pt.zeros_like(side, dtype="float64") + other}
+        branches = [
+            graph.rewrite(given, level | {comparison: pt.full_like(comparison, outcome)})
+            for outcome in (0, 1)
+        ]
+        agree = [pt.allclose(*pair, equal_nan=True) for pair in zip(*branches, strict=True)]
+        if evaluate(chart.anywhere(pt.all(agree))):
+            return True
+    return False
 
 
 def _is_kink(switch: Variable) -> bool:
@@ -66,7 +146,7 @@ def _jumps(reading: Reading, var: Variable) -> UnsupportedModelError:
 
 def differences(found: list[Variable]) -> Variable:
     """Return the graph of what is compared with 0, for all the comparisons as one vector."""
-    return pt.concatenate([pt.atleast_1d(pt.sub(*var.owner.inputs)).ravel() for var in found])
+    return pt.concatenate([pt.atleast_1d(pt.sub(*_sides(var))).ravel() for var in found])
 
 
 def thresholds(

@@ -15,10 +15,11 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.scalar.basic import ScalarOp
+from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.subtensor import indices_from_subtensor
 
-from pymc_universal._model import graph
+from pymc_universal._model import graph, ops
 
 OPERATORS = {
     "Add": "+", "Sub": "-", "Mul": "*", "TrueDiv": "/", "AND": "&", "OR": "|",
@@ -32,9 +33,10 @@ FORMULAS = {
     "Second": "np.broadcast_arrays({0}, {1})[1]",
     "Softplus": "np.maximum({0}, 0) + np.log1p(np.exp(-abs({0})))",
     "Log1mexp": "np.where({0} < -0.7, np.log1p(-np.exp({0})), np.log(-np.expm1({0})))",
-    "Clip": "np.clip({0}, {1}, {2})",
+    "Clip": "np.where({0} < {1}, {1}, np.where({0} > {2}, {2}, {0}))[()]",
     "TriGamma": "special.polygamma(1, {0})",
 }
+REDUCTIONS = {"All", "Any", "Max", "Min", "Prod", "Sum"}
 UNCHANGED = {"SpecifyShape", "ScalarFromTensor", "TensorFromScalar", "ViewOp", "DeepCopyOp"}
 UNCHANGED |= {"TensorFromXTensor", "XTensorFromTensor"}
 
@@ -52,7 +54,10 @@ def has_loops(outputs: Sequence[Variable]) -> bool:
     """Tell whether some operation would run as a Python loop over the rows."""
     return any(
         graph.op_name(node.outputs[0]) == "Scan"
-        or (isinstance(node.op, Elemwise) and _Writer().elementwise(node, ["x"] * 20) is None)
+        or (
+            isinstance(node.op, Elemwise)
+            and _Writer().elementwise(node, ["x"] * len(node.inputs)) is None
+        )
         for node in toposort(list(outputs))
     )
 
@@ -117,15 +122,17 @@ class _Writer:
         return name
 
     def expression(self, node: Apply, args: list[str]) -> str:
-        op, kind = node.op, type(node.op).__name__
+        op = node.op
+        # An operation over a batch of arrays is not the operation on one, but a product is alike.
+        kind = ops.name(op) if not isinstance(op, Blockwise) or ops.name(op) == "Dot" else ""
         written = None
         if isinstance(op, Elemwise | ScalarOp):
             written = self.elementwise(node, args)
         elif kind in UNCHANGED:
             written = args[0]
-        elif isinstance(op, DimShuffle):
+        elif kind == "DimShuffle":
             written = _shuffle(op, args[0], node.inputs[0].ndim)
-        elif isinstance(op, CAReduce) and hasattr(op.scalar_op, "nfunc_spec"):
+        elif kind in REDUCTIONS or (type(op) is CAReduce and ops.name(op.scalar_op) in OPERATORS):
             written = _reduce(node, args[0])
         elif kind == "Shape_i":
             written = f"np.int64({args[0]}.shape[{op.i}])"
@@ -135,12 +142,15 @@ class _Writer:
             written = f"np.full([{', '.join(args[1:])}], {args[0]}, order='F')"
         elif kind == "Join" and hasattr(op, "axis"):
             written = f"np.concatenate([{', '.join(args)}], {op.axis})"
-        elif kind in ("Dot", "Blockwise") and graph.op_name(node.outputs[0]) == "Dot":
+        elif kind == "Dot":
             written = f"{args[0]} @ {args[1]}"
         elif kind == "Split" and hasattr(op, "axis") and isinstance(node.inputs[1], Constant):
             ends = np.cumsum([0, *node.inputs[1].data])
             before = ":, " * (op.axis % node.inputs[0].ndim)
             written = ", ".join(f"{args[0]}[{before}{a}:{b}]" for a, b in itertools.pairwise(ends))
+        elif kind == "IfElse":
+            pairs = zip(args[1 : 1 + op.n_outs], args[1 + op.n_outs :], strict=True)
+            written = ", ".join(f"{first} if {args[0]} else {second}" for first, second in pairs)
         elif kind == "Subtensor":
             written = f"{args[0]}[{_index(op, args[1:])}]"
         elif kind == "IncSubtensor":
@@ -156,7 +166,7 @@ class _Writer:
 
     def elementwise(self, node: Apply, args: list[str]) -> str | None:
         scalar = getattr(node.op, "scalar_op", node.op)
-        kind, dtype = type(scalar).__name__, node.outputs[0].type.dtype
+        kind, dtype = ops.name(scalar), node.outputs[0].type.dtype
         if kind == "Cast":
             return f"np.asarray({args[0]}, '{dtype}')[()]"
         pattern = getattr(node.outputs[0], "broadcastable", ())
@@ -169,8 +179,11 @@ class _Writer:
             )
         if kind == "Second" and full[0]:
             return f"np.full_like({args[0]}, {args[1]}, '{dtype}')[()]"
-        if dtype != "bool" and all(var.type.dtype != dtype for var in node.inputs):
-            args = [f"np.asarray({arg}, '{dtype}')" for arg in args]
+        # NumPy works in the type of the first two operands, in which int8 wraps and + can mean OR.
+        dtypes = [var.type.dtype for var in node.inputs]
+        if dtype != "bool" and (dtype not in dtypes[:2] or len(args) > 2):
+            pairs = zip(args, dtypes, strict=True)
+            args = [arg if own == dtype else f"np.asarray({arg}, '{dtype}')" for arg, own in pairs]
         if kind in OPERATORS and len(args) == 2 and not any(full):
             # Rows against components: NumPy is quick only if the long axis is the inner one.
             return f"np.{scalar.nfunc_spec[0]}({args[0]}, {args[1]}, order='F')"

@@ -1,16 +1,13 @@
 """Proof from the graph that a likelihood has one peak, which spares the search for others."""
 
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Variable, equal_computations
 
-from pymc_universal._model import graph
-from pymc_universal._model.reading import Reading, arguments, family, parts
+from pymc_universal._model import graph, ops
+from pymc_universal._model.laws import arguments, family, parts
+from pymc_universal._model.reading import Reading
 
 #: Operations that are linear in their first input, or in all of them together.
-LINEAR_IN_FIRST = {
-    "DimShuffle", "Alloc", "SpecifyShape", "Reshape", "Sum", "CumOp", "Neg", "Identity", "ViewOp",
-    "Cast", "Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1", "TrueDiv", "Assert",
-    "CheckAndRaise", "DeepCopyOp", "JoinDims", "SplitDims",
-}  # fmt: skip
+LINEAR_IN_FIRST = ops.REARRANGING | {"Cast", "CumSum", "Neg", "Sum", "TrueDiv"}
 LINEAR_IN_ALL = {"Add", "Sub", "Join", "MakeVector"}
 MONOTONE = {"Exp", "Sqrt", "Softplus", "Reciprocal", "Pow"}
 
@@ -38,6 +35,7 @@ def is_affine(var: Variable, moving: set[Variable]) -> bool:
         or (name in LINEAR_IN_FIRST and varying == inputs[:1] and "float" in var.dtype)
         or (name in ("Mul", "Dot") and len(varying) == 1)
         or (name == "Switch" and inputs[0] not in moving)
+        or (name in ops.INSERTING and not any(each in moving for each in inputs[2:]))
     )
     if name == "Second":
         return is_affine(inputs[1], moving)
@@ -50,9 +48,11 @@ def _scale_parameter(var: Variable, moving: set[Variable]) -> Variable | None:
     if var.owner is None:
         return var if var.ndim == 0 else None
     first, *rest = var.owner.inputs
-    if graph.op_name(var) in MONOTONE and not any(each in moving for each in rest):
-        return _scale_parameter(first, moving)
-    return None
+    if graph.op_name(var) not in MONOTONE:
+        return None
+    # A power that differs from row to row gives each row a scale of its own.
+    common = all(each not in moving and all(each.broadcastable) for each in rest)
+    return _scale_parameter(first, moving) if common else None
 
 
 def scales(law: Variable | None) -> list[Variable]:
@@ -100,5 +100,9 @@ def has_one_peak(reading: Reading, comparisons: list[Variable]) -> bool:
         return True
     if len(laws) > 1 and len({family(law) for law in laws}) > 1:
         return False
-    found = {None if scale is None else _scale_parameter(scale, moving) for scale in spreads}
-    return len(found) == 1 and None not in found and not found & set(graph.sources(locations))
+    if any(scale is None for scale in spreads):
+        return False
+    first, *others = map(graph.unwrapped, spreads)
+    parameter = _scale_parameter(first, moving)
+    alike = all(equal_computations([first], [other]) for other in others)
+    return alike and parameter is not None and parameter not in set(graph.sources(locations))

@@ -9,7 +9,8 @@ from pytensor.gradient import disconnected_grad
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors, walk
 
-from pymc_universal._model import graph
+from pymc_universal._model import graph, ops
+from pymc_universal._model.laws import family, nested
 
 ORDER = {"GE": 1, "GT": 1, "LE": -1, "LT": -1}
 
@@ -80,23 +81,37 @@ def expose_mixture(term: Variable, outcome: Variable) -> tuple[Variable, Variabl
     return graph.rewrite([term], new)[0], offsets, components
 
 
-def rounding_error(term: Variable, live: set[Variable]) -> Variable:
-    """Bound the error, term by term, from log-gamma functions that nearly cancel.
+def rounding_error(term: Variable, live: set[Variable], law: Variable | None) -> Variable:
+    """Bound the error, term by term, from large numbers that nearly cancel.
 
-    A Student-t or negative binomial log-density is wrong by whole nats at a shape of 1e14.
-    Subtracting the bound keeps a climb toward infinity where the value can be trusted.
+    A Student-t or negative binomial log-density is wrong by whole nats at a shape of 1e14. So is a
+    truncated law that has 1e-16 of its mass left. Subtracting the bound keeps a climb toward
+    infinity where the value can be trusted.
     """
     moving = graph.dependents([term], live)
-    shapes = [
-        var.owner.inputs[0]
-        for var in ancestors([term])
-        if graph.op_name(var) == "GammaLn" and var in moving
-    ]
+    truncated = any(family(each) == "Truncated" for each in nested(law))
+    sizes = []
+    for var in (var for var in ancestors([term]) if var in moving):
+        if graph.op_name(var) == "GammaLn":
+            sizes.append(abs(var.owner.inputs[0]))
+        elif truncated and graph.op_name(var) == "Log1mexp" and _is_log_of_cdf(var.owner.inputs[0]):
+            sizes.append(0.1 / pt.maximum(-var.owner.inputs[0], np.float64(1e-300)))
     error = pt.constant(0.0, dtype="float64")
-    for shape in shapes:
-        size = pt.switch(abs(shape) < np.inf, abs(shape), 0.0).sum()
-        error += size * term.shape.prod() / pt.maximum(shape.size, 1)
-    return 4e-15 * error if shapes else error
+    for size in sizes:
+        total = pt.switch(size < np.inf, size, 0.0).sum()
+        error += total * term.shape.prod() / pt.maximum(size.size, 1)
+    return 4e-15 * error if sizes else error
+
+
+def _is_log_of_cdf(var: Variable) -> bool:
+    """Tell whether a log-probability is the log of a number that may have been rounded to 1."""
+    name, inputs = graph.op_name(var), graph.value_inputs(var)
+    if name == "Switch":
+        return any(map(_is_log_of_cdf, inputs[1:]))
+    if name == "Sub":
+        return _is_log_of_cdf(inputs[0])
+    passes = name in ops.REARRANGING or isinstance(var.owner and var.owner.op, CheckParameterValue)
+    return name == "Log" or (passes and _is_log_of_cdf(inputs[0]))
 
 
 def _walls(term: Variable) -> Iterator[tuple[Apply, Variable, bool]]:
@@ -104,10 +119,28 @@ def _walls(term: Variable) -> Iterator[tuple[Apply, Variable, bool]]:
     for var in ancestors([term]):
         if var.owner and isinstance(var.owner.op, CheckParameterValue):
             yield from ((var.owner, condition, True) for condition in var.owner.inputs[1:])
-        elif graph.op_name(var) == "Switch":
-            condition, if_true, if_false = var.owner.inputs
-            if graph.is_constant(if_true, -np.inf) or graph.is_constant(if_false, -np.inf):
-                yield var.owner, condition, graph.is_constant(if_false, -np.inf)
+        elif graph.op_name(var) == "Switch" and is_wall(var):
+            condition, _, if_false = var.owner.inputs
+            yield var.owner, condition, graph.is_constant(if_false, -np.inf)
+
+
+def is_wall(switch: Variable) -> bool:
+    """Tell whether one branch of a switch is a log-density of -inf."""
+    return any(graph.is_constant(branch, -np.inf) for branch in switch.owner.inputs[1:])
+
+
+def is_undefined(terms: Sequence[Variable]) -> Variable:
+    """Tell whether a condition met NaN, which it would report as a likelihood of 0."""
+    conditions = [condition for term in terms for _, condition, _ in _walls(term)]
+    compared = [var for var in ancestors(conditions) if graph.op_name(var) in ORDER]
+    sides = {side: None for var in compared for side in var.owner.inputs if "float" in side.dtype}
+    return pt.any([pt.constant(False), *(pt.isnan(side).any() for side in sides)])
+
+
+def has_kinks(terms: Sequence[Variable], live: set[Variable]) -> bool:
+    """Tell whether the slope may jump as the parameters change."""
+    kinks = ("Abs", "Clip", "Maximum", "Minimum")
+    return any(graph.op_name(var) in kinks for var in graph.dependents(terms, live))
 
 
 def support_moves(term: Variable, live: set[Variable], outcome: Variable) -> bool:

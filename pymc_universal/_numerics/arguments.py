@@ -1,6 +1,7 @@
 """Checks and conversions for the arguments that entry points share."""
 
 import numbers
+import textwrap
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,10 +11,15 @@ import pandas as pd
 Seed = int | np.integer | np.random.Generator | None
 
 
+def shown(value: Any) -> str:
+    """Write an argument for a message, leaving out the rest of a long one."""
+    return textwrap.shorten(repr(value)[:1000], 200, placeholder=" …")
+
+
 def proportion(name: str, value: Any) -> float:
     """Return `value` if it is a number strictly between 0 and 1."""
     if not isinstance(value, numbers.Real):
-        raise TypeError(f"`{name}` must be a number between 0 and 1, not {value!r}.")
+        raise TypeError(f"`{name}` must be a number between 0 and 1, not {shown(value)}.")
     if not 0 < float(value) < 1:
         raise ValueError(f"`{name}` must be strictly between 0 and 1, not {value}.")
     return float(value)
@@ -22,7 +28,7 @@ def proportion(name: str, value: Any) -> float:
 def count(name: str, value: Any, minimum: int = 1) -> int:
     """Return `value` if it is a whole number of at least `minimum`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise TypeError(f"`{name}` must be a whole number, not {value!r}.")
+        raise TypeError(f"`{name}` must be a whole number, not {shown(value)}.")
     if int(value) < minimum:
         raise ValueError(f"`{name}` must be at least {minimum}, not {value}.")
     return int(value)
@@ -31,7 +37,7 @@ def count(name: str, value: Any, minimum: int = 1) -> int:
 def choice(name: str, value: Any, options: Mapping[str, Any]) -> Any:
     """Look up a named option."""
     if not isinstance(value, str) or value not in options:
-        raise ValueError(f"`{name}` must be one of {', '.join(options)}, not {value!r}.")
+        raise ValueError(f"`{name}` must be one of {', '.join(options)}, not {shown(value)}.")
     return options[value]
 
 
@@ -57,4 +63,6 @@ def floats(name: str, value: Any) -> np.ndarray:
             array = np.where(pd.isna(array), np.nan, array)
         return array.astype(float, casting="unsafe" if array.dtype == object else "same_kind")
     except (TypeError, ValueError):
-        raise TypeError(f"{name} must be a number or an array of numbers, not {value!r}.") from None
+        raise TypeError(
+            f"{name} must be a number or an array of numbers, not {shown(value)}."
+        ) from None

@@ -30,7 +30,7 @@ def maximise(
             return entry
         peak = ascend(problem, entry.z, rough=rough, rounds=rounds)
     # A climb that stalls at a kink is near its peak, but one that meets a wall may be far below.
-    if peak.gap != math.inf or (rough and not problem.walled):
+    if peak.gap != math.inf or (rough and not problem.walled) or not problem.polished:
         return peak
     if problem.runaway and problem.runaway(peak.z):
         return peak

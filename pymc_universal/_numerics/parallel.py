@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from concurrent.futures import BrokenExecutor
@@ -10,6 +11,7 @@ from typing import TypeVar
 
 import joblib
 from rich import progress
+from rich.console import Console
 from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
@@ -32,11 +34,15 @@ def tracked(
         progress.MofNCompleteColumn(),
         progress.TimeRemainingColumn(),
     ]
-    bar = progress.Progress(*columns, transient=True, redirect_stdout=False, redirect_stderr=False)
+    # A notebook shows the bar in its own way. Elsewhere, standard output is the user's.
+    console = Console(stderr=True)
+    bar = progress.Progress(
+        *columns, console=console, transient=True, redirect_stdout=False, redirect_stderr=False
+    )
     task = bar.add_task(label, total=total)
     start = time.monotonic()
     try:
-        with _threads().limit(limits=1):
+        with _one_thread:
             for item in items:
                 yield item
                 bar.update(task, completed=done(item))
@@ -47,9 +53,29 @@ def tracked(
             bar.stop()
 
 
-@functools.cache
-def _threads() -> ThreadpoolController:
-    return ThreadpoolController()
+class _OneThread:
+    """Keeps BLAS to one thread until the last of the calls that overlap has ended."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._calls = 0
+        self._controller: ThreadpoolController | None = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._calls:
+                self._controller = self._controller or ThreadpoolController()
+                self._limit = self._controller.limit(limits=1)
+            self._calls += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._calls -= 1
+            if not self._calls:
+                self._limit.restore_original_limits()
+
+
+_one_thread = _OneThread()
 
 
 def parallel_map(
@@ -69,7 +95,8 @@ def parallel_map(
     remaining, call = iter(items), joblib.delayed(functools.partial(_with_one_thread, function))
     batches = iter(lambda: list(map(call, itertools.islice(remaining, size))), [])
     # Arrays go to workers as copies: a read-only memory map is another type to compiled code.
-    parallel = joblib.Parallel(cores, return_as="generator", max_nbytes=None)
+    streams = joblib.parallel.get_active_backend()[0].supports_return_generator
+    parallel = joblib.Parallel(cores, return_as="generator" if streams else "list", max_nbytes=None)
 
     def results() -> Generator[Result, None, None]:
         for batch in batches:
@@ -90,5 +117,5 @@ def parallel_map(
 
 
 def _with_one_thread(function: Callable[[Item], Result], item: Item) -> Result:
-    with _threads().limit(limits=1):
+    with _one_thread:
         return function(item)

@@ -65,6 +65,8 @@ class Problem:
         A cheap likeness of a concave objective, for a first climb and for measuring curvature.
     coarseness : float
         The most by which its curvature can exceed the objective's, as a factor.
+    polished : bool
+        Whether a climb that stalls is finished by the ellipsoid method, which is slow.
     """
 
     objective: Objective
@@ -74,6 +76,7 @@ class Problem:
     runaway: Callable[[np.ndarray], bool] | None = None
     coarse: Objective | None = None
     coarseness: float = 1.0
+    polished: bool = True
 
 
 @dataclass(frozen=True)

@@ -30,10 +30,11 @@ def log_student(residual: np.ndarray, loadings: np.ndarray, nu: float, variance:
     With infinite `nu` it is a Normal.
     """
     size, width = loadings.shape
-    factor = linalg.cholesky(np.eye(width) + loadings.T @ loadings, lower=True)
-    fitted = linalg.cho_solve((factor, True), loadings.T @ residual)
+    # Forming loadings.T @ loadings would lose the identity beside a loading of 1e8.
+    axes, factor = np.linalg.qr(np.vstack([loadings, np.eye(width)]))
+    fitted = linalg.solve_triangular(factor, residual @ axes[:size])
     distance = (np.sum((residual - loadings @ fitted) ** 2) + fitted @ fitted) / variance
-    total = -np.log(factor.diagonal()).sum() - size / 2 * math.log(math.pi * variance)
+    total = -np.log(np.abs(factor.diagonal())).sum() - size / 2 * math.log(math.pi * variance)
     if nu == math.inf:
         return float(total - size / 2 * math.log(2) - distance / 2)
     total += gammaln((nu + size) / 2) - gammaln(nu / 2) - size / 2 * math.log(nu)

@@ -10,6 +10,7 @@ from typing import Any, overload
 import numpy as np
 
 from pymc_universal._numerics import arguments
+from pymc_universal._numerics.arguments import shown
 
 MAX_SPLITS = 20_000
 
@@ -248,7 +249,7 @@ def as_scheme(splits: Any) -> Scheme:
     if isinstance(splits, str | type) or not isinstance(splits, Iterable):
         raise TypeError(
             "`splits` must be a number, a scheme such as `KFold(5)` or `CrossFit()`, or a list "
-            f"of index arrays, not {splits!r}."
+            f"of index arrays, not {shown(splits)}."
         )
     indices = splits if isinstance(splits, Sequence) else list(splits)
     if not indices:

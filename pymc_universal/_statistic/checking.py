@@ -131,24 +131,24 @@ class Hedge:
     weight: float
     centre: float
     scale: float
-    discrete: bool
+    step: float
 
     @classmethod
-    def learn(cls, rows: Predicted, discrete: bool, binary: bool) -> "Hedge":
+    def learn(cls, rows: Predicted, step: float, binary: bool) -> "Hedge":
         """Place it on D1's outcomes, with more weight if some of those were wild."""
         y = rows.outcome.values.ravel().astype(float)
         if binary or not len(y):
-            return cls(0.0, 0.0, 1.0, discrete)
+            return cls(0.0, 0.0, 1.0, step)
         low, high = rows.sample.residuals.ends
         wild = ((low > 5) | (high < -5) | (rows.log_density == -np.inf)).sum()
         scale = float(np.abs(y - np.median(y)).mean()) or 1.0
-        return cls((0.2 + wild) / (len(y) + 1), float(np.median(y)), scale, discrete)
+        return cls((0.2 + wild) / (len(y) + 1), float(np.median(y)), scale, step)
 
     def mixed(self, rows: Predicted, log_density: np.ndarray) -> np.ndarray:
         """Mix it into a density."""
         t = (rows.outcome.values.ravel() - self.centre) / self.scale
-        if self.discrete:
-            own = np.arctan2(1 / self.scale, 1 + t**2 - 0.25 / self.scale**2)
+        if width := self.step / self.scale:
+            own = np.arctan2(width, 1 + t**2 - width**2 / 4)
         else:
             own = rows.outcome.continuous.ravel() / (1 + t**2) / self.scale
         return np.logaddexp(log_density + np.log1p(-self.weight), np.log(self.weight * own / np.pi))
@@ -160,6 +160,7 @@ class Checked(Numerator):
 
     directions: np.ndarray
     z: np.ndarray
+    pinned: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -168,27 +169,29 @@ class Check(Experiment):
 
     predictor: Predictor
     directions: Sequence[Direction]
-    discrete: Sequence[bool]
+    #: For each variable, the step between its possible values; 0 if it is continuous.
+    steps: Sequence[float]
     binary: Sequence[bool]
 
     def numerator(self, number: int) -> Checked:
         """Fit one split's D1, learn each departure from its residuals, and score D0 by each."""
         estimate, bandwidths = self.fit(number)
         assert isinstance(estimate, Estimate)
-        z, d1 = estimate.z[0], self.alternative.on(self.splits.sides(number)[1])
-        d0 = self.d0(self.alternative, number, bandwidths)
+        z, pinned = estimate.z[0], estimate.pinned
+        d1 = self.alternative.on(self.splits.sides(number)[1]).pin(pinned)
+        d0 = self.d0(self.alternative, number, bandwidths).pin(pinned)
         with np.errstate(all="ignore"):
             predict = self.predictor.fixed(z, d1)
             past, rows = (list(map(Predicted, each.outcomes, predict(each))) for each in (d1, d0))
             past = [each.thinned(MAX_TERMS) for each in past]
-            hedges = list(map(Hedge.learn, past, self.discrete, self.binary))
+            hedges = list(map(Hedge.learn, past, self.steps, self.binary))
             pairs = zip(hedges, rows, strict=True)
             plain = [hedge.mixed(each, each.log_density).sum() for hedge, each in pairs]
             totals = []
             for direction in self.directions:
                 i = direction.variable
-                bent = Departure.learn(direction, past[i], self.discrete[i]).log_density(rows[i])
+                bent = Departure.learn(direction, past[i], self.steps[i] > 0).log_density(rows[i])
                 totals.append(hedges[i].mixed(rows[i], bent).sum() + np.delete(plain, i).sum())
         logs = np.array(totals) / d0.copies
         mean = evalues.log_mean(logs)
-        return Checked(mean, estimate.point, bandwidths, math.nan, math.nan, logs, z)
+        return Checked(mean, estimate.point, bandwidths, math.nan, math.nan, logs, z, pinned)

@@ -7,12 +7,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pymc_universal._errors import NullFitError, UnsupportedModelError
-from pymc_universal._model.likelihood import Subset
-from pymc_universal._model.region import MAX_CELLS, Region
+from pymc_universal._model.likelihood import Likelihood, Subset
+from pymc_universal._model.region import MAX_CELLS, PriorBound, Region
+from pymc_universal._numerics import ellipsoid
 from pymc_universal._numerics.newton import ascend
 from pymc_universal._numerics.problem import Peak
-from pymc_universal._statistic import mixtures
-from pymc_universal._statistic.search import Search, is_spike, sweep
+from pymc_universal._statistic import mixtures, prior_bounds
+from pymc_universal._statistic.prior_bounds import Fit
+from pymc_universal._statistic.search import MAX_STARTS, ROUGH, SAME, Search, is_spike, sweep
+
+FEW_CELLS = 12  # that are each searched in full
+CONTENDERS = 3  # of many cells, which are searched in full at a time
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,12 @@ class Supremum:
         What was added to the best value.
     n_rows, n_starts, n_peaks : int
         The rows fitted, the climbs made, and the distinct peaks that they reached.
+    lifted : Fit or None
+        The best point, if it lies beyond a prior's bound. `peaks` are all within the bounds.
+    twins : sequence of Peak
+        Other points as high as the best, as when two terms of a mean can change places.
+    failure : str
+        Why the supremum is not known, if it is not. The value is then infinite.
     """
 
     log_likelihood: float
@@ -37,11 +48,23 @@ class Supremum:
     n_rows: int
     n_starts: int
     n_peaks: int
+    lifted: Fit | None = None
+    twins: Sequence[Peak] = ()
+    failure: str = ""
 
     @property
     def z(self) -> np.ndarray:
         """The best point."""
         return self.peaks[0].z
+
+    def point(self, region: Region) -> tuple[np.ndarray, np.ndarray]:
+        """Return `z` and `pinned` at the best point, wherever it lies."""
+        return (self.lifted.peak.z, self.lifted.pinned) if self.lifted else (self.z, region.pinned)
+
+    @property
+    def passed(self) -> tuple[PriorBound, ...]:
+        """The priors' bounds beyond which that is."""
+        return self.lifted.passed if self.lifted else ()
 
 
 def supremum(
@@ -50,79 +73,211 @@ def supremum(
     rng: np.random.Generator,
     near: Supremum | None = None,
     floor: float = -math.inf,
+    most: int = MAX_STARTS,
 ) -> Supremum:
     """Maximise the likelihood of `data` over `region`. The value is inf if it is unbounded.
 
     `near` is a thorough fit of similar data. Its peaks are further starts, which can only raise
-    the denominator, so it may have seen any rows. Below `floor`, any upper bound will do.
+    the denominator, so it may have seen any rows. Below `floor`, any upper bound will do. A
+    search that has not settled after `most` starts has failed.
     """
-    if region.n_cells > 1:
-        return _over_cells(data, region, rng, near)
-    search = Search(data, next(region.cells()), rng, floor=floor)
     with np.errstate(all="ignore"):
-        if near is None:
-            search.climb(search.base)
+        if region.n_cells > 1:
+            fit = _over_cells(data, region, rng, near)
         else:
-            search.climb_shared(near.peaks, near.n_rows)
-        settled = _is_settled(search) or search.explore(_patience(search, near))
-        best = search.best
-        unbounded = is_spike(search.data, best)
-        if not unbounded and not (best.verified and settled):
-            raise NullFitError(_failure(search))
-        slack = 0.0 if unbounded or best.value == -math.inf else best.gap
-        slack += 4 * search.data.rounding_error(best.z) if math.isfinite(best.value) else 0.0
+            fit = _in_cell(data, next(region.cells()), rng, near, floor, most)
+        if not math.isfinite(fit.log_likelihood):
+            return fit
+        return _past_prior_bounds(data, region.cell_at(fit.z), rng, fit, floor)
+
+
+def is_proved(likelihood: Likelihood, region: Region) -> bool:
+    """Tell whether a verified peak is sure to be the highest, with no search for others."""
+    integers = [j for j, jumps in region.steps.items() if jumps is None]
+    enumerated = not np.delete(region.box.free, integers).any()
+    return enumerated or (likelihood.one_peak and region.convex)
+
+
+def _in_cell(
+    data: Subset,
+    cell: Region,
+    rng: np.random.Generator,
+    near: Supremum | None,
+    floor: float,
+    most: int = MAX_STARTS,
+) -> Supremum:
+    search = Search(data, cell, rng, floor=floor)
+    if near is None:
+        search.climb(search.base)
+    else:
+        search.climb_shared(near.peaks, near.n_rows)
+    _check_kink(search)
+    if near is None and is_spike(search.data, search.best):
+        search.explore(8, most=24)  # With a floor under the density, a spike may be a poor fit.
+    settled = _is_settled(search) or search.explore(_patience(search, near), most)
+    best = search.best
+    unbounded = is_spike(search.data, best)
+    # A value that could not be computed is unknown. To call it -inf would be infinite evidence.
+    known = best.verified and not (best.value == -math.inf and search.data.fails(best.z))
+    if not unbounded and not (known and settled):
+        raise NullFitError(_failure(search))
+    slack = 0.0 if unbounded or best.value == -math.inf else best.gap
+    slack += 4 * search.data.rounding_error(best.z) if math.isfinite(best.value) else 0.0
     value = math.inf if unbounded else best.value + slack
-    return Supremum(value, search.highest(4), slack, data.size, search.n_starts, len(search.peaks))
+    counts = data.size, search.n_starts, len(search.peaks)
+    return Supremum(value, search.highest(4), slack, *counts, twins=search.twins())
+
+
+def _check_kink(search: Search) -> None:
+    """Refuse at once a peak that no number of further starts could verify."""
+    size, likelihood = int(search.region.box.free.sum()), search.data.likelihood
+    rough = likelihood.kinked or search.problem.walled
+    stalled = math.isfinite(search.best.value) and not search.best.verified
+    if (
+        rough
+        and stalled
+        and size > ellipsoid.MAX_PARAMETERS
+        and not is_spike(search.data, search.best)
+    ):
+        raise NullFitError(
+            f"The null's maximum lies at a kink or on the edge of a support, with {size} free "
+            f"parameters, past the limit of {ellipsoid.MAX_PARAMETERS} for verifying one there. "
+            "Use a smooth distribution, such as StudentT or Logistic in place of Laplace."
+        )
+
+
+def _past_prior_bounds(
+    data: Subset, cell: Region, rng: np.random.Generator, fit: Supremum, floor: float
+) -> Supremum:
+    def maximise(wider: Region, start: np.ndarray) -> Peak | None:
+        search = Search(data, wider, rng, floor=floor)
+        search.climb(start)
+        peak = search.best
+        if is_spike(search.data, peak) or (
+            peak.value == -math.inf and not search.data.fails(start)
+        ):
+            return None
+        found = _in_cell(data, wider, rng, replace(fit, peaks=[peak], n_rows=data.size), floor)
+        if found.log_likelihood < math.inf:
+            return replace(found.peaks[0], gap=found.slack)
+        # A mixture has spikes wherever its floor is gone. The peak that was pressing still counts.
+        return peak if peak.verified else None
+
+    lifted = prior_bounds.lifted(data, cell, fit.peaks[0], maximise)
+    if not lifted.passed:
+        return fit
+    value = max(lifted.peak.value + lifted.peak.gap, fit.log_likelihood)
+    return replace(fit, log_likelihood=value, slack=lifted.peak.gap, lifted=lifted)
+
+
+def climbed_past_bounds(
+    data: Subset, cell: Region, peak: Peak, rng: np.random.Generator, floor: float = -math.inf
+) -> Fit:
+    """Climb on from a peak that rests on priors' bounds, with no search for other peaks."""
+
+    def climb(wider: Region, start: np.ndarray) -> Peak | None:
+        search = Search(data, wider, rng, floor=floor)
+        search.climb(start)
+        return None if is_spike(search.data, search.best) else search.best
+
+    return prior_bounds.lifted(data, cell, peak, climb)
 
 
 def check_enumerable(region: Region) -> None:
     """Refuse discrete parameters with too many values to try them all."""
     if region.n_cells > MAX_CELLS:
         raise UnsupportedModelError(
-            f"The discrete parameters and switchpoints have more than {MAX_CELLS:,} joint values, "
-            "which is the limit for trying them all. Narrow their priors; or for a null, bound its "
-            "likelihood with `relaxation=`."
+            f"The discrete parameters, switchpoints and periods have more than {MAX_CELLS:,} "
+            "joint values, which is the limit for trying them all. Narrow their priors; or for a "
+            "null, bound its likelihood with `relaxation=`."
         )
 
 
 def _over_cells(
     data: Subset, region: Region, rng: np.random.Generator, near: Supremum | None
 ) -> Supremum:
-    """Climb in every cell, then search the most promising ones in full."""
+    """Climb in every cell, and search in full wherever one climb may not be enough."""
     check_enumerable(region)
-    cells = list(region.cells())
-    first = supremum(data, cells[len(cells) // 2], rng) if near is None else near
-    with np.errstate(all="ignore"):
-        peaks = sweep(data, cells, first.z, rng)
-    ranked = sorted(zip(peaks, cells, strict=True), key=lambda pair: -pair[0].value)
-    fits = [
-        supremum(data, cell, rng, replace(first, peaks=[peak, *first.peaks], n_rows=data.size))
-        for peak, cell in ranked[:3]
-    ]
-    best = max(fits, key=lambda fit: fit.log_likelihood)
-    return replace(best, n_starts=len(cells) + sum(fit.n_starts for fit in fits))
+    cells, one_peak = list(region.cells()), is_proved(data.likelihood, region)
+    start = (
+        reachable(data, cells[len(cells) // 2].as_written(), rng) if near is None else near.peaks[0]
+    )
+    shared = near or Supremum(start.value, [start], 0.0, data.size, 1, 2)
+    peaks = sweep(data, cells, start.z, rng)
+    fits: dict[int, Supremum] = {}
+
+    def search(i: int) -> bool:
+        """Search one cell, and tell whether that beat its climb."""
+        starts = replace(shared, peaks=[peaks[i], *shared.peaks], n_rows=data.size)
+        fits[i] = _in_cell(data, cells[i], rng, starts, -math.inf)
+        return fits[i].peaks[0].value > peaks[i].value + SAME
+
+    def sweep_back(origin: np.ndarray) -> None:
+        again = sweep(data, cells[::-1], origin, rng)[::-1]
+        peaks[:] = [
+            max(pair, key=lambda peak: peak.value) for pair in zip(peaks, again, strict=True)
+        ]
+
+    if not one_peak and len(cells) > FEW_CELLS:
+        sweep_back(max(peaks, key=lambda peak: peak.value).z)
+    for i, peak in enumerate(peaks):
+        # A climb that failed says nothing about its cell.
+        failed = peak.value == -math.inf and data.pin(region.pinned).fails(peak.z)
+        if failed or peak.gap == math.inf or (not one_peak and len(cells) <= FEW_CELLS):
+            search(i)
+    while True:
+        ranked = sorted(range(len(cells)), key=lambda i: -peaks[i].value)
+        highest = max((fit.log_likelihood for fit in fits.values()), default=-math.inf)
+        rivals = [i for i in ranked if peaks[i].value > highest + ROUGH]
+        waiting = [i for i in dict.fromkeys(ranked[:CONTENDERS] + rivals) if i not in fits]
+        if not waiting or highest == math.inf:
+            break
+        # A peak that one cell's climb missed is likely to have been missed in the others.
+        for i in [i for i in waiting[:CONTENDERS] if search(i) and not one_peak]:
+            sweep_back(fits[i].z)
+    if near is None:
+        _check_frequency(data, region, np.array([peak.value for peak in peaks]))
+    best = max(fits.values(), key=lambda fit: fit.log_likelihood)
+    return replace(best, n_starts=len(cells) + sum(fit.n_starts for fit in fits.values()))
 
 
+def _check_frequency(data: Subset, region: Region, values: np.ndarray) -> None:
+    """Refuse a frequency with no upper limit, unless one stands out among those scanned."""
+    parameters = data.likelihood.parameters
+    for j in parameters.open_ended:
+        stands_out = (
+            values.max() - np.quantile(values, 0.8, method="lower") > math.log(len(values)) + 3
+        )
+        if region.box.free[j] and np.ptp(values) > SAME and not stands_out:
+            name = next(n for n, v in parameters.variables.items() if j < v.unconstrained.stop)
+            raise NullFitError(
+                f"The null's maximum likelihood could not be established: `{name}` sets a "
+                "frequency with no upper limit, so the likelihood has too many peaks to scan, and "
+                "none stands out. Give it a bounded prior, such as a Uniform."
+            )
+
+
+@np.errstate(all="ignore")
 def reachable(
     data: Subset, region: Region, rng: np.random.Generator, every_cell: bool = False
 ) -> Peak:
     """Find a high point of the likelihood quickly, with no claim that it is the highest."""
     base = data.likelihood.parameters.base
-    with np.errstate(all="ignore"):
-        if region.n_cells > 1 and every_cell:
+    if region.n_cells > 1:
+        if every_cell:
             check_enumerable(region)
-            return max(sweep(data, list(region.cells()), base, rng), key=lambda peak: peak.value)
-        if region.n_cells > 1:
-            low, high = (
-                np.clip(end, base - 1e3, base + 1e3) for end in (region.box.lower, region.box.upper)
-            )
+            cells = list(region.cells())
+        else:
+            low, high = np.clip([region.box.lower, region.box.upper], base - 1e3, base + 1e3)
             cells = [region.cell_at(rng.uniform(low, high)) for _ in range(30)]
-            return max(sweep(data, cells, base, rng), key=lambda peak: peak.value)
+        peak = max(sweep(data, cells, base, rng), key=lambda peak: peak.value)
+    else:
         search = Search(data, next(region.cells()), rng)
         search.climb(search.base)
         if not _is_settled(search):
             search.explore(1, most=6)
-    return search.best
+        peak = search.best
+    return climbed_past_bounds(data, region.cell_at(peak.z), peak, rng).peak
 
 
 def _is_settled(search: Search) -> bool:
@@ -169,7 +324,14 @@ def collapses(data: Subset, region: Region, rng: np.random.Generator) -> bool:
 
 def _failure(search: Search) -> str:
     best = search.best
-    if best.value == -math.inf and search.region.constraints is not None:
+    if best.value == -math.inf and search.data.fails(best.z):
+        cause = (
+            "its likelihood could not be computed: it was infinite or undefined at every start. "
+            "Look for "
+            "0 / 0, the log or root of a negative number, or an outcome at which the density has "
+            "a pole. For a limit, pass the limiting model as the null"
+        )
+    elif best.value == -math.inf and search.region.constraints is not None:
         cause = (
             "no parameters were found that satisfy it. Check that its values are ones that the "
             "variables can take together"

@@ -97,7 +97,10 @@ class Bayesian:
             # A support fitted tightly to D1 would leave out part of D0 in most splits.
             name = "predictive"
         elif name == "auto":
-            peak = posterior.unless_priors_conflict(d1, peak)
+            fit = posterior.unless_priors_conflict(d1, peak, rng)
+            peak = fit.peak
+            if fit.passed:
+                return Estimate(parameters.point(peak.z, fit.pinned), peak.z[None], fit.pinned)
             if self.moments:
                 prior = self.prior.given(d1, jacobian=True) if peak is peaks[0] else None
                 if wider := Linearised.fit(d1, peak, self.moments, prior):

@@ -12,6 +12,7 @@ from pymc_universal._statistic.checking import (
     FITTED_MEAN,
     MAX_TERMS,
     Check,
+    Checked,
     Departure,
     Direction,
     Predicted,
@@ -79,14 +80,14 @@ class Finding:
 
 
 @np.errstate(all="ignore")
-def findings(check: Check, z: np.ndarray, directions: Sequence[Direction]) -> dict[str, Finding]:
+def findings(check: Check, fit: Checked, directions: Sequence[Direction]) -> dict[str, Finding]:
     """Learn some directions again, from all the rows."""
-    data = check.alternative.on()
-    rows = list(map(Predicted, data.outcomes, check.predictor.fixed(z, data)(data)))
+    data = check.alternative.on().pin(fit.pinned)
+    rows = list(map(Predicted, data.outcomes, check.predictor.fixed(fit.z, data)(data)))
     found = {}
     for direction in directions:
         own = rows[direction.variable].thinned(MAX_TERMS)
-        departure = Departure.learn(direction, own, check.discrete[direction.variable])
+        departure = Departure.learn(direction, own, check.steps[direction.variable] > 0)
         if departure.tilt is not None:
             found[direction.name] = _finding(departure, own)
     return found

@@ -89,12 +89,14 @@ def forecast(
         far = (parameters.curved & (np.abs(estimate.z[0] - parameters.base) > 17)).any()
         return Forecast(estimate, on_boundary=bool(far))
     peak = posterior.mode(past, prior, rng, jacobian=True, thorough=False)
+    pinned = past.pinned
     if not past.likelihood.support_moves:
-        peak = posterior.unless_priors_conflict(past, peak)
+        fit = posterior.unless_priors_conflict(past, peak, rng)
+        peak, pinned = replace(fit.peak, basis=peak.basis) if fit.passed else fit.peak, fit.pinned
     basis = peak.basis if peak.basis is not None else np.diag(0.1 + 0.1 * np.abs(peak.z))
     # One surprising row would cost a plug-in estimate more than all later rows could win back.
     steps = HEDGES[:, None] * (rng.standard_normal((len(HEDGES), basis.shape[1])) @ basis.T)
     z = parameters.box.clip(peak.z + np.vstack([np.zeros(len(peak.z)), steps, -steps]))
     return Forecast(
-        Estimate({}, z, past.pinned, weights=HEDGE_WEIGHTS), on_boundary=peak.value == -math.inf
+        Estimate({}, z, pinned, weights=HEDGE_WEIGHTS), on_boundary=peak.value == -math.inf
     )

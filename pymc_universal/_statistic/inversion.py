@@ -7,8 +7,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy import optimize, special
 
-from pymc_universal._statistic.profile import Curve, Entry, Profiler, Section
+from pymc_universal._numerics import intervals
+from pymc_universal._statistic.denominator import is_proved
+from pymc_universal._statistic.profile import MARGIN, Curve, Entry, Profiler, Section
 
+SLACK = 1e-4  # nats by which two searches for one maximum may differ
 HOPELESS = 100.0  # nats past the threshold
 FAR = 4.0 ** np.arange(11)  # standard errors; a set that holds the last is taken to be unbounded
 
@@ -29,7 +32,9 @@ class _Inversion:
         self.likelihood = profiler.likelihood
         parameters = self.likelihood.parameters
         self.variable = variable = parameters.variables.get(entry.name)
-        self.lower, self.upper = entry.support(parameters)
+        self.lower, self.upper = entry.lower, entry.upper
+        survey = profiler.survey
+        self.best = survey.lifted.peak.z if survey.lifted else survey.z
         self.jumps: np.ndarray | None = np.zeros(0)
         if variable is not None:
             self.jumps = parameters.steps.get(
@@ -38,7 +43,9 @@ class _Inversion:
 
     def _value(self, t: float) -> float:
         if math.isfinite(self.upper - self.lower):
-            return float(self.lower + (self.upper - self.lower) * special.expit(t))
+            # Measured from the nearer end, a value keeps its digits in a range of any width.
+            distance = (self.upper - self.lower) * special.expit(-abs(t))
+            return float(self.lower + distance if t < 0 else self.upper - distance)
         if math.isfinite(self.lower) or math.isfinite(self.upper):
             return float(
                 self.lower + np.exp(t) if math.isfinite(self.lower) else self.upper - np.exp(-t)
@@ -47,8 +54,10 @@ class _Inversion:
 
     def _stretched(self, value: np.ndarray) -> np.ndarray:
         if math.isfinite(self.upper - self.lower):
-            return np.clip(special.logit((value - self.lower) / (self.upper - self.lower)), -20, 20)
+            value = np.clip(value, self.lower, self.upper)
+            return np.clip(np.log(value - self.lower) - np.log(self.upper - value), -200, 200)
         if math.isfinite(self.lower) or math.isfinite(self.upper):
+            value = np.clip(value, self.lower, self.upper)
             t = (
                 np.log(value - self.lower)
                 if math.isfinite(self.lower)
@@ -61,11 +70,44 @@ class _Inversion:
         return self.profiler.values(self.entry.name, z)
 
     def run(self) -> Section:
-        estimate = float(self._at(self.curve.survey.z)[self.entry.position])
-        pieces = self._integers() if self.jumps is None else self._intervals()
+        estimate = float(self._at(self.best)[self.entry.position])
+        pieces = self._integers() if self.jumps is None else self._verified()
         points = np.array(sorted(self.curve.seen.items())).reshape(-1, 2)
         points[:, 1] -= math.log(self.profiler.alpha)
         return Section(np.reshape(pieces, (-1, 2)), points, estimate, self.curve.unresolved)
+
+    def _excess(self, t: float) -> float:
+        """Return the set's own point test of a value, less the threshold."""
+        found = self.profiler.log_e_value(self.entry.fixed_at(self._value(t)))
+        return float(np.clip(found + math.log(self.profiler.alpha), -MARGIN, MARGIN))
+
+    def _verified(self) -> Sequence[Sequence[float]]:
+        """Find the set, and widen it wherever the point test does not reject what it leaves out."""
+        centre, error, others = self._probes()
+        ends = self._ends(centre, error, others)
+        region = self.profiler.region(self.entry.fixed_at(self._value(centre)))
+        # Where the maximum is proved, each end has had that very test already.
+        if not is_proved(self.likelihood, region) or region.constraints is not None:
+            ends = [self._widened(t, 1 if i % 2 else -1, centre, error) for i, t in enumerate(ends)]
+        pieces = np.reshape(ends, (-1, 2))
+        left_out = not ((pieces[:, 0] <= centre) & (centre <= pieces[:, 1])).any()
+        if left_out and self._excess(centre) < 0:
+            around = [self._widened(centre, side, centre, error) for side in (-1, 1)]
+            pieces = np.vstack([pieces, around])
+        values = [[self._value(t) for t in piece] for piece in intervals.union(pieces)]
+        return np.clip(np.reshape(values, (-1, 2)), self.lower, self.upper).tolist()
+
+    def _widened(self, end: float, side: int, centre: float, error: float) -> float:
+        """Move an end outward until the point test rejects it."""
+        if math.isinf(end) or self._excess(end) > -SLACK:
+            return end
+        inside = end
+        for t in np.clip(end + side * error * FAR / 4, *self._range(centre)).tolist():
+            if t != inside and self._excess(t) >= 0:
+                root = optimize.brentq(self._excess, inside, t, xtol=1e-4 * error)
+                return root + side * 2e-4 * error
+            inside = t
+        return side * math.inf
 
     def _integers(self) -> Sequence[Sequence[float]]:
         values = np.arange(self.lower, self.upper + 1)
@@ -76,10 +118,10 @@ class _Inversion:
     def _probes(self) -> tuple[float, float, list[float]]:
         """Return the centre, a standard error, and every place where another piece might be."""
         survey, position = self.curve.survey, self.entry.position
-        centre = float(self._stretched(self._at(survey.z))[position])
+        centre = float(self._stretched(self._at(self.best))[position])
         basis = survey.peaks[0].basis
         steps = [
-            self._stretched(self._at(survey.z + 0.1 * d))[position] - centre
+            self._stretched(self._at(self.best + 0.1 * d))[position] - centre
             for d in (() if basis is None else basis.T)
         ]
         error = 10 * float(np.linalg.norm(np.nan_to_num(steps)))
@@ -96,10 +138,12 @@ class _Inversion:
         # A mixture's labels can be exchanged, so an entry may take any of its siblings' values.
         siblings = slice(None) if self.likelihood.on().mixtures else slice(position, position + 1)
         others = [
-            t for peak in survey.peaks for t in self._stretched(self._at(peak.z))[siblings][:10]
+            t
+            for peak in (*survey.peaks, *survey.twins)
+            for t in self._stretched(self._at(peak.z))[siblings][:10]
         ]
         others += self._remote(centre, error) if len(self.curve.order) else []
-        if function and function.quotient:
+        if function and function.quotient and math.isinf(self.lower) and math.isinf(self.upper):
             others += [0.0, *(sign * centre * 3.0**k for k in range(-6, 4) for sign in (1, -1))]
         if math.isfinite(self.upper - self.lower):
             others += list(np.linspace(-3, 3, 5))
@@ -138,12 +182,15 @@ class _Inversion:
     def _range(self, centre: float) -> tuple[float, float]:
         """Return the stretched values beyond which an end of the support is as good as reached."""
         if math.isfinite(self.upper - self.lower):
-            return -25.0, 25.0
-        reach = 40.0 if math.isfinite(self.lower) or math.isfinite(self.upper) else math.inf
+            # A constraint cannot hold a function as close to its limit as a pin holds a parameter.
+            reach = 25.0 if self.variable else 9.0
+            return min(centre, 0) - reach, max(centre, 0) + reach
+        reach = 40.0 if self.variable else 15.0
+        reach = reach if math.isfinite(self.lower) or math.isfinite(self.upper) else math.inf
         return min(centre, 0) - reach, max(centre, 0) + reach
 
-    def _intervals(self) -> Sequence[Sequence[float]]:
-        centre, error, others = self._probes()
+    def _ends(self, centre: float, error: float, others: list[float]) -> list[float]:
+        """Return the stretched ends of every piece, in order."""
         (low, high), outside = self._range(centre), self.outside
 
         def decide(t: float, likely: bool = True) -> bool:
@@ -170,13 +217,11 @@ class _Inversion:
                 if decide(centre + sign * distance):
                     break
         places = sorted(outside)
-        ends = [] if outside[places[0]] else [self.lower]
+        ends = [] if outside[places[0]] else [-math.inf]
         for a, b in itertools.pairwise(places):
             if outside[a] != outside[b]:
-                ends.append(
-                    self._value(self._end(quick, *((b, a) if outside[a] else (a, b)), error))
-                )
-        return np.reshape(ends + [self.upper] * (not outside[places[-1]]), (-1, 2)).tolist()
+                ends.append(self._end(quick, *((b, a) if outside[a] else (a, b)), error))
+        return ends if outside[places[-1]] else [*ends, math.inf]
 
     def _end(
         self, quick: Callable[[float], float], inside: float, outside: float, error: float
@@ -191,4 +236,8 @@ class _Inversion:
             if self.curve.is_outside(self._value(root)):
                 return root
             inside = root
+        # The null cannot be fitted at that root, so the end is the nearest value that is rejected.
+        for share in (1e-3, 1e-2, 0.1, 0.3):
+            if self.curve.is_outside(self._value(t := inside + share * (outside - inside))):
+                return t
         return outside

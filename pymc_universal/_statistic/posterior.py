@@ -15,7 +15,8 @@ from pymc_universal._numerics import sampling
 from pymc_universal._numerics.local import maximise
 from pymc_universal._numerics.problem import Box, Peak, Problem
 from pymc_universal._statistic import mixtures, normal_mixtures
-from pymc_universal._statistic.denominator import check_enumerable
+from pymc_universal._statistic.denominator import check_enumerable, climbed_past_bounds
+from pymc_universal._statistic.prior_bounds import Fit
 from pymc_universal._statistic.search import Search, is_spike, sweep
 
 DRAWS = 250  # a chain
@@ -94,11 +95,11 @@ def _mode(search: Search) -> Peak:
     return search.best
 
 
-def unless_priors_conflict(data: Subset, peak: Peak) -> Peak:
+def unless_priors_conflict(data: Subset, peak: Peak, rng: np.random.Generator) -> Fit:
     """Trade the posterior's mode for the likelihood's, if the priors are far from D1."""
     parameters = data.likelihood.parameters
     if any(variable.hidden for variable in parameters.variables.values()):
-        return peak  # Group effects are meant to be shrunk.
+        return Fit(peak, data.pinned)  # Group effects are meant to be shrunk.
     data = replace(data.thinned, copies=1) if data.thinned else data
     region = restrict(parameters, {}, {}).cell_at(peak.z)
     box = replace(
@@ -109,8 +110,11 @@ def unless_priors_conflict(data: Subset, peak: Peak) -> Peak:
     limit = 5 + len(peak.z) + 0.2 * data.size
     value = data(peak.z)[0]
     free = maximise(data.problem(box), peak.z, peak.basis if data.mixtures else None, rough=0.3)
-    better = free.gap != math.inf and free.value > value + limit
-    return free if better and not is_spike(data, free) else peak
+    if free.gap != math.inf and not is_spike(data, free):
+        fit = climbed_past_bounds(data, replace(region, box=box), free, rng)
+        if fit.peak.gap != math.inf and fit.peak.value > value + limit:
+            return fit
+    return Fit(peak, data.pinned)
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,11 @@ from scipy import special
 from pymc_universal._errors import NullFitError
 from pymc_universal._model.likelihood import Likelihood, Subset
 from pymc_universal._model.null import Bounds
-from pymc_universal._model.parameters import Parameters
 from pymc_universal._model.region import Function, Region, restrict
 from pymc_universal._numerics import evalues
 from pymc_universal._numerics.arguments import stream
 from pymc_universal._numerics.problem import Peak
-from pymc_universal._statistic.denominator import Supremum, supremum
+from pymc_universal._statistic.denominator import Supremum, climbed_past_bounds, supremum
 from pymc_universal._statistic.search import Search
 from pymc_universal._statistic.split import NULL_FIT
 
@@ -28,21 +27,13 @@ MARGIN = 25.0  # nats past the threshold, beyond which an e-value's size does no
 
 @dataclass(frozen=True)
 class Entry:
-    """One number in a variable."""
+    """One number in a variable, and the range of its values."""
 
     name: str
     shape: tuple[int, ...]
     position: int
-
-    def support(self, parameters: Parameters) -> tuple[float, float]:
-        """Return the range of its values, as far as that is known."""
-        variable = parameters.variables.get(self.name)
-        if variable is None:
-            return -math.inf, math.inf
-        if variable.kind == "circular":
-            return -math.pi, math.pi
-        at = variable.natural.start + self.position
-        return parameters.lower[at], parameters.upper[at]
+    lower: float
+    upper: float
 
     def fixed_at(self, value: float) -> dict[str, Bounds]:
         """Return the null that it has this value."""
@@ -100,23 +91,37 @@ class Profiler:
         return restrict(self.likelihood.parameters, bounds, self.functions)
 
     def log_e_value(self, bounds: Mapping[str, Bounds]) -> float:
-        """Test a null in full."""
+        """Test a null in full. A split on which it cannot be maximised counts as no evidence."""
         region, rng = self.region(bounds), stream(self.seed, NULL_FIT)
-        cold = replace(self.survey, peaks=[replace(p, basis=None) for p in self.survey.peaks])
-        first = supremum(self.data(0), region, rng, replace(cold, n_peaks=2))
-        near = replace(first, peaks=[*first.peaks, *cold.peaks[:1]])
-        rest = (
-            supremum(self.data(i), region, rng, near) for i in range(1, len(self.log_numerators))
-        )
-        bottoms = [fit.log_likelihood for fit in (first, *rest)]
+        cold = [replace(peak, basis=None) for peak in (*self.survey.peaks, *self.survey.twins)]
+        near, bottoms = replace(self.survey, peaks=cold, n_peaks=2), []
+        for number in range(len(self.log_numerators)):
+            # Constraints that no parameters meet have no maximum, but it can be bounded.
+            for floor in (-math.inf, self.floor(number))[: 1 + (region.constraints is not None)]:
+                try:
+                    fit = supremum(self.data(number), region, rng, near, floor)
+                except NullFitError:
+                    continue
+                near = replace(fit, peaks=[*fit.peaks, cold[0]]) if number == 0 else near
+                bottoms.append(fit.log_likelihood)
+                break
+            else:
+                bottoms.append(math.inf)
         return evalues.log_mean(evalues.log_ratio(self.log_numerators, bottoms))
 
+    def floor(self, number: int) -> float:
+        """Return a denominator below which one split alone rejects, with room to spare."""
+        return (
+            self.log_numerators[number] - math.log(len(self.log_numerators) / self.alpha) - MARGIN
+        )
+
     def values(self, name: str, z: np.ndarray) -> np.ndarray:
-        """Evaluate a variable, flattened."""
+        """Evaluate a variable, flattened. Whatever the survey put past a bound stays there."""
         parameters = self.likelihood.parameters
+        pinned = self.survey.lifted.pinned if self.survey.lifted else parameters.unpinned()
         if name in parameters.variables:
-            return parameters.natural(z, parameters.unpinned())[parameters.variables[name].natural]
-        return self.functions[name].values(z, parameters.unpinned())
+            return parameters.natural(z, pinned)[parameters.variables[name].natural]
+        return self.functions[name].values(z, pinned)
 
 
 class Curve:
@@ -130,6 +135,8 @@ class Curve:
         self.warm: list[dict[float, Peak]] = [{} for _ in self.tops]
         self.seen: dict[float, float] = {}
         self.unresolved = 0
+        # A value whose search does not settle stays in the set, so giving up early is safe.
+        self.scouting = 150 if profiler.likelihood.on().mixtures else 30
         self.rng = stream(profiler.seed, NULL_FIT)
 
     def _starts(self, number: int, value: float) -> list[Peak]:
@@ -140,23 +147,27 @@ class Curve:
         count = 0 if self.profiler.likelihood.one_peak else 1
         return [known[each] for each in (*nearest[:1], *opposite[:count])]
 
-    def _floor(self, number: int) -> float:
-        return self.tops[number] - self.threshold - MARGIN
-
     def _climb(self, number: int, value: float, region: Region) -> float:
         starts = self._starts(number, value) or [replace(self.survey.peaks[0], basis=None)]
         cell, cold = region.cell_at(starts[0].z), region.constraints or region.box.bounded
-        search = Search(self.profiler.data(number), cell, self.rng, floor=self._floor(number))
+        search = Search(
+            self.profiler.data(number), cell, self.rng, floor=self.profiler.floor(number)
+        )
+        if region.constraints and not (search.problem.walled or search.data.likelihood.kinked):
+            search.problem = replace(search.problem, polished=False)
         for start in starts:
             search.climb(start.z, None if cold else start.basis)
         if math.isfinite(search.best.value):
             self.warm[number][value] = search.best
-        return self.tops[number] - search.best.value
+        fit = climbed_past_bounds(search.data, cell, search.best, self.rng, search.floor)
+        return self.tops[number] - fit.peak.value
 
-    def _search(self, number: int, value: float, region: Region) -> float:
-        peaks = [replace(peak, basis=None) for peak in self.survey.peaks]
+    def _search(self, number: int, value: float, region: Region, most: int) -> float:
+        peaks = [replace(peak, basis=None) for peak in (*self.survey.peaks, *self.survey.twins)]
         near = replace(self.survey, peaks=[*self._starts(number, value), *peaks])
-        fit = supremum(self.profiler.data(number), region, self.rng, near, self._floor(number))
+        fit = supremum(
+            self.profiler.data(number), region, self.rng, near, self.profiler.floor(number), most
+        )
         if math.isfinite(fit.log_likelihood):
             self.warm[number][value] = fit.peaks[0]
         return self.tops[number] - fit.log_likelihood
@@ -174,8 +185,10 @@ class Curve:
     def scout(self, value: float) -> float:
         """Return one split's log e-value less the threshold, or NaN if its fit fails."""
         region = self.profiler.region(self.entry.fixed_at(value))
+        if (most := self._climb(self.order[0], value, region) - self.threshold) < 0:
+            return most
         try:
-            return self._search(self.order[0], value, region) - self.threshold
+            return self._search(self.order[0], value, region, self.scouting) - self.threshold
         except NullFitError:
             return math.nan
 
@@ -195,7 +208,7 @@ class Curve:
         )
         for number in ranked:
             try:
-                total = np.logaddexp(total, self._search(number, value, region))
+                total = np.logaddexp(total, self._search(number, value, region, self.scouting * 4))
             except NullFitError:
                 failures += 1
             if total >= self.threshold:

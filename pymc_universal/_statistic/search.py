@@ -21,6 +21,8 @@ LOOSE = 1e-2  # nats left when an estimate is good enough
 SAME = 5e-3  # climbs that end this close in value are taken to have found one peak
 CONTENDER = 1.0  # a rough climb this close to the best is finished and verified
 MAX_STARTS = 600
+RELEVANT = 12.0  # nats; a best peak that stands out by more than this is not one of the crowd
+UNSEEN = 0.05  # the most that the chance may be of one more climb finding a new peak
 SPIKE = 12.0  # nats above a density as wide as the data, for a climb that never ends
 RESOLUTION = 30.0  # nats above a density as wide as the value itself: floats are no finer
 
@@ -66,6 +68,7 @@ class Search:
         #: The distinct peaks, each with the number of climbs that reached it.
         self.peaks: list[tuple[Peak, int]] = []
         self.n_starts = 0
+        self._ends: list[Peak] = []
         self.improved_at = 0
         #: Whether the starts include the peaks of a thorough search of similar data.
         self.shared = False
@@ -84,12 +87,15 @@ class Search:
         """The number of climbs that reached the best peak."""
         return sum(hits for peak, hits in self.peaks if peak.value > self.best.value - SAME)
 
-    @property
-    def rivals(self) -> int:
-        """The number of other peaks, leaving out those where a log or logit has run off."""
+    def _rivals(self) -> list[tuple[Peak, int]]:
+        """List the other peaks, leaving out those where a log or logit has run off."""
         curved, best = self.region.box.curved, self.best
-        others = [peak for peak, _ in self.peaks if self.floor < peak.value < best.value - SAME]
-        return sum(not (np.abs(peak.z - best.z)[curved] > 12).any() for peak in others)
+        return [
+            (peak, hits)
+            for peak, hits in self.peaks
+            if self.floor < peak.value < best.value - SAME
+            and not (np.abs(peak.z - best.z)[curved] > 12).any()
+        ]
 
     def climb(self, start: np.ndarray, basis: np.ndarray | None = None) -> None:
         """Climb from one start, and finish the climb if it may be the highest."""
@@ -125,6 +131,7 @@ class Search:
 
     def _record(self, peak: Peak) -> None:
         best = self.best
+        self._ends.append(peak)
         if peak.value > max(best.value + SAME, self.floor):
             self.improved_at = self.n_starts
         # Rounding error must not let an unverified point displace the peak that it is on.
@@ -177,10 +184,10 @@ class Search:
                 waited_from = self.n_starts
                 continue
             # A mixture's many peaks are reached by the moves above, not by chance.
-            others = 0 if mixed else self.rivals
+            others = 0 if mixed else len(self._rivals())
             waited = self.n_starts - max(self.improved_at, waited_from)
             patience = min(patience, 2) if mixed and self._clear_cut() else patience
-            if waited >= patience + min(8 * others, 150) and (others < 4 or self.hits > 3):
+            if waited >= patience + min(8 * others, 150) and self._is_covered(others):
                 return True
             if mixed and self.n_starts % 4:
                 self.climb_assigned(mixtures.at_random(self.data, self.rng), self._neutral())
@@ -188,9 +195,23 @@ class Search:
                 self.climb(self._reined(next(fresh)))
         return False
 
+    def _is_covered(self, rivals: int) -> bool:
+        """Tell whether the climbs so far make it unlikely that another would find a new peak."""
+        if rivals < 4:
+            return True
+        # The share of climbs that alone reached their peak estimates that chance (Good, 1953).
+        close = self.best.value - RELEVANT
+        alone = sum(hits == 1 and peak.value > close for peak, hits in self._rivals())
+        return self.hits > 3 and alone <= UNSEEN * self.n_starts
+
     def _reined(self, start: np.ndarray) -> np.ndarray:
         """Shorten the jump to a start that is so poor that the climb back would be all plateau."""
         floor = self.best.value - 10 * self.data.size
+        # A start at which the likelihood cannot be computed would count as one that gained nothing.
+        for _ in range(8 if math.isfinite(floor) else 0):
+            if not self.data.fails(self.region.box.clip(start)):
+                break
+            start = self.best.z + 0.3 * (start - self.best.z)
         for _ in range(4 if self.n_starts % 3 else 0):
             if not -math.inf < self.problem.objective(self.region.box.clip(start))[0] < floor:
                 break
@@ -221,6 +242,19 @@ class Search:
                 z = ascend(self.pose(assigned), self.base, rough=0.05, rounds=30).z
             self._origin = np.where(self.region.box.curved & (np.abs(z) > 25), self.base, z)
         return self._origin
+
+    def twins(self) -> Sequence[Peak]:
+        """Return a few points as high as the best that are plainly elsewhere."""
+        best, found = self.best, list[Peak]()
+        if best.basis is None or self.data.mixtures:
+            return found  # A mixture's are its labels in every order.
+        errors = np.linalg.norm(best.basis, axis=1)
+        firm = (errors > 0) & ~(self.region.box.curved & (errors > 0.9))
+        for peak in (each for each in self._ends if each.value > best.value - SAME):
+            apart = ((np.abs(peak.z - other.z) > errors)[firm].any() for other in (best, *found))
+            if len(found) < 5 and all(apart):
+                found.append(peak)
+        return found
 
     def highest(self, count: int) -> Sequence[Peak]:
         """Return the best distinct peaks."""

@@ -12,6 +12,7 @@ from pymc_universal._model.compiled import Prior
 from pymc_universal._model.likelihood import Subset
 from pymc_universal._model.outcome import Outcome
 from pymc_universal._numerics import arguments
+from pymc_universal._numerics.arguments import shown
 from pymc_universal._statistic import posterior
 
 BOXES = 8  # that stand for a user's kernel
@@ -42,8 +43,8 @@ class Smoothing:
             value = arguments.floats("`bandwidth`", self.bandwidth)
             if value.ndim or not 0 < value < np.inf:
                 raise ValueError(
-                    f"`bandwidth` must be one positive number, not {self.bandwidth!r}. Leave it "
-                    "out to have it chosen from D1, or pass `smoothing=None` for no smoothing."
+                    f"`bandwidth` must be one positive number, not {shown(self.bandwidth)}. "
+                    "Leave it out to have it chosen from D1, or pass `smoothing=None`."
                 )
         if hasattr(self.kernel, "ppf"):
             edges = self.kernel.ppf(np.linspace(0, 1, BOXES + 1))
@@ -57,7 +58,7 @@ class Smoothing:
         if not (numeric and np.isfinite(edges).all() and (np.diff(edges) > 0).all()):
             raise ValueError(
                 '`kernel` must be "gaussian", "box", a frozen continuous SciPy distribution, or 2 '
-                f"to 33 increasing edges of boxes, not {self.kernel!r}."
+                f"to 33 increasing edges of boxes, not {shown(self.kernel)}."
             )
         object.__setattr__(self, "kernel", tuple(edges.astype(float).tolist()))
 

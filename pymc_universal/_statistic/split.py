@@ -12,6 +12,7 @@ from pymc_universal._model.parameters import Point
 from pymc_universal._model.region import Region
 from pymc_universal._numerics import arguments, evalues
 from pymc_universal._numerics.arguments import stream
+from pymc_universal._numerics.problem import Peak
 from pymc_universal._numerics.splits import Splits
 from pymc_universal._statistic import denominator
 from pymc_universal._statistic.denominator import Supremum
@@ -90,9 +91,13 @@ class Denominators:
         return self.experiment.d0(self.null, number, self.numerators[number].bandwidths)
 
     def __call__(self, number: int) -> Supremum:
-        """Maximise it."""
-        rng = stream(self.experiment.seed, NULL_FIT, number)
-        return denominator.supremum(self.data(number), self.region, rng, self.survey)
+        """Maximise it. If that fails, the split counts as no evidence, which is always valid."""
+        rng, data = stream(self.experiment.seed, NULL_FIT, number), self.data(number)
+        try:
+            return denominator.supremum(data, self.region, rng, self.survey)
+        except NullFitError as error:
+            start = Peak(self.region.box.clip(self.null.parameters.base), -math.inf)
+            return Supremum(math.inf, [start], math.inf, data.size, 0, 0, failure=str(error))
 
 
 @dataclass(frozen=True)
@@ -128,7 +133,8 @@ class Design:
         numbers = range(len(self.experiment.splits))
         numerators = list(map(self.experiment.numerator, numbers))
         try:
-            fits = map(self.denominators(numerators), numbers)
+            fits = list(map(self.denominators(numerators), numbers))
+            check_failures(fits)
             bottoms = [fit.log_likelihood for fit in fits]
         except NullFitError:
             return math.nan
@@ -152,7 +158,7 @@ class Relaxed:
             raise ValueError(f"`relaxation` must return one number, but returned {bound}.")
         rng = stream(fits.experiment.seed, NULL_FIT, number)
         data = fits.data(number)
-        peak = denominator.reachable(data, fits.region, rng)
+        peak = denominator.reachable(data, fits.region.as_written(), rng)
         if peak.value > bound + 1e-5 + 1e-10 * abs(peak.value):
             raise ValueError(
                 f"`relaxation` is not an upper bound: on split {number} it gave {bound:.6g}, but "
@@ -160,6 +166,13 @@ class Relaxed:
                 "every constant of the density."
             )
         return Supremum(float(bound), [peak], float(bound) - peak.value, data.size, 1, 1)
+
+
+def check_failures(fits: Sequence[Supremum]) -> None:
+    """Refuse to go on if so many splits count as no evidence that the test would have no power."""
+    failures = [fit.failure for fit in fits if fit.failure]
+    if len(failures) > len(fits) / 2:
+        raise NullFitError(failures[0])
 
 
 def resting_on_bounds(likelihood: Likelihood, region: Region, fit: Supremum) -> list[str]:
@@ -170,11 +183,11 @@ def resting_on_bounds(likelihood: Likelihood, region: Region, fit: Supremum) -> 
     lower, upper = parameters.support
     # Zero and one are where a scale or a probability must end, whatever its prior.
     chosen = [np.isfinite(end) & (end != 0) & ((end != 1) | (lower != 0)) for end in (lower, upper)]
-    if not np.any(chosen):
-        return []
+    found = [str(bound) for bound in fit.passed]
+    if found or not np.any(chosen):
+        return found
     natural = parameters.natural(fit.z, region.pinned)
-    width = np.where(np.isfinite(upper - lower), upper - lower, np.abs(natural))
-    found = []
+    width = np.minimum(upper - lower, np.abs(natural))
     for name, variable in parameters.variables.items():
         for end, marked in zip((lower, upper), chosen, strict=True):
             resting = marked & np.isnan(region.pinned) & (np.abs(natural - end) < 1e-6 * width)

@@ -10,7 +10,7 @@ import pandas as pd
 from pytensor.graph.basic import Variable
 from pytensor.tensor.type import TensorType
 
-from pymc_universal._model import graph, screening
+from pymc_universal._model import graph
 from pymc_universal._model.checking.predictions import uncensored
 from pymc_universal._model.compiled import Compiled
 from pymc_universal._model.likelihood import Likelihood
@@ -19,6 +19,7 @@ from pymc_universal._model.outcome import Outcome
 from pymc_universal._model.program import Reader
 from pymc_universal._model.reading import Observed
 from pymc_universal._numerics import arguments
+from pymc_universal._numerics.ordering import is_sorted
 
 MAX_GROUPS = 12  # of an index that the model uses, for it to be a covariate too
 LAGS = (1, 2, 3)
@@ -92,14 +93,6 @@ def _key(values: np.ndarray) -> bytes:
         codes = np.argsort(np.argsort(distinct))[codes]
         codes = min(codes, len(distinct) - 1 - codes, key=lambda each: each[:50].tolist())
     return hashlib.sha256(codes.astype(np.int64).tobytes()).digest()
-
-
-def is_sorted(y: np.ndarray, tolerance: float = 0.1) -> bool:
-    """Tell whether outcomes were sorted, wholly or within a few groups."""
-    shares = np.unique(y, return_counts=True)[1] / len(y)
-    expected = len(y) * (1 - shares @ shares) / 2
-    against = min((y[1:] < y[:-1]).sum(), (y[1:] > y[:-1]).sum())
-    return bool(expected >= 5 and against <= tolerance * expected)
 
 
 def _in_model(model: Compiled, seen: Observed, outcome: Outcome) -> Iterator[Covariate]:
@@ -178,12 +171,12 @@ def collect(
     return list(found.values())
 
 
-def hold_lags(likelihood: Likelihood, added: list[Covariate]) -> bool:
-    """Tell whether some of the user's covariates are earlier outcomes."""
+def as_columns(likelihood: Likelihood, added: list[Covariate]) -> list[Outcome]:
+    """Return the outcomes with the user's covariates in place of the model's."""
     outcomes = []
     for outcome in likelihood.outcomes:
         own = [each.values[outcome.rows] for each in added if len(each.values) == outcome.length]
         columns = (outcome.columns[0], outcome.values, *own)
         axes = (0,) * len(columns)
         outcomes.append(replace(outcome, columns=columns, axes=axes, own=1, components=0))
-    return screening.has_lags(outcomes)
+    return outcomes

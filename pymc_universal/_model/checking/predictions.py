@@ -1,16 +1,17 @@
 """Each outcome's distribution under a fitted model, given the outcomes before it."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
 from pymc.distributions.moments.means import mean
 from pymc.exceptions import UndefinedMomentException
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 
 from pymc_universal._errors import UnsupportedModelError
 from pymc_universal._model import graph
@@ -19,10 +20,12 @@ from pymc_universal._model.checking import filters
 from pymc_universal._model.forms import series
 from pymc_universal._model.latent.gaussian import Gaussian
 from pymc_universal._model.latent.quadrature import Quadrature
+from pymc_universal._model.laws import describe, family, parts, support_ndim
 from pymc_universal._model.likelihood import Conditional, Subset
 from pymc_universal._model.outcome import Outcome
 from pymc_universal._model.program import Bound, Program, Reader
-from pymc_universal._model.reading import Observed, arguments, describe, family, parts, support_ndim
+from pymc_universal._model.reading import Observed
+from pymc_universal._model.repairs import log_cdf
 
 #: The lines of a table of predictions, which has a column for each term.
 LOG_DENSITY, CDF, FITTED, ZERO_CDF, ZERO_MASS = range(5)
@@ -45,29 +48,31 @@ def no_cdf(seen: Observed) -> UnsupportedModelError:
 def _log_cdf(name: str, law: Variable, value: Variable) -> Variable:
     if support_ndim(law):
         raise NotImplementedError
-    if family(law) == "SkewNormal":
-        # PyMC lacks this CDF, and it is a remedy that the check itself suggests.
-        location, scale, skew = arguments(law)
-        z = (value - location) / scale
-        return pt.log(pt.maximum(pt.erfc(-z / np.sqrt(2)) / 2 - 2 * pt.owens_t(z, skew), 0))
-    return pm.logcdf(law, value, warn_rvs=False)
+    return log_cdf(law, value)
 
 
 def _fitted(law: Variable) -> Variable:
-    try:
-        return mean(law)
-    except (NotImplementedError, UndefinedMomentException):
-        return support_point(law)
+    """Return a law's mean, or else a typical value. Any function of the parameters is valid."""
+    for summary in (mean, support_point):
+        with contextlib.suppress(NotImplementedError, UndefinedMomentException):
+            if not any(map(graph.is_random, ancestors([found := summary(law)]))):
+                return found
+    return pt.zeros(())
 
 
 def _program(chart: Chart, seen: Observed) -> Program:
-    if seen.law is None or (seen.term is not None and seen.dependence != "past"):
+    if seen.law is None or (seen.term is not None and seen.dependence != "past" and not seen.step):
         raise no_cdf(seen)
     try:
         if seen.dependence == "past":
             outputs = [series.given_the_past(seen, _log_cdf), pt.zeros(())]
         else:
-            outputs = [_log_cdf(seen.name, seen.law, seen.value), _fitted(uncensored(seen.law))]
+            outputs = [
+                _log_cdf(
+                    seen.name, seen.law, seen.value + seen.step / 2 if seen.step else seen.value
+                ),
+                _fitted(uncensored(seen.law)),
+            ]
     except NotImplementedError:
         raise no_cdf(seen) from None
     others = {each.value: each.data for each in chart.reading.observed if each is not seen}
@@ -100,6 +105,37 @@ class Predictor:
         """Return a function from some rows to a table of predictions for each variable."""
         nodes = filters.grid(d1, z) if isinstance(d1, Quadrature) else np.zeros((1, 0))
         return partial(self._predict, z, nodes)
+
+    @np.errstate(all="ignore")
+    def check_cdfs(
+        self, z: np.ndarray, rows: Subset, effects: np.ndarray, steps: Sequence[float]
+    ) -> None:
+        """Refuse a CDF whose rise is not its density's, as residuals would then be wrong."""
+        for which, (outcome, step) in enumerate(zip(rows.outcomes, steps, strict=True)):
+            y = outcome.values
+
+            def table(
+                values: np.ndarray, which: int = which, outcome: Outcome = outcome
+            ) -> np.ndarray:
+                moved = outcome.with_column(outcome.own, values.reshape(outcome.values.shape))
+                return self._table(which, z, rows.pinned, moved)(effects)
+
+            here, y = table(y), y.ravel()
+            density = np.exp(here[LOG_DENSITY])
+            usable = (here[CDF] > 0.02) & (here[CDF] < 0.98) & (density > 0) & (density < np.inf)
+            if step:
+                rise, wanted = here[CDF] - table(y - step)[CDF], density
+            else:
+                usable &= outcome.continuous.ravel()
+                half = np.where(usable, 1e-4 / density, 0)
+                rise, wanted = table(y + half)[CDF] - table(y - half)[CDF], 2 * half * density
+            # Below its support a hand-written CDF may be undefined, and a density may have a kink.
+            wrong = np.abs(rise - wanted) > 0.01 * wanted + 1e-7
+            if (here[CDF] > 1 + 1e-6).any() or wrong[usable].sum() > 2 + 0.2 * usable.sum():
+                raise UnsupportedModelError(
+                    f"The CDF of `{outcome.name}` does not match its density, so it is that of "
+                    "another distribution. Correct its `logcdf` or its `logp`."
+                )
 
     def _predict(self, z: np.ndarray, nodes: np.ndarray, rows: Subset) -> list[np.ndarray]:
         if rows.likelihood.latent is None:

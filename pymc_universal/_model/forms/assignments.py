@@ -8,17 +8,11 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from pymc_universal._model import graph
+from pymc_universal._model import graph, ops
+from pymc_universal._model.laws import arguments, family, support_ndim, untruncated
 from pymc_universal._model.program import evaluate
-from pymc_universal._model.reading import (
-    Observed,
-    Reading,
-    Unknown,
-    arguments,
-    family,
-    log_density,
-    support_ndim,
-)
+from pymc_universal._model.reading import Observed, Reading, Unknown
+from pymc_universal._model.repairs import log_density
 from pymc_universal._model.rows import CoupledRows, Rows
 
 MAX_CLASSES = 50
@@ -27,7 +21,7 @@ MAX_CLASSES = 50
 def integer_support(prior: Variable) -> tuple[Variable | float, Variable | float]:
     """Return the lowest and the highest value of a discrete prior."""
     name = family(prior)
-    given = arguments(prior) if hasattr(prior.owner.op, "dist_params") else []
+    given = [] if name in ("Truncated", ops.UNKNOWN) else arguments(prior)
     if name == "DiscreteUniform":
         return given[0], given[1]
     if name == "Categorical":
@@ -35,7 +29,11 @@ def integer_support(prior: Variable) -> tuple[Variable | float, Variable | float
     if name in ("Binomial", "BetaBinomial"):
         return 0.0, given[0]
     if name == "Truncated":
-        return prior.owner.inputs[-3], prior.owner.inputs[-2]
+        low, high = integer_support(untruncated(prior))
+        lower, upper = prior.owner.inputs[-2:]
+        return pt.maximum(low, pt.ceil(lower)), pt.minimum(high, pt.floor(upper))
+    if name == "HyperGeometric":
+        return 0.0, given[2]
     return float(name == "Geometric"), 1.0 if name == "Bernoulli" else np.inf
 
 
@@ -50,7 +48,7 @@ def summed_out(reading: Reading, stand_ins: Mapping[Variable, Variable]) -> Read
         ends = graph.rewrite(
             [pt.as_tensor(end) for end in integer_support(unknown.prior)], stand_ins
         )
-        low, high = evaluate(ends[0]).min(), evaluate(ends[1]).max()
+        low, high = evaluate(ends[0].min()), evaluate(ends[1].max())
         if high - low < MAX_CLASSES and all(_by_row(reading, unknown, u, stand_ins) for u in users):
             classes = range(int(low), int(high) + 1)
             mixed = dict(zip(users, _mixed(unknown, users, classes), strict=True))
@@ -69,7 +67,7 @@ def _by_row(reading: Reading, unknown: Unknown, seen: Observed, stand_ins: Mappi
     if (
         seen.dependence != "none"
         or seen.axis
-        or evaluate(stand_ins[unknown.value].shape[0] - length)
+        or evaluate(pt.neq(stand_ins[unknown.value].shape[0], length))
     ):
         return False
     (term,) = graph.detach_shapes([seen.log_density()], stand_ins)

@@ -1,7 +1,7 @@
 """Priors that were computed from the outcomes are computed from D1's instead."""
 
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,21 @@ from pytensor.tensor.elemwise import CAReduce
 
 from pymc_universal._errors import UnsupportedModelError
 from pymc_universal._model import graph
-from pymc_universal._model.program import evaluate
-from pymc_universal._model.reading import Observed, Reading, Unknown, family
+from pymc_universal._model.laws import family
+from pymc_universal._model.program import Reader, decide, evaluate
+from pymc_universal._model.reading import Observed, Reading, Unknown
 
 MULTIPLES = (1, 2, 2.5, 3, 4, 5, 10, 20, 100, 1000, 0.5, 0.25, 0.2, 0.1, 0.01, 0.001)
-BOUNDED = ("Uniform", "TruncatedNormal", "Triangular", "Truncated", "Pareto")
+#: Where the lower and the upper bound lie among a prior's inputs.
+BOUNDS = {
+    "Uniform": (-2, -1),
+    "TruncatedNormal": (-2, -1),
+    "Truncated": (-2, -1),
+    "Triangular": (-3, -1),
+    "Pareto": (-1,),
+}
+#: Distributions whose outcomes are never negative.
+POSITIVE = ("Beta", "Exponential", "Gamma", "HalfNormal", "LogNormal", "Pareto", "WeibullBeta")
 
 
 def _quantile(xp: Any, y: Any, share: float) -> Any:
@@ -46,93 +56,161 @@ def _statistics() -> Iterator[tuple[Callable[[Any, Any], Any], tuple[float, ...]
         yield (lambda xp, y, share=share: _quantile(xp, y, share)), (1, 2, 10)  # type: ignore[misc]
 
 
-class _Statistics:
-    """The statistics of one observed variable, to be recognised by their values."""
-
-    def __init__(self, observed: Observed) -> None:
-        values = evaluate(observed.data)
-        self.values = (values if observed.rows is None else values[observed.rows >= 0]).astype(
-            float
-        )
-        self.training = pt.TensorType(observed.data.dtype, (None,) * observed.data.ndim)()
-        self.flat = self.training.ravel().astype("float64")
-        self._table: list[tuple[float, float, Callable]] = []
-
-    def matching(self, number: float) -> Variable | None:
-        if not self._table:
-            flat = np.sort(self.values, axis=None)
-            with np.errstate(all="ignore"):
-                known = [(f(np, flat), ks, f) for f, ks in _statistics()] if flat.size > 1 else []
-            self._table = [(k * value, k, f) for value, ks, f in known for k in ks]
-        for value, multiple, statistic in self._table:
-            if abs(value - number) <= 1e-9 * abs(number):
-                return np.float64(multiple) * statistic(pt, self.flat)
-        return None
+STATISTICS = list(_statistics())
+MEAN, STANDARD_DEVIATION = 0, 7  # their places in it
 
 
-def from_d1(reading: Reading, scaled: Collection[str]) -> Reading:
-    """Rewrite the priors that read the outcomes. Those in `scaled` follow their spread."""
+@dataclass(frozen=True)
+class Match:
+    """A number that is a multiple of one of the `STATISTICS` of an observed variable."""
+
+    observed: str
+    statistic: int
+    multiple: float
+
+
+#: For each constant that was computed from the outcomes, the match of each entry.
+Matches = Mapping[Variable, tuple[Match | None, ...]]
+
+
+def _digits(number: float) -> int:
+    """Count the significant digits with which a number could have been typed."""
+    if not np.isfinite(number):
+        return 0
+    return next(count for count in range(1, 18) if float(f"{number:.{count}g}") == number)
+
+
+def _numbers(graphs: list[Variable]) -> list[Variable]:
+    """List the constants that are not round. A round one is the user's own, whatever it equals."""
+    return [
+        var
+        for var in graph.sources(graphs)
+        if isinstance(var, Constant)
+        and "float" in getattr(var, "dtype", "")
+        and var.data.size <= 20
+        and max(map(_digits, var.data.ravel().tolist()), default=0) > 2
+    ]
+
+
+def _bounds(prior: Variable) -> list[Variable]:
+    return [prior.owner.inputs[place] for place in BOUNDS.get(family(prior), ())]
+
+
+def recognise(reading: Reading, known: Matches) -> Matches:
+    """Find the priors' constants that are statistics of the outcomes, beyond those `known`."""
     _check_laws(reading)
-    known = {seen: _Statistics(seen) for seen in reading.observed if seen.law is not None}
-    unknowns = [_rewritten(unknown, known, unknown.name in scaled) for unknown in reading.unknowns]
+    constants = [v for v in _numbers([u.prior for u in reading.unknowns]) if v not in known]
+    observed = [seen for seen in reading.observed if seen.law is not None]
+    if not constants:
+        return known
+    read = Reader([seen.data for seen in observed])
+    found = decide(lambda: _matches(constants, observed, read()))
+    # A bound such as 125 may well equal one outcome. Both ends at once are no coincidence.
+    doubtful = set()
+    for unknown in reading.unknowns:
+        ends = [var for var in _numbers(_bounds(unknown.prior)) if var in found]
+        if len(ends) == 1 and max(map(_digits, ends[0].data.ravel().tolist())) <= 4:
+            doubtful.add(ends[0])
+    return {var: each for var, each in found.items() if var not in doubtful} | dict(known)
+
+
+def _matches(
+    constants: list[Variable], observed: list[Observed], data: list[np.ndarray]
+) -> dict[Variable, tuple[Match | None, ...]]:
+    table = []
+    for seen, values in zip(observed, data, strict=True):
+        present = values if seen.rows is None else values[seen.rows >= 0]
+        flat = np.sort(present.astype(float), axis=None)
+        for i, (statistic, multiples) in enumerate(STATISTICS if flat.size > 1 else []):
+            with np.errstate(all="ignore"):
+                value = statistic(np, flat)
+                table += [(k * value, Match(seen.name, i, k)) for k in multiples]
+
+    def match(number: float) -> Match | None:
+        equal = (each for value, each in table if abs(value - number) <= 1e-9 * abs(number))
+        return next(equal, None) if _digits(number) > 2 else None
+
+    found = {var: tuple(map(match, var.data.ravel().tolist())) for var in constants}
+    return {var: entries for var, entries in found.items() if any(entries)}
+
+
+def as_mean(constant: Variable, observed: Observed) -> Matches:
+    """State that a constant is the mean of the outcomes."""
+    return {constant: (Match(observed.name, MEAN, 1.0),) * constant.data.size}
+
+
+def as_spread(constant: Variable, observed: Observed, spread: float) -> Matches:
+    """State that a constant is a multiple of the outcomes' standard deviation, which is given."""
+    # Rounding keeps the last bits of `spread`, which D0 has a hand in, out of the multiple.
+    multiples = (float(f"{ratio:.5g}") for ratio in constant.data.ravel() / spread)
+    return {constant: tuple(Match(observed.name, STANDARD_DEVIATION, k) for k in multiples)}
+
+
+def sets_bounds(reading: Reading, matches: Matches) -> bool:
+    """Tell whether a prior has a bound that was computed from the outcomes."""
+    ends = [end for unknown in reading.unknowns for end in _bounds(unknown.prior)]
+    outcomes = {
+        var for seen in reading.observed for var in (seen.value, graph.unwrapped(seen.data))
+    }
+    return any(var in matches or var in outcomes for var in graph.sources(ends))
+
+
+def from_d1(reading: Reading, matches: Matches) -> Reading:
+    """Rewrite the priors that read the outcomes."""
+    observed = [seen for seen in reading.observed if seen.law is not None]
+    training = {
+        seen.name: pt.TensorType(seen.data.dtype, (None,) * seen.data.ndim)() for seen in observed
+    }
+    new = {var: _recomputed(var, entries, training) for var, entries in matches.items()}
+    for seen in observed:
+        for var in (graph.unwrapped(seen.data), seen.value):
+            new[var] = training[seen.name].astype(var.dtype)
+    # Made-up outcomes show which bounds are positive whatever the real ones are.
+    samples = {}
+    for seen in observed:
+        positive = "float" not in seen.data.dtype or family(seen.law) in POSITIVE
+        values = np.array([1, 2, 4]).reshape(-1, *[1] * (seen.data.ndim - 1))
+        samples[training[seen.name]] = pt.constant(
+            (values if positive else -values).astype(seen.data.dtype)
+        )
+    unknowns = [_rewritten(unknown, new, samples) for unknown in reading.unknowns]
     used = set(graph.sources([unknown.prior for unknown in unknowns]))
-    training = {seen.name: each.training for seen, each in known.items() if each.training in used}
+    training = {name: var for name, var in training.items() if var in used}
     return replace(reading, unknowns=unknowns, training=training)
 
 
-def _rewritten(unknown: Unknown, known: dict[Observed, _Statistics], scaled: bool) -> Unknown:
-    prior, new = unknown.prior, {}
-    symbolic = {graph.unwrapped(seen.data): each.training for seen, each in known.items()}
-    symbolic |= {seen.value: each.training for seen, each in known.items()}
-    for var in graph.sources([prior], stop=symbolic):
-        if var in symbolic:
-            new[var] = symbolic[var].astype(var.dtype)
-        elif (found := _recognised(var, known.values())) is not None:
-            new[var] = found
-    if scaled and isinstance(scale := graph.unwrapped(prior.owner.inputs[-1]), Constant):
-        (outcome,) = known.values()
-        ratios = [float(f"{ratio:.5g}") for ratio in scale.data.ravel() / outcome.values.std()]
-        new[scale] = np.reshape(ratios, scale.data.shape) * outcome.flat.std()
-    if not new:
+def _recomputed(
+    constant: Variable, entries: tuple[Match | None, ...], training: Mapping[str, Variable]
+) -> Variable:
+    numbers = []
+    for number, match in zip(constant.data.ravel().tolist(), entries, strict=True):
+        if match is None:
+            numbers.append(pt.constant(np.float64(number)))
+            continue
+        outcomes = training[match.observed].ravel().astype("float64")
+        numbers.append(np.float64(match.multiple) * STATISTICS[match.statistic][0](pt, outcomes))
+    return pt.stack(numbers).reshape(constant.data.shape)
+
+
+def _rewritten(
+    unknown: Unknown, new: Mapping[Variable, Variable], samples: Mapping[Variable, Variable]
+) -> Unknown:
+    prior = unknown.prior
+    if not any(var in new for var in graph.sources([prior])):
         return unknown
     inputs = [
         graph.rewrite([var], new)[0] if set(graph.sources([var])) & set(new) else var
         for var in prior.owner.inputs
     ]
-    bounds = {
-        "Uniform": inputs[-2:],
-        "TruncatedNormal": inputs[-2:],
-        "Triangular": inputs[-3:],
-        "Pareto": inputs[-1:],
-    }
-    moved = [
-        var
-        for var in bounds.get(family(prior), inputs * (family(prior) == "Truncated"))
-        if var not in prior.owner.inputs
-    ]
-    if moved and "float" in prior.dtype:
-        # A support that depends on the outcomes is no hypothesis, so it is opened up.
-        positive = family(prior) == "Uniform" and bool(
-            (evaluate(prior.owner.inputs[-2]) >= 0).all()
-        )
+    ends = [inputs[place] for place in BOUNDS.get(family(prior), ())]
+    if "float" in prior.dtype and any(end not in prior.owner.inputs for end in ends):
+        # These bounds would carry D0 into the estimate, so the estimate does without them.
+        (lowest,) = graph.rewrite(ends[:1], samples)
+        known = all(var.owner or graph.is_fixed(var) for var in graph.sources([lowest]))
+        positive = known and bool(evaluate((lowest >= 0).all()))
         flat = (pm.HalfFlat if positive else pm.Flat).dist(size=tuple(prior.shape))
         return replace(unknown, prior=flat, transform=None)
     return replace(unknown, prior=graph.rebuild(prior.owner, inputs)[prior.index])
-
-
-def _recognised(constant: Variable, known: Collection[_Statistics]) -> Variable | None:
-    is_float = isinstance(constant, Constant) and "float" in getattr(constant, "dtype", "")
-    if not is_float or constant.data.size > 20:
-        return None
-    entries, found = [], False
-    for number in constant.data.ravel().tolist():
-        # A round number is the user's own, even if a statistic happens to equal it.
-        is_round = not np.isfinite(number) or float(f"{number:.2g}") == number
-        matches = () if is_round else (each.matching(number) for each in known)
-        match = next((each for each in matches if each is not None), None)
-        found |= match is not None
-        entries.append(np.float64(number) if match is None else match)
-    return pt.stack(entries).reshape(constant.data.shape).astype(constant.dtype) if found else None
 
 
 def _check_laws(reading: Reading) -> None:

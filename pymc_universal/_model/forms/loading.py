@@ -2,25 +2,21 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
-from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.type import TensorType
+from scipy import sparse
 
-from pymc_universal._model import graph
-from pymc_universal._model.reading import (
-    Observed,
-    Reading,
-    Unknown,
-    family,
-    redrawn,
-    support_ndim,
-)
+from pymc_universal._model import graph, ops
+from pymc_universal._model.laws import family, redrawn, support_ndim
+from pymc_universal._model.reading import Observed, Reading, Unknown
 
 
 def read(model: pm.Model) -> Reading:
@@ -43,10 +39,10 @@ def read(model: pm.Model) -> Reading:
 
     def law(rv: Variable) -> Variable:
         others = {other: value for other, value in stand_ins.items() if other is not rv}
-        return _plain(graph.rewrite([_drawn(rv)], others, _whole_data))[0]
+        return _plain(graph.rewrite([_drawn(rv)], others, _simplified))[0]
 
     def expressions(named: Sequence[Variable]) -> dict[str, Variable]:
-        graphs = _plain(graph.rewrite(named, stand_ins, _whole_data))
+        graphs = _plain(graph.rewrite(named, stand_ins, _simplified))
         return {var.name: each for var, each in zip(named, graphs, strict=True)}
 
     unknowns = [
@@ -61,7 +57,7 @@ def read(model: pm.Model) -> Reading:
         if _has_dims(rv) and rv.ndim:
             axis = dims[rv.name].index(_drawn(data).type.dims[0])
             data = data.transpose(*dims[rv.name])
-        (data,) = _plain(graph.rewrite([data], hook=_whole_data))
+        (data,) = _plain(graph.rewrite([data], hook=_simplified))
         observed.append(Observed(rv.name, values[rv], law(rv), pt.as_tensor(data), axis))
     deterministics, potentials = expressions(model.deterministics), expressions(model.potentials)
     data = {var.name: var for var in model.data_vars}
@@ -74,7 +70,7 @@ def _has_dims(var: Variable) -> bool:
 
 def _drawn(var: Variable) -> Variable:
     """Look through the transpositions with which `pymc.dims` orders a variable's axes."""
-    while _has_dims(var) and graph.op_name(var) in ("Transpose", "Cast"):
+    while _has_dims(var) and graph.op_name(var) == "Transpose":
         var = var.owner.inputs[0]
     return var
 
@@ -89,17 +85,36 @@ def _plain(graphs: list[Variable]) -> list[Variable]:
     return list(lowered.outputs)
 
 
-def _whole_data(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
-    """Undo minibatching: use all the rows, and do not scale their log-density."""
-    name = type(node.op).__name__
+def _simplified(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    """Undo minibatching, and write branches and sparse products in ways that go row by row."""
+    name = ops.name(node.op)
     if name == "MinibatchOp":
         return inputs
     if name == "MinibatchRandomVariable":
         return inputs[:1]
+    if name == "IfElse":
+        return _branches(inputs[0], inputs[1:])
+    if name == "SparseDot" and isinstance(inputs[0], Constant) and sparse.issparse(inputs[0].data):
+        return [_gathered(sparse.csr_array(inputs[0].data), inputs[1])]
     pairs = zip(node.inputs, inputs, strict=True)
     if any(getattr(a.type, "shape", 0) != getattr(b.type, "shape", 0) for a, b in pairs):
         return graph.rebuild(node, inputs, keep_shape=False)
     return None
+
+
+def _branches(condition: Variable, branches: list[Variable]) -> list[Variable]:
+    first, second = branches[: len(branches) // 2], branches[len(branches) // 2 :]
+    return [pt.switch(condition, *pair) for pair in zip(first, second, strict=True)]
+
+
+def _gathered(matrix: sparse.csr_array, dense: Variable) -> Variable:
+    """Multiply by picking out the few entries of `dense` that each row of the matrix uses."""
+    counts = np.diff(matrix.indptr)[:, None]
+    slots = np.arange(max(counts.max(), 1))
+    # A short row repeats its first entry with a weight of 0, and so is tied to no other group.
+    places = np.minimum(matrix.indptr[:-1, None] + slots * (slots < counts), matrix.nnz - 1)
+    weights = pt.shape_padright(matrix.data[places] * (slots < counts), dense.ndim - 1)
+    return (weights * dense[matrix.indices[places]]).sum(axis=1)
 
 
 def with_rows(observed: Observed) -> Observed:

@@ -7,16 +7,10 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Constant, Variable
 
 from pymc_universal._errors import UnsupportedModelError
-from pymc_universal._model import graph
+from pymc_universal._model import graph, ops
+from pymc_universal._model.laws import arguments, family, redrawn, support_ndim
 from pymc_universal._model.program import evaluate
-from pymc_universal._model.reading import (
-    Observed,
-    Reading,
-    arguments,
-    family,
-    redrawn,
-    support_ndim,
-)
+from pymc_universal._model.reading import Observed, Reading
 
 
 def dropped(reading: Reading) -> Reading:
@@ -24,9 +18,14 @@ def dropped(reading: Reading) -> Reading:
     observed, dims = [], dict(reading.dims)
     for seen in reading.observed:
         name = seen.name.removesuffix("_observed")
-        if name == seen.name or name not in reading.deterministics:
+        present = None
+        if name != seen.name and name in reading.deterministics:
+            present = _present(reading.deterministics[name], seen.value)
+        if present is None:
             observed.append(seen)
             continue
+        if not present.any():
+            raise ValueError(f"Every value of `{name}` is missing, so there are no data to test.")
         if any(
             unknown.name == f"{name}_unobserved" for unknown in reading.parents(*_users(reading))
         ):
@@ -34,7 +33,7 @@ def dropped(reading: Reading) -> Reading:
                 f"`{name}` has missing values that other variables depend on, as an imputed "
                 "covariate does. They cannot be integrated out: drop those rows."
             )
-        observed.append(_restored(name, seen, _present(reading.deterministics[name], seen.value)))
+        observed.append(_restored(name, seen, present))
         if observed[-1].data.ndim != len(dims.get(name, ())):
             dims.pop(name, None)
     names = {seen.name for seen in observed}
@@ -49,10 +48,12 @@ def _users(reading: Reading) -> list[Variable]:
     return [*(seen.graph for seen in reading.observed), *reading.potentials.values()]
 
 
-def _present(joined: Variable, value: Variable) -> np.ndarray:
-    """Find the mask with which PyMC sets the observed values into the whole array."""
-    setting = next(v for v in graph.sources([joined]) if v.owner and value in v.owner.inputs[1:2])
-    return evaluate(setting.owner.inputs[2])
+def _present(joined: Variable, value: Variable) -> np.ndarray | None:
+    """Find the mask with which PyMC sets the observed values into the whole array, if it does."""
+    for var in graph.sources([joined]):
+        if graph.op_name(var) in ops.INSERTING and var.owner.inputs[1] is value:
+            return evaluate(var.owner.inputs[2])
+    return None
 
 
 def _restored(name: str, seen: Observed, present: np.ndarray) -> Observed:

@@ -5,11 +5,15 @@ from dataclasses import replace
 
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.basic import Variable
 from pytensor.tensor.random.op import RandomVariable
 
+from pymc_universal._model import ops
 from pymc_universal._model.forms.potentials import unsummed
-from pymc_universal._model.reading import Observed, family, log_density, redrawn, support_ndim
+from pymc_universal._model.laws import arguments, family, redrawn, support_ndim
+from pymc_universal._model.reading import Observed
+from pymc_universal._model.repairs import log_density
 
 #: From a variable's name, a law and a value.
 Measure = Callable[[str, Variable, Variable], Variable]
@@ -23,11 +27,11 @@ def by_row(observed: Observed) -> Observed:
         return observed
     if kind in ("MvNormal", "PrecisionMvNormal", "MvStudentT") and observed.data.ndim == 1:
         return replace(observed, dependence="joint")
-    if kind in ("AutoRegressive", "RandomWalk") and support_ndim(law) in (1, observed.data.ndim):
+    if kind in ("AutoRegressive", "RandomWalk") and observed.data.ndim >= support_ndim(law):
         axis = observed.data.ndim - support_ndim(law)
         term = given_the_past(observed, log_density)
         return replace(observed, term=term, axis=axis, dependence="past")
-    if kind == "CustomDist" and observed.data.ndim:
+    if kind == ops.UNKNOWN and observed.data.ndim:
         term = _raw_term(law, observed.value)
         if term is not None and term.ndim == 0:
             return replace(observed, term=unsummed(term))
@@ -74,12 +78,21 @@ def _autoregression(observed: Observed, measure: Measure) -> Variable:
 def _random_walk(observed: Observed, measure: Measure, axis: int) -> Variable:
     assert observed.law is not None
     start, step = observed.law.owner.inputs[:2]
-    data = observed.data
+    # PyMC gives the steps' distribution time as its first axis, and one step fewer than the rows.
+    data, value = (pt.moveaxis(each, axis, 0) for each in (observed.data, observed.value))
+    time = pt.arange(data.shape[0])
     if isinstance(step.owner.op, RandomVariable):
-        step = redrawn(step)
-    later = measure(observed.name, step, observed.value - _lagged(data, 1, axis))
-    first = measure(observed.name, start, pt.take(data, [0], axis=axis))
-    return pt.switch(pt.arange(data.shape[axis]) < 1, first, later)
+        by_time = [
+            each if each.type.shape[0] == 1 else each[pt.maximum(time - 1, 0)]
+            for each in arguments(step)
+        ]
+        step = redrawn(step, by_time)
+    else:
+        step = change_dist_size(step, tuple(data.shape)[: data.ndim - support_ndim(step)])
+    later = measure(observed.name, step, value - _lagged(data, 1, 0))
+    first = measure(observed.name, start, data[0])
+    terms = pt.switch(pt.shape_padright(time < 1, later.ndim - 1), first, later)
+    return pt.moveaxis(terms, 0, -1)
 
 
 def joint_terms(law: Variable, values: Variable, index: Variable) -> Variable:

@@ -112,3 +112,10 @@ class Gaussian(Integrated):
         return self._by_outcome(
             -((self._y - means[0]) ** 2 / variance + np.log(2 * np.pi * variance)) / 2
         )
+
+    def terms_given(self, z: np.ndarray, effects: np.ndarray) -> list[np.ndarray]:
+        """Return the log-densities given the effects, from the loadings that the integral uses."""
+        mean, sigma, loading = self.moments(z)
+        own = np.append(effects, 0)[self.latent.pattern.index[self.numbers]]
+        residual = (self._y - mean) / sigma - (loading * own).sum(axis=1)
+        return self._by_outcome(-(residual**2 + math.log(2 * math.pi)) / 2 - np.log(sigma))

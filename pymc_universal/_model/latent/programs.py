@@ -11,10 +11,11 @@ from pymc_universal._model.chart import Chart
 from pymc_universal._model.latent import gaussian, quadrature
 from pymc_universal._model.latent.integrated import Integrated, Latent
 from pymc_universal._model.latent.pattern import NotIntegrable, Pattern, traced
+from pymc_universal._model.laws import arguments, family
 from pymc_universal._model.outcome import Outcome
 from pymc_universal._model.parameters import Parameters
-from pymc_universal._model.program import Backend, Program
-from pymc_universal._model.reading import Reading, arguments, family
+from pymc_universal._model.program import Backend, Program, compiling
+from pymc_universal._model.reading import Reading
 from pymc_universal._model.row_terms import RowTerms
 from pymc_universal._model.structure import is_affine
 
@@ -54,7 +55,7 @@ class LatentPrograms:
         values = self.values
         if not self.gaussian:
             live = {chart.z, chart.pinned, chart.effects}
-            values = _joined([_less_rounding(each.term, live) for each in self.lifted])
+            values = _joined([_less_rounding(each, live) for each in self.lifted])
         values = rewrite_pregrad(graph.rewrite([values], hook=graph.checks_as_values))
         outputs = vectorize_graph(straight_line.inlined(values), {chart.effects: nodes})
         if self.gaussian:
@@ -95,13 +96,15 @@ class LatentPrograms:
             table[outcome.columns[0]] = np.arange(count, count + size).reshape(len(outcome), -1)
             numbers.append(table)
             count += size
-        self._programs = self._programs or self._compile()
+        with compiling():
+            self._programs = self._programs or self._compile()
         latent = Latent(pattern, tuple(numbers), *(program.bind() for program in self._programs))
         return latent, gaussian.Gaussian if self.gaussian else quadrature.Quadrature
 
 
-def _less_rounding(term: Variable, live: set[Variable]) -> Variable:
-    error = terms.rounding_error(term, live)
+def _less_rounding(lifted: RowTerms, live: set[Variable]) -> Variable:
+    term = lifted.term
+    error = terms.rounding_error(term, live, lifted.observed.law)
     # PyTensor 2 rewrites 0 / size for ever.
     return term if graph.is_constant(error, 0) else term - error / pt.maximum(term.size, 1)
 

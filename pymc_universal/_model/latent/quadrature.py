@@ -19,6 +19,7 @@ from pymc_universal._model.latent.integrated import Integrated
 #: Nodes along each axis, by the number of effects in a group.
 LEVELS = {1: (7, 13, 25, 49, 97, 193), 2: (6, 9, 14, 21, 32, 48), 3: (4, 6, 9, 13, 18)}
 TOLERANCE = 1e-4  # nats between two levels; the finer is then better by orders of magnitude
+REMOTE = 5.0  # standard deviations from the mode
 CHUNK = 1_000_000  # nodes times terms in one evaluation
 
 
@@ -77,8 +78,7 @@ class Quadrature(Integrated):
             sums @ self._forward(z, self._spread(points[at]))[0].T
             for at in self._chunks(len(points))
         ]
-        values = np.hstack(parts).T - (points**2).sum(axis=2) / 2
-        return np.where(np.isnan(values), -np.inf, values)
+        return np.hstack(parts).T - (points**2).sum(axis=2) / 2
 
     def centres(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Find each group's mode by Newton's method, and a square root of the inverse curvature."""
@@ -98,7 +98,7 @@ class Quadrature(Integrated):
             if np.abs(white).max() < 0.05:
                 return mode + step, root
             tried = mode + lengths * step
-            best = self._joint(z, tried).argmax(axis=0)
+            best = np.fmax(self._joint(z, tried), -np.inf).argmax(axis=0)
             if not best.any():
                 break
             mode = tried[best, np.arange(len(mode))]
@@ -113,6 +113,9 @@ class Quadrature(Integrated):
             nodes, log_weights = _rule(level, mode.shape[1])
             points = mode + np.einsum("gij,nj->ngi", root, nodes)
             logs = self._joint(z, points) + log_weights[:, None]
+            # A link may overflow far out. Near the mode, a failure would hide part of the integral.
+            remote = np.linalg.norm(nodes, axis=1) > REMOTE
+            logs[remote] = np.fmax(logs[remote], -np.inf)
             top = logs.max(axis=0)
             shares = np.exp(logs - top)
             total = shares.sum(axis=0)
@@ -126,7 +129,7 @@ class Quadrature(Integrated):
     def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         value, error, points, shares = self._integrate(z)
         if not math.isfinite(value):
-            return -math.inf, np.full(len(z), np.nan)
+            return value, np.full(len(z), np.nan)
         # A node of no weight may lie where the gradient is undefined, so the mode stands in.
         points = np.where(
             shares[..., None] > 1e-14,
@@ -150,6 +153,8 @@ class Quadrature(Integrated):
 
     def terms(self, z: np.ndarray) -> list[np.ndarray]:
         """Return each outcome's log-density with the effects at 0."""
-        return self._by_outcome(
-            self._forward(z, np.zeros((1, len(self.latent.pattern.block))))[0][0]
-        )
+        return self.terms_given(z, np.zeros(len(self.latent.pattern.block)))
+
+    def terms_given(self, z: np.ndarray, effects: np.ndarray) -> list[np.ndarray]:
+        """Return each outcome's log-density given the effects."""
+        return self._by_outcome(self._forward(z, effects[None])[0][0])

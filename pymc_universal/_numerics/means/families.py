@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from pymc_universal._numerics import arguments
+from pymc_universal._numerics.arguments import shown
 from pymc_universal._numerics.means import dual, running
 from pymc_universal._numerics.means.bets import Bets, Tilts, normalised
 from pymc_universal._numerics.means.support import Support
@@ -19,7 +20,7 @@ from pymc_universal._numerics.means.support import Support
 
 def _finite(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real) or not math.isfinite(value):
-        raise ValueError(f"`{name}` must be a finite number, not {value!r}.")
+        raise ValueError(f"`{name}` must be a finite number, not {shown(value)}.")
     return float(value)
 
 
@@ -275,7 +276,9 @@ class MomentConstraints(Family):
                 "`bounds` must hold one finite number for each function, and at most 10."
             )
         if ends.shape != (2,) or not ends[0] < ends[1]:
-            raise ValueError(f"`support` must be a lower and an upper end, not {self.support!r}.")
+            raise ValueError(
+                f"`support` must be a lower and an upper end, not {shown(self.support)}."
+            )
 
     def __repr__(self) -> str:
         bounds = np.array(self.bounds).tolist()

@@ -4,6 +4,7 @@ Bet that one arm's mean is high and the other's low. The product of the two weal
 at the true means whichever arm each row comes from, and its least value over the null is no larger.
 """
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -89,12 +90,18 @@ class Arms:
         """Return, after every row, the difference below which log e has reached `level`."""
         bound, found = self.up.lowest + self.down.lowest, []
         for chunk in self._chunks():
-
-            def wealth(
-                rows: np.ndarray, gap: np.ndarray, chunk: tuple = chunk
-            ) -> tuple[np.ndarray, np.ndarray]:
-                return self._least(tuple(part[rows] for part in chunk), gap)
-
-            found.append(raised(wealth, len(chunk[0]), bound, level, tolerance=1e-4))
+            found.append(self._raised(chunk, bound, level))
             bound = found[-1][-1]
         return np.concatenate(found)
+
+    def last_lower_bound(self, level: float) -> np.ndarray:
+        """Return that difference for the last row alone, which owes nothing to the order."""
+        (chunk,) = deque(self._chunks(), maxlen=1)
+        last = tuple(part[-1:] for part in chunk)
+        return self._raised(last, self.up.lowest + self.down.lowest, level)
+
+    def _raised(self, chunk: tuple[np.ndarray, ...], bound: float, level: float) -> np.ndarray:
+        def wealth(rows: np.ndarray, gap: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return self._least(tuple(part[rows] for part in chunk), gap)
+
+        return raised(wealth, len(chunk[0]), bound, level, tolerance=1e-4)

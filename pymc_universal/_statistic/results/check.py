@@ -13,7 +13,7 @@ from pymc_universal._numerics import evalues
 from pymc_universal._numerics.splits import Splits
 from pymc_universal._statistic.findings import Finding
 from pymc_universal._statistic.results.base import Evidence, Facts, draw, from_log
-from pymc_universal._statistic.results.handling import Handling, smoothing_fact
+from pymc_universal._statistic.results.handling import Handling, HasHandling, smoothing_fact
 from pymc_universal._statistic.smoothing import Smoothing
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class ModelCheck(Evidence):
+class ModelCheck(Evidence, HasHandling):
     """The result of `check_model`.
 
     Attributes

@@ -104,6 +104,11 @@ class SequentialResult(Evidence):
         """The smoothing that was used, if any."""
         return self.checkpoint.smoothing if self.checkpoint else None
 
+    @property
+    def maximum(self) -> str:
+        """Whether a model's maxima were "proved" to be the highest, or "searched" for."""
+        return self.checkpoint.handling.maximum if self.checkpoint else ""
+
     def summary(self) -> pd.DataFrame:
         """Return the log e-value and the anytime-valid p-value at each look."""
         highest = np.maximum.accumulate(np.maximum(self.log_e_values, 0))
@@ -176,6 +181,11 @@ class ConfidenceSequence(Result):
     def empty(self) -> bool:
         """Whether every value has been rejected, which is evidence against the assumptions."""
         return any(not len(each) for each in self.pieces)
+
+    @property
+    def maximum(self) -> str:
+        """Whether a model's maxima were "proved" to be the highest, or "searched" for."""
+        return self.checkpoint.handling.maximum if self.checkpoint else ""
 
     def summary(self) -> pd.DataFrame:
         """Return the interval at each look."""

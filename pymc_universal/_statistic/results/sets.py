@@ -14,7 +14,7 @@ from pymc_universal._numerics.intervals import hull, written
 from pymc_universal._numerics.splits import Splits
 from pymc_universal._statistic.profile import Section
 from pymc_universal._statistic.results.base import Facts, Result, draw, from_log, plural
-from pymc_universal._statistic.results.handling import Handling, smoothing_fact
+from pymc_universal._statistic.results.handling import Handling, HasHandling, smoothing_fact
 from pymc_universal._statistic.results.split import SplitResult
 from pymc_universal._statistic.smoothing import Smoothing
 
@@ -40,7 +40,7 @@ class Variable:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class ConfidenceSet(Result):
+class ConfidenceSet(Result, HasHandling):
     """The result of `confidence_set`: every value that the split test does not reject.
 
     The joint set and all the intervals hold simultaneously: with probability at least

@@ -11,7 +11,7 @@ from pymc_universal._model.parameters import Point
 from pymc_universal._numerics import evalues
 from pymc_universal._numerics.splits import Splits
 from pymc_universal._statistic.results.base import Evidence, Facts, Result, from_log, plural
-from pymc_universal._statistic.results.handling import Handling, smoothing_fact
+from pymc_universal._statistic.results.handling import Handling, HasHandling, smoothing_fact
 from pymc_universal._statistic.smoothing import Smoothing
 
 RULES = {
@@ -23,14 +23,14 @@ RULES = {
 
 def _bounds_fact(at_bounds: tuple[str, ...]) -> tuple[str, str]:
     text = (
-        f"The fit rests on {listed(at_bounds)}, a bound set by a prior. Such a bound is part of "
-        "the hypothesis: widen the prior if you did not mean it to be."
+        f"The fit rests on {listed(at_bounds)}, a bound set by a prior. Widen the prior if "
+        "you did not mean it."
     )
     return "Prior bounds", text if at_bounds else ""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class SplitResult(Evidence):
+class SplitResult(Evidence, HasHandling):
     """The result of `split_lrt`.
 
     Attributes
@@ -48,7 +48,9 @@ class SplitResult(Evidence):
     null_space : tuple of str
         The range of each variable over which the null was maximised.
     at_bounds : tuple of str
-        Bounds of priors on which the null's fit rests.
+        Bounds of priors that the null's fit reached. It goes past those that it can.
+    maximum : {"proved", "searched"}
+        Whether the null's likelihood is known to have one peak, or the highest was searched for.
     splits : sequence of numpy.ndarray
         The D0 indices of each split.
     log_e_values, log_numerators, log_denominators : numpy.ndarray
@@ -92,11 +94,6 @@ class SplitResult(Evidence):
     relaxed: bool
 
     @property
-    def integrated(self) -> tuple[str, ...]:
-        """The group effects that were integrated out."""
-        return self.handling.integrated
-
-    @property
     def _log_evidence(self) -> float:
         return self.log_evidence
 
@@ -118,9 +115,7 @@ class SplitResult(Evidence):
             f"{len(self.splits):,}, with {len(self.splits[0]):,} of {self.splits.n_units:,} units "
             f"in D0; estimator: {self.estimator}; random_seed={self.random_seed}"
         )
-        no_evidence = (
-            f"{plural(unbounded, 'split')} had too few rows to bound the null's likelihood."
-        )
+        no_evidence = f"{plural(unbounded, 'split')} had too few rows to settle the null's maximum."
         return [
             ("Null", self.null),
             ("Null space", listed(self.null_space) or "one distribution"),
@@ -133,7 +128,7 @@ class SplitResult(Evidence):
             smoothing_fact(self.smoothing, self.bandwidths),
             *self.handling.facts(),
             ("Counted as 0", no_evidence if unbounded else ""),
-            _bounds_fact(self.at_bounds),
+            _bounds_fact(tuple(b for b in self.at_bounds if b not in self.handling.lifted)),
         ]
 
     def _noise(self) -> str:
@@ -153,7 +148,7 @@ class SplitResult(Evidence):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class MLEResult(Result):
+class MLEResult(Result, HasHandling):
     """The result of `fit_mle`.
 
     Attributes
@@ -183,11 +178,6 @@ class MLEResult(Result):
     n_peaks: int
     slack: float
     handling: Handling
-
-    @property
-    def integrated(self) -> tuple[str, ...]:
-        """The group effects that were integrated out."""
-        return self.handling.integrated
 
     def summary(self) -> pd.DataFrame:
         """Return the estimate, one row an entry."""

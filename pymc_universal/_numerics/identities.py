@@ -1,0 +1,469 @@
+"""Covariates that were computed from the outcomes, recognised by exact identities.
+
+A correlation, however strong, shows nothing: a trend has one too. Every test here asks for
+equality to rounding error, on more rows than chance could explain.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from scipy import fft, special
+
+#: Which outcomes a covariate holds, as seen from its own row.
+Reach = Literal["earlier", "own", "later"]
+
+HEAD = 360  # rows that are compared with each lag and each window
+MAX_SORTED = 20_000  # rows of a covariate whose values are looked up among the outcomes
+MAX_LAG = 60  # of those that are all tried; longer ones are tried where correlations point
+WINDOWS = (*range(2, 121), 150, 180, 200, 250, 252)
+COMPARED = 100  # last rows of the head, on which the lags and windows are ranked
+EVIDENCE = 18.0  # nats against chance; the many comparisons that are made use up about ten
+
+
+@dataclass(frozen=True)
+class Identity:
+    """That some covariate is a function of the outcomes, and which function, in words."""
+
+    reach: Reach
+    what: str
+
+
+@np.errstate(all="ignore")
+def find(columns: np.ndarray, y: np.ndarray) -> Identity | None:
+    """Compare covariates, one a column, with an outcome. The gravest finding is returned."""
+    if len(y) < 8 or not np.ptp(y):
+        return None
+    outcome = _Outcome(y)
+    usable = [x for x in columns.T if np.isfinite(x).all() and x.min() < x.max()]
+    groupings = [x for x in usable if len(y) <= MAX_SORTED and _is_grouping(x)]
+    # The model may hold a cause of the outcome and its lag, and the lag then tracks the outcome's.
+    order = np.argsort(y[:HEAD], kind="stable")
+    determined = any(
+        _reversals(x[order]) <= len(order) / 10 and _separates(x[:HEAD], y[:HEAD]) for x in usable
+    )
+    found = []
+    for x in usable:
+        identity = (
+            _group_summary(x, y, groupings)
+            or _copied_values(x, outcome)
+            or (
+                None
+                if determined and not outcome.is_fine and _is_grouping(x)
+                else _by_position(x, outcome, groupings)
+            )
+            or (None if determined else _monotone_lag(x[:HEAD], y[:HEAD]))
+        )
+        found += [identity] if identity else []
+    return min(found, key=lambda each: each.reach == "earlier", default=None)
+
+
+class _Outcome:
+    """An outcome, with what the tests need of it."""
+
+    def __init__(self, y: np.ndarray) -> None:
+        self.y = y
+        transforms = (y, np.log(y), np.log1p(y), np.sqrt(y), y**2, np.abs(y))
+        head = [each[:MAX_SORTED] for each in transforms]
+        usable = [np.isfinite(each).all() and np.ptp(each) > 0 for each in head]
+        usable[-1] = y.min() < 0
+        self.transforms = [each for each, use in zip(head, usable, strict=True) if use]
+        self.is_fine = len(np.unique(y[:HEAD])) > 0.9 * len(y[:HEAD])
+        self.features, self.meanings = zip(*_features(self.transforms), strict=True)
+        self.bends = _bends(np.array([each[-COMPARED - MAX_LAG :] for each in self.features]))
+
+
+def _shifted(values: np.ndarray, lag: int) -> np.ndarray:
+    moved = np.full(len(values), np.nan)
+    if abs(lag) < len(values):
+        moved[max(lag, 0) : len(values) + min(lag, 0)] = values[
+            max(-lag, 0) : len(values) - max(lag, 0)
+        ]
+    return moved
+
+
+def _lag(lag: int) -> Identity:
+    return Identity("earlier" if lag > 0 else "later", "a lag")
+
+
+def _features(transforms: list[np.ndarray]) -> Iterator[tuple[np.ndarray, Identity]]:
+    """List what people compute from a series, on its first rows."""
+    y = transforms[0][:HEAD]
+    for i, values in enumerate(transforms):
+        for lag in range(1, min(MAX_LAG if i == 0 else 12, len(y) // 2) + 1):
+            yield _shifted(values[:HEAD], lag), _lag(lag)
+            yield _shifted(values[:HEAD], -lag), _lag(-lag)
+    centred = y - y.mean()
+    sums, squares = (np.r_[0, np.cumsum(centred**power)] for power in (1, 2))
+    expanding = sums[1:] / np.arange(1, len(y) + 1)
+    yield expanding, Identity("own", "a running mean")
+    yield _shifted(expanding, 1), Identity("earlier", "a running mean")
+    for width in (width for width in WINDOWS if width < len(y) - 8):
+        mean, square = (
+            np.r_[np.full(width - 1, np.nan), (each[width:] - each[:-width]) / width]
+            for each in (sums, squares)
+        )
+        for values, what in (
+            (mean, "a rolling mean"),
+            (np.sqrt(square - mean**2), "a rolling spread"),
+        ):
+            yield values, Identity("own", what)
+            yield _shifted(values, 1), Identity("earlier", what)
+        for shift in {width // 2, (width - 1) // 2} - {0} if width <= MAX_LAG else ():
+            yield _shifted(mean, -shift), Identity("own", "a centred rolling mean")
+
+
+def _bends(values: np.ndarray) -> np.ndarray:
+    """Return the ratio of each step to the one before, which no change of units alters."""
+    steps = np.diff(values, axis=-1)
+    ratios = (steps[..., 1:] / steps[..., :-1]).astype(np.float32)
+    return np.where(np.isfinite(ratios) & (ratios != 0), ratios, np.nan)
+
+
+def _tolerance(x: np.ndarray) -> float:
+    """Return the error in a column that was kept in a file, or in single precision."""
+    x = x[np.isfinite(x)]
+    if not len(x):
+        return 0.0
+    single = (x.astype(np.float32) == x).all() and (x != np.round(x)).any()
+    return float(1e-6 * x.std() + (2e-7 if single else 1e-13) * np.abs(x).max())
+
+
+def _commonest(values: np.ndarray, tolerance: float) -> float:
+    """Return the value that has the most others within a tolerance of it."""
+    values = np.sort(values[np.isfinite(values)])
+    if not len(values):
+        return math.nan
+    ends = np.searchsorted(values, values + tolerance, side="right")
+    start = int((ends - np.arange(len(values))).argmax())
+    return float(values[(start + ends[start] - 1) // 2])
+
+
+def _agreement(x: np.ndarray, feature: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Convert a feature to the units in which it equals most of a column. Mark where it does."""
+    slopes = np.diff(x) / np.diff(feature)
+    slopes = slopes[np.isfinite(slopes) & (slopes != 0)]
+    slope = _commonest(slopes, 1e-5 * np.median(np.abs(slopes))) if len(slopes) else math.nan
+    tolerance = 4 * _tolerance(x)
+    fitted = slope * feature + _commonest(x - slope * feature, tolerance)
+    return fitted, np.abs(x - fitted) <= tolerance
+
+
+def _surprise(x: np.ndarray, fitted: np.ndarray, equal: np.ndarray) -> float:
+    """Return the nats against so many rows agreeing, were the two columns shuffled."""
+    known = np.isfinite(fitted) & np.isfinite(x)
+    count, tolerance = int(known.sum()), 4 * _tolerance(x)
+    # A step or a spike agrees with any other step or spike, on all but a row or two.
+    if count < 3 or np.count_nonzero(np.diff(x[equal])) < 7:
+        return 0.0
+    ordered = np.sort(fitted[known])
+    near = np.searchsorted(ordered, x[known] + tolerance, "right")
+    chance = (near - np.searchsorted(ordered, x[known] - tolerance)).mean() / count
+    if len(np.unique(ordered)) == len(np.unique(x[known])) == count:
+        chance = 1e-3  # Values that never repeat have digits to spare.
+    # Two rows went into choosing the units.
+    share = (equal.sum() - 2) / (count - 2)
+    if not share > chance + 0.3 * (1 - chance):
+        return 0.0
+    return float(
+        (count - 2) * (special.rel_entr(share, chance) + special.rel_entr(1 - share, 1 - chance))
+    )
+
+
+def _is_periodic(x: np.ndarray) -> bool:
+    """Tell whether a column repeats itself, as a design or a calendar does."""
+    x = x[:HEAD]
+    returns = np.flatnonzero(np.abs(x[1 : len(x) // 2 + 1] - x[0]) <= _tolerance(x)) + 1
+    return any(np.abs(x[period:] - x[:-period]).max() <= _tolerance(x) for period in returns)
+
+
+def _holds(
+    x: np.ndarray, feature: np.ndarray, y: np.ndarray, reach: Reach, groupings: list[np.ndarray]
+) -> bool:
+    """Tell whether a column is this feature, but for the first rows of each series in a panel."""
+    fitted, equal = _agreement(x, feature)
+    if _surprise(x, fitted, equal) < EVIDENCE:
+        return False
+    known = np.isfinite(fitted) & np.isfinite(x)
+    wrong, fine = np.flatnonzero(known & ~equal), len(np.unique(x[equal])) > 0.9 * equal.sum()
+    breaks = [np.flatnonzero(np.diff(each[: len(x)])) + 1 for each in groupings]
+    explained = (len(wrong) > 3 and np.gcd.reduce(np.diff(wrong)) > 2) or any(
+        len(each) < len(x) / 2 and np.isin(wrong, each).all() for each in breaks
+    )
+    # An outcome that all but copies an earlier covariate looks, from there, like a later outcome.
+    if reach != "earlier" and not (fine or explained) and len(wrong) > 0.02 * known.sum():
+        return False
+    # In a series that seldom changes, or changes steadily, the row's own outcome agrees as well.
+    unexplained = 0 if explained else len(wrong)
+    return bool((known & ~_agreement(x, y)[1]).sum() >= 2 * unexplained + 5)
+
+
+def _long_lags(x: np.ndarray, y: np.ndarray) -> list[int]:
+    """Return the shift at which the steps of two columns are most alike, if they plainly are."""
+    first, second = (np.diff(each) - np.diff(each).mean() for each in (x, y))
+    size = fft.next_fast_len(2 * len(first), real=True)
+    products = fft.irfft(fft.rfft(first, size) * fft.rfft(second, size).conj(), size)
+    products[0] = 0
+    best = int(np.abs(products).argmax())
+    plain = abs(products[best]) > 0.2 * np.linalg.norm(first) * np.linalg.norm(second)
+    return [best if best < size / 2 else best - size] if plain else []
+
+
+def _by_position(x: np.ndarray, outcome: _Outcome, groupings: list[np.ndarray]) -> Identity | None:
+    """Look for a function of the outcomes a fixed number of rows away."""
+    x, y = x[:MAX_SORTED], outcome.transforms[0]
+    head = x[:HEAD]
+    if _is_periodic(x) or not np.ptp(np.diff(x)):
+        return None
+    bends = _bends(head[-COMPARED - MAX_LAG :])
+    counts = (np.abs(outcome.bends - bends) <= 1e-3 * np.abs(bends)).sum(axis=1)
+    for i in np.argsort(-counts, kind="stable")[:3]:
+        meaning = outcome.meanings[i]
+        if counts[i] >= 3 and _holds(head, outcome.features[i], y[:HEAD], meaning.reach, groupings):
+            return meaning
+    for lag in _long_lags(x, y):
+        if any(
+            _holds(x, _shifted(v, lag), y, _lag(lag).reach, groupings) for v in outcome.transforms
+        ):
+            return _lag(lag)
+    return _accumulated(x, y) or _filtered(head, y[:HEAD])
+
+
+def _accumulated(x: np.ndarray, y: np.ndarray) -> Identity | None:
+    """Look for a level whose changes are the outcomes."""
+    for lag in {1, *(abs(each) for each in _long_lags(x, x))}:
+        rows = slice(0, HEAD + lag)
+        level, before = x[rows], _shifted(x[rows], lag)
+        for change in (level - before, np.log(level / before), level / before):
+            bends = _bends(change)
+            for shift, reach in ((lag, "earlier"), (0, "own")):
+                feature = _shifted(y[rows], shift)
+                if (np.abs(_bends(feature) - bends) <= 1e-3 * np.abs(bends)).sum() < 3:
+                    continue
+                varies = not _is_periodic(change[lag:])
+                if varies and _surprise(change, *_agreement(change, feature)) > EVIDENCE:
+                    return Identity(reach, "a running total")  # type: ignore[arg-type]
+    return None
+
+
+def _filtered(x: np.ndarray, y: np.ndarray) -> Identity | None:
+    """Look for an expanding, exponential or weighted mean, and for a group's mean taken out."""
+    if len(np.unique(x)) < max(len(x) / 2, 12):
+        return None
+    # Each step of an expanding mean is a whole share of the way to the new outcome.
+    for lag, reach in ((0, "own"), (1, "earlier")):
+        shares = (_shifted(y, lag)[1:] - x[:-1]) / np.diff(x)
+        counting = np.abs(np.diff(shares) - 1) < 1e-5
+        steady = (np.abs(np.diff(shares)) < 1e-6) & (shares[1:] > 1.001)
+        exact = max(counting.mean(), steady.mean()) > 0.4 and np.ptp(np.diff(y)) > _tolerance(y)
+        if (
+            exact
+            and not _is_periodic(np.diff(x))
+            and len(np.unique(np.round(shares[1:][steady], 4))) < 3
+        ):
+            return Identity(reach, "a running mean")  # type: ignore[arg-type]
+    lags = np.arange(-(reach_back := min(len(x) // 10, 15)) // 2, reach_back + 1)
+    rows = np.arange(len(x) // 2, len(x) + lags.min())
+    design = np.column_stack([np.ones(len(rows)), x[rows - 1], *(y[rows - lag] for lag in lags)])
+    design = (design - design.mean(axis=0)) / (design.std(axis=0) + 1e-300)
+    target = (x[rows] - x[rows].mean()) / x[rows].std()
+    if len(rows) < design.shape[1] + 5 or not np.isfinite(target).all():
+        return None
+    weights, _, rank, singular = np.linalg.lstsq(design[:, 1:], target)
+    # A smooth curve is a linear function of its neighbours, whatever it was computed from.
+    rough = rank == len(weights) and singular[-1] > 1e-4 * singular[0]
+    used = lags[np.abs(weights[1:]) > 1e-3]
+    # A multiple of the row's own outcome alone is a noiseless line, or a censoring bound.
+    filters = used.any() or (len(used) and abs(weights[0]) > 1e-3)
+    if not (rough and filters) or np.abs(design[:, 1:] @ weights - target).max() > 1e-6:
+        return None
+    reach = "earlier" if used.min() > 0 else "later" if used.max() < 0 else "own"
+    return Identity(reach, "a weighted mean")  # type: ignore[arg-type]
+
+
+def _reversals(values: np.ndarray) -> int:
+    steps = np.diff(values)
+    return int(min((steps > 0).sum(), (steps < 0).sum()))
+
+
+def _separates(x: np.ndarray, y: np.ndarray) -> bool:
+    """Tell whether the rows with one outcome nearly all have one value of a column."""
+    order = np.argsort(y, kind="stable")
+    tied = np.diff(y[order]) == 0
+    return np.count_nonzero(np.diff(x[order])[tied]) <= 0.02 * len(y) or not _is_grouping(y)
+
+
+def _monotone(x: np.ndarray, y: np.ndarray) -> bool:
+    """Tell whether a column never falls, or never rises, with the outcome."""
+    order = np.argsort(y, kind="stable")
+    steps = np.diff(x[order])
+    return _reversals(x[order]) == 0 and not steps[np.diff(y[order]) == 0].any()
+
+
+def _monotone_lag(x: np.ndarray, y: np.ndarray) -> Identity | None:
+    """Look for any monotone function of a nearby outcome, such as whether it was positive."""
+    # Two series that mostly rise are in the same order by no coincidence.
+    if min(_reversals(x), _reversals(y)) < 10 or _is_periodic(x):
+        return None
+    for lag in range(1, min(12, len(y) // 4) + 1):
+        if _monotone(x[lag:], y[:-lag]) and np.ptp(x[lag:]):
+            return _lag(lag)
+        if len(np.unique(x)) > 20 and _monotone(x[:-lag], y[lag:]):
+            return _lag(-lag)
+    return None
+
+
+def _units(x: np.ndarray, y: np.ndarray) -> Iterator[tuple[float, float]]:
+    """Propose slopes and offsets that take outcomes to a column's values, in whatever rows."""
+    yield 1.0, 0.0
+    xs, ys = np.unique(x), np.unique(y)
+    # In a panel of few waves, only every second or third row has a lag among the outcomes.
+    strided = [
+        (x[start::step], y[(start - 1) % step :: step]) for step in (2, 3) for start in (0, 1)
+    ]
+    for first, second in ((x, y), (xs, ys), (xs[::-1], ys), *strided):
+        if min(len(first), len(second)) < 5:
+            continue
+        own, other = _bends(first), _bends(second)
+        order = np.argsort(other)
+        places = np.flatnonzero(np.isfinite(own))[:: max(len(own) // 200, 1)]
+        nearest = np.searchsorted(other[order], own[places] - 1e-6 * np.abs(own[places]))
+        partners = order[np.minimum(nearest, len(order) - 1)]
+        alike = np.abs(other[partners] - own[places]) <= 1e-6 * np.abs(own[places])
+        places, partners = places[alike], partners[alike]
+        slopes = np.diff(first)[places] / np.diff(second)[partners]
+        if len(slopes) < 3:
+            continue
+        slope = _commonest(slopes, 1e-7 * np.median(np.abs(slopes)))
+        agreeing = np.abs(slopes - slope) <= 1e-7 * abs(slope)
+        if agreeing.sum() >= 3:
+            # The widest pair of matches gives the most digits.
+            a, b = first[places[agreeing]], second[partners[agreeing]]
+            slope = (a[b.argmax()] - a[b.argmin()]) / np.ptp(b) if np.ptp(b) else slope
+            yield float(slope), float(a[0] - slope * b[0])
+
+
+def _copied_values(x: np.ndarray, outcome: _Outcome) -> Identity | None:
+    """Look for the outcomes of other rows, at any distance and in any order."""
+    if not outcome.is_fine or len(np.unique(x[: 4 * HEAD])) < 6:
+        return None
+    if not _reversals(x) and _is_on_a_grid(outcome.y):
+        return None  # A polynomial in time lands on a grid by design.
+    x = x[:MAX_SORTED]
+    for y in outcome.transforms[:3]:
+        order = np.argsort(y)
+        ordered = y[order]
+        for slope, offset in _units(x, y):
+            wanted = (x - offset) / slope
+            tolerance = min(_tolerance(x) / abs(slope), 0.02 * np.median(np.diff(ordered)))
+
+            def sources(
+                values: np.ndarray, ordered: np.ndarray = ordered, tolerance: float = tolerance
+            ) -> tuple[np.ndarray, np.ndarray]:
+                return np.searchsorted(ordered, values - tolerance), np.searchsorted(
+                    ordered, values + tolerance, "right"
+                )
+
+            start, stop = sources(wanted)
+            own = np.abs(wanted - y) <= tolerance
+            rows = np.flatnonzero((stop - start == 1) & ~own)
+            count = len(np.unique(start[rows]))
+            if count < max(5, 0.2 * len(np.unique(x[~own]))):
+                continue
+            # Values on one grid are found in each other whatever the rows, and also when shifted.
+            gaps = np.quantile(np.diff(np.unique(y)), [0.1, 0.5, 0.9], method="lower")
+            chance = max(
+                len(np.unique(a[b > a])) for a, b in (sources(wanted + gap) for gap in gaps)
+            )
+            least = max(12, 0.45 * len(np.unique(x))) if _is_on_a_grid(y) else 0
+            if count < max(4 * chance + 5, least):
+                continue
+            if own.sum() >= max(3, 0.3 * count) and np.isin(start[own], start[rows]).mean() > 0.3:
+                return Identity("own", "a median, an extreme or a first value")
+            later = (order[start[rows]] > rows).sum()
+            return _lag(-1 if later > max(chance, 0.02 * len(rows)) else 1)
+    return None
+
+
+def _is_on_a_grid(y: np.ndarray) -> bool:
+    """Tell whether values have so few digits that some could match by chance."""
+    places = y / 10 ** math.floor(math.log10(np.ptp(y)) - 3)
+    return bool(np.allclose(places, np.round(places), 0, 1e-6))
+
+
+def _is_grouping(x: np.ndarray) -> bool:
+    return len(np.unique(x)) <= 0.6 * len(x)
+
+
+def _group_summary(x: np.ndarray, y: np.ndarray, groupings: list[np.ndarray]) -> Identity | None:
+    """Look for the mean or the total of a group's outcomes, with or without the row's own."""
+    if len(y) > 10 * MAX_SORTED:
+        x, y, groupings = x[:MAX_SORTED], y[:MAX_SORTED], []
+    if _is_grouping(x):
+        runs = np.r_[0, np.cumsum(np.diff(x) != 0)]
+        for labels in (x, runs, *(each for each in groupings if each is not x)):
+            if _is_summary(x, y, pd.factorize(labels)[0]):
+                return Identity("own", "a group's mean")
+        return None
+    # Within a group, the mean of the others and the distance from the mean are linear in y.
+    head, values = x[: 4 * HEAD], y[: 4 * HEAD]
+    if len(np.unique(values)) < 0.9 * len(values):
+        return None
+    pairs = [
+        np.arange(len(head)),
+        *(np.argsort(each[: len(head)], kind="stable") for each in groupings[:10]),
+    ]
+    for order in pairs:
+        slopes = np.diff(head[order]) / np.diff(values[order])
+        level = np.abs(np.diff(slopes)) <= 1e-7 * np.abs(slopes[1:])
+        rest = (head[order][2:] - slopes[1:] * values[order][2:])[level & (slopes[1:] != 0)]
+        distinct = len(np.unique(np.round(rest / (1e3 * _tolerance(head)))))
+        if len(rest) >= max(6, 0.2 * len(head)) and distinct >= 3 and not _is_on_a_grid(values):
+            return Identity("own", "a group's mean")
+    return None
+
+
+def _is_summary(x: np.ndarray, y: np.ndarray, group: np.ndarray) -> bool:
+    sizes = np.bincount(group)
+    level = np.bincount(group, x) / sizes
+    tolerance = 4 * _tolerance(x)
+    if len(sizes) < 2 or np.abs(level[group] - x).max() > tolerance:
+        return False
+    means = np.bincount(group, y) / sizes
+    spread = np.sqrt(np.bincount(group, (y - means[group]) ** 2) / sizes)
+    # The coarser the outcomes, the likelier that a mean of them hits a given number.
+    step = max(np.diff(np.unique(y)).min(), 1e-6 * y.std())
+    nats = np.sort(np.log1p(2.5 * spread * np.sqrt(sizes) / step))
+    for summary in (means, means * sizes):
+        if np.abs(summary - level).max() <= tolerance and nats.sum() > EVIDENCE - 6:
+            return True
+        if nats[:-2].sum() > EVIDENCE and np.ptp(summary) and len(np.unique(level)) > 2:
+            fitted = np.polyval(
+                np.polyfit(summary - summary.mean(), level, 1), summary - summary.mean()
+            )
+            if np.abs(fitted - level).max() <= tolerance:
+                return True
+    return False
+
+
+def has_copied_rows(columns: np.ndarray, y: np.ndarray) -> bool:
+    """Tell whether rows of a continuous outcome were repeated, as in applying weights or a join."""
+    columns, y = columns[:MAX_SORTED], y[:MAX_SORTED]
+    codes, distinct = pd.factorize(y)
+    counts = np.bincount(codes)
+    repeated = counts > 1
+    if repeated.sum() < 10 or repeated.mean() < 0.25:
+        return False
+    # Rounding repeats values too, but then it leaves few places on the grid between them unused.
+    gaps = np.diff(np.sort(distinct))
+    if np.median(gaps) < 12 * gaps.min():
+        return False
+    first = np.unique(codes, return_index=True)[1]
+    if not (columns[first[codes]] == columns).all():
+        return False
+    # Without a covariate to agree, only the same number of copies of every row is a sign.
+    varied = columns.size and len(np.unique(columns[first], axis=0)) > len(first) / 2
+    return bool(varied or np.gcd.reduce(counts) > 1)

@@ -1,0 +1,182 @@
+"""The mass of a function that claims to be a density, measured numerically."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy import stats
+from scipy.special import roots_legendre
+
+#: From values of the outcome to the log-density at each.
+LogDensity = Callable[[np.ndarray], np.ndarray]
+
+NODES, WEIGHTS = roots_legendre(6)
+DOUBLINGS = 2.0 ** np.arange(-40, 45)
+#: Whole numbers: each of the first, and then a sample that thins out.
+COUNTS = np.unique(np.round(np.r_[np.arange(400), 400 * 1.01 ** np.arange(1500)]))
+
+
+@dataclass(frozen=True)
+class Measure:
+    """What a function was found to be.
+
+    Attributes
+    ----------
+    kind : str
+        "continuous" or "discrete" if it has mass 1. "tail" or "interval" if it is the probability
+        of an event, such as survival beyond the outcome, and "constant" if it is a
+        probability that the outcome does not change. Otherwise empty.
+    mass : float
+        The mass that came closest to 1.
+    atoms : tuple of float
+        The points at which a continuous law has a probability.
+    """
+
+    kind: Literal["continuous", "discrete", "tail", "interval", "constant", ""]
+    mass: float
+    atoms: tuple[float, ...] = ()
+
+
+def _closest(masses: np.ndarray) -> float:
+    masses = np.nan_to_num(masses, nan=np.inf, posinf=np.inf)
+    return float(masses[np.abs(np.log(masses + 1e-300)).argmin()])
+
+
+def discrete(
+    f: LogDensity, value: float, lows: np.ndarray, highs: np.ndarray, tolerance: float
+) -> Measure:
+    """Sum over the integers, between each pair of ends that a support might have."""
+    grid = np.unique(np.r_[COUNTS, -COUNTS, value + COUNTS, value - COUNTS])
+    widths = np.gradient(grid)
+    masses = np.nan_to_num(np.exp(f(grid)), nan=0, posinf=np.inf) * widths
+    totals = []
+    for low in lows:
+        for high in highs:
+            inside = (grid >= low) & (grid <= high)
+            totals.append(masses[inside].sum())
+            if abs(totals[-1] - 1) <= tolerance + 1e-3 * min(
+                masses[inside & (widths > 1)].sum(), 1
+            ):
+                return Measure("discrete", totals[-1])
+    return Measure("", _closest(np.array(totals)))
+
+
+def continuous(
+    f: LogDensity,
+    value: float,
+    spread: float,
+    lows: np.ndarray,
+    highs: np.ndarray,
+    points: np.ndarray,
+    tolerance: float,
+) -> Measure:
+    """Integrate between each pair of ends that a support might have, with any atoms at `points`."""
+    ends = np.r_[lows, highs]
+    anchors = np.unique(np.r_[value, 0.0, ends[np.isfinite(ends)], points])
+    near = np.add.outer(
+        anchors[anchors != value], spread * np.r_[DOUBLINGS[:40:4], -DOUBLINGS[:40:4]]
+    )
+    edges = np.r_[value + spread * DOUBLINGS[25:], value - spread * DOUBLINGS[25:], near.ravel()]
+    # A density may be infinite at 0, with much of its mass very close to it.
+    edges = np.unique(np.r_[edges, anchors, spread * 10.0 ** np.arange(-280, -10, 6)])
+    floor = _floor(f, value, spread)
+    masses = _integrals(lambda x: np.maximum(np.exp(f(x)) - floor, 0), edges)
+
+    step = 1e-9 * (spread + np.abs(anchors))
+    left, at, right = f(np.r_[anchors - step, anchors, anchors + step]).reshape(3, -1)
+    heights = np.where(at <= 0, np.exp(at), 0)
+    jumps = [~(np.abs(at - side) < 1e-3) for side in (left, right)]
+    totals = []
+    for low in lows:
+        for high in highs:
+            total = masses[(edges[:-1] >= low) & (edges[1:] <= high)].sum()
+            atoms = (anchors >= low) & (anchors <= high) & (heights > 0)
+            atoms &= (jumps[0] | (anchors == low)) & (jumps[1] | (anchors == high))
+            for counted in (atoms & False, atoms):
+                totals.append(total + heights[counted].sum())
+                if abs(totals[-1] - 1) <= tolerance:
+                    return Measure("continuous", totals[-1], tuple(anchors[counted].tolist()))
+    return Measure("", _closest(np.array(totals)))
+
+
+def _floor(f: LogDensity, value: float, spread: float) -> float:
+    """Return the tiny constant that a density has in place of 0, if it has one."""
+    far = np.exp(f(value + spread * np.array([-2e9, -1e9, 1e9, 2e9])))
+    level = [a for a, b in (far[:2], far[2:]) if a == b and a * spread < 1e-6]
+    return float(max(level, default=0.0))
+
+
+def _integrals(density: LogDensity, edges: np.ndarray) -> np.ndarray:
+    """Integrate over each interval, halving the pieces until Gauss's rule stops changing."""
+
+    def rule(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        half = (high - low) / 2
+        heights = density(((low + half)[:, None] + half[:, None] * NODES).ravel())
+        return np.nan_to_num(heights, nan=0, posinf=np.inf).reshape(len(low), -1) @ WEIGHTS * half
+
+    low, high = edges[:-1], edges[1:]
+    owner, totals, whole = np.arange(len(low)), np.zeros(len(low)), rule(low, high)
+    for _ in range(45):
+        # Cutting off centre keeps a jump from hiding in the same way at both levels.
+        cut = low + 0.47 * (high - low)
+        first, second = rule(np.r_[low, cut], np.r_[cut, high]).reshape(2, -1)
+        rough = np.abs(first + second - whole) > 1e-10 * np.maximum(first + second, 1)
+        rough &= first + second < 1e6
+        np.add.at(totals, owner[~rough], (first + second)[~rough])
+        low, high = np.r_[low[rough], cut[rough]], np.r_[cut[rough], high[rough]]
+        owner, whole = np.tile(owner[rough], 2), np.r_[first[rough], second[rough]]
+        if not 0 < len(low) < 4000:
+            break
+    np.add.at(totals, owner, whole)
+    return totals
+
+
+def event(f: LogDensity, value: float, spread: float, lowest: float, points: np.ndarray) -> Measure:
+    """Tell whether a function is the probability of an event, such as lying beyond the value."""
+    grid = np.unique(np.r_[value + spread * DOUBLINGS[30:], value - spread * DOUBLINGS[30:]])
+    if lowest >= 0:
+        grid = np.unique(np.r_[grid[grid > 0], value * DOUBLINGS[:40]])
+    logs = np.maximum(f(grid), -1e300)
+    logs = logs[~np.isnan(logs)]
+    # Far out, a difference of two CDFs is all rounding error.
+    steps = np.diff(np.maximum(logs, logs.max(initial=-np.inf) - 25))
+    monotone = (steps >= -1e-6).all() or (steps <= 1e-6).all()
+    if not (len(logs) and monotone and -1e300 < logs.max() <= 1e-9):
+        return Measure("", np.nan)
+    if not steps.any():
+        return Measure("constant", np.nan)
+    if len(points) and (f(points) == -np.inf).any():
+        return Measure("interval", np.nan)
+    return Measure("tail" if logs.max() > -1e-3 else "", np.nan)
+
+
+def joint(f: LogDensity, sample: np.ndarray) -> Measure:
+    """Estimate a multivariate mass by importance sampling, to about one part in a thousand."""
+    size, whole = sample.shape[1], (sample == np.round(sample)).all(axis=0)
+    # The last entry of a set of shares, or of counts with one total, follows from the others.
+    tied = size > 1 and np.ptp(sample.sum(axis=1)) < 1e-8
+    free = sample[:, :-1] if tied else sample
+    whole = whole[: free.shape[1]]
+    uniform = stats.qmc.Sobol(free.shape[1], seed=0).random_base2(17).clip(1e-12, 1 - 1e-12)
+    draws, masses = stats.t.ppf(uniform, 4), []
+    log_proposal = stats.t.logpdf(draws, 4).sum(axis=1)
+    for logged in dict.fromkeys([tuple((free > 0).all(axis=0) & ~whole), (False,) * len(whole)]):
+        scaled = np.where(logged, np.log(free), free)
+        spread = np.atleast_2d(np.cov(scaled.T)) + np.diag(1e-12 * scaled.var(axis=0) + whole / 4)
+        factor = 1.3 * np.linalg.cholesky(spread)
+        moved = scaled.mean(axis=0) + draws @ factor.T
+        points = np.where(logged, np.exp(moved), np.where(whole, np.round(moved), moved))
+        if tied:
+            points = np.c_[points, sample[0].sum() - points.sum(axis=1)]
+        volume = np.log(factor.diagonal()).sum() + moved @ np.array(logged)
+        # A `logp` may take it for granted that counts are not negative.
+        allowed = (
+            (points >= 0) | (sample < 0).any(axis=0) | ~np.append(whole, np.ones(int(tied), bool))
+        ).all(axis=1)
+        weights = np.nan_to_num(np.exp(f(points) + volume - log_proposal), nan=0) * allowed
+        masses.append(weights.mean())
+        error = weights.reshape(16, -1).mean(axis=1).std() / 4
+        if error < 0.02 and abs(masses[-1] - 1) < 5 * error + 1e-3:
+            return Measure("discrete" if whole.all() else "continuous", masses[-1])
+    return Measure("", _closest(np.array(masses)))
