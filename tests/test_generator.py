@@ -144,7 +144,8 @@ def test_elementwise_operations(name, seed, dtypes):
     )
     # The scalar definition, in Python's own numbers, cannot wrap around.
     with np.errstate(all="ignore"):
-        expected = np.vectorize(scalar.impl, [float])(*(a.astype(float) for a in arrays))
+        definition = np.power if name == "pow" else np.vectorize(scalar.impl, [float])
+        expected = definition(*(a.astype(float) for a in arrays))
     found = generated(inputs, widened, arrays)
     assert found.dtype == widened.dtype
     expected = expected.astype(bool) if found.dtype == bool else expected

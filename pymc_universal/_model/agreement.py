@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pytensor
@@ -94,7 +95,7 @@ class Reference:
         theirs: Sequence[np.ndarray],
         lifted: bool,
     ) -> list[str]:
-        pairs = []
+        pairs: list[tuple[str, Any, Any]] = []
         for each, outcome, own, other in zip(self.lifted, data.outcomes, ours, theirs, strict=True):
             if each.observed.dependence != "none" and not lifted:
                 own, other = own.sum(), other.sum()

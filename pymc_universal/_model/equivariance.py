@@ -9,6 +9,7 @@ from pymc_universal._model import graph, ops
 from pymc_universal._model.chart import Chart
 from pymc_universal._model.laws import arguments, family, nested, parts
 from pymc_universal._model.program import Bound, Program, compiling
+from pymc_universal._model.reading import Unknown
 from pymc_universal._model.structure import is_affine
 
 #: The places of the location and the scale among a distribution's arguments.
@@ -67,7 +68,7 @@ def locations(chart: Chart) -> Locations | None:
     groups = [reading.parents(*graphs) for graphs in (by_variable, scales, shapes)]
     if len({each for group in groups for each in group}) < sum(map(len, groups)):
         return None
-    linear = []
+    linear: list[Unknown] = []
     for unknown in groups[0]:
         moving = graph.dependents(by_variable, [each.value for each in (*linear, unknown)])
         if "float" in unknown.value.dtype and all(is_affine(each, moving) for each in by_variable):

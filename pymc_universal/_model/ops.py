@@ -102,7 +102,8 @@ def name(op: Any) -> str:
         op = op.scalar_op
     elif type(op) is Blockwise:
         op = op.core_op
-    found = _class_name(type(op))
+    kind: type = type(op)
+    found = _class_name(kind)
     if found == "CumOp":
         return "CumSum" if op.mode == "add" else "CumProd"
     return found

@@ -13,6 +13,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.continuous import SkewNormalRV, WaldRV
+from pymc.distributions.custom import CustomDistRV
 from pymc.distributions.discrete import DiscreteUniformRV
 from pymc.distributions.dist_math import check_parameters, normal_lcdf
 from pymc.distributions.mixture import MixtureRV
@@ -51,11 +52,16 @@ def log_density(name: str, law: Variable, value: Variable) -> Variable:
 
 def log_cdf(law: Variable, value: Variable) -> Variable:
     """Return a distribution's log CDF. Raises `NotImplementedError` if it has none."""
+    if isinstance(law.owner.op, CustomDistRV):
+        # PyMC 5 would hand the user's function a keyword that it does not take.
+        return _logcdf(law.owner.op, value, *law.owner.inputs)
     return pm.logcdf(repaired(law), value, warn_rvs=False)
 
 
 def log_survival(law: Variable, value: Variable) -> Variable:
     """Return the log of one minus that CDF."""
+    if isinstance(law.owner.op, CustomDistRV):
+        return pt.log1mexp(log_cdf(law, value))
     return pm.logccdf(repaired(law), value, warn_rvs=False)
 
 

@@ -221,7 +221,8 @@ class Rows:
         if graph.op_name(index) != "ARange":
             return False
         pairs = zip(index.owner.inputs, (0, self._shape(x)[axis], 1), strict=True)
-        return bool(evaluate(pt.all([pt.eq(given, wanted) for given, wanted in pairs])))
+        counts = pt.all([pt.eq(given, wanted) for given, wanted in pairs])
+        return bool(evaluate(counts)) and self._has_rows(x, axis)
 
     def _assume_rowwise(self, var: Variable, axis: int) -> Variable:
         """Hand an unknown operation the rows of its inputs. The result is checked numerically."""

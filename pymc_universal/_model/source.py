@@ -165,7 +165,7 @@ class Source:
         if key not in self._forms:
             with self.decisions.recorded():
                 reading = self.reading
-                for names, integrate in zip(key, (False, True), strict=False):
+                for names, integrate in zip(key[:2], (False, True), strict=True):
                     shapes = {name: self.shapes[name] for name in names}
                     reading = effects.standardised(reading, shapes, integrate=integrate)
                 if isinstance(variant, tuple):

@@ -70,7 +70,7 @@ def _sides(comparison: Variable) -> list[Variable]:
 
 def _is_threshold(comparison: Variable, moving: set[Variable]) -> bool:
     """Tell whether one parameter is compared with a column of data, as a switchpoint is."""
-    parts = []
+    parts: list[Variable] = []
     for side in comparison.owner.inputs:
         side = graph.unwrapped(side)
         parts += side.owner.inputs if side in moving and graph.op_name(side) == "Sub" else [side]

@@ -32,6 +32,9 @@ class Identity:
     what: str
 
 
+GROUP_MEAN = Identity("own", "a group's mean")
+
+
 @np.errstate(all="ignore")
 def find(columns: np.ndarray, y: np.ndarray) -> Identity | None:
     """Compare covariates, one a column, with an outcome. The gravest finding is returned."""
@@ -293,7 +296,7 @@ def _separates(x: np.ndarray, y: np.ndarray) -> bool:
     """Tell whether the rows with one outcome nearly all have one value of a column."""
     order = np.argsort(y, kind="stable")
     tied = np.diff(y[order]) == 0
-    return np.count_nonzero(np.diff(x[order])[tied]) <= 0.02 * len(y) or not _is_grouping(y)
+    return bool(np.count_nonzero(np.diff(x[order])[tied]) <= 0.02 * len(y)) or not _is_grouping(y)
 
 
 def _monotone(x: np.ndarray, y: np.ndarray) -> bool:
@@ -406,7 +409,7 @@ def _group_summary(x: np.ndarray, y: np.ndarray, groupings: list[np.ndarray]) ->
         runs = np.r_[0, np.cumsum(np.diff(x) != 0)]
         for labels in (x, runs, *(each for each in groupings if each is not x)):
             if _is_summary(x, y, pd.factorize(labels)[0]):
-                return Identity("own", "a group's mean")
+                return GROUP_MEAN
         return None
     # Within a group, the mean of the others and the distance from the mean are linear in y.
     head, values = x[: 4 * HEAD], y[: 4 * HEAD]
@@ -422,7 +425,7 @@ def _group_summary(x: np.ndarray, y: np.ndarray, groupings: list[np.ndarray]) ->
         rest = (head[order][2:] - slopes[1:] * values[order][2:])[level & (slopes[1:] != 0)]
         distinct = len(np.unique(np.round(rest / (1e3 * _tolerance(head)))))
         if len(rest) >= max(6, 0.2 * len(head)) and distinct >= 3 and not _is_on_a_grid(values):
-            return Identity("own", "a group's mean")
+            return GROUP_MEAN
     return None
 
 

@@ -150,7 +150,8 @@ def has_lags(readers: Sequence[Outcome], sources: Sequence[Outcome]) -> bool:
                 found = identities.find(columns, y)
                 # Another variable's outcomes up to the same row come before this one.
                 if found and source.name != reader.name and found.reach == "own":
-                    found = None if "group" in found.what else replace(found, reach="earlier")
+                    is_ordered = found != identities.GROUP_MEAN
+                    found = replace(found, reach="earlier") if is_ordered else None
                 if found is None:
                     continue
                 if found.reach != "earlier":
