@@ -2,43 +2,38 @@
 
 from importlib.metadata import version
 
-from pymc_universal import _plots  # noqa: F401  (registers each result's plot)
-from pymc_universal._entry.check import check_model
-from pymc_universal._entry.classical import invariant_test, monte_carlo_lrt
-from pymc_universal._entry.confidence import confidence_set
-from pymc_universal._entry.differences import mean_difference_sequence, mean_difference_test
-from pymc_universal._entry.loading import load
-from pymc_universal._entry.many import e_bh, merge_e_values
-from pymc_universal._entry.means import (
+from pymc_universal._betting.differences import mean_difference_sequence, mean_difference_test
+from pymc_universal._betting.families import Bounded, MomentBound, MomentConstraints, SubGaussian
+from pymc_universal._betting.means import (
     closest_null,
     klinf,
     mean_confidence_sequence,
     mean_test,
     plan_mean_test,
 )
-from pymc_universal._entry.mle import fit_mle
-from pymc_universal._entry.power import simulate_power
-from pymc_universal._entry.selection import select_model
-from pymc_universal._entry.sequential import confidence_sequence, sequential_lrt
-from pymc_universal._entry.split_test import split_lrt
-from pymc_universal._errors import NullFitError, SamplingWarning, UnsupportedModelError
-from pymc_universal._model.null import Between
-from pymc_universal._numerics.means.families import (
-    Bounded,
-    MomentBound,
-    MomentConstraints,
-    SubGaussian,
-)
-from pymc_universal._numerics.splits import AllSplits, CrossFit, Holdout, KFold, Ordered, Subsample
-from pymc_universal._statistic.densities import Density
-from pymc_universal._statistic.results.check import ModelCheck
-from pymc_universal._statistic.results.classical import InvariantResult, MonteCarloResult
-from pymc_universal._statistic.results.means import ClosestNull, Plan
-from pymc_universal._statistic.results.power import MergedEvidence, Power
-from pymc_universal._statistic.results.sequential import ConfidenceSequence, SequentialResult
-from pymc_universal._statistic.results.sets import ConfidenceSet, Selection
-from pymc_universal._statistic.results.split import MLEResult, SplitResult
-from pymc_universal._statistic.smoothing import Smoothing
+from pymc_universal._betting.results import ClosestNull, Plan
+from pymc_universal._check.check_model import check_model
+from pymc_universal._check.result import ModelCheck
+from pymc_universal._core.errors import NullFitError, SamplingWarning, UnsupportedModelError
+from pymc_universal._core.splits import AllSplits, CrossFit, Holdout, KFold, Ordered, Subsample
+from pymc_universal._fit.estimators.densities import Density
+from pymc_universal._fit.smoothing import Smoothing
+from pymc_universal._invariant.invariant_test import invariant_test
+from pymc_universal._invariant.result import InvariantResult
+from pymc_universal._likelihood.bounds import Between
+from pymc_universal._sequential.results import ConfidenceSequence, SequentialResult
+from pymc_universal._sequential.sequential_lrt import confidence_sequence, sequential_lrt
+from pymc_universal._sets.confidence_set import confidence_set
+from pymc_universal._sets.result import ConfidenceSet
+from pymc_universal._simulation.monte_carlo import monte_carlo_lrt
+from pymc_universal._simulation.power import simulate_power
+from pymc_universal._simulation.results import MonteCarloResult, Power
+from pymc_universal._split.result import SplitResult
+from pymc_universal._split.split_lrt import split_lrt
+from pymc_universal._workflow.loading import load
+from pymc_universal._workflow.many import MergedEvidence, e_bh, merge_e_values
+from pymc_universal._workflow.mle import MLEResult, fit_mle
+from pymc_universal._workflow.selection import Selection, select_model
 
 __version__ = version("pymc-universal")
 

@@ -1,4 +1,4 @@
-"""Imports point down the layers, and only the model layer touches graphs."""
+"""Imports point up the list of layers, and only the model layer touches graphs."""
 
 import ast
 from pathlib import Path
@@ -8,23 +8,41 @@ import pytest
 import pymc_universal
 
 ROOT = Path(pymc_universal.__file__).parent
-LAYERS = ["_errors", "_numerics", "_model", "_statistic", "_entry", "_plots"]
-MODULES = [path for path in ROOT.rglob("*.py") if path != ROOT / "__init__.py"]
+SHARED = ["_core", "_optimize", "_likelihood", "_fit", "_model"]
+METHODS = sorted({path.parent.name for path in ROOT.glob("*/__init__.py")} - set(SHARED))
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_imports_point_down(layer):
-    imported = set()
-    for path in MODULES:
-        own = path.relative_to(ROOT).parts[0].removesuffix(".py")
-        assert own in LAYERS
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))) if own == layer else ():
+def imported_by(package):
+    names = set()
+    for path in (ROOT / package).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.Import):
-                imported.update(alias.name for alias in node.names)
+                names.update(alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
-                imported.update(f"{node.module}.{alias.name}" for alias in node.names)
-    inner = {name.split(".")[1] for name in imported if name.startswith("pymc_universal.")}
-    assert inner <= set(LAYERS[: LAYERS.index(layer) + 1])
-    packages = {name.split(".")[0] for name in imported}
-    assert "pytensor" not in packages or layer == "_model"
-    assert "pymc" not in packages or layer in ("_model", "_entry")
+                names.update(f"{node.module}.{alias.name}" for alias in node.names)
+    return names
+
+
+def own_packages(package):
+    names = (name for name in imported_by(package) if name.startswith("pymc_universal."))
+    return {name.split(".")[1] for name in names} - {package}
+
+
+@pytest.mark.parametrize("layer", SHARED)
+def test_a_shared_layer_imports_only_those_before_it(layer):
+    assert own_packages(layer) <= set(SHARED[: SHARED.index(layer)])
+
+
+def test_no_two_methods_depend_on_each_other():
+    waiting = {method: own_packages(method) - set(SHARED) for method in METHODS}
+    while ready := [method for method, needs in waiting.items() if not needs & set(waiting)]:
+        for method in ready:
+            del waiting[method]
+    assert not waiting
+
+
+@pytest.mark.parametrize("package", [*SHARED[:-1], *METHODS])
+def test_only_the_model_layer_touches_graphs(package):
+    libraries = {name.split(".")[0] for name in imported_by(package)}
+    assert "pytensor" not in libraries
+    assert "pymc" not in libraries or package in METHODS

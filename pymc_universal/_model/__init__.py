@@ -1,1 +1,1 @@
-"""Reading and compiling PyMC models: the only place for graph surgery."""
+"""Reading and compiling a PyMC model. No other package touches a graph."""

@@ -17,7 +17,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.type import TensorType
 
-from pymc_universal._model import ops
+from pymc_universal._model import compat
 
 #: Given a node and its rebuilt inputs: its new outputs, or None to rebuild it as it is.
 Hook = Callable[[Apply, list[Variable]], Sequence[Variable] | None]
@@ -30,7 +30,7 @@ ARITHMETIC = ("Add", "Sub", "Mul", "Neg", "Pow", "Sqr", "Dot")
 
 def op_name(var: Variable) -> str:
     """Name the operation that made a variable, if any did."""
-    return "" if var.owner is None else ops.name(var.owner.op)
+    return "" if var.owner is None else compat.name(var.owner.op)
 
 
 def is_random(var: Variable) -> bool:

@@ -7,18 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from pymc_universal._errors import UnsupportedModelError
-from pymc_universal._model.compiled import Compiled
-from pymc_universal._model.laws import arguments, family, nested
-from pymc_universal._model.likelihood import Likelihood
-from pymc_universal._model.null import Bounds, Layout, listed
-from pymc_universal._model.outcome import Outcome
-from pymc_universal._model.parameters import Parameters
-from pymc_universal._model.region import Region, needs_function, restrict
-
-
-class OutsideSupport(ValueError):
-    """A value that a variable cannot take."""
+from pymc_universal._core.errors import UnsupportedModelError
+from pymc_universal._core.text import listed
+from pymc_universal._likelihood.bounds import Bounds, Layout, check_support, variable_names
+from pymc_universal._likelihood.interface import Likelihood
+from pymc_universal._likelihood.outcome import Outcome
+from pymc_universal._likelihood.parameters import Parameters
+from pymc_universal._likelihood.region import Region, needs_function, restrict
+from pymc_universal._model.compile.model import CompiledModel
+from pymc_universal._model.dists import arguments, dist_name, nested
 
 
 @dataclass(frozen=True)
@@ -35,7 +32,7 @@ class Null:
         The null in words.
     space : tuple of str
         The range of each free variable that is searched.
-    model : Compiled
+    model : CompiledModel
         The programs behind `likelihood`.
     bounds : dict
         What the user said of each variable.
@@ -45,16 +42,13 @@ class Null:
     region: Region
     statement: str
     space: tuple[str, ...]
-    model: Compiled
+    model: CompiledModel
     bounds: Mapping[str, Bounds] = field(default_factory=dict)
 
 
-def variable_names(names: Iterable[Any]) -> list[str]:
-    """Accept the model's variables in place of their names."""
-    return [getattr(name, "name", name) for name in names]
-
-
-def layouts(model: Compiled, likelihood: Likelihood, names: Iterable[str]) -> dict[str, Layout]:
+def layouts(
+    model: CompiledModel, likelihood: Likelihood, names: Iterable[str]
+) -> dict[str, Layout]:
     """Look up variables about which the data can say something."""
     found = {}
     for name in names:
@@ -66,7 +60,7 @@ def layouts(model: Compiled, likelihood: Likelihood, names: Iterable[str]) -> di
                 f"are {listed(model.testable)}."
             )
         used = [v.name for v in likelihood.parameters.variables.values() if v.in_likelihood]
-        if name in model.reading.summed:
+        if name in model.model_graph.summed:
             raise ValueError(
                 f"`{name}` gives each row its class and is summed out, so it has no value to test. "
                 "Restrict the classes' probabilities instead."
@@ -80,7 +74,7 @@ def layouts(model: Compiled, likelihood: Likelihood, names: Iterable[str]) -> di
     return found
 
 
-def restricted(model: Compiled, likelihood: Likelihood, null: Mapping[Any, Any]) -> Null:
+def restricted(model: CompiledModel, likelihood: Likelihood, null: Mapping[Any, Any]) -> Null:
     """Read a null that is given as values or intervals for a model's variables."""
     parameters = likelihood.parameters
     named = dict(zip(variable_names(null), null.values(), strict=True))
@@ -100,10 +94,10 @@ def restricted(model: Compiled, likelihood: Likelihood, null: Mapping[Any, Any])
     )
 
 
-def whole(model: Compiled, likelihood: Likelihood) -> Null:
+def whole(model: CompiledModel, likelihood: Likelihood) -> Null:
     """Take every distribution in a model as the null."""
     parameters = likelihood.parameters
-    statement = ", ".join(model.families)
+    statement = ", ".join(model.dist_names)
     return Null(
         likelihood, restrict(parameters, {}, {}), statement, _space(model, parameters, {}), model
     )
@@ -112,7 +106,7 @@ def whole(model: Compiled, likelihood: Likelihood) -> Null:
 def with_meant_bounds(null: Null, alternative: Null) -> Null:
     """Keep the bounds of a second model that are all that sets it apart from the first."""
     own, other = null.region, alternative.region
-    if null.model.families != alternative.model.families or own.dimension != other.dimension:
+    if null.model.dist_names != alternative.model.dist_names or own.dimension != other.dimension:
         return null
     known = alternative.likelihood.parameters.variables
     # A bound of 0 is on every scale, so only one of the same name shows that it is shared.
@@ -127,20 +121,21 @@ def with_meant_bounds(null: Null, alternative: Null) -> Null:
     return replace(null, region=replace(own, prior_bounds=shared))
 
 
-def spike_note(model: Compiled) -> tuple[str, ...]:
+def degeneracy_note(model: CompiledModel) -> tuple[str, ...]:
     """Say what the search leaves out where degrees of freedom can fall to 0."""
     return tuple(
-        f"the degrees of freedom of `{seen.name}` not so near 0 that one outcome can be a spike"
-        for seen in model.reading.observed
+        f"the degrees of freedom of `{obs.name}` not so near 0 that one outcome can be a spike"
+        for obs in model.model_graph.observed
         if any(
-            family(law) in ("StudentT", "MvStudentT") and model.reading.parents(arguments(law)[0])
-            for law in nested(seen.law)
+            dist_name(dist) in ("StudentT", "MvStudentT")
+            and model.model_graph.parents(arguments(dist)[0])
+            for dist in nested(obs.dist)
         )
     )
 
 
 def _space(
-    model: Compiled, parameters: Parameters, bounds: Mapping[str, Bounds]
+    model: CompiledModel, parameters: Parameters, bounds: Mapping[str, Bounds]
 ) -> tuple[str, ...]:
     lines = []
     for name, variable in parameters.variables.items():
@@ -161,43 +156,6 @@ def _space(
         if loose.any():
             lines.append(f"{name} free" if loose.all() else f"the rest of {name} free")
     return tuple(lines)
-
-
-def check_support(
-    parameters: Parameters, layout: Layout, lower: np.ndarray, upper: np.ndarray
-) -> bool:
-    """Refuse bounds that miss a variable's support. Report whether they cut any of it off."""
-    variable = parameters.variables.get(layout.name)
-    if variable is None:
-        return bool(np.isfinite([lower, upper]).any())
-    low, high = (end[variable.natural].reshape(layout.shape) for end in parameters.support)
-    for index in map(tuple, np.argwhere((upper < low) | (lower > high))):
-        given = f"{lower[index]:g}" + (f" to {upper[index]:g}" * bool(upper[index] > lower[index]))
-        raise OutsideSupport(
-            f"`{layout.entry(index)}` cannot be {given}: that is outside its support, which runs "
-            f"from {low[index]:g} to {high[index]:g}."
-        )
-    fixed = lower[lower == upper]
-    if parameters.steps.get(variable.unconstrained.start, ()) is None and (fixed % 1).any():
-        raise ValueError(
-            f"`{layout.name}` is an integer, so it cannot be {fixed[fixed % 1 > 0][0]:g}."
-        )
-    if variable.kind == "simplex":
-        possible = (np.maximum(lower, 0).sum(-1) < 1 + 1e-9) & (upper.sum(-1) > 1 - 1e-9)
-    elif variable.kind in ("elementwise", "dependent", "circular") or (lower != upper).any():
-        possible = np.array(True)
-    else:
-        # A step toward the centre brings a point on the boundary inside, where `z` is finite.
-        natural = parameters.centre.copy()
-        natural[variable.natural] += (lower.ravel() - natural[variable.natural]) * (1 - 1e-10)
-        back = parameters.natural(parameters.unconstrained(natural), parameters.unpinned())
-        possible = np.isclose(back, natural, rtol=1e-7, atol=1e-7)[variable.natural]
-    if not possible.all():
-        raise OutsideSupport(
-            f"The value given for `{layout.name}` is outside its support, which has the "
-            f"constraint: {variable.kind}."
-        )
-    return bool(((lower > low) | (upper < high)).any())
 
 
 def of_same_data(null: Likelihood, alternative: Likelihood) -> Likelihood:
@@ -229,8 +187,8 @@ def of_same_data(null: Likelihood, alternative: Likelihood) -> Likelihood:
                 "both discrete or both continuous, with the same censoring and point masses."
             )
         order.append(match)
-    starts = tuple(alternative.starts[i] for i in order)
-    return replace(null, starts=starts, order=tuple(order), strata=alternative.strata)
+    first_units = tuple(alternative.first_units[i] for i in order)
+    return replace(null, first_units=first_units, order=tuple(order), strata=alternative.strata)
 
 
 def _same_values(first: Outcome, second: Outcome) -> bool:

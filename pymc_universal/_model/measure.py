@@ -4,33 +4,35 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from pymc_universal._model.laws import family, nested, parts
+from pymc_universal._model.dists import dist_name, nested, parts
 
 
-def censoring_bounds(law: Variable | None) -> list[Variable]:
+def censoring_bounds(dist: Variable | None) -> list[Variable]:
     """Return the lower and upper bound of a censored law, or nothing."""
-    return list(law.owner.inputs[-2:]) if law is not None and family(law) == "Censored" else []
+    return (
+        list(dist.owner.inputs[-2:]) if dist is not None and dist_name(dist) == "Censored" else []
+    )
 
 
-def manifold(law: Variable) -> str:
+def manifold(dist: Variable) -> str:
     """Name the surface that a density lies on, if that is not the whole space."""
     surfaces = {"Dirichlet": "simplex", "StickBreakingWeights": "simplex", "ZeroSumNormal": "plane"}
-    inner = [manifold(part) for part in parts(law)]
-    return surfaces.get(family(law), max(inner, default=""))
+    inner = [manifold(part) for part in parts(dist)]
+    return surfaces.get(dist_name(dist), max(inner, default=""))
 
 
-def has_atoms(law: Variable) -> bool:
+def has_atoms(dist: Variable) -> bool:
     """Tell whether some value of a distribution has a probability, as opposed to a density."""
-    return any(family(each) in ("Censored", "DiracDelta") for each in nested(law))
+    return any(dist_name(each) in ("Censored", "DiracDelta") for each in nested(dist))
 
 
-def atoms(law: Variable | None, data: Variable) -> Variable:
+def atoms(dist: Variable | None, data: Variable) -> Variable:
     """Mark the outcomes at which the log-density is the log of a probability."""
-    name, inner = family(law), parts(law)
-    if law is not None and name == "DiracDelta":
-        return pt.zeros(data.shape, "bool") | pt.eq(data, law.owner.inputs[-1])
-    marked = pt.full(data.shape, np.array("float" not in (data if law is None else law).dtype))
-    for bound in censoring_bounds(law):
+    name, inner = dist_name(dist), parts(dist)
+    if dist is not None and name == "DiracDelta":
+        return pt.zeros(data.shape, "bool") | pt.eq(data, dist.owner.inputs[-1])
+    marked = pt.full(data.shape, np.array("float" not in (data if dist is None else dist).dtype))
+    for bound in censoring_bounds(dist):
         marked |= pt.eq(data, bound)
     if name in ("Censored", "Hurdle") or (name == "Mixture" and len(inner) > 1):
         for part in inner:

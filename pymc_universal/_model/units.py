@@ -8,29 +8,29 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from pymc_universal._core.splits import Units
+from pymc_universal._core.text import listed
+from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._model import graph
-from pymc_universal._model.compiled import Compiled
-from pymc_universal._model.likelihood import Likelihood
-from pymc_universal._model.null import listed
-from pymc_universal._model.program import evaluate
-from pymc_universal._model.reading import Observed, Reading
-from pymc_universal._numerics.splits import Units
+from pymc_universal._model.compile.functions import evaluate
+from pymc_universal._model.compile.model import CompiledModel
+from pymc_universal._model.model_graph import ModelGraph, ObservedRV
 
 
-def unit_dim(reading: Reading, groups: Any) -> str | None:
+def unit_dim(model_graph: ModelGraph, groups: Any) -> str | None:
     """Return the dim to split along, if `groups` names one that an outcome's rows are not on."""
-    for seen in reading.observed:
-        dims = reading.dims.get(seen.name, ())
-        if isinstance(groups, str) and groups in dims and dims.index(groups) != seen.axis:
-            if seen.dependence != "none":
+    for obs in model_graph.observed:
+        dims = model_graph.dims.get(obs.name, ())
+        if isinstance(groups, str) and groups in dims and dims.index(groups) != obs.axis:
+            if obs.dependence != "none":
                 raise ValueError(
-                    f"`{seen.name}` is a series, so it is split in time, not by `{groups}`."
+                    f"`{obs.name}` is a series, so it is split in time, not by `{groups}`."
                 )
             return groups
     return None
 
 
-def units(model: Compiled, likelihoods: Sequence[Likelihood], groups: Any) -> Units:
+def units(model: CompiledModel, likelihoods: Sequence[Likelihood], groups: Any) -> Units:
     """Read the `groups` argument. By default, rows that share an integrated effect go together."""
     likelihood = likelihoods[0]
     group = np.arange(likelihood.n_units)
@@ -49,10 +49,10 @@ def units(model: Compiled, likelihoods: Sequence[Likelihood], groups: Any) -> Un
     return Units(group, strata)
 
 
-def _labels(model: Compiled, likelihood: Likelihood, groups: Any) -> dict[str, Any]:
+def _labels(model: CompiledModel, likelihood: Likelihood, groups: Any) -> dict[str, Any]:
     names = [outcome.name for outcome in likelihood.outcomes]
     if isinstance(groups, str):
-        found = {seen.name: _named(model, seen, groups) for seen in model.reading.observed}
+        found = {obs.name: _named(model, obs, groups) for obs in model.model_graph.observed}
         if all(labels is None for labels in found.values()):
             raise ValueError(
                 f"`groups={groups!r}` is not a dim of an observed variable, a dim that its rows "
@@ -60,28 +60,28 @@ def _labels(model: Compiled, likelihood: Likelihood, groups: Any) -> dict[str, A
             )
         return {name: labels for name, labels in found.items() if labels is not None}
     if isinstance(groups, Mapping):
-        if unknown := [name for name in groups if name not in names]:
+        if unrecognised := [name for name in groups if name not in names]:
             raise ValueError(
-                f"`groups` names `{unknown[0]}`, but the model observes {listed(names)}."
+                f"`groups` names `{unrecognised[0]}`, but the model observes {listed(names)}."
             )
         return dict(groups)
     if np.ndim(groups) != 1:
         raise TypeError("`groups` must be a label for each row, a dict of them, or a dim's name.")
     if len(groups) != likelihood.n_units:
         return dict.fromkeys(names, groups)
-    spans = zip(likelihood.starts, likelihood.outcomes, strict=True)
-    return {seen.name: pd.Series(groups).iloc[at : at + seen.length] for at, seen in spans}
+    spans = zip(likelihood.first_units, likelihood.outcomes, strict=True)
+    return {obs.name: pd.Series(groups).iloc[at : at + obs.length] for at, obs in spans}
 
 
-def _named(model: Compiled, observed: Observed, name: str) -> Any:
+def _named(model: CompiledModel, observed: ObservedRV, name: str) -> Any:
     """Find each row's label along a dim, or in a `pm.Data`."""
-    reading = model.reading
-    if name in reading.dims.get(observed.name, ()):
-        size = evaluate(observed.data.shape)[reading.dims[observed.name].index(name)]
+    model_graph = model.model_graph
+    if name in model_graph.dims.get(observed.name, ()):
+        size = evaluate(observed.data.shape)[model_graph.dims[observed.name].index(name)]
         return np.arange(size) if model.coords.get(name) is None else list(model.coords[name])
-    if name in reading.data:
-        return graph.data_value(reading.data[name])
-    along = {key for key, dims in reading.dims.items() if name in dims}
+    if name in model_graph.data:
+        return graph.data_value(model_graph.data[name])
+    along = {key for key, dims in model_graph.dims.items() if name in dims}
     for var in graph.sources([observed.graph]):
         if graph.op_name(var).startswith("AdvancedSubtensor"):
             source, *indices = var.owner.inputs
@@ -94,7 +94,7 @@ def _named(model: Compiled, observed: Observed, name: str) -> Any:
 def _pairs(likelihood: Likelihood, labels: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
     """Return each labelled unit, and the number of its label."""
     members, pieces = [], []
-    for start, outcome in zip(likelihood.starts, likelihood.outcomes, strict=True):
+    for start, outcome in zip(likelihood.first_units, likelihood.outcomes, strict=True):
         if outcome.name not in labels:
             continue
         given = pd.Series(labels[outcome.name])

@@ -1,0 +1,1 @@
+"""Inference on a mean with no model, by betting and KLinf."""

@@ -1,0 +1,201 @@
+"""A model check's numerators: the fitted model, bent in each direction as D1's residuals are."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from pymc_universal._check import tilts
+from pymc_universal._check.features import Features
+from pymc_universal._check.residuals import Residuals
+from pymc_universal._check.tilts import Kind, Sample, Tilt
+from pymc_universal._core import evalues
+from pymc_universal._fit.estimators.estimate import Estimate
+from pymc_universal._likelihood.outcome import Outcome
+from pymc_universal._model.analysis.covariates import Covariate
+from pymc_universal._model.compile.predictions import (
+    CDF,
+    FITTED,
+    LOG_DENSITY,
+    ZERO_CDF,
+    ZERO_MASS,
+    Predictor,
+)
+from pymc_universal._split.method import Experiment, Numerator
+
+FITTED_MEAN = "the fitted mean"
+MAX_TERMS = 20_000  # of D1, from which a departure is learned
+
+
+@dataclass(frozen=True)
+class Direction:
+    """One way in which one observed variable's model may be wrong.
+
+    Attributes
+    ----------
+    along : Covariate or None
+        For a trend or a spread. The fitted mean has no values of its own.
+    adjust : tuple of Covariate
+        The model's covariates, whose fitted slopes have absorbed part of an omitted trend.
+    """
+
+    name: str
+    variable: int
+    kind: Kind
+    along: Covariate | None = None
+    adjust: tuple[Covariate, ...] = ()
+
+
+@dataclass(frozen=True)
+class Predicted:
+    """Some rows of a variable, and what the fitted model says of them."""
+
+    outcome: Outcome
+    table: np.ndarray
+
+    @cached_property
+    def log_density(self) -> np.ndarray:
+        """The model's log-density. An outcome whose CDF fails is given up, which is safe."""
+        usable = np.isfinite(self.table[CDF]) & (self.table[LOG_DENSITY] < np.inf)
+        return np.where(usable, self.table[LOG_DENSITY], -np.inf)
+
+    @cached_property
+    def sample(self) -> Sample:
+        """The residuals."""
+        table = np.nan_to_num(self.table)
+        mass = np.where(self.outcome.continuous.ravel(), 0, np.exp(self.log_density))
+        zero = Residuals.of(table[ZERO_CDF], table[ZERO_MASS]) if table[ZERO_MASS].any() else None
+        return Sample(Residuals.of(table[CDF], mass), zero, self.outcome.values.ravel() == 0)
+
+    def values(self, covariate: Covariate) -> np.ndarray:
+        """Return a covariate's value for each term."""
+        if not covariate.values.size:
+            return np.nan_to_num(self.table[FITTED], posinf=0, neginf=0)
+        return covariate.at(self.outcome)
+
+    def columns(self, covariates: Sequence[Covariate]) -> np.ndarray:
+        """Return several, one a column."""
+        return np.column_stack([np.zeros((self.table.shape[1], 0)), *map(self.values, covariates)])
+
+    def thinned(self, most: int) -> "Predicted":
+        """Keep evenly spaced rows, with about this many terms at most."""
+        rows = np.arange(0, len(self.outcome), math.ceil(self.table.shape[1] / most) or 1)
+        row_shape = math.prod(self.outcome.values.shape[1:])
+        table = self.table.reshape(len(self.table), -1, row_shape)[:, rows]
+        return Predicted(self.outcome.take(rows), table.reshape(len(table), -1))
+
+
+@dataclass(frozen=True)
+class Departure:
+    """A direction, as learned from some rows."""
+
+    direction: Direction
+    tilt: Tilt | None
+    features: Features | None = None
+
+    @classmethod
+    def learn(cls, direction: Direction, rows: Predicted, discrete: bool) -> "Departure":
+        """Fit it."""
+        along, kind = direction.along, direction.kind
+        if len(rows.outcome) < 3 or (kind == "zeros" and rows.sample.zero is None):
+            return cls(direction, None)
+        features = None
+        if along is not None:
+            features = Features.fit(
+                rows.values(along), along.categorical, rows.columns(direction.adjust)
+            )
+        if features and not len(features.spread):
+            return cls(direction, None)
+        blank, spread = cls(direction, None, features), features.spread if features else np.zeros(0)
+        return replace(blank, tilt=tilts.learn(kind, blank.sample(rows), discrete, spread))
+
+    def sample(self, rows: Predicted) -> Sample:
+        """Return what the tilt reads of some rows."""
+        if self.features is None or self.direction.along is None:
+            return rows.sample
+        features = self.features(
+            rows.values(self.direction.along), rows.columns(self.direction.adjust)
+        )
+        return replace(rows.sample, features=features)
+
+    def log_density(self, rows: Predicted) -> np.ndarray:
+        """Return the log-density of each outcome."""
+        if self.tilt is None or (self.tilt.kind == "zeros" and rows.sample.zero is None):
+            return rows.log_density
+        logs = rows.log_density + self.tilt.log_ratio(self.sample(rows))
+        return np.where(np.isnan(logs), -np.inf, logs)
+
+
+@dataclass(frozen=True)
+class Hedge:
+    """A little weight on a Cauchy density, so that one wild outcome cannot cancel the evidence."""
+
+    weight: float
+    centre: float
+    scale: float
+    step: float
+
+    @classmethod
+    def learn(cls, rows: Predicted, step: float, binary: bool) -> "Hedge":
+        """Place it on D1's outcomes, with more weight if some of those were wild."""
+        y = rows.outcome.values.ravel().astype(float)
+        if binary or not len(y):
+            return cls(0.0, 0.0, 1.0, step)
+        low, high = rows.sample.residuals.ends
+        wild = ((low > 5) | (high < -5) | (rows.log_density == -np.inf)).sum()
+        scale = float(np.abs(y - np.median(y)).mean()) or 1.0
+        return cls((0.2 + wild) / (len(y) + 1), float(np.median(y)), scale, step)
+
+    def mixed(self, rows: Predicted, log_density: np.ndarray) -> np.ndarray:
+        """Mix it into a density."""
+        t = (rows.outcome.values.ravel() - self.centre) / self.scale
+        if width := self.step / self.scale:
+            own = np.arctan2(width, 1 + t**2 - width**2 / 4)
+        else:
+            own = rows.outcome.continuous.ravel() / (1 + t**2) / self.scale
+        return np.logaddexp(log_density + np.log1p(-self.weight), np.log(self.weight * own / np.pi))
+
+
+@dataclass(frozen=True)
+class Checked(Numerator):
+    """One split's numerators: `log_density` is that of the mean over the `directions`."""
+
+    directions: np.ndarray
+    z: np.ndarray
+    fixed: np.ndarray
+
+
+@dataclass(frozen=True)
+class Check(Experiment):
+    """The splits of a data set, and the directions in which to look."""
+
+    predictor: Predictor
+    directions: Sequence[Direction]
+    #: For each variable, the step between its possible values; 0 if it is continuous.
+    steps: Sequence[float]
+    binary: Sequence[bool]
+
+    def numerator(self, number: int) -> Checked:
+        """Fit one split's D1, learn each departure from its residuals, and score D0 by each."""
+        estimate, bandwidths = self.fit(number)
+        assert isinstance(estimate, Estimate)
+        z, fixed = estimate.z[0], estimate.fixed
+        d1 = self.alternative.on(self.splits.sides(number)[1]).fix(fixed)
+        d0 = self.d0(self.alternative, number, bandwidths).fix(fixed)
+        with np.errstate(all="ignore"):
+            predict = self.predictor.fitted_at(z, d1)
+            past, rows = (list(map(Predicted, each.outcomes, predict(each))) for each in (d1, d0))
+            past = [each.thinned(MAX_TERMS) for each in past]
+            hedges = list(map(Hedge.learn, past, self.steps, self.binary))
+            pairs = zip(hedges, rows, strict=True)
+            plain = [hedge.mixed(each, each.log_density).sum() for hedge, each in pairs]
+            totals = []
+            for direction in self.directions:
+                i = direction.variable
+                bent = Departure.learn(direction, past[i], self.steps[i] > 0).log_density(rows[i])
+                totals.append(hedges[i].mixed(rows[i], bent).sum() + np.delete(plain, i).sum())
+        logs = np.array(totals) / d0.copies
+        mean = evalues.log_mean(logs)
+        return Checked(mean, estimate.point, bandwidths, math.nan, math.nan, logs, z, fixed)

@@ -1,0 +1,160 @@
+"""The result of `check_model`."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from pymc_universal._check.findings import Finding
+from pymc_universal._core import evalues
+from pymc_universal._core.canvas import Axes, canvas, legend
+from pymc_universal._core.result import Evidence, Facts
+from pymc_universal._core.splits import Splits
+from pymc_universal._core.text import from_log, listed
+from pymc_universal._fit.report import Handling, HasHandling, smoothing_fact
+from pymc_universal._fit.smoothing import Smoothing
+from pymc_universal._likelihood.parameters import Point
+
+RESIDUAL = "residual, on the Normal scale"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ModelCheck(Evidence, HasHandling):
+    """The result of `check_model`.
+
+    Attributes
+    ----------
+    e_value, log_e_value, p_value, reject
+        The evidence against the whole model: the mean of the directions' e-values.
+    directions : dict
+        Each direction's log e-value, the largest first.
+    failed : list of str
+        If the model is rejected: the first direction, and others that stand out.
+    findings : dict
+        For the first ten directions, the `advice` in words, and the arrays that `plot` draws.
+    splits : sequence of numpy.ndarray
+        The D0 indices of each split.
+    log_e_values, log_denominators : numpy.ndarray
+        One entry a split.
+    sorted_by : tuple of str
+        The outcomes that were found sorted, for which row order counts as no evidence.
+    estimates : tuple of dict
+        The estimate from each D1.
+    random_seed : int
+        Pass this to get the same result again.
+    """
+
+    directions: dict[str, float]
+    findings: dict[str, Finding]
+    alpha: float
+    model: str
+    splits: Splits
+    log_e_values: np.ndarray
+    log_denominators: np.ndarray
+    sorted_by: tuple[str, ...]
+    estimates: tuple[Point, ...]
+    smoothing: Smoothing | None
+    bandwidths: np.ndarray
+    handling: Handling
+    random_seed: int
+
+    @property
+    def log_e_value(self) -> float:  # type: ignore[override]
+        """The log of the mean of the directions' e-values."""
+        return evalues.log_mean(list(self.directions.values()))
+
+    @property
+    def failed(self) -> list[str]:
+        """The directions to blame, the worst first."""
+        # Every direction gains from rescaling the residuals, so only a gain beyond most counts.
+        usual = max(np.quantile(list(self.directions.values()), 0.3, method="lower"), 0)
+        level = math.log(len(self.directions) / self.alpha) + usual
+        beyond = [name for name, value in self.directions.items() if value >= level]
+        return beyond or list(self.directions)[: self.reject]
+
+    def summary(self) -> pd.DataFrame:
+        """Return each direction's log e-value, whether it failed, and if so what to do."""
+        table = pd.DataFrame({"log_e_value": self.directions}).rename_axis("direction")
+        table["failed"] = table.index.isin(self.failed)
+        advice = {k: each.advice for k, each in self.findings.items() if k in self.failed}
+        return table.assign(advice=[advice.get(name, "") for name in table.index])
+
+    def plot(self, direction: str | None = None, *, ax: Axes | None = None) -> Axes:
+        """Draw the residuals, with the departure that was learned from them.
+
+        Parameters
+        ----------
+        direction : str, optional
+            One of the first ten `directions`. By default, the first.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
+        direction = next(iter(self.findings), "") if direction is None else direction
+        if direction not in self.findings:
+            raise ValueError(f"`direction` must be one of {listed(list(self.findings))}.")
+        return self._draw_direction(ax, direction)
+
+    def _headline(self) -> str:
+        return "Model check"
+
+    def _facts(self) -> Facts:
+        failed = self.failed
+        lines = [
+            f"{name} (e-value {from_log(self.directions[name])}). {self.findings[name].advice}"
+            for name in failed[:3]
+            if name in self.findings
+        ]
+        several = "One fault can show in several directions: repair the first, and check again."
+        verdict = self._verdict("the model")
+        return [
+            ("Model", self.model),
+            *verdict,
+            *zip(("Worst", "Next", "Then"), lines, strict=False),
+            ("Note", several if len(failed) > 1 else ""),
+            ("Directions", f"{len(self.directions)}: {listed(list(self.directions), 6)}"),
+            (
+                "Row order",
+                f"Left out: the rows are sorted by {listed(self.sorted_by)}."
+                * bool(self.sorted_by),
+            ),
+            ("Splits", f"{len(self.splits):,}; random_seed={self.random_seed}"),
+            smoothing_fact(self.smoothing, self.bandwidths),
+            *self.handling.facts(),
+        ]
+
+    def _draw_direction(self, ax: Axes, direction: str) -> Axes:
+        found = self.findings[direction]
+        title = f"{direction}: e-value {from_log(self.directions[direction])}"
+        if found.kind == "zeros":
+            ax = canvas(ax, title, "", "share of zeros")
+            ax.bar(["the model expects", "observed"], found.curves, width=0.5, color=["0.6", "C0"])
+            return ax
+        if not found.along:
+            ax = canvas(ax, title, RESIDUAL, "density")
+            ax.hist(found.residuals, np.linspace(-4, 4, 33), density=True, color="C0", alpha=0.4)
+            ax.plot(
+                found.x, stats.norm.pdf(found.x), "--", color="0.4", label="if the model is right"
+            )
+            ax.plot(found.x, found.curves, color="C1", label="learned departure")
+            return legend(ax)
+        ax = canvas(ax, title, found.along, RESIDUAL)
+        ax.plot(found.x, found.residuals, ".", color="C0", alpha=0.4)
+        # Other covariates move the learned curves from row to row, so they are averaged in bins.
+        edges = np.unique(np.quantile(found.x, np.linspace(0, 1, 31), method="nearest"))
+        bins = np.unique(np.searchsorted(edges, found.x), return_inverse=True)[1]
+        x, centre, scale = (
+            np.bincount(bins, v) / np.bincount(bins) for v in (found.x, *found.curves)
+        )
+        for k in (0, -2, 2):
+            right, learned = (
+                ("if the model is right", "learned centre ± 2 sd") if not k else ("", "")
+            )
+            ax.axhline(k, color="0.4", linestyle="--", linewidth=1, label=right)
+            ax.plot(x, centre + k * scale, color="C1", linewidth=1 if k else 2.5, label=learned)
+        return legend(ax)

@@ -1,0 +1,210 @@
+"""Densities for residuals, each of which departs from the Normal in one way.
+
+Each is a mixture of increasing maps to a Normal variable, so it is normalised whatever its
+coefficients. They are shrunk toward 0, where it is the Normal itself.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from scipy.special import expit, logit
+
+from pymc_universal._check.residuals import Component, Residuals
+
+Kind = Literal["level", "dispersion", "tails", "skew", "modes", "zeros", "trend", "spread"]
+
+# What a coefficient can move. The last two mean something else for "modes" and for "zeros".
+LOCATION, SCALE, SKEW, TAILS = range(4)
+SHARE, GAP = EXCESS, STEADY = SKEW, TAILS
+PRIOR_SCALE = 0.7
+BUMPS, BUMP_WIDTH = np.linspace(-2.4, 2.4, 13), 0.25
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Residuals, with whatever else a direction reads about their rows.
+
+    Attributes
+    ----------
+    zero, is_zero
+        For counts: the residuals that a zero would have, and which outcomes are one.
+    features : numpy.ndarray or None
+        The functions of a covariate along which to look.
+    """
+
+    residuals: Residuals
+    zero: Residuals | None = None
+    is_zero: np.ndarray | None = None
+    features: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Tilt:
+    """One learned density.
+
+    Attributes
+    ----------
+    constant : tuple of int
+        What is moved alike in every row, by the first coefficients. The rest go with the basis.
+    bumps : numpy.ndarray or None
+        If given, the density is instead the Normal and some narrow bumps, with these weights.
+    """
+
+    kind: Kind
+    constant: tuple[int, ...]
+    coefficients: np.ndarray
+    bumps: np.ndarray | None = None
+
+    @property
+    def varying(self) -> int:
+        """What the basis moves."""
+        return LOCATION if self.kind == "trend" else SCALE
+
+    def settings(self, sample: Sample) -> list:
+        """Return the location, log scale and two more, each a number or one for each row."""
+        values: list = [0.0] * 4
+        for slot, value in zip(self.constant, self.coefficients, strict=False):
+            values[slot] = value
+        if sample.features is not None:
+            values[self.varying] = sample.features @ self.coefficients[len(self.constant) :]
+            if self.varying in self.constant:
+                values[self.varying] += self.coefficients[self.constant.index(self.varying)]
+        return values
+
+    def log_ratio(self, sample: Sample) -> np.ndarray:
+        """Return each outcome's log-density less the model's."""
+        if self.bumps is not None:
+            return np.log(self.bumps @ _bumps(sample.residuals))
+        return self.at(sample, self.settings(sample))
+
+    def at(self, sample: Sample, settings: list) -> np.ndarray:
+        """Return the same for any settings."""
+        residuals = sample.residuals
+        if self.kind == "modes":
+            return residuals.log_ratio(_two_modes(residuals.ends, *settings))
+        if self.kind != "zeros":
+            return residuals.log_ratio(_warp(residuals.ends, *settings))
+        assert sample.zero is not None and sample.is_zero is not None
+        shifted, zero = (
+            each.log_ratio(_warp(each.ends, settings[LOCATION]))
+            for each in (residuals, sample.zero)
+        )
+        # A zero that lies in a far tail has only a part of it, so the others lose too much: safe.
+        before = np.clip(np.exp(zero + sample.zero.log_mass), 1e-300, 1 - 1e-12)
+        odds = settings[EXCESS] + logit(before) * (1 - settings[STEADY])
+        change = np.where(sample.is_zero, expit(odds) / before, expit(-odds) / (1 - before))
+        return shifted + np.log(change + 1e-300)
+
+
+def _warp(
+    z: np.ndarray,
+    location: np.ndarray | float,
+    scale: float = 0.0,
+    skew: float = 0.0,
+    tails: float = 0.0,
+) -> list[Component]:
+    """Shift, stretch and bend the line by the sinh-arcsinh map."""
+    t = (z - location) * np.exp(-scale)
+    log_slope = np.zeros((2, 1)) - scale
+    if skew or tails:
+        power = np.exp(-tails)
+        angle = power * np.arcsinh(t) - skew
+        log_slope = log_slope + np.log(np.cosh(angle) / np.hypot(1, t))
+        t = np.sinh(angle) / power
+    return [(1.0, t, log_slope)]
+
+
+def _two_modes(
+    z: np.ndarray, location: float, scale: float, share: float, gap: float
+) -> list[Component]:
+    """Mix two Normals that together have this location and scale."""
+    weight, between = expit(share), expit(3 * gap + 1)
+    apart, width = np.sqrt(between / (weight * (1 - weight))), np.sqrt(1 - between)
+    t, log_slope = (z - location) * np.exp(-scale), np.full((2, 1), -scale - np.log(width))
+    return [
+        (weight, (t + apart * (1 - weight)) / width, log_slope),
+        (1 - weight, (t - apart * weight) / width, log_slope),
+    ]
+
+
+def _bumps(residuals: Residuals) -> np.ndarray:
+    logs = [residuals.log_ratio(_warp(residuals.ends, at, np.log(BUMP_WIDTH))) for at in BUMPS]
+    return np.vstack([np.ones(len(residuals.point)), np.exp(logs)])
+
+
+def _constants(kind: Kind, discrete: bool) -> tuple[int, ...]:
+    # A model of continuous outcomes has widened its scale to cover any fault, which must be undone.
+    # One of counts may be unable to, and then only "dispersion" should get the credit for it.
+    scale = () if discrete else (SCALE,)
+    return {
+        "level": (LOCATION,),
+        "dispersion": (LOCATION, SCALE, *(SKEW, TAILS) * discrete),
+        "tails": (LOCATION, *scale, TAILS),
+        "skew": (LOCATION, *scale, SKEW),
+        "modes": (LOCATION, *scale, SHARE, GAP),
+        "zeros": (LOCATION, EXCESS, STEADY),
+        "trend": scale,
+        "spread": scale,
+    }[kind]
+
+
+def learn(kind: Kind, sample: Sample, discrete: bool, spread: np.ndarray) -> Tilt:
+    """Fit one kind of departure. `spread` is the prior scale of the basis's coefficients."""
+    constant = _constants(kind, discrete)
+    precision = np.r_[np.full(len(constant), PRIOR_SCALE), spread] ** -2.0
+    tilt, value, curvature = _local_fit(Tilt(kind, constant, 0 * precision), sample, precision)
+    if len(spread):
+        # A coefficient within its own noise would only add that noise to D0's predictions.
+        noise = np.diag(np.linalg.inv(curvature))
+        kept = np.clip(1 - noise / (tilt.coefficients**2 + 1e-300), 0, 1)
+        kept[: len(constant)] = 1
+        return replace(tilt, coefficients=tilt.coefficients * kept)
+    if kind == "modes" and not discrete:
+        heights = _bumps(sample.residuals)
+        weights = np.full(len(heights), 1 / len(heights))
+        for _ in range(25):
+            weights *= heights @ (1 / (weights @ heights))
+            weights[0] += 4
+            weights /= weights.sum()
+        if np.log(weights @ heights).sum() > value + 6:
+            return replace(tilt, bumps=weights)
+    return tilt
+
+
+def _local_fit(tilt: Tilt, sample: Sample, precision: np.ndarray) -> tuple[Tilt, float, np.ndarray]:
+    """Maximise the penalised likelihood by scoring steps. Stopping short costs only power."""
+
+    def evaluate(coefficients: np.ndarray) -> tuple[float, Tilt, np.ndarray]:
+        moved = replace(tilt, coefficients=coefficients)
+        terms = moved.log_ratio(sample)
+        # One wild residual must not steer the fit. In D0, the hedge catches such rows.
+        value = float(np.maximum(terms, -30).sum() - precision @ coefficients**2 / 2)
+        return (value if np.isfinite(value) else -np.inf), moved, terms
+
+    value, tilt, terms = evaluate(tilt.coefficients)
+    for _ in range(12):
+        settings, slopes = tilt.settings(sample), {}
+        for slot in {*tilt.constant, *[tilt.varying] * (sample.features is not None)}:
+            nudged = [each + 1e-5 if i == slot else each for i, each in enumerate(settings)]
+            slopes[slot] = (
+                (tilt.at(sample, nudged) - terms)[:, None] * (terms > -30)[:, None] / 1e-5
+            )
+        columns = [slopes[slot] for slot in tilt.constant]
+        if sample.features is not None:
+            columns.append(slopes[tilt.varying] * sample.features)
+        scores = np.nan_to_num(np.hstack(columns), posinf=0, neginf=0)
+        curvature = scores.T @ scores + np.diag(precision)
+        gradient = scores.sum(axis=0) - precision * tilt.coefficients
+        step = np.linalg.solve(curvature, gradient)
+        if (rise := gradient @ step) < 0.05:
+            break
+        start, before = tilt.coefficients, value
+        tried = evaluate(start + step)
+        # The scores misjudge the curvature when the model is far off, so a parabola corrects it.
+        length = float(np.clip(rise / 2 / max(rise + value - tried[0], 1e-300), 0.1, 6))
+        others = [] if 0.7 < length < 1.4 else [evaluate(start + length * step)]
+        value, tilt, terms = max([(value, tilt, terms), tried, *others], key=lambda each: each[0])
+        if value < before + 0.03:
+            break
+    return tilt, value, curvature

@@ -1,0 +1,1 @@
+"""What every method shares: arguments, e-value arithmetic, splits, results and files."""

@@ -1,0 +1,68 @@
+"""What the plots share. Colours, fonts and sizes all come from the style in use."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+#: Matplotlib's `Axes`, which is not imported until something is drawn.
+Axes = Any
+
+
+def canvas(ax: Axes | None, title: str, x: str, y: str = "") -> Axes:
+    """Label some axes, or new ones. A user's name stays text, whatever dollar signs it has."""
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        ax = plt.subplots(layout="constrained")[1]
+    ax.set_title(title if len(title) < 70 else f"{title[:67]}…", parse_math=False)
+    ax.set_xlabel(x, parse_math=False)
+    ax.set_ylabel(y, parse_math=False)
+    return ax
+
+
+def name_rows(ax: Axes, labels: Sequence[Any]) -> None:
+    """Name the lines 0, 1, 2 and so on, from the top down."""
+    ax.set_yticks(range(len(labels)), list(map(str, labels)), parse_math=False)
+    ax.set_ylim(len(labels) - 0.5, -0.5)
+
+
+def threshold(ax: Axes, alpha: float, vertical: bool = False) -> None:
+    """Mark the log e-value at which a null is rejected."""
+    line = ax.axvline if vertical else ax.axhline
+    line(
+        -math.log(alpha),
+        color="0.4",
+        linestyle="--",
+        linewidth=1,
+        label=f"threshold, α = {alpha:g}",
+    )
+
+
+def legend(ax: Axes) -> Axes:
+    """Add a legend of everything that has a label."""
+    for text in ax.legend(fontsize="small").get_texts():
+        text.set_parse_math(False)
+    return ax
+
+
+def plot_log_e_values(ax: Axes, x: np.ndarray, values: np.ndarray, label: str) -> None:
+    """Plot log e-values, with infinite ones as arrows on the edge."""
+    ax.plot(x, values, "o", color="C0", alpha=0.7, label=label)
+    for edge, marker, end in ((0, "v", -np.inf), (1, "^", np.inf)):
+        if len(at := x[values == end]):
+            frame = ax.get_xaxis_transform()
+            ax.plot(at, 0 * at + edge, marker, color="C0", transform=frame, clip_on=False)
+
+
+def plot_combination(
+    ax: Axes, values: np.ndarray, total: float, alpha: float, names: tuple[str, str]
+) -> Axes:
+    """Plot the e-values that were combined, and their combination."""
+    plot_log_e_values(ax, np.arange(1, len(values) + 1), values, names[0])
+    if np.isfinite(total):
+        ax.axhline(total, color="C1", label=names[1])
+    ax.xaxis.get_major_locator().set_params(integer=True)
+    threshold(ax, alpha)
+    return legend(ax)

@@ -1,0 +1,151 @@
+"""What every result has: a text view, an HTML view and a table."""
+
+import html
+import math
+import os
+import textwrap
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import pandas as pd
+import xarray as xr
+
+from pymc_universal._core import evalues, storage
+from pymc_universal._core.canvas import Axes
+from pymc_universal._core.text import from_log
+
+Facts = list[tuple[str, str]]
+
+
+class Result(ABC):
+    """A frozen record that reads well in a terminal and in a notebook."""
+
+    #: What the first axis of its own arrays counts.
+    _axis: ClassVar[str] = "split"
+
+    @abstractmethod
+    def _headline(self) -> str:
+        """Say what was done."""
+
+    @abstractmethod
+    def _facts(self) -> Facts:
+        """List what a reader needs, as labels and text."""
+
+    @abstractmethod
+    def summary(self) -> pd.DataFrame:
+        """Return the main figures as a table."""
+
+    def plot(self, *, ax: Axes | None = None) -> Axes:
+        """Draw this result, in the current Matplotlib or ArviZ style.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
+        return self._draw(ax)
+
+    def _draw(self, ax: Axes) -> Axes:
+        """Draw the picture of a result whose `plot` has no options."""
+        raise NotImplementedError
+
+    def to_datatree(self) -> xr.DataTree:
+        """Return everything in this result as a tree, which can be attached to your own.
+
+        Returns
+        -------
+        xarray.DataTree
+            The arrays as variables, and the rest as JSON in the attribute `record`.
+        """
+        return storage.to_tree(self, self._axis)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write this result to a netCDF file, for `load`.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file. One that exists is replaced only once the new one is whole.
+        """
+        storage.write(self.to_datatree(), path)
+
+    def __repr__(self) -> str:
+        facts = [(label, text) for label, text in self._facts() if text]
+        width = max((len(label) for label, _ in facts), default=0)
+        lines = [
+            textwrap.fill(
+                text,
+                max(96, width + 44),
+                initial_indent=f"  {label:<{width}}  ",
+                subsequent_indent=" " * (width + 4),
+            )
+            for label, text in facts
+        ]
+        return "\n".join([self._headline(), *lines])
+
+    def _repr_html_(self) -> str:
+        # `tex2jax_ignore` keeps a notebook from reading dollar signs in names as mathematics.
+        cell = 'style="text-align:left;vertical-align:top"'
+        rows = "".join(
+            f"<tr><th {cell}>{html.escape(label)}</th><td {cell}>{html.escape(text)}</td></tr>"
+            for label, text in self._facts()
+            if text
+        )
+        return (
+            '<div class="tex2jax_ignore mathjax_ignore">'
+            f"<strong>{html.escape(self._headline())}</strong><table>{rows}</table></div>"
+        )
+
+
+class Evidence(Result):
+    """A result that weighs evidence against a null."""
+
+    log_e_value: float
+    alpha: float
+
+    @property
+    def e_value(self) -> float:
+        """The evidence against the null. Its mean is at most 1 if the null is true."""
+        return evalues.exp(self.log_e_value)
+
+    @property
+    def _log_evidence(self) -> float:
+        """What is compared with the threshold."""
+        return self.log_e_value
+
+    @property
+    def p_value(self) -> float:
+        """The smallest level at which the null would be rejected."""
+        return evalues.p_value(self._log_evidence)
+
+    @property
+    def reject(self) -> bool:
+        """Whether the evidence reaches ``1 / alpha``."""
+        return self._log_evidence >= -math.log(self.alpha)
+
+    def _verdict(self, null: str = "the null") -> Facts:
+        p_value = (
+            from_log(-max(self._log_evidence, 0))
+            if self.p_value < 1e-300
+            else f"{self.p_value:.3g}"
+        )
+        return [
+            ("e-value", f"{from_log(self.log_e_value)} (the threshold is {1 / self.alpha:g})"),
+            ("p-value", p_value),
+            decision(self.reject, self.alpha, null),
+        ]
+
+    def _figures(self) -> dict[str, float | bool]:
+        names = ("e_value", "log_e_value", "p_value", "reject", "alpha")
+        return {name: getattr(self, name) for name in names}
+
+
+def decision(reject: bool, alpha: float, null: str = "the null") -> tuple[str, str]:
+    """Put a decision in words."""
+    if reject:
+        return "Decision", f"Reject {null} at α = {alpha:g}."
+    return "Decision", f"Do not reject {null} at α = {alpha:g}. That is not evidence for {null}."

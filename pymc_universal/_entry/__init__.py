@@ -1,1 +1,0 @@
-"""The public entry points, one module each."""

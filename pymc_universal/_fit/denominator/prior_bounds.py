@@ -1,0 +1,129 @@
+"""Going past a bound that a prior set for convenience, when the data press against it.
+
+With `sigma ~ Uniform(0, 10)` and a true scale of 60, every null would fit badly, and be rejected
+for it. A wider null is always valid, so the fit goes on for as far as the likelihood is defined.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pymc_universal._likelihood.interface import Subset
+from pymc_universal._likelihood.region import PriorBound, Region
+from pymc_universal._optimize.problem import LocalMaximum
+
+#: From a region and a start, to the highest point there; None if the likelihood is unbounded.
+Maximiser = Callable[[Region, np.ndarray], LocalMaximum | None]
+
+RESTING = 1e-2  # nats that a fit may lose on moving to the bound
+GAIN = 1e-6  # nats that make it worth reporting a point beyond the bound
+FLAT = 0.25  # standard error of a log or logit; one that has run to a bound has about 1
+MAX_STEPS = 500  # that an integer or a switchpoint takes past its bound
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A peak, which may lie beyond some of the priors' bounds.
+
+    Attributes
+    ----------
+    peak : LocalMaximum
+        The value there, and the point in the usual coordinates.
+    fixed : numpy.ndarray
+        The natural values that override those: the null's, and any beyond a bound.
+    passed : tuple of PriorBound
+        Those bounds.
+    """
+
+    peak: LocalMaximum
+    fixed: np.ndarray
+    passed: tuple[PriorBound, ...] = ()
+
+
+def lifted(data: Subset, region: Region, peak: LocalMaximum, maximise: Maximiser) -> Fit:
+    """Carry a fit past each bound that it rests on, unless that bound keeps it finite."""
+    parameters = data.likelihood.parameters
+    wide, best, passed = region, peak, list[PriorBound]()
+    while resting := _resting(data, wide, best):
+        # A floor under a scale may be all that stops a spike. The ceilings can still go.
+        ceilings = [bound for bound in resting if bound.side > 0]
+        for chosen in (resting, ceilings) if 0 < len(ceilings) < len(resting) else (resting,):
+            found = maximise(wide.released(chosen), _moved_to(chosen, best.z))
+            if found is not None:
+                break
+        if found is None or not found.value > best.value + GAIN:
+            break
+        wide, best, passed = wide.released(chosen), found, passed + chosen
+    z, fixed = best.z.copy(), region.fixed.copy()
+    for bound in passed:
+        fixed[bound.place], z[bound.coordinate] = z[bound.coordinate], peak.z[bound.coordinate]
+    fit = Fit(replace(best, z=z, basis=None) if passed else peak, fixed, tuple(passed))
+    for bound in region.prior_bounds:
+        if bound.coordinate in parameters.discontinuities and math.isnan(fit.fixed[bound.place]):
+            fit = _stepped_past(data, region, fit, bound, maximise)
+    return fit
+
+
+def _moved_to(bounds: list[PriorBound], z: np.ndarray) -> np.ndarray:
+    z = z.copy()
+    for bound in bounds:
+        z[bound.coordinate] = bound.value + bound.side * (1e-9 * abs(bound.value) + 1e-100)
+    return z
+
+
+def _resting(data: Subset, region: Region, peak: LocalMaximum) -> list[PriorBound]:
+    """List the bounds just beyond which the likelihood is as high as at a peak, and rising."""
+    found, box, steps = {}, region.box, data.likelihood.parameters.discontinuities
+    for bound in region.prior_bounds if math.isfinite(peak.value) else ():
+        j = bound.coordinate
+        # A hand-written density may be no density at all with a weight or a rate below 0.
+        natural_end = bound.value in (0, 1)
+        held = peak.z[j] in (box.lower[j], box.upper[j])
+        firm = peak.basis is not None and np.linalg.norm(peak.basis[j]) < FLAT and not held
+        if (natural_end and data.likelihood.hand_written) or firm or steps.get(j, ()) is None:
+            continue
+        value, gradient = data.fix(region.released([bound]).fixed)(_moved_to([bound], peak.z))
+        # Under a constraint, it may be that which presses, and not the likelihood.
+        rising = (region.constraints is not None and not natural_end) or not bound.side * gradient[
+            j
+        ] <= 0
+        if rising and value > data.fix(region.fixed)(peak.z)[0] - RESTING:
+            found[j] = bound
+    return list(found.values())
+
+
+def _stepped_past(
+    data: Subset, region: Region, fit: Fit, bound: PriorBound, maximise: Maximiser
+) -> Fit:
+    """Walk an integer or a switchpoint on from its bound, while that keeps raising the fit."""
+    parameters, j = data.likelihood.parameters, bound.coordinate
+    width = parameters.upper[bound.place] - parameters.lower[bound.place]
+    jumps = parameters.discontinuities[j]
+    step = 1.0 if jumps is None else width / max(len(jumps), 20)
+    here = parameters.natural(fit.peak.z, fit.fixed)[bound.place]
+    # The noise in single rows can put the best value a little short of the bound.
+    near = abs(here - bound.value) <= max(3 * step, 0.1 * width)
+    if not (math.isfinite(width) and near) or (jumps is None and bound.value in (0, 1)):
+        return fit
+    if region.constraints is not None:
+        return fit
+    lower, upper = region.box.lower.copy(), region.box.upper.copy()
+    held = [j, *(each.coordinate for each in fit.passed)]
+    lower[held] = upper[held] = fit.peak.z[held]
+    box, idle = replace(region.box, lower=lower, upper=upper), 0
+    passed = (*fit.passed, bound)
+    for count in range(1, MAX_STEPS):
+        fixed = fit.fixed.copy()
+        fixed[bound.place] = value = bound.value + bound.side * count * step
+        if idle == 10 or not bound.wider[0] <= value <= bound.wider[1]:
+            break
+        try:
+            found = maximise(Region(box, fixed), fit.peak.z)
+        except IndexError:
+            break  # It picks an entry of a table, so its bound is the table's.
+        idle += 1
+        if found is not None and found.value > fit.peak.value + GAIN:
+            fit, idle = Fit(found, fixed, passed), 0
+    return fit

@@ -1,0 +1,362 @@
+"""The denominator: the supremum of the null's likelihood, or an error if it is not established."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pymc_universal._core.errors import NullFitError, UnsupportedModelError
+from pymc_universal._fit import assignments
+from pymc_universal._fit.denominator import prior_bounds
+from pymc_universal._fit.denominator.prior_bounds import Fit
+from pymc_universal._fit.search import MAX_STARTS, ROUGH, SAME, Search, is_degenerate, sweep
+from pymc_universal._likelihood.interface import Likelihood, Subset
+from pymc_universal._likelihood.region import MAX_SUBREGIONS, PriorBound, Region
+from pymc_universal._optimize import ellipsoid
+from pymc_universal._optimize.newton import ascend
+from pymc_universal._optimize.problem import LocalMaximum
+
+FEW_SUBREGIONS = 12  # that are each searched in full
+CONTENDERS = 3  # of many cells, which are searched in full at a time
+
+
+@dataclass(frozen=True)
+class Supremum:
+    """The result of maximising the null's likelihood on some rows.
+
+    Attributes
+    ----------
+    log_likelihood : float
+        At or above the supremum: the best value, plus what may be left and its rounding error.
+    peaks : sequence of LocalMaximum
+        The best peak, and then the next highest.
+    slack : float
+        What was added to the best value.
+    n_rows, n_starts, n_peaks : int
+        The rows fitted, the climbs made, and the distinct peaks that they reached.
+    lifted : Fit or None
+        The best point, if it lies beyond a prior's bound. `peaks` are all within the bounds.
+    twins : sequence of LocalMaximum
+        Other points as high as the best, as when two terms of a mean can change places.
+    failure : str
+        Why the supremum is not known, if it is not. The value is then infinite.
+    """
+
+    log_likelihood: float
+    peaks: Sequence[LocalMaximum]
+    slack: float
+    n_rows: int
+    n_starts: int
+    n_peaks: int
+    lifted: Fit | None = None
+    twins: Sequence[LocalMaximum] = ()
+    failure: str = ""
+
+    @property
+    def z(self) -> np.ndarray:
+        """The best point."""
+        return self.peaks[0].z
+
+    def point(self, region: Region) -> tuple[np.ndarray, np.ndarray]:
+        """Return `z` and `fixed` at the best point, wherever it lies."""
+        return (self.lifted.peak.z, self.lifted.fixed) if self.lifted else (self.z, region.fixed)
+
+    @property
+    def passed(self) -> tuple[PriorBound, ...]:
+        """The priors' bounds beyond which that is."""
+        return self.lifted.passed if self.lifted else ()
+
+
+def supremum(
+    data: Subset,
+    region: Region,
+    rng: np.random.Generator,
+    near: Supremum | None = None,
+    floor: float = -math.inf,
+    most: int = MAX_STARTS,
+) -> Supremum:
+    """Maximise the likelihood of `data` over `region`. The value is inf if it is unbounded.
+
+    `near` is a thorough fit of similar data. Its peaks are further starts, which can only raise
+    the denominator, so it may have seen any rows. Below `floor`, any upper bound will do. A
+    search that has not settled after `most` starts has failed.
+    """
+    with np.errstate(all="ignore"):
+        if region.n_subregions > 1:
+            fit = _over_subregions(data, region, rng, near)
+        else:
+            fit = _in_subregion(data, next(region.subregions()), rng, near, floor, most)
+        if not math.isfinite(fit.log_likelihood):
+            return fit
+        return _past_prior_bounds(data, region.subregion_at(fit.z), rng, fit, floor)
+
+
+def is_proved(likelihood: Likelihood, region: Region) -> bool:
+    """Tell whether a verified peak is sure to be the highest, with no search for others."""
+    integers = [j for j, jumps in region.discontinuities.items() if jumps is None]
+    enumerated = not np.delete(region.box.free, integers).any()
+    return enumerated or (likelihood.one_peak and region.convex)
+
+
+def _in_subregion(
+    data: Subset,
+    subregion: Region,
+    rng: np.random.Generator,
+    near: Supremum | None,
+    floor: float,
+    most: int = MAX_STARTS,
+) -> Supremum:
+    search = Search(data, subregion, rng, floor=floor)
+    if near is None:
+        search.local_fit(search.base)
+    else:
+        search.fit_from_peaks(near.peaks, near.n_rows)
+    _check_kink(search)
+    if near is None and is_degenerate(search.data, search.best):
+        search.explore(8, most=24)  # With a floor under the density, a spike may be a poor fit.
+    settled = _is_settled(search) or search.explore(_patience(search, near), most)
+    best = search.best
+    unbounded = is_degenerate(search.data, best)
+    # A value that could not be computed is unknown. To call it -inf would be infinite evidence.
+    known = best.verified and not (best.value == -math.inf and search.data.fails(best.z))
+    if not unbounded and not (known and settled):
+        raise NullFitError(_failure(search))
+    slack = 0.0 if unbounded or best.value == -math.inf else best.gap
+    slack += 4 * search.data.rounding_error(best.z) if math.isfinite(best.value) else 0.0
+    value = math.inf if unbounded else best.value + slack
+    counts = data.size, search.n_starts, len(search.peaks)
+    return Supremum(value, search.highest(4), slack, *counts, twins=search.twins())
+
+
+def _check_kink(search: Search) -> None:
+    """Refuse at once a peak that no number of further starts could verify."""
+    size, likelihood = int(search.region.box.free.sum()), search.data.likelihood
+    rough = likelihood.kinked or search.problem.has_edge
+    stalled = math.isfinite(search.best.value) and not search.best.verified
+    if (
+        rough
+        and stalled
+        and size > ellipsoid.MAX_PARAMETERS
+        and not is_degenerate(search.data, search.best)
+    ):
+        raise NullFitError(
+            f"The null's maximum lies at a kink or on the edge of a support, with {size} free "
+            f"parameters, past the limit of {ellipsoid.MAX_PARAMETERS} for verifying one there. "
+            "Use a smooth distribution, such as StudentT or Logistic in place of Laplace."
+        )
+
+
+def _past_prior_bounds(
+    data: Subset, subregion: Region, rng: np.random.Generator, fit: Supremum, floor: float
+) -> Supremum:
+    def maximise(wider: Region, start: np.ndarray) -> LocalMaximum | None:
+        search = Search(data, wider, rng, floor=floor)
+        search.local_fit(start)
+        peak = search.best
+        if is_degenerate(search.data, peak) or (
+            peak.value == -math.inf and not search.data.fails(start)
+        ):
+            return None
+        found = _in_subregion(data, wider, rng, replace(fit, peaks=[peak], n_rows=data.size), floor)
+        if found.log_likelihood < math.inf:
+            return replace(found.peaks[0], gap=found.slack)
+        # A mixture has spikes wherever its floor is gone. The peak that was pressing still counts.
+        return peak if peak.verified else None
+
+    lifted = prior_bounds.lifted(data, subregion, fit.peaks[0], maximise)
+    if not lifted.passed:
+        return fit
+    value = max(lifted.peak.value + lifted.peak.gap, fit.log_likelihood)
+    return replace(fit, log_likelihood=value, slack=lifted.peak.gap, lifted=lifted)
+
+
+def fit_past_bounds(
+    data: Subset,
+    subregion: Region,
+    peak: LocalMaximum,
+    rng: np.random.Generator,
+    floor: float = -math.inf,
+) -> Fit:
+    """Climb on from a peak that rests on priors' bounds, with no search for other peaks."""
+
+    def local_fit(wider: Region, start: np.ndarray) -> LocalMaximum | None:
+        search = Search(data, wider, rng, floor=floor)
+        search.local_fit(start)
+        return None if is_degenerate(search.data, search.best) else search.best
+
+    return prior_bounds.lifted(data, subregion, peak, local_fit)
+
+
+def check_enumerable(region: Region) -> None:
+    """Refuse discrete parameters with too many values to try them all."""
+    if region.n_subregions > MAX_SUBREGIONS:
+        raise UnsupportedModelError(
+            f"The discrete parameters, switchpoints and periods have more than {MAX_SUBREGIONS:,} "
+            "joint values, which is the limit for trying them all. Narrow their priors; or for a "
+            "null, bound its likelihood with `relaxation=`."
+        )
+
+
+def _over_subregions(
+    data: Subset, region: Region, rng: np.random.Generator, near: Supremum | None
+) -> Supremum:
+    """Climb in every cell, and search in full wherever one climb may not be enough."""
+    check_enumerable(region)
+    subregions, one_peak = list(region.subregions()), is_proved(data.likelihood, region)
+    start = (
+        reachable(data, subregions[len(subregions) // 2].as_written(), rng)
+        if near is None
+        else near.peaks[0]
+    )
+    shared = near or Supremum(start.value, [start], 0.0, data.size, 1, 2)
+    peaks = sweep(data, subregions, start.z, rng)
+    fits: dict[int, Supremum] = {}
+
+    def search(i: int) -> bool:
+        """Search one cell, and tell whether that beat its climb."""
+        starts = replace(shared, peaks=[peaks[i], *shared.peaks], n_rows=data.size)
+        fits[i] = _in_subregion(data, subregions[i], rng, starts, -math.inf)
+        return fits[i].peaks[0].value > peaks[i].value + SAME
+
+    def sweep_back(origin: np.ndarray) -> None:
+        again = sweep(data, subregions[::-1], origin, rng)[::-1]
+        peaks[:] = [
+            max(pair, key=lambda peak: peak.value) for pair in zip(peaks, again, strict=True)
+        ]
+
+    if not one_peak and len(subregions) > FEW_SUBREGIONS:
+        sweep_back(max(peaks, key=lambda peak: peak.value).z)
+    for i, peak in enumerate(peaks):
+        # A climb that failed says nothing about its cell.
+        failed = peak.value == -math.inf and data.fix(region.fixed).fails(peak.z)
+        if failed or peak.gap == math.inf or (not one_peak and len(subregions) <= FEW_SUBREGIONS):
+            search(i)
+    while True:
+        ranked = sorted(range(len(subregions)), key=lambda i: -peaks[i].value)
+        highest = max((fit.log_likelihood for fit in fits.values()), default=-math.inf)
+        rivals = [i for i in ranked if peaks[i].value > highest + ROUGH]
+        waiting = [i for i in dict.fromkeys(ranked[:CONTENDERS] + rivals) if i not in fits]
+        if not waiting or highest == math.inf:
+            break
+        # A peak that one cell's climb missed is likely to have been missed in the others.
+        for i in [i for i in waiting[:CONTENDERS] if search(i) and not one_peak]:
+            sweep_back(fits[i].z)
+    if near is None:
+        _check_frequency(data, region, np.array([peak.value for peak in peaks]))
+    best = max(fits.values(), key=lambda fit: fit.log_likelihood)
+    return replace(best, n_starts=len(subregions) + sum(fit.n_starts for fit in fits.values()))
+
+
+def _check_frequency(data: Subset, region: Region, values: np.ndarray) -> None:
+    """Refuse a frequency with no upper limit, unless one stands out among those scanned."""
+    parameters = data.likelihood.parameters
+    for j in parameters.open_ended:
+        stands_out = (
+            values.max() - np.quantile(values, 0.8, method="lower") > math.log(len(values)) + 3
+        )
+        if region.box.free[j] and np.ptp(values) > SAME and not stands_out:
+            name = next(n for n, v in parameters.variables.items() if j < v.unconstrained.stop)
+            raise NullFitError(
+                f"The null's maximum likelihood could not be established: `{name}` sets a "
+                "frequency with no upper limit, so the likelihood has too many peaks to scan, and "
+                "none stands out. Give it a bounded prior, such as a Uniform."
+            )
+
+
+@np.errstate(all="ignore")
+def reachable(
+    data: Subset, region: Region, rng: np.random.Generator, every_cell: bool = False
+) -> LocalMaximum:
+    """Find a high point of the likelihood quickly, with no claim that it is the highest."""
+    base = data.likelihood.parameters.base
+    if region.n_subregions > 1:
+        if every_cell:
+            check_enumerable(region)
+            subregions = list(region.subregions())
+        else:
+            low, high = np.clip([region.box.lower, region.box.upper], base - 1e3, base + 1e3)
+            subregions = [region.subregion_at(rng.uniform(low, high)) for _ in range(30)]
+        peak = max(sweep(data, subregions, base, rng), key=lambda peak: peak.value)
+    else:
+        search = Search(data, next(region.subregions()), rng)
+        search.local_fit(search.base)
+        if not _is_settled(search):
+            search.explore(1, most=6)
+        peak = search.best
+    return fit_past_bounds(data, region.subregion_at(peak.z), peak, rng).peak
+
+
+def _is_settled(search: Search) -> bool:
+    """Tell whether the climbs so far leave nothing to look for."""
+    best, region = search.best, search.region
+    if not region.box.free.any() or is_degenerate(search.data, best):
+        return True
+    one_peak = search.data.likelihood.one_peak and region.convex
+    return one_peak and best.verified and math.isfinite(best.value)
+
+
+def _patience(search: Search, near: Supremum | None) -> int:
+    if near is None:
+        return 12 if search.problem.has_edge else 24
+    plentiful = search.data.size >= 15 * search.region.dimension
+    if near.n_peaks == 1 and plentiful and not search.data.mixtures:
+        return 1 if search.problem.has_edge else 4
+    return 10
+
+
+def collapses(data: Subset, region: Region, rng: np.random.Generator) -> bool:
+    """Tell whether a mixture component can shrink onto one outcome, for an infinite likelihood."""
+    if not any(outcome.continuous.any() for outcome in data.mixtures):
+        return False
+    region = region.subregion_at(data.likelihood.parameters.base)
+    search = Search(data.sample(1000, rng), region, rng)
+    data = search.data
+    with np.errstate(all="ignore"):
+        start = search.fit(data.assigned(assignments.by_quantile(data)), search.base)
+        shapes = [each.shape for each in data.components(start)]
+        for which, outcome in enumerate(data.mixtures):
+            dense = np.flatnonzero(outcome.continuous.reshape(shapes[which][0], -1).all(axis=1))
+            order = dense[np.argsort(outcome.term_values[dense, 0])]
+            for k in range(outcome.components if len(order) else 0):
+                # An outcome of about this component's rank, in case the components are ordered.
+                row = order[round(k / (outcome.components - 1) * (len(order) - 1))]
+                masks = [np.ones(shape, dtype=bool) for shape in shapes]
+                masks[which] = assignments.isolating(row, k, shapes[which])
+                alone = data.assigned(masks)
+                if is_degenerate(alone, ascend(search.pose(alone), start, rounds=20)):
+                    return True
+    return False
+
+
+def _failure(search: Search) -> str:
+    best = search.best
+    if best.value == -math.inf and search.data.fails(best.z):
+        cause = (
+            "its likelihood could not be computed: it was infinite or undefined at every start. "
+            "Look for "
+            "0 / 0, the log or root of a negative number, or an outcome at which the density has "
+            "a pole. For a limit, pass the limiting model as the null"
+        )
+    elif best.value == -math.inf and search.region.constraints is not None:
+        cause = (
+            "no parameters were found that satisfy it. Check that its values are ones that the "
+            "variables can take together"
+        )
+    elif best.value == -math.inf:
+        cause = (
+            "its likelihood was zero or undefined at every start. Check the data against the "
+            "distribution's support, and the model for logs or roots of negative numbers"
+        )
+    elif best.verified:
+        cause = (
+            f"its likelihood has too many peaks ({len(search.peaks)} from {search.n_starts} "
+            "starts) to be sure of the highest. Narrow the parameter that causes them, such as a "
+            "frequency, with a bounded prior"
+        )
+    else:
+        cause = (
+            f"the best climb stopped at a log-likelihood of {best.value:.6g} without reaching a "
+            "peak. Look for a jump in the likelihood, or a parameter that the rows cannot pin down"
+        )
+    return f"The null's maximum likelihood could not be established: {cause}."

@@ -1,0 +1,127 @@
+"""What was done to a model so that it could be tested."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pymc_universal._core.result import Facts
+from pymc_universal._core.text import listed
+from pymc_universal._fit.denominator.supremum import Supremum
+from pymc_universal._fit.smoothing import Smoothing
+from pymc_universal._likelihood.interface import Likelihood
+from pymc_universal._likelihood.region import Region
+
+MAXIMUM = {
+    "proved": "proved: the likelihood has no other peak.",
+    "searched": "searched for, from many starts: the likelihood may have several peaks.",
+}
+
+
+class HasHandling:
+    """A result that came from maximising a model's likelihood."""
+
+    if TYPE_CHECKING:
+        handling: "Handling"
+
+    @property
+    def maximum(self) -> str:
+        """Whether the maximum was "proved" to be the highest, or "searched" for."""
+        return self.handling.maximum
+
+    @property
+    def integrated(self) -> tuple[str, ...]:
+        """The group effects that were integrated out."""
+        return self.handling.integrated
+
+
+@dataclass(frozen=True)
+class Handling:
+    """How a model's latent variables and dependence were dealt with.
+
+    Attributes
+    ----------
+    integrated, summed : tuple of str
+        The group effects that were integrated out, and the classes that were summed out.
+    maximised : tuple of str
+        The group effects that were maximised over, each with the reason.
+    units : str
+        What was split, if not independent rows.
+    maximum : {"proved", "searched", ""}
+        How the null's maximum is known to be the highest. Empty if that was not recorded.
+    lifted : tuple of str
+        The priors' bounds beyond which the null was maximised.
+    rounded : tuple of str
+        The outcomes that were taken as rounded, each with its step.
+    """
+
+    integrated: tuple[str, ...] = ()
+    summed: tuple[str, ...] = ()
+    maximised: tuple[str, ...] = ()
+    units: str = ""
+    maximum: str = ""
+    lifted: tuple[str, ...] = ()
+    rounded: tuple[str, ...] = ()
+
+    def facts(self) -> Facts:
+        """Put it in words."""
+        cost = f"{listed(self.maximised)}. That is valid, but costs power."
+        lifted = (
+            f"The data press against {listed(self.lifted)}, a bound set by a prior, so the fit "
+            "went past it. Consider a wider prior."
+        )
+        return [
+            ("Maximum", MAXIMUM.get(self.maximum, "")),
+            ("Prior bounds", lifted if self.lifted else ""),
+            ("Rounded", listed(self.rounded)),
+            ("Units", self.units),
+            ("Integrated out", listed(self.integrated)),
+            ("Summed out", listed(self.summed)),
+            ("Maximised over", cost if self.maximised else ""),
+        ]
+
+
+def smoothing_fact(
+    smoothing: Smoothing | None, bandwidths: np.ndarray, source: str = "each D1"
+) -> tuple[str, str]:
+    """Put the smoothing in words."""
+    if smoothing is None:
+        return "Smoothing", ""
+    kernel = smoothing.kernel if isinstance(smoothing.kernel, str) else "user's"
+    origin = "as given" if smoothing.bandwidth else f"chosen from {source}"
+    return "Smoothing", (
+        f"The likelihood was smoothed to keep it bounded: {kernel} kernel, median bandwidth "
+        f"{np.median(bandwidths):.3g} ({origin})."
+    )
+
+
+def _bounds_fact(at_bounds: tuple[str, ...]) -> tuple[str, str]:
+    text = (
+        f"The fit rests on {listed(at_bounds)}, a bound set by a prior. Widen the prior if "
+        "you did not mean it."
+    )
+    return "Prior bounds", text if at_bounds else ""
+
+
+def resting_on_bounds(likelihood: Likelihood, region: Region, fit: Supremum) -> list[str]:
+    """Name the variables that a fit presses against a bound chosen in their prior."""
+    parameters = likelihood.parameters
+    if not math.isfinite(fit.log_likelihood):
+        return []
+    lower, upper = parameters.support
+    # Zero and one are where a scale or a probability must end, whatever its prior.
+    chosen = [np.isfinite(end) & (end != 0) & ((end != 1) | (lower != 0)) for end in (lower, upper)]
+    found = [str(bound) for bound in fit.passed]
+    if found or not np.any(chosen):
+        return found
+    natural = parameters.natural(fit.z, region.fixed)
+    width = np.minimum(upper - lower, np.abs(natural))
+    for name, variable in parameters.variables.items():
+        for end, marked in zip((lower, upper), chosen, strict=True):
+            resting = marked & np.isnan(region.fixed) & (np.abs(natural - end) < 1e-6 * width)
+            found += [
+                f"{name} = {v:g}"
+                for v in np.unique(end[variable.natural][resting[variable.natural]])
+            ]
+    return found

@@ -1,0 +1,165 @@
+"""Reading a null, or an alternative, as a Gaussian linear model."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from scipy.linalg import null_space
+
+from pymc_universal._core.errors import UnsupportedModelError
+from pymc_universal._invariant.regression import LinearNull, span
+from pymc_universal._likelihood.interface import Likelihood
+from pymc_universal._likelihood.outcome import flat_values
+from pymc_universal._model.analysis import equivariance, linear
+from pymc_universal._model.compile.model import CompiledModel
+from pymc_universal._model.hypothesis import Null
+
+MAX_CELLS = 50_000_000  # of the dense matrix of a model's group effects
+
+
+class NotLinear(UnsupportedModelError):
+    """The null is not a Gaussian linear model."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(
+            f"The null is not a Gaussian linear model: {reason}. Use `split_lrt`, "
+            "which takes any null."
+        )
+
+
+def read(null: Null) -> LinearNull:
+    """Return every distribution in the null, and any more that only its priors' bounds rule out."""
+    model, likelihood, fixed = null.model, null.likelihood, null.region.fixed
+    parameters = likelihood.parameters
+    fixed_names = [
+        n for n, v in parameters.variables.items() if not np.isnan(fixed[v.natural]).any()
+    ]
+    if reason := linear.not_linear(model.model_graph, fixed_names):
+        raise NotLinear(reason)
+    if likelihood.ordered:
+        raise NotLinear("a covariate holds earlier outcomes")
+    reference, free = parameters.natural(parameters.base, fixed), np.isnan(fixed)
+    moves = np.eye(len(fixed))[:, free]
+    for name, (lower, upper) in null.bounds.items():
+        kept = (lower == upper).ravel()
+        if (np.isfinite([lower, upper]).any(axis=0).ravel() != kept).any():
+            raise NotLinear(f"`{name}` is bounded, not fixed")
+        if name in parameters.variables and parameters.variables[name].kind == "elementwise":
+            continue
+        function = model.function(name)
+        if not function.affine or function.quotient:
+            raise NotLinear(f"`{name}` is not linear in the coefficients")
+        values = partial(function.values, parameters.base)
+        slopes, target = _slopes(values, reference, moves)[kept], lower.ravel()[kept]
+        reference = reference + moves @ np.linalg.lstsq(slopes, target - values(reference)[kept])[0]
+        if not np.allclose(values(reference)[kept], target):
+            raise NotLinear(f"no coefficients give `{name}` that value")
+        moves = moves @ null_space(slopes)
+
+    moments = _in_order(model, likelihood)
+    offset, weights = moments(reference)
+    if not (np.isfinite(offset).all() and (weights > 0).all() and np.isfinite(weights).all()):
+        raise NotLinear("its scale is not positive at the centre of its priors")
+    # Arbitrary values, at which an effect that can move the mean does so.
+    generic = reference + moves @ np.sin(1.0 + np.arange(moves.shape[1]))
+    effects = np.cos(1.0 + np.arange(model.transform.n_effects))
+    if (moments(generic, effects)[0] != moments(generic)[0]).any():
+        raise NotLinear("it has group effects")
+    columns = _slopes(lambda at: moments(at)[0], reference, moves) / weights[:, None]
+    found = LinearNull(
+        offset, weights, span(columns), not linear.has_known_scale(model.model_graph, fixed_names)
+    )
+    if found.degrees < 1 + found.scaled:
+        raise ValueError(
+            "Too few rows: the null has about as many coefficients as there are outcomes."
+        )
+    white = found.whitened(
+        flat_values([likelihood.outcomes[i] for i in np.argsort(likelihood.order)])
+    )
+    left = white - found.columns @ (found.columns.T @ white)
+    if found.scaled and np.abs(left).max() <= 1e-13 * np.abs(white).max():
+        raise UnsupportedModelError(
+            "The null fits the outcomes exactly, so there is no noise to test."
+        )
+    return found
+
+
+def added_columns(
+    model: CompiledModel, likelihood: Likelihood, null: LinearNull
+) -> np.ndarray | None:
+    """Return what a linear alternative with the null's scale adds to it; None for any other."""
+    parameters, count = likelihood.parameters, model.transform.n_effects
+    if linear.not_linear(model.model_graph) or count * len(null.offset) > MAX_CELLS:
+        return None
+    moments, centre = _in_order(model, likelihood), parameters.centre
+    offset, weights = moments(centre)
+    ratio = weights / null.weights
+    if linear.has_known_scale(model.model_graph) == null.scaled:
+        return None
+    if not np.allclose(ratio, ratio[0] if null.scaled else 1):
+        return None
+    columns = [
+        _slopes(lambda at: moments(at)[0], centre, np.eye(len(centre))),
+        _slopes(lambda at: moments(centre, at)[0], np.zeros(count), np.eye(count)),
+        np.where(np.isclose(offset, null.offset, 1e-12, 0), 0, offset - null.offset)[:, None],
+    ]
+    added = span(np.hstack(columns) / null.weights[:, None], beyond=null.columns)
+    if not added.shape[1]:
+        raise UnsupportedModelError(
+            "The alternative adds nothing to the null's linear model. If the null differs only by "
+            "the bounds of its priors, use `split_lrt`."
+        )
+    return added if added.shape[1] < null.degrees else None
+
+
+def moves_with(model: CompiledModel, likelihood: Likelihood, null: LinearNull) -> bool:
+    """Tell whether a model can follow every shift and stretch of the outcomes that a null can.
+
+    The likelihood ratio is then the same under every member of the null. No outcome is read.
+    """
+    found, parameters = equivariance.locations(model.transform), likelihood.parameters
+    if found is None or (null.scaled and not found.free_scales):
+        return False
+    linear = np.zeros(len(parameters.lower), dtype=bool)
+    for name in found.linear:
+        linear[parameters.variables[name].natural] = parameters.variables[name].kind != "simplex"
+    effects = np.cos(1.0 + np.arange(model.transform.n_effects))
+
+    def locations(natural: np.ndarray) -> np.ndarray:
+        tables = found.function(parameters.base, natural, effects)
+        return np.concatenate(
+            [t[o.columns[0]].ravel() for t, o in zip(tables, likelihood.outcomes, strict=True)]
+        )
+
+    # The other parameters take values with nothing special about them.
+    z = parameters.base + np.linspace(0.11, 0.23, len(parameters.base))
+    origin = np.where(linear, 0.0, parameters.natural(z, parameters.nothing_fixed()))
+    tables = found.function(parameters.base, origin, effects)
+    copies = np.concatenate(
+        [
+            np.full(o.values.size, t.shape[-1])
+            for t, o in zip(tables, likelihood.outcomes, strict=True)
+        ]
+    )
+    wanted = np.repeat(null.columns * null.weights[:, None], copies, axis=0)
+    if null.scaled:
+        wanted = np.c_[wanted, locations(origin) - np.repeat(null.offset, copies)]
+    own = span(_slopes(locations, origin, np.eye(len(origin))[:, linear]))
+    return bool(np.isfinite(wanted).all()) and not span(wanted, beyond=own).shape[1]
+
+
+def _in_order(model: CompiledModel, likelihood: Likelihood) -> Callable[..., np.ndarray]:
+    """Return a function from natural values to moments, with terms in the alternative's order."""
+    moments, outcomes = model.moments(), likelihood.outcomes
+    owner = np.repeat(likelihood.order, [outcome.values.size for outcome in outcomes])
+    order, base = np.argsort(owner, kind="stable"), likelihood.parameters.base
+    return lambda natural, effects=None: moments(outcomes, base, natural, effects)[:, order]
+
+
+def _slopes(
+    function: Callable[[np.ndarray], np.ndarray], at: np.ndarray, moves: np.ndarray
+) -> np.ndarray:
+    """Return an affine function's slopes. A long step keeps its constant from blurring them."""
+    here, step = function(at), 2.0**100
+    columns = [(function(at + step * move) - here) / step for move in moves.T]
+    return np.column_stack([np.zeros((len(here), 0)), *columns])

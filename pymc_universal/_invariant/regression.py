@@ -1,0 +1,77 @@
+"""Closed forms for Gaussian linear models."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp
+
+#: Powers of 2 by which the prior's variance is spread about its centre, and their weights.
+OCTAVES = np.arange(-3, 40)
+LOG_WEIGHTS = -2 * np.log1p(np.abs(OCTAVES)) - logsumexp(-2 * np.log1p(np.abs(OCTAVES)))
+
+
+def span(columns: np.ndarray, beyond: np.ndarray | None = None) -> np.ndarray:
+    """Return orthonormal columns for a span, less an orthonormal one, whatever their units."""
+    lengths = np.linalg.norm(columns, axis=0)
+    columns = columns[:, lengths > 0] / lengths[lengths > 0]
+    if beyond is not None:
+        for _ in range(2):
+            columns = columns - beyond @ (beyond.T @ columns)
+    left, values, _ = np.linalg.svd(columns, full_matrices=False)
+    # A direction that is dropped from a null would count as evidence, so only rounding error goes.
+    return left[:, values > (1e-14 if beyond is None else 1e-9) * max(columns.shape[1], 10)]
+
+
+@dataclass(frozen=True)
+class LinearNull:
+    """The laws of ``offset + weights * (columns @ γ + σ * noise)``, for every γ and σ.
+
+    Attributes
+    ----------
+    offset, weights : numpy.ndarray
+        The mean and the scale of one member, the reference, for each term.
+    columns : numpy.ndarray
+        Orthonormal.
+    scaled : bool
+        Whether σ is free. If not, it is 1.
+    """
+
+    offset: np.ndarray
+    weights: np.ndarray
+    columns: np.ndarray
+    scaled: bool
+
+    @property
+    def degrees(self) -> int:
+        """The degrees of freedom of the residuals."""
+        return len(self.offset) - self.columns.shape[1]
+
+    def whitened(self, y: np.ndarray) -> np.ndarray:
+        """Express outcomes as standard Normal noise under the reference."""
+        return (y - self.offset) / self.weights
+
+    def residuals(self, white: np.ndarray) -> np.ndarray:
+        """Return what has the same law under every member: the residuals, rescaled if σ is free."""
+        for _ in range(2):
+            white = white - self.columns @ (self.columns.T @ white)
+        return white * math.sqrt(self.degrees / (white @ white)) if self.scaled else white
+
+    def log_maximum(self, y: np.ndarray) -> float:
+        """Return the maximum log-likelihood."""
+        white = self.whitened(y)
+        squares, size = np.sum((white - self.columns @ (self.columns.T @ white)) ** 2), len(y)
+        deviance = size * (1 + np.log(squares / size)) if self.scaled else squares
+        return float(-(deviance + size * math.log(2 * math.pi)) / 2 - np.log(self.weights).sum())
+
+    def log_e_value(self, y: np.ndarray, added: np.ndarray) -> float:
+        """Test against orthonormal added columns, under a fixed mixture of g-priors on β / σ."""
+        residual, count = self.residuals(self.whitened(y)), added.shape[1]
+        explained = added.T @ residual
+        # About the variance that suits an effect which the test can only just see.
+        g = (10 + 5 * math.sqrt(count)) / count * 2.0**OCTAVES
+        gain = g / (1 + g) * (explained @ explained) / 2
+        if self.scaled:
+            left = np.sum((residual - added @ explained) ** 2) + explained @ explained / (1 + g)
+            gain = -self.degrees / 2 * np.log(left / self.degrees)
+        return float(logsumexp(LOG_WEIGHTS - count / 2 * np.log1p(g) + gain))

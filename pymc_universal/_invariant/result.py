@@ -1,0 +1,72 @@
+"""The results of `invariant_test` and `monte_carlo_lrt`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pymc_universal._core import evalues
+from pymc_universal._core.canvas import Axes, canvas, plot_combination
+from pymc_universal._core.result import Evidence, Facts
+from pymc_universal._core.text import plural
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class InvariantResult(Evidence):
+    """The result of `invariant_test`.
+
+    Attributes
+    ----------
+    e_value, log_e_value, p_value, reject
+        As for `split_lrt`.
+    log_e_values : numpy.ndarray
+        One entry a split, or the closed form's one value.
+    n_nuisance : int
+        The null's coefficients, which were integrated out.
+    n_added : int
+        The columns that the alternative adds; 0 if it is not linear, and splits were used.
+    random_seed : int
+        Pass this to get the same splits again.
+    """
+
+    log_e_values: np.ndarray
+    alpha: float
+    null: str
+    alternative: str
+    n_nuisance: int
+    n_added: int
+    random_seed: int
+
+    @property
+    def log_e_value(self) -> float:  # type: ignore[override]
+        """The log of the e-value."""
+        return evalues.log_mean(self.log_e_values)
+
+    def summary(self) -> pd.DataFrame:
+        """Return the e-value, the p-value and the decision as a table of one row."""
+        return pd.DataFrame([self._figures()], index=[self.null])
+
+    def _headline(self) -> str:
+        return "Invariant test of a Gaussian linear null"
+
+    def _facts(self) -> Facts:
+        splits = plural(len(self.log_e_values), "equivariant split")
+        method = (
+            f"Closed form for {plural(self.n_added, 'added column')}, with no split."
+            if self.n_added
+            else f"{splits}; random_seed={self.random_seed}"
+        )
+        return [
+            ("Null", self.null),
+            ("Null space", f"{plural(self.n_nuisance, 'free coefficient')}, whatever the priors"),
+            ("Alternative", self.alternative),
+            *self._verdict(),
+            ("Method", method),
+        ]
+
+    def _draw(self, ax: Axes) -> Axes:
+        ax = canvas(
+            ax, f"Evidence against {self.null}", "split" * (not self.n_added), "log e-value"
+        )
+        names = ("closed form", "") if self.n_added else ("one split", "mean e-value")
+        return plot_combination(ax, self.log_e_values, self.log_e_value, self.alpha, names)

@@ -1,0 +1,47 @@
+"""What estimators use besides the likelihood: the prior, and the moments of Normal outcomes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_universal._likelihood.functions import BoundFunction, PartialFunction
+from pymc_universal._likelihood.interface import Subset
+from pymc_universal._likelihood.outcome import Outcome
+
+
+@dataclass(frozen=True)
+class Prior:
+    """The log prior. Where it was computed from the outcomes, it reads only those it is given."""
+
+    function: BoundFunction
+    reads: tuple[int, ...]
+
+    def given(self, data: Subset, jacobian: bool) -> PartialFunction:
+        """Return a function from `z` to the log prior, its gradient and the natural values."""
+        outcomes = (data.outcomes[i] for i in self.reads)
+        values = (np.ascontiguousarray(each.columns[each.own]) for each in outcomes)
+        return self.function.stage(data.fixed, np.array(float(jacobian)), *values)
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The means and scales of a model with Normal outcomes. They owe nothing to any outcome."""
+
+    function: BoundFunction
+    n_effects: int
+
+    def __call__(
+        self,
+        outcomes: Sequence[Outcome],
+        z: np.ndarray,
+        fixed: np.ndarray,
+        effects: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Return the means of some rows' terms, and below them the scales."""
+        found = self.function(z, fixed, np.zeros(self.n_effects) if effects is None else effects)
+        lines = [
+            [np.moveaxis(found[2 * i + j], o.axes[o.own], 0)[o.columns[0]].ravel() for j in (0, 1)]
+            for i, o in enumerate(outcomes)
+        ]
+        return np.hstack(lines)

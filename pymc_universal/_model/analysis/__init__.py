@@ -1,0 +1,1 @@
+"""What can be proved from a model's graph, whatever its data."""

@@ -1,0 +1,111 @@
+"""Proof from the graph that a model can shift and stretch along with its outcomes."""
+
+from dataclasses import dataclass
+
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+
+from pymc_universal._likelihood.functions import BoundFunction
+from pymc_universal._model import compat, graph
+from pymc_universal._model.analysis.structure import is_affine
+from pymc_universal._model.compile.functions import CompiledFunction, compiling
+from pymc_universal._model.compile.transform import ParameterTransform
+from pymc_universal._model.dists import arguments, dist_name, nested, parts
+from pymc_universal._model.model_graph import FreeRV
+
+#: The places of the location and the scale among a distribution's arguments.
+LOCATION_SCALE = {
+    "Cauchy": (0, 1),
+    "Gumbel": (0, 1),
+    "Laplace": (0, 1),
+    "Logistic": (0, 1),
+    "Moyal": (0, 1),
+    "Normal": (0, 1),
+    "SkewNormal": (0, 1),
+    "StudentT": (1, 2),
+}
+
+
+@dataclass(frozen=True)
+class Locations:
+    """A location-scale model.
+
+    Attributes
+    ----------
+    function : BoundFunction
+        From `z`, `fixed` and the effects, to each variable's locations, with the components of a
+        mixture along a last axis.
+    linear : list of str
+        The variables in which they are all affine, whatever the others are.
+    free_scales : bool
+        Whether all the scales can be multiplied by any one number.
+    """
+
+    function: BoundFunction
+    linear: list[str]
+    free_scales: bool
+
+
+def locations(transform: ParameterTransform) -> Locations | None:
+    """Read a model whose locations, scales and shapes have separate parameters, if it is one."""
+    model_graph, by_variable, scales, shapes = transform.model_graph, [], [], []
+    for obs in model_graph.observed:
+        if obs.term is not None or obs.axis:
+            return None
+        columns = []
+        for dist in nested(obs.dist):
+            if dist_name(dist) == "Mixture":
+                shapes.append(dist.owner.inputs[-len(parts(dist)) - 1])
+                continue
+            if dist_name(dist) not in LOCATION_SCALE:
+                return None
+            given, (location, scale) = arguments(dist), LOCATION_SCALE[dist_name(dist)]
+            batched = dist_name(obs.dist) == "Mixture" and len(parts(obs.dist)) == 1
+            column = given[location] if batched else given[location][..., None]
+            columns.append(column + pt.zeros(obs.data.shape, "float64")[..., None])
+            scales.append(given[scale])
+            shapes += [each for i, each in enumerate(given) if i not in (location, scale)]
+        by_variable.append(pt.concatenate(columns, axis=-1))
+    groups = [model_graph.parents(*graphs) for graphs in (by_variable, scales, shapes)]
+    if len({each for group in groups for each in group}) < sum(map(len, groups)):
+        return None
+    linear: list[FreeRV] = []
+    for free_rv in groups[0]:
+        moving = graph.dependents(by_variable, [each.value for each in (*linear, free_rv)])
+        if "float" in free_rv.value.dtype and all(is_affine(each, moving) for each in by_variable):
+            linear.append(free_rv)
+    moving = graph.dependents(scales, [free_rv.value for free_rv in model_graph.free_rvs])
+    routes = {_route(scale, moving) for scale in scales}
+    # One parameter cannot stretch two different functions of itself alike.
+    free = None not in routes and len({route[0] for route in routes if route}) == len(routes)
+    with compiling():
+        function = CompiledFunction(
+            [transform.z, transform.fixed, transform.effects], transform.express(by_variable)
+        )
+    return Locations(function.bind(), [free_rv.name for free_rv in linear], free)
+
+
+def _route(scale: Variable, moving: set[Variable]) -> tuple | None:
+    """Return the variable that can give a scale any size, and the functions it goes through."""
+    if scale not in moving:
+        return None
+    if scale.owner is None:
+        return (scale,)
+    name, inputs = graph.op_name(scale), graph.value_inputs(scale)
+    varying = [each for each in inputs if each in moving]
+    if len(varying) != 1 or (route := _route(varying[0], moving)) is None:
+        return None
+    first = varying[0] is inputs[0]
+    if name in compat.REARRANGING | {"Cast", "Second", "Mul"} or (name == "TrueDiv" and first):
+        return route
+    if name == "Exp":
+        bare = varying[0]
+        while graph.op_name(bare) in compat.REARRANGING:
+            bare = bare.owner.inputs[0]
+        return (*route, name) if bare.owner is None else None
+    if name in ("Sqrt", "Reciprocal", "TrueDiv"):
+        return (*route, name)
+    exponent = graph.unwrapped(inputs[-1])
+    if name == "Pow" and first and graph.is_data(exponent) and all(inputs[1].broadcastable):
+        return (*route, graph.data_value(exponent).item())
+    return None

@@ -1,0 +1,198 @@
+"""Telling group effects from parameters that merely have a prior.
+
+The law of an effect becomes part of the null, so a mistake here is false evidence. An array is an
+effect only if its law has a parameter that the likelihood uses for nothing else. Any other array
+is maximised over, which is always valid.
+"""
+
+from pymc.distributions.transforms import ZeroSumTransform
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import toposort, walk
+
+from pymc_universal._model import compat, graph
+from pymc_universal._model.dists import arguments, dist_name
+from pymc_universal._model.model_graph import FreeRV, ModelGraph
+
+GAUSSIAN = ("Normal", "MvNormal", "ZeroSumNormal")
+LOCATION_SCALE = ("StudentT", "Laplace", "Cauchy", "Logistic")
+
+
+def is_gaussian(free_rv: FreeRV) -> bool:
+    """Tell whether a variable is Normal over its whole range, with no transform to narrow it."""
+    plain = free_rv.transform is None or isinstance(free_rv.transform, ZeroSumTransform)
+    return plain and dist_name(free_rv.prior) in GAUSSIAN
+
+
+#: Priors of a share, which cannot stretch an array to any size.
+SHARES = ("Beta", "Dirichlet", "Kumaraswamy", "StickBreakingWeights")
+#: Operations that any scale of their first input carries through.
+STRETCHED = compat.REARRANGING | {
+    "Abs", "AllocDiag", "Cast", "Cholesky", "CumSum", "Neg", "Reciprocal", "Sqr", "Sqrt", "Sum",
+}  # fmt: skip
+LINEAR = compat.REARRANGING | {"Cast", "CumSum", "Neg", "Sum"}
+COMBINING = ("Add", "Sub", "Join", "MakeVector")
+
+
+def find(model_graph: ModelGraph) -> list[FreeRV]:
+    """List the arrays that are drawn from a population with parameters of its own."""
+    arrays = [free_rv for free_rv in model_graph.free_rvs if _can_be_effects(free_rv)]
+    offsets = [each for each in arrays if not model_graph.parents(each.prior) and _is_centred(each)]
+    graphs = [
+        *(obs.graph for obs in model_graph.observed),
+        *(u.prior for u in model_graph.free_rvs),
+    ]
+    multiples = _Multiples(graphs, offsets)
+    elsewhere = multiples.used_elsewhere([obs.graph for obs in model_graph.observed])
+    own = [
+        each for each in model_graph.free_rvs if each.value not in elsewhere and each not in offsets
+    ]
+    scales = [u for u in own if "float" in u.value.dtype and dist_name(u.prior) not in SHARES]
+    potentials = model_graph.parents(
+        *(obs.graph for obs in model_graph.observed if obs.dist is None)
+    )
+
+    found = []
+    for array in arrays:
+        if array in offsets:
+            # Beside a wide prior, an array of factors is a profile and not a scale.
+            standard = graph.is_constant(_scale(array), 1)
+            usable = {each.value for each in scales if standard or not each.value.ndim}
+            is_effect = array not in potentials and multiples.always_scaled(array.value, usable)
+        else:
+            governing = model_graph.parents(_scale(array)) or model_graph.parents(array.prior)
+            is_effect = any(parent.value not in elsewhere for parent in governing)
+        if is_effect:
+            found.append(array)
+    return found
+
+
+def _can_be_effects(free_rv: FreeRV) -> bool:
+    shiftable = free_rv.transform is None and dist_name(free_rv.prior) in LOCATION_SCALE
+    return bool(free_rv.value.ndim) and (is_gaussian(free_rv) or shiftable)
+
+
+def _scale(free_rv: FreeRV) -> Variable:
+    return arguments(free_rv.prior)[0 if dist_name(free_rv.prior) == "ZeroSumNormal" else -1]
+
+
+def _is_centred(free_rv: FreeRV) -> bool:
+    if dist_name(free_rv.prior) == "ZeroSumNormal":
+        return True
+    return graph.is_constant(arguments(free_rv.prior)[-2], 0)
+
+
+class _Multiples:
+    """The parts of a graph that are multiples of arrays with a fixed prior about 0.
+
+    In the non-centred form, the likelihood sees such an array only times its population's scale.
+    """
+
+    def __init__(self, graphs: list[Variable], offsets: list[FreeRV]) -> None:
+        self.graphs = graphs
+        self.multiples = {each.value for each in offsets}
+        #: For each product, the multiple in it and the other factors.
+        self.products: dict[Variable, tuple[Variable, list[Variable]]] = {}
+        for node in toposort(graphs):
+            output = node.outputs[0]
+            name, inputs = graph.op_name(output), graph.value_inputs(output)
+            carried = [each for each in inputs if each in self.multiples]
+            if not carried:
+                continue
+            if len(carried) == 1 and (
+                name in ("Mul", "Dot") or (name == "TrueDiv" and carried == inputs[:1])
+            ):
+                self.products[output] = carried[0], [v for v in inputs if v is not carried[0]]
+                self.multiples.add(output)
+            elif (name in LINEAR and carried == inputs[:1]) or (
+                name in COMBINING
+                and all(each in carried or "float" not in each.dtype for each in inputs)
+            ):
+                self.multiples.add(output)
+
+    def used_elsewhere(self, likelihood: list[Variable]) -> set[Variable]:
+        """Collect whatever the likelihood uses other than to scale one of the arrays."""
+
+        def expand(var: Variable) -> list[Variable]:
+            if var not in self.products:
+                return graph.value_inputs(var)
+            multiple, factors = self.products[var]
+            return [multiple, *(part for factor in factors for part in _factored(factor)[1])]
+
+        return set(walk(likelihood, expand))
+
+    def always_scaled(self, array: Variable, scales: set[Variable]) -> bool:
+        """Tell whether every use of an array multiplies it by one of `scales`."""
+        bare, scaled = {array}, False
+        for node in toposort(self.graphs):
+            output = node.outputs[0]
+            if not bare.intersection(graph.value_inputs(output)):
+                continue
+            # Coefficients are picked out one by one, or multiply a design matrix, with no scale.
+            if output not in self.multiples or not output.ndim:
+                return False
+            factors = self.products[output][1] if output in self.products else []
+            if any(scales.intersection(_factored(factor)[0]) for factor in factors):
+                scaled = True
+            elif graph.op_name(output) == "Dot":
+                return False
+            else:
+                bare.add(output)
+        return scaled and not bare.intersection(self.graphs)
+
+
+def _factored(var: Variable) -> tuple[list[Variable], list[Variable]]:
+    """Divide a factor into the variables that stretch it as a whole, and the other parts.
+
+    `tau` and `exp(log_tau)` stretch, and so does a kernel's amplitude. The `k` in `exp(-k * t)`
+    changes the factor's shape along the rows, and does not.
+    """
+    if var.owner is None:
+        return [var], []
+    name, inputs = graph.op_name(var), graph.value_inputs(var)
+    if name in ("Exp", "Softplus"):
+        return _offsets(inputs[0])
+    if name in STRETCHED or name == "Pow":
+        inner, others = inputs[:1], inputs[1:]
+        if name == "Cholesky":
+            # A covariance is a sum of kernels and a jitter.
+            inner = _terms(inputs[0])
+    elif name in compat.INSERTING:
+        inner, others = inputs[:2], inputs[2:]
+    elif name in ("Mul", "TrueDiv", "Dot", "Join", "MakeVector", "Second"):
+        inner, others = inputs, []
+    else:
+        return [], [var]
+    parts = [_factored(each) for each in inner]
+    return [v for part in parts for v in part[0]], [*others, *(v for p in parts for v in p[1])]
+
+
+def _terms(total: Variable) -> list[Variable]:
+    total = graph.unwrapped(total)
+    if graph.op_name(total) in ("Add", "Sub"):
+        return [term for each in total.owner.inputs for term in _terms(each)]
+    return [total]
+
+
+def _offsets(log_scale: Variable) -> tuple[list[Variable], list[Variable]]:
+    """Divide a log scale into the variables that shift it as a whole, and its other terms."""
+    shifts, others = [], []
+    for term in _terms(log_scale):
+        inner = term
+        while inner.owner is not None:
+            name, (first, *rest) = graph.op_name(inner), inner.owner.inputs
+            numbers = [each for each in inner.owner.inputs if _is_number(each)]
+            if name in ("Mul", "TrueDiv") and len(rest) == len(numbers) == 1:
+                inner = rest[0] if numbers[0] is first else first
+            elif name in LINEAR:
+                inner = first
+            else:
+                break
+        if inner.owner is None:
+            shifts.append(inner)
+        else:
+            others.append(term)
+    return shifts, others
+
+
+def _is_number(var: Variable) -> bool:
+    return graph.is_data(graph.unwrapped(var)) and all(var.type.broadcastable)

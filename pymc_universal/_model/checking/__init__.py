@@ -1,1 +1,0 @@
-"""What a model check reads from a model: its predictions and its covariates."""

@@ -1,0 +1,125 @@
+"""The operations and distributions that the package knows, each recognised by its class.
+
+Anything else, a subclass or a namesake included, is unknown. No proof goes through an unknown
+operation, and an unknown distribution is checked numerically before it is used.
+"""
+
+import functools
+import sys
+from typing import Any
+
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import Elemwise
+
+UNKNOWN = "Unknown"
+
+#: The classes of each module. Some exist in only one version of PyTensor or PyMC.
+OPERATIONS = {
+    "pymc.data": "MinibatchOp",
+    "pymc.variational.minibatch_rv": "MinibatchRandomVariable",
+    "pytensor.compile.ops": "DeepCopyOp ViewOp",
+    "pytensor.conditional.op": "IfElse",
+    "pytensor.ifelse": "IfElse",
+    "pytensor.raise_op": "Assert CheckAndRaise",
+    "pytensor.scalar.basic": """
+        AND Abs Add ArcTan Cast Ceil Clip Cos EQ Exp Expm1 Floor GE GT Identity IntDiv Invert LE LT
+        Log Log1p Maximum Minimum Mod Mul NEQ Neg OR Pow Reciprocal RoundHalfAwayFromZero
+        RoundHalfToEven Second Sign Sin Sqr Sqrt Sub Switch Tan Tanh TrueDiv Trunc""",
+    "pytensor.scalar.math": "Erf Erfc GammaLn Log1mexp Sigmoid Softplus TriGamma",
+    "pytensor.scan.op": "Scan",
+    "pytensor.sparse.math": "Dot StructuredDot",
+    "pytensor.tensor.basic": """
+        ARange Alloc AllocDiag ExtractDiag Join MakeVector ScalarFromTensor Split
+        TensorFromScalar""",
+    "pytensor.tensor.elemwise": "DimShuffle",
+    "pytensor.tensor.extra_ops": "CumOp",
+    "pytensor.tensor.linalg.decomposition.cholesky": "Cholesky",
+    "pytensor.tensor.math": "All Any Argmax Dot Max Min Prod Sum",
+    "pytensor.tensor.reshape": "JoinDims SplitDims",
+    "pytensor.tensor.shape": "Reshape Shape_i SpecifyShape",
+    "pytensor.tensor.slinalg": "Cholesky",
+    "pytensor.tensor.sort": "ArgSortOp SortOp",
+    "pytensor.tensor.special": "LogAddExp LogSoftmax LogSumExp Softmax XLog1PY XLogY",
+    "pytensor.tensor.subtensor": """
+        AdvancedIncSubtensor AdvancedIncSubtensor1 AdvancedSubtensor AdvancedSubtensor1
+        IncSubtensor Subtensor""",
+    "pytensor.tensor.type_other": "MakeSlice",
+    "pytensor.xtensor.basic": "TensorFromXTensor XTensorFromTensor",
+    "pytensor.xtensor.shape": "Transpose",
+}
+
+#: The distributions that `tests/test_laws.py` shows to have mass 1, once `repairs` has mended them.
+NORMALISED = {
+    "pytensor.tensor.random.basic": """
+        BernoulliRV BetaBinomialRV BetaRV BinomialRV CategoricalRV CauchyRV DirichletRV
+        ExponentialRV GammaRV GeometricRV GumbelRV HalfNormalRV HyperGeometricRV InvGammaRV
+        LaplaceRV LogNormalRV LogisticRV MultinomialRV MvNormalRV NegBinomialRV NormalRV ParetoRV
+        PoissonRV StudentTRV TriangularRV UniformRV VonMisesRV""",
+    "pymc.distributions.censored": "CensoredRV",
+    "pymc.distributions.continuous": """
+        AsymmetricLaplaceRV ExGaussianRV HalfCauchyRV HalfStudentTRV InterpolatedRV KumaraswamyRV
+        MoyalRV RiceRV SkewNormalRV SkewStudentTRV TruncatedNormalRV WaldRV WeibullBetaRV""",
+    "pymc.distributions.discrete": "DiscreteUniformRV DiscreteWeibullRV",
+    "pymc.distributions.distribution": "DiracDeltaRV",
+    "pymc.distributions.mixture": "MixtureRV _HurdleRV",
+    "pymc.distributions.multivariate": """
+        CARRV DirichletMultinomialRV KroneckerNormalRV MatrixNormalRV MvStudentTRV
+        PrecisionMvNormalRV StickBreakingWeightsRV WishartRV ZeroSumNormalRV""",
+    "pymc.distributions.timeseries": "AutoRegressiveRV RandomWalkRV",
+    "pymc.distributions.truncated": "TruncatedRV",
+}
+#: Distributions that are recognised, but never trusted to be normalised.
+UNCHECKED = {
+    "pymc.distributions.distribution": "PartialObservedRV",
+    "pymc.distributions.multivariate": "LKJCorrRV _LKJCholeskyCovRV",
+}
+
+#: Operations that only move, repeat or pick out the entries of their first input.
+REARRANGING = frozenset({
+    "AdvancedSubtensor", "AdvancedSubtensor1", "Alloc", "Assert", "CheckAndRaise", "DeepCopyOp",
+    "DimShuffle", "ExtractDiag", "Identity", "JoinDims", "Reshape", "SpecifyShape", "SplitDims",
+    "Subtensor", "ViewOp",
+})  # fmt: skip
+#: Operations that put their second input into part of their first.
+INSERTING = frozenset({"AdvancedIncSubtensor", "AdvancedIncSubtensor1", "IncSubtensor"})
+
+
+def _is_listed(kind: type, table: dict[str, str]) -> bool:
+    names = table.get(kind.__module__, "").split()
+    return kind.__name__ in names and getattr(sys.modules[kind.__module__], kind.__name__) is kind
+
+
+@functools.lru_cache(maxsize=1024)
+def _class_name(kind: type) -> str:
+    if not _is_listed(kind, OPERATIONS):
+        return UNKNOWN
+    return "SparseDot" if kind.__module__ == "pytensor.sparse.math" else kind.__name__
+
+
+def name(op: Any) -> str:
+    """Name an operation, looking through `Elemwise` and `Blockwise`."""
+    if type(op) is Elemwise:
+        op = op.scalar_op
+    elif type(op) is Blockwise:
+        op = op.core_op
+    kind: type = type(op)
+    found = _class_name(kind)
+    if found == "CumOp":
+        return "CumSum" if op.mode == "add" else "CumProd"
+    return found
+
+
+def label(op: Any) -> str:
+    """Return what to call a distribution in a message. Nothing may be concluded from it."""
+    text = type(op).__name__.removesuffix("RV").lstrip("_")
+    return "CustomDist" if text.startswith("Custom") else text
+
+
+def is_normalised(op: Any) -> bool:
+    """Tell whether a distribution has mass 1, provided that those it is made of do."""
+    return _is_listed(type(op), NORMALISED)
+
+
+def dist_name(op: Any) -> str:
+    """Name a distribution: "Normal", "Mixture", "Censored" and so on."""
+    return label(op) if is_normalised(op) or _is_listed(type(op), UNCHECKED) else UNKNOWN

@@ -1,0 +1,214 @@
+"""Compiling a graph once, with its data as inputs."""
+
+import contextlib
+import threading
+import uuid
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from functools import cached_property
+from typing import Any, Literal, TypeVar
+
+import cloudpickle
+import numpy as np
+import pytensor
+from pytensor.compile.mode import optdb
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Constant, Variable, equal_computations
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.rewriting.db import RewriteDatabaseQuery
+from pytensor.graph.traversal import graph_inputs, toposort, walk
+from pytensor.tensor.type import TensorType
+
+from pymc_universal._likelihood.functions import BoundFunction, PartialFunction
+from pymc_universal._model import graph
+from pymc_universal._model.compile import numpy_linker
+
+#: "plain" skips the rewrites, for graphs that run only a few times a call.
+Backend = Literal["plain", "numpy", "numba"]
+Answer = TypeVar("Answer")
+
+FOR_COMPILERS = ["cxx_only", "BlasOpt", "fusion", "inplace", "scalarize"]
+REWRITES = RewriteDatabaseQuery(
+    ["fast_run"], exclude=[*FOR_COMPILERS, "local_pow_to_nested_squaring"]
+)
+
+_recent: deque[tuple[list[Variable], list[Variable], "LinkedCode"]] = deque(maxlen=64)
+_received: OrderedDict[str, "LinkedCode"] = OrderedDict()
+_lock = threading.RLock()
+_recording: ContextVar[list | None] = ContextVar("decisions", default=None)
+
+
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    """Build graphs in double precision, in one thread at a time, as PyTensor's state is shared."""
+    with _lock, pytensor.config.change_flags(floatX="float64"):
+        yield
+
+
+class Decisions:
+    """Everything that was read off the data while a model was compiled.
+
+    The compiled model serves new data only if they give all the same answers, so that no result
+    depends on what was called before.
+    """
+
+    def __init__(self) -> None:
+        self._answers: list[tuple[Callable[[], Any], Any]] = []
+
+    @contextlib.contextmanager
+    def recorded(self) -> Iterator[None]:
+        """Compile, and keep each call of `decide`."""
+        token = _recording.set(self._answers)
+        try:
+            with compiling():
+                yield
+        finally:
+            _recording.reset(token)
+
+    def still_hold(self) -> bool:
+        """Ask every question again, of the data as they now stand."""
+        try:
+            return all(_same(question(), answer) for question, answer in self._answers)
+        except (ValueError, IndexError):
+            return False  # The data no longer have the shapes that the question took for granted.
+
+
+def _same(first: Any, second: Any) -> bool:
+    return np.array_equal(first, second) if isinstance(first, np.ndarray) else first == second
+
+
+def decide(question: Callable[[], Answer]) -> Answer:
+    """Ask something of the data on which the compiled model will depend."""
+    answer = question()
+    if (answers := _recording.get()) is not None:
+        answers.append((question, answer))
+    return answer
+
+
+class LinkedCode:
+    """A compiled function of arrays. It can be pickled, and a worker links it only once."""
+
+    def __init__(self, code: Any, backend: Backend, token: str | None = None) -> None:
+        self.code = code
+        self.backend = backend
+        self.token = token or uuid.uuid4().hex
+        self._stage = numpy_linker.link(*code) if isinstance(code, tuple) else None
+
+    def stage(self, *rest: np.ndarray) -> PartialFunction:
+        """Fix every argument but the first."""
+        if self._stage is not None:
+            return self._stage(*rest)
+        # Numba's own function: PyTensor's wrapper would cost more than a small likelihood does.
+        function = self.code.vm.jit_fn
+        return lambda first: function(first, *rest)
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        return cloudpickle.dumps(self.code)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _receive, (self.token, self._pickled, self.backend)
+
+
+@compiling()
+def _receive(token: str, pickled: bytes, backend: Backend) -> LinkedCode:
+    if token not in _received:
+        _received[token] = LinkedCode(cloudpickle.loads(pickled), backend, token)
+        if len(_received) > 64:
+            _received.popitem(last=False)
+    return _received[token]
+
+
+def _compile(inputs: list[Variable], outputs: list[Variable], backend: Backend) -> Any:
+    if backend != "numba":
+        rewritten = FunctionGraph(inputs, outputs, clone=True)
+        optdb.query(REWRITES).rewrite(rewritten)
+        simple = numpy_linker.inlined(rewritten.outputs)
+        if not numpy_linker.has_loops(simple):
+            return numpy_linker.write(rewritten.inputs, simple)
+    return pytensor.function(inputs, outputs, mode="NUMBA", on_unused_input="ignore")
+
+
+@compiling()
+def _link(inputs: list[Variable], outputs: list[Variable], backend: Backend) -> LinkedCode:
+    """Compile, unless a model of the same form was compiled lately."""
+    if backend == "plain":
+        return LinkedCode(numpy_linker.write(inputs, numpy_linker.inlined(outputs)), backend)
+    types = [var.type for var in (*inputs, *outputs)]
+    for old_inputs, old_outputs, linked in _recent:
+        alike = types == [var.type for var in (*old_inputs, *old_outputs)]
+        alike &= linked.backend == backend and len(inputs) == len(old_inputs)
+        if alike and equal_computations(outputs, old_outputs, inputs, old_inputs):
+            return linked
+    linked = LinkedCode(_compile(inputs, outputs, backend), backend)
+    _recent.appendleft((inputs, outputs, linked))
+    return linked
+
+
+class Reader:
+    """Evaluates expressions of the model's data as it now stands."""
+
+    def __init__(self, expressions: Sequence[Variable]) -> None:
+        self.dtypes = [var.dtype for var in expressions]
+        graphs = graph.rewrite(numpy_linker.inlined(expressions), hook=graph.checks_as_values)
+        self.shared = [var for var in graph_inputs(graphs) if isinstance(var, SharedVariable)]
+        self.linked = _link([TensorType("int8", ())(), *self.shared], graphs, "plain")
+
+    def __call__(self) -> list[np.ndarray]:
+        """Return the values, in the one memory layout that kernels are compiled for."""
+        with np.errstate(all="ignore"):
+            values = self.linked.stage(*(var.get_value() for var in self.shared))(np.zeros(()))
+        pairs = zip(values, self.dtypes, strict=True)
+        return [np.require(value, dtype, ["C", "W", "E"]) for value, dtype in pairs]
+
+
+def evaluate(expression: Variable) -> np.ndarray:
+    """Evaluate one expression of the data. While compiling, that is a decision."""
+    read = Reader([expression])
+    return decide(lambda: read()[0]) if read.shared else read()[0]
+
+
+class CompiledFunction:
+    """A graph of `inputs` and of the model's data, compiled with the data as further inputs."""
+
+    def __init__(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], backend: Backend = "plain"
+    ) -> None:
+        outputs = graph.rewrite(outputs, hook=graph.checks_as_values)
+        data = _data_in(inputs, outputs)
+        holders = [var.type() for var in data]
+        outputs = graph.rewrite(outputs, dict(zip(data, holders, strict=True)))
+        self.linked = _link([*inputs, *holders], outputs, backend)
+        self.read = Reader(data)
+
+    def bind(self) -> "BoundFunction":
+        """Attach the current data."""
+        return BoundFunction(self.linked, self.read())
+
+
+def _data_in(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> list[Variable]:
+    """Find the largest subgraphs that read data and depend on no input."""
+
+    def reads(var: Variable) -> bool:
+        is_array = isinstance(var, Constant) and isinstance(var.type, TensorType)
+        return (
+            isinstance(var, SharedVariable)
+            or (is_array and var.data.size > 1 and var.dtype.startswith("float"))
+            or var in reads_data
+        )
+
+    live, reads_data = set(inputs), set[Variable]()
+    for node in toposort(list(outputs)):
+        if any(var in live for var in node.inputs):
+            live.update(node.outputs)
+        elif any(map(reads, node.inputs)):
+            reads_data.update(node.outputs)
+
+    def found(var: Variable) -> bool:
+        return var not in live and isinstance(var.type, TensorType) and reads(var)
+
+    def expand(var: Variable) -> list[Variable]:
+        return var.owner.inputs if var.owner and not found(var) else []
+
+    return [var for var in walk(list(outputs), expand) if found(var)]

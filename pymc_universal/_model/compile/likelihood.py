@@ -1,0 +1,201 @@
+"""Compile a model's log-likelihood for any rows, and bind it to the data."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.graph.basic import Variable
+
+from pymc_universal._likelihood.interface import Likelihood, Subset
+from pymc_universal._likelihood.parameters import Parameters
+from pymc_universal._model import graph
+from pymc_universal._model.analysis import discontinuities, periods, terms
+from pymc_universal._model.analysis.structure import has_one_peak, normal_mixture
+from pymc_universal._model.compile.functions import Backend, CompiledFunction, evaluate
+from pymc_universal._model.compile.row_terms import RowTerms
+from pymc_universal._model.compile.transform import ParameterTransform
+from pymc_universal._model.data_checks.agreement import Reference
+from pymc_universal._model.dists import is_normalised, support_ndim
+from pymc_universal._model.kinds.effect_functions import CompiledEffects, is_linear_gaussian
+from pymc_universal._model.rewrites import smoothing
+
+#: The constraints whose transforms map the whole space smoothly onto a convex set.
+CONVEX_SUPPORTS = {"elementwise", "interval", "log", "logodds", "ordered", "simplex", "zerosum"}
+
+
+class CompiledLikelihood:
+    """The programs for one model's likelihood.
+
+    Parameters
+    ----------
+    transform : ParameterTransform
+        The model and its parameters.
+    unit_dim : str or None
+        The dim along which to split the variables that have it. Others split along their first.
+    backend : str
+        What runs the likelihood.
+    kernel : tuple or None
+        The kernel with which to convolve the continuous variables, if any.
+    """
+
+    def __init__(
+        self,
+        transform: ParameterTransform,
+        unit_dim: str | None,
+        backend: Backend,
+        kernel: smoothing.Edges | None,
+    ) -> None:
+        self.transform = transform
+        model_graph = transform.model_graph
+        self.comparisons = discontinuities.comparisons(transform)
+        self.phases = periods.phases(transform)
+        if self.comparisons:
+            differences = transform.express([discontinuities.differences(self.comparisons)])
+            self.differences = CompiledFunction(
+                [transform.z, transform.fixed], graph.rewrite(differences, transform.no_effects)
+            )
+        self.used = set(
+            graph.sources(
+                [*(obs.graph for obs in model_graph.observed), *model_graph.hard_constraints]
+            )
+        )
+        for free_rv in reversed(model_graph.free_rvs):
+            if free_rv.value in self.used and transform.kinds[free_rv.name] == "dependent":
+                self.used.update(graph.sources([free_rv.prior]))
+        convex = all(
+            set(kind.split(" and ")) <= CONVEX_SUPPORTS
+            for free_rv in model_graph.free_rvs
+            if free_rv.value in self.used
+            for kind in [transform.kinds[free_rv.name]]
+        )
+        self.one_peak = convex and has_one_peak(model_graph, self.comparisons)
+        self.normal_mixture = normal_mixture(model_graph)
+
+        bandwidths = pt.vector("bandwidths", dtype="float64")
+        self.terms = self._lift(unit_dim, bandwidths, kernel)
+        self.support_moves = kernel is None and any(term.support_moves for term in self.terms)
+        columns = [bandwidths, *(row.holder for each in self.terms for row in each.inputs)]
+        inputs = [transform.z, transform.fixed, *columns]
+        checked = graph.rewrite([each.term for each in self.terms], transform.no_effects)
+        support, arguments = terms.violations(checked, {transform.z, transform.fixed})
+        impossible = terms.violations(checked, set(inputs))[0] - support
+        outputs = [support, arguments, graph.gradient(support + arguments, transform.z), impossible]
+        self.violation = CompiledFunction(inputs, [*outputs, terms.is_undefined(checked)])
+        self.kinked = terms.has_kinks(checked, {transform.z})
+        self.reference = Reference(transform, self.terms)
+        self.hard_constraints = self._hard_constraints() if model_graph.hard_constraints else None
+
+        self.latent = self.density = None
+        if model_graph.effects:
+            self.latent = CompiledEffects(transform, self.terms, columns, backend)
+            return
+        error = sum(
+            terms.rounding_error(term, {transform.z, transform.fixed}, obs.dist)
+            for term, obs in zip(checked, model_graph.observed, strict=True)
+        )
+        components = [each.components for each in self.terms if each.components is not None]
+        outputs = [sum(term.sum() for term in checked) - error, error, *checked, *components]
+        total, *others = rewrite_pregrad(graph.rewrite(outputs, hook=graph.checks_as_values))
+        self.density = CompiledFunction(
+            inputs, [total, graph.gradient(total, transform.z), *others], backend
+        )
+
+    def _lift(
+        self, unit_dim: str | None, bandwidths: Variable, kernel: smoothing.Edges | None
+    ) -> list[RowTerms]:
+        transform, model_graph = self.transform, self.transform.model_graph
+        live = {transform.z, transform.fixed, transform.effects, bandwidths}
+        n_bandwidths = [
+            math.prod(evaluate(obs.data.shape[obs.data.ndim - support_ndim(obs.dist) :]))
+            if kernel is not None and smoothing.is_continuous(obs)
+            else 0
+            for obs in model_graph.observed
+        ]
+        stand_ins = transform.all_stand_ins() | {
+            bandwidths: pt.constant(np.ones(sum(n_bandwidths)))
+        }
+        lifted, moments = [], bool(model_graph.effects) and is_linear_gaussian(model_graph)
+        for obs, count, end in zip(
+            model_graph.observed, n_bandwidths, np.cumsum(n_bandwidths), strict=True
+        ):
+            dims = model_graph.dims.get(obs.name, ())
+            axis = (
+                dims.index(unit_dim)
+                if unit_dim in dims and unit_dim and obs.dependence == "none"
+                else obs.axis
+            )
+            own = pt.specify_shape(bandwidths[end - count : end], (count,))
+            term = smoothing.log_density(obs, own, kernel or ()) if count else None
+            lifted.append(RowTerms(transform, obs, axis, term, live, stand_ins, moments))
+            lifted[-1].n_bandwidths = count
+        return lifted
+
+    def _hard_constraints(self) -> CompiledFunction:
+        transform = self.transform
+        conditions = graph.rewrite(
+            transform.express(transform.model_graph.hard_constraints), transform.no_effects
+        )
+        hard_constraints = [
+            pt.switch(each, np.float64(0), np.float64(-np.inf)) for each in conditions
+        ]
+        distance = terms.violations(hard_constraints, {transform.z, transform.fixed})[0]
+        met = pt.all([each.all() for each in conditions])
+        return CompiledFunction(
+            [transform.z, transform.fixed],
+            [met, distance, graph.gradient(distance, transform.z)],
+            "numpy",
+        )
+
+    def _parameters(self) -> Parameters:
+        parameters = self.transform.bind(self.used)
+        if self.phases:
+            scans = periods.scans(self.phases.bind(), parameters)
+            parameters = replace(
+                parameters,
+                discontinuities={j: scan.edges for j, scan in scans.items()}
+                | parameters.discontinuities,
+                open_ended=tuple(j for j, scan in scans.items() if scan.open_ended),
+            )
+        if not self.comparisons:
+            return parameters
+        found = discontinuities.thresholds(
+            self.transform.model_graph, self.comparisons, self.differences.bind(), parameters
+        )
+        return replace(parameters, discontinuities={**found, **parameters.discontinuities})
+
+    def bind(self) -> Likelihood:
+        """Attach the model's current data."""
+        observed = self.transform.model_graph.observed
+        outcomes = tuple(each.outcome() for each in self.terms)
+        # Variables of one length may be paired in ways that the graph does not show, such as a
+        # NumPy covariate that is also observed. Sharing a split is valid whether they are or not.
+        first_units: dict[int, int] = {}
+        for outcome in outcomes:
+            first_units.setdefault(outcome.length, sum(first_units))
+        strata = tuple(range(start, start + length) for length, start in first_units.items())
+        if any(obs.dist is None for obs in observed):
+            # Which rows went into a Potential, such as the censored ones, is itself an outcome.
+            strata = (range(sum(first_units)),)
+        parameters = self._parameters()
+        latent, subset = self.latent.bind(parameters, outcomes) if self.latent else (None, Subset)
+        return Likelihood(
+            parameters=parameters,
+            outcomes=outcomes,
+            first_units=tuple(first_units[outcome.length] for outcome in outcomes),
+            order=tuple(range(len(outcomes))),
+            strata=strata,
+            one_peak=self.one_peak,
+            normal_mixture=self.normal_mixture,
+            support_moves=self.support_moves,
+            kinked=self.kinked,
+            hand_written=not all(is_normalised(obs.dist) for obs in observed),
+            ordered=any(obs.dependence == "past" for obs in observed),
+            joint=any(obs.dependence == "joint" for obs in observed),
+            density=self.density and self.density.bind(),
+            violation=self.violation.bind(),
+            hard_constraints=self.hard_constraints.bind() if self.hard_constraints else None,
+            latent=latent,
+            subset=subset,
+        )

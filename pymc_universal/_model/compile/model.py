@@ -1,0 +1,205 @@
+"""The programs for one form of a model, each compiled when it is first needed."""
+
+import math
+from typing import Any
+
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+
+from pymc_universal._core.errors import UnsupportedModelError
+from pymc_universal._likelihood.bounds import Bounds, Layout
+from pymc_universal._likelihood.moments import Moments, Prior
+from pymc_universal._likelihood.parameters import Parameters
+from pymc_universal._likelihood.region import Quantity
+from pymc_universal._model import graph
+from pymc_universal._model.analysis import linear, ranges
+from pymc_universal._model.analysis.discontinuities import ROUNDING
+from pymc_universal._model.analysis.structure import is_affine, scales
+from pymc_universal._model.analysis.terms import ORDER
+from pymc_universal._model.compile.functions import (
+    Backend,
+    CompiledFunction,
+    Decisions,
+    Reader,
+    compiling,
+)
+from pymc_universal._model.compile.likelihood import CompiledLikelihood
+from pymc_universal._model.compile.predictions import CompiledPredictions
+from pymc_universal._model.compile.transform import Centres, ParameterTransform
+from pymc_universal._model.dists import describe, dist_name
+from pymc_universal._model.model_graph import ModelGraph
+from pymc_universal._model.rewrites import smoothing
+
+
+class CompiledModel:
+    """One form of a model, and its programs.
+
+    Attributes
+    ----------
+    names, testable : list of str
+        All the model's names, and those of its parameters and the functions of them.
+    families : list of str
+        Each observed variable with its distribution.
+    coords : dict
+        The model's coordinates.
+    """
+
+    def __init__(
+        self,
+        model_graph: ModelGraph,
+        names: list[str],
+        coords: dict[str, Any],
+        decisions: Decisions,
+    ) -> None:
+        self.decisions = decisions
+        self.model_graph, self.names, self.coords = model_graph, names, coords
+        self.dist_names = [f"{obs.name} ~ {describe(obs.dist)}" for obs in model_graph.observed]
+        self.centres = Centres(model_graph)
+        self.transform = ParameterTransform(model_graph, self.centres)
+        self._expressions = {free_rv.name: free_rv.value for free_rv in model_graph.free_rvs} | {
+            name: expression
+            for name, expression in model_graph.deterministics.items()
+            if self.transform.is_function_of_parameters(expression)
+        }
+        self.testable = [name for name in self._expressions if name in names]
+        self._densities: dict[tuple, CompiledLikelihood] = {}
+        self._priors: dict[Backend, CompiledFunction] = {}
+        self._functions: dict[str, tuple[CompiledFunction, bool, bool]] = {}
+        self._predictions: CompiledPredictions | None = None
+        self._moments: CompiledFunction | None = None
+        self._shapes: dict[str, Reader] = {}
+
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether the Gaussian kernel can smooth every continuous variable."""
+        continuous = filter(smoothing.is_continuous, self.model_graph.observed)
+        return all(smoothing.is_gaussian(obs.dist) for obs in continuous)
+
+    def density(
+        self,
+        unit_dim: str | None = None,
+        backend: Backend = "numpy",
+        kernel: smoothing.Edges | None = None,
+    ) -> CompiledLikelihood:
+        """Return the programs of the likelihood."""
+        key = (unit_dim, backend, kernel)
+        if key not in self._densities:
+            with self.decisions.recorded():
+                self._densities[key] = CompiledLikelihood(self.transform, *key)
+        return self._densities[key]
+
+    def prior(self, backend: Backend = "numpy") -> Prior:
+        """Return the log prior."""
+        if backend not in self._priors:
+            with self.decisions.recorded():
+                self._priors[backend] = self.transform.prior_function(backend)
+        names = [obs.name for obs in self.model_graph.observed]
+        return Prior(
+            self._priors[backend].bind(), tuple(map(names.index, self.model_graph.training))
+        )
+
+    def predictions(self) -> CompiledPredictions:
+        """Return the programs that predict each outcome."""
+        if self._predictions is None:
+            with self.decisions.recorded():
+                self._predictions = CompiledPredictions(self.transform)
+        return self._predictions
+
+    def moments(self) -> Moments:
+        """Return the means and scales of a model with Normal outcomes."""
+        if self._moments is None:
+            with self.decisions.recorded():
+                self._moments = linear.moments_function(self.transform)
+        return Moments(self._moments.bind(), self.transform.n_effects)
+
+    def parents(self, name: str) -> set[str]:
+        """Name the free variables that a variable is a function of."""
+        return {free_rv.name for free_rv in self.model_graph.parents(self._expressions[name])}
+
+    def layout(self, name: str) -> Layout:
+        """Return a variable's shape and labels."""
+        if name not in self._shapes:
+            shape = self._expressions[name].shape
+            self._shapes[name] = Reader(graph.rewrite([shape], self.centres.stand_ins))
+        shape = tuple(self._shapes[name]()[0].tolist())
+        dims = self.model_graph.dims.get(name) or (None,) * len(shape)
+        labels = tuple(
+            given if (given := self.coords.get(dim or "")) and len(given) == size else range(size)
+            for dim, size in zip(dims, shape, strict=True)
+        )
+        return Layout(name, shape, dims, labels)
+
+    def value_range(self, name: str, parameters: Parameters, support: Bounds) -> Bounds:
+        """Return the lowest and the highest value of each entry, given those of the parameters."""
+        if name in parameters.variables:
+            at = parameters.variables[name].natural
+            return support[0][at], support[1][at]
+        with compiling():
+            known = {}
+            for free_rv in self.model_graph.free_rvs:
+                variable = parameters.variables[free_rv.name]
+                low, high = (end[variable.natural].reshape(variable.shape) for end in support)
+                known[free_rv.value] = pt.constant(low), pt.constant(high)
+                # Arithmetic on intervals cannot see that a correlation is at most 1.
+                correlation = self._expressions.get(f"{free_rv.name}_corr")
+                if dist_name(free_rv.prior) == "LKJCholeskyCov" and correlation is not None:
+                    ones = pt.ones(self.layout(f"{free_rv.name}_corr").shape)
+                    known[correlation] = -ones, ones
+            lower, upper = Reader(
+                ranges.of(self._expressions[name], known, self.centres.stand_ins)
+            )()
+        return lower.ravel().astype(float), upper.ravel().astype(float)
+
+    def function(self, name: str) -> Quantity:
+        """Return a variable as a function of the parameters, with its gradient."""
+        if name not in self._functions:
+            with self.decisions.recorded():
+                self._functions[name] = self._compile(name, self._expressions[name])
+        function, affine, quotient = self._functions[name]
+        return Quantity(function.bind(), math.prod(self.layout(name).shape), affine, quotient)
+
+    def _compile(self, name: str, value: Variable) -> tuple[CompiledFunction, bool, bool]:
+        transform = self.transform
+        moving = graph.dependents([value], transform.values)
+        jumps = any(graph.op_name(var) in (*ROUNDING, *ORDER, "Sign") for var in moving)
+        integers = any("float" not in each.value.dtype for each in self.model_graph.parents(value))
+        if jumps or integers or "float" not in value.dtype:
+            raise UnsupportedModelError(
+                f"`{name}` changes in steps, so a restriction on it cannot be followed by "
+                "gradients. Restrict the smooth quantity that it is made from, with `Between`."
+            )
+        parts = _as_quotient(value, moving)
+        quotient, parts = parts is not None, parts or (value, pt.constant(1.0))
+        moving = graph.dependents([value, *parts], transform.values)
+        # A likelihood with one peak is concave in its locations, but not jointly with its scale.
+        others = [argument for obs in self.model_graph.observed for argument in scales(obs.dist)]
+        affine = all(is_affine(part, moving) for part in parts)
+        affine &= not set(self.model_graph.parents(value)) & set(self.model_graph.parents(*others))
+        top, bottom = transform.express(
+            [pt.second(value, part).astype("float64") for part in parts]
+        )
+        weights = [pt.vector(dtype="float64") for _ in range(2)]
+        total = top.ravel() @ weights[0] + bottom.ravel() @ weights[1]
+        (total,) = graph.rewrite([total], hook=graph.checks_as_values)
+        outputs = [top, bottom, graph.gradient(total, transform.z)]
+        return (
+            CompiledFunction([transform.z, transform.fixed, *weights], outputs, "numpy"),
+            affine,
+            quotient,
+        )
+
+
+def _as_quotient(value: Variable, moving: set[Variable]) -> tuple[Variable, Variable] | None:
+    """Write a ratio, or one such as `100 * (b / a - 1)`, as one expression over another."""
+    name, inputs = graph.op_name(value), graph.value_inputs(value)
+    if name == "TrueDiv" and inputs[1] in moving:
+        return inputs[0], inputs[1]
+    varying = [each for each in inputs if each in moving]
+    if len(varying) != 1 or name not in ("Identity", "ViewOp", "Add", "Sub", "Mul", "Neg"):
+        return None
+    if (inner := _as_quotient(varying[0], moving)) is None:
+        return None
+    top, bottom = inner
+    scaled = bottom if name in ("Add", "Sub") else 1
+    terms = [top if each in moving else each * scaled for each in inputs]
+    return (top if name in ("Identity", "ViewOp") else value.owner.op(*terms)), bottom

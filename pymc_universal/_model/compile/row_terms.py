@@ -1,0 +1,216 @@
+"""One observed variable's log-density as a graph of any of its rows, and those rows' data."""
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+
+from pymc_universal._core.errors import UnsupportedModelError
+from pymc_universal._likelihood.outcome import Outcome
+from pymc_universal._model import graph, measure
+from pymc_universal._model.analysis import terms
+from pymc_universal._model.compile.functions import Reader
+from pymc_universal._model.compile.rows import CoupledRows, Rows
+from pymc_universal._model.compile.transform import ParameterTransform
+from pymc_universal._model.dists import arguments, dist_name, parts, redrawn
+from pymc_universal._model.model_graph import ObservedRV
+from pymc_universal._model.rewrites.repairs import log_density
+from pymc_universal._model.rewrites.series import joint_terms
+
+
+class RowTerms:
+    """Lifts a variable's graphs to chosen rows, which then lie along their first axis.
+
+    Parameters
+    ----------
+    transform : ParameterTransform
+        The model and its parameters.
+    observed : ObservedRV
+        The variable.
+    axis : int
+        Its row axis.
+    smoothed : Variable or None
+        A log-density to use in place of its own.
+    live : set
+        The inputs that are not data.
+    moments : bool
+        Whether to lift a Normal law's mean and scale too.
+    """
+
+    def __init__(
+        self,
+        transform: ParameterTransform,
+        observed: ObservedRV,
+        axis: int,
+        smoothed: Variable | None,
+        live: set[Variable],
+        stand_ins: dict[Variable, Variable],
+        moments: bool = False,
+    ) -> None:
+        self.observed, self.axis, name = observed, axis, observed.name
+        self.n_bandwidths = 0
+        outcomes = {
+            obs.value: axis if obs is observed else obs.axis
+            for obs in transform.model_graph.observed
+        }
+        stand_ins = dict(stand_ins)
+        joint = observed.dependence == "joint"
+        trials = _trials(observed, transform, stand_ins) if smoothed is None else None
+        if trials is not None:
+            assert observed.dist is not None
+            outcomes[trials] = 0
+            dist = redrawn(observed.dist, [trials, *arguments(observed.dist)[1:]])
+            term = log_density(name, dist, observed.value)
+        elif joint:
+            term = pt.zeros_like(observed.value)
+        else:
+            term = observed.log_density() if smoothed is None else smoothed
+        (term,) = graph.detach_shapes(transform.express([term]), stand_ins)
+        (whole,) = graph.rewrite([term], stand_ins)
+        data_shape, term_shape = Reader([observed.data.shape, whole.shape])()
+        _check_shapes(name, data_shape, term_shape, axis)
+        self.support_moves = terms.support_moves(term, live, observed.value)
+        if set(graph.sources(measure.censoring_bounds(observed.dist))) & set(transform.values):
+            raise UnsupportedModelError(
+                f"The censoring bounds of `{name}` are parameters, so which outcomes are censored "
+                "would change with them. Give the bounds as data."
+            )
+
+        components = offsets = None
+        mixes = not transform.model_graph.effects and _may_mix(observed.dist)
+        if mixes and (exposed := terms.expose_mixture(term, observed.value)):
+            if self.support_moves and smoothed is None:
+                raise UnsupportedModelError(
+                    f"`{name}` is a mixture with a component whose support moves. Its likelihood "
+                    "jumps at every outcome, so no supremum can be verified. Fix that support."
+                )
+            term, offsets, components = exposed
+            outcomes[offsets] = axis
+            stand_ins[offsets] = pt.zeros_like(graph.rewrite([components], stand_ins)[0])
+            term, components = graph.detach_shapes([term, components], stand_ins)
+
+        # Another variable's outcomes are a covariate here, read at the same rows.
+        others = {
+            obs.value: obs.data for obs in transform.model_graph.observed if obs is not observed
+        }
+        self.reads = set(graph.sources([term])) & set(others)
+        rows = Rows(live, outcomes, stand_ins, observed.data.shape[axis])
+
+        def lifted(var: Variable) -> Variable:
+            return pt.moveaxis(rows.take(var, axis), axis, 0)
+
+        try:
+            own = rows.take(observed.value, axis)
+            self.term = lifted(term)
+            self.components = None if components is None else lifted(components)
+            if joint:
+                assert observed.dist is not None
+                (self.term,) = transform.express([joint_terms(observed.dist, own, rows.index)])
+            if moments:
+                assert observed.dist is not None
+                wide = [each + pt.zeros_like(observed.value) for each in arguments(observed.dist)]
+                self.moments = [lifted(each) for each in transform.express(wide)]
+        except CoupledRows:
+            raise coupled_rows(name) from None
+        self.assumed = rows.assumed
+        self.inputs = sorted(rows.inputs, key=lambda row: row.source is offsets)
+        holders = [row.holder for row in self.inputs]
+        self._own = holders.index(own)
+        self._trials = None if trials is None else holders.index(rows.take(trials, 0))
+        sources = [
+            measure.atoms(observed.dist, observed.data) | np.array(observed.step > 0),
+            whole.shape,
+            *(row.source for row in self.inputs),
+        ]
+        self._read = Reader(graph.rewrite(sources, stand_ins))
+
+    def outcome(self) -> Outcome:
+        """Read the current data."""
+        observed, axis, name = self.observed, self.axis, self.observed.name
+        atoms, shape, *columns = self._read()
+        values = columns[self._own]
+        _check_shapes(name, np.array(values.shape), shape, axis)
+        rows = np.arange(values.shape[axis]) if observed.rows is None else observed.rows
+        outcome = Outcome(
+            name=name,
+            columns=tuple(columns),
+            axes=tuple(row.axis for row in self.inputs),
+            own=self._own,
+            rows=rows,
+            length=observed.length or len(rows),
+            row_shape=tuple(np.delete(shape, axis).tolist()),
+            components=0 if self.components is None else columns[-1].shape[-1],
+            continuous=~np.moveaxis(np.broadcast_to(atoms, values.shape), axis, 0),
+            manifold=measure.manifold(observed.dist),
+            trials=self._trials,
+            n_bandwidths=self.n_bandwidths,
+        )
+        if observed.rows is not None:
+            outcome = outcome.take(np.flatnonzero(rows >= 0))
+        _check_values(outcome)
+        return outcome
+
+
+def _trials(
+    observed: ObservedRV, transform: ParameterTransform, stand_ins: dict[Variable, Variable]
+) -> Variable | None:
+    """Make the number of trials a column of its own, so that rows can be divided by trial."""
+    dist = observed.dist
+    kind = dist_name(dist)
+    if dist is None or observed.term is not None or transform.model_graph.effects:
+        return None
+    if (kind, observed.data.ndim) not in (("Binomial", 1), ("Multinomial", 2)) or observed.axis:
+        return None
+    if transform.model_graph.parents(
+        count := arguments(dist)[0]
+    ) or not transform.is_function_of_parameters(count):
+        return None
+    trials = pt.vector(dtype="int64")
+    stand_ins[trials] = pt.full(observed.data.shape[:1], count, dtype="int64")
+    return trials
+
+
+def _may_mix(dist: Variable | None) -> bool:
+    """Leave out zero inflation, which has no components to search over."""
+    kinds = [dist_name(part) for part in parts(dist)]
+    return "DiracDelta" not in kinds or kinds.count("DiracDelta") < len(kinds) - 1
+
+
+def coupled_rows(name: str) -> UnsupportedModelError:
+    """Word the refusal of a density whose rows are not independent."""
+    return UnsupportedModelError(
+        f"The log-density of one row of `{name}` depends on the outcomes of other rows, so D0 "
+        "cannot be separated from D1. Write a `logp` that gives each row a term of its own, with "
+        "any earlier outcomes passed in as covariates."
+    )
+
+
+def _check_shapes(name: str, data: np.ndarray, term: np.ndarray, axis: int) -> None:
+    if len(term) > len(data) or (term != data[: len(term)]).any():
+        raise UnsupportedModelError(
+            f"`{name}` has data of shape {tuple(data.tolist())} but log-density terms of shape "
+            f"{tuple(term.tolist())}, so values are broadcast and counted more than once. Make "
+            "its parameters match the data; a column of shape (n, 1) against (n,) is the usual "
+            "cause."
+        )
+    if len(term) <= axis:
+        raise UnsupportedModelError(
+            f"`{name}` has one log-density for all its values along the axis to split, and it is "
+            "not of a kind that can be conditioned on some of them. Give each row a "
+            "term of its own."
+        )
+
+
+def _check_values(outcome: Outcome) -> None:
+    name, values = outcome.name, outcome.values
+    if not values.size:
+        raise ValueError(f"Too few rows: `{name}` has no data.")
+    if not np.isfinite(values).all():
+        at = np.argwhere(~np.isfinite(values))[0].tolist()
+        value, at[0] = values[tuple(at)], int(outcome.rows[at[0]])
+        raise ValueError(f"`{name}` has the value {value} at index {at}. Drop that row.")
+    for column, axis in zip(outcome.columns, outcome.axes, strict=True):
+        if np.isnan(column).any():
+            row = outcome.rows[np.argwhere(np.isnan(column))[0][axis]]
+            raise ValueError(
+                f"A covariate of `{name}` is missing (NaN) in row {row}. Drop that row."
+            )

@@ -1,0 +1,116 @@
+"""Comparing the compiled likelihood with PyMC's own evaluation of the model, on the user's data."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytensor
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.compile.mode import Mode
+from pytensor.graph.basic import Variable
+
+from pymc_universal._core.errors import UnsupportedModelError
+from pymc_universal._likelihood.interface import Likelihood, Subset
+from pymc_universal._model import graph
+from pymc_universal._model.compile import numpy_linker
+from pymc_universal._model.compile.functions import compiling
+from pymc_universal._model.compile.row_terms import RowTerms
+from pymc_universal._model.compile.transform import ParameterTransform
+from pymc_universal._model.rewrites.repairs import log_density
+
+TOLERANCE = 1e-6  # relative; a fault in compiling is gross, and rounding is far smaller
+MAX_ROWS = 20_000  # beyond which a sample of the rows is compared
+
+
+class Reference:
+    """The model's log-density, run by PyTensor itself, one operation at a time."""
+
+    def __init__(self, transform: ParameterTransform, lifted: Sequence[RowTerms]) -> None:
+        self.transform, self.lifted = transform, lifted
+
+    def _function(self, inputs: list[Variable], terms: list[Variable], stable: bool) -> Callable:
+        transform = self.transform
+        with compiling():
+            terms = graph.rewrite(numpy_linker.inlined(terms), hook=graph.checks_as_values)
+            return pytensor.function(
+                [transform.z, transform.fixed, transform.effects, *inputs],
+                rewrite_pregrad(terms) if stable else terms,
+                mode=Mode("py", None),
+                on_unused_input="ignore",
+            )
+
+    @cached_property
+    def _whole_terms(self) -> list[Variable]:
+        observed = self.transform.model_graph.observed
+        with compiling():
+            # A series is left to PyMC whole, so that the way it is broken into rows is checked too.
+            terms = [
+                s.log_density() if s.dependence == "none" else log_density(s.name, s.dist, s.value)
+                for s in observed
+            ]
+            return graph.rewrite(self.transform.express(terms), {s.value: s.data for s in observed})
+
+    @cached_property
+    def _whole(self) -> Callable:
+        return self._function([], self._whole_terms, stable=False)
+
+    @np.errstate(all="ignore")
+    def check(self, likelihood: Likelihood) -> None:
+        """Refuse a likelihood that differs from the model's."""
+        data, parameters = likelihood.on(), likelihood.parameters
+        step = np.sin(1.0 + np.arange(len(parameters.base)))
+        step[list(parameters.discontinuities)] = 0
+        z = parameters.box.clip(parameters.base + 0.3 * step)
+        point = [z, data.fixed, np.cos(1.0 + np.arange(self.transform.n_effects))]
+        if data.size <= MAX_ROWS:
+            inputs, terms, function = [], self._whole_terms, self._whole
+            columns = []
+        else:
+            data = data.sample(2000, np.random.default_rng(0))
+            inputs = [row.holder for each in self.lifted for row in each.inputs]
+            terms = [each.term for each in self.lifted]
+            function = self._function(inputs, terms, stable=False)
+            columns = [column for outcome in data.outcomes for column in outcome.columns]
+        try:
+            ours = data.terms_given(z, point[2])
+            faults = self._faults(data, z, ours, function(*point, *columns), bool(columns))
+            if faults:
+                # Far in a tail, only the rewrites that PyMC also applies keep the digits.
+                theirs = self._function(inputs, terms, stable=True)(*point, *columns)
+                faults = self._faults(data, z, ours, theirs, bool(columns))
+        except np.linalg.LinAlgError:
+            return  # The model has no value at this point, so there is nothing to compare.
+        if faults:
+            raise UnsupportedModelError(
+                f"The compiled likelihood differs from PyMC's own: {faults[0]}. That is a fault in "
+                "pymc-universal, so please report it. Meanwhile, give the data as float64 and "
+                'pass `backend="numba"`.'
+            )
+
+    def _faults(
+        self,
+        data: Subset,
+        z: np.ndarray,
+        ours: Sequence[np.ndarray],
+        theirs: Sequence[np.ndarray],
+        lifted: bool,
+    ) -> list[str]:
+        pairs: list[tuple[str, Any, Any]] = []
+        for each, outcome, own, other in zip(self.lifted, data.outcomes, ours, theirs, strict=True):
+            if each.observed.dependence != "none" and not lifted:
+                own, other = own.sum(), other.sum()
+            elif not lifted:
+                other = np.moveaxis(other, each.axis, 0)[outcome.columns[0]]
+            pairs.append((f"a log-density of `{outcome.name}`", own, other))
+        if data.likelihood.latent is None and data.likelihood.hard_constraints is None:
+            total = sum(np.sum(other) for _, _, other in pairs)
+            pairs.append(("the total", data(z)[0] + data.rounding_error(z), total))
+        faults = []
+        for what, own, other in pairs:
+            own, other = np.ravel(own), np.ravel(other)
+            # Where PyMC has overflowed, it has no value to hold ours to.
+            wrong = np.isfinite(other) & ~np.isclose(own, other, TOLERANCE, TOLERANCE)
+            if wrong.any():
+                faults.append(f"{what} is {own[wrong][0]:.8g} for PyMC's {other[wrong][0]:.8g}")
+        return faults

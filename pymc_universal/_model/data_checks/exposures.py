@@ -1,0 +1,75 @@
+"""Survival data in Poisson form, whose exposure ends at the event and so depends on the outcome.
+
+The likelihood is right, but the counts are not Poisson given the exposure. Residuals and
+simulated data would both be wrong.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+from scipy import stats
+
+from pymc_universal._core.errors import UnsupportedModelError
+from pymc_universal._likelihood.interface import Likelihood
+from pymc_universal._model import graph
+from pymc_universal._model.compile.functions import Reader
+from pymc_universal._model.dists import arguments, dist_name
+from pymc_universal._model.model_graph import ModelGraph
+
+SURE = 2e-5  # chance of real Poisson counts looking so like events
+LIKELY = 1e-2  # the same, which is enough to doubt a rejection
+
+
+def _log_exposures(rate: Variable, in_logs: bool = False) -> list[Variable]:
+    """Find the factors of a rate that are data alone."""
+    if all(var.owner or graph.is_fixed(var) for var in ancestors([rate])):
+        return [rate if in_logs else pt.log(rate)]
+    name, inputs = graph.op_name(rate), graph.value_inputs(rate)
+    if name == ("Add" if in_logs else "Mul") or name in ("Identity", "ViewOp", "SpecifyShape"):
+        used = inputs[:1] if name == "SpecifyShape" else inputs
+        return [part for each in used for part in _log_exposures(each, in_logs)]
+    return _log_exposures(inputs[0], True) if name == "Exp" and not in_logs else []
+
+
+def candidates(model_graph: ModelGraph, likelihood: Likelihood) -> dict[int, np.ndarray]:
+    """Return the log exposures of each Poisson variable that holds only 0s and 1s."""
+    found = {}
+    for which, (obs, outcome) in enumerate(
+        zip(model_graph.observed, likelihood.outcomes, strict=True)
+    ):
+        if dist_name(obs.dist) != "Poisson" or outcome.values.max() != 1 or likelihood.ordered:
+            continue
+        if parts := _log_exposures(arguments(obs.dist)[0]):
+            (logs,) = Reader([pt.add(pt.zeros(obs.data.shape, "float64"), *parts)])()
+            logs = np.moveaxis(logs, outcome.axes[outcome.own], 0)[outcome.columns[0]].ravel()
+            if np.ptp(logs[np.isfinite(logs)]):
+                found[which] = logs
+    return found
+
+
+def refuse_survival(
+    likelihood: Likelihood, exposures: dict[int, np.ndarray], z: np.ndarray, level: float
+) -> None:
+    """Refuse counts that stop at 1, or that come with short exposures, more than chance allows."""
+    data = likelihood.on()
+    for which, logs in exposures.items():
+        outcomes, outcome = list(data.outcomes), data.outcomes[which]
+        outcomes[which] = outcome.with_column(outcome.own, 0 * outcome.values)
+        rates = -replace(data, outcomes=tuple(outcomes)).terms(z)[which].ravel()
+        used = np.isfinite(logs) & (rates > 0)
+        rates, logs, events = rates[used], logs[used], outcome.values.ravel()[used]
+        centred = logs - np.average(logs, weights=rates)
+        short = stats.norm.cdf(events @ centred / math.sqrt(rates @ centred**2))
+        no_twos = math.exp((np.log1p(rates) - rates).sum())
+        if min(short, no_twos) < level:
+            raise UnsupportedModelError(
+                f"`{outcome.name}` looks like survival data in Poisson form: its exposure ends at "
+                "the event, so the counts are not Poisson given the exposure. They can be tested "
+                "with `split_lrt`, but not checked or simulated. Write the times as the outcome: "
+                '`pm.Censored("time", pm.Exponential.dist(hazard), lower=None, '
+                "upper=np.where(event, np.inf, time), observed=time)`."
+            )

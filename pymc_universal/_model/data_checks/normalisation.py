@@ -1,0 +1,196 @@
+"""Checking that a density which is not known to be normalised has mass 1 in every row."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pymc_universal._core.errors import UnsupportedModelError
+from pymc_universal._likelihood.interface import Subset
+from pymc_universal._likelihood.outcome import Outcome
+from pymc_universal._model.data_checks import mass
+from pymc_universal._model.data_checks.mass import Measure
+from pymc_universal._model.rewrites.potentials import WEIGHTS
+
+TOTAL_ERROR = 0.02  # nats that the error in the mass may add up to, over all the rows
+FINEST = 2e-7  # of one row's mass; a constant in single precision is this far off
+ROWS = 8  # that are checked at random, besides those at which a covariate is extreme
+#: The ends of supports that a `logp` may take for granted.
+USUAL_ENDS = (-math.inf, -math.pi, -1.0, 0.0, 1.0, math.pi, 2 * math.pi, math.inf)
+
+
+class NotNormalised(UnsupportedModelError):
+    """An observed variable's log-density is not that of a distribution."""
+
+    def __init__(self, name: str, found: float) -> None:
+        self.name = name
+        total = f": it integrates to {found:.6g}, not 1" if math.isfinite(found) else ""
+        super().__init__(
+            f"The log-density of `{name}` is not a normalised density{total}. A likelihood ratio "
+            "needs every constant, so add its normalising term, or use `pm.Truncated` or "
+            f"`pm.Censored`. It may also be weighted. {WEIGHTS}"
+        )
+
+    def __reduce__(self) -> tuple:
+        return UnsupportedModelError, self.args
+
+
+@np.errstate(all="ignore")
+def measure(
+    data: Subset, which: int, points: Sequence[np.ndarray], numbers: Sequence[float]
+) -> Measure:
+    """Find the measure on which one variable has mass 1, at two of some parameter values.
+
+    `numbers` are the constants in its graph, any of which may be an end of its support.
+    """
+    outcome = data.outcomes[which]
+    rows, passed, closest = _rows_to_check(outcome), [], math.nan
+    for z in points:
+        found = _at_point(_Probe(data, which, z), rows, numbers)
+        if found.kind:
+            passed.append(found)
+        elif math.isnan(closest):
+            closest = found.mass
+        if len(passed) == 2:
+            return passed[0]
+    raise NotNormalised(outcome.name, closest)
+
+
+def _rows_to_check(outcome: Outcome) -> np.ndarray:
+    """Choose rows. A weight that is not 1 shows in the row where it is largest or smallest."""
+    rng, columns = np.random.default_rng(0), outcome.covariates()
+    extremes = [*columns.argmin(axis=0), *columns.argmax(axis=0)]
+    if len(extremes) > 24:
+        # A weight has a column to itself, and so is not among those of a wide design matrix.
+        narrow = [
+            c.reshape(len(outcome), -1) for c in outcome.columns[1:] if c.size == len(outcome)
+        ]
+        columns = np.hstack(narrow)
+        extremes = [*extremes[:6], *columns.argmin(axis=0), *columns.argmax(axis=0)]
+    return np.unique([*extremes, *rng.choice(len(outcome), min(ROWS, len(outcome)), replace=False)])
+
+
+class _Probe:
+    """One variable's log-density at some parameters, for other outcomes in one of its rows."""
+
+    def __init__(self, data: Subset, which: int, z: np.ndarray) -> None:
+        self.outcome, self.which, self.z = data.outcomes[which], which, z
+        self.data = replace(data, outcomes=tuple(o.take(np.zeros(1, int)) for o in data.outcomes))
+        self.values = self.outcome.term_values
+        self.row_shape = math.prod(self.outcome.row_shape)
+
+    def __call__(self, row: int, values: np.ndarray) -> np.ndarray:
+        """Return the log-density of each line of `values`, in one cell of the row."""
+        copies = self.outcome.take(np.full(len(values), row))
+        shape = (
+            len(values),
+            *[1] * len(copies.row_shape),
+            *copies.values.shape[1 + len(copies.row_shape) :],
+        )
+        if copies.values.dtype.kind != "f":
+            limits = (
+                (0, 1)
+                if copies.values.dtype.kind == "b"
+                else (np.iinfo(copies.values.dtype).min, np.iinfo(copies.values.dtype).max)
+            )
+            held = np.clip(values, *limits)
+        else:
+            held = values
+        copies = copies.with_column(
+            copies.own, np.broadcast_to(held.reshape(shape), copies.values.shape)
+        )
+        outcomes = list(self.data.outcomes)
+        outcomes[self.which] = copies
+        terms = replace(self.data, outcomes=tuple(outcomes)).terms(self.z)[self.which]
+        logs = terms.reshape(len(values), -1)[:, row % self.row_shape]
+        return np.where((held == values).all(axis=1), logs, -np.inf)
+
+    def own(self, row: int) -> np.ndarray:
+        """Return the outcome in that cell."""
+        return self.values[row * self.row_shape + row % self.row_shape]
+
+
+def _at_point(probe: _Probe, rows: np.ndarray, numbers: Sequence[float]) -> Measure:
+    width = probe.values.shape[1]
+    # A row of several numbers may be one outcome with its censoring, or a multivariate draw.
+    for column in range(width if width <= 3 else 0):
+        found = _univariate(probe, rows, column, numbers)
+        if found.kind or width == 1:
+            return found
+    for row in rows[:: max(len(rows) // 3, 1)].tolist():
+        found = mass.joint(lambda values, row=row: probe(row, values), probe.values)  # type: ignore[misc]
+        if not found.kind:
+            break
+    return found
+
+
+def _univariate(probe: _Probe, rows: np.ndarray, column: int, numbers: Sequence[float]) -> Measure:
+    """Combine the rows. In a survival model, only those that are not censored have densities."""
+    found = []
+    for row in rows.tolist():
+        found.append(_one_row(probe, row, column, numbers))
+        if not found[-1].kind:
+            return found[-1]
+    dists = [each for each in found if each.kind in ("continuous", "discrete")]
+    if dists:
+        kind = "discrete" if all(each.kind == "discrete" for each in dists) else "continuous"
+        shared = set.intersection(*(set(each.atoms) for each in dists))
+        return Measure(kind, 1.0, tuple(sorted(shared)))  # type: ignore[arg-type]
+    # A survival probability is also what a density looks like when its constant is left out.
+    beside_densities = len(probe.data.outcomes) > 1
+    if beside_densities and all(each.kind == "constant" for each in found):
+        return found[0]
+    if beside_densities or any(each.kind == "interval" for each in found):
+        return Measure("tail", math.nan)
+    return Measure("", found[0].mass)
+
+
+def _one_row(probe: _Probe, row: int, column: int, numbers: Sequence[float]) -> Measure:
+    outcome, own, values = probe.outcome, probe.own(row), probe.values[:, column]
+    value, tolerance = own[column], max(TOTAL_ERROR / len(values), FINEST)
+
+    def f(x: np.ndarray) -> np.ndarray:
+        return probe(row, np.where(np.arange(len(own)) == column, x[:, None], own))
+
+    # A bound that differs from row to row is a column that no outcome crosses.
+    limits = np.delete(own, column)
+    if probe.row_shape == 1:
+        columns = outcome.covariates()
+        gaps = columns - values[:, None]
+        limits = np.r_[limits, columns[row, (gaps <= 0).all(axis=0) | (gaps >= 0).all(axis=0)][:4]]
+    ends = np.array([*USUAL_ENDS, *numbers])
+    lows = np.unique(np.r_[ends[ends <= values.min()], limits[limits <= value]])
+    highs = np.unique(np.r_[ends[ends >= values.max()], limits[limits >= value]])[::-1]
+    spread = np.subtract(*np.quantile(values, [0.75, 0.25])) or np.abs(values).max() or 1.0
+    distinct, counts = np.unique(values, return_counts=True)
+    points = np.r_[distinct[np.argsort(-counts)[:3]], limits[np.isfinite(limits)]]
+
+    def as_counts() -> Measure:
+        try:
+            found = mass.discrete(f, value, lows, highs, tolerance)
+        except IndexError:
+            found = Measure("", math.nan)  # The outcome picks a category out of a table.
+        if not found.kind and len(distinct) <= 50:
+            for support in (distinct, np.arange(max(distinct.max(), 0) + 1)[:1000]):
+                if abs(np.exp(f(support)).sum() - 1) <= tolerance and len(support) > 1:
+                    return Measure("discrete", 1.0)
+        return found
+
+    def as_real() -> Measure:
+        return mass.continuous(f, value, spread, lows, highs, points, tolerance)
+
+    is_real = outcome.values.dtype.kind == "f"
+    if (values != np.round(values)).any():
+        attempts = [as_real]
+    else:
+        # Placeholders of 0 are no sign of counts.
+        attempts = [as_counts, as_real] if np.ptp(values) else [as_real, as_counts]
+    masses = []
+    for attempt in attempts if is_real else [as_counts]:
+        if (found := attempt()).kind:
+            return found
+        masses.append(found.mass)
+    if is_real or not np.ptp(values):
+        return replace(mass.event(f, value, spread, values.min(), limits), mass=masses[-1])
+    return found

@@ -1,0 +1,219 @@
+"""Checks on the user's data, for what a graph does not show. They are made once in each call."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pymc_universal._core import ordering
+from pymc_universal._core.errors import UnsupportedModelError
+from pymc_universal._fit.denominator import supremum
+from pymc_universal._fit.search import is_degenerate
+from pymc_universal._likelihood.interface import Likelihood, Subset
+from pymc_universal._likelihood.outcome import Outcome
+from pymc_universal._likelihood.region import restrict
+from pymc_universal._model import graph
+from pymc_universal._model.compile.likelihood import CompiledLikelihood
+from pymc_universal._model.compile.row_terms import coupled_rows
+from pymc_universal._model.data_checks import identities, normalisation
+from pymc_universal._model.data_checks.mass import Measure
+from pymc_universal._model.dists import is_derived, is_normalised, support_ndim
+from pymc_universal._model.model_graph import ObservedRV
+from pymc_universal._optimize.problem import LocalMaximum
+
+LARGEST = 1e120  # outcome, whose square must fit in a float with room to spare
+
+
+@dataclass(frozen=True)
+class DataChecks:
+    """What the data showed.
+
+    Attributes
+    ----------
+    lagged : bool
+        Whether some covariate holds earlier outcomes.
+    measures : dict
+        By variable, the measure that a hand-written density turned out to have.
+    """
+
+    lagged: bool
+    measures: dict[int, Measure]
+
+    def applied(self, likelihood: Likelihood) -> Likelihood:
+        """Mark a likelihood of the same model, whose outcomes may be simulated."""
+        outcomes = list(likelihood.outcomes)
+        for which, found in self.measures.items():
+            outcome = outcomes[which]
+            dense = outcome.continuous & ~np.isin(outcome.values, found.atoms)
+            outcomes[which] = replace(outcome, continuous=dense & (found.kind != "discrete"))
+        return replace(
+            likelihood, outcomes=tuple(outcomes), ordered=likelihood.ordered or self.lagged
+        )
+
+
+def screen(density: CompiledLikelihood, likelihood: Likelihood) -> DataChecks:
+    """Refuse a density that is not one, and covariates that give D0 away."""
+    lifted, outcomes = density.terms, likelihood.outcomes
+    lengths = {each.observed.value: o.length for each, o in zip(lifted, outcomes, strict=True)}
+    measures, points = {}, None
+    for which, (each, outcome) in enumerate(zip(lifted, outcomes, strict=True)):
+        dist = each.observed.dist
+        if any(lengths[other] != outcome.length for other in each.reads):
+            raise coupled_rows(outcome.name)
+        trusted = is_normalised(dist) or (is_derived(dist) and support_ndim(dist) > 0)
+        if trusted and not each.assumed:
+            continue
+        points = points or typical_points(likelihood)
+        if each.assumed:
+            _check_independent(
+                likelihood.on().sample(200, np.random.default_rng(0)), which, points[0]
+            )
+        if not trusted:
+            numbers = _constants(each.observed)
+            measures[which] = normalisation.measure(likelihood.on(), which, points, numbers)
+            if measures[which].kind == "constant" and dist is not None:
+                raise normalisation.NotNormalised(outcome.name, math.inf)
+    findings = DataChecks(False, measures)
+    outcomes = findings.applied(likelihood).outcomes
+    for each, outcome in zip(lifted, outcomes, strict=True):
+        if each.observed.dependence == "none":
+            _check_distinct(outcome)
+    # The rows of a series are conditional on the past by construction.
+    readers = [
+        o for each, o in zip(lifted, outcomes, strict=True) if each.observed.dependence == "none"
+    ]
+    return replace(findings, lagged=has_lags(readers, outcomes))
+
+
+@np.errstate(all="ignore")
+def typical_points(likelihood: Likelihood) -> list[np.ndarray]:
+    """Return a rough fit, some points about it, and one near the priors' centre."""
+    rng, parameters = np.random.default_rng(0), likelihood.parameters
+    region = restrict(parameters, {}, {}).as_written()
+    data = likelihood.on().sample(200, rng)
+    peak = supremum.reachable(data, region.subregion_at(parameters.base), rng)
+    if (
+        is_degenerate(data, peak)
+        or (np.abs(peak.z - parameters.base)[parameters.is_log_scale] > 25).any()
+    ):
+        peak = LocalMaximum(
+            parameters.base, -math.inf
+        )  # Nothing can be measured where a fit has collapsed.
+    movable = ~np.isin(np.arange(len(peak.z)), list(parameters.discontinuities))
+    basis = 0.2 * np.eye(len(peak.z)) if peak.basis is None else peak.basis
+    points = [peak.z]
+    for size in (0.3, -0.3, 0.05):
+        step = basis @ rng.standard_normal(basis.shape[1]) * 3 + parameters.is_log_scale
+        points.append(peak.z + size * movable * step)
+    points.append(parameters.base + movable * np.linspace(0.11, 0.23, len(peak.z)))
+    return [parameters.box.clip(z) for z in points]
+
+
+def _constants(observed: ObservedRV) -> list[float]:
+    found = {
+        float(graph.data_value(var).item())
+        for var in graph.sources([observed.log_density()])
+        if graph.is_data(var) and graph.data_value(var).size == 1
+    }
+    return sorted(number for number in found if math.isfinite(number))[:20]
+
+
+def _check_independent(data: Subset, which: int, z: np.ndarray) -> None:
+    outcomes = list(data.outcomes)
+    rows = np.arange(len(outcomes[which]))[::-3]
+    outcomes[which] = outcomes[which].take(rows)
+    try:
+        alone = replace(data, outcomes=tuple(outcomes)).terms(z)[which]
+        same = np.allclose(alone, data.terms(z)[which][rows], equal_nan=True)
+    except (ValueError, IndexError):
+        same = False
+    if not same:
+        raise coupled_rows(outcomes[which].name)
+
+
+def _check_distinct(outcome: Outcome) -> None:
+    head = outcome.take(np.arange(min(len(outcome), identities.MAX_SORTED)))
+    if head.continuous.all() and identities.has_copied_rows(head.covariates(), head.first_values):
+        raise UnsupportedModelError(
+            f"Many rows of `{outcome.name}` are exact copies of others, as after a join or a "
+            "resample, so D1 would hold the outcomes of D0. Keep one of each."
+        )
+
+
+def has_lags(readers: Sequence[Outcome], sources: Sequence[Outcome]) -> bool:
+    """Tell whether some covariate holds earlier outcomes. Refuse one that holds any others."""
+    lagged = False
+    for reader in readers:
+        for source in (each for each in sources if np.array_equal(each.rows, reader.rows)):
+            rows = np.arange(min(len(reader), identities.MAX_SORTED))
+            columns = reader.take(rows).covariates().astype(float)
+            if not columns.size:
+                continue
+            for y in source.values[rows].reshape(len(rows), -1).T[:5].astype(float):
+                found = identities.find(columns, y)
+                # Another variable's outcomes up to the same row come before this one.
+                if found and source.name != reader.name and found.reach == "own":
+                    is_ordered = found != identities.GROUP_MEAN
+                    found = replace(found, reach="earlier") if is_ordered else None
+                if found is None:
+                    continue
+                if found.reach != "earlier":
+                    raise _gives_d0_away(reader.name, source.name, found)
+                lagged = True
+    return lagged
+
+
+def _gives_d0_away(reader: str, source: str, found: identities.Identity) -> UnsupportedModelError:
+    if found.reach == "later":
+        return UnsupportedModelError(
+            f"A covariate of `{reader}` holds later outcomes of `{source}`. Sort the rows oldest "
+            "first, and let each depend only on earlier ones."
+        )
+    return UnsupportedModelError(
+        f"A covariate of `{reader}` is computed from the outcomes of `{source}`, as {found.what} "
+        "that takes in the row's own, so it predicts them whatever the model. Compute it from "
+        "earlier rows only, as with `.shift(1)` on rows that run oldest first. In place of a "
+        "group's mean, give each group an effect."
+    )
+
+
+def check_arrival_order(likelihood: Likelihood) -> None:
+    """Refuse sorted outcomes, unless the model has a time or a lag that could account for them."""
+    for outcome in () if likelihood.ordered else likelihood.outcomes:
+        if count := ordering.sorted_rows(outcome.first_values):
+            head = outcome.take(np.arange(count))
+            if not ordering.follows(head.first_values, head.covariates()):
+                raise UnsupportedModelError(ordering.refusal(outcome.name))
+
+
+def check_units(likelihood: Likelihood) -> None:
+    """Refuse outcomes so large or so small that their likelihood cannot be held in a float."""
+    for outcome in likelihood.outcomes:
+        size = float(max(outcome.values.max(), -float(outcome.values.min())))
+        if size > LARGEST or 0 < size < 1 / LARGEST:
+            raise UnsupportedModelError(
+                f"The outcomes of `{outcome.name}` are of the order of {size:.0e}, outside the "
+                f"limits of {1 / LARGEST:.0e} and {LARGEST:.0e}. Rescale them to other units."
+            )
+
+
+def check_possible(likelihood: Likelihood) -> None:
+    """Refuse data that the model cannot produce, whatever its parameters."""
+    data, base = likelihood.on(), likelihood.parameters.base
+    if likelihood.joint or data(base)[0] > -math.inf:
+        return
+    for outcome, start, terms in zip(
+        data.outcomes, likelihood.first_units, data.terms(base), strict=True
+    ):
+        places = np.flatnonzero(~(np.abs(terms) < np.inf).reshape(len(outcome), -1).all(axis=1))
+        if not len(places):
+            continue
+        first = outcome.take(places[:1])
+        if np.isinf(first.covariates()).any():
+            raise ValueError(f"A covariate of `{outcome.name}` is infinite in row {first.rows[0]}.")
+        if likelihood.on(start + first.rows).is_impossible(base):
+            raise ValueError(
+                f"`{outcome.name}` has the value {first.values[0]} in row {first.rows[0]}, which "
+                "its distribution cannot produce."
+            )

@@ -1,0 +1,71 @@
+"""Reading a distribution: its family, its arguments and the distributions that it is made of."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+
+from pymc_universal._model import compat, graph
+
+
+def arguments(dist: Variable) -> list[Variable]:
+    """Return the parameters of a distribution, without its size or generator."""
+    return list(dist.owner.op.dist_params(dist.owner))
+
+
+def redrawn(dist: Variable, given: Sequence[Variable] | None = None, size: Any = None) -> Variable:
+    """Return a basic distribution with other parameters, or another size."""
+    node = dist.owner
+    return node.op.make_node(node.inputs[0], size, *(given or arguments(dist))).outputs[1]
+
+
+def parts(dist: Variable | None) -> list[Variable]:
+    """Return the distributions that a mixture, hurdle or censored law is made of."""
+    return [] if dist is None else [var for var in dist.owner.inputs if graph.is_random(var)]
+
+
+def support_ndim(dist: Variable | None) -> int:
+    """Count the trailing axes that make up one draw."""
+    return 0 if dist is None else int(getattr(dist.owner.op, "ndim_supp", 0))
+
+
+def dist_name(dist: Variable | None) -> str:
+    """Name a distribution by its class: "Normal", "Mixture", "FreeRV" and so on."""
+    return "Potential" if dist is None else compat.dist_name(dist.owner.op)
+
+
+def describe(dist: Variable | None) -> str:
+    """Name a distribution for a reader, together with those that it is made of."""
+    if dist is None:
+        return "Potential"
+    inner = [describe(part) for part in parts(dist)]
+    label = compat.label(dist.owner.op)
+    return f"{label}({', '.join(inner)})" if inner else label
+
+
+def untruncated(dist: Variable) -> Variable:
+    """Return the distribution inside a `Truncated`."""
+    return dist.owner.op.base_rv_op.make_node(*dist.owner.inputs[:-2]).default_output()
+
+
+def nested(dist: Variable | None) -> Iterator[Variable]:
+    """Walk a distribution and every one inside it."""
+    if dist is None:
+        return
+    yield dist
+    for part in [untruncated(dist)] if dist_name(dist) == "Truncated" else parts(dist):
+        yield from nested(part)
+
+
+def is_normalised(dist: Variable | None) -> bool:
+    """Tell whether a distribution is known to have mass 1, with no need to check."""
+    return dist is not None and all(compat.is_normalised(each.owner.op) for each in nested(dist))
+
+
+def is_derived(dist: Variable | None) -> bool:
+    """Tell whether PyMC works out a density itself, from a recipe of normalised distributions."""
+    if dist is None or not getattr(dist.owner.op, "inline_logprob", False):
+        return False
+    draws = filter(graph.is_random, ancestors(dist.owner.op.inner_outputs))
+    return all(compat.is_normalised(each.owner.op) for each in draws)

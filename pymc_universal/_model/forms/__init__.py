@@ -1,1 +1,0 @@
-"""Rewrites of a model as people write it into rows with a log-density each."""

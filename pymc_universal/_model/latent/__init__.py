@@ -1,1 +1,0 @@
-"""Likelihoods with Normal effects integrated out."""

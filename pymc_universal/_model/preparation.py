@@ -1,0 +1,222 @@
+"""A user's model, in the forms that the two sides of a ratio need."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pymc_universal._core.text import listed
+from pymc_universal._fit.estimators import densities, estimate
+from pymc_universal._fit.report import Handling
+from pymc_universal._likelihood.bounds import variable_names
+from pymc_universal._likelihood.interface import Likelihood
+from pymc_universal._model import hypothesis, rewriting, units
+from pymc_universal._model.analysis import linear
+from pymc_universal._model.compile.functions import Backend
+from pymc_universal._model.compile.model import CompiledModel
+from pymc_universal._model.data_checks import screening
+from pymc_universal._model.data_checks.normalisation import NotNormalised
+from pymc_universal._model.hypothesis import Null
+from pymc_universal._model.rewrites.potentials import ROLES, NoOutcome
+from pymc_universal._model.rewrites.smoothing import Edges
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments that say how to read a model."""
+
+    estimator: Any = "auto"
+    groups: Any = None
+    potentials: Mapping[str, str] | None = None
+    integrate: Any = "auto"
+    backend: str = "auto"
+    simulated: bool = False
+    variant: rewriting.Variant = None
+
+    def __post_init__(self) -> None:
+        estimate.check(self.estimator)
+        if self.backend not in ("auto", "numpy", "numba"):
+            raise ValueError(f'`backend` must be "auto", "numpy" or "numba", not {self.backend!r}.')
+        if not isinstance(self.potentials, Mapping | None):
+            raise TypeError("`potentials` must be a dict from each Potential's name to its role.")
+        for name, role in (self.potentials or {}).items():
+            if role not in ROLES:
+                raise ValueError(
+                    f"The role of `{name}` must be one of {listed(ROLES)}, not {role!r}."
+                )
+
+    @property
+    def engine(self) -> Backend:
+        """The backend to use."""
+        sampled = isinstance(self.estimator, str) and self.estimator in estimate.SAMPLED
+        return (
+            "numba" if self.backend == "numba" or (self.backend == "auto" and sampled) else "numpy"
+        )
+
+
+class PreparedModel:
+    """A model and what is to be asked of it.
+
+    Parameters
+    ----------
+    model : pymc.Model or bambi.Model or None
+        The user's model.
+    options : Options
+        How to read it.
+    named : collection of str
+        The variables in question, which are never integrated out.
+    """
+
+    def __init__(self, model: Any, options: Options, named: Collection[str] = ()) -> None:
+        self.model, self.options, self.named = rewriting.model_in_use(model), options, named
+        self._bound: dict[tuple, Likelihood] = {}
+        attempts: dict[str, int] = {}
+        refusals = []
+        while True:
+            try:
+                self._read(attempts)
+                break
+            except NotNormalised as error:
+                if error.name not in self.rewritten.potentials:
+                    raise
+                refusals.append(error)
+                attempts[error.name] = attempts.get(error.name, 0) + 1
+            except NoOutcome:
+                raise refusals[0] from None
+
+    def _read(self, attempts: Mapping[str, int]) -> None:
+        """Read the model, and make every check of the user's data."""
+        options = self.options
+        self.rewritten = rewriting.read_model(
+            self.model, options.potentials, options.simulated, attempts
+        )
+        self.unit_dim = units.unit_dim(self.rewritten.model_graph, options.groups)
+        self.marginalization = self.rewritten.plan_marginalization(
+            self.named, options.integrate, self.unit_dim, options.engine
+        )
+        density = self.restricted.density(self.unit_dim, options.engine)
+        likelihood = density.bind()
+        screening.check_units(likelihood)
+        self._findings = screening.screen(density, likelihood)
+        density.reference.check(likelihood)
+        self._bound = {(self.restricted, None): self._findings.applied(likelihood)}
+
+    @property
+    def alternative(self) -> CompiledModel:
+        """The form to fit on D1: non-centred, as a centred hierarchy's mode would collapse."""
+        fitted = isinstance(self.options.estimator, str)
+        return self.rewritten.compiled(
+            self.marginalization.integrated,
+            self.marginalization.maximised if fitted else (),
+            self.options.variant,
+        )
+
+    @property
+    def restricted(self) -> CompiledModel:
+        """The form to maximise on D0: non-centred if a population's scale is restricted."""
+        loose = set(self.marginalization.maximised) - set(self.named)
+        governed = self.rewritten.governs_effects(self.named)
+        return self.rewritten.compiled(
+            self.marginalization.integrated, loose if governed else (), self.options.variant
+        )
+
+    def likelihood(self, compiled: CompiledModel, kernel: Edges | None = None) -> Likelihood:
+        """Bind a form to the current data."""
+        if self.options.simulated or (compiled, kernel) not in self._bound:
+            density = compiled.density(self.unit_dim, self.options.engine, kernel)
+            likelihood = density.bind()
+            if kernel is None and (compiled, kernel) not in self._bound:
+                density.reference.check(likelihood)
+            self._bound[compiled, kernel] = self._findings.applied(likelihood)
+        return self._bound[compiled, kernel]
+
+    def whole(self) -> Null:
+        """Take the model itself as the null."""
+        return hypothesis.whole(self.restricted, self.likelihood(self.restricted))
+
+    def estimator(self, likelihood: Likelihood) -> estimate.Estimator:
+        """Read the `estimator` argument."""
+        estimator, compiled = self.options.estimator, self.alternative
+        if isinstance(estimator, str):
+            return estimate.Bayesian(estimator, compiled.prior(self.options.engine))
+        if isinstance(estimator, densities.Density):
+            return densities.DensityEstimator.of(estimator, likelihood)
+        layouts = {name: compiled.layout(name) for name in likelihood.parameters.variables}
+        return estimate.Given(estimator, layouts)
+
+    def is_normal(self, likelihood: Likelihood) -> bool:
+        """Tell whether the rows are independent Normals, with a scale that is fitted."""
+        model_graph = self.alternative.model_graph
+        plain = not (
+            likelihood.latent or likelihood.ordered or likelihood.parameters.discontinuities
+        )
+        return (
+            plain and not linear.not_normal(model_graph) and not linear.has_known_scale(model_graph)
+        )
+
+    def handling(self, other: "PreparedModel", proved: bool, what: str = "") -> Handling:
+        """Say what was done to this model and to the null's."""
+        both = (self, other)
+        maximised = other.marginalization.maximised.items()
+        return Handling(
+            tuple(dict.fromkeys(name for each in both for name in each.marginalization.integrated)),
+            tuple(
+                dict.fromkeys(name for each in both for name in each.rewritten.model_graph.summed)
+            ),
+            tuple(f"{name} ({reason})" for name, reason in maximised if name not in other.named),
+            what,
+            "proved" if proved else "searched",
+        )
+
+
+def read(
+    null: Any, model: Any, options: Options, named: Collection[str] = ()
+) -> tuple[PreparedModel, PreparedModel, Null]:
+    """Read a model and a null. Return the model, the null's model, and the null itself."""
+    if rewriting.is_model(null):
+        alone = isinstance(options.estimator, densities.Density) and model is None
+        prepared = PreparedModel(null if alone else model, options)
+        if null is prepared.model and not isinstance(options.estimator, densities.Density):
+            raise ValueError(
+                "The null is the model itself, so it restricts nothing. Pass `model=`."
+            )
+        own = rewriting.read_model(null, options.potentials, options.simulated).names
+        chosen = options.integrate
+        if not isinstance(chosen, str):
+            chosen = [name for name in variable_names(chosen or ()) if name in own]
+        other = PreparedModel(null, replace(options, integrate=chosen))
+        compiled = other.restricted
+        likelihood = other.likelihood(compiled)
+        larger = hypothesis.whole(prepared.alternative, prepared.likelihood(prepared.alternative))
+        tested = hypothesis.whole(compiled, hypothesis.of_same_data(likelihood, larger.likelihood))
+        tested = hypothesis.with_meant_bounds(tested, larger)
+    elif null is None:
+        prepared = other = PreparedModel(model, options, named)
+        tested = prepared.whole()
+    elif isinstance(null, Mapping):
+        prepared = other = PreparedModel(model, options, variable_names(null))
+        tested = hypothesis.restricted(
+            prepared.restricted, prepared.likelihood(prepared.restricted), null
+        )
+    else:
+        raise not_a_null(null)
+    if not options.simulated:
+        screening.check_possible(
+            prepared.likelihood(
+                prepared.alternative if other is not prepared else prepared.restricted
+            )
+        )
+    known = {*prepared.rewritten.potentials, *other.rewritten.potentials}
+    if unrecognised := [name for name in options.potentials or () if name not in known]:
+        raise ValueError(
+            f"`potentials` names `{unrecognised[0]}`, but the Potentials are: "
+            f"{listed(sorted(known)) or 'none'}."
+        )
+    return prepared, other, tested
+
+
+def not_a_null(null: Any) -> TypeError:
+    """Word the refusal of a `null` argument."""
+    return TypeError(
+        '`null` must be a dict such as `{"slope": 0}`, or a second model of the same data, not '
+        f"{type(null).__name__}."
+    )

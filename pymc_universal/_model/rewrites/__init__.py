@@ -1,0 +1,1 @@
+"""Rewrites of a model, as people write it, into rows with a log-density each."""

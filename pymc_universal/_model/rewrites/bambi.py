@@ -1,0 +1,127 @@
+"""Bambi models, under Bambi's own names. Bambi itself is never imported."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+
+from pymc_universal._model import graph
+from pymc_universal._model.dists import arguments, dist_name
+from pymc_universal._model.model_graph import ModelGraph
+from pymc_universal._model.rewrites.data_priors import Matches, as_mean, as_spread
+
+
+def is_bambi(candidate: Any) -> bool:
+    """Tell whether an argument is a `bambi.Model`."""
+    return any(kind.__module__ == "bambi.models" for kind in type(candidate).__mro__)
+
+
+def build(model: Any) -> pm.Model:
+    """Build a copy whose `Intercept` is the one that Bambi reports, at predictors of 0."""
+    uncentred = copy.copy(model)
+    uncentred.center_predictors = False
+    # Inside an empty model, so that the one in context does not gain the new variables.
+    with pm.Model(model=None):
+        uncentred.build()
+    return uncentred.backend.model
+
+
+def _components(model: Any) -> Any:
+    # Bambi renamed its components to parameters.
+    return getattr(model, "parameters", None) or model.components
+
+
+def _name(term: Any) -> str:
+    return term.alias or term.name
+
+
+def _exactly(value: Any) -> Any:
+    """Describe a prior, or one of its arguments, with every digit."""
+    if hasattr(value, "auto_scale"):
+        given = {name: _exactly(each) for name, each in value.args.items()}
+        return value.name, value.auto_scale, getattr(value, "noncentered", None), given
+    return np.asarray(value).tolist() if isinstance(value, np.ndarray | list) else value
+
+
+def settings(model: Any) -> list[Any]:
+    """List what a user can change in a model after making it."""
+    found = [model.noncentered, model.center_predictors]
+    for component in _components(model).values():
+        found += [component.alias, _exactly(getattr(component, "prior", None))]
+        for term in getattr(component, "terms", {}).values():
+            aliases = dict(getattr(term, "hyperprior_alias", None) or {})
+            found += [_name(term), aliases, _exactly(term.prior)]
+    return found
+
+
+def kept_rows(model: Any) -> np.ndarray:
+    """Mark the rows of the user's table that are left once `dropna` has had its effect."""
+    design = _components(model)[model.family.likelihood.parent].design
+    return model.data[list(design.data.columns)].notna().all(axis=1).to_numpy()
+
+
+def with_centred_priors(model: Any, model_graph: ModelGraph) -> ModelGraph:
+    """Put each intercept's prior where Bambi does: on its value at the predictors' means.
+
+    The likelihood keeps the raw predictors, so that old rows stay as they were when new ones come.
+    """
+    for component in _components(model).values():
+        intercept = getattr(component, "intercept_term", None)
+        if not (model.center_predictors and intercept is not None and component.common_terms):
+            continue
+        free_rvs = {free_rv.name: free_rv for free_rv in model_graph.free_rvs}
+        old, shifts = free_rvs[_name(intercept)], []
+        for term in component.common_terms.values():
+            means = np.atleast_1d(term.data.mean(axis=0)).astype(float)
+            slopes = free_rvs[_name(term)].value.reshape((len(means), -1))
+            shifts.append(pt.dot(means, slopes))
+        shift = pt.add(*shifts) if old.value.ndim else pt.add(*shifts)[0]
+        if old.transform is None:
+            new = replace(old, shift=shift)
+        else:
+            # Bounds hold only at the means, so that is the variable, and `Intercept` follows.
+            new = replace(old, name=f"{old.name}_centered", value=old.value.type())
+        kept = [new if free_rv is old else free_rv for free_rv in model_graph.free_rvs]
+        model_graph = replace(model_graph, free_rvs=kept)
+        if new.value is not old.value:
+            model_graph = replace(
+                model_graph, deterministics=model_graph.deterministics | {old.name: old.value}
+            ).substituted({old.value: old.value.type.filter_variable(new.value - shift)})
+    return model_graph
+
+
+def scaled_priors(model: Any, model_graph: ModelGraph) -> Matches:
+    """Find the constants that Bambi computed from the mean and the spread of the outcomes."""
+    classes = {kind.__name__ for kind in type(model.family).__mro__}
+    if not model.auto_scale or not classes & {"Gaussian", "StudentT"}:
+        return {}
+    components = _components(model)
+    # Bambi scales the terms of the mean alone, and a scale that is one number.
+    parent, sigma = components[model.family.likelihood.parent], components["sigma"]
+    automatic = {}
+    for term in parent.terms.values():
+        if term.name in parent.group_specific_terms and term.prior.auto_scale:
+            own = getattr(term, "hyperprior_alias", {}).get("sigma", "sigma")
+            automatic[f"{_name(term)}_{own}"] = "HalfNormal"
+        elif getattr(term.prior, "auto_scale", False):
+            automatic[_name(term)] = "Normal"
+    if getattr(getattr(sigma, "prior", None), "auto_scale", False):
+        automatic[sigma.alias or "sigma"] = "HalfStudentT"
+
+    response = getattr(model, "response_term", None) or model.response_component.term
+    # For a censored outcome this is over its codes too, and it is what Bambi used.
+    spread, (observed,) = float(np.std(response.data)), model_graph.observed
+    intercept = parent.intercept_term and _name(parent.intercept_term)
+    found: dict[Variable, Any] = {}
+    for free_rv in model_graph.free_rvs:
+        if automatic.get(free_rv.name) != dist_name(free_rv.prior):
+            continue
+        *_, location, scale = map(graph.unwrapped, arguments(free_rv.prior))
+        found |= as_spread(scale, observed, spread)
+        if free_rv.name == intercept:
+            found |= as_mean(location, observed)
+    return found

@@ -1,0 +1,97 @@
+"""Missing outcomes: undo PyMC's imputation, and keep the user's names and row numbers."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply, Constant, Variable
+
+from pymc_universal._core.errors import UnsupportedModelError
+from pymc_universal._model import compat, graph
+from pymc_universal._model.compile.functions import evaluate
+from pymc_universal._model.dists import arguments, dist_name, redrawn, support_ndim
+from pymc_universal._model.model_graph import ModelGraph, ObservedRV
+
+
+def dropped(model_graph: ModelGraph) -> ModelGraph:
+    """Leave out the terms of missing outcomes, which is to integrate them out."""
+    observed, dims = [], dict(model_graph.dims)
+    for obs in model_graph.observed:
+        name = obs.name.removesuffix("_observed")
+        present = None
+        if name != obs.name and name in model_graph.deterministics:
+            present = _present(model_graph.deterministics[name], obs.value)
+        if present is None:
+            observed.append(obs)
+            continue
+        if not present.any():
+            raise ValueError(f"Every value of `{name}` is missing, so there are no data to test.")
+        if any(
+            free_rv.name == f"{name}_unobserved"
+            for free_rv in model_graph.parents(*_users(model_graph))
+        ):
+            raise UnsupportedModelError(
+                f"`{name}` has missing values that other variables depend on, as an imputed "
+                "covariate does. They cannot be integrated out: drop those rows."
+            )
+        observed.append(_restored(name, obs, present))
+        if observed[-1].data.ndim != len(dims.get(name, ())):
+            dims.pop(name, None)
+    names = {obs.name for obs in observed}
+    deterministics = {k: v for k, v in model_graph.deterministics.items() if k not in names}
+    free_rvs = [u for u in model_graph.free_rvs if u.name.removesuffix("_unobserved") not in names]
+    return replace(
+        model_graph, free_rvs=free_rvs, observed=observed, deterministics=deterministics, dims=dims
+    )
+
+
+def _users(model_graph: ModelGraph) -> list[Variable]:
+    return [*(obs.graph for obs in model_graph.observed), *model_graph.potentials.values()]
+
+
+def _present(joined: Variable, value: Variable) -> np.ndarray | None:
+    """Find the mask with which PyMC sets the observed values into the whole array, if it does."""
+    for var in graph.sources([joined]):
+        if graph.op_name(var) in compat.INSERTING and var.owner.inputs[1] is value:
+            return evaluate(var.owner.inputs[2])
+    return None
+
+
+def _restored(name: str, obs: ObservedRV, present: np.ndarray) -> ObservedRV:
+    dist, values = obs.dist, evaluate(obs.data)
+    assert dist is not None
+    partial = dist_name(dist) == "PartialObserved"
+    whole = dist.owner.inputs[0] if partial else dist
+    by_row = present.reshape(len(present), -1)
+    complete = by_row.all(axis=1)
+    if (complete != by_row.any(axis=1)).any() or (
+        support_ndim(whole) >= present.ndim == 1 and partial
+    ):
+        if partial:
+            raise UnsupportedModelError(
+                f"`{name}` has a row or a series that is only partly observed, and the missing "
+                "part cannot be integrated out. Drop those rows."
+            )
+        return replace(obs, name=name, rows=np.nonzero(present)[0], length=len(present))
+    if not partial:
+        if present.ndim - support_ndim(dist) > 1:
+            return replace(obs, name=name, rows=np.nonzero(present)[0], length=len(present))
+
+        def unselect(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+            selecting = graph.op_name(node.outputs[0]) == "AdvancedSubtensor"
+            masks = [i for i in inputs[1:2] if selecting and i.dtype == "bool"]
+            if masks and np.array_equal(evaluate(masks[0]), complete):
+                return inputs[:1]
+            changed = any(a is not b for a, b in zip(inputs, node.inputs, strict=True))
+            return graph.rebuild(node, inputs, keep_shape=False) if changed else None
+
+        whole = redrawn(dist, graph.rewrite(arguments(dist), hook=unselect), len(present))
+    # The rows to drop hold a copy of a real one, so that every shape is the user's.
+    kept = values.reshape(
+        complete.sum(),
+        *whole.type.shape[1:] if None not in whole.type.shape[1:] else values.shape[1:],
+    )
+    data: Constant = pt.constant(kept[np.maximum(np.cumsum(complete) - 1, 0)])
+    rows = np.where(complete, np.arange(len(complete)), -1)
+    value = pt.tensor(name, dtype=whole.dtype, shape=data.type.shape)
+    return ObservedRV(name, value, whole, data, rows=rows, length=len(rows))

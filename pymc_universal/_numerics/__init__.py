@@ -1,1 +1,0 @@
-"""Optimisers, samplers, splits and e-value arithmetic. Nothing here knows PyMC."""

@@ -1,1 +1,0 @@
-"""Ways in which residuals can depart from a standard Normal, learned from data."""

@@ -1,0 +1,1 @@
+"""Optimisers. They see only callables, and know nothing of models or data."""

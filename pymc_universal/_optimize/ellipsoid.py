@@ -1,0 +1,104 @@
+"""Local ascent across kinks and along walls, where Newton's method stalls.
+
+A Laplace likelihood peaks at a kink, and a Uniform's at the wall where its support meets the data.
+The ellipsoid method needs only the gradient's direction, and bounds what is left to gain.
+"""
+
+import math
+
+import numpy as np
+
+from pymc_universal._optimize.problem import TOLERANCE, LocalMaximum, Problem
+
+MAX_PARAMETERS = 40  # the work grows as the fourth power
+
+
+def polish(problem: Problem, start: np.ndarray, rough: float | None = None) -> LocalMaximum:
+    """Shrink ellipsoids around the best point until a fresh one holds nothing better.
+
+    With `rough`, stop once that many nats seem to be left, and report a gap of NaN.
+    """
+    free = np.flatnonzero(problem.box.free)
+    best = LocalMaximum(start, problem.objective(start)[0])
+    if len(free) > MAX_PARAMETERS or not math.isfinite(best.value):
+        return best
+    is_log_scale = problem.box.is_log_scale[free]
+    reach = np.full(len(free), 100.0)
+    for _ in range(40):
+        scales = np.array([_scale(problem, best, j) for j in free.tolist()])
+        radii = np.where(is_log_scale, 0.5, reach * np.maximum(scales, 1e-5 * np.abs(best.z[free])))
+        found = _shrink(problem, best, free, radii, rough or TOLERANCE)
+        far = np.abs(found.z - best.z)[free] > 0.1 * radii
+        if rough and not far.any():
+            found = best = LocalMaximum(
+                found.z, found.value, math.nan if found.verified else math.inf
+            )
+        if found.value - best.value < 100 * TOLERANCE + 1e-14 * abs(best.value):
+            basis = np.eye(len(start))[:, free] * np.where(
+                is_log_scale, np.minimum(scales, 1), scales
+            )
+            return LocalMaximum(found.z, found.value, found.gap + found.value - best.value, basis)
+        reach[far] *= 10
+        best = found
+    return LocalMaximum(best.z, best.value)
+
+
+def _scale(problem: Problem, at: LocalMaximum, j: int) -> float:
+    """Find a step along one coordinate that changes the objective by about a nat."""
+    step, direction = 1.0, 0
+    for _ in range(30):
+        changes = []
+        for sign in (1, -1):
+            z = at.z.copy()
+            z[j] += sign * step
+            changes.append(abs(problem.objective(z)[0] - at.value))
+        finite = [change for change in changes if math.isfinite(change)]
+        wanted = -1 if not finite or max(finite) > 5 else 1 if max(finite) < 0.2 else 0
+        if wanted == 0 or wanted == -direction or step > 1e12:
+            break
+        direction = wanted
+        step *= 10.0**wanted
+    return step
+
+
+def _shrink(
+    problem: Problem, best: LocalMaximum, free: np.ndarray, radii: np.ndarray, tolerance: float
+) -> LocalMaximum:
+    size = len(free)
+    box = problem.box
+    axes = np.diag(radii)
+    z = best.z
+    top, highest, ceiling, tangent = z, best.value, math.inf, None
+    along = size / (size + 1)
+    across = size / math.sqrt(size**2 - 1) if size > 1 else along
+    for _ in range(100 + 120 * size**2):
+        outside = (z < box.lower).astype(float) - (z > box.upper)
+        value, gradient = (-math.inf, outside) if outside.any() else problem.objective(z)
+        if value == -math.inf and not outside.any():
+            if problem.violation is None:
+                break
+            gradient = problem.violation(z)[1]
+        cut = gradient[free] @ axes
+        width = math.sqrt(cut @ cut)
+        if value > highest or tangent is None:
+            top, highest, tangent = z, value, gradient[free]
+        # No point left in the ellipsoid rises above the tangent plane at the best point.
+        reach = np.linalg.norm(tangent @ axes)
+        ceiling = highest + float(tangent @ (z - top)[free] + reach)
+        if value > -math.inf:
+            ceiling = min(ceiling, value + width)
+        if (width if value > -math.inf else reach) < tolerance + 1e-15 * abs(highest):
+            return LocalMaximum(top, highest, max(ceiling - highest, 0.0))
+        if not 0 < width < math.inf:
+            break
+        cut /= width
+        step = axes @ cut
+        moved = z.copy()
+        moved[free] += step / (size + 1)
+        if (moved == z).all():
+            break
+        z = moved
+        axes = across * axes + (along - across) * step[:, None] * cut
+    # The ellipsoid is as thin as floats allow, or could not be cut.
+    gap = max(ceiling - highest, 0.0)
+    return LocalMaximum(top, highest, gap if gap < 1e-3 else math.inf)

@@ -1,0 +1,358 @@
+"""Local ascent of a smooth function, and the test that it has ended.
+
+Everything is measured in a basis whitened by the curvature, so a step of 1 is one standard error
+and what is left to gain is in nats. Neither depends on the units of the data.
+"""
+
+import copy
+import math
+
+import numpy as np
+from scipy.linalg import null_space
+
+from pymc_universal._optimize.problem import TOLERANCE, LocalMaximum, Problem
+
+DIFFERENCE = 1e-3  # finite-difference step, in standard errors
+LONGEST_LOG_STEP = 4.0
+LOG_SCALE_LIMIT = 300.0  # the square of exp(300) still fits in a float
+MAX_ROUNDS = 60
+MAX_STRETCH = 1e3  # of a basis vector in one round; beyond it the curvature is rounding error
+
+
+def ascend(
+    problem: Problem,
+    start: np.ndarray,
+    basis: np.ndarray | None = None,
+    *,
+    rough: float | None = None,
+    rounds: int = MAX_ROUNDS,
+) -> LocalMaximum:
+    """Climb from `start` by BFGS, measuring the curvature afresh between rounds.
+
+    With `rough`, stop once that many nats seem to be left, and report a gap of NaN in place of
+    verifying. A climb that stalls, as at a kink or a wall, reports an infinite gap.
+    """
+    if problem.coarse is not None:
+        likeness = Problem(problem.coarse, problem.box, runaway=problem.runaway)
+        near = _Ascent(likeness, start, None).run(1e-2, 15)
+        if math.isfinite(near.value) and near.gap != math.inf:
+            peak = _Ascent(problem, near.z, near.basis, guided=True).run(rough, 4)
+            if peak.gap != math.inf:
+                return peak
+    return _Ascent(problem, start, basis).run(rough, rounds)
+
+
+class _Ascent:
+    def __init__(
+        self, problem: Problem, start: np.ndarray, basis: np.ndarray | None, guided: bool = False
+    ) -> None:
+        self.objective = problem.objective
+        self.coarse = problem.coarse if guided else None
+        self.coarseness = problem.coarseness if guided else 1.0
+        self.box = problem.box
+        self.runaway = problem.runaway
+        self.log_scale = np.flatnonzero(self.box.is_log_scale & self.box.free)
+        self.z = self.box.clip(start)
+        self.value, self.gradient = self.objective(self.z)
+        self.warm = basis is not None and not guided
+        self.basis = np.zeros((len(start), 0)) if basis is None else basis
+        self.moving = self.basis.any(axis=1)
+
+    def run(self, rough: float | None, rounds: int) -> LocalMaximum:
+        if not math.isfinite(self.value):
+            return LocalMaximum(self.z, self.value)
+        stretches = stalls = 0
+        settled = self.basis
+        for turn in range(rounds):
+            if turn > 1 and self.runaway and self.runaway(self.z):
+                break
+            self.warm &= not self._choose_coordinates()
+            if not self.basis.shape[1]:
+                return LocalMaximum(self.z, self.value, 0.0, self.basis)
+            before = self.value
+            measured, self.warm = not self.warm, False
+            curvature = self._measure() if measured else np.ones(self.basis.shape[1])
+            if self.coarse and not (curvature > 0.5).all():
+                break  # The likeness misses something, such as a rare category.
+            slope = self._slope(self.z, self.gradient)
+            inverse = 1 / np.maximum(np.abs(curvature), 1e-12)
+            left = float(slope**2 @ inverse)
+            if not math.isfinite(left):
+                break
+            tolerance = rough or TOLERANCE + 1e-15 * abs(self.value)
+            finished = self._bfgs(slope, inverse, tolerance)
+            if rough and finished and (left < 1 or not measured or self.coarse):
+                return LocalMaximum(self.z, self.value, np.nan, self.basis)
+            gained = self.value - before
+            if not measured or gained > 10 * tolerance:
+                stretches = stalls = 0
+                continue
+
+            # No progress from fresh curvature: this is a peak, a plateau, a saddle or a kink.
+            if left > 1e-6 and left > min(10 * self._noise(), 1e-2):
+                stalls += 1
+                if stalls > 1:
+                    break
+                continue
+            doubtful = curvature < 0.5
+            if self._choose_coordinates() or self._leave_plateau(doubtful):
+                continue
+            if stretches == 0:
+                settled = self.basis
+            if not (doubtful & ~self._at_log_length()).any() or stretches == 2:
+                if self._kinked(~doubtful):
+                    break
+                return LocalMaximum(self.z, self.value, left * self.coarseness + tolerance, settled)
+            stretches += 1
+        return LocalMaximum(self.z, self.value, np.inf, self.basis)
+
+    def _choose_coordinates(self) -> bool:
+        """Hold the coordinates that press on a bound and release the rest. Report any change."""
+        moving = self.box.free
+        if self.box.bounded:
+            pressing = (self.z <= self.box.lower) & (self.gradient <= 0)
+            pressing |= (self.z >= self.box.upper) & (self.gradient >= 0)
+            moving = moving & ~pressing
+        return self._move_only(moving)
+
+    def _move_only(self, moving: np.ndarray) -> bool:
+        if (moving == self.moving).all():
+            return False
+        held = self.basis[self.moving & ~moving]
+        if held.size:
+            self.basis = self.basis @ null_space(held / np.abs(held).max(axis=1, keepdims=True))
+            self.basis[~moving] = 0
+        self.basis = np.hstack([self.basis, np.eye(len(moving))[:, moving & ~self.moving]])
+        if self.basis.shape[1] != moving.sum():
+            self.basis = np.eye(len(moving))[:, moving]
+        self.moving = moving
+        return True
+
+    def _slope(self, z: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """Return the derivatives along the basis."""
+        slope = gradient @ self.basis
+        if math.isfinite(slope @ slope):
+            return slope
+        slope = np.where(self.moving, gradient, 0.0) @ self.basis
+        # Autodiff gives NaN for some sound models, such as dose ** power at dose 0.
+        for j in np.flatnonzero(~np.isfinite(slope)):
+            step = DIFFERENCE * self.basis[:, j]
+            slope[j] = (self.objective(z + step)[0] - self.objective(z - step)[0]) / DIFFERENCE / 2
+        return slope
+
+    def _measure(self) -> np.ndarray:
+        """Whiten the basis, by the coarse objective if there is one."""
+        if self.coarse is None:
+            return self._whiten()
+        likeness = copy.copy(self)
+        likeness.objective = self.coarse
+        likeness.value, likeness.gradient = self.coarse(self.z)
+        curvature, self.basis = likeness._whiten(), likeness.basis
+        return curvature
+
+    def _whiten(self) -> np.ndarray:
+        """Measure the curvature and turn the basis to its axes. Return the curvature along each."""
+        basis = self.basis = self.basis / np.maximum(self._log_length(self.basis), 1)
+        exact = bool(np.isfinite(self.gradient[self.moving]).all())
+        changes = np.array([self._calibrate(j, exact) for j in range(basis.shape[1])])
+        if not exact:
+            here = self._slope(self.z, self.gradient)
+            points = self.z + DIFFERENCE * basis.T
+            hessian = np.array([here - self._slope(z, self.gradient) for z in points]) / DIFFERENCE
+        else:
+            hessian = changes @ basis
+        hessian[~np.isfinite(hessian)] = 0
+        curvature, axes = np.linalg.eigh((hessian + hessian.T) / 2)
+        basis = basis @ axes
+        stretch = 1 / np.maximum(np.sqrt(np.abs(curvature)), 1 / MAX_STRETCH)
+        stretch /= np.maximum(stretch * self._log_length(basis), 1)
+        self.basis = basis * stretch
+        return curvature * stretch**2
+
+    def _calibrate(self, j: int, exact: bool) -> np.ndarray:
+        """Rescale one basis vector to about unit curvature. Return the gradient's fall along it."""
+        vector = self.basis[:, j]
+        change = np.zeros(len(vector))
+        shrunk = False
+        for attempt in range(14):
+            for step in (DIFFERENCE, -DIFFERENCE):
+                value, gradient = self.objective(self.z + step * vector)
+                if math.isfinite(value):
+                    break
+            if exact:
+                change = np.where(self.moving, self.gradient - gradient, 0.0) / step
+                curvature = abs(float(change @ vector))
+            else:
+                opposite = self.objective(self.z - step * vector)[0]
+                curvature = abs(2 * self.value - value - opposite) / step**2
+            if not math.isfinite(value + curvature):
+                factor = 1 / MAX_STRETCH
+            elif curvature > 1e2:
+                factor = max(curvature**-0.5, 1e-6)
+            elif curvature < 1e-4 and not shrunk and np.count_nonzero(vector) == 1 and attempt < 5:
+                # A coordinate's first length is a guess, which may be short by any factor.
+                factor = 1 / max(curvature**0.5, 1 / MAX_STRETCH)
+                length = np.abs(vector[self.log_scale]).max(initial=0)
+                factor /= max(factor * length, 1)
+                if factor < 2:
+                    break
+            else:
+                break
+            shrunk = factor < 1
+            vector *= factor
+            change *= factor
+        return change
+
+    def _log_length(self, basis: np.ndarray) -> np.ndarray:
+        return np.abs(basis[self.log_scale]).max(axis=0, initial=0)
+
+    def _at_log_length(self) -> np.ndarray:
+        return self._log_length(self.basis) > 0.99
+
+    def _bfgs(self, slope: np.ndarray, diagonal: np.ndarray, tolerance: float) -> bool:
+        """Take quasi-Newton steps in the current basis. Report whether they ran to the end."""
+        inverse = np.diag(diagonal)
+        for iteration in range(12 + 3 * len(slope)):
+            step = inverse @ slope
+            rise = float(step @ slope)
+            if not rise > 0:
+                return rise == 0
+            if rise < tolerance and iteration:
+                return True
+            direction = self.basis @ step
+            room = self._room(direction)
+            if room == 0:
+                # Newton's step leaves by a bound that the gradient does not press on.
+                edge = np.where(direction < 0, self.z <= self.box.lower, self.z >= self.box.upper)
+                if not self._move_only(self.moving & ~(edge & (direction != 0))):
+                    return False
+                slope = self._slope(self.z, self.gradient)
+                return bool(slope.size) and self._bfgs(slope, np.ones(len(slope)), tolerance)
+            length, new_slope = self._line_search(direction, step, rise, room, rise < tolerance)
+            if rise < tolerance:
+                return True
+            if new_slope is None or (length == room and self._on_bound()):
+                return False
+            step = step * length
+            change = slope - new_slope
+            slope = new_slope
+            product = float(step @ change)
+            if product > 0:
+                image = inverse @ change
+                update = step[:, None] * (
+                    (step * (0.5 + 0.5 * float(change @ image) / product) - image) / product
+                )
+                inverse += update + update.T
+        return False
+
+    def _on_bound(self) -> bool:
+        if not self.box.bounded:
+            return False
+        return bool(((self.z <= self.box.lower) | (self.z >= self.box.upper))[self.moving].any())
+
+    def _room(self, direction: np.ndarray) -> float:
+        """Return the longest multiple of `direction` that one step may take."""
+        room = math.inf
+        for j in self.log_scale.tolist():
+            if change := float(direction[j]):
+                ahead = LOG_SCALE_LIMIT - math.copysign(1, change) * float(self.z[j])
+                room = min(room, max(min(LONGEST_LOG_STEP, ahead), 0) / abs(change))
+        if self.box.bounded:
+            bound = np.where(direction > 0, self.box.upper, self.box.lower)
+            going = direction != 0
+            # The excess makes sure that clipping lands on the bound, not a rounding short of it.
+            reach = (bound - self.z)[going] / direction[going] * (1 + 1e-12)
+            room = min(room, float(reach.min(initial=np.inf)))
+        return room
+
+    def _line_search(
+        self, direction: np.ndarray, step: np.ndarray, rise: float, room: float, last: bool
+    ) -> tuple[float, np.ndarray | None]:
+        """Move to a point that meets the weak Wolfe conditions, or else to the best one seen."""
+        origin, base = self.z, self.value
+        low, high, length = 0.0, math.inf, min(1.0, room)
+        found = None
+        for _ in range(1 if last else 40):
+            z = origin + length * direction
+            if self.box.bounded:
+                z = self.box.clip(z)
+            value, gradient = self.objective(z)
+            # The last step gains less than rounding error, but it sharpens the point.
+            needed = -1e-14 * abs(base) if last else 1e-4 * length * rise
+            if value - base >= needed and (value >= self.value or last):
+                slope = self._slope(z, gradient)
+                if math.isfinite(along := float(slope @ step)):
+                    self.z, self.value, self.gradient = z, value, gradient
+                    low, found = length, slope
+                    if along < 0.7 * rise or length == room:
+                        break
+                    length = min(4 * length, room) if high == math.inf else (low + high) / 2
+                    if high - low < 0.01 * low:
+                        break
+                    continue
+            high = length
+            if found is not None:
+                length = (low + high) / 2
+                if high - low < 0.01 * low:
+                    break
+            elif length * rise < 1e-13 * (1 + abs(base) / 100):
+                break
+            else:
+                shortfall = base + length * rise - value
+                length *= min(max(0.5 * length * rise / shortfall, 0.1), 0.5) if shortfall else 0.5
+        return low, found
+
+    def _noise(self) -> float:
+        """Estimate the objective's rounding error from its third differences over tiny steps."""
+        direction = 1e-5 * self.basis.sum(axis=1)
+        values = np.array([self.objective(self.z + k * direction)[0] for k in range(1, 9)])
+        noise = float(np.median(np.abs(np.diff(values, 3))))
+        return noise if math.isfinite(noise) else 0.0
+
+    def _kinked(self, firm: np.ndarray) -> bool:
+        """Check that the curvature holds over a longer step. At a kink, it only seemed to."""
+        direction = 0.03 * self.basis[:, firm].sum(axis=1)
+        if not firm.any():
+            return False
+        slopes = []
+        for z in (self.z - direction, self.z + direction):
+            value, gradient = self.objective(z)
+            if not math.isfinite(value):
+                return True
+            slopes.append(self._slope(z, gradient)[firm])
+        return bool(((slopes[0] - slopes[1]) / 0.06 < 0.2).any())
+
+    def _leave_plateau(self, doubtful: np.ndarray) -> bool:
+        """Look for higher ground along the directions with little curvature, or the wrong sign.
+
+        A log or logit far out has a vanishing gradient, however much there is to gain inside.
+        """
+        if not doubtful.any():
+            return False
+        directions = self.basis[:, doubtful]
+        reach = np.abs(directions).max(axis=1)
+        axes = np.diag(reach)[:, self.box.is_log_scale & (reach > 0.3)]
+        if directions.shape[1] > 1:
+            directions = np.hstack([directions, axes])
+        return any(self._scan(sign * vector) for vector in directions.T for sign in (1, -1))
+
+    def _scan(self, direction: np.ndarray) -> bool:
+        """Find the edge of the level ground along a line, and move there if it rises."""
+        level = 1e-8 + 1e-14 * abs(self.value)
+        low, high, length = 0.0, math.inf, 0.25
+        for _ in range(30):
+            z = self.box.clip(self.z + length * direction)
+            if np.abs(z[self.log_scale]).max(initial=0) > LOG_SCALE_LIMIT or length > 1e3:
+                return False
+            value, gradient = self.objective(z)
+            if value > self.value + level:
+                self.z, self.value, self.gradient = z, value, gradient
+                return True
+            if value > self.value - level:
+                low = length
+            elif value > self.value - 1e-4 or length - low < 1e-3:
+                return False
+            else:
+                high = length
+            length = 4 * length if high == math.inf else (low + high) / 2
+        return False

@@ -1,0 +1,106 @@
+"""What the optimisers take and return."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+#: A point to the value there (-inf outside the domain, never NaN) and the gradient.
+Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+#: Nats. A climb ends when less than this is left to gain.
+TOLERANCE = 1e-10
+
+
+@dataclass(frozen=True)
+class Box:
+    """Bounds on the coordinates. A coordinate with equal bounds is held fixed.
+
+    Attributes
+    ----------
+    lower, upper : numpy.ndarray
+        The bounds, which may be infinite.
+    is_log_scale : numpy.ndarray
+        Marks the coordinates that are logs or logits. A step of 1 is large in these, whatever
+        the data's units; the others have no natural scale.
+    """
+
+    lower: np.ndarray
+    upper: np.ndarray
+    is_log_scale: np.ndarray
+
+    @cached_property
+    def free(self) -> np.ndarray:
+        """Marks the coordinates that can move."""
+        return self.lower < self.upper
+
+    @cached_property
+    def bounded(self) -> bool:
+        """Whether a moving coordinate can meet a bound."""
+        return bool((self.free & (np.isfinite(self.lower) | np.isfinite(self.upper))).any())
+
+    def clip(self, z: np.ndarray) -> np.ndarray:
+        """Return the nearest point inside."""
+        return np.minimum(np.maximum(z, self.lower), self.upper)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A function to maximise.
+
+    Attributes
+    ----------
+    objective : callable
+        The function and its gradient.
+    box : Box
+        Where to look.
+    violation : callable, optional
+        Where the objective is -inf: minus the distance to its domain, and the gradient of that.
+    has_edge : bool
+        Whether the peak may lie on the edge of that domain.
+    runaway : callable, optional
+        Tells whether a point is on its way to an infinite value, so that climbing on is pointless.
+    coarse : callable, optional
+        A cheap likeness of a concave objective, for a first climb and for measuring curvature.
+    coarseness : float
+        The most by which its curvature can exceed the objective's, as a factor.
+    polished : bool
+        Whether a climb that stalls is finished by the ellipsoid method, which is slow.
+    """
+
+    objective: Objective
+    box: Box
+    violation: Objective | None = None
+    has_edge: bool = False
+    runaway: Callable[[np.ndarray], bool] | None = None
+    coarse: Objective | None = None
+    coarseness: float = 1.0
+    polished: bool = True
+
+
+@dataclass(frozen=True)
+class LocalMaximum:
+    """Where a climb ended.
+
+    Attributes
+    ----------
+    z : numpy.ndarray
+        The point.
+    value : float
+        The objective there.
+    gap : float
+        Nats by which the local supremum may exceed `value`; infinite if that is not known.
+    basis : numpy.ndarray or None
+        Directions, one a column, each about one standard error long.
+    """
+
+    z: np.ndarray
+    value: float
+    gap: float = np.inf
+    basis: np.ndarray | None = None
+
+    @property
+    def verified(self) -> bool:
+        """Whether this is known to be a local supremum, to within `gap`."""
+        return self.gap < np.inf

@@ -1,0 +1,1 @@
+"""Tests and sets that hold however often the data are looked at."""

@@ -1,0 +1,102 @@
+"""The numerator of a sequential test: a density for the next rows, from earlier rows only."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from pymc_universal._fit.estimators import posterior
+from pymc_universal._fit.estimators.estimate import (
+    SAMPLED,
+    Bayesian,
+    Estimate,
+    Estimator,
+    Fitted,
+    posterior_mean,
+)
+from pymc_universal._likelihood.interface import Subset
+from pymc_universal._likelihood.region import with_priors
+
+#: Standard errors at which "auto" places pairs of points about the mode, and their weights.
+HEDGES = np.array([1, 1, 1, 1, 1, 1, 1, 1, 3, 3, 10, 10, 30, 100])
+HEDGE_WEIGHTS = np.r_[0.5, np.tile(0.25 * HEDGES**-2.0 / (HEDGES**-2.0).sum(), 2)]
+
+
+@dataclass(frozen=True)
+class Particles:
+    """Posterior draws, with weights that take in the rows since they were drawn."""
+
+    z: np.ndarray
+    natural: np.ndarray
+    log_weights: np.ndarray
+    r_hat: float
+    ess: float
+
+    @property
+    def worn(self) -> bool:
+        """Whether so few draws carry the weight that new ones are needed."""
+        if not np.isfinite(self.log_weights).any():
+            return True
+        return bool(1 / (softmax(self.log_weights) ** 2).sum() < 0.4 * len(self.z))
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """A density for the rows to come."""
+
+    estimate: Fitted
+    particles: Particles | None = None
+    predictive: bool = False
+    on_boundary: bool = False
+
+    def score(self, rows: Subset) -> tuple[float, Particles | None]:
+        """Return the log-density of new rows, and the posterior updated by them."""
+        if self.particles is None:
+            return self.estimate.log_density(rows), None
+        before = self.particles.log_weights
+        after = before + np.array([rows(z)[0] for z in self.particles.z])
+        mean = float(logsumexp(after) - logsumexp(before))
+        score = mean if self.predictive else self.estimate.log_density(rows)
+        return score, replace(self.particles, log_weights=after)
+
+
+@np.errstate(all="ignore")
+def forecast(
+    estimator: Estimator,
+    past: Subset,
+    indices: np.ndarray,
+    particles: Particles | None,
+    rng: np.random.Generator,
+) -> Forecast:
+    """Fit the past. Draws are reweighted for as long as they last, and only then drawn again."""
+    if not isinstance(estimator, Bayesian):
+        return Forecast(estimator(past, indices, rng))
+    parameters, name, prior = past.likelihood.parameters, estimator.name, estimator.prior
+    stepped = with_priors(parameters).n_subregions > 1
+    if name in SAMPLED and not stepped:
+        if particles is None or particles.worn:
+            peak = posterior.mode(past, prior, rng, jacobian=True, thorough=False)
+            draws = posterior.draws(past, prior, peak, rng, quick=False)
+            particles = Particles(
+                draws.z, draws.natural, np.zeros(len(draws.z)), draws.r_hat, draws.ess
+            )
+        mean = posterior_mean(parameters, particles.natural, softmax(particles.log_weights))
+        return Forecast(Estimate({}, particles.z[:1], mean), particles, name == "predictive")
+    if name != "auto" or stepped:
+        estimate = estimator(past, indices, rng)
+        assert isinstance(estimate, Estimate)
+        far = (parameters.is_log_scale & (np.abs(estimate.z[0] - parameters.base) > 17)).any()
+        return Forecast(estimate, on_boundary=bool(far))
+    peak = posterior.mode(past, prior, rng, jacobian=True, thorough=False)
+    fixed = past.fixed
+    if not past.likelihood.support_moves:
+        fit = posterior.unless_priors_conflict(past, peak, rng)
+        peak, fixed = replace(fit.peak, basis=peak.basis) if fit.passed else fit.peak, fit.fixed
+    basis = peak.basis if peak.basis is not None else np.diag(0.1 + 0.1 * np.abs(peak.z))
+    # One surprising row would cost a plug-in estimate more than all later rows could win back.
+    steps = HEDGES[:, None] * (rng.standard_normal((len(HEDGES), basis.shape[1])) @ basis.T)
+    z = parameters.box.clip(peak.z + np.vstack([np.zeros(len(peak.z)), steps, -steps]))
+    return Forecast(
+        Estimate({}, z, fixed, weights=HEDGE_WEIGHTS), on_boundary=peak.value == -math.inf
+    )

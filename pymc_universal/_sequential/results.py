@@ -1,0 +1,246 @@
+"""The results of sequential tests and confidence sequences, with or without a model."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+from pymc_universal._core.canvas import Axes, canvas, legend, plot_log_e_values, threshold
+from pymc_universal._core.intervals import written
+from pymc_universal._core.result import Evidence, Facts, Result
+from pymc_universal._core.text import from_log, plural
+from pymc_universal._fit.report import Handling, smoothing_fact
+from pymc_universal._fit.smoothing import Smoothing
+from pymc_universal._sequential.process import Position
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """What it takes to resume a process, and to know that it is the same one.
+
+    Attributes
+    ----------
+    settings : dict
+        Everything that must not change, in words.
+    digest : str
+        A hash of the rows that were seen.
+    signature : numpy.ndarray
+        The likelihoods of those rows at some fixed points.
+    """
+
+    position: Position
+    batch_size: int | None
+    burn_in: int | None
+    random_seed: int
+    settings: dict[str, str]
+    digest: str
+    signature: np.ndarray
+    smoothing: Smoothing | None
+    handling: Handling
+
+    def facts(self) -> Facts:
+        """Put it in words."""
+        widths = self.position.bandwidths
+        settings = (
+            f"burn-in of {plural(sum(self.position.start), 'observation')}; estimator: "
+            f"{self.settings['estimator'].partition(':')[0]}; random_seed={self.random_seed}"
+        )
+        smoothing = smoothing_fact(
+            self.smoothing, np.concatenate([np.zeros(0), *widths]), "the burn-in"
+        )
+        return [("Settings", settings), smoothing, *self.handling.facts()]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class SequentialResult(Evidence):
+    """The result of `sequential_lrt`, `mean_test` or `mean_difference_test`.
+
+    If the null is true, the chance that the e-value ever reaches ``1 / alpha`` is at most `alpha`.
+
+    Attributes
+    ----------
+    times : numpy.ndarray
+        The number of observations seen at each look.
+    log_e_values : numpy.ndarray
+        The log e-value at each look.
+    stopping_time : int or None
+        The first of `times` at which it reached the threshold.
+    reject : bool
+        Whether it ever did.
+    p_value : float
+        One over the highest e-value so far, which is valid whenever you stop.
+    e_value, log_e_value : float
+        At the last look.
+    null, method : str
+        What was tested and how, in words.
+    """
+
+    _axis: ClassVar[str] = "look"
+
+    times: np.ndarray
+    log_e_values: np.ndarray
+    alpha: float
+    null: str
+    method: str
+    checkpoint: Checkpoint | None = None
+
+    @property
+    def log_e_value(self) -> float:  # type: ignore[override]
+        """The log e-value at the last look."""
+        return float(self.log_e_values[-1]) if len(self.times) else 0.0
+
+    @property
+    def _log_evidence(self) -> float:
+        return float(self.log_e_values.max(initial=0))
+
+    @property
+    def stopping_time(self) -> int | None:
+        """The number of observations at the first crossing, if there was one."""
+        crossed = self.log_e_values >= -math.log(self.alpha)
+        return int(self.times[crossed.argmax()]) if crossed.any() else None
+
+    @property
+    def smoothing(self) -> Smoothing | None:
+        """The smoothing that was used, if any."""
+        return self.checkpoint.smoothing if self.checkpoint else None
+
+    @property
+    def maximum(self) -> str:
+        """Whether a model's maxima were "proved" to be the highest, or "searched" for."""
+        return self.checkpoint.handling.maximum if self.checkpoint else ""
+
+    def summary(self) -> pd.DataFrame:
+        """Return the log e-value and the anytime-valid p-value at each look."""
+        highest = np.maximum.accumulate(np.maximum(self.log_e_values, 0))
+        columns = {
+            "log_e_value": self.log_e_values,
+            "p_value": np.exp(-highest),
+            "reject": highest >= -math.log(self.alpha),
+        }
+        return pd.DataFrame(columns, index=pd.Index(self.times, name="time"))
+
+    def _headline(self) -> str:
+        return f"Sequential test: {self.method}"
+
+    def _facts(self) -> Facts:
+        crossing = f"First crossed at {plural(self.stopping_time or 0, 'observation')}"
+        highest = f"The highest e-value was {from_log(self._log_evidence)}."
+        return [
+            ("Null", self.null),
+            *self._verdict(),
+            (
+                "Path",
+                f"{crossing}. {highest}"
+                if self.reject
+                else f"Not crossed; more data may be added. {highest}",
+            ),
+            ("Looks", _looks(self.times)),
+            *(self.checkpoint.facts() if self.checkpoint else []),
+        ]
+
+    def _draw(self, ax: Axes) -> Axes:
+        ax = canvas(ax, f"Evidence against {self.null}", "observations", "log e-value")
+        times, values = self.times, self.log_e_values
+        ax.plot(times, values, drawstyle="steps-post", color="C0", label="e-process")
+        if np.isposinf(values).any():
+            plot_log_e_values(ax, times[values.argmax() :][:1], np.array([np.inf]), "conclusive")
+        threshold(ax, self.alpha)
+        if (stop := self.stopping_time) is not None:
+            ax.axvline(stop, color="C1", linewidth=1, label=f"first crossing, at {stop:,}")
+        return legend(ax)
+
+
+def _looks(times: np.ndarray) -> str:
+    if not len(times):
+        return "None yet: every row so far is in the burn-in."
+    return f"{len(times):,}, up to {plural(int(times[-1]), 'observation')}"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ConfidenceSequence(Result):
+    """The result of `confidence_sequence`, `mean_confidence_sequence` or its two-arm form.
+
+    With probability at least ``1 - alpha``, the true value is in every one of the intervals.
+
+    Attributes
+    ----------
+    times : numpy.ndarray
+        The number of observations seen at each look.
+    lower, upper : numpy.ndarray
+        The nested intervals: a look along the first axis, then the variable's shape. Both are NaN
+        once the set is empty.
+    labels : tuple of str
+        The name of each entry.
+    pieces : tuple of numpy.ndarray
+        For each entry, the disjoint intervals that make up its set at the last look.
+    empty : bool
+        Whether every value of some entry has been rejected.
+    """
+
+    _axis: ClassVar[str] = "look"
+
+    times: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    alpha: float
+    labels: tuple[str, ...]
+    pieces: tuple[np.ndarray, ...]
+    method: str
+    checkpoint: Checkpoint | None = None
+
+    @property
+    def empty(self) -> bool:
+        """Whether every value has been rejected, which is evidence against the assumptions."""
+        return any(not len(each) for each in self.pieces)
+
+    @property
+    def maximum(self) -> str:
+        """Whether a model's maxima were "proved" to be the highest, or "searched" for."""
+        return self.checkpoint.handling.maximum if self.checkpoint else ""
+
+    def summary(self) -> pd.DataFrame:
+        """Return the interval at each look."""
+        ends = {"lower": self.lower.ravel(), "upper": self.upper.ravel()}
+        index = pd.MultiIndex.from_product([self.times, self.labels], names=["time", "entry"])
+        return pd.DataFrame(ends, index=index.droplevel("entry") if self.lower.ndim == 1 else index)
+
+    def _headline(self) -> str:
+        return f"{100 * (1 - self.alpha):g}% confidence sequence: {self.method}"
+
+    def _facts(self) -> Facts:
+        wrong = "the model" if self.checkpoint else "a constant mean in this family"
+        return [
+            *[(label, written(each)) for label, each in zip(self.labels, self.pieces, strict=True)][
+                :40
+            ],
+            (
+                "Empty",
+                f"Every value has been rejected, which is evidence against {wrong}." * self.empty,
+            ),
+            ("Looks", _looks(self.times)),
+            *(self.checkpoint.facts() if self.checkpoint else []),
+        ]
+
+    def _draw(self, ax: Axes) -> Axes:
+        ax = canvas(ax, f"{100 * (1 - self.alpha):g}% confidence sequence", "observations")
+        ends = np.array([self.lower, self.upper]).reshape(2, len(self.times), len(self.labels))
+        # The first intervals are so wide that they would flatten the rest.
+        later = ends[:, self.times >= 0.05 * self.times.max(initial=0)]
+        finite = next(
+            (e[np.isfinite(e)] for e in (later, ends) if np.isfinite(e).any()), np.zeros(1)
+        )
+        pad = 0.15 * (np.ptp(finite) or 1.0)
+        span = (finite.min() - pad, finite.max() + pad)
+        rows = np.unique(np.linspace(0, len(self.times) - 1, min(len(self.times), 4000), dtype=int))
+        for i, label in enumerate(self.labels[:10]):
+            band = np.clip(ends[:, rows, i], *span)
+            ax.fill_between(
+                self.times[rows], *band, step="post", color=f"C{i}", alpha=0.35, label=f" {label}"
+            )
+        ax.set_ylim(span)
+        if np.isnan(ends).any():
+            when = self.times[np.isnan(ends).any(axis=(0, 2)).argmax()]
+            ax.axvline(when, color="0.4", linestyle="--", label=f"empty from {when:,}")
+        return legend(ax)

@@ -1,0 +1,158 @@
+"""Confidence sets, by inverting the split test."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from pymc_universal._core import arguments
+from pymc_universal._core.parallel import parallel_map
+from pymc_universal._core.splits import SplitsLike, as_scheme
+from pymc_universal._fit.estimators import estimate
+from pymc_universal._fit.smoothing import Smoothing
+from pymc_universal._likelihood.bounds import Bounds, OutsideSupport, check_support, variable_names
+from pymc_universal._model import full_fits, preparation
+from pymc_universal._model.comparison import Comparison
+from pymc_universal._sets import targets
+from pymc_universal._sets.inversion import invert
+from pymc_universal._sets.profile import Entry, Profiler
+from pymc_universal._sets.result import ConfidenceSet, Variable
+from pymc_universal._split import design
+
+
+def confidence_set(
+    var_names: str | Iterable[str],
+    *,
+    model: pm.Model | None = None,
+    estimator: estimate.EstimatorLike = "auto",
+    splits: SplitsLike = 32,
+    groups: Any = None,
+    smoothing: Smoothing | str | None = "auto",
+    potentials: Mapping[str, str] | None = None,
+    integrate: str | Iterable[str] | None = "auto",
+    alpha: float = 0.05,
+    random_seed: arguments.Seed = None,
+    progressbar: bool = True,
+    cores: int = 1,
+    backend: str = "auto",
+) -> ConfidenceSet:
+    """Find every value of some variables that the split test does not reject.
+
+    All the other parameters are profiled out. The sets cover the true values, all at once, with
+    probability at least ``1 - alpha`` at every sample size. One may be unbounded, in several
+    pieces, or empty.
+
+    Parameters
+    ----------
+    var_names : str or list of str
+        Free variables, Deterministics, or single entries such as "beta[age]"; up to 200 entries.
+    model : pymc.Model or bambi.Model, optional
+        By default, the model in context.
+    estimator, splits, groups, smoothing, potentials, integrate
+        As for `split_lrt`.
+    alpha : float, default 0.05
+        One minus the coverage.
+    random_seed, progressbar, cores, backend
+        As for `split_lrt`.
+
+    Returns
+    -------
+    ConfidenceSet
+        It has `interval(name)`, `pieces(name)`, `contains(point)` and `summary()`.
+
+    Examples
+    --------
+    >>> import numpy as np, pymc as pm, pymc_universal as pu
+    >>> y = np.random.default_rng(0).poisson(4.0, size=100)
+    >>> with pm.Model():
+    ...     _ = pm.Poisson("y", pm.Exponential("rate", 0.1), observed=y)
+    ...     rates = pu.confidence_set("rate", random_seed=1)
+    >>> rates.contains({"rate": 4}), rates.contains({"rate": 6})
+    (True, False)
+    """
+    alpha, cores = arguments.proportion("alpha", alpha), arguments.count("cores", cores)
+    seed, scheme = arguments.seed(random_seed), as_scheme(splits)
+    options = preparation.Options(estimator, groups, potentials, integrate, backend)
+    read, whole, wanted = targets.read(targets.read_names(var_names), model, options)
+    functions = targets.functions(whole, wanted)
+    comparison = Comparison.of(read, read, whole, smoothing, seed, full_fits.fit_all_rows)
+    dimension = max(whole.region.dimension - 1, 0)
+    plan = design.design(read, comparison, scheme, dimension, seed)
+    prepared = design.prepare(read, read, plan, cores, progressbar)
+
+    fits = prepared.fits
+    assert fits.full_fit is not None
+    by_name = {name: target.entries(whole, fits.full_fit) for name, target in wanted.items()}
+    entries = [entry for each in by_name.values() for entry in each]
+    proved = all(each.affine and not each.quotient for each in functions.values())
+    handling = design.with_lifted(prepared.handling, [fits.full_fit])
+    profiler = Profiler(
+        fits.null, fits.data, prepared.log_numerators, fits.full_fit, functions, alpha, seed
+    )
+    sections = iter(
+        parallel_map(
+            partial(invert, profiler),
+            entries,
+            cores=cores,
+            progressbar=progressbar,
+            label="Finding the ends",
+        )
+    )
+    variables = {
+        name: Variable(
+            target.shape,
+            target.labels,
+            tuple(next(sections) for _ in by_name[name]),
+            target.layout.name,
+            target.position or 0,
+        )
+        for name, target in wanted.items()
+    }
+    return ConfidenceSet(
+        alpha=alpha,
+        variables=variables,
+        estimator=estimate.describe(estimator),
+        splits=prepared.fits.experiment.splits,
+        log_numerators=prepared.log_numerators,
+        smoothing=prepared.smoothing,
+        bandwidths=prepared.bandwidths,
+        handling=handling if proved else replace(handling, maximum="searched"),
+        random_seed=seed,
+        _test=_PointTest(profiler, wanted, entries),
+    )
+
+
+@dataclass(frozen=True)
+class _PointTest:
+    profiler: Profiler
+    wanted: Mapping[str, targets.Target]
+    entries: list[Entry]
+
+    def __call__(self, point: Mapping[Any, Any]) -> float:
+        bounds: dict[str, Bounds] = {}
+        for name, given in zip(variable_names(point), point.values(), strict=True):
+            layout, (lower, upper) = self.wanted[name].layout, self.wanted[name].bounds(given)
+            low, high = bounds.get(layout.name, (lower, upper))
+            lower, upper = np.asarray(np.maximum(low, lower)), np.asarray(np.minimum(high, upper))
+            bounds[layout.name] = lower, upper
+            if (lower > upper).any():
+                raise ValueError(f"`point` gives an entry of `{layout.name}` two different values.")
+            own = [entry for entry in self.entries if entry.name == layout.name]
+            if any(
+                upper.flat[e.position] < e.lower or lower.flat[e.position] > e.upper for e in own
+            ):
+                return math.inf
+            parameters = self.profiler.likelihood.parameters
+            # An entry's range is its own, and may go past its prior's.
+            everywhere = np.full(len(parameters.lower), np.inf)
+            try:
+                check_support(
+                    replace(parameters, lower=-everywhere, upper=everywhere), layout, lower, upper
+                )
+            except OutsideSupport:
+                return math.inf
+        return self.profiler.log_e_value(bounds)

@@ -1,0 +1,243 @@
+"""The set of values of one quantity that are not rejected, by bracketing and root finding."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy import optimize, special
+
+from pymc_universal._core import intervals
+from pymc_universal._fit.denominator.supremum import is_proved
+from pymc_universal._sets.profile import MARGIN, Curve, Entry, Profiler, Section
+
+SLACK = 1e-4  # nats by which two searches for one maximum may differ
+HOPELESS = 100.0  # nats past the threshold
+FAR = 4.0 ** np.arange(11)  # standard errors; a set that holds the last is taken to be unbounded
+
+
+@np.errstate(all="ignore")
+def invert(profiler: Profiler, entry: Entry) -> Section:
+    """Find one entry's confidence set."""
+    return _Inversion(profiler, entry).run()
+
+
+class _Inversion:
+    """Brackets every end of one entry's set, on a scale that makes its support the line."""
+
+    def __init__(self, profiler: Profiler, entry: Entry) -> None:
+        self.profiler, self.entry = profiler, entry
+        self.curve = Curve(profiler, entry)
+        self.outside: dict[float, bool] = {}
+        self.likelihood = profiler.likelihood
+        parameters = self.likelihood.parameters
+        self.variable = variable = parameters.variables.get(entry.name)
+        self.lower, self.upper = entry.lower, entry.upper
+        full_fit = profiler.full_fit
+        self.best = full_fit.lifted.peak.z if full_fit.lifted else full_fit.z
+        self.jumps: np.ndarray | None = np.zeros(0)
+        if variable is not None:
+            self.jumps = parameters.discontinuities.get(
+                variable.unconstrained.start + entry.position, self.jumps
+            )
+
+    def _value(self, t: float) -> float:
+        if math.isfinite(self.upper - self.lower):
+            # Measured from the nearer end, a value keeps its digits in a range of any width.
+            distance = (self.upper - self.lower) * special.expit(-abs(t))
+            return float(self.lower + distance if t < 0 else self.upper - distance)
+        if math.isfinite(self.lower) or math.isfinite(self.upper):
+            return float(
+                self.lower + np.exp(t) if math.isfinite(self.lower) else self.upper - np.exp(-t)
+            )
+        return float(t)
+
+    def _stretched(self, value: np.ndarray) -> np.ndarray:
+        if math.isfinite(self.upper - self.lower):
+            value = np.clip(value, self.lower, self.upper)
+            return np.clip(np.log(value - self.lower) - np.log(self.upper - value), -200, 200)
+        if math.isfinite(self.lower) or math.isfinite(self.upper):
+            value = np.clip(value, self.lower, self.upper)
+            t = (
+                np.log(value - self.lower)
+                if math.isfinite(self.lower)
+                else -np.log(self.upper - value)
+            )
+            return np.clip(t, -200, 200)
+        return value
+
+    def _at(self, z: np.ndarray) -> np.ndarray:
+        return self.profiler.values(self.entry.name, z)
+
+    def run(self) -> Section:
+        estimate = float(self._at(self.best)[self.entry.position])
+        pieces = self._integers() if self.jumps is None else self._verified()
+        points = np.array(sorted(self.curve.seen.items())).reshape(-1, 2)
+        points[:, 1] -= math.log(self.profiler.alpha)
+        return Section(np.reshape(pieces, (-1, 2)), points, estimate, self.curve.unresolved)
+
+    def _excess(self, t: float) -> float:
+        """Return the set's own point test of a value, less the threshold."""
+        found = self.profiler.log_e_value(self.entry.fixed_at(self._value(t)))
+        return float(np.clip(found + math.log(self.profiler.alpha), -MARGIN, MARGIN))
+
+    def _verified(self) -> Sequence[Sequence[float]]:
+        """Find the set, and widen it wherever the point test does not reject what it leaves out."""
+        centre, error, others = self._probes()
+        ends = self._ends(centre, error, others)
+        region = self.profiler.region(self.entry.fixed_at(self._value(centre)))
+        # Where the maximum is proved, each end has had that very test already.
+        if not is_proved(self.likelihood, region) or region.constraints is not None:
+            ends = [self._widened(t, 1 if i % 2 else -1, centre, error) for i, t in enumerate(ends)]
+        pieces = np.reshape(ends, (-1, 2))
+        left_out = not ((pieces[:, 0] <= centre) & (centre <= pieces[:, 1])).any()
+        if left_out and self._excess(centre) < 0:
+            around = [self._widened(centre, side, centre, error) for side in (-1, 1)]
+            pieces = np.vstack([pieces, around])
+        values = [[self._value(t) for t in piece] for piece in intervals.union(pieces)]
+        return np.clip(np.reshape(values, (-1, 2)), self.lower, self.upper).tolist()
+
+    def _widened(self, end: float, side: int, centre: float, error: float) -> float:
+        """Move an end outward until the point test rejects it."""
+        if math.isinf(end) or self._excess(end) > -SLACK:
+            return end
+        inside = end
+        for t in np.clip(end + side * error * FAR / 4, *self._range(centre)).tolist():
+            if t != inside and self._excess(t) >= 0:
+                root = optimize.brentq(self._excess, inside, t, xtol=1e-4 * error)
+                return root + side * 2e-4 * error
+            inside = t
+        return side * math.inf
+
+    def _integers(self) -> Sequence[Sequence[float]]:
+        values = np.arange(self.lower, self.upper + 1)
+        inside = np.array([not self.curve.is_outside(value, likely=True) for value in values])
+        edges = np.flatnonzero(np.diff(np.r_[False, inside, False])).reshape(-1, 2)
+        return [(values[start], values[stop - 1]) for start, stop in edges]
+
+    def _probes(self) -> tuple[float, float, list[float]]:
+        """Return the centre, a standard error, and every place where another piece might be."""
+        full_fit, position = self.curve.full_fit, self.entry.position
+        centre = float(self._stretched(self._at(self.best))[position])
+        basis = full_fit.peaks[0].basis
+        steps = [
+            self._stretched(self._at(self.best + 0.1 * d))[position] - centre
+            for d in (() if basis is None else basis.T)
+        ]
+        error = 10 * float(np.linalg.norm(np.nan_to_num(steps)))
+        bounded = math.isfinite(self.lower) or math.isfinite(self.upper)
+        error = min(error, 1.0) if bounded else error
+        error = error or (0.3 if bounded else 0.01 * abs(centre) or 1.0)
+        function = self.profiler.functions.get(self.entry.name)
+        simple = self.variable is not None or (
+            function and function.affine and not function.quotient
+        )
+        if self.likelihood.one_peak and simple and not self.likelihood.parameters.discontinuities:
+            return centre, error, []
+        self.curve.quick(self._value(centre))  # This ranks the splits, and gives each a start.
+        # A mixture's labels can be exchanged, so an entry may take any of its siblings' values.
+        siblings = slice(None) if self.likelihood.on().mixtures else slice(position, position + 1)
+        others = [
+            t
+            for peak in (*full_fit.peaks, *full_fit.twins)
+            for t in self._stretched(self._at(peak.z))[siblings][:10]
+        ]
+        others += self._remote(centre, error) if len(self.curve.order) else []
+        if function and function.quotient and math.isinf(self.lower) and math.isinf(self.upper):
+            others += [0.0, *(sign * centre * 3.0**k for k in range(-6, 4) for sign in (1, -1))]
+        if math.isfinite(self.upper - self.lower):
+            others += list(np.linspace(-3, 3, 5))
+        if self.variable and self.jumps is not None and len(self.jumps):
+            z = full_fit.z.copy()
+            j = np.arange(len(z)) == self.variable.unconstrained.start + position
+            middles = np.r_[
+                self.jumps[0] - 1, (self.jumps[1:] + self.jumps[:-1]) / 2, self.jumps[-1] + 1
+            ]
+            others += [
+                self._stretched(self._at(np.where(j, each, z)))[position] for each in middles
+            ]
+        return centre, error, others
+
+    def _remote(self, centre: float, error: float) -> list[float]:
+        """Look for other pieces at growing distances, until the likelihood can no longer be fitted.
+
+        Far enough out, any link overflows. That is no sign of a piece.
+        """
+        found = []
+        low, high = self._range(centre)
+        for sign in (1, -1):
+            for t in dict.fromkeys(np.clip(centre + sign * error * FAR[1::2], low, high).tolist()):
+                excess = self.curve.scout(self._value(t))
+                if math.isnan(excess) and self.curve.quick(self._value(t)) >= 0:
+                    del self.curve.seen[self._value(t)]
+                    break
+                found.append(t)
+                if excess >= 0:
+                    self.outside[t] = True
+                # A function may come back from a pole, but a parameter this far gone will not.
+                if self.variable is not None and excess > HOPELESS and abs(t - centre) > 5 * error:
+                    break
+        return found
+
+    def _range(self, centre: float) -> tuple[float, float]:
+        """Return the stretched values beyond which an end of the support is as good as reached."""
+        if math.isfinite(self.upper - self.lower):
+            # A constraint cannot hold a function as close to its limit as a pin holds a parameter.
+            reach = 25.0 if self.variable else 9.0
+            return min(centre, 0) - reach, max(centre, 0) + reach
+        reach = 40.0 if self.variable else 15.0
+        reach = reach if math.isfinite(self.lower) or math.isfinite(self.upper) else math.inf
+        return min(centre, 0) - reach, max(centre, 0) + reach
+
+    def _ends(self, centre: float, error: float, others: list[float]) -> list[float]:
+        """Return the stretched ends of every piece, in order."""
+        (low, high), outside = self._range(centre), self.outside
+
+        def decide(t: float, likely: bool = True) -> bool:
+            t = float(np.clip(t, low, high))
+            if t not in outside:
+                outside[t] = self.curve.is_outside(self._value(t), likely=likely)
+            return outside[t]
+
+        def quick(t: float) -> float:
+            return self.curve.quick(self._value(t))
+
+        if decide(centre, likely=False):
+            # The splits disagree with the fit to all the data, but some value nearby may pass.
+            span = (max(centre - 6 * error, low), min(centre + 6 * error, high))
+            centre = optimize.minimize_scalar(quick, bounds=span, options={"xatol": error / 100}).x
+            decide(centre, likely=False)
+        for t in sorted(filter(math.isfinite, others), key=lambda t: abs(t - centre)):
+            if min(abs(t - known) for known in outside) > 1e-6 * error:
+                decide(t)
+        for sign in (1, -1):
+            for distance in (
+                4 * error * FAR if not outside[float(np.clip(centre, low, high))] else ()
+            ):
+                if decide(centre + sign * distance):
+                    break
+        places = sorted(outside)
+        ends = [] if outside[places[0]] else [-math.inf]
+        for a, b in itertools.pairwise(places):
+            if outside[a] != outside[b]:
+                ends.append(self._end(quick, *((b, a) if outside[a] else (a, b)), error))
+        return ends if outside[places[-1]] else [*ends, math.inf]
+
+    def _end(
+        self, quick: Callable[[float], float], inside: float, outside: float, error: float
+    ) -> float:
+        """Find where the set ends, erring outward."""
+        for _ in range(8):
+            if not quick(inside) < 0 <= quick(outside):
+                break
+            tolerance = 1e-7 * min(error, abs(outside - inside))
+            root = optimize.brentq(quick, inside, outside, xtol=tolerance, rtol=1e-12)
+            root += math.copysign(4 * tolerance + 4e-12 * abs(root), outside - inside)
+            if self.curve.is_outside(self._value(root)):
+                return root
+            inside = root
+        # The null cannot be fitted at that root, so the end is the nearest value that is rejected.
+        for share in (1e-3, 1e-2, 0.1, 0.3):
+            if self.curve.is_outside(self._value(t := inside + share * (outside - inside))):
+                return t
+        return outside

@@ -1,0 +1,130 @@
+"""Plots of confidence sets."""
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.interpolate import RectBivariateSpline
+
+from pymc_universal._core.canvas import Axes, canvas, legend, name_rows, threshold
+from pymc_universal._likelihood.bounds import Between
+from pymc_universal._sets.profile import Section
+
+if TYPE_CHECKING:
+    from pymc_universal._sets.result import ConfidenceSet, Variable
+
+#: From an entry's label to its variable, and its place in that.
+Places = Mapping[str, tuple[str, int]]
+GRID = 13
+
+
+def draw(result: "ConfidenceSet", ax: Axes, kind: str, places: Places, posterior: Any) -> Axes:
+    """Draw some entries of a set, in one of three ways."""
+    sections = [result.variables[name].sections[i] for name, i in places.values()]
+    draws = (
+        []
+        if posterior is None
+        else [_draws(posterior, result.variables[name], i) for name, i in places.values()]
+    )
+    plot = {"intervals": _intervals, "profile": _profile, "region": _region}[kind]
+    return legend(plot(result, ax, places, sections, draws))
+
+
+def _draws(posterior: Any, variable: "Variable", position: int) -> np.ndarray:
+    group, name = getattr(posterior, "posterior", posterior), variable.owner
+    if name not in getattr(group, "data_vars", ()):
+        raise ValueError(f"`posterior` must be what `pm.sample` returns, with draws of `{name}`.")
+    values = group[name].transpose("chain", "draw", ...).to_numpy()
+    return values.reshape(values.shape[0] * values.shape[1], -1)[:, variable.first + position]
+
+
+def _span(sections: list[Section], margin: float) -> tuple[float, float]:
+    """Return a range that shows every finite end."""
+    ends = np.concatenate([np.r_[each.pieces.ravel(), each.estimate] for each in sections])
+    ends = ends[np.isfinite(ends)] if np.isfinite(ends).any() else np.zeros(1)
+    pad = margin * (np.ptp(ends) or 10 * abs(ends[0]) or 1.0)
+    return ends.min() - pad, ends.max() + pad
+
+
+def _level(result: "ConfidenceSet") -> str:
+    return f"{100 * (1 - result.alpha):g}%"
+
+
+def _intervals(
+    result: "ConfidenceSet", ax: Axes, places: Places, sections: list[Section], draws: list
+) -> Axes:
+    ax = canvas(ax, f"{_level(result)} confidence sets", "value")
+    span, shift = _span(sections, 0.1), 0.1 * bool(draws)
+    pieces = np.vstack([each.pieces for each in sections])
+    rows = np.repeat(np.arange(len(sections)), [len(each.pieces) for each in sections]) - shift
+    ax.hlines(rows, *np.clip(pieces, *span).T, color="C0", linewidth=3, label="confidence set")
+    for side, marker in enumerate("<>"):
+        endless = rows[np.isinf(pieces[:, side])]
+        ax.plot(0 * endless + span[side], endless, marker, color="C0", markersize=9)
+    middle = np.arange(len(sections))
+    ax.plot([each.estimate for each in sections], middle - shift, "o", color="C0", markersize=8)
+    if draws:
+        low, median, high = np.quantile(
+            draws, [result.alpha / 2, 0.5, 1 - result.alpha / 2], axis=1
+        )
+        ax.hlines(middle + shift, low, high, color="C1", linewidth=3, label="posterior interval")
+        ax.plot(median, middle + shift, "o", color="C1", markersize=8)
+    pairs = zip(places, sections, strict=True)
+    name_rows(ax, [label + " (empty)" * (not len(each.pieces)) for label, each in pairs])
+    return ax
+
+
+def _profile(
+    result: "ConfidenceSet", ax: Axes, places: Places, sections: list[Section], draws: list
+) -> Axes:
+    ((label, place),), (section,) = places.items(), sections
+    ax = canvas(ax, f"Evidence against each value of {label}", label, "log e-value")
+    span, (x, y) = _span(sections, 0.25), section.curve.T
+    if result._test is not None and (x % 1).any():
+        x = np.union1d(np.linspace(*span, 41), section.pieces[np.isfinite(section.pieces)])
+        y = np.array([_evidence(result, {place: value}) for value in x])
+    shown = (x >= span[0]) & (x <= span[1])
+    ax.plot(x[shown], y[shown], color="C0")
+    for i, piece in enumerate(np.clip(section.pieces, *span)):
+        ax.axvspan(*piece, color="C0", alpha=0.15, label=f"{_level(result)} set" * (not i))
+    for values in draws:
+        ends = np.quantile(values, [result.alpha / 2, 1 - result.alpha / 2])
+        ax.axvspan(*ends, color="C1", alpha=0.25, label="posterior interval")
+    threshold(ax, result.alpha)
+    return ax
+
+
+def _evidence(result: "ConfidenceSet", values: Mapping[tuple[str, int], float]) -> float:
+    """Test values for some entries, leaving the other entries of their variables free."""
+    ends = {
+        name: np.full((*result.variables[name].shape, 2), [-np.inf, np.inf]) for name, _ in values
+    }
+    for (name, position), value in values.items():
+        ends[name].reshape(-1, 2)[position] = value
+    return result.log_e_value({k: Between(v[..., 0], v[..., 1]) for k, v in ends.items()})
+
+
+def _region(
+    result: "ConfidenceSet", ax: Axes, places: Places, sections: list[Section], draws: list
+) -> Axes:
+    spans = [_span([each], 0.06) for each in sections]
+    x, y = (np.linspace(*span, GRID) for span in spans)
+    first, second = places.values()
+    logs = np.array([[_evidence(result, {first: a, second: b}) for b in y] for a in x])
+    ax = canvas(ax, f"{_level(result)} joint confidence region", *places)
+    level, finite = -math.log(result.alpha), np.isfinite(logs)
+    # A log e-value is close to quadratic, so a spline follows it between the points of the grid.
+    degree = 3 if finite.all() else 1
+    spline = RectBivariateSpline(
+        x, y, np.where(finite, logs, np.sign(logs) * 50), kx=degree, ky=degree
+    )
+    x, y = (np.linspace(*span, 200) for span in spans)
+    surface = spline(x, y).T
+    if draws:
+        step = math.ceil(len(draws[0]) / 500)
+        ax.plot(draws[0][::step], draws[1][::step], ".", color="C1", alpha=0.3, label="posterior")
+    ax.contourf(x, y, surface, [min(surface.min(), level) - 1, level], colors="C0", alpha=0.2)
+    ax.contour(x, y, surface, [level], colors="C0")
+    ax.plot(*(each.estimate for each in sections), "o", color="C0", label="maximum likelihood")
+    return ax

@@ -1,0 +1,231 @@
+"""The results of `confidence_set` and `select_model`."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_universal._core import arguments
+from pymc_universal._core.canvas import Axes
+from pymc_universal._core.intervals import hull, written
+from pymc_universal._core.result import Facts, Result
+from pymc_universal._core.splits import Splits
+from pymc_universal._core.text import listed, plural
+from pymc_universal._fit.report import Handling, HasHandling, smoothing_fact
+from pymc_universal._fit.smoothing import Smoothing
+from pymc_universal._sets.plots import draw
+from pymc_universal._sets.profile import Section
+
+
+def _shape(pieces: np.ndarray) -> str:
+    """Name the shape of a set."""
+    marks = ["unbounded"] * bool(np.isinf(pieces).any()) + ["disconnected"] * (len(pieces) > 1)
+    return ", ".join(marks) or ("interval" if len(pieces) else "empty")
+
+
+@dataclass(frozen=True)
+class Variable:
+    """The sets of one variable's entries, in row-major order from `first` in `owner`."""
+
+    shape: tuple[int, ...]
+    labels: tuple[str, ...]
+    sections: tuple[Section, ...]
+    owner: str
+    first: int
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ConfidenceSet(Result, HasHandling):
+    """The result of `confidence_set`: every value that the split test does not reject.
+
+    The joint set and all the intervals hold simultaneously: with probability at least
+    ``1 - alpha``, every one of them contains its true value.
+
+    Attributes
+    ----------
+    alpha : float
+        One minus the coverage.
+    splits : sequence of numpy.ndarray
+        The D0 indices of each split.
+    log_numerators : numpy.ndarray
+        The log-density that each split's estimate gave its D0.
+    smoothing : Smoothing or None
+        The smoothing that was used, if any.
+    random_seed : int
+        Pass this to get the same result again.
+    """
+
+    alpha: float
+    variables: dict[str, Variable]
+    estimator: str
+    splits: Splits
+    log_numerators: np.ndarray
+    smoothing: Smoothing | None
+    bandwidths: np.ndarray
+    handling: Handling
+    random_seed: int
+    _test: Callable[[Mapping[Any, Any]], float] | None = field(
+        default=None, metadata={"saved": False}
+    )
+
+    def _variable(self, name: Any) -> Variable:
+        name = getattr(name, "name", name)
+        if name not in self.variables:
+            raise ValueError(f"This set is for {listed(list(self.variables))}, not `{name}`.")
+        return self.variables[name]
+
+    def interval(self, name: str) -> tuple[Any, Any]:
+        """Return the smallest intervals that hold a variable's set.
+
+        Parameters
+        ----------
+        name : str
+            One of `var_names`.
+
+        Returns
+        -------
+        lower, upper : float or numpy.ndarray
+            In the variable's shape. An end is infinite if the set is unbounded, and both are NaN
+            if it is empty.
+        """
+        variable = self._variable(name)
+        ends = np.array([hull(section.pieces) for section in variable.sections])
+        return ends[:, 0].reshape(variable.shape)[()], ends[:, 1].reshape(variable.shape)[()]
+
+    def pieces(self, name: str) -> dict[str, list[tuple[float, float]]]:
+        """Return the disjoint intervals that make up the set of each of a variable's entries.
+
+        Parameters
+        ----------
+        name : str
+            One of `var_names`.
+
+        Returns
+        -------
+        dict
+            From each entry's label, as in `summary`, to a list of ``(lower, upper)``.
+        """
+        variable = self._variable(name)
+        pairs = zip(variable.labels, variable.sections, strict=True)
+        return {label: list(map(tuple, section.pieces.tolist())) for label, section in pairs}
+
+    def log_e_value(self, point: Mapping[Any, Any]) -> float:
+        """Return the evidence against some values, with every other parameter profiled out.
+
+        Parameters
+        ----------
+        point : dict
+            Values for some or all of `var_names`, written as for a null.
+
+        Returns
+        -------
+        float
+            The log e-value, which is infinite outside the parameters' support.
+        """
+        if not isinstance(point, Mapping):
+            raise TypeError(
+                f"`point` must be a dict from names to values, not {type(point).__name__}."
+            )
+        for name in point:
+            self._variable(name)
+        if self._test is None:
+            raise ValueError(
+                "A loaded set has its intervals but not its model, so it cannot test new points. "
+                f"Call `confidence_set` again with `random_seed={self.random_seed}`."
+            )
+        return self._test(point)
+
+    def contains(self, point: Mapping[Any, Any]) -> bool:
+        """Tell whether some values are jointly in the set.
+
+        Parameters
+        ----------
+        point : dict
+            Values for some or all of `var_names`, written as for a null.
+
+        Returns
+        -------
+        bool
+            Whether their e-value is below ``1 / alpha``.
+        """
+        return self.log_e_value(point) < -math.log(self.alpha)
+
+    def plot(
+        self,
+        entries: str | Iterable[str] | None = None,
+        *,
+        kind: str = "intervals",
+        posterior: Any = None,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """Draw the intervals, one entry's e-values, or the joint region of two entries.
+
+        Parameters
+        ----------
+        entries : str or list of str, optional
+            Variables, or entries as `summary` labels them. By default, all.
+        kind : {"intervals", "profile", "region"}, default "intervals"
+            "profile" takes one entry. "region" takes two, and tests a grid of 169 points.
+        posterior : DataTree, InferenceData or Dataset, optional
+            Draws to show beside the sets: equal-tailed intervals at the same level, or points.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
+        count = arguments.choice("kind", kind, {"intervals": None, "profile": 1, "region": 2})
+        places = {
+            label: (name, i)
+            for name, variable in self.variables.items()
+            for i, label in enumerate(variable.labels)
+        }
+        chosen: list[str] = []
+        for each in [entries] if isinstance(entries, str) else entries or self.variables:
+            chosen += [each] if each in places else self._variable(each).labels
+        if count and len(chosen) != count:
+            raise ValueError(f"A {kind} needs exactly {count} of {listed(list(places))}.")
+        return draw(self, ax, kind, {label: places[label] for label in chosen}, posterior)
+
+    def _sections(self) -> dict[str, Section]:
+        variables = self.variables.values()
+        return {k: s for each in variables for k, s in zip(each.labels, each.sections, strict=True)}
+
+    def summary(self) -> pd.DataFrame:
+        """Return each entry's maximum-likelihood estimate, and the ends and shape of its set."""
+        rows = {
+            k: (s.estimate, *hull(s.pieces), _shape(s.pieces)) for k, s in self._sections().items()
+        }
+        return pd.DataFrame(rows.values(), list(rows), ["mle", "lower", "upper", "set"])
+
+    def _headline(self) -> str:
+        return f"{100 * (1 - self.alpha):g}% confidence sets, which hold simultaneously"
+
+    def _facts(self) -> Facts:
+        sections = self._sections()
+        empty = any(not len(section.pieces) for section in sections.values())
+        unresolved = sum(section.unresolved for section in sections.values())
+        return [
+            *[(label, written(section.pieces)) for label, section in list(sections.items())[:40]],
+            ("…", "See `summary()` for the rest." if len(sections) > 40 else ""),
+            (
+                "Empty",
+                "Every value is rejected, which is evidence against the model itself." * empty,
+            ),
+            (
+                "Widened",
+                f"{plural(unresolved, 'value')} could not be tested, and stayed in."
+                * bool(unresolved),
+            ),
+            (
+                "Splits",
+                f"{len(self.splits):,}; estimator: {self.estimator}; "
+                f"random_seed={self.random_seed}",
+            ),
+            smoothing_fact(self.smoothing, self.bandwidths),
+            *self.handling.facts(),
+        ]

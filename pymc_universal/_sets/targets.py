@@ -1,0 +1,122 @@
+"""What a confidence set is for: whole variables, or single entries such as `beta[age]`."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pymc_universal._core.text import listed, shown
+from pymc_universal._fit.denominator.supremum import Supremum
+from pymc_universal._likelihood.bounds import Bounds, Layout, variable_names
+from pymc_universal._likelihood.region import Quantity
+from pymc_universal._model import hypothesis, preparation, rewriting
+from pymc_universal._model.hypothesis import Null
+from pymc_universal._sets.profile import Entry
+
+MAX_ENTRIES = 200
+PLAINLY = 0.5  # nats to be gained past a prior's bound, for a set to go there too
+
+
+@dataclass(frozen=True)
+class Target:
+    """A variable, or with `position` one entry of it."""
+
+    layout: Layout
+    position: int | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of its values."""
+        return self.layout.shape if self.position is None else ()
+
+    @property
+    def _positions(self) -> Sequence[int]:
+        return range(math.prod(self.shape)) if self.position is None else [self.position]
+
+    def entries(self, whole: Null, full_fit: Supremum | None) -> list[Entry]:
+        """Return its entries, each with its range. A fit to all the data may have widened that."""
+        parameters, name = whole.likelihood.parameters, self.layout.name
+        lower, upper = parameters.lower.copy(), parameters.upper.copy()
+        for variable in parameters.variables.values():
+            if variable.kind == "circular":
+                lower[variable.natural], upper[variable.natural] = -math.pi, math.pi
+        if (
+            full_fit
+            and full_fit.lifted
+            and full_fit.log_likelihood > full_fit.peaks[0].value + PLAINLY
+        ):
+            for bound in full_fit.passed:
+                beyond = full_fit.lifted.fixed[bound.place]
+                # A sign, a share and a correlation end where they do by their meaning.
+                if bound.value not in (-1, 0, 1) and bound.side > 0:
+                    upper[bound.place] = math.inf
+                elif bound.value not in (-1, 0, 1):
+                    lower[bound.place] = 0.0 if beyond > 0 and bound.value > 0 else -math.inf
+        lower, upper = whole.model.value_range(name, parameters, (lower, upper))
+        return [Entry(name, self.layout.shape, i, lower[i], upper[i]) for i in self._positions]
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """Their labels, which repeat if the model's coordinates do."""
+        every = self.layout.entries()
+        return tuple(every[i] for i in self._positions)
+
+    def bounds(self, given: Any) -> Bounds:
+        """Read values for it, as bounds on the whole variable."""
+        if self.position is None:
+            return self.layout.bounds(given)
+        (label,) = self.labels
+        lower, upper = np.full(self.layout.shape, -np.inf), np.full(self.layout.shape, np.inf)
+        lower.flat[self.position], upper.flat[self.position] = Layout(label, (), (), ()).bounds(
+            given
+        )
+        return lower, upper
+
+
+def read_names(var_names: Any) -> list[str]:
+    """Read one name or several."""
+    single = isinstance(var_names, str) or hasattr(var_names, "owner")
+    if not single and not isinstance(var_names, Iterable):
+        raise TypeError(f"`var_names` must be a name or a list of names, not {shown(var_names)}.")
+    names = list(dict.fromkeys(variable_names([var_names] if single else var_names)))
+    if not names:
+        raise ValueError("`var_names` is empty. Name at least one variable.")
+    return names
+
+
+def read(
+    names: Sequence[str], model: Any, options: preparation.Options
+) -> tuple[preparation.PreparedModel, Null, dict[str, Target]]:
+    """Read a model, and look the names up in it."""
+    known = rewriting.read_model(rewriting.model_in_use(model), options.potentials).names
+    owners = {}
+    for name in names:
+        possible = [each for each in known if name == each or str(name).startswith(f"{each}[")]
+        owners[name] = max(possible, key=len, default=name)
+    found, _, whole = preparation.read(None, model, options, list(owners.values()))
+    layouts = hypothesis.layouts(whole.model, whole.likelihood, owners.values())
+    targets = {name: _target(name, layouts[owner]) for name, owner in owners.items()}
+    if (count := sum(math.prod(each.shape) for each in targets.values())) > MAX_ENTRIES:
+        raise ValueError(
+            f"These variables have {count:,} entries, past the limit of {MAX_ENTRIES}. Name the "
+            'entries that you need, as in "beta[0]".'
+        )
+    return found, whole, targets
+
+
+def _target(name: str, layout: Layout) -> Target:
+    if name == layout.name:
+        return Target(layout)
+    if name not in (labels := layout.entries()):
+        raise ValueError(f"There is no entry `{name}`. The entries are {listed(labels)}.")
+    return Target(layout, labels.index(name))
+
+
+def functions(whole: Null, targets: Mapping[str, Target]) -> dict[str, Quantity]:
+    """Compile the variables whose entries cannot simply be pinned."""
+    variables = whole.likelihood.parameters.variables.values()
+    fixed = {each.name for each in variables if each.kind in ("elementwise", "simplex", "circular")}
+    names = {each.layout.name for each in targets.values()} - fixed
+    return {name: whole.model.function(name) for name in sorted(names)}

@@ -1,0 +1,1 @@
+"""Power and Monte Carlo tests, from data that the model draws."""

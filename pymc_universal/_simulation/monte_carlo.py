@@ -1,0 +1,120 @@
+"""The classical likelihood ratio, compared with its values on data drawn from the null."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from pymc_universal._core import arguments
+from pymc_universal._core.parallel import parallel_map
+from pymc_universal._core.seeds import TRIALS, seeded_rng
+from pymc_universal._invariant import linear_nulls
+from pymc_universal._invariant.regression import LinearNull
+from pymc_universal._likelihood.moments import Prior
+from pymc_universal._likelihood.outcome import flat_values
+from pymc_universal._model import full_fits, preparation
+from pymc_universal._simulation.ratio import DataSet, Ratio, standardised
+from pymc_universal._simulation.results import MonteCarloResult
+from pymc_universal._simulation.simulator import Simulator
+
+
+def monte_carlo_lrt(
+    null: pm.Model | Mapping[Any, Any],
+    *,
+    model: pm.Model | None = None,
+    draws: int = 999,
+    potentials: Mapping[str, str] | None = None,
+    integrate: str | Iterable[str] | None = "auto",
+    alpha: float = 0.05,
+    random_seed: arguments.Seed = None,
+    progressbar: bool = True,
+    cores: int = 1,
+    backend: str = "auto",
+) -> MonteCarloResult:
+    """Compare the classical likelihood ratio with its values on data drawn from the null.
+
+    This is exact if the null is one distribution, or if it is a Gaussian linear model and the ratio
+    does not depend on its parameters. Otherwise it is the parametric bootstrap, which has no
+    guarantee at any finite sample size. The result says which.
+
+    Parameters
+    ----------
+    null, model
+        As for `split_lrt`.
+    draws : int, default 999
+        The data sets to draw. The smallest possible p-value is ``1 / (draws + 1)``.
+    potentials, integrate, alpha, random_seed, progressbar, cores, backend
+        As for `split_lrt`.
+
+    Returns
+    -------
+    MonteCarloResult
+        The p-value, the decision, and whether the test is `exact`.
+
+    Examples
+    --------
+    >>> import pymc as pm, pymc_universal as pu
+    >>> with pm.Model():
+    ...     _ = pm.Poisson("y", pm.Exponential("rate", 1), observed=[4, 6, 3, 7])
+    ...     result = pu.monte_carlo_lrt({"rate": 1}, draws=99, random_seed=1)
+    >>> result.p_value, result.exact
+    (0.01, True)
+    """
+    alpha, cores = arguments.proportion("alpha", alpha), arguments.count("cores", cores)
+    draws, seed = arguments.count("draws", draws), arguments.seed(random_seed)
+    simulator = Simulator(
+        null, model, preparation.Options("auto", None, potentials, integrate, backend)
+    )
+    read, origin, tested = simulator.alternative, simulator.other, simulator.null
+    simulator.check_drawable(origin)
+    prior = read.alternative.prior(read.options.engine)
+    observed = DataSet(0, read.likelihood(read.alternative), tested.likelihood)
+
+    if pivot := _pivot(simulator, observed, prior, seed):
+        ratio, linear_null, statistic = pivot
+        basis = "pivot"
+
+        def data_sets() -> Iterator[DataSet]:
+            for number in range(1, draws + 1):
+                noise = seeded_rng(seed, TRIALS, number).standard_normal(len(linear_null.offset))
+                yield standardised(DataSet(number, observed.alternative), linear_null, noise)
+    else:
+        fit, ratio = full_fits.fit_all_rows(tested, seed), Ratio(tested.region, prior, seed)
+        statistic, parameters = ratio(observed), tested.likelihood.parameters
+        point = parameters.point(*fit.point(tested.region))
+        truth = {name: point[name] for name in parameters.variables if name in point}
+        basis = "bootstrap" if tested.region.box.free.any() else "point"
+
+        def data_sets() -> Iterator[DataSet]:
+            for number in range(1, draws + 1):
+                drawn = simulator.redraw(origin, truth, seeded_rng(seed, TRIALS, number)).likelihood
+                yield DataSet(number, read.likelihood(read.alternative), drawn)
+
+    simulated = parallel_map(
+        ratio, data_sets(), total=draws, cores=cores, progressbar=progressbar, label="Simulating"
+    )
+    return MonteCarloResult(statistic, np.array(simulated), alpha, tested.statement, basis, seed)
+
+
+def _pivot(
+    simulator: Simulator, observed: DataSet, prior: Prior, seed: int
+) -> tuple[Ratio, LinearNull, float] | None:
+    """Compute the ratio from a linear null's residuals, whose law is the same for all its members.
+
+    That is an exact test of any alternative. It is the one that was asked for if the alternative
+    can shift and stretch as the null can, which is decided without looking at the outcomes.
+    """
+    try:
+        linear_null = linear_nulls.read(simulator.null)
+    except linear_nulls.NotLinear:
+        return None
+    dependent = simulator.alternative.rewritten.reads_outcomes or observed.alternative.ordered
+    if dependent or not simulator.null.region.box.free.any():
+        return None
+    if not linear_nulls.moves_with(
+        simulator.alternative.alternative, observed.alternative, linear_null
+    ):
+        return None
+    ratio, y = Ratio(linear_null, prior, seed), flat_values(observed.alternative.outcomes)
+    return ratio, linear_null, ratio(standardised(observed, linear_null, linear_null.whitened(y)))

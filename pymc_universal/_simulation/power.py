@@ -1,0 +1,233 @@
+"""The size and power of the split test, by simulation from the user's own model."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from pymc_universal._core import arguments
+from pymc_universal._core.errors import UnsupportedModelError
+from pymc_universal._core.parallel import parallel_map
+from pymc_universal._core.seeds import seeded_rng
+from pymc_universal._core.splits import Explicit, SplitsLike, as_scheme
+from pymc_universal._core.text import listed
+from pymc_universal._fit.estimators import estimate
+from pymc_universal._fit.smoothing import Smoothing
+from pymc_universal._likelihood.bounds import variable_names
+from pymc_universal._likelihood.interface import Likelihood
+from pymc_universal._likelihood.outcome import Outcome
+from pymc_universal._model import full_fits, preparation
+from pymc_universal._model.comparison import Comparison
+from pymc_universal._simulation.results import Power
+from pymc_universal._simulation.simulator import Simulator, Truth
+from pymc_universal._split import design
+from pymc_universal._split.method import Design
+
+
+def simulate_power(
+    null: pm.Model | Mapping[Any, Any],
+    *,
+    truth: Mapping[Any, Any],
+    model: pm.Model | None = None,
+    n_sims: int = 200,
+    vary: Mapping[Any, Any] | None = None,
+    sample_sizes: Iterable[int] | None = None,
+    estimator: estimate.EstimatorLike = "auto",
+    splits: SplitsLike = 32,
+    groups: Any = None,
+    smoothing: Smoothing | str | None = "auto",
+    potentials: Mapping[str, str] | None = None,
+    integrate: str | Iterable[str] | None = "auto",
+    alpha: float = 0.05,
+    random_seed: arguments.Seed = None,
+    progressbar: bool = True,
+    cores: int = 1,
+    backend: str = "auto",
+) -> Power:
+    """Find how often `split_lrt` rejects on data drawn from the model at a given truth.
+
+    That is the test's size if the truth meets the null, and otherwise its power. The model's
+    covariates are used as they are. Its outcomes give only their shape, so placeholders will do.
+
+    Parameters
+    ----------
+    null, model
+        As for `split_lrt`.
+    truth : dict
+        A value for each of the model's parameters. Group effects that are left out are drawn
+        afresh for each data set.
+    n_sims : int, default 200
+        The data sets to draw for each truth and sample size.
+    vary : dict, optional
+        For a curve over effect size: one variable, with the values that it takes in turn, such as
+        ``{"slope": [0, 0.2, 0.4]}`` or ``{"beta": {"age": [0, 0.2, 0.4]}}``.
+    sample_sizes : list of int, optional
+        For a curve over the number of rows, whose covariates are resampled from the model's. The
+        rows must be independent.
+    estimator, splits, groups, smoothing, potentials, integrate, alpha
+        As for `split_lrt`, except that a function of indices cannot see the simulated data.
+    random_seed, progressbar, cores, backend
+        As for `split_lrt`.
+
+    Returns
+    -------
+    Power
+        The rejection rate with its interval, and every simulated log e-value.
+
+    Examples
+    --------
+    >>> import numpy as np, pymc as pm, pymc_universal as pu
+    >>> with pm.Model():
+    ...     _ = pm.Normal("y", pm.Normal("mu"), 1, observed=np.zeros(100))
+    ...     power = pu.simulate_power({"mu": 0}, truth={"mu": 0.8}, n_sims=20, random_seed=1)
+    >>> power.rejection_rate
+    1.0
+    """
+    alpha, cores = arguments.proportion("alpha", alpha), arguments.count("cores", cores)
+    n_sims, seed = arguments.count("n_sims", n_sims), arguments.seed(random_seed)
+    if callable(estimator):
+        raise ValueError("An `estimator` that is a function of indices cannot see simulated data.")
+    scheme, options = (
+        as_scheme(splits),
+        preparation.Options(estimator, groups, potentials, integrate, backend),
+    )
+    simulator = Simulator(null, model, options)
+    read = simulator.alternative
+    simulator.check_drawable(read)
+    label, values, truths = _truths(simulator, truth, vary)
+    sizes = _sizes(simulator, sample_sizes, groups is not None or isinstance(scheme, Explicit))
+
+    def draw(
+        truth: Truth, rng: np.random.Generator, smoothing: Any, first: bool = False
+    ) -> Comparison:
+        fit = full_fits.screen if first else lambda null, seed: None
+        return Comparison.of(
+            read, simulator.other, simulator.redraw(read, truth, rng), smoothing, seed, fit
+        )
+
+    smoother = draw(truths[0], seeded_rng(seed), smoothing, first=True).smoother
+    settled = smoother and smoother.smoothing
+    rows = max(map(len, simulator.null.likelihood.outcomes))
+
+    def designs() -> Iterator[Design]:
+        for truth, size, number in itertools.product(truths, sizes or [rows], range(n_sims)):
+            rng = seeded_rng(seed, size, number)
+            copies = [draw(truth, rng, settled) for _ in range(math.ceil(size / rows))]
+            own = arguments.seed(rng)
+            comparison = _pooled(copies, size, own) if sizes else copies[0]
+            yield design.design(read, comparison, scheme, simulator.null.region.dimension, own)
+
+    shape = (*[len(truths)] * bool(label), *[len(sizes)] * bool(sizes), n_sims)
+    found = parallel_map(
+        Design.log_e_value,
+        designs(),
+        total=math.prod(shape),
+        cores=cores,
+        progressbar=progressbar,
+        label="Simulating",
+    )
+    layouts = {name: read.rewritten.compiled().layout(name) for name in truths[0]}
+    words = [line for name, v in truths[0].items() for line in layouts[name].describe(v, v)]
+    return Power(
+        np.reshape(found, shape),
+        alpha,
+        simulator.null.statement,
+        listed([line for line in words if not line.startswith(f"{label} =")]),
+        label,
+        values,
+        np.array(sizes, dtype=int),
+        seed,
+    )
+
+
+def _truths(simulator: Simulator, truth: Any, vary: Any) -> tuple[str, np.ndarray, list[Truth]]:
+    """Return the name of what varies, its values, and the whole truth at each."""
+    read = simulator.alternative
+    if vary is None or not isinstance(truth, Mapping):
+        return "", np.zeros(0), [simulator.truth(read, truth)]
+    path = []
+    while isinstance(vary, Mapping) and len(vary) == 1:
+        ((key, vary),) = vary.items()
+        path.append(key)
+    if not path or isinstance(vary, Mapping) or np.ndim(vary) == 0 or not len(vary):
+        raise ValueError('`vary` must give one variable a list of values: `{"slope": [0, 0.5]}`.')
+    values, (name,) = arguments.floats("`vary`", vary), variable_names(path[:1])
+    truth, compiled = (
+        dict(zip(variable_names(truth), truth.values(), strict=True)),
+        read.rewritten.compiled(),
+    )
+    layout = simulator.layout(read, name)
+    # A Deterministic in the truth, as in a fitted point, would be stale at every other value.
+    kept = {
+        k: v
+        for k, v in truth.items()
+        if k not in compiled.model_graph.deterministics or name not in compiled.parents(k)
+    }
+    truths = []
+    for value in values:
+        lower, upper = layout.bounds({tuple(path[1:]): value} if path[1:] else value)
+        if (lower != upper).any() and name not in truth:
+            raise ValueError(f"`truth` lacks the other entries of `{name}`.")
+        whole = np.where(lower == upper, lower, layout.bounds(truth.get(name, 0))[0])
+        truths.append(simulator.truth(read, kept | {name: whole}))
+    return name + f"[{', '.join(map(str, path[1:]))}]" * bool(path[1:]), values, truths
+
+
+def _sizes(simulator: Simulator, given: Any, grouped: bool) -> list[int]:
+    if given is None:
+        return []
+    sizes = [arguments.count("sample_sizes", size, minimum=4) for size in np.ravel(given).tolist()]
+    both = (simulator.alternative, simulator.other)
+    dists = (obs for each in both for obs in each.rewritten.model_graph.observed)
+    linked = any(each.rewritten.effects for each in both) or any(
+        s.dependence != "none" for s in dists
+    )
+    if grouped or linked:
+        raise UnsupportedModelError(
+            "`sample_sizes` resamples rows, and these are tied together by groups, time or given "
+            "splits. Set covariates of each size on the model, and call this once for each."
+        )
+    return sizes
+
+
+def _pooled(copies: list[Comparison], size: int, seed: int) -> Comparison:
+    first = copies[0]
+    null = pooled([each.null.likelihood for each in copies], size, seed)
+    alternative = pooled([each.alternative for each in copies], size, seed)
+    return replace(first, alternative=alternative, null=replace(first.null, likelihood=null))
+
+
+def pooled(copies: Sequence[Likelihood], size: int, seed: int) -> Likelihood:
+    """Choose `size` rows at random from several data sets; fewer, for a shorter variable."""
+    first = copies[0]
+    longest = max(map(len, first.outcomes))
+    outcomes = []
+    for each in zip(*(likelihood.outcomes for likelihood in copies), strict=True):
+        # Variables of one length get the same rows, since they may be paired.
+        order = np.random.default_rng(seed).permutation(len(each) * len(each[0]))
+        chosen = _joined(each).take(order[: max(round(size * len(each[0]) / longest), 2)])
+        outcomes.append(replace(chosen, rows=np.arange(len(chosen)), length=len(chosen)))
+    first_units: dict[int, int] = {}
+    for i in np.argsort(first.order):
+        first_units.setdefault(len(outcomes[i]), sum(first_units))
+    return replace(
+        first,
+        outcomes=tuple(outcomes),
+        first_units=tuple(first_units[len(outcome)] for outcome in outcomes),
+        strata=tuple(range(start, start + length) for length, start in first_units.items()),
+    )
+
+
+def _joined(outcomes: Sequence[Outcome]) -> Outcome:
+    first = outcomes[0]
+    columns = zip(*(outcome.columns for outcome in outcomes), strict=True)
+    return replace(
+        first,
+        columns=tuple(map(np.concatenate, columns, first.axes)),
+        rows=np.concatenate([outcome.rows for outcome in outcomes]),
+        continuous=np.concatenate([outcome.continuous for outcome in outcomes]),
+    )

@@ -1,0 +1,209 @@
+"""The results of `simulate_power` and `merge_e_values`."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from pymc_universal._core.canvas import Axes, canvas, legend, threshold
+from pymc_universal._core.result import Facts, Result, decision
+from pymc_universal._core.text import plural
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Power(Result):
+    """The result of `simulate_power`.
+
+    Attributes
+    ----------
+    rejection_rate : float or numpy.ndarray
+        For a curve, an axis for `vary` comes before one for `sample_sizes`.
+    interval : tuple
+        The ends of its 95% Clopper-Pearson interval.
+    log_e_values : numpy.ndarray
+        The same shape, and then the simulations. NaN marks a data set on which the null could not
+        be maximised, which counts as no rejection.
+    varied : str
+        The variable in `vary`.
+    values, sample_sizes : numpy.ndarray
+        The points of the curves; empty if there is none.
+    random_seed : int
+        Pass this to get the same result again.
+    """
+
+    _axis: ClassVar[str] = "case"
+
+    log_e_values: np.ndarray
+    alpha: float
+    null: str
+    truth: str
+    varied: str
+    values: np.ndarray
+    sample_sizes: np.ndarray
+    random_seed: int
+
+    @property
+    def n_sims(self) -> int:
+        """The number of data sets behind each rate."""
+        return self.log_e_values.shape[-1]
+
+    @property
+    def _rejections(self) -> np.ndarray:
+        return (self.log_e_values >= -math.log(self.alpha)).sum(axis=-1)
+
+    @property
+    def rejection_rate(self) -> Any:
+        """The share of the data sets on which the null was rejected."""
+        rate = self._rejections / self.n_sims
+        return rate if rate.ndim else float(rate)
+
+    @property
+    def interval(self) -> tuple[Any, Any]:
+        """The ends of a 95% interval for the rate."""
+        k, n = self._rejections, self.n_sims
+        lower, upper = stats.beta.ppf(0.025, k, n - k + 1), stats.beta.ppf(0.975, k + 1, n - k)
+        return np.nan_to_num(lower, nan=0)[()], np.nan_to_num(upper, nan=1)[()]
+
+    def summary(self) -> pd.DataFrame:
+        """Return each rate with its interval."""
+        columns = zip(
+            ("rejection_rate", "lower", "upper"), (self.rejection_rate, *self.interval), strict=True
+        )
+        table = pd.DataFrame({name: np.ravel(values) for name, values in columns})
+        values = [str(each.tolist()) if each.ndim else each for each in self.values]
+        axes = [(self.varied, values), ("sample size", list(self.sample_sizes))]
+        if not (axes := [(name, each) for name, each in axes if each]):
+            return table.set_axis([self.null])
+        names, levels = zip(*axes, strict=True)
+        index = pd.MultiIndex.from_tuples(itertools.product(*levels), names=names)
+        return table.set_axis(index if len(axes) > 1 else index.get_level_values(0))
+
+    def _headline(self) -> str:
+        return f"Rejection rate of the split test at α = {self.alpha:g}, by simulation"
+
+    def _facts(self) -> Facts:
+        table, lines = self.summary(), []
+        for key, (rate, lower, upper) in table.head(40).iterrows():
+            pairs = zip(table.index.names, key if isinstance(key, tuple) else [key], strict=True)
+            label = ", ".join(f"{name} = {value}" for name, value in pairs if name) or "Rate"
+            lines.append((label, f"{rate:.3f} (95% interval {lower:.3f} to {upper:.3f})"))
+        failures = int(np.isnan(self.log_e_values).sum())
+        failed = f"On {plural(failures, 'data set')} the null could not be maximised."
+        return [
+            ("Null", self.null),
+            ("Truth", self.truth),
+            *lines,
+            ("Simulations", f"{self.n_sims:,} for each rate; random_seed={self.random_seed}"),
+            ("Not rejected", failed if failures else ""),
+        ]
+
+    def _draw(self, ax: Axes) -> Axes:
+        values, sizes = self.values, self.sample_sizes
+        if self.log_e_values.ndim == 1:
+            ax = canvas(ax, f"Rejection rate {self.rejection_rate:.3g}", "log e-value", "data sets")
+            ax.hist(self.log_e_values[np.isfinite(self.log_e_values)], 25, color="C0", alpha=0.6)
+            threshold(ax, self.alpha, vertical=True)
+            return legend(ax)
+        name = self.varied + " (in the order given)" * (values.ndim > 1) or "sample size"
+        ax = canvas(ax, f"Power against {self.null}", name, "rejection rate")
+        x = sizes if not self.varied else values if values.ndim == 1 else np.arange(len(values))
+        order = np.argsort(x)
+        lines = np.reshape([self.rejection_rate, *self.interval], (3, len(x), -1))[:, order]
+        for i, (rate, lower, upper) in enumerate(np.moveaxis(lines, 2, 0)):
+            label = f"{sizes[i]:,} rows" if self.log_e_values.ndim == 3 else "with its 95% interval"
+            ax.plot(x[order], rate, "o-", color=f"C{i}", label=label)
+            ax.fill_between(x[order], lower, upper, color=f"C{i}", alpha=0.2)
+        ax.axhline(
+            self.alpha, color="0.4", linestyle="--", linewidth=1, label=f"α = {self.alpha:g}"
+        )
+        ax.set_ylim(-0.03, 1.03)
+        return legend(ax)
+
+
+EXACT = {
+    "point": "Exact: the null is one distribution.",
+    "pivot": "Exact: the statistic has the same law under every member of this "
+    "Gaussian linear null.",
+    "bootstrap": "None. This is the parametric bootstrap: it draws from the null's "
+    "best fit, and its "
+    "error rate may exceed α. `split_lrt` has a guarantee for this null.",
+}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class MonteCarloResult(Result):
+    """The result of `monte_carlo_lrt`.
+
+    Attributes
+    ----------
+    p_value : float
+        One more than the simulated statistics that reach the observed one, over one more than their
+        number.
+    reject : bool
+        Whether that is at most `alpha`.
+    exact : bool
+        Whether the error rate is guaranteed. If not, this is the parametric bootstrap.
+    statistic : float
+        Twice the log of the likelihood ratio.
+    simulated : numpy.ndarray
+        The same for each data set drawn from the null.
+    random_seed : int
+        Pass this to get the same result again.
+    """
+
+    _axis: ClassVar[str] = "draw"
+
+    statistic: float
+    simulated: np.ndarray
+    alpha: float
+    null: str
+    basis: str
+    random_seed: int
+
+    @property
+    def exact(self) -> bool:
+        """Whether the error rate is guaranteed."""
+        return self.basis != "bootstrap"
+
+    @property
+    def p_value(self) -> float:
+        """The Monte Carlo p-value. Ties within the optimiser's error count against rejecting."""
+        return float(1 + (~(self.simulated < self.statistic - 1e-3)).sum()) / (
+            1 + len(self.simulated)
+        )
+
+    @property
+    def reject(self) -> bool:
+        """Whether the p-value is at most `alpha`."""
+        return self.p_value <= self.alpha
+
+    def summary(self) -> pd.DataFrame:
+        """Return the statistic, the p-value and the decision as a table of one row."""
+        names = ("statistic", "p_value", "reject", "exact", "alpha")
+        return pd.DataFrame([{name: getattr(self, name) for name in names}], index=[self.null])
+
+    def _headline(self) -> str:
+        kind = "Exact Monte Carlo" if self.exact else "Parametric bootstrap"
+        return f"{kind} likelihood-ratio test" + ", with no guarantee" * (not self.exact)
+
+    def _facts(self) -> Facts:
+        return [
+            ("Null", self.null),
+            ("Statistic", f"{self.statistic:.4g}"),
+            ("p-value", f"{self.p_value:.3g}"),
+            decision(self.reject, self.alpha),
+            ("Guarantee", EXACT[self.basis]),
+            ("Draws", f"{len(self.simulated):,}; random_seed={self.random_seed}"),
+        ]
+
+    def _draw(self, ax: Axes) -> Axes:
+        title = f"{'Exact' if self.exact else 'Bootstrap'} p-value: {self.p_value:.3g}"
+        ax = canvas(ax, title, "twice the log likelihood ratio", "data sets")
+        finite = self.simulated[np.isfinite(self.simulated)]
+        ax.hist(finite, 40, color="C0", alpha=0.6, label="drawn from the null")
+        ax.axvline(self.statistic, color="C1", label="observed")
+        return legend(ax)

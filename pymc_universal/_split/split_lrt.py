@@ -1,0 +1,192 @@
+"""The split likelihood-ratio test."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+from pymc_universal._core import arguments, evalues
+from pymc_universal._core.seeds import DECISION, seeded_rng
+from pymc_universal._core.splits import Holdout, Scheme, SplitsLike, Subsample, as_scheme
+from pymc_universal._core.text import listed
+from pymc_universal._fit.estimators import estimate
+from pymc_universal._fit.estimators.densities import Density
+from pymc_universal._fit.report import resting_on_bounds
+from pymc_universal._fit.smoothing import Smoothing
+from pymc_universal._model import full_fits, preparation
+from pymc_universal._model.comparison import Comparison
+from pymc_universal._model.hypothesis import degeneracy_note
+from pymc_universal._split import design
+from pymc_universal._split.result import RULES, SplitResult
+
+
+def split_lrt(
+    null: pm.Model | Mapping[Any, Any],
+    *,
+    model: pm.Model | None = None,
+    estimator: estimate.EstimatorLike = "auto",
+    splits: SplitsLike = 32,
+    groups: Any = None,
+    smoothing: Smoothing | str | None = "auto",
+    relaxation: Callable[[np.ndarray], float] | None = None,
+    potentials: Mapping[str, str] | None = None,
+    integrate: str | Iterable[str] | None = "auto",
+    rule: str = "mean",
+    alpha: float = 0.05,
+    random_seed: arguments.Seed = None,
+    progressbar: bool = True,
+    cores: int = 1,
+    backend: str = "auto",
+) -> SplitResult:
+    """Test a null with the split likelihood ratio, whose error rate holds at every sample size.
+
+    Each split fits the model to one part of the data, D1, and scores the other part, D0. That
+    score is divided by the best that the null can do on D0. The mean ratio is an e-value: if the
+    null is true, it reaches ``1 / alpha`` with probability at most `alpha`.
+
+    Parameters
+    ----------
+    null : dict or pymc.Model
+        A second model of the same data; or a dict from the name of a free variable or a
+        Deterministic to a value, to a `Between`, or to a dict from coordinate label to either.
+    model : pymc.Model or bambi.Model, optional
+        The alternative. By default, the model in context.
+    estimator : str, dict, callable or Density, default "auto"
+        How D1 is fitted: "auto", "map", "posterior_mean", "predictive", a point fixed before
+        seeing the data, a function from D1's indices to a point, or any `Density`.
+    splits : int, scheme or list of arrays, default 32
+        A number of random splits; `Holdout`, `CrossFit`, `KFold`, `Subsample`, `AllSplits` or
+        `Ordered`; or the D0 indices of each split.
+    groups : array_like, dict or str, optional
+        Rows that stay on one side together: a label for each row, a dict of those by observed
+        variable, or the name of a dim.
+    smoothing : "auto", None or Smoothing, default "auto"
+        "auto" smooths a null whose likelihood is unbounded. With None, such a null is an error.
+    relaxation : callable, optional
+        From D0's indices to an upper bound on the null's log-likelihood there, constants included.
+        It replaces the null fit.
+    potentials : dict, optional
+        The role of each `pm.Potential`: "likelihood", "prior" or "constraint".
+    integrate : "auto" or list of str, default "auto"
+        The Normal group effects to integrate out. Others are maximised over.
+    rule : {"mean", "exchangeable", "randomized"}, default "mean"
+        The other two reject more often at the same level, but depend more on the seed.
+        "exchangeable" looks at every running mean, and needs independent random splits.
+        "randomized" lowers the threshold by a uniform random factor.
+    alpha : float, default 0.05
+        The level of the test.
+    random_seed : int or numpy.random.Generator, optional
+        Reproduces the result. Choose it once: trying seeds until one rejects voids the guarantee.
+    progressbar : bool, default True
+        Whether to show progress on runs of more than two seconds.
+    cores : int, default 1
+        The number of processes over which to spread the splits.
+    backend : {"auto", "numpy", "numba"}, default "auto"
+        What runs the likelihood. Numba is several times faster once it has compiled, which takes
+        10 to 60 seconds. "auto" uses it for the estimators that sample the posterior.
+
+    Returns
+    -------
+    SplitResult
+        The e-value, the p-value, the decision, and what each split gave.
+
+    Raises
+    ------
+    UnsupportedModelError
+        If the guarantee would not hold for this model.
+    NullFitError
+        If the null's maximum likelihood cannot be established.
+
+    Examples
+    --------
+    >>> import numpy as np, pymc as pm, pymc_universal as pu
+    >>> y = np.random.default_rng(0).normal(1.0, 1.0, size=100)
+    >>> with pm.Model():
+    ...     mu, sigma = pm.Normal("mu", 0, 10), pm.HalfNormal("sigma", 5)
+    ...     _ = pm.Normal("y", mu, sigma, observed=y)
+    ...     result = pu.split_lrt({"mu": 0}, random_seed=1)
+    >>> result.reject
+    True
+
+    Were the mean 0, this would happen for at most 5% of data sets.
+    """
+    alpha, cores = arguments.proportion("alpha", alpha), arguments.count("cores", cores)
+    seed, scheme = arguments.seed(random_seed), as_scheme(splits)
+    _check_relaxation(relaxation, smoothing)
+    options = preparation.Options(estimator, groups, potentials, integrate, backend)
+    if null is None:
+        raise preparation.not_a_null(null)
+    alternative, other, tested = preparation.read(null, model, options)
+    fit = (lambda null, seed: None) if relaxation else full_fits.fit_subsample
+    comparison = Comparison.of(alternative, other, tested, smoothing, seed, fit)
+    _check_rule(rule, scheme, comparison.alternative.ordered or tested.likelihood.ordered)
+    relaxed, dimension = relaxation is not None, tested.region.dimension
+    plan = design.design(alternative, comparison, scheme, dimension, seed, by_row=relaxed)
+    prepared = design.prepare(alternative, other, plan, cores, progressbar, not relaxed)
+
+    numerators, drawn = prepared.fits.numerators, plan.experiment.splits
+    fits = prepared.maximised(cores, progressbar, relaxation)
+    log_denominators = np.array([fit.log_likelihood for fit in fits])
+    log_e_values = evalues.log_ratio(prepared.log_numerators, log_denominators)
+
+    likelihood, region = tested.likelihood, tested.region
+    resting = (resting_on_bounds(likelihood, region, fit) for fit in fits)
+    diagnostics = [
+        (fit.n_starts, fit.n_peaks, fit.slack, numerator.r_hat, numerator.ess)
+        for numerator, fit in zip(numerators, fits, strict=True)
+    ]
+    handling = design.with_lifted(prepared.handling, fits)
+    return SplitResult(
+        log_e_value=evalues.log_mean(log_e_values),
+        alpha=alpha,
+        null=tested.statement,
+        alternative="any density"
+        if isinstance(estimator, Density)
+        else listed(alternative.alternative.dist_names),
+        estimator=estimate.describe(estimator),
+        null_space=tested.space + degeneracy_note(tested.model),
+        at_bounds=tuple(dict.fromkeys(bound for bounds in resting for bound in bounds)),
+        splits=drawn,
+        log_numerators=prepared.log_numerators,
+        log_denominators=log_denominators,
+        estimates=tuple(numerator.point for numerator in numerators),
+        null_estimates=tuple(likelihood.parameters.point(*fit.point(region)) for fit in fits),
+        diagnostics=pd.DataFrame(diagnostics, columns=["starts", "peaks", "slack", "r_hat", "ess"]),
+        random_seed=seed,
+        smoothing=prepared.smoothing,
+        bandwidths=prepared.bandwidths,
+        handling=replace(handling, maximum="") if relaxed else handling,
+        rule=rule,
+        log_evidence=_evidence(rule, log_e_values, seed),
+        relaxed=relaxed,
+    )
+
+
+def _check_relaxation(relaxation: Any, smoothing: Any) -> None:
+    if relaxation is not None and not callable(relaxation):
+        raise TypeError("`relaxation` must be a function from D0's indices to an upper bound.")
+    if relaxation is not None and isinstance(smoothing, Smoothing):
+        raise ValueError("A relaxation bounds the likelihood as written, so it cannot be smoothed.")
+
+
+def _check_rule(rule: str, scheme: Scheme, ordered: bool) -> None:
+    if rule not in RULES:
+        raise ValueError(f"`rule` must be one of {listed(list(RULES))}, not {rule!r}.")
+    if rule == "exchangeable" and (ordered or not isinstance(scheme, Subsample | Holdout)):
+        raise ValueError(
+            '`rule="exchangeable"` needs independent random splits, as from `splits=32` on rows '
+            "with no time order. Folds, ordered splits and given indices are not exchangeable."
+        )
+
+
+def _evidence(rule: str, log_e_values: np.ndarray, seed: int) -> float:
+    """Return the log of what a rule compares with 1 / alpha (Ramdas and Manole, 2023)."""
+    if rule == "exchangeable":
+        counts = np.arange(1, len(log_e_values) + 1)
+        return float((np.logaddexp.accumulate(log_e_values) - np.log(counts)).max())
+    uniform = 1 - seeded_rng(seed, DECISION).random() if rule == "randomized" else 1.0
+    return evalues.log_mean(log_e_values) - math.log(uniform)

@@ -1,1 +1,0 @@
-"""The records that entry points return."""

@@ -1,0 +1,1 @@
+"""Functions around the tests: fitting, selecting, merging and loading."""

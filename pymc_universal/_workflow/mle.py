@@ -1,0 +1,150 @@
+"""Maximum likelihood on all the data."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+from pymc_universal._core import arguments
+from pymc_universal._core.canvas import Axes, canvas, name_rows
+from pymc_universal._core.result import Facts, Result
+from pymc_universal._core.text import listed, plural
+from pymc_universal._fit.denominator.supremum import is_proved
+from pymc_universal._fit.report import Handling, HasHandling, _bounds_fact, resting_on_bounds
+from pymc_universal._likelihood.parameters import Point
+from pymc_universal._model import full_fits, preparation, rewriting
+from pymc_universal._model.hypothesis import degeneracy_note
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class MLEResult(Result, HasHandling):
+    """The result of `fit_mle`.
+
+    Attributes
+    ----------
+    log_likelihood : float
+        The supremum of the log-likelihood of all the data.
+    point : dict
+        Where it is reached, or approached.
+    null : str
+        What was fitted, in words.
+    null_space : tuple of str
+        The range of each variable that was searched.
+    at_bounds : tuple of str
+        Bounds of priors on which the fit rests.
+    n_starts, n_peaks : int
+        The climbs that were made, and the distinct peaks that they reached.
+    slack : float
+        The nats added to the best value for what may be left to gain, and for rounding.
+    """
+
+    log_likelihood: float
+    point: Point
+    null: str
+    null_space: tuple[str, ...]
+    at_bounds: tuple[str, ...]
+    n_starts: int
+    n_peaks: int
+    slack: float
+    handling: Handling
+
+    def summary(self) -> pd.DataFrame:
+        """Return the estimate, one row an entry."""
+        entries = {
+            name + (str(list(index)) if index else ""): np.asarray(values)[index]
+            for name, values in self.point.items()
+            for index in np.ndindex(np.shape(values))
+        }
+        return pd.DataFrame({"estimate": entries})
+
+    def _headline(self) -> str:
+        return "Maximum-likelihood fit"
+
+    def _facts(self) -> Facts:
+        point = [f"{name} = {value:.6g}" for name, value in self.summary()["estimate"].items()]
+        return [
+            ("Model", self.null),
+            ("Space", listed(self.null_space) or "one distribution"),
+            ("Log-likelihood", f"{self.log_likelihood:.4f}"),
+            ("Estimate", listed(point)),
+            ("Search", f"{plural(self.n_starts, 'start')} reached {plural(self.n_peaks, 'peak')}"),
+            *self.handling.facts(),
+            _bounds_fact(self.at_bounds),
+        ]
+
+    def _draw(self, ax: Axes) -> Axes:
+        ax = canvas(ax, "Maximum-likelihood fit", "estimate")
+        table = self.summary()["estimate"].head(40)
+        ax.plot(table.to_numpy(), range(len(table)), "o", color="C0")
+        name_rows(ax, list(table.index) or ["no parameters"])
+        return ax
+
+
+def fit_mle(
+    null: pm.Model | Mapping[Any, Any] | None = None,
+    *,
+    model: pm.Model | None = None,
+    potentials: Mapping[str, str] | None = None,
+    integrate: str | Iterable[str] | None = "auto",
+    random_seed: arguments.Seed = None,
+) -> MLEResult:
+    """Maximise the likelihood of all the data, with no prior.
+
+    This is the search that finds each split's denominator. The priors give only their supports,
+    and unlike a test's, this fit keeps within them.
+
+    Parameters
+    ----------
+    null : dict or pymc.Model, optional
+        A restriction, as for `split_lrt`. By default the whole model is fitted.
+    model : pymc.Model, optional
+        By default, the model in context.
+    potentials, integrate
+        As for `split_lrt`. Group effects are integrated out by default.
+    random_seed : int or numpy.random.Generator, optional
+        For the random starts. By default they are the same in every call.
+
+    Returns
+    -------
+    MLEResult
+        The maximum log-likelihood, and the point that reaches it.
+
+    Raises
+    ------
+    UnsupportedModelError
+        If the likelihood is unbounded, or is not one that can be maximised.
+    NullFitError
+        If the maximum cannot be established.
+
+    Examples
+    --------
+    >>> import pymc as pm, pymc_universal as pu
+    >>> with pm.Model():
+    ...     _ = pm.Poisson("y", pm.Exponential("rate", 1), observed=[2, 3, 7])
+    ...     fit = pu.fit_mle()
+    >>> round(float(fit.point["rate"]), 6)
+    4.0
+    """
+    seed = arguments.seed(0 if random_seed is None else random_seed)
+    if rewriting.is_model(null):
+        null, model = None, null
+    options = preparation.Options(
+        potentials=potentials, integrate=integrate, variant=rewriting.AS_WRITTEN
+    )
+    read, _, fitted = preparation.read(null, model, options)
+    fitted = replace(fitted, region=fitted.region.as_written())
+    fit = full_fits.fit_all_rows(fitted, seed)
+    return MLEResult(
+        log_likelihood=fit.log_likelihood,
+        point=fitted.likelihood.parameters.point(*fit.point(fitted.region)),
+        null=fitted.statement,
+        null_space=fitted.space + degeneracy_note(fitted.model),
+        at_bounds=tuple(resting_on_bounds(fitted.likelihood, fitted.region, fit)),
+        n_starts=fit.n_starts,
+        n_peaks=fit.n_peaks,
+        slack=fit.slack,
+        handling=read.handling(read, is_proved(fitted.likelihood, fitted.region)),
+    )
