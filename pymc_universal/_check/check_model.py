@@ -195,7 +195,7 @@ def check_model(
         estimates=tuple(top.point for top in log_numerators),
         smoothing=prepared.smoothing,
         bandwidths=prepared.bandwidths,
-        handling=replace(design.with_lifted(prepared.handling, fits), rounded=rounded),
+        report=replace(design.with_lifted(prepared.report, fits), rounded=rounded),
         random_seed=seed,
     )
 

@@ -13,7 +13,7 @@ from pymc_universal._core.canvas import Axes, canvas, legend
 from pymc_universal._core.result import Evidence, Facts
 from pymc_universal._core.splits import Splits
 from pymc_universal._core.text import from_log, listed
-from pymc_universal._fit.report import Handling, HasHandling, smoothing_fact
+from pymc_universal._fit.report import HasReport, ModelReport, smoothing_fact
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood.parameters import Point
 
@@ -21,7 +21,7 @@ RESIDUAL = "residual, on the Normal scale"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class ModelCheck(Evidence, HasHandling):
+class ModelCheck(Evidence, HasReport):
     """The result of `check_model`.
 
     Attributes
@@ -57,7 +57,7 @@ class ModelCheck(Evidence, HasHandling):
     estimates: tuple[Point, ...]
     smoothing: Smoothing | None
     bandwidths: np.ndarray
-    handling: Handling
+    report: ModelReport
     random_seed: int
 
     @property
@@ -125,7 +125,7 @@ class ModelCheck(Evidence, HasHandling):
             ),
             ("Splits", f"{len(self.splits):,}; random_seed={self.random_seed}"),
             smoothing_fact(self.smoothing, self.bandwidths),
-            *self.handling.facts(),
+            *self.report.facts(),
         ]
 
     def _draw_direction(self, ax: Axes, direction: str) -> Axes:

@@ -15,6 +15,13 @@ import xarray as xr
 
 FORMAT = "pymc-universal"
 VERSION = 1
+RENAMED = {
+    '"class": "Handling"': '"class": "ModelReport"',
+    '"class": "Position"': '"class": "Progress"',
+    '"class": "Section"': '"class": "EntrySet"',
+    '"class": "Variable"': '"class": "VariableSets"',
+    '"handling": ': '"report": ',
+}
 
 
 def to_tree(record: Any, axis: str) -> xr.DataTree:
@@ -109,7 +116,10 @@ def read(path: str | os.PathLike[str], classes: Mapping[str, type]) -> Any:
             "Upgrade pymc-universal to load it."
         )
     try:
-        return _decode(json.loads(attrs["record"]), dataset, classes)
+        record = attrs["record"]
+        for old, new in RENAMED.items():
+            record = record.replace(old, new)
+        return _decode(json.loads(record), dataset, classes)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise ValueError(
             f"{path} is damaged, or holds a kind of result from a newer release ({error!r})."

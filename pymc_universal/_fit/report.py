@@ -19,25 +19,25 @@ MAXIMUM = {
 }
 
 
-class HasHandling:
+class HasReport:
     """A result that came from maximising a model's likelihood."""
 
     if TYPE_CHECKING:
-        handling: "Handling"
+        report: "ModelReport"
 
     @property
     def maximum(self) -> str:
         """Whether the maximum was "proved" to be the highest, or "searched" for."""
-        return self.handling.maximum
+        return self.report.maximum
 
     @property
     def integrated(self) -> tuple[str, ...]:
         """The group effects that were integrated out."""
-        return self.handling.integrated
+        return self.report.integrated
 
 
 @dataclass(frozen=True)
-class Handling:
+class ModelReport:
     """How a model's latent variables and dependence were dealt with.
 
     Attributes

@@ -6,7 +6,7 @@ from typing import Any
 
 from pymc_universal._core.text import listed
 from pymc_universal._fit.estimators import densities, estimate
-from pymc_universal._fit.report import Handling
+from pymc_universal._fit.report import ModelReport
 from pymc_universal._likelihood.bounds import variable_names
 from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._model import hypothesis, rewriting, units
@@ -153,11 +153,11 @@ class PreparedModel:
             plain and not linear.not_normal(model_graph) and not linear.has_known_scale(model_graph)
         )
 
-    def handling(self, other: "PreparedModel", proved: bool, what: str = "") -> Handling:
+    def report(self, other: "PreparedModel", proved: bool, what: str = "") -> ModelReport:
         """Say what was done to this model and to the null's."""
         both = (self, other)
         maximised = other.marginalization.maximised.items()
-        return Handling(
+        return ModelReport(
             tuple(dict.fromkeys(name for each in both for name in each.marginalization.integrated)),
             tuple(
                 dict.fromkeys(name for each in both for name in each.rewritten.model_graph.summed)

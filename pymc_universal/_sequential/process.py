@@ -18,7 +18,7 @@ from pymc_universal._sequential.looks import Counts, Schedule
 
 
 @dataclass(frozen=True)
-class Position:
+class Progress:
     """How far a process has got.
 
     Attributes
@@ -49,7 +49,7 @@ class Position:
 class Look:
     """The numerator so far, and the null's likelihood of the same rows."""
 
-    position: Position
+    position: Progress
     log_numerator: float
     data: Subset
 
@@ -73,10 +73,10 @@ class Process:
     def _units(self, first: Counts | None, last: Counts) -> np.ndarray:
         return self.schedule.units(first or (0,) * len(last), last)
 
-    def begin(self, burn_in: int) -> Position:
+    def begin(self, burn_in: int) -> Progress:
         """Set aside the burn-in, which trains the estimate and stays out of both products."""
         start, _ = self.schedule.advance((0,) * len(self.schedule.lengths), burn_in)
-        position = Position(start, start, start)
+        position = Progress(start, start, start)
         if self.smoother is None:
             return position
         past = self.alternative.on(self._units(None, start))
@@ -85,7 +85,7 @@ class Process:
             bandwidths=tuple(self.smoother.bandwidths(past, seeded_rng(self.seed, ESTIMATE))),
         )
 
-    def _noisy(self, likelihood: Likelihood, position: Position) -> Likelihood:
+    def _noisy(self, likelihood: Likelihood, position: Progress) -> Likelihood:
         """Add the kernel's noise once, so that a row has the same at every look."""
         if self.smoother is None:
             return likelihood
@@ -93,7 +93,7 @@ class Process:
         return replace(likelihood, outcomes=noisy.outcomes)
 
     def _rows(
-        self, likelihood: Likelihood, position: Position, first: Counts | None, last: Counts
+        self, likelihood: Likelihood, position: Progress, first: Counts | None, last: Counts
     ) -> Subset:
         """Return the likelihood of the rows between two times, given all before them."""
         dependent = first is not None and (likelihood.latent or likelihood.joint)
@@ -103,7 +103,7 @@ class Process:
             with_bandwidths(replace(data, copies=2), position.bandwidths) if self.smoother else data
         )
 
-    def looks(self, position: Position, patient: bool) -> Iterator[Look]:
+    def looks(self, position: Progress, patient: bool) -> Iterator[Look]:
         """Go through the rows not yet seen.
 
         If `patient`, the burn-in lasts until the estimate is off the boundary, where it would rule
@@ -133,8 +133,8 @@ class Process:
                 yield Look(position, total, self._rows(null, position, position.start, later))
 
     def every_row(
-        self, position: Position, region: Region
-    ) -> tuple[Position, np.ndarray, np.ndarray]:
+        self, position: Progress, region: Region
+    ) -> tuple[Progress, np.ndarray, np.ndarray]:
         """Run Wald's test of one point against another. Return the times and the log e-values."""
         lengths, start = self.schedule.lengths, position.start
         point = self.estimator(self.alternative.on(), np.zeros(0), seeded_rng(self.seed, ESTIMATE))
@@ -170,7 +170,7 @@ class Process:
                     summary.update(np.ascontiguousarray(array, dtype="<f8").tobytes())
         return summary.hexdigest()
 
-    def signature(self, position: Position, counts: Counts) -> np.ndarray:
+    def signature(self, position: Progress, counts: Counts) -> np.ndarray:
         """Evaluate both likelihoods on some rows at arbitrary points, to recognise the models."""
         values = []
         for likelihood in (self.alternative, self.null):

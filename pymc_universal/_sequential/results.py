@@ -11,9 +11,9 @@ from pymc_universal._core.canvas import Axes, canvas, legend, plot_log_e_values,
 from pymc_universal._core.intervals import written
 from pymc_universal._core.result import Evidence, Facts, Result
 from pymc_universal._core.text import from_log, plural
-from pymc_universal._fit.report import Handling, smoothing_fact
+from pymc_universal._fit.report import ModelReport, smoothing_fact
 from pymc_universal._fit.smoothing import Smoothing
-from pymc_universal._sequential.process import Position
+from pymc_universal._sequential.process import Progress
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Checkpoint:
         The likelihoods of those rows at some fixed points.
     """
 
-    position: Position
+    position: Progress
     batch_size: int | None
     burn_in: int | None
     random_seed: int
@@ -38,7 +38,7 @@ class Checkpoint:
     digest: str
     signature: np.ndarray
     smoothing: Smoothing | None
-    handling: Handling
+    report: ModelReport
 
     def facts(self) -> Facts:
         """Put it in words."""
@@ -50,7 +50,7 @@ class Checkpoint:
         smoothing = smoothing_fact(
             self.smoothing, np.concatenate([np.zeros(0), *widths]), "the burn-in"
         )
-        return [("Settings", settings), smoothing, *self.handling.facts()]
+        return [("Settings", settings), smoothing, *self.report.facts()]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -109,7 +109,7 @@ class SequentialResult(Evidence):
     @property
     def maximum(self) -> str:
         """Whether a model's maxima were "proved" to be the highest, or "searched" for."""
-        return self.checkpoint.handling.maximum if self.checkpoint else ""
+        return self.checkpoint.report.maximum if self.checkpoint else ""
 
     def summary(self) -> pd.DataFrame:
         """Return the log e-value and the anytime-valid p-value at each look."""
@@ -198,7 +198,7 @@ class ConfidenceSequence(Result):
     @property
     def maximum(self) -> str:
         """Whether a model's maxima were "proved" to be the highest, or "searched" for."""
-        return self.checkpoint.handling.maximum if self.checkpoint else ""
+        return self.checkpoint.report.maximum if self.checkpoint else ""
 
     def summary(self) -> pd.DataFrame:
         """Return the interval at each look."""

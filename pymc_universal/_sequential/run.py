@@ -21,7 +21,7 @@ from pymc_universal._model.data_checks import screening
 from pymc_universal._model.hypothesis import Null
 from pymc_universal._model.preparation import PreparedModel
 from pymc_universal._sequential.looks import Schedule, unpaired
-from pymc_universal._sequential.process import Look, Position, Process
+from pymc_universal._sequential.process import Look, Process, Progress
 from pymc_universal._sequential.results import Checkpoint
 from pymc_universal._split import design
 
@@ -111,7 +111,7 @@ class Run:
             "",
             np.zeros(0),
             used,
-            prepared.handling(other, is_proved(own, null.region)),
+            prepared.report(other, is_proved(own, null.region)),
         )
         return cls(process, begun)
 
@@ -135,7 +135,7 @@ class Run:
         point = not region.box.free.any() and region.constraints is None
         return simple and point and not process.smoother and not self.checkpoint.batch_size
 
-    def stopped_at(self, position: Position) -> Checkpoint:
+    def stopped_at(self, position: Progress) -> Checkpoint:
         """Record where the process has got to."""
         process = self.process
         digest, signature = (

@@ -20,7 +20,7 @@ from pymc_universal._model.comparison import Comparison
 from pymc_universal._sets import targets
 from pymc_universal._sets.inversion import invert
 from pymc_universal._sets.profile import Entry, Profiler
-from pymc_universal._sets.result import ConfidenceSet, Variable
+from pymc_universal._sets.result import ConfidenceSet, VariableSets
 from pymc_universal._split import design
 
 
@@ -89,7 +89,7 @@ def confidence_set(
     by_name = {name: target.entries(whole, fits.full_fit) for name, target in wanted.items()}
     entries = [entry for each in by_name.values() for entry in each]
     proved = all(each.affine and not each.quotient for each in functions.values())
-    handling = design.with_lifted(prepared.handling, [fits.full_fit])
+    report = design.with_lifted(prepared.report, [fits.full_fit])
     profiler = Profiler(
         fits.null, fits.data, prepared.log_numerators, fits.full_fit, functions, alpha, seed
     )
@@ -103,7 +103,7 @@ def confidence_set(
         )
     )
     variables = {
-        name: Variable(
+        name: VariableSets(
             target.shape,
             target.labels,
             tuple(next(sections) for _ in by_name[name]),
@@ -120,7 +120,7 @@ def confidence_set(
         log_numerators=prepared.log_numerators,
         smoothing=prepared.smoothing,
         bandwidths=prepared.bandwidths,
-        handling=handling if proved else replace(handling, maximum="searched"),
+        report=report if proved else replace(report, maximum="searched"),
         random_seed=seed,
         _test=_PointTest(profiler, wanted, entries),
     )

@@ -9,7 +9,7 @@ from scipy import optimize, special
 
 from pymc_universal._core import intervals
 from pymc_universal._fit.denominator.supremum import is_proved
-from pymc_universal._sets.profile import MARGIN, Curve, Entry, Profiler, Section
+from pymc_universal._sets.profile import MARGIN, Curve, Entry, EntrySet, Profiler
 
 SLACK = 1e-4  # nats by which two searches for one maximum may differ
 HOPELESS = 100.0  # nats past the threshold
@@ -17,7 +17,7 @@ FAR = 4.0 ** np.arange(11)  # standard errors; a set that holds the last is take
 
 
 @np.errstate(all="ignore")
-def invert(profiler: Profiler, entry: Entry) -> Section:
+def invert(profiler: Profiler, entry: Entry) -> EntrySet:
     """Find one entry's confidence set."""
     return _Inversion(profiler, entry).run()
 
@@ -69,12 +69,12 @@ class _Inversion:
     def _at(self, z: np.ndarray) -> np.ndarray:
         return self.profiler.values(self.entry.name, z)
 
-    def run(self) -> Section:
+    def run(self) -> EntrySet:
         estimate = float(self._at(self.best)[self.entry.position])
         pieces = self._integers() if self.jumps is None else self._verified()
         points = np.array(sorted(self.curve.seen.items())).reshape(-1, 2)
         points[:, 1] -= math.log(self.profiler.alpha)
-        return Section(np.reshape(pieces, (-1, 2)), points, estimate, self.curve.unresolved)
+        return EntrySet(np.reshape(pieces, (-1, 2)), points, estimate, self.curve.unresolved)
 
     def _excess(self, t: float) -> float:
         """Return the set's own point test of a value, less the threshold."""

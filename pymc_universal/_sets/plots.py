@@ -9,10 +9,10 @@ from scipy.interpolate import RectBivariateSpline
 
 from pymc_universal._core.canvas import Axes, canvas, legend, name_rows, threshold
 from pymc_universal._likelihood.bounds import Between
-from pymc_universal._sets.profile import Section
+from pymc_universal._sets.profile import EntrySet
 
 if TYPE_CHECKING:
-    from pymc_universal._sets.result import ConfidenceSet, Variable
+    from pymc_universal._sets.result import ConfidenceSet, VariableSets
 
 #: From an entry's label to its variable, and its place in that.
 Places = Mapping[str, tuple[str, int]]
@@ -31,7 +31,7 @@ def draw(result: "ConfidenceSet", ax: Axes, kind: str, places: Places, posterior
     return legend(plot(result, ax, places, sections, draws))
 
 
-def _draws(posterior: Any, variable: "Variable", position: int) -> np.ndarray:
+def _draws(posterior: Any, variable: "VariableSets", position: int) -> np.ndarray:
     group, name = getattr(posterior, "posterior", posterior), variable.owner
     if name not in getattr(group, "data_vars", ()):
         raise ValueError(f"`posterior` must be what `pm.sample` returns, with draws of `{name}`.")
@@ -39,7 +39,7 @@ def _draws(posterior: Any, variable: "Variable", position: int) -> np.ndarray:
     return values.reshape(values.shape[0] * values.shape[1], -1)[:, variable.first + position]
 
 
-def _span(sections: list[Section], margin: float) -> tuple[float, float]:
+def _span(sections: list[EntrySet], margin: float) -> tuple[float, float]:
     """Return a range that shows every finite end."""
     ends = np.concatenate([np.r_[each.pieces.ravel(), each.estimate] for each in sections])
     ends = ends[np.isfinite(ends)] if np.isfinite(ends).any() else np.zeros(1)
@@ -52,7 +52,7 @@ def _level(result: "ConfidenceSet") -> str:
 
 
 def _intervals(
-    result: "ConfidenceSet", ax: Axes, places: Places, sections: list[Section], draws: list
+    result: "ConfidenceSet", ax: Axes, places: Places, sections: list[EntrySet], draws: list
 ) -> Axes:
     ax = canvas(ax, f"{_level(result)} confidence sets", "value")
     span, shift = _span(sections, 0.1), 0.1 * bool(draws)
@@ -76,7 +76,7 @@ def _intervals(
 
 
 def _profile(
-    result: "ConfidenceSet", ax: Axes, places: Places, sections: list[Section], draws: list
+    result: "ConfidenceSet", ax: Axes, places: Places, sections: list[EntrySet], draws: list
 ) -> Axes:
     ((label, place),), (section,) = places.items(), sections
     ax = canvas(ax, f"Evidence against each value of {label}", label, "log e-value")
@@ -106,7 +106,7 @@ def _evidence(result: "ConfidenceSet", values: Mapping[tuple[str, int], float]) 
 
 
 def _region(
-    result: "ConfidenceSet", ax: Axes, places: Places, sections: list[Section], draws: list
+    result: "ConfidenceSet", ax: Axes, places: Places, sections: list[EntrySet], draws: list
 ) -> Axes:
     spans = [_span([each], 0.06) for each in sections]
     x, y = (np.linspace(*span, GRID) for span in spans)

@@ -42,7 +42,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Section:
+class EntrySet:
     """The confidence set of one entry.
 
     Attributes

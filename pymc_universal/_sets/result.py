@@ -14,10 +14,10 @@ from pymc_universal._core.intervals import hull, written
 from pymc_universal._core.result import Facts, Result
 from pymc_universal._core.splits import Splits
 from pymc_universal._core.text import listed, plural
-from pymc_universal._fit.report import Handling, HasHandling, smoothing_fact
+from pymc_universal._fit.report import HasReport, ModelReport, smoothing_fact
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._sets.plots import draw
-from pymc_universal._sets.profile import Section
+from pymc_universal._sets.profile import EntrySet
 
 
 def _shape(pieces: np.ndarray) -> str:
@@ -27,18 +27,18 @@ def _shape(pieces: np.ndarray) -> str:
 
 
 @dataclass(frozen=True)
-class Variable:
+class VariableSets:
     """The sets of one variable's entries, in row-major order from `first` in `owner`."""
 
     shape: tuple[int, ...]
     labels: tuple[str, ...]
-    sections: tuple[Section, ...]
+    sections: tuple[EntrySet, ...]
     owner: str
     first: int
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class ConfidenceSet(Result, HasHandling):
+class ConfidenceSet(Result, HasReport):
     """The result of `confidence_set`: every value that the split test does not reject.
 
     The joint set and all the intervals hold simultaneously: with probability at least
@@ -59,19 +59,19 @@ class ConfidenceSet(Result, HasHandling):
     """
 
     alpha: float
-    variables: dict[str, Variable]
+    variables: dict[str, VariableSets]
     estimator: str
     splits: Splits
     log_numerators: np.ndarray
     smoothing: Smoothing | None
     bandwidths: np.ndarray
-    handling: Handling
+    report: ModelReport
     random_seed: int
     _test: Callable[[Mapping[Any, Any]], float] | None = field(
         default=None, metadata={"saved": False}
     )
 
-    def _variable(self, name: Any) -> Variable:
+    def _variable(self, name: Any) -> VariableSets:
         name = getattr(name, "name", name)
         if name not in self.variables:
             raise ValueError(f"This set is for {listed(list(self.variables))}, not `{name}`.")
@@ -191,7 +191,7 @@ class ConfidenceSet(Result, HasHandling):
             raise ValueError(f"A {kind} needs exactly {count} of {listed(list(places))}.")
         return draw(self, ax, kind, {label: places[label] for label in chosen}, posterior)
 
-    def _sections(self) -> dict[str, Section]:
+    def _sections(self) -> dict[str, EntrySet]:
         variables = self.variables.values()
         return {k: s for each in variables for k, s in zip(each.labels, each.sections, strict=True)}
 
@@ -227,5 +227,5 @@ class ConfidenceSet(Result, HasHandling):
                 f"random_seed={self.random_seed}",
             ),
             smoothing_fact(self.smoothing, self.bandwidths),
-            *self.handling.facts(),
+            *self.report.facts(),
         ]

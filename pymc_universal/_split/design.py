@@ -17,7 +17,7 @@ from pymc_universal._fit.estimators import posterior
 from pymc_universal._fit.estimators.densities import Density
 from pymc_universal._fit.estimators.estimate import Bayesian
 from pymc_universal._fit.estimators.linearised import is_crowded
-from pymc_universal._fit.report import Handling
+from pymc_universal._fit.report import ModelReport
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood import trials
 from pymc_universal._likelihood.interface import Likelihood
@@ -35,7 +35,7 @@ class Prepared:
     """Every split's numerator, and the means to find its denominator."""
 
     fits: Denominators
-    handling: Handling
+    report: ModelReport
 
     @property
     def smoothing(self) -> Smoothing | None:
@@ -72,10 +72,10 @@ class Prepared:
         return fits
 
 
-def with_lifted(handling: Handling, fits: Iterable[Supremum]) -> Handling:
+def with_lifted(report: ModelReport, fits: Iterable[Supremum]) -> ModelReport:
     """Record the priors' bounds that any of these fits went past."""
     passed = (str(bound) for fit in fits for bound in fit.passed)
-    return replace(handling, lifted=tuple(dict.fromkeys([*handling.lifted, *passed])))
+    return replace(report, lifted=tuple(dict.fromkeys([*report.lifted, *passed])))
 
 
 def design(
@@ -163,7 +163,7 @@ def prepare(
     fits = plan.denominators(numerators, fitted_afresh)
     if fits.full_fit and fits.full_fit.log_likelihood == math.inf:
         raise Unbounded(f"{EXACT_FIT}.")
-    return Prepared(fits, prepared.handling(other, is_proved(plan.null, plan.region), plan.units))
+    return Prepared(fits, prepared.report(other, is_proved(plan.null, plan.region), plan.units))
 
 
 def warn_of_poor_mixing(numerators: Sequence[Any], what: str = "splits") -> None:

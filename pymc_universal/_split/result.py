@@ -11,7 +11,7 @@ from pymc_universal._core.canvas import Axes, canvas, plot_combination
 from pymc_universal._core.result import Evidence, Facts
 from pymc_universal._core.splits import Splits
 from pymc_universal._core.text import from_log, listed, plural
-from pymc_universal._fit.report import Handling, HasHandling, _bounds_fact, smoothing_fact
+from pymc_universal._fit.report import HasReport, ModelReport, _bounds_fact, smoothing_fact
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood.parameters import Point
 
@@ -23,7 +23,7 @@ RULES = {
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class SplitResult(Evidence, HasHandling):
+class SplitResult(Evidence, HasReport):
     """The result of `split_lrt`.
 
     Attributes
@@ -81,7 +81,7 @@ class SplitResult(Evidence, HasHandling):
     random_seed: int
     smoothing: Smoothing | None
     bandwidths: np.ndarray
-    handling: Handling
+    report: ModelReport
     rule: str
     log_evidence: float
     relaxed: bool
@@ -119,9 +119,9 @@ class SplitResult(Evidence, HasHandling):
             ("Rule", RULES[self.rule]),
             ("Denominator", "The user's upper bound." if self.relaxed else ""),
             smoothing_fact(self.smoothing, self.bandwidths),
-            *self.handling.facts(),
+            *self.report.facts(),
             ("Counted as 0", no_evidence if unbounded else ""),
-            _bounds_fact(tuple(b for b in self.at_bounds if b not in self.handling.lifted)),
+            _bounds_fact(tuple(b for b in self.at_bounds if b not in self.report.lifted)),
         ]
 
     def _noise(self) -> str:

@@ -139,7 +139,7 @@ def split_lrt(
         (fit.n_starts, fit.n_peaks, fit.slack, numerator.r_hat, numerator.ess)
         for numerator, fit in zip(numerators, fits, strict=True)
     ]
-    handling = design.with_lifted(prepared.handling, fits)
+    report = design.with_lifted(prepared.report, fits)
     return SplitResult(
         log_e_value=evalues.log_mean(log_e_values),
         alpha=alpha,
@@ -159,7 +159,7 @@ def split_lrt(
         random_seed=seed,
         smoothing=prepared.smoothing,
         bandwidths=prepared.bandwidths,
-        handling=replace(handling, maximum="") if relaxed else handling,
+        report=replace(report, maximum="") if relaxed else report,
         rule=rule,
         log_evidence=_evidence(rule, log_e_values, seed),
         relaxed=relaxed,

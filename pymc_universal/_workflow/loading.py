@@ -8,13 +8,13 @@ from pymc_universal._check.result import ModelCheck
 from pymc_universal._core import storage
 from pymc_universal._core.result import Result
 from pymc_universal._core.splits import Splits
-from pymc_universal._fit.report import Handling
+from pymc_universal._fit.report import ModelReport
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._invariant.result import InvariantResult
 from pymc_universal._sequential.forecasts import Particles
-from pymc_universal._sequential.process import Position
+from pymc_universal._sequential.process import Progress
 from pymc_universal._sequential.results import Checkpoint, ConfidenceSequence, SequentialResult
-from pymc_universal._sets.profile import Section
+from pymc_universal._sets.profile import EntrySet
 from pymc_universal._sets.result import ConfidenceSet, Variable
 from pymc_universal._simulation.results import MonteCarloResult, Power
 from pymc_universal._split.result import SplitResult
@@ -24,8 +24,8 @@ from pymc_universal._workflow.selection import Selection
 
 #: All that a file may hold. These names, and those of their fields, are part of the file format.
 SAVED = (
-    Checkpoint, ConfidenceSequence, ConfidenceSet, Handling, MLEResult, Particles, Position,
-    Section, Selection, SequentialResult, Smoothing, SplitResult, Splits, Variable, ClosestNull,
+    Checkpoint, ConfidenceSequence, ConfidenceSet, ModelReport, MLEResult, Particles, Progress,
+    EntrySet, Selection, SequentialResult, Smoothing, SplitResult, Splits, Variable, ClosestNull,
     Plan, Finding, ModelCheck, MergedEvidence, Power, InvariantResult, MonteCarloResult,
 )  # fmt: skip
 

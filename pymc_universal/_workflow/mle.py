@@ -13,14 +13,14 @@ from pymc_universal._core.canvas import Axes, canvas, name_rows
 from pymc_universal._core.result import Facts, Result
 from pymc_universal._core.text import listed, plural
 from pymc_universal._fit.denominator.supremum import is_proved
-from pymc_universal._fit.report import Handling, HasHandling, _bounds_fact, resting_on_bounds
+from pymc_universal._fit.report import HasReport, ModelReport, _bounds_fact, resting_on_bounds
 from pymc_universal._likelihood.parameters import Point
 from pymc_universal._model import full_fits, preparation, rewriting
 from pymc_universal._model.hypothesis import degeneracy_note
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class MLEResult(Result, HasHandling):
+class MLEResult(Result, HasReport):
     """The result of `fit_mle`.
 
     Attributes
@@ -49,7 +49,7 @@ class MLEResult(Result, HasHandling):
     n_starts: int
     n_peaks: int
     slack: float
-    handling: Handling
+    report: ModelReport
 
     def summary(self) -> pd.DataFrame:
         """Return the estimate, one row an entry."""
@@ -71,7 +71,7 @@ class MLEResult(Result, HasHandling):
             ("Log-likelihood", f"{self.log_likelihood:.4f}"),
             ("Estimate", listed(point)),
             ("Search", f"{plural(self.n_starts, 'start')} reached {plural(self.n_peaks, 'peak')}"),
-            *self.handling.facts(),
+            *self.report.facts(),
             _bounds_fact(self.at_bounds),
         ]
 
@@ -146,5 +146,5 @@ def fit_mle(
         n_starts=fit.n_starts,
         n_peaks=fit.n_peaks,
         slack=fit.slack,
-        handling=read.handling(read, is_proved(fitted.likelihood, fitted.region)),
+        report=read.report(read, is_proved(fitted.likelihood, fitted.region)),
     )

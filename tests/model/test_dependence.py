@@ -106,4 +106,4 @@ def test_a_censoring_bound_is_not_taken_for_a_lag():
     y = np.minimum(np.random.default_rng(0).permutation(np.linspace(-2.1, 2, 100)), limit)
     with pm.Model():
         pm.Censored("y", pm.Normal.dist(pm.Normal("mu")), None, limit, observed=y)
-        assert not pu.split_lrt({"mu": 0}, splits=1, random_seed=0).handling.units
+        assert not pu.split_lrt({"mu": 0}, splits=1, random_seed=0).report.units

@@ -244,7 +244,7 @@ def test_a_standardised_lag_in_a_panel_is_no_case_for_the_exact_tests(rng):
     with pytest.raises(pu.UnsupportedModelError, match="earlier outcomes"):
         pu.monte_carlo_lrt({"b": 0}, model=model)
     result = pu.split_lrt({"b": 0}, model=model, splits=3)
-    assert "time order" in result.handling.units
+    assert "time order" in result.report.units
     assert not result.reject
 
 

@@ -150,7 +150,7 @@ def test_a_bound_of_convenience_is_lifted(rng, name):
     expected = [ols_maximum(np.ones((len(d0), 1)), (y - 90 * x)[d0]) for d0 in true.splits]
     np.testing.assert_allclose(true.log_denominators, expected, atol=1e-6)
     assert true.null_estimates[0]["s"] == pytest.approx((y - 90 * x)[true.splits[0]].std())
-    assert true.at_bounds == true.handling.lifted != ()
+    assert true.at_bounds == true.report.lifted != ()
     assert not true.reject
     assert false.reject
 
