@@ -15,7 +15,7 @@ from pymc_universal._sequential.forecasts import Particles
 from pymc_universal._sequential.process import Progress
 from pymc_universal._sequential.results import Checkpoint, ConfidenceSequence, SequentialResult
 from pymc_universal._sets.profile import EntrySet
-from pymc_universal._sets.result import ConfidenceSet, Variable
+from pymc_universal._sets.result import ConfidenceSet, VariableSets
 from pymc_universal._simulation.results import MonteCarloResult, Power
 from pymc_universal._split.result import SplitResult
 from pymc_universal._workflow.many import MergedEvidence
@@ -25,7 +25,7 @@ from pymc_universal._workflow.selection import Selection
 #: All that a file may hold. These names, and those of their fields, are part of the file format.
 SAVED = (
     Checkpoint, ConfidenceSequence, ConfidenceSet, ModelReport, MLEResult, Particles, Progress,
-    EntrySet, Selection, SequentialResult, Smoothing, SplitResult, Splits, Variable, ClosestNull,
+    EntrySet, Selection, SequentialResult, Smoothing, SplitResult, Splits, VariableSets, ClosestNull,
     Plan, Finding, ModelCheck, MergedEvidence, Power, InvariantResult, MonteCarloResult,
 )  # fmt: skip
 
