@@ -1,43 +1,36 @@
 """Testing a model with no rival in hand."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pymc as pm
 
+from pymc_universal._check.directions import directions_of, is_binary, is_count, step_of
 from pymc_universal._check.findings import ROW_ORDER, findings
-from pymc_universal._check.method import FITTED_MEAN, Check, Direction
+from pymc_universal._check.method import Check
 from pymc_universal._check.result import ModelCheck
-from pymc_universal._check.tilts import Kind
 from pymc_universal._core import arguments, evalues, ordering
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._core.splits import SplitsLike, as_scheme
 from pymc_universal._core.text import listed
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood.interface import Likelihood
-from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._model import preparation
 from pymc_universal._model.analysis import covariates as reader
 from pymc_universal._model.analysis.covariates import Covariate
 from pymc_universal._model.comparison import Comparison
 from pymc_universal._model.data_checks import exposures, screening
 from pymc_universal._model.dists import dist_name
+from pymc_universal._model.full_fits import fit_subsample
 from pymc_universal._model.hypothesis import Null
 from pymc_universal._model.kinds.effect_pattern import NotIntegrable
 from pymc_universal._model.rewrites import bambi, rounding
 from pymc_universal._model.rewrites.smoothing import is_continuous
 from pymc_universal._split import design
+from pymc_universal._split.running import run, smallest_bandwidths
 
-SHAPES: dict[Kind, str] = {
-    "level": "level",
-    "dispersion": "dispersion",
-    "tails": "shape: tails",
-    "skew": "shape: skew",
-    "modes": "shape: extra modes",
-    "zeros": "excess zeros",
-}
 COARSE = 0.1  # probability of one step of a grid; a Normal's is this at a quarter of its scale
 DESCRIBED = 10  # directions
 
@@ -108,79 +101,53 @@ def check_model(
     coarse = _coarse_steps(read, typical)
     if coarse and not isinstance(smoothing, Smoothing):
         read, whole = _as_rounded(read, whole, coarse)
-    compiled, functions = read.alternative, read.alternative.predictions()
-    kept = bambi.kept_rows(read.model) if bambi.is_bambi(read.model) else np.ones(0, dtype=bool)
-    frame = read.model.data[kept] if len(kept) else {}
-    added = [
-        replace(each, values=each.values[kept]) if len(each.values) == len(kept) else each
-        for each in reader.given(covariates, compiled, frame)
-    ]
-    dist_names = [dist_name(obs.dist) for obs in compiled.model_graph.observed]
-    outcomes = whole.likelihood.outcomes
-    _check_rows(whole.likelihood, added, dist_names)
-    discrete = ["float" not in obs.value.dtype for obs in compiled.model_graph.observed]
-    steps = [
-        obs.step or float(d) for obs, d in zip(compiled.model_graph.observed, discrete, strict=True)
-    ]
-    binary = [each == "Bernoulli" for each in dist_names]
-    counts = [
-        d and f not in ("Bernoulli", "Censored") for d, f in zip(discrete, dist_names, strict=True)
-    ]
-    directions = []
-    for i, outcome in enumerate(outcomes):
-        along = reader.collect(compiled, i, outcome, added, frame)
-        varies = bool(read.rewritten.effects) or sum(each.in_model for each in along) > 1
-        along += [Covariate(FITTED_MEAN, np.zeros(0), in_model=True)] * (
-            varies and compiled.model_graph.observed[i].dependence == "none"
-        )
-        prefix = f"{outcome.name}: " * (len(outcomes) > 1)
-        found = list(_directions(i, outcome, along, binary[i], counts[i]))
-        if outcome.name in coarse and not steps[i]:
-            found = [each for each in found if each.kind != "modes"]  # They would be the grid's.
-        directions += [replace(each, name=prefix + each.name) for each in found]
-
-    predictor, plain = functions.bind(counts), read.likelihood(compiled)
-    some = plain.on().sample(500, np.random.default_rng(0))
-    # A hand-written law of counts may hold them as floats.
+    compiled, outcomes = read.alternative, whole.likelihood.outcomes
+    observed, plain = compiled.model_graph.observed, read.likelihood(read.alternative)
+    added, frame = _covariates(read, covariates)
+    _check_rows(whole.likelihood, added, [dist_name(obs.dist) for obs in observed])
+    directions = directions_of(read, added, frame, coarse)
+    predictor = compiled.predictions().bind([is_count(obs) for obs in observed])
+    steps = [step_of(obs) for obs in observed]
+    # A hand-written distribution of counts may hold them as floats.
     gaps = [s or float(is_counts) for s, is_counts in zip(steps, _hold_counts(plain), strict=True)]
+    some = plain.on().sample(500, np.random.default_rng(0))
     predictor.check_cdfs(typical, some, np.zeros(compiled.transform.n_effects), gaps)
-    comparison = Comparison.of(read, read, whole, smoothing, seed)
+
+    comparison = Comparison.of(read, read, whole).bounded(smoothing, fit_subsample, seed)
     suspects = exposures.candidates(whole.model.model_graph, whole.likelihood)
     fitted = comparison.full_fit.z if comparison.full_fit else typical
     exposures.refuse_survival(whole.likelihood, suspects, fitted, exposures.SURE)
     if screening.has_lags(reader.as_columns(whole.likelihood, added), outcomes):
         comparison = replace(comparison, alternative=replace(comparison.alternative, ordered=True))
-    plan = design.design(
-        read, comparison, scheme, whole.region.dimension, seed, by_row=True, plug_in=True
-    )
-    check = Check(
-        **vars(plan.experiment),
-        predictor=predictor,
-        directions=directions,
-        steps=steps,
-        binary=binary,
-    )
-    prepared = design.prepare(read, read, replace(plan, experiment=check), cores, progressbar)
-    fits = prepared.maximised(cores, progressbar)
-    log_denominators = np.array([fit.log_likelihood for fit in fits])
-
-    log_numerators: Any = prepared.fits.numerators
-    logs = evalues.log_ratio([top.directions for top in log_numerators], log_denominators[:, None])
     # Sorting is no fault of the model. Lowering an e-value is valid, whatever led to it.
     unordered = [
         i
         for i, outcome in enumerate(outcomes)
-        if not check.alternative.ordered and ordering.sorted_rows(outcome.first_values)
+        if not comparison.alternative.ordered and ordering.sorted_rows(outcome.first_values)
     ]
-    logs[:, [d.variable in unordered and d.name.endswith(ROW_ORDER) for d in directions]] = -np.inf
+    test = design.split_test(
+        comparison, read.estimator(plain), scheme, whole.region.dimension, seed
+    )
+    check = Check(
+        **vars(test),
+        predictor=predictor,
+        directions=directions,
+        steps=steps,
+        binary=[is_binary(obs) for obs in observed],
+        silenced=[d.variable in unordered and d.name.endswith(ROW_ORDER) for d in directions],
+    )
+    found = run(check, cores, progressbar)
+    if found.log_e_value >= -np.log(alpha):
+        exposures.refuse_survival(whole.likelihood, suspects, fitted, exposures.LIKELY)
+
+    by_direction = [numerator.directions for numerator in found.numerators]
+    logs = evalues.log_ratio(by_direction, found.log_denominators[:, None])
     values = [evalues.log_mean(column) for column in logs.T]
     ranked = np.argsort(np.negative(values), kind="stable")
-    best = log_numerators[int(logs[:, ranked[0]].argmax())]
-    if evalues.log_mean(values) >= -np.log(alpha):
-        exposures.refuse_survival(whole.likelihood, suspects, fitted, exposures.LIKELY)
+    best = found.numerators[int(logs[:, ranked[0]].argmax())]
     rounded = tuple(
         f"`{obs.name}`, which is taken as rounded to steps of {obs.step:g}"
-        for obs in compiled.model_graph.observed
+        for obs in observed
         if obs.step
     )
     return ModelCheck(
@@ -189,15 +156,28 @@ def check_model(
         alpha=alpha,
         model=whole.statement,
         splits=check.splits,
-        log_e_values=np.array([evalues.log_mean(line) for line in logs]),
-        log_denominators=log_denominators,
+        log_e_values=found.log_e_values,
+        log_denominators=found.log_denominators,
         sorted_by=tuple(outcomes[i].name for i in unordered),
-        estimates=tuple(top.point for top in log_numerators),
-        smoothing=prepared.smoothing,
-        bandwidths=prepared.bandwidths,
-        report=replace(design.with_lifted(prepared.report, fits), rounded=rounded),
+        estimates=tuple(numerator.point for numerator in found.numerators),
+        smoothing=comparison.smoothing,
+        bandwidths=smallest_bandwidths(found.numerators),
+        report=replace(comparison.report(test.units, found.suprema), rounded=rounded),
         random_seed=seed,
     )
+
+
+def _covariates(read: preparation.PreparedModel, given: Any) -> tuple[list[Covariate], Any]:
+    """Read the `covariates` argument, and return any table that the model was made from."""
+    if not bambi.is_bambi(read.model):
+        return reader.given(given, read.alternative, {}), {}
+    kept = bambi.kept_rows(read.model)
+    frame = read.model.data[kept]
+    added = [
+        replace(each, values=each.values[kept]) if len(each.values) == len(kept) else each
+        for each in reader.given(given, read.alternative, frame)
+    ]
+    return added, frame
 
 
 def _coarse_steps(read: preparation.PreparedModel, z: np.ndarray) -> dict[str, float]:
@@ -212,7 +192,7 @@ def _coarse_steps(read: preparation.PreparedModel, z: np.ndarray) -> dict[str, f
             and (step := rounding.step_of(outcome.values))
         ):
             # With effects, a row's own density is narrower than its marginal one.
-            given = terms if read.likelihood(read.alternative).latent is None else terms + 1
+            given = terms if data.likelihood.is_product else terms + 1
             if step * np.exp(np.quantile(given, 0.9, method="higher")) > COARSE:
                 found[obs.name] = step
     return found
@@ -260,25 +240,3 @@ def _check_rows(likelihood: Likelihood, added: list[Covariate], dist_names: list
                 "picked by their "
                 "outcomes and would look wrong. Put all the rows in one `pm.Censored`."
             )
-
-
-def _directions(
-    variable: int, outcome: Outcome, along: list[Covariate], binary: bool, counts: bool
-) -> Iterator[Direction]:
-    """List the directions for one variable. They depend on the model and never on an outcome."""
-    for kind, name in SHAPES.items():
-        if kind == "level" or (counts if kind == "zeros" else not binary):
-            yield Direction(name, variable, kind)
-    own = tuple(each for each in along if each.in_model and each.values.size)
-    adjust = own if len(own) < len(outcome) / 20 else ()
-    taken: set[str] = set()
-    for each in (*along, Covariate(ROW_ORDER, np.arange(float(outcome.length)))):
-        name = each.name
-        while name in taken:
-            name += "′"
-        taken.add(name)
-        yield Direction(
-            f"trend along {name}", variable, "trend", each, adjust * (not each.in_model)
-        )
-        if not binary:
-            yield Direction(f"spread along {name}", variable, "spread", each)

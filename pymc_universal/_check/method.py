@@ -23,7 +23,7 @@ from pymc_universal._model.compile.predictions import (
     ZERO_MASS,
     Predictor,
 )
-from pymc_universal._split.method import Experiment, Numerator
+from pymc_universal._split.method import Numerator, SplitTest
 
 FITTED_MEAN = "the fitted mean"
 MAX_TERMS = 20_000  # of D1, from which a departure is learned
@@ -158,7 +158,7 @@ class Hedge:
         return np.logaddexp(log_density + np.log1p(-self.weight), np.log(self.weight * own / np.pi))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Checked(Numerator):
     """One split's numerators: `log_density` is that of the mean over the `directions`."""
 
@@ -167,8 +167,8 @@ class Checked(Numerator):
     fixed: np.ndarray
 
 
-@dataclass(frozen=True)
-class Check(Experiment):
+@dataclass(frozen=True, kw_only=True)
+class Check(SplitTest):
     """The splits of a data set, and the directions in which to look."""
 
     predictor: Predictor
@@ -176,10 +176,12 @@ class Check(Experiment):
     #: For each variable, the step between its possible values; 0 if it is continuous.
     steps: Sequence[float]
     binary: Sequence[bool]
+    #: Marks the directions that are given no evidence.
+    silenced: Sequence[bool]
 
     def numerator(self, number: int) -> Checked:
         """Fit one split's D1, learn each departure from its residuals, and score D0 by each."""
-        estimate, bandwidths = self.fit(number)
+        estimate, bandwidths = self.fit_d1(number)
         assert isinstance(estimate, Estimate)
         z, fixed = estimate.z[0], estimate.fixed
         d1 = self.alternative.on(self.splits.sides(number)[1]).fix(fixed)
@@ -196,6 +198,6 @@ class Check(Experiment):
                 i = direction.variable
                 bent = Departure.learn(direction, past[i], self.steps[i] > 0).log_density(rows[i])
                 totals.append(hedges[i].mixed(rows[i], bent).sum() + np.delete(plain, i).sum())
-        logs = np.array(totals) / d0.copies
+        logs = np.where(self.silenced, -np.inf, np.array(totals) / d0.copies)
         mean = evalues.log_mean(logs)
-        return Checked(mean, estimate.point, bandwidths, math.nan, math.nan, logs, z, fixed)
+        return Checked(mean, estimate.point, bandwidths, directions=logs, z=z, fixed=fixed)

@@ -109,7 +109,7 @@ class Smoother:
         for _ in range(4):
             pilot, data = chosen, with_bandwidths(d1, chosen)
             with np.errstate(all="ignore"):
-                z = posterior.mode(data, self.prior, rng, jacobian=True, thorough=False).z
+                z = posterior.modes(data, self.prior, rng)[0].z
                 shares = _narrowest(data, z)
             chosen = [
                 np.maximum(SHARE * share * each, floor)

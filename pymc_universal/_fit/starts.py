@@ -1,34 +1,139 @@
-"""Where to start climbing. Starts come from the rows being fitted, in whatever units they have."""
+"""Where to start local fits. Starts come from the rows being fitted, in their own units."""
 
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from typing import ClassVar
 
 import numpy as np
 
+from pymc_universal._fit.search import Search
+from pymc_universal._fit.tolerances import (
+    MOST_FOR_RIVALS,
+    ON_PLATEAU,
+    PER_RIVAL,
+    RELEVANT,
+    SAME,
+    UNSEEN,
+    UNUSABLE,
+)
 from pymc_universal._likelihood.interface import Subset
+from pymc_universal._likelihood.region import Region
 from pymc_universal._optimize.problem import Box, LocalMaximum
 
-#: A rough fit of some rows, from a start.
-Fit = Callable[[Subset, np.ndarray], np.ndarray]
+
+class Starts:
+    """The starts for a likelihood with no known structure. A kind of model may supply better ones.
+
+    Attributes
+    ----------
+    has_labels : bool
+        Whether the model has components, which can exchange labels or collapse.
+    first_suffices : bool
+        Whether an estimate can do without further starts after the first.
+    """
+
+    has_labels: ClassVar[bool] = False
+    first_suffices: ClassVar[bool] = False
+
+    def __init__(self, data: Subset) -> None:
+        self.data = data
+
+    def direct(self, search: Search) -> None:
+        """Fit from a start that is computed straight from the outcomes, if there is one."""
+
+    def first(self, search: Search) -> None:
+        """Make an estimate's first fits."""
+        search.local_fit(search.base)
+
+    def vary(self, search: Search, start: np.ndarray) -> None:
+        """Fit from a good estimate, and from any cheap variation of it."""
+        search.local_fit(start)
+
+    def collapses(self, region: Region, rng: np.random.Generator) -> bool:
+        """Tell whether the likelihood is unbounded on any data."""
+        return False
+
+    def labelled_as(self, z: np.ndarray) -> Callable[[np.ndarray], bool]:
+        """Return a test of whether a point labels any components as `z` does."""
+        return lambda other: True
+
+    def explore(self, search: Search, patience: int, most: int) -> bool:
+        """Try starts until `patience` in a row gain nothing, and more if there are many peaks.
+
+        Tell whether the best peak was reached often enough to believe that none is higher.
+        """
+        fresh, waited_from = self._fresh(search), search.n_starts
+        while search.n_starts < most:
+            rivals = _rivals(search)
+            waited = search.n_starts - max(search.improved_at, waited_from)
+            needed = patience + min(PER_RIVAL * len(rivals), MOST_FOR_RIVALS)
+            if waited >= needed and _is_covered(search, rivals):
+                return True
+            search.local_fit(next(fresh))
+        return False
+
+    def _fresh(self, search: Search) -> Iterator[np.ndarray]:
+        return (_reined(search, start) for start in _by_rules(search))
 
 
-def generic(
-    data: Subset, box: Box, best: Callable[[], LocalMaximum], fit: Fit, rng: np.random.Generator
-) -> Iterator[np.ndarray]:
+def _rivals(search: Search) -> list[tuple[LocalMaximum, int]]:
+    """List the other peaks, leaving out those where a log or logit has run off."""
+    is_log_scale, best = search.region.box.is_log_scale, search.best
+    return [
+        (peak, hits)
+        for peak, hits in search.peaks
+        if search.floor < peak.value < best.value - SAME
+        and not (np.abs(peak.z - best.z)[is_log_scale] > ON_PLATEAU).any()
+    ]
+
+
+def _is_covered(search: Search, rivals: list[tuple[LocalMaximum, int]]) -> bool:
+    """Tell whether the fits so far make it unlikely that another would find a new peak."""
+    if len(rivals) < 4:
+        return True
+    # The share of fits that alone reached their peak estimates that chance (Good, 1953).
+    highest = search.best.value
+    alone = sum(hits == 1 and peak.value > highest - RELEVANT for peak, hits in rivals)
+    at_best = sum(hits for peak, hits in search.peaks if peak.value > highest - SAME)
+    return at_best > 3 and alone <= UNSEEN * search.n_starts
+
+
+def _reined(search: Search, start: np.ndarray) -> np.ndarray:
+    """Shorten the jump to a start that is so poor that the way back would be all plateau."""
+    box, best = search.region.box, search.best
+    floor = best.value - 10 * search.data.size
+    # A start at which the likelihood cannot be computed would count as one that gained nothing.
+    for _ in range(8):
+        if not (math.isfinite(floor) and search.data.fails(box.clip(start))):
+            break
+        start = best.z + 0.3 * (start - best.z)
+    if search.n_starts % 3 == 0:
+        return start  # Some starts stay far away, in case a peak does too.
+    for _ in range(4):
+        if not -math.inf < search.problem.objective(box.clip(start))[0] < floor:
+            break
+        start = best.z + 0.3 * (start - best.z)
+    return start
+
+
+def _by_rules(search: Search) -> Iterator[np.ndarray]:
     """Yield starts without end, by several rules in turn, since each fails on some model."""
+    data, box, rng = search.data, search.region.box, search.rng
     base = data.likelihood.parameters.base
     landmarks = _landmarks(data.sample(500, rng))
     free = int(box.free.sum())
     for turn in itertools.count():
-        peak = best()
+        peak = search.best
         found = math.isfinite(peak.value)
         if not found or turn % 4 == 0:
             draws = [box.clip(_guess(base, box, landmarks, rng)) for _ in range(4)]
             yield max(draws, key=lambda z: data(z)[0])
         elif turn % 4 == 1:
             # A few rows lead to the peak that they support, as in fitting a robust regression.
-            yield fit(data.sample(int(rng.integers(free + 1, 2 * free + 4)), rng), peak.z)
+            yield search.loose_fit(
+                data.sample(int(rng.integers(free + 1, 2 * free + 4)), rng), peak.z
+            )
         elif turn % 4 == 2 and peak.basis is not None:
             step = peak.basis @ rng.standard_normal(peak.basis.shape[1])
             step *= math.sqrt(data.size) * rng.choice([0.3, 1, 3])
@@ -45,7 +150,7 @@ def generic(
 
 def _tamed(z: np.ndarray, base: np.ndarray, box: Box) -> np.ndarray:
     """Bring back the logs and logits that have run off toward a boundary."""
-    return np.where(box.is_log_scale & (np.abs(z - base) > 18), base, z)
+    return np.where(box.is_log_scale & (np.abs(z - base) > UNUSABLE), base, z)
 
 
 def _landmarks(data: Subset) -> np.ndarray:

@@ -96,11 +96,11 @@ def invariant_test(
             scheme = replace(
                 scheme, fraction=float(np.clip(1 - 4 * size / likelihood.n_units, 0.4, 0.7))
             )
-        comparison = Comparison(likelihood, tested, None, None)
-        experiment = design.design(read, comparison, scheme, 0, seed).experiment
+        comparison = Comparison(read, read, likelihood, tested)
+        test = design.default_test(comparison, scheme, 0, seed)
         logs = parallel_map(
-            EquivariantSplits(experiment, linear_null, needs_positive(likelihood)),
-            range(len(experiment.splits)),
+            EquivariantSplits(test, linear_null, needs_positive(likelihood)),
+            range(len(test.splits)),
             cores=cores,
             progressbar=progressbar,
             label="Fitting D1",

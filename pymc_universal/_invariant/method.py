@@ -1,7 +1,7 @@
 """The equivariant split: both sides see only what has one law under the whole null."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,22 +9,17 @@ from pymc_universal._core.seeds import ESTIMATE, seeded_rng
 from pymc_universal._fit.estimators.linearised import log_student
 from pymc_universal._invariant.regression import LinearNull
 from pymc_universal._likelihood.interface import Likelihood, Subset
-from pymc_universal._likelihood.outcome import flat_values, with_values
-from pymc_universal._split.method import Experiment
+from pymc_universal._likelihood.outcome import flat_values
+from pymc_universal._split.method import SplitTest
 
 #: For an alternative of positive outcomes: where to try D1's smallest, in the reference's scales.
 FLOORS = (0.05, 0.5, 2.0, 6.0)
 
 
-def holding(likelihood: Likelihood, values: np.ndarray) -> Likelihood:
-    """Give a likelihood other outcomes."""
-    return replace(likelihood, outcomes=with_values(likelihood.outcomes, values))
-
-
 def needs_positive(likelihood: Likelihood) -> bool:
     """Tell whether a model rules out negative outcomes."""
-    negative = holding(likelihood, np.full(len(flat_values(likelihood.outcomes)), -1.0)).on()
-    return likelihood.latent is None and negative.is_impossible(likelihood.parameters.base)
+    negative = likelihood.with_values(np.full(len(flat_values(likelihood.outcomes)), -1.0)).on()
+    return likelihood.is_product and negative.is_impossible(likelihood.parameters.base)
 
 
 @dataclass(frozen=True)
@@ -36,14 +31,14 @@ class EquivariantSplits:
     density fitted to what is left of D1 may bet against that.
     """
 
-    experiment: Experiment
+    test: SplitTest
     linear_null: LinearNull
     positive: bool
 
     def __call__(self, number: int) -> float:
         """Return one split's log e-value."""
-        linear_null, likelihood = self.linear_null, self.experiment.alternative
-        d0, d1 = self.experiment.splits.sides(number)
+        linear_null, likelihood = self.linear_null, self.test.alternative
+        d0, d1 = self.test.splits.sides(number)
         spans = zip(likelihood.first_units, likelihood.outcomes, strict=True)
         units = np.concatenate([np.repeat(at + o.rows, o.values[0].size) for at, o in spans])
         past, white = np.isin(units, d1), linear_null.whitened(flat_values(likelihood.outcomes))
@@ -58,19 +53,19 @@ class EquivariantSplits:
             if scale <= 1e-13 * np.abs(white[past]).max():
                 return -math.inf
             rest /= scale
-        bottom = log_student(
+        log_denominator = log_student(
             rest[~past], loadings[~past], degrees if linear_null.scaled else math.inf, 1
         )
-        bottom -= np.log(linear_null.weights[~past]).sum()
+        log_denominator -= np.log(linear_null.weights[~past]).sum()
 
         y, fits = linear_null.offset + linear_null.weights * rest, []
         unit = np.median(linear_null.weights)
         for shift in [floor * unit - y[past].min() for floor in FLOORS] if self.positive else [0]:
-            moved = holding(likelihood, y + shift)
+            moved = likelihood.with_values(y + shift)
             training: Subset = moved.on(d1)
-            estimate = self.experiment.estimator(
-                training, d1, seeded_rng(self.experiment.seed, ESTIMATE, number)
+            estimate = self.test.estimator(
+                training, d1, seeded_rng(self.test.seed, ESTIMATE, number)
             )
             fits.append((estimate.log_density(training) if self.positive else 0, estimate, moved))
         _, estimate, moved = max(fits, key=lambda fit: fit[0])
-        return estimate.log_density(moved.on(d0, d1)) - bottom
+        return estimate.log_density(moved.on(d0, d1)) - log_denominator

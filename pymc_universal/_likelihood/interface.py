@@ -1,27 +1,35 @@
-"""The compiled likelihood: its value and gradient for any parameters on any set of units.
+"""The one interface between a model and the methods: the likelihood of any set of units.
 
-This is the seam between the model and the statistics. It holds arrays and kernels only, so it
-can be sent to another process.
+A kind of model subclasses `Likelihood` and `Subset`. They hold arrays and compiled code only, so
+they can be sent to another process. Where a likelihood is not exact, it has two safe sides:
+
+- A call never exceeds the true log-likelihood, so it is safe in a numerator.
+- A call plus `shortfall` is never below it, so that is safe in a denominator.
 """
 
 import math
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
-from typing import Any
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from pymc_universal._likelihood.functions import BoundFunction, PartialFunction
-from pymc_universal._likelihood.outcome import Outcome
+from pymc_universal._likelihood.functions import BoundFunction
+from pymc_universal._likelihood.outcome import Outcome, with_values
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._optimize.problem import Box, Problem
 
+#: From some rows, to a function from any effects to a table of predictions for each variable.
+Tables = Callable[["Subset"], Callable[[np.ndarray], list[np.ndarray]]]
+#: Validity: a call subtracts one bound on its error, and a denominator adds this many back.
+ERROR_MARGIN = 4
 THINNED = 8_000  # rows that show a likelihood's curvature to within a few per cent
 
 
 @dataclass(frozen=True)
-class Likelihood:
+class Likelihood(ABC):
     """A model's log-likelihood, with the data that it had when it was bound.
 
     Attributes
@@ -38,8 +46,6 @@ class Likelihood:
         The sets of units that a split divides in proportion.
     one_peak : bool
         Whether every local maximum is known to be the global one.
-    normal_mixture : tuple of str
-        The weights, means and scales, if the model is a plain Normal mixture.
     support_moves : bool
         Whether the parameters decide which outcomes are possible.
     kinked : bool
@@ -48,13 +54,20 @@ class Likelihood:
         Whether some density is the user's own, so that nothing says what range its arguments have.
     ordered : bool
         Whether each row's term is conditional on earlier rows, so that D1 must be the past.
-    joint : bool
-        Whether some variable's rows are one multivariate draw.
+    violation : BoundFunction
+        How far some rows are from being possible, as `Violation` lists it.
     hard_constraints : BoundFunction or None
         From `z` and `fixed`: whether the constraints are met, how far off, and the gradient.
-    latent : Latent or None
-        The effects that are integrated out.
+    starts : callable
+        From some rows to the `Starts` from which their likelihood is searched.
+    is_product : bool
+        Whether the likelihood of any units is the product of their terms.
+    extra_training_rows : int
+        The rows that an estimate needs beyond a few for each parameter.
     """
+
+    is_product: ClassVar[bool] = True
+    extra_training_rows: ClassVar[int] = 0
 
     parameters: Parameters
     outcomes: tuple[Outcome, ...]
@@ -62,28 +75,31 @@ class Likelihood:
     order: tuple[int, ...]
     strata: tuple[range, ...]
     one_peak: bool
-    normal_mixture: tuple[str, ...]
     support_moves: bool
     kinked: bool
     hand_written: bool
     ordered: bool
-    joint: bool
-    density: Any
     violation: BoundFunction
     hard_constraints: BoundFunction | None
-    latent: Any
-    subset: "type[Subset]"
+    starts: Callable[["Subset"], Any]
+
+    @abstractmethod
+    def _subset(self, outcomes: tuple[Outcome, ...]) -> "Subset":
+        """Return the likelihood of these rows alone."""
+
+    def _depends(self, units: np.ndarray, given: np.ndarray) -> bool:
+        """Tell whether the terms of some units change when others are given."""
+        return False
+
+    @property
+    def links(self) -> tuple[np.ndarray, np.ndarray]:
+        """Pairs of a unit and a block. Units that share a block are best kept together."""
+        return np.zeros(0, dtype=int), np.zeros(0, dtype=int)
 
     @property
     def n_units(self) -> int:
         """The number of units."""
         return self.strata[-1].stop
-
-    @cached_property
-    def links(self) -> tuple[np.ndarray, np.ndarray]:
-        """Pairs of a unit and a block of effects. Units that share a block are dependent."""
-        nothing = np.zeros(0, dtype=int)
-        return (nothing, nothing) if self.latent is None else self.latent.links(self)
 
     def _mask(self, units: np.ndarray) -> np.ndarray:
         mask = np.zeros(self.n_units, dtype=bool)
@@ -92,27 +108,45 @@ class Likelihood:
 
     def on(self, units: np.ndarray | None = None, given: np.ndarray | None = None) -> "Subset":
         """Restrict to some units (by default, all), and condition on the `given` ones."""
-        fixed = self.parameters.nothing_fixed()
         if units is None:
-            return self.subset(self, self.outcomes, fixed)
-        mask = self._mask(units)
-        spans = zip(self.first_units, self.outcomes, strict=True)
-        outcomes = tuple(o.take(np.flatnonzero(mask[start + o.rows])) for start, o in spans)
-        alone = self.subset(self, outcomes, fixed)
-        if given is None or not len(given) or not self._dependent(mask, given):
+            return self._subset(self.outcomes)
+        mask, spans = self._mask(units), zip(self.first_units, self.outcomes, strict=True)
+        alone = self._subset(tuple(o.take(np.flatnonzero(mask[at + o.rows])) for at, o in spans))
+        if given is None or not len(given) or not self._depends(units, given):
             return alone
-        parts = (alone, self.on(np.concatenate([units, given])), self.on(given))
-        return Conditional(self, outcomes, fixed, parts=parts)
+        both, past = self.on(np.concatenate([units, given])), self.on(given)
+        return Conditional(self, alone.outcomes, alone.fixed, alone=alone, both=both, given=past)
 
-    def _dependent(self, mask: np.ndarray, given: np.ndarray) -> bool:
-        units, blocks = self.links
-        if self.joint or not len(units):
-            return self.joint
-        return bool(np.isin(blocks[mask[units]], blocks[self._mask(given)[units]]).any())
+    def with_values(self, values: np.ndarray) -> Self:
+        """Replace the outcomes, which are given in the order of their terms."""
+        return replace(self, outcomes=with_values(self.outcomes, values))
+
+
+def number_units(lengths: Sequence[int]) -> tuple[tuple[int, ...], tuple[range, ...]]:
+    """Return each variable's first unit, and the strata.
+
+    Variables of one length may be paired in ways that the graph does not show, such as a NumPy
+    covariate that is also observed. Sharing units is valid whether they are or not.
+    """
+    first: dict[int, int] = {}
+    for length in lengths:
+        first.setdefault(length, sum(first))
+    strata = tuple(range(start, start + length) for length, start in first.items())
+    return tuple(first[length] for length in lengths), strata
+
+
+class Violation(NamedTuple):
+    """How far outcomes lie outside the support, and arguments outside their ranges."""
+
+    support: np.ndarray
+    arguments: np.ndarray
+    gradient: np.ndarray  # of the sum of those two
+    unavoidable: np.ndarray  # the part of `support` that no parameter can change
+    undefined: np.ndarray  # whether some condition met NaN
 
 
 @dataclass(frozen=True)
-class Subset:
+class Subset(ABC):
     """The log-likelihood of some units, which holds no outcome of any other unit.
 
     Attributes
@@ -136,23 +170,22 @@ class Subset:
     def _columns(self) -> list[np.ndarray]:
         return [self.bandwidths, *(each for outcome in self.outcomes for each in outcome.columns)]
 
-    @cached_property
-    def _outputs(self) -> PartialFunction:
-        staged = self.likelihood.density.stage(self.fixed, *self._columns)
-        # A climb's last point is looked at again, for its terms and its rounding error.
-        remembered = lru_cache(maxsize=1)(lambda key: staged(np.frombuffer(key).copy()))
-        return lambda z: remembered(np.asarray(z, dtype=float).tobytes())
-
     @property
     def size(self) -> int:
         """The number of rows of the longest variable."""
         return max(len(outcome) for outcome in self.outcomes) // math.ceil(self.copies)
 
+    @abstractmethod
     def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
-        outputs = self._outputs(z)
-        if self.copies != 1:
-            return float(outputs[0]) / self.copies, outputs[1] / self.copies
-        return float(outputs[0]), outputs[1]
+        """Return the log-likelihood less `rounding_error`, and the gradient."""
+
+    @abstractmethod
+    def rounding_error(self, z: np.ndarray) -> float:
+        """Bound the error of the computed log-likelihood."""
+
+    @abstractmethod
+    def terms(self, z: np.ndarray) -> list[np.ndarray]:
+        """Return each variable's log-densities, with rows along the first axis."""
 
     @np.errstate(all="ignore")
     def __call__(self, z: np.ndarray) -> tuple[float, np.ndarray]:
@@ -167,15 +200,30 @@ class Subset:
         )
         return (value if allowed else -math.inf), gradient
 
-    @np.errstate(all="ignore")
-    def rounding_error(self, z: np.ndarray) -> float:
-        """Return the bound that a call subtracts."""
-        return float(self._outputs(z)[2]) / self.copies
+    def shortfall(self, z: np.ndarray) -> float:
+        """Return the most by which a call can be below the true log-likelihood."""
+        return ERROR_MARGIN * self.rounding_error(z)
 
-    @np.errstate(all="ignore")
-    def terms(self, z: np.ndarray) -> list[np.ndarray]:
-        """Return each variable's log-densities, with rows along the first axis."""
-        return list(self._outputs(z)[3 : 3 + len(self.outcomes)])
+    def log_densities(self, points: np.ndarray) -> np.ndarray:
+        """Return the log-likelihood at each line of `points`. A kind may do them all at once."""
+        return np.array([self(z)[0] for z in points])
+
+    def starts(self) -> Any:
+        """Return the `Starts` from which this likelihood is searched."""
+        return self.likelihood.starts(self)
+
+    def predictor(self, z: np.ndarray) -> Callable[["Subset", Tables], list[np.ndarray]]:
+        """Return a way to predict each of any rows from those before it, fixed by these rows."""
+        return lambda rows, tables: tables(rows)(np.zeros(0))
+
+    @property
+    def history(self) -> list["Subset"]:
+        """Any rows on which these are conditional, and then these alone."""
+        return [self]
+
+    def components(self, z: np.ndarray) -> list[np.ndarray]:
+        """Return each mixture's weighted log-densities: a line a term, a column a component."""
+        return []
 
     def terms_given(self, z: np.ndarray, effects: np.ndarray) -> list[np.ndarray]:
         """Return the log-densities given the values of any effects that are integrated out."""
@@ -188,21 +236,15 @@ class Subset:
             value = self._evaluate(z)[0]
         except np.linalg.LinAlgError:
             return True
-        return not value < math.inf or (value == -math.inf and bool(self._violations(z)[4]))
-
-    @np.errstate(all="ignore")
-    def components(self, z: np.ndarray) -> list[np.ndarray]:
-        """Return each mixture's weighted log-densities: a line a term, a column a component."""
-        arrays = self._outputs(z)[3 + len(self.outcomes) :] if self.mixtures else []
-        return [array.reshape(-1, array.shape[-1]) for array in arrays]
+        return not value < math.inf or (value == -math.inf and bool(self._violations(z).undefined))
 
     @property
     def mixtures(self) -> list[Outcome]:
         """The variables that are mixtures."""
         return [outcome for outcome in self.outcomes if outcome.components]
 
-    def _violations(self, z: np.ndarray) -> Sequence[np.ndarray]:
-        return self.likelihood.violation(z, self.fixed, *self._columns)
+    def _violations(self, z: np.ndarray) -> Violation:
+        return Violation(*self.likelihood.violation(z, self.fixed, *self._columns))
 
     def violation(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         """Return minus the distance from where the likelihood is positive, and its gradient."""
@@ -210,16 +252,16 @@ class Subset:
             met, distance, gradient = self.likelihood.hard_constraints(z, self.fixed)
             if not met:
                 return -float(distance), -gradient
-        support, arguments, gradient, *_ = self._violations(z)
-        return -float(support + arguments), -gradient
+        found = self._violations(z)
+        return -float(found.support + found.arguments), -found.gradient
 
     def is_distribution(self, z: np.ndarray) -> bool:
         """Tell whether every distribution's arguments are in range."""
-        return not self._violations(z)[1] > 0
+        return not self._violations(z).arguments > 0
 
     def is_impossible(self, z: np.ndarray) -> bool:
         """Tell whether the likelihood is 0 at `z` for a reason that no parameter can change."""
-        return bool(self._violations(z)[3] > 0) and self(z)[0] == -math.inf
+        return bool(self._violations(z).unavoidable > 0) and self(z)[0] == -math.inf
 
     def problem(self, box: Box) -> Problem:
         """Pose the maximisation within `box`."""
@@ -245,52 +287,47 @@ class Subset:
         outcomes = tuple(o.take(rows) for o, rows in zip(self.outcomes, chosen, strict=True))
         return replace(self, outcomes=outcomes, copies=1)
 
-    def assigned(self, masks: Sequence[np.ndarray]) -> "Subset":
-        """Let each mixture's terms use only some components: a line a term, a column each."""
-        remaining = iter(masks)
-        outcomes = []
-        for outcome in self.outcomes:
-            if outcome.components:
-                allowed = next(remaining).reshape(
-                    len(outcome), *outcome.row_shape, outcome.components
-                )
-                outcome = outcome.with_column(-1, np.where(allowed, 0.0, -np.inf))
-            outcomes.append(outcome)
-        return replace(self, outcomes=tuple(outcomes))
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Conditional(Subset):
     """The likelihood of some units given others on which they depend: L(both) / L(given).
 
     Attributes
     ----------
-    parts : tuple of Subset
+    alone, both, given : Subset
         The units alone, both sets together, and the given units.
     """
 
-    parts: tuple[Subset, ...] = ()
+    alone: Subset
+    both: Subset
+    given: Subset
+
+    @property
+    def history(self) -> list[Subset]:
+        """The given rows, and then these alone."""
+        return [self.given, self.alone]
 
     def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
-        (both, rising), (given, falling) = self.parts[1](z), self.parts[2](z)
+        (both, rising), (given, falling) = self.both(z), self.given(z)
         return both - given if given > -math.inf else -math.inf, rising - falling
 
     def fails(self, z: np.ndarray) -> bool:
         """Tell whether either likelihood could not be computed, or the given units' is 0."""
-        return self.parts[1].fails(z) or self.parts[2](z)[0] == -math.inf
+        return self.both.fails(z) or self.given(z)[0] == -math.inf
 
     def rounding_error(self, z: np.ndarray) -> float:
         """Return the errors of both likelihoods."""
-        return self.parts[1].rounding_error(z) + self.parts[2].rounding_error(z)
+        return self.both.rounding_error(z) + self.given.rounding_error(z)
 
     def terms(self, z: np.ndarray) -> list[np.ndarray]:
         """Return the terms of the units alone."""
-        return self.parts[0].terms(z)
+        return self.alone.terms(z)
 
     def fix(self, fixed: np.ndarray) -> "Subset":
         """Override some natural values."""
-        return replace(self, fixed=fixed, parts=tuple(part.fix(fixed) for part in self.parts))
+        alone, both, given = (part.fix(fixed) for part in (self.alone, self.both, self.given))
+        return replace(self, fixed=fixed, alone=alone, both=both, given=given)
 
     def sample(self, size: int, rng: np.random.Generator) -> "Subset":
         """Keep some of the units alone, to make a start."""
-        return self.parts[0].sample(size, rng)
+        return self.alone.sample(size, rng)

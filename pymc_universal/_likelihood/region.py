@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.bounds import Bounds
 from pymc_universal._likelihood.functions import BoundFunction
 from pymc_universal._likelihood.parameters import Parameter, Parameters
@@ -323,3 +324,13 @@ class _Stacked:
             values.append(value)
             gradient += slope
         return np.concatenate(values), gradient
+
+
+def check_enumerable(region: Region) -> None:
+    """Refuse discrete parameters with too many values to try them all."""
+    if region.n_subregions > MAX_SUBREGIONS:
+        raise UnsupportedModelError(
+            f"The discrete parameters, switchpoints and periods have more than {MAX_SUBREGIONS:,} "
+            "joint values, which is the limit for trying them all. Narrow their priors; or for a "
+            "null, bound its likelihood with `relaxation=`."
+        )

@@ -3,10 +3,14 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from pymc_universal._core.errors import NullFitError, UnsupportedModelError
 from pymc_universal._core.seeds import FULL_FIT, seeded_rng
 from pymc_universal._fit.denominator import supremum
 from pymc_universal._fit.denominator.supremum import Supremum
+from pymc_universal._likelihood.interface import Subset
+from pymc_universal._likelihood.region import Region, check_enumerable
 from pymc_universal._model.hypothesis import Null
 
 COLLAPSE = (
@@ -26,10 +30,10 @@ class Unbounded(UnsupportedModelError):
 
 def screen(null: Null, seed: int) -> None:
     """Refuse a null that has no maximum on any data, without maximising it."""
-    supremum.check_enumerable(null.region)
+    check_enumerable(null.region)
     if any(outcome.n_bandwidths for outcome in null.likelihood.outcomes):
         return
-    if supremum.collapses(null.likelihood.on(), null.region, seeded_rng(seed, FULL_FIT)):
+    if null.likelihood.on().starts().collapses(null.region, seeded_rng(seed, FULL_FIT)):
         raise Unbounded(f"{COLLAPSE}.")
     _check_arguments(null)
 
@@ -37,15 +41,19 @@ def screen(null: Null, seed: int) -> None:
 def fit_all_rows(null: Null, seed: int) -> Supremum:
     """Maximise a null on all the data, thoroughly, and refuse one that has no maximum."""
     screen(null, seed)
-    data, rng = null.likelihood.on(), seeded_rng(seed, FULL_FIT)
-    fit = supremum.supremum(data, null.region, rng)
+    return bounded_fit(null.likelihood.on(), null.region, seeded_rng(seed, FULL_FIT))
+
+
+def bounded_fit(data: Subset, region: Region, rng: np.random.Generator) -> Supremum:
+    """Maximise a likelihood, and refuse one that has no maximum on these rows."""
+    fit = supremum.supremum(data, region, rng)
     if fit.log_likelihood == math.inf:
         raise Unbounded(f"{EXACT_FIT}.")
     return fit
 
 
 def fit_subsample(null: Null, seed: int) -> Supremum:
-    """Survey a null only to start the splits' searches, for which part of long data is enough."""
+    """Fit a null only to start the splits' searches, for which part of long data is enough."""
     if (thinned := null.likelihood.on().thinned) is None:
         return fit_all_rows(null, seed)
     part = replace(null.likelihood, outcomes=thinned.outcomes)

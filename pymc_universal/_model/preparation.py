@@ -1,11 +1,11 @@
-"""A user's model, in the forms that the two sides of a ratio need."""
+"""A user's model, checked, and compiled as each side of a ratio needs it."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from pymc_universal._core.text import listed
-from pymc_universal._fit.estimators import densities, estimate
+from pymc_universal._fit.estimators import bayesian, densities, estimate
 from pymc_universal._fit.report import ModelReport
 from pymc_universal._likelihood.bounds import variable_names
 from pymc_universal._likelihood.interface import Likelihood
@@ -29,7 +29,6 @@ class Options:
     potentials: Mapping[str, str] | None = None
     integrate: Any = "auto"
     backend: str = "auto"
-    simulated: bool = False
     variant: rewriting.Variant = None
 
     def __post_init__(self) -> None:
@@ -66,6 +65,8 @@ class PreparedModel:
         The variables in question, which are never integrated out.
     """
 
+    _reader: Any = staticmethod(rewriting.read_model)
+
     def __init__(self, model: Any, options: Options, named: Collection[str] = ()) -> None:
         self.model, self.options, self.named = rewriting.model_in_use(model), options, named
         self._bound: dict[tuple, Likelihood] = {}
@@ -86,23 +87,21 @@ class PreparedModel:
     def _read(self, attempts: Mapping[str, int]) -> None:
         """Read the model, and make every check of the user's data."""
         options = self.options
-        self.rewritten = rewriting.read_model(
-            self.model, options.potentials, options.simulated, attempts
-        )
+        self.rewritten = self._reader(self.model, options.potentials, attempts)
         self.unit_dim = units.unit_dim(self.rewritten.model_graph, options.groups)
         self.marginalization = self.rewritten.plan_marginalization(
             self.named, options.integrate, self.unit_dim, options.engine
         )
-        density = self.restricted.density(self.unit_dim, options.engine)
-        likelihood = density.bind()
+        functions = self.restricted.likelihood(self.unit_dim, options.engine)
+        likelihood = functions.bind()
         screening.check_units(likelihood)
-        self._findings = screening.screen(density, likelihood)
-        density.reference.check(likelihood)
-        self._bound = {(self.restricted, None): self._findings.applied(likelihood)}
+        self._checks = screening.screen(functions, likelihood)
+        functions.reference.check(likelihood)
+        self._bound = {(self.restricted, None): self._checks.applied(likelihood)}
 
     @property
     def alternative(self) -> CompiledModel:
-        """The form to fit on D1: non-centred, as a centred hierarchy's mode would collapse."""
+        """The model to fit on D1: non-centred, as a centred hierarchy's mode would collapse."""
         fitted = isinstance(self.options.estimator, str)
         return self.rewritten.compiled(
             self.marginalization.integrated,
@@ -112,7 +111,7 @@ class PreparedModel:
 
     @property
     def restricted(self) -> CompiledModel:
-        """The form to maximise on D0: non-centred if a population's scale is restricted."""
+        """The model to maximise on D0: non-centred if a population's scale is restricted."""
         loose = set(self.marginalization.maximised) - set(self.named)
         governed = self.rewritten.governs_effects(self.named)
         return self.rewritten.compiled(
@@ -120,14 +119,18 @@ class PreparedModel:
         )
 
     def likelihood(self, compiled: CompiledModel, kernel: Edges | None = None) -> Likelihood:
-        """Bind a form to the current data."""
-        if self.options.simulated or (compiled, kernel) not in self._bound:
-            density = compiled.density(self.unit_dim, self.options.engine, kernel)
-            likelihood = density.bind()
-            if kernel is None and (compiled, kernel) not in self._bound:
-                density.reference.check(likelihood)
-            self._bound[compiled, kernel] = self._findings.applied(likelihood)
+        """Return the likelihood of the user's data."""
+        if (compiled, kernel) not in self._bound:
+            functions = compiled.likelihood(self.unit_dim, self.options.engine, kernel)
+            likelihood = functions.bind()
+            if kernel is None:
+                functions.reference.check(likelihood)
+            self._bound[compiled, kernel] = self._checks.applied(likelihood)
         return self._bound[compiled, kernel]
+
+    def check_possible(self, compiled: CompiledModel) -> None:
+        """Refuse outcomes that the model cannot produce."""
+        screening.check_possible(self.likelihood(compiled))
 
     def whole(self) -> Null:
         """Take the model itself as the null."""
@@ -137,7 +140,7 @@ class PreparedModel:
         """Read the `estimator` argument."""
         estimator, compiled = self.options.estimator, self.alternative
         if isinstance(estimator, str):
-            return estimate.Bayesian(estimator, compiled.prior(self.options.engine))
+            return bayesian.BY_NAME[estimator](compiled.prior(self.options.engine))
         if isinstance(estimator, densities.Density):
             return densities.DensityEstimator.of(estimator, likelihood)
         layouts = {name: compiled.layout(name) for name in likelihood.parameters.variables}
@@ -147,7 +150,7 @@ class PreparedModel:
         """Tell whether the rows are independent Normals, with a scale that is fitted."""
         model_graph = self.alternative.model_graph
         plain = not (
-            likelihood.latent or likelihood.ordered or likelihood.parameters.discontinuities
+            not likelihood.is_product or likelihood.ordered or likelihood.parameters.discontinuities
         )
         return (
             plain and not linear.not_normal(model_graph) and not linear.has_known_scale(model_graph)
@@ -169,42 +172,41 @@ class PreparedModel:
 
 
 def read(
-    null: Any, model: Any, options: Options, named: Collection[str] = ()
+    null: Any,
+    model: Any,
+    options: Options,
+    named: Collection[str] = (),
+    prepare: type[PreparedModel] = PreparedModel,
 ) -> tuple[PreparedModel, PreparedModel, Null]:
     """Read a model and a null. Return the model, the null's model, and the null itself."""
     if rewriting.is_model(null):
         alone = isinstance(options.estimator, densities.Density) and model is None
-        prepared = PreparedModel(null if alone else model, options)
+        prepared = prepare(null if alone else model, options)
         if null is prepared.model and not isinstance(options.estimator, densities.Density):
             raise ValueError(
                 "The null is the model itself, so it restricts nothing. Pass `model=`."
             )
-        own = rewriting.read_model(null, options.potentials, options.simulated).names
+        own = prepare._reader(null, options.potentials).names
         chosen = options.integrate
         if not isinstance(chosen, str):
             chosen = [name for name in variable_names(chosen or ()) if name in own]
-        other = PreparedModel(null, replace(options, integrate=chosen))
+        other = prepare(null, replace(options, integrate=chosen))
         compiled = other.restricted
         likelihood = other.likelihood(compiled)
         larger = hypothesis.whole(prepared.alternative, prepared.likelihood(prepared.alternative))
         tested = hypothesis.whole(compiled, hypothesis.of_same_data(likelihood, larger.likelihood))
         tested = hypothesis.with_meant_bounds(tested, larger)
     elif null is None:
-        prepared = other = PreparedModel(model, options, named)
+        prepared = other = prepare(model, options, named)
         tested = prepared.whole()
     elif isinstance(null, Mapping):
-        prepared = other = PreparedModel(model, options, variable_names(null))
+        prepared = other = prepare(model, options, variable_names(null))
         tested = hypothesis.restricted(
             prepared.restricted, prepared.likelihood(prepared.restricted), null
         )
     else:
         raise not_a_null(null)
-    if not options.simulated:
-        screening.check_possible(
-            prepared.likelihood(
-                prepared.alternative if other is not prepared else prepared.restricted
-            )
-        )
+    prepared.check_possible(prepared.restricted if other is prepared else prepared.alternative)
     known = {*prepared.rewritten.potentials, *other.rewritten.potentials}
     if unrecognised := [name for name in options.potentials or () if name not in known]:
         raise ValueError(

@@ -1,4 +1,4 @@
-"""A user's model, and the forms of it that have been compiled. They last as long as it does."""
+"""A user's model, rewritten into rows. What is compiled from it lasts as long as it does."""
 
 import threading
 import weakref
@@ -37,11 +37,11 @@ Variant = str | tuple[tuple[str, float], ...] | None
 
 
 class _Cache(threading.local):
-    """Each thread reads a model for itself, since a simulation changes the data of its reading."""
+    """Each thread reads a model for itself, since a simulation changes the data that it holds."""
 
     def __init__(self) -> None:
-        self.sources: weakref.WeakKeyDictionary[Any, dict[tuple, RewrittenModel]]
-        self.sources = weakref.WeakKeyDictionary()
+        self.models: weakref.WeakKeyDictionary[Any, dict[tuple, RewrittenModel]]
+        self.models = weakref.WeakKeyDictionary()
 
 
 _cache = _Cache()
@@ -68,27 +68,27 @@ def model_in_use(model: Any) -> Any:
 
 
 def read_model(
-    model: Any,
-    roles: Mapping[str, str] | None = None,
-    simulated: bool = False,
-    attempts: Mapping[str, int] | None = None,
+    model: Any, roles: Mapping[str, str] | None = None, attempts: Mapping[str, int] | None = None
 ) -> "RewrittenModel":
-    """Read a model, or return an earlier reading if a new one would be the same.
+    """Read a model. `attempts` is as for `potentials.assigned`."""
+    return _cached(RewrittenModel, model, dict(roles or {}), dict(attempts or {}))
 
-    A `simulated` source observes a copy of the outcomes, which its simulator can replace.
-    `attempts` is as for `potentials.assigned`.
-    """
-    roles, attempts = dict(roles or {}), dict(attempts or {})
-    known_models, which = _cache.sources.setdefault(model, {}), (simulated, *attempts.items())
+
+def read_copy(
+    model: Any, roles: Mapping[str, str] | None = None, attempts: Mapping[str, int] | None = None
+) -> "ModelCopy":
+    """Read a model as observing a copy of its outcomes, which a simulation can replace."""
+    return _cached(ModelCopy, model, dict(roles or {}), dict(attempts or {}))
+
+
+def _cached(kind: type, model: Any, roles: dict[str, str], attempts: dict[str, int]) -> Any:
+    """Return the model as it was last read, if reading it again would give the same."""
+    known_models, which = _cache.models.setdefault(model, {}), (kind, *attempts.items())
     known = known_models.get(which)
-    if known is not None and simulated:
-        known.sampler.reset()
-    if known is None or known.key != _key(model, roles) or not known.decisions.still_hold():
+    if known is None or known.key != _key(model, roles) or not known.is_current():
         decisions = Decisions()
         with decisions.recorded():
-            known = known_models[which] = RewrittenModel(
-                model, roles, simulated, attempts, decisions
-            )
+            known = known_models[which] = kind(model, roles, attempts, decisions)
     if not bambi.is_bambi(model):
         known.coords.update(model.coords)
     return known
@@ -124,7 +124,6 @@ class RewrittenModel:
         self,
         model: Any,
         roles: dict[str, str],
-        simulated: bool,
         attempts: dict[str, int],
         decisions: Decisions,
     ) -> None:
@@ -139,9 +138,7 @@ class RewrittenModel:
         self.names = list(
             dict.fromkeys([*built.named_vars, *(u.name for u in model_graph.free_rvs)])
         )
-        if simulated:
-            self.sampler = OutcomeSampler(model_graph)
-            model_graph = self.sampler.model_graph
+        model_graph = self._observing(model_graph)
         centres, free = Centres(model_graph), [each.name for each in model_graph.free_rvs]
         self.shapes = decide(lambda: {n: v.shape for n, v in zip(free, centres()[0], strict=True)})
         model_graph = potentials.assigned(model_graph, roles, centres.stand_ins, attempts)
@@ -154,6 +151,13 @@ class RewrittenModel:
         self.effects = populations.find(self.model_graph)
         self._matches = data_priors.recognise(self.model_graph, scaled)
         self._compiled: dict[tuple, CompiledModel] = {}
+
+    def _observing(self, model_graph: ModelGraph) -> ModelGraph:
+        return model_graph
+
+    def is_current(self) -> bool:
+        """Tell whether the data as they now stand would be compiled in the same way."""
+        return self.decisions.still_hold()
 
     def compiled(
         self,
@@ -270,7 +274,20 @@ class RewrittenModel:
         } & set(names):
             return "a Potential or another variable's prior depends on it"
         try:
-            self.compiled(names).density(unit_dim, backend).bind()
+            self.compiled(names).likelihood(unit_dim, backend).bind()
         except NotIntegrable as error:
             return str(error)
         return ""
+
+
+class ModelCopy(RewrittenModel):
+    """A model whose outcomes are in containers of our own, which its `sampler` can fill."""
+
+    def _observing(self, model_graph: ModelGraph) -> ModelGraph:
+        self.sampler = OutcomeSampler(model_graph)
+        return self.sampler.model_graph
+
+    def is_current(self) -> bool:
+        """Go back to the user's outcomes, and tell whether they would be compiled alike."""
+        self.sampler.reset()
+        return super().is_current()

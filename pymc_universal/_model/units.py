@@ -36,7 +36,9 @@ def units(model: CompiledModel, likelihoods: Sequence[Likelihood], groups: Any) 
     group = np.arange(likelihood.n_units)
     if groups is not None:
         group = _join(likelihood.n_units, [_pairs(likelihood, _labels(model, likelihood, groups))])
-    elif any(each.latent for each in likelihoods) and not any(each.ordered for each in likelihoods):
+    elif any(len(each.links[0]) for each in likelihoods) and not any(
+        each.ordered for each in likelihoods
+    ):
         linked = _join(likelihood.n_units, [each.links for each in likelihoods])
         # Crossed factors link every row. D0 is then rows, and its likelihood is conditional on D1.
         if linked.max() >= 3 and np.bincount(linked).max() <= len(linked) / 2:

@@ -7,15 +7,17 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from pymc_universal._fit.estimators import posterior
-from pymc_universal._fit.estimators.estimate import (
-    SAMPLED,
-    Bayesian,
-    Estimate,
-    Estimator,
-    Fitted,
+from pymc_universal._fit.estimators.bayesian import (
+    Auto,
+    Map,
+    PosteriorMean,
+    Predictive,
     posterior_mean,
 )
+from pymc_universal._fit.estimators.estimate import Estimate, Estimator, Fitted
+from pymc_universal._fit.tolerances import ON_BOUNDARY
 from pymc_universal._likelihood.interface import Subset
+from pymc_universal._likelihood.moments import Prior
 from pymc_universal._likelihood.region import with_priors
 
 #: Standard errors at which "auto" places pairs of points about the mode, and their weights.
@@ -55,7 +57,7 @@ class Forecast:
         if self.particles is None:
             return self.estimate.log_density(rows), None
         before = self.particles.log_weights
-        after = before + np.array([rows(z)[0] for z in self.particles.z])
+        after = before + rows.log_densities(self.particles.z)
         mean = float(logsumexp(after) - logsumexp(before))
         score = mean if self.predictive else self.estimate.log_density(rows)
         return score, replace(self.particles, log_weights=after)
@@ -69,34 +71,41 @@ def forecast(
     particles: Particles | None,
     rng: np.random.Generator,
 ) -> Forecast:
-    """Fit the past. Draws are reweighted for as long as they last, and only then drawn again."""
-    if not isinstance(estimator, Bayesian):
+    """Fit the past, and return a density for the rows to come."""
+    parameters = past.likelihood.parameters
+    if not isinstance(estimator, Auto | Map | PosteriorMean | Predictive):
         return Forecast(estimator(past, indices, rng))
-    parameters, name, prior = past.likelihood.parameters, estimator.name, estimator.prior
-    stepped = with_priors(parameters).n_subregions > 1
-    if name in SAMPLED and not stepped:
-        if particles is None or particles.worn:
-            peak = posterior.mode(past, prior, rng, jacobian=True, thorough=False)
-            draws = posterior.draws(past, prior, peak, rng, quick=False)
-            particles = Particles(
-                draws.z, draws.natural, np.zeros(len(draws.z)), draws.r_hat, draws.ess
-            )
-        mean = posterior_mean(parameters, particles.natural, softmax(particles.log_weights))
-        return Forecast(Estimate({}, particles.z[:1], mean), particles, name == "predictive")
-    if name != "auto" or stepped:
+    if isinstance(estimator, Map) or with_priors(parameters).n_subregions > 1:
         estimate = estimator(past, indices, rng)
         assert isinstance(estimate, Estimate)
-        far = (parameters.is_log_scale & (np.abs(estimate.z[0] - parameters.base) > 17)).any()
-        return Forecast(estimate, on_boundary=bool(far))
-    peak = posterior.mode(past, prior, rng, jacobian=True, thorough=False)
-    fixed = past.fixed
+        far = parameters.is_log_scale & (np.abs(estimate.z[0] - parameters.base) > ON_BOUNDARY)
+        return Forecast(estimate, on_boundary=bool(far.any()))
+    if isinstance(estimator, Auto):
+        return _hedged(estimator.prior, past, rng)
+    # Draws are reweighted for as long as they last, and only then drawn again.
+    if particles is None or particles.worn:
+        peak = posterior.modes(past, estimator.prior, rng)[0]
+        draws = posterior.draws(past, estimator.prior, peak, rng)
+        particles = Particles(
+            draws.z, draws.natural, np.zeros(len(draws.z)), draws.r_hat, draws.ess
+        )
+    mean = posterior_mean(parameters, particles.natural, softmax(particles.log_weights))
+    return Forecast(
+        Estimate({}, particles.z[:1], mean), particles, isinstance(estimator, Predictive)
+    )
+
+
+def _hedged(prior: Prior, past: Subset, rng: np.random.Generator) -> Forecast:
+    """Spread weight about the mode: one surprise would cost a plug-in more than it could regain."""
+    peak, fixed = posterior.modes(past, prior, rng)[0], past.fixed
     if not past.likelihood.support_moves:
         fit = posterior.unless_priors_conflict(past, peak, rng)
-        peak, fixed = replace(fit.peak, basis=peak.basis) if fit.passed else fit.peak, fit.fixed
+        peak = replace(fit.peak, basis=peak.basis) if fit.passed else fit.peak
+        fixed = fit.fixed
     basis = peak.basis if peak.basis is not None else np.diag(0.1 + 0.1 * np.abs(peak.z))
-    # One surprising row would cost a plug-in estimate more than all later rows could win back.
     steps = HEDGES[:, None] * (rng.standard_normal((len(HEDGES), basis.shape[1])) @ basis.T)
-    z = parameters.box.clip(peak.z + np.vstack([np.zeros(len(peak.z)), steps, -steps]))
-    return Forecast(
-        Estimate({}, z, fixed, weights=HEDGE_WEIGHTS), on_boundary=peak.value == -math.inf
+    points = peak.z + np.vstack([np.zeros(len(peak.z)), steps, -steps])
+    estimate = Estimate(
+        {}, past.likelihood.parameters.box.clip(points), fixed, weights=HEDGE_WEIGHTS
     )
+    return Forecast(estimate, on_boundary=peak.value == -math.inf)

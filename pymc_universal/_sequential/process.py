@@ -96,7 +96,7 @@ class Process:
         self, likelihood: Likelihood, position: Progress, first: Counts | None, last: Counts
     ) -> Subset:
         """Return the likelihood of the rows between two times, given all before them."""
-        dependent = first is not None and (likelihood.latent or likelihood.joint)
+        dependent = first is not None and not likelihood.is_product
         given = self._units(None, first) if dependent and first else None
         data = likelihood.on(self._units(first, last), given)
         return (

@@ -13,6 +13,7 @@ from pymc_universal._core.seeds import seeded_rng
 from pymc_universal._core.text import listed
 from pymc_universal._fit.denominator.supremum import is_proved
 from pymc_universal._fit.estimators import estimate
+from pymc_universal._fit.estimators.posterior import warn_of_poor_mixing
 from pymc_universal._likelihood import trials
 from pymc_universal._likelihood.region import Region, restrict
 from pymc_universal._model import full_fits
@@ -23,7 +24,6 @@ from pymc_universal._model.preparation import PreparedModel
 from pymc_universal._sequential.looks import Schedule, unpaired
 from pymc_universal._sequential.process import Look, Process, Progress
 from pymc_universal._sequential.results import Checkpoint
-from pymc_universal._split import design
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Run:
             # Fresh noise for old rows would change the history.
             random_seed = earlier.random_seed
         seed, estimator = arguments.seed(random_seed), prepared.options.estimator
-        comparison = Comparison.of(prepared, other, null, smoothing, seed, full_fits.screen)
+        comparison = Comparison.of(prepared, other, null).bounded(smoothing, full_fits.screen, seed)
         alternative, smoother = comparison.alternative, comparison.smoother
         size = restrict(alternative.parameters, {}, {}).dimension
         _check_order(prepared, comparison, size)
@@ -94,7 +94,7 @@ class Run:
             rows = (
                 0
                 if isinstance(estimator, Mapping)
-                else 2 + 3 * size + 20 * bool(alternative.latent)
+                else 2 + 3 * size + alternative.extra_training_rows
             )
             rows = max(rows, 50) if smoother and not smoother.smoothing.bandwidth else rows
         elif (rows := burn_in) < 10 and smoother and not smoother.smoothing.bandwidth:
@@ -125,13 +125,13 @@ class Run:
             if particles := look.position.particles:
                 drawn[particles.r_hat, particles.ess] = particles
             yield look
-        design.warn_of_poor_mixing(list(drawn.values()), "refreshes")
+        warn_of_poor_mixing(list(drawn.values()), "refreshes")
 
     def is_wald(self, region: Region) -> bool:
         """Tell whether, with a fixed estimate, every row can be a look at no extra cost."""
         process = self.process
         both = (process.alternative, process.null)
-        simple = not any(each.latent or each.joint or each.hard_constraints for each in both)
+        simple = all(each.is_product and each.hard_constraints is None for each in both)
         point = not region.box.free.any() and region.constraints is None
         return simple and point and not process.smoother and not self.checkpoint.batch_size
 

@@ -13,15 +13,18 @@ from pymc_universal._core import arguments
 from pymc_universal._core.parallel import parallel_map
 from pymc_universal._core.splits import SplitsLike, as_scheme
 from pymc_universal._fit.estimators import estimate
+from pymc_universal._fit.estimators.posterior import warn_of_poor_mixing
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood.bounds import Bounds, OutsideSupport, check_support, variable_names
-from pymc_universal._model import full_fits, preparation
+from pymc_universal._model import preparation
 from pymc_universal._model.comparison import Comparison
+from pymc_universal._model.full_fits import fit_all_rows
 from pymc_universal._sets import targets
 from pymc_universal._sets.inversion import invert
 from pymc_universal._sets.profile import Entry, Profiler
 from pymc_universal._sets.result import ConfidenceSet, VariableSets
 from pymc_universal._split import design
+from pymc_universal._split.running import on_cores, smallest_bandwidths
 
 
 def confidence_set(
@@ -79,19 +82,21 @@ def confidence_set(
     options = preparation.Options(estimator, groups, potentials, integrate, backend)
     read, whole, wanted = targets.read(targets.read_names(var_names), model, options)
     functions = targets.functions(whole, wanted)
-    comparison = Comparison.of(read, read, whole, smoothing, seed, full_fits.fit_all_rows)
-    dimension = max(whole.region.dimension - 1, 0)
-    plan = design.design(read, comparison, scheme, dimension, seed)
-    prepared = design.prepare(read, read, plan, cores, progressbar)
+    comparison = Comparison.of(read, read, whole).bounded(smoothing, fit_all_rows, seed)
+    test = design.default_test(comparison, scheme, max(whole.region.dimension - 1, 0), seed)
+    # The numerators owe nothing to the null, so every value is tested against the same ones.
+    numerators = on_cores(cores, progressbar)(test.numerator, range(test.n_splits), "Fitting D1")
+    warn_of_poor_mixing(numerators)
+    test, log_numerators = test.given(numerators), np.array([n.log_density for n in numerators])
 
-    fits = prepared.fits
-    assert fits.full_fit is not None
-    by_name = {name: target.entries(whole, fits.full_fit) for name, target in wanted.items()}
+    full_fit = test.full_fit
+    assert full_fit is not None
+    by_name = {name: target.entries(whole, full_fit) for name, target in wanted.items()}
     entries = [entry for each in by_name.values() for entry in each]
     proved = all(each.affine and not each.quotient for each in functions.values())
-    report = design.with_lifted(prepared.report, [fits.full_fit])
+    report = comparison.report(test.units, [full_fit])
     profiler = Profiler(
-        fits.null, fits.data, prepared.log_numerators, fits.full_fit, functions, alpha, seed
+        test.null, test.null_on_d0, log_numerators, full_fit, functions, alpha, seed
     )
     sections = iter(
         parallel_map(
@@ -116,10 +121,10 @@ def confidence_set(
         alpha=alpha,
         variables=variables,
         estimator=estimate.describe(estimator),
-        splits=prepared.fits.experiment.splits,
-        log_numerators=prepared.log_numerators,
-        smoothing=prepared.smoothing,
-        bandwidths=prepared.bandwidths,
+        splits=test.splits,
+        log_numerators=log_numerators,
+        smoothing=comparison.smoothing,
+        bandwidths=smallest_bandwidths(numerators),
         report=report if proved else replace(report, maximum="searched"),
         random_seed=seed,
         _test=_PointTest(profiler, wanted, entries),

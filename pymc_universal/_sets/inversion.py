@@ -136,7 +136,11 @@ class _Inversion:
             return centre, error, []
         self.curve.quick(self._value(centre))  # This ranks the splits, and gives each a start.
         # A mixture's labels can be exchanged, so an entry may take any of its siblings' values.
-        siblings = slice(None) if self.likelihood.on().mixtures else slice(position, position + 1)
+        siblings = (
+            slice(None)
+            if self.likelihood.on().starts().has_labels
+            else slice(position, position + 1)
+        )
         others = [
             t
             for peak in (*full_fit.peaks, *full_fit.twins)

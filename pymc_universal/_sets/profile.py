@@ -5,21 +5,23 @@ the set, but only a full search, of as many splits as it takes, can show that it
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from scipy import special
 
-from pymc_universal._core import evalues
 from pymc_universal._core.errors import NullFitError
 from pymc_universal._core.seeds import NULL_FIT, seeded_rng
-from pymc_universal._fit.denominator.supremum import Supremum, fit_past_bounds, supremum
-from pymc_universal._fit.search import Search
+from pymc_universal._fit.denominator.high_points import fit_past_bounds
+from pymc_universal._fit.denominator.search import VerifiedSearch
+from pymc_universal._fit.denominator.supremum import Supremum, supremum
 from pymc_universal._likelihood.bounds import Bounds
 from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.region import Quantity, Region, restrict
 from pymc_universal._optimize.problem import LocalMaximum
+from pymc_universal._split.method import Numerator, split_e_value
 
 MARGIN = 25.0  # nats past the threshold, beyond which an e-value's size does not matter
 
@@ -90,23 +92,8 @@ class Profiler:
         return restrict(self.likelihood.parameters, bounds, self.functions)
 
     def log_e_value(self, bounds: Mapping[str, Bounds]) -> float:
-        """Test a null in full. A split on which it cannot be maximised counts as no evidence."""
-        region, rng = self.region(bounds), seeded_rng(self.seed, NULL_FIT)
-        cold = [replace(peak, basis=None) for peak in (*self.full_fit.peaks, *self.full_fit.twins)]
-        near, log_denominators = replace(self.full_fit, peaks=cold, n_peaks=2), []
-        for number in range(len(self.log_numerators)):
-            # Constraints that no parameters meet have no maximum, but it can be bounded.
-            for floor in (-math.inf, self.floor(number))[: 1 + (region.constraints is not None)]:
-                try:
-                    fit = supremum(self.data(number), region, rng, near, floor)
-                except NullFitError:
-                    continue
-                near = replace(fit, peaks=[*fit.peaks, cold[0]]) if number == 0 else near
-                log_denominators.append(fit.log_likelihood)
-                break
-            else:
-                log_denominators.append(math.inf)
-        return evalues.log_mean(evalues.log_ratio(self.log_numerators, log_denominators))
+        """Test a null in full."""
+        return split_e_value(_OneNull(self, self.region(bounds))).log_e_value
 
     def floor(self, number: int) -> float:
         """Return a denominator below which one split alone rejects, with room to spare."""
@@ -123,6 +110,38 @@ class Profiler:
         return self.functions[name].values(z, fixed)
 
 
+class _OneNull:
+    """The split test of one null, with the numerators that a profiler holds."""
+
+    def __init__(self, profiler: Profiler, region: Region) -> None:
+        self.profiler, self.region = profiler, region
+        self.n_splits = len(profiler.log_numerators)
+        self.rng, full_fit = seeded_rng(profiler.seed, NULL_FIT), profiler.full_fit
+        self.cold = [replace(peak, basis=None) for peak in (*full_fit.peaks, *full_fit.twins)]
+        self.near = replace(full_fit, peaks=self.cold, n_peaks=2)
+
+    def numerator(self, number: int) -> Numerator:
+        return Numerator(self.profiler.log_numerators[number])
+
+    def given(self, numerators: Sequence[Numerator]) -> Self:
+        return self
+
+    def denominator(self, number: int) -> Supremum:
+        floors = [-math.inf]
+        if self.region.constraints is not None:
+            # Constraints that no parameters meet have no maximum, but it can be bounded.
+            floors.append(self.profiler.floor(number))
+        for floor in floors:
+            try:
+                fit = supremum(self.profiler.data(number), self.region, self.rng, self.near, floor)
+            except NullFitError:
+                continue
+            if number == 0:
+                self.near = replace(fit, peaks=[*fit.peaks, self.cold[0]])
+            return fit
+        return replace(self.near, log_likelihood=math.inf)  # The split counts as no evidence.
+
+
 class Curve:
     """One entry's log e-value less the threshold, with each split's fits kept as warm starts."""
 
@@ -135,7 +154,7 @@ class Curve:
         self.seen: dict[float, float] = {}
         self.unresolved = 0
         # A value whose search does not settle stays in the set, so giving up early is safe.
-        self.scouting = 150 if profiler.likelihood.on().mixtures else 30
+        self.scouting = 150 if profiler.likelihood.on().starts().has_labels else 30
         self.rng = seeded_rng(profiler.seed, NULL_FIT)
 
     def _starts(self, number: int, value: float) -> list[LocalMaximum]:
@@ -149,7 +168,7 @@ class Curve:
     def _local_fit(self, number: int, value: float, region: Region) -> float:
         starts = self._starts(number, value) or [replace(self.full_fit.peaks[0], basis=None)]
         subregion, cold = region.subregion_at(starts[0].z), region.constraints or region.box.bounded
-        search = Search(
+        search = VerifiedSearch(
             self.profiler.data(number), subregion, self.rng, floor=self.profiler.floor(number)
         )
         if region.constraints and not (search.problem.has_edge or search.data.likelihood.kinked):

@@ -14,7 +14,7 @@ from pymc_universal._invariant.regression import LinearNull
 from pymc_universal._likelihood.moments import Prior
 from pymc_universal._likelihood.outcome import flat_values
 from pymc_universal._model import full_fits, preparation
-from pymc_universal._simulation.ratio import DataSet, Ratio, standardised
+from pymc_universal._simulation.ratio import ClassicalRatio, DataSet, standardised
 from pymc_universal._simulation.results import MonteCarloResult
 from pymc_universal._simulation.simulator import Simulator
 
@@ -80,7 +80,10 @@ def monte_carlo_lrt(
                 noise = seeded_rng(seed, TRIALS, number).standard_normal(len(linear_null.offset))
                 yield standardised(DataSet(number, observed.alternative), linear_null, noise)
     else:
-        fit, ratio = full_fits.fit_all_rows(tested, seed), Ratio(tested.region, prior, seed)
+        fit, ratio = (
+            full_fits.fit_all_rows(tested, seed),
+            ClassicalRatio(tested.region, prior, seed),
+        )
         statistic, parameters = ratio(observed), tested.likelihood.parameters
         point = parameters.point(*fit.point(tested.region))
         truth = {name: point[name] for name in parameters.variables if name in point}
@@ -99,7 +102,7 @@ def monte_carlo_lrt(
 
 def _pivot(
     simulator: Simulator, observed: DataSet, prior: Prior, seed: int
-) -> tuple[Ratio, LinearNull, float] | None:
+) -> tuple[ClassicalRatio, LinearNull, float] | None:
     """Compute the ratio from a linear null's residuals, whose law is the same for all its members.
 
     That is an exact test of any alternative. It is the one that was asked for if the alternative
@@ -116,5 +119,5 @@ def _pivot(
         simulator.alternative.alternative, observed.alternative, linear_null
     ):
         return None
-    ratio, y = Ratio(linear_null, prior, seed), flat_values(observed.alternative.outcomes)
+    ratio, y = ClassicalRatio(linear_null, prior, seed), flat_values(observed.alternative.outcomes)
     return ratio, linear_null, ratio(standardised(observed, linear_null, linear_null.whitened(y)))

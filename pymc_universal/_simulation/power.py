@@ -10,7 +10,7 @@ import numpy as np
 import pymc as pm
 
 from pymc_universal._core import arguments
-from pymc_universal._core.errors import UnsupportedModelError
+from pymc_universal._core.errors import NullFitError, UnsupportedModelError
 from pymc_universal._core.parallel import parallel_map
 from pymc_universal._core.seeds import seeded_rng
 from pymc_universal._core.splits import Explicit, SplitsLike, as_scheme
@@ -18,14 +18,16 @@ from pymc_universal._core.text import listed
 from pymc_universal._fit.estimators import estimate
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood.bounds import variable_names
-from pymc_universal._likelihood.interface import Likelihood
+from pymc_universal._likelihood.interface import Likelihood, number_units
 from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._model import full_fits, preparation
 from pymc_universal._model.comparison import Comparison
+from pymc_universal._model.full_fits import Unbounded
 from pymc_universal._simulation.results import Power
 from pymc_universal._simulation.simulator import Simulator, Truth
 from pymc_universal._split import design
-from pymc_universal._split.method import Design
+from pymc_universal._split.method import SplitTest, split_e_value
+from pymc_universal._split.running import check_failures
 
 
 def simulate_power(
@@ -101,30 +103,27 @@ def simulate_power(
     label, values, truths = _truths(simulator, truth, vary)
     sizes = _sizes(simulator, sample_sizes, groups is not None or isinstance(scheme, Explicit))
 
-    def draw(
-        truth: Truth, rng: np.random.Generator, smoothing: Any, first: bool = False
-    ) -> Comparison:
-        fit = full_fits.screen if first else lambda null, seed: None
-        return Comparison.of(
-            read, simulator.other, simulator.redraw(read, truth, rng), smoothing, seed, fit
-        )
+    def draw(truth: Truth, rng: np.random.Generator) -> Comparison:
+        return Comparison.of(read, simulator.other, simulator.redraw(read, truth, rng))
 
-    smoother = draw(truths[0], seeded_rng(seed), smoothing, first=True).smoother
-    settled = smoother and smoother.smoothing
+    # Whether to smooth is settled once, so that every data set has the same test.
+    settled = draw(truths[0], seeded_rng(seed)).bounded(smoothing, full_fits.screen, seed).smoothing
     rows = max(map(len, simulator.null.likelihood.outcomes))
 
-    def designs() -> Iterator[Design]:
+    def tests() -> Iterator[SplitTest]:
         for truth, size, number in itertools.product(truths, sizes or [rows], range(n_sims)):
-            rng = seeded_rng(seed, size, number)
-            copies = [draw(truth, rng, settled) for _ in range(math.ceil(size / rows))]
+            rng, copies = seeded_rng(seed, size, number), []
+            for _ in range(math.ceil(size / rows)):
+                drawn = draw(truth, rng)
+                copies.append(drawn.smoothed(settled) if settled else drawn)
             own = arguments.seed(rng)
             comparison = _pooled(copies, size, own) if sizes else copies[0]
-            yield design.design(read, comparison, scheme, simulator.null.region.dimension, own)
+            yield design.default_test(comparison, scheme, simulator.null.region.dimension, own)
 
-    shape = (*[len(truths)] * bool(label), *[len(sizes)] * bool(sizes), n_sims)
+    shape = [length for length in (len(values), len(sizes), n_sims) if length]
     found = parallel_map(
-        Design.log_e_value,
-        designs(),
+        _log_e_value,
+        tests(),
         total=math.prod(shape),
         cores=cores,
         progressbar=progressbar,
@@ -142,6 +141,18 @@ def simulate_power(
         np.array(sizes, dtype=int),
         seed,
     )
+
+
+def _log_e_value(test: SplitTest) -> float:
+    """Run one test. The value is NaN if the null could not be maximised."""
+    try:
+        found = split_e_value(test)
+        check_failures(found.suprema)
+    except Unbounded:
+        return -math.inf
+    except NullFitError:
+        return math.nan
+    return found.log_e_value
 
 
 def _truths(simulator: Simulator, truth: Any, vary: Any) -> tuple[str, np.ndarray, list[Truth]]:
@@ -174,7 +185,8 @@ def _truths(simulator: Simulator, truth: Any, vary: Any) -> tuple[str, np.ndarra
             raise ValueError(f"`truth` lacks the other entries of `{name}`.")
         whole = np.where(lower == upper, lower, layout.bounds(truth.get(name, 0))[0])
         truths.append(simulator.truth(read, kept | {name: whole}))
-    return name + f"[{', '.join(map(str, path[1:]))}]" * bool(path[1:]), values, truths
+    label = f"{name}[{', '.join(map(str, path[1:]))}]" if path[1:] else name
+    return label, values, truths
 
 
 def _sizes(simulator: Simulator, given: Any, grouped: bool) -> list[int]:
@@ -211,15 +223,10 @@ def pooled(copies: Sequence[Likelihood], size: int, seed: int) -> Likelihood:
         order = np.random.default_rng(seed).permutation(len(each) * len(each[0]))
         chosen = _joined(each).take(order[: max(round(size * len(each[0]) / longest), 2)])
         outcomes.append(replace(chosen, rows=np.arange(len(chosen)), length=len(chosen)))
-    first_units: dict[int, int] = {}
-    for i in np.argsort(first.order):
-        first_units.setdefault(len(outcomes[i]), sum(first_units))
-    return replace(
-        first,
-        outcomes=tuple(outcomes),
-        first_units=tuple(first_units[len(outcome)] for outcome in outcomes),
-        strata=tuple(range(start, start + length) for length, start in first_units.items()),
-    )
+    # Units are numbered in the alternative's order.
+    first_units, strata = number_units([len(outcomes[i]) for i in np.argsort(first.order)])
+    own = tuple(first_units[i] for i in first.order)
+    return replace(first, outcomes=tuple(outcomes), first_units=own, strata=strata)
 
 
 def _joined(outcomes: Sequence[Outcome]) -> Outcome:

@@ -6,11 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pymc_universal._core.seeds import ESTIMATE, NULL_FIT, seeded_rng
-from pymc_universal._fit import assignments
-from pymc_universal._fit.denominator import supremum
+from pymc_universal._fit.denominator.high_points import reachable_anywhere
 from pymc_universal._fit.estimators import posterior
-from pymc_universal._fit.search import Search, is_degenerate
-from pymc_universal._invariant.method import holding
+from pymc_universal._fit.estimators.posterior import QuickSearch
 from pymc_universal._invariant.regression import LinearNull
 from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._likelihood.moments import Prior
@@ -28,7 +26,7 @@ class DataSet:
 
 
 @dataclass(frozen=True)
-class Ratio:
+class ClassicalRatio:
     """Twice the log of the likelihood ratio.
 
     A Monte Carlo test is exact for any statistic that treats every data set alike. So no search
@@ -42,34 +40,29 @@ class Ratio:
     def __call__(self, data_set: DataSet) -> float:
         """Compute it."""
         with np.errstate(all="ignore"):
-            top = self._top(data_set.alternative, seeded_rng(self.seed, ESTIMATE, data_set.number))
+            alternative = self._highest(
+                data_set.alternative, seeded_rng(self.seed, ESTIMATE, data_set.number)
+            )
             if isinstance(self.null, LinearNull):
-                bottom = self.null.log_maximum(flat_values(data_set.alternative.outcomes))
+                null = self.null.log_maximum(flat_values(data_set.alternative.outcomes))
             else:
                 assert data_set.null is not None
                 rng = seeded_rng(self.seed, NULL_FIT, data_set.number)
-                bottom = supremum.reachable(
-                    data_set.null.on(), self.null, rng, every_cell=True
-                ).value
-        return -math.inf if top == -math.inf else 2 * (top - bottom)
+                null = reachable_anywhere(data_set.null.on(), self.null, rng).value
+        return -math.inf if alternative == -math.inf else 2 * (alternative - null)
 
-    def _top(self, likelihood: Likelihood, rng: np.random.Generator) -> float:
+    def _highest(self, likelihood: Likelihood, rng: np.random.Generator) -> float:
         data, region = likelihood.on(), restrict(likelihood.parameters, {}, {})
-        if not data.mixtures or region.n_subregions > 1:
-            return supremum.reachable(data, region, rng, every_cell=True).value
-        # A mixture's likelihood may be unbounded, so this takes its highest regular peak.
-        start = posterior.mode(data, self.prior, rng, jacobian=True, thorough=False).z
-        search = Search(data, region, rng, type(data).problem, exact=False)
-        search.local_fit(start)
-        search.fit_assigned(assignments.by_gaps(data), start)
-        return (
-            data(start)[0]
-            if is_degenerate(data, search.best)
-            else max(search.best.value, data(start)[0])
-        )
+        if not data.starts().has_labels or region.n_subregions > 1:
+            return reachable_anywhere(data, region, rng).value
+        # Components may collapse, so this takes the highest regular peak.
+        start = posterior.modes(data, self.prior, rng)[0].z
+        search = QuickSearch(data, region, rng)
+        search.starts.vary(search, start)
+        return max(search.best.value, data(start)[0])
 
 
 def standardised(data_set: DataSet, linear_null: LinearNull, white: np.ndarray) -> DataSet:
     """Replace the outcomes by the reference member plus the residuals of some noise."""
     y = linear_null.offset + linear_null.weights * linear_null.residuals(white)
-    return replace(data_set, alternative=holding(data_set.alternative, y))
+    return replace(data_set, alternative=data_set.alternative.with_values(y))

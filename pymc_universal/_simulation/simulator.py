@@ -8,14 +8,33 @@ import numpy as np
 
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._core.text import listed
-from pymc_universal._fit.denominator.supremum import reachable
+from pymc_universal._fit.denominator.high_points import reachable
 from pymc_universal._likelihood.bounds import Layout, check_support, variable_names
+from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._likelihood.region import restrict
-from pymc_universal._model import hypothesis, preparation
+from pymc_universal._model import hypothesis, preparation, rewriting
+from pymc_universal._model.compile.model import CompiledModel
 from pymc_universal._model.data_checks import exposures
 from pymc_universal._model.hypothesis import Null
+from pymc_universal._model.rewrites.smoothing import Edges
 
 Truth = dict[str, np.ndarray]
+
+
+class SimulatedModel(preparation.PreparedModel):
+    """A model whose outcomes are replaced. What was decided on the user's data still stands."""
+
+    _reader = staticmethod(rewriting.read_copy)
+
+    def likelihood(self, compiled: CompiledModel, kernel: Edges | None = None) -> Likelihood:
+        """Return the likelihood of the outcomes that are now held."""
+        if (compiled, kernel) not in self._bound:
+            return super().likelihood(compiled, kernel)
+        functions = compiled.likelihood(self.unit_dim, self.options.engine, kernel)
+        return self._checks.applied(functions.bind())
+
+    def check_possible(self, compiled: CompiledModel) -> None:
+        """Accept any outcomes, since the user's may be placeholders."""
 
 
 class Simulator:
@@ -33,7 +52,7 @@ class Simulator:
         if null is None:
             raise preparation.not_a_null(null)
         self.alternative, self.other, self.null = preparation.read(
-            null, model, replace(options, simulated=True)
+            null, model, options, prepare=SimulatedModel
         )
 
     def check_drawable(self, origin: preparation.PreparedModel) -> None:

@@ -17,11 +17,14 @@ from pymc_universal._fit.estimators import estimate
 from pymc_universal._fit.estimators.densities import Density
 from pymc_universal._fit.report import resting_on_bounds
 from pymc_universal._fit.smoothing import Smoothing
-from pymc_universal._model import full_fits, preparation
-from pymc_universal._model.comparison import Comparison
+from pymc_universal._model import preparation
+from pymc_universal._model.comparison import Comparison, check_smoothing
+from pymc_universal._model.full_fits import fit_subsample
 from pymc_universal._model.hypothesis import degeneracy_note
 from pymc_universal._split import design
+from pymc_universal._split.relaxation import RelaxedTest
 from pymc_universal._split.result import RULES, SplitResult
+from pymc_universal._split.running import run, smallest_bandwidths
 
 
 def split_lrt(
@@ -120,48 +123,47 @@ def split_lrt(
     options = preparation.Options(estimator, groups, potentials, integrate, backend)
     if null is None:
         raise preparation.not_a_null(null)
-    alternative, other, tested = preparation.read(null, model, options)
-    fit = (lambda null, seed: None) if relaxation else full_fits.fit_subsample
-    comparison = Comparison.of(alternative, other, tested, smoothing, seed, fit)
+    comparison = Comparison.of(*preparation.read(null, model, options))
+    tested = comparison.null
     _check_rule(rule, scheme, comparison.alternative.ordered or tested.likelihood.ordered)
-    relaxed, dimension = relaxation is not None, tested.region.dimension
-    plan = design.design(alternative, comparison, scheme, dimension, seed, by_row=relaxed)
-    prepared = design.prepare(alternative, other, plan, cores, progressbar, not relaxed)
+    if relaxation is None:
+        comparison = comparison.bounded(smoothing, fit_subsample, seed)
+        test = design.default_test(comparison, scheme, tested.region.dimension, seed)
+    else:
+        fitter = design.best_estimator(comparison)
+        test = design.split_test(comparison, fitter, scheme, tested.region.dimension, seed)
+        test = RelaxedTest(**vars(test), relaxation=relaxation)
+    found = run(test, cores, progressbar)
 
-    numerators, drawn = prepared.fits.numerators, plan.experiment.splits
-    fits = prepared.maximised(cores, progressbar, relaxation)
-    log_denominators = np.array([fit.log_likelihood for fit in fits])
-    log_e_values = evalues.log_ratio(prepared.log_numerators, log_denominators)
-
-    likelihood, region = tested.likelihood, tested.region
+    likelihood, region, fits = tested.likelihood, tested.region, found.suprema
     resting = (resting_on_bounds(likelihood, region, fit) for fit in fits)
     diagnostics = [
         (fit.n_starts, fit.n_peaks, fit.slack, numerator.r_hat, numerator.ess)
-        for numerator, fit in zip(numerators, fits, strict=True)
+        for numerator, fit in zip(found.numerators, fits, strict=True)
     ]
-    report = design.with_lifted(prepared.report, fits)
+    report, relaxed = comparison.report(test.units, fits), relaxation is not None
     return SplitResult(
-        log_e_value=evalues.log_mean(log_e_values),
+        log_e_value=found.log_e_value,
         alpha=alpha,
         null=tested.statement,
         alternative="any density"
         if isinstance(estimator, Density)
-        else listed(alternative.alternative.dist_names),
+        else listed(comparison.model.alternative.dist_names),
         estimator=estimate.describe(estimator),
         null_space=tested.space + degeneracy_note(tested.model),
         at_bounds=tuple(dict.fromkeys(bound for bounds in resting for bound in bounds)),
-        splits=drawn,
-        log_numerators=prepared.log_numerators,
-        log_denominators=log_denominators,
-        estimates=tuple(numerator.point for numerator in numerators),
+        splits=test.splits,
+        log_numerators=found.log_numerators,
+        log_denominators=found.log_denominators,
+        estimates=tuple(numerator.point for numerator in found.numerators),
         null_estimates=tuple(likelihood.parameters.point(*fit.point(region)) for fit in fits),
         diagnostics=pd.DataFrame(diagnostics, columns=["starts", "peaks", "slack", "r_hat", "ess"]),
         random_seed=seed,
-        smoothing=prepared.smoothing,
-        bandwidths=prepared.bandwidths,
+        smoothing=comparison.smoothing,
+        bandwidths=smallest_bandwidths(found.numerators),
         report=replace(report, maximum="") if relaxed else report,
         rule=rule,
-        log_evidence=_evidence(rule, log_e_values, seed),
+        log_evidence=_evidence(rule, found.log_e_values, seed),
         relaxed=relaxed,
     )
 
@@ -169,7 +171,7 @@ def split_lrt(
 def _check_relaxation(relaxation: Any, smoothing: Any) -> None:
     if relaxation is not None and not callable(relaxation):
         raise TypeError("`relaxation` must be a function from D0's indices to an upper bound.")
-    if relaxation is not None and isinstance(smoothing, Smoothing):
+    if relaxation is not None and isinstance(check_smoothing(smoothing), Smoothing):
         raise ValueError("A relaxation bounds the likelihood as written, so it cannot be smoothed.")
 
 

@@ -15,7 +15,7 @@ import pymc_universal as pu
 from pymc_universal._check import tilts
 from pymc_universal._check.residuals import Residuals
 from pymc_universal._model.preparation import Options, PreparedModel
-from pymc_universal._split.method import Denominators
+from pymc_universal._split.method import SplitTest
 
 QUICK = {"splits": 4, "random_seed": 0}
 FAULTS = {
@@ -156,7 +156,7 @@ def test_a_right_model_is_not_rejected_and_not_far_behind(kind, rng):
 def densities(monkeypatch, model, y, d0):
     """A function from D0's outcomes to every direction's density of them."""
     # The null can fit one row exactly, and only the numerators matter here.
-    monkeypatch.setattr(Denominators, "data", lambda self, number: self.null.on())
+    monkeypatch.setattr(SplitTest, "null_on_d0", lambda self, number: self.null.on())
 
     def density(*values):
         changed = y.copy()

@@ -16,7 +16,7 @@ H = 0.3
 
 def smoothed_terms(model, kernel, natural, bandwidths=(H,)):
     likelihood = (
-        read_model(model).compiled().density(kernel=pu.Smoothing(kernel=kernel)._edges).bind()
+        read_model(model).compiled().likelihood(kernel=pu.Smoothing(kernel=kernel)._edges).bind()
     )
     data = with_bandwidths(likelihood.on(), [np.array(bandwidths)]).fix(np.array(natural, float))
     return data.terms(likelihood.parameters.base)[0]

@@ -82,7 +82,7 @@ MODELS = {
 def test_rows_match_pymc(name):
     with pm.Model() as model:
         observed = MODELS[name]()
-    likelihood = read_model(model).compiled().density().bind()
+    likelihood = read_model(model).compiled().likelihood().bind()
     parameters, rows = likelihood.parameters, np.array([1, 4, 5, 11, 20])
     z = parameters.base + np.linspace(0.1, 0.5, len(parameters.base))
     point = parameters.point(z, parameters.nothing_fixed())

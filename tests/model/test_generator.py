@@ -207,6 +207,9 @@ def test_a_miscompiled_likelihood_is_refused(rng, monkeypatch, rows, grouped):
 class Neg(ps.UnaryScalarOp):
     """Shares its name with a linear operation, and is not one."""
 
+    def output_types(self, types):
+        return types
+
     def impl(self, x):
         return np.sin(x)
 
@@ -214,7 +217,7 @@ class Neg(ps.UnaryScalarOp):
 def test_an_operation_is_known_by_its_class():
     x = pt.vector()
     assert graph.op_name(-x) == "Neg"
-    assert graph.op_name(Elemwise(Neg(ps.basic.same_out))(x)) == "Unknown"
+    assert graph.op_name(Elemwise(Neg())(x)) == "Unknown"
 
 
 N = 30

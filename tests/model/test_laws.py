@@ -148,7 +148,7 @@ def test_compiled_likelihood_is_pymcs(name):
     with pm.Model() as model:
         sized = pm.distributions.shape_utils.change_dist_size(ALL[name](pm.HalfNormal("s")), (12,))
         model.register_rv(sized, "y", observed=y)
-    likelihood = read_model(model).compiled().density().bind()
+    likelihood = read_model(model).compiled().likelihood().bind()
     found = likelihood.on().terms(np.log([2.3]))[0]
     expected = np.log(density(law, y)) if name in REPAIRED else evaluate(pm.logp(law, y))
     np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-6)
@@ -231,7 +231,7 @@ def test_bambi_families(rng, family):
     table = pd.DataFrame({"x": rng.uniform(-0.5, 0.5, 30), **columns})
     link = "log" if family in ("gamma", "wald") else None
     model = bambi.Model(f"{response} ~ x", table, family=family, link=link, center_predictors=False)
-    likelihood = read_model(model).compiled().density().bind()
+    likelihood = read_model(model).compiled().likelihood().bind()
     parameters, data = likelihood.parameters, likelihood.on()
     z = parameters.base + np.linspace(0.2, 0.5, len(parameters.base))
 

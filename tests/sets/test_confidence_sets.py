@@ -215,7 +215,7 @@ def test_the_range_of_a_deterministic(quantity, ends):
         pm.Deterministic("q", quantity(m, s, t))
         pm.Normal("y", m, s + t, observed=np.arange(5.0))
     form = read_model(model).compiled()
-    parameters = form.density().bind().parameters
+    parameters = form.likelihood().bind().parameters
     np.testing.assert_allclose(
         np.ravel(form.value_range("q", parameters, parameters.support)), ends
     )

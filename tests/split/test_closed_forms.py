@@ -87,7 +87,9 @@ def test_biochemists(family, published):
 
 
 def test_faithful_local_maximum(waiting):
-    likelihood = read_model(mixture_model(waiting, 2, free_scales=True)).compiled().density().bind()
+    likelihood = (
+        read_model(mixture_model(waiting, 2, free_scales=True)).compiled().likelihood().bind()
+    )
     parameters = likelihood.parameters
     start = parameters.unconstrained(np.array([0.5, 0.5, 50, 85, 10, 10]))
     peak = maximise(likelihood.on().problem(parameters.box), start)

@@ -17,10 +17,13 @@ from pymc_universal._optimize.problem import LocalMaximum
 #: From a region and a start, to the highest point there; None if the likelihood is unbounded.
 Maximiser = Callable[[Region, np.ndarray], LocalMaximum | None]
 
-RESTING = 1e-2  # nats that a fit may lose on moving to the bound
+#: Validity: a fit rests on a bound if it loses at most this many nats on moving there.
+RESTING = 1e-2
 GAIN = 1e-6  # nats that make it worth reporting a point beyond the bound
-FLAT = 0.25  # standard error of a log or logit; one that has run to a bound has about 1
-MAX_STEPS = 500  # that an integer or a switchpoint takes past its bound
+#: Validity: a log or logit with a smaller standard error has not run to a bound, which gives 1.
+FLAT = 0.25
+#: Validity: the most steps that an integer or a switchpoint takes past its bound.
+MAX_STEPS = 500
 
 
 @dataclass(frozen=True)

@@ -6,19 +6,29 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pymc_universal._core.errors import NullFitError, UnsupportedModelError
-from pymc_universal._fit import assignments
+from pymc_universal._core.errors import NullFitError
 from pymc_universal._fit.denominator import prior_bounds
+from pymc_universal._fit.denominator.high_points import reachable, rough_peaks
 from pymc_universal._fit.denominator.prior_bounds import Fit
-from pymc_universal._fit.search import MAX_STARTS, ROUGH, SAME, Search, is_degenerate, sweep
+from pymc_universal._fit.denominator.search import VerifiedSearch
+from pymc_universal._fit.search import is_degenerate
+from pymc_universal._fit.tolerances import (
+    CONTENDERS,
+    EDGE_PATIENCE,
+    FEW_SUBREGIONS,
+    MAX_STARTS,
+    PATIENCE,
+    PLENTIFUL,
+    REGULAR_EDGE_PATIENCE,
+    REGULAR_PATIENCE,
+    ROUGH,
+    SAME,
+    SHARED_PATIENCE,
+)
 from pymc_universal._likelihood.interface import Likelihood, Subset
-from pymc_universal._likelihood.region import MAX_SUBREGIONS, PriorBound, Region
+from pymc_universal._likelihood.region import PriorBound, Region, check_enumerable
 from pymc_universal._optimize import ellipsoid
-from pymc_universal._optimize.newton import ascend
 from pymc_universal._optimize.problem import LocalMaximum
-
-FEW_SUBREGIONS = 12  # that are each searched in full
-CONTENDERS = 3  # of many cells, which are searched in full at a time
 
 
 @dataclass(frozen=True)
@@ -107,7 +117,7 @@ def _in_subregion(
     floor: float,
     most: int = MAX_STARTS,
 ) -> Supremum:
-    search = Search(data, subregion, rng, floor=floor)
+    search = VerifiedSearch(data, subregion, rng, floor=floor)
     if near is None:
         search.local_fit(search.base)
     else:
@@ -115,7 +125,7 @@ def _in_subregion(
     _check_kink(search)
     if near is None and is_degenerate(search.data, search.best):
         search.explore(8, most=24)  # With a floor under the density, a spike may be a poor fit.
-    settled = _is_settled(search) or search.explore(_patience(search, near), most)
+    settled = search.is_settled or search.explore(_patience(search, near), most)
     best = search.best
     unbounded = is_degenerate(search.data, best)
     # A value that could not be computed is unknown. To call it -inf would be infinite evidence.
@@ -123,13 +133,13 @@ def _in_subregion(
     if not unbounded and not (known and settled):
         raise NullFitError(_failure(search))
     slack = 0.0 if unbounded or best.value == -math.inf else best.gap
-    slack += 4 * search.data.rounding_error(best.z) if math.isfinite(best.value) else 0.0
+    slack += search.data.shortfall(best.z) if math.isfinite(best.value) else 0.0
     value = math.inf if unbounded else best.value + slack
     counts = data.size, search.n_starts, len(search.peaks)
     return Supremum(value, search.highest(4), slack, *counts, twins=search.twins())
 
 
-def _check_kink(search: Search) -> None:
+def _check_kink(search: VerifiedSearch) -> None:
     """Refuse at once a peak that no number of further starts could verify."""
     size, likelihood = int(search.region.box.free.sum()), search.data.likelihood
     rough = likelihood.kinked or search.problem.has_edge
@@ -151,7 +161,7 @@ def _past_prior_bounds(
     data: Subset, subregion: Region, rng: np.random.Generator, fit: Supremum, floor: float
 ) -> Supremum:
     def maximise(wider: Region, start: np.ndarray) -> LocalMaximum | None:
-        search = Search(data, wider, rng, floor=floor)
+        search = VerifiedSearch(data, wider, rng, floor=floor)
         search.local_fit(start)
         peak = search.best
         if is_degenerate(search.data, peak) or (
@@ -171,33 +181,6 @@ def _past_prior_bounds(
     return replace(fit, log_likelihood=value, slack=lifted.peak.gap, lifted=lifted)
 
 
-def fit_past_bounds(
-    data: Subset,
-    subregion: Region,
-    peak: LocalMaximum,
-    rng: np.random.Generator,
-    floor: float = -math.inf,
-) -> Fit:
-    """Climb on from a peak that rests on priors' bounds, with no search for other peaks."""
-
-    def local_fit(wider: Region, start: np.ndarray) -> LocalMaximum | None:
-        search = Search(data, wider, rng, floor=floor)
-        search.local_fit(start)
-        return None if is_degenerate(search.data, search.best) else search.best
-
-    return prior_bounds.lifted(data, subregion, peak, local_fit)
-
-
-def check_enumerable(region: Region) -> None:
-    """Refuse discrete parameters with too many values to try them all."""
-    if region.n_subregions > MAX_SUBREGIONS:
-        raise UnsupportedModelError(
-            f"The discrete parameters, switchpoints and periods have more than {MAX_SUBREGIONS:,} "
-            "joint values, which is the limit for trying them all. Narrow their priors; or for a "
-            "null, bound its likelihood with `relaxation=`."
-        )
-
-
 def _over_subregions(
     data: Subset, region: Region, rng: np.random.Generator, near: Supremum | None
 ) -> Supremum:
@@ -210,17 +193,17 @@ def _over_subregions(
         else near.peaks[0]
     )
     shared = near or Supremum(start.value, [start], 0.0, data.size, 1, 2)
-    peaks = sweep(data, subregions, start.z, rng)
+    peaks = rough_peaks(data, subregions, start.z, rng)
     fits: dict[int, Supremum] = {}
 
     def search(i: int) -> bool:
-        """Search one cell, and tell whether that beat its climb."""
+        """VerifiedSearch one cell, and tell whether that beat its climb."""
         starts = replace(shared, peaks=[peaks[i], *shared.peaks], n_rows=data.size)
         fits[i] = _in_subregion(data, subregions[i], rng, starts, -math.inf)
         return fits[i].peaks[0].value > peaks[i].value + SAME
 
     def sweep_back(origin: np.ndarray) -> None:
-        again = sweep(data, subregions[::-1], origin, rng)[::-1]
+        again = rough_peaks(data, subregions[::-1], origin, rng)[::-1]
         peaks[:] = [
             max(pair, key=lambda peak: peak.value) for pair in zip(peaks, again, strict=True)
         ]
@@ -264,72 +247,16 @@ def _check_frequency(data: Subset, region: Region, values: np.ndarray) -> None:
             )
 
 
-@np.errstate(all="ignore")
-def reachable(
-    data: Subset, region: Region, rng: np.random.Generator, every_cell: bool = False
-) -> LocalMaximum:
-    """Find a high point of the likelihood quickly, with no claim that it is the highest."""
-    base = data.likelihood.parameters.base
-    if region.n_subregions > 1:
-        if every_cell:
-            check_enumerable(region)
-            subregions = list(region.subregions())
-        else:
-            low, high = np.clip([region.box.lower, region.box.upper], base - 1e3, base + 1e3)
-            subregions = [region.subregion_at(rng.uniform(low, high)) for _ in range(30)]
-        peak = max(sweep(data, subregions, base, rng), key=lambda peak: peak.value)
-    else:
-        search = Search(data, next(region.subregions()), rng)
-        search.local_fit(search.base)
-        if not _is_settled(search):
-            search.explore(1, most=6)
-        peak = search.best
-    return fit_past_bounds(data, region.subregion_at(peak.z), peak, rng).peak
-
-
-def _is_settled(search: Search) -> bool:
-    """Tell whether the climbs so far leave nothing to look for."""
-    best, region = search.best, search.region
-    if not region.box.free.any() or is_degenerate(search.data, best):
-        return True
-    one_peak = search.data.likelihood.one_peak and region.convex
-    return one_peak and best.verified and math.isfinite(best.value)
-
-
-def _patience(search: Search, near: Supremum | None) -> int:
+def _patience(search: VerifiedSearch, near: Supremum | None) -> int:
     if near is None:
-        return 12 if search.problem.has_edge else 24
-    plentiful = search.data.size >= 15 * search.region.dimension
-    if near.n_peaks == 1 and plentiful and not search.data.mixtures:
-        return 1 if search.problem.has_edge else 4
-    return 10
+        return EDGE_PATIENCE if search.problem.has_edge else PATIENCE
+    plentiful = search.data.size >= PLENTIFUL * search.region.dimension
+    if near.n_peaks == 1 and plentiful and not search.starts.has_labels:
+        return REGULAR_EDGE_PATIENCE if search.problem.has_edge else REGULAR_PATIENCE
+    return SHARED_PATIENCE
 
 
-def collapses(data: Subset, region: Region, rng: np.random.Generator) -> bool:
-    """Tell whether a mixture component can shrink onto one outcome, for an infinite likelihood."""
-    if not any(outcome.continuous.any() for outcome in data.mixtures):
-        return False
-    region = region.subregion_at(data.likelihood.parameters.base)
-    search = Search(data.sample(1000, rng), region, rng)
-    data = search.data
-    with np.errstate(all="ignore"):
-        start = search.fit(data.assigned(assignments.by_quantile(data)), search.base)
-        shapes = [each.shape for each in data.components(start)]
-        for which, outcome in enumerate(data.mixtures):
-            dense = np.flatnonzero(outcome.continuous.reshape(shapes[which][0], -1).all(axis=1))
-            order = dense[np.argsort(outcome.term_values[dense, 0])]
-            for k in range(outcome.components if len(order) else 0):
-                # An outcome of about this component's rank, in case the components are ordered.
-                row = order[round(k / (outcome.components - 1) * (len(order) - 1))]
-                masks = [np.ones(shape, dtype=bool) for shape in shapes]
-                masks[which] = assignments.isolating(row, k, shapes[which])
-                alone = data.assigned(masks)
-                if is_degenerate(alone, ascend(search.pose(alone), start, rounds=20)):
-                    return True
-    return False
-
-
-def _failure(search: Search) -> str:
+def _failure(search: VerifiedSearch) -> str:
     best = search.best
     if best.value == -math.inf and search.data.fails(best.z):
         cause = (

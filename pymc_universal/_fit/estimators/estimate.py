@@ -7,15 +7,13 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.special import logsumexp, softmax
+from scipy.special import logsumexp
 
 from pymc_universal._core.text import listed
-from pymc_universal._fit.estimators import posterior
 from pymc_universal._fit.estimators.densities import Density, FittedDensity
 from pymc_universal._fit.estimators.linearised import Linearised
 from pymc_universal._likelihood.bounds import Layout, check_support, variable_names
 from pymc_universal._likelihood.interface import Subset
-from pymc_universal._likelihood.moments import Moments, Prior
 from pymc_universal._likelihood.parameters import Parameters, Point
 
 SAMPLED = ("posterior_mean", "predictive")
@@ -56,76 +54,14 @@ class Estimate:
 
     def log_density(self, data: Subset) -> float:
         """Return the log of the mean, over the draws, of the joint likelihood of `data`."""
-        data = data.fix(self.fixed)
-        values = [data(z)[0] for z in self.z]
+        values = data.fix(self.fixed).log_densities(self.z)
         weights = 1 / len(values) if self.weights is None else self.weights
-        return values[0] if len(values) == 1 else float(logsumexp(values, b=weights))
+        return float(values[0]) if len(values) == 1 else float(logsumexp(values, b=weights))
 
 
 Fitted = Estimate | FittedDensity | Linearised
 #: From D1's likelihood, D1's indices and a generator.
 Estimator = Callable[[Subset, np.ndarray, np.random.Generator], Fitted]
-
-
-@dataclass(frozen=True)
-class Bayesian:
-    """The estimators that use the model's priors. With `moments`, "auto" is a Normal predictive."""
-
-    name: str
-    prior: Prior
-    moments: Moments | None = None
-
-    def __call__(
-        self, d1: Subset, indices: np.ndarray, rng: np.random.Generator
-    ) -> Estimate | Linearised:
-        """Fit D1."""
-        with np.errstate(all="ignore"):
-            return self._fit(d1, rng)
-
-    def _fit(self, d1: Subset, rng: np.random.Generator) -> Estimate | Linearised:
-        name, parameters = self.name, d1.likelihood.parameters
-        # With the Jacobian, the mode stays off boundaries at which D0 might be impossible.
-        peaks = posterior.modes(d1, self.prior, rng, jacobian=name != "map", thorough=name == "map")
-        peak = peaks[0]
-        if len(peaks) > 1 and name in ("auto", "predictive") and peak.value > -math.inf:
-            # D1 leaves a switchpoint in doubt, so its values are weighed, not chosen between.
-            likely = [each for each in peaks[:200] if each.value > peak.value - 12]
-            z, weights = np.array([each.z for each in likely]), softmax([e.value for e in likely])
-            return Estimate(parameters.point(peak.z, d1.fixed), z, d1.fixed, weights=weights)
-        if name == "auto" and d1.likelihood.support_moves:
-            # A support fitted tightly to D1 would leave out part of D0 in most splits.
-            name = "predictive"
-        elif name == "auto":
-            fit = posterior.unless_priors_conflict(d1, peak, rng)
-            peak = fit.peak
-            if fit.passed:
-                return Estimate(parameters.point(peak.z, fit.fixed), peak.z[None], fit.fixed)
-            if self.moments:
-                prior = self.prior.given(d1, jacobian=True) if peak is peaks[0] else None
-                if wider := Linearised.fit(d1, peak, self.moments, prior):
-                    return wider
-        if name in ("auto", "map"):
-            return Estimate(parameters.point(peak.z, d1.fixed), peak.z[None], d1.fixed)
-        draws = posterior.draws(d1, self.prior, peak, rng, quick=self.name == "auto")
-        mean = posterior_mean(parameters, draws.natural)
-        point = parameters.point(peak.z, mean)
-        if name == "posterior_mean":
-            return Estimate(point, peak.z[None], mean, draws.r_hat, draws.ess)
-        # Some wider draws cover the outcomes of D0 that lie far beyond those of D1.
-        far = peak.z + 4 * (draws.z[::4] - peak.z) if self.name == "auto" else draws.z[:0]
-        return Estimate(point, np.vstack([draws.z, far]), d1.fixed, draws.r_hat, draws.ess)
-
-
-def posterior_mean(
-    parameters: Parameters, natural: np.ndarray, weights: np.ndarray | None = None
-) -> np.ndarray:
-    """Average draws on the natural scale, and angles around the circle."""
-    mean = np.average(natural, axis=0, weights=weights)
-    for variable in parameters.variables.values():
-        at = variable.natural
-        if variable.kind == "circular":
-            mean[at] = np.angle(np.average(np.exp(1j * natural[:, at]), axis=0, weights=weights))
-    return np.where((natural == natural[0]).all(axis=0), natural[0], mean)
 
 
 @dataclass(frozen=True)

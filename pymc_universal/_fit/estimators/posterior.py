@@ -1,25 +1,30 @@
 """The posterior given D1: its mode, and draws from it. Nothing here can reach another row."""
 
 import math
+import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
+from typing import Any
 
 import arviz as az
 import numpy as np
 
-from pymc_universal._fit import assignments, em
+from pymc_universal._core.errors import SamplingWarning
+from pymc_universal._fit.denominator.high_points import fit_past_bounds
 from pymc_universal._fit.denominator.prior_bounds import Fit
-from pymc_universal._fit.denominator.supremum import check_enumerable, fit_past_bounds
+from pymc_universal._fit.denominator.search import VerifiedSearch
 from pymc_universal._fit.estimators import sampling
 from pymc_universal._fit.search import Search, is_degenerate, sweep
+from pymc_universal._fit.tolerances import LOOSE
 from pymc_universal._likelihood.functions import PartialFunction
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.moments import Prior
-from pymc_universal._likelihood.region import restrict, with_priors
+from pymc_universal._likelihood.region import Region, check_enumerable, restrict, with_priors
 from pymc_universal._optimize.local import maximise
-from pymc_universal._optimize.problem import Box, LocalMaximum, Problem
+from pymc_universal._optimize.problem import LocalMaximum, Objective
 
-DRAWS = 250  # a chain
+DRAWS, FEW_DRAWS = 250, 30  # a chain
 MAX_R_HAT = 1.05
 MIN_ESS = 100.0
 
@@ -51,50 +56,67 @@ class Posterior:
         return self._prior(z)[2]
 
 
-def _pose(prior: Prior, jacobian: bool, data: Subset, box: Box) -> Problem:
-    return replace(data.problem(box), objective=Posterior(data, prior, jacobian))
+class QuickSearch(Search):
+    """Stops each local fit when it is good enough for an estimate."""
+
+    def _maximise(self, start: np.ndarray, basis: np.ndarray | None) -> LocalMaximum | None:
+        peak = maximise(self.problem, start, basis, rough=LOOSE)
+        # An estimate that has collapsed onto one outcome would predict no other.
+        return None if is_degenerate(self.data, peak) else peak
 
 
-def modes(
-    data: Subset, prior: Prior, rng: np.random.Generator, *, jacobian: bool, thorough: bool
+class _ModeSearch(QuickSearch):
+    def __init__(self, posterior: Posterior, region: Region, rng: np.random.Generator) -> None:
+        self.posterior = posterior
+        super().__init__(posterior.data, region, rng)
+
+    def _objective(self, rows: Subset) -> Objective:
+        return replace(self.posterior, data=rows)
+
+
+class _ExactModeSearch(_ModeSearch, VerifiedSearch):
+    def _maximise(self, start: np.ndarray, basis: np.ndarray | None) -> LocalMaximum | None:  # type: ignore[override]
+        peak = VerifiedSearch._maximise(self, start, basis)
+        return None if is_degenerate(self.data, peak) else peak
+
+
+def modes(data: Subset, prior: Prior, rng: np.random.Generator) -> list[LocalMaximum]:
+    """Find the mode in each subregion, best first. Missing one costs power, not validity.
+
+    With the Jacobian, the mode stays off boundaries at which D0 might be impossible.
+    """
+    posterior, parameters = Posterior(data, prior, jacobian=True), data.likelihood.parameters
+    search = _ModeSearch(posterior, with_priors(parameters).subregion_at(parameters.base), rng)
+    search.starts.direct(search)
+    if search.best.value == -math.inf:
+        search.starts.first(search)
+    enough = data.likelihood.one_peak or search.starts.first_suffices
+    if search.region.box.free.any() and (not enough or search.best.value == -math.inf):
+        search.explore(1, most=8)
+    return _in_every_subregion(posterior, search.best, rng)
+
+
+def map_estimate(data: Subset, prior: Prior, rng: np.random.Generator) -> LocalMaximum:
+    """Find the mode that `pm.find_MAP` means, which has no Jacobian, and find it precisely."""
+    posterior, parameters = Posterior(data, prior, jacobian=False), data.likelihood.parameters
+    search = _ExactModeSearch(posterior, with_priors(parameters).subregion_at(parameters.base), rng)
+    search.starts.direct(search)
+    search.starts.first(search)
+    enough = data.likelihood.one_peak and search.best.value > -math.inf
+    if search.region.box.free.any() and not enough:
+        search.explore(4, most=40)
+    return _in_every_subregion(posterior, search.best, rng)[0]
+
+
+def _in_every_subregion(
+    posterior: Posterior, first: LocalMaximum, rng: np.random.Generator
 ) -> list[LocalMaximum]:
-    """Find the posterior's mode in each cell, best first. Missing one costs power, not validity."""
-    parameters = data.likelihood.parameters
-    region, pose = with_priors(parameters), partial(_pose, prior, jacobian)
-    first = _mode(Search(data, region.subregion_at(parameters.base), rng, pose, exact=thorough))
+    region = with_priors(posterior.data.likelihood.parameters)
     if region.n_subregions == 1:
         return [first]
     check_enumerable(region)
-    return sorted(
-        sweep(data, list(region.subregions()), first.z, rng, pose), key=lambda p: -p.value
-    )
-
-
-def mode(
-    data: Subset, prior: Prior, rng: np.random.Generator, *, jacobian: bool, thorough: bool
-) -> LocalMaximum:
-    """Find the posterior's highest mode."""
-    return modes(data, prior, rng, jacobian=jacobian, thorough=thorough)[0]
-
-
-def _mode(search: Search) -> LocalMaximum:
-    data, rng, thorough = search.data, search.rng, search.exact
-    if data.mixtures and (start := em.start(data, rng)):
-        search.local_fit(*start)
-        if search.best.value > -math.inf and not thorough:
-            return search.best
-    if data.mixtures:
-        search.fit_assigned(assignments.by_quantile(data), search.base)
-        search.fit_assigned(assignments.by_gaps(data), search.best.z)
-        for _ in range(2 * (max(outcome.components for outcome in data.mixtures) - 2)):
-            search.fit_assigned(assignments.at_random(data, rng), search.best.z)
-    else:
-        search.local_fit(search.base)
-    quick = bool(data.mixtures or data.likelihood.latent) and not thorough
-    settled = data.likelihood.one_peak or quick
-    if search.region.box.free.any() and (not settled or search.best.value == -math.inf):
-        search.explore(4 if thorough else 1, most=40 if thorough else 8)
-    return search.best
+    searches = (_ModeSearch(posterior, subregion, rng) for subregion in region.subregions())
+    return sorted(sweep(searches, first.z), key=lambda peak: -peak.value)
 
 
 def unless_priors_conflict(data: Subset, peak: LocalMaximum, rng: np.random.Generator) -> Fit:
@@ -111,7 +133,8 @@ def unless_priors_conflict(data: Subset, peak: LocalMaximum, rng: np.random.Gene
     )
     limit = 5 + len(peak.z) + 0.2 * data.size
     value = data(peak.z)[0]
-    free = maximise(data.problem(box), peak.z, peak.basis if data.mixtures else None, rough=0.3)
+    basis = peak.basis if data.starts().has_labels else None
+    free = maximise(data.problem(box), peak.z, basis, rough=0.3)
     if free.gap != math.inf and not is_degenerate(data, free):
         fit = fit_past_bounds(data, replace(region, box=box), free, rng)
         if fit.peak.gap != math.inf and fit.peak.value > value + limit:
@@ -129,39 +152,60 @@ class Draws:
     ess: float
 
 
-def draws(
-    data: Subset, prior: Prior, peak: LocalMaximum, rng: np.random.Generator, quick: bool
-) -> Draws:
-    """Sample the posterior, for longer if the first run mixes poorly.
-
-    A mixture's chains keep to the labelling of the mode, since averaging over labellings would
-    make every component the same. A `quick` run is short and has no diagnostics.
-    """
-    posterior = Posterior(data, prior, jacobian=True)
-    box = with_priors(data.likelihood.parameters).subregion_at(peak.z).box
-    if not box.free.any() or peak.value == -math.inf:
-        return Draws(peak.z[None], posterior.natural(peak.z)[None], math.nan, math.nan)
-    full = peak.basis is not None and peak.basis.shape[1] == box.free.sum()
-    basis = (
-        peak.basis if full and peak.basis is not None else 0.1 * np.eye(len(peak.z))[:, box.free]
-    )
-    reference = assignments.shares(data, peak.z)
-
-    def allowed(z: np.ndarray) -> bool:
-        inside = not box.bounded or bool((box.clip(z) == z).all())
-        return inside and (not reference or assignments.keeps_labels(data, reference, z))
-
-    smooth = not data.problem(box).has_edge and bool(np.isfinite(posterior(peak.z)[1]).all())
-    if quick:
-        z = sampling.sample(posterior, peak.z, basis, 30, rng, smooth=smooth, allowed=allowed)
-        z = z.reshape(-1, len(peak.z))
-        return Draws(z, np.array([posterior.natural(each) for each in z]), math.nan, math.nan)
+def draws(data: Subset, prior: Prior, peak: LocalMaximum, rng: np.random.Generator) -> Draws:
+    """Sample the posterior, for longer if the first run mixes poorly."""
+    posterior, r_hat, ess = Posterior(data, prior, jacobian=True), math.nan, math.nan
+    free = with_priors(data.likelihood.parameters).subregion_at(peak.z).box.free
     for count in (DRAWS, 4 * DRAWS):
-        z = sampling.sample(posterior, peak.z, basis, count, rng, smooth=smooth, allowed=allowed)
-        columns = np.moveaxis(z[..., box.free], -1, 0)
+        z = _chains(posterior, peak, count, rng)
+        if len(z) == 1:
+            break
+        columns = np.moveaxis(z[..., free], -1, 0)
         r_hat = float(np.max([az.rhat(column) for column in columns]))
         ess = float(np.min([az.ess(column) for column in columns]))
         if r_hat <= MAX_R_HAT and ess >= MIN_ESS:
             break
-    z = z[:, :: count // DRAWS].reshape(-1, len(peak.z))
+    z = np.concatenate(list(z[:, :: count // DRAWS]))
     return Draws(z, np.array([posterior.natural(each) for each in z]), r_hat, ess)
+
+
+def few_draws(data: Subset, prior: Prior, peak: LocalMaximum, rng: np.random.Generator) -> Draws:
+    """Make a short run, with no diagnostics."""
+    posterior = Posterior(data, prior, jacobian=True)
+    z = np.concatenate(list(_chains(posterior, peak, FEW_DRAWS, rng)))
+    return Draws(z, np.array([posterior.natural(each) for each in z]), math.nan, math.nan)
+
+
+def _chains(
+    posterior: Posterior, peak: LocalMaximum, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    data = posterior.data
+    box = with_priors(data.likelihood.parameters).subregion_at(peak.z).box
+    if not box.free.any() or peak.value == -math.inf:
+        return peak.z[None, None]
+    basis = peak.basis
+    if basis is None or basis.shape[1] != box.free.sum():
+        basis = 0.1 * np.eye(len(peak.z))[:, box.free]
+    # Averaging over a mixture's labellings would make every component the same.
+    keeps_labels = data.starts().labelled_as(peak.z)
+
+    def allowed(z: np.ndarray) -> bool:
+        inside = not box.bounded or bool((box.clip(z) == z).all())
+        return inside and keeps_labels(z)
+
+    smooth = not data.problem(box).has_edge and bool(np.isfinite(posterior(peak.z)[1]).all())
+    return sampling.sample(posterior, peak.z, basis, count, rng, smooth=smooth, allowed=allowed)
+
+
+def warn_of_poor_mixing(estimates: Sequence[Any], what: str = "splits") -> None:
+    """Report chains that failed ArviZ's diagnostics."""
+    poor = [n for n in estimates if n.r_hat > MAX_R_HAT or n.ess < MIN_ESS]
+    if poor:
+        warnings.warn(
+            f"Posterior draws mixed poorly in {len(poor)} of {len(estimates)} {what} (R-hat up "
+            f"to {max(n.r_hat for n in poor):.2f}, effective sample size down to "
+            f"{min(n.ess for n in poor):.0f}). The result is valid, but may have less power than "
+            'with `estimator="auto"`.',
+            SamplingWarning,
+            stacklevel=4,
+        )

@@ -5,20 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.basic import Variable
 
-from pymc_universal._likelihood.interface import Likelihood, Subset
+from pymc_universal._core.errors import UnsupportedModelError
+from pymc_universal._likelihood.interface import Likelihood, number_units
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._model import graph
 from pymc_universal._model.analysis import discontinuities, periods, terms
-from pymc_universal._model.analysis.structure import has_one_peak, normal_mixture
+from pymc_universal._model.analysis.structure import has_one_peak
 from pymc_universal._model.compile.functions import Backend, CompiledFunction, evaluate
 from pymc_universal._model.compile.row_terms import RowTerms
 from pymc_universal._model.compile.transform import ParameterTransform
 from pymc_universal._model.data_checks.agreement import Reference
 from pymc_universal._model.dists import is_normalised, support_ndim
-from pymc_universal._model.kinds.effect_functions import CompiledEffects, is_linear_gaussian
+from pymc_universal._model.kinds.kind import ModelTerms
+from pymc_universal._model.kinds.registry import kind_of
 from pymc_universal._model.rewrites import smoothing
 
 #: The constraints whose transforms map the whole space smoothly onto a convex set.
@@ -26,7 +27,7 @@ CONVEX_SUPPORTS = {"elementwise", "interval", "log", "logodds", "ordered", "simp
 
 
 class CompiledLikelihood:
-    """The programs for one model's likelihood.
+    """The compiled functions of one model's likelihood.
 
     Parameters
     ----------
@@ -49,6 +50,12 @@ class CompiledLikelihood:
     ) -> None:
         self.transform = transform
         model_graph = transform.model_graph
+        kind = kind_of(model_graph)
+        if kernel is not None and kind.no_smoothing:
+            raise UnsupportedModelError(
+                f"{kind.no_smoothing} cannot be smoothed. Pass `smoothing=None`, and if it is "
+                "unbounded, bound its scale away from 0."
+            )
         self.comparisons = discontinuities.comparisons(transform)
         self.phases = periods.phases(transform)
         if self.comparisons:
@@ -71,7 +78,6 @@ class CompiledLikelihood:
             for kind in [transform.kinds[free_rv.name]]
         )
         self.one_peak = convex and has_one_peak(model_graph, self.comparisons)
-        self.normal_mixture = normal_mixture(model_graph)
 
         bandwidths = pt.vector("bandwidths", dtype="float64")
         self.terms = self._lift(unit_dim, bandwidths, kernel)
@@ -87,20 +93,7 @@ class CompiledLikelihood:
         self.reference = Reference(transform, self.terms)
         self.hard_constraints = self._hard_constraints() if model_graph.hard_constraints else None
 
-        self.latent = self.density = None
-        if model_graph.effects:
-            self.latent = CompiledEffects(transform, self.terms, columns, backend)
-            return
-        error = sum(
-            terms.rounding_error(term, {transform.z, transform.fixed}, obs.dist)
-            for term, obs in zip(checked, model_graph.observed, strict=True)
-        )
-        components = [each.components for each in self.terms if each.components is not None]
-        outputs = [sum(term.sum() for term in checked) - error, error, *checked, *components]
-        total, *others = rewrite_pregrad(graph.rewrite(outputs, hook=graph.checks_as_values))
-        self.density = CompiledFunction(
-            inputs, [total, graph.gradient(total, transform.z), *others], backend
-        )
+        self.kind = kind(ModelTerms(transform, self.terms, columns, backend))
 
     def _lift(
         self, unit_dim: str | None, bandwidths: Variable, kernel: smoothing.Edges | None
@@ -116,7 +109,7 @@ class CompiledLikelihood:
         stand_ins = transform.all_stand_ins() | {
             bandwidths: pt.constant(np.ones(sum(n_bandwidths)))
         }
-        lifted, moments = [], bool(model_graph.effects) and is_linear_gaussian(model_graph)
+        lifted, moments = [], kind_of(model_graph).needs_moments
         for obs, count, end in zip(
             model_graph.observed, n_bandwidths, np.cumsum(n_bandwidths), strict=True
         ):
@@ -169,33 +162,22 @@ class CompiledLikelihood:
         """Attach the model's current data."""
         observed = self.transform.model_graph.observed
         outcomes = tuple(each.outcome() for each in self.terms)
-        # Variables of one length may be paired in ways that the graph does not show, such as a
-        # NumPy covariate that is also observed. Sharing a split is valid whether they are or not.
-        first_units: dict[int, int] = {}
-        for outcome in outcomes:
-            first_units.setdefault(outcome.length, sum(first_units))
-        strata = tuple(range(start, start + length) for length, start in first_units.items())
+        first_units, strata = number_units([outcome.length for outcome in outcomes])
         if any(obs.dist is None for obs in observed):
             # Which rows went into a Potential, such as the censored ones, is itself an outcome.
-            strata = (range(sum(first_units)),)
-        parameters = self._parameters()
-        latent, subset = self.latent.bind(parameters, outcomes) if self.latent else (None, Subset)
-        return Likelihood(
-            parameters=parameters,
+            strata = (range(strata[-1].stop),)
+        shared = dict(
+            parameters=self._parameters(),
             outcomes=outcomes,
-            first_units=tuple(first_units[outcome.length] for outcome in outcomes),
+            first_units=first_units,
             order=tuple(range(len(outcomes))),
             strata=strata,
             one_peak=self.one_peak,
-            normal_mixture=self.normal_mixture,
             support_moves=self.support_moves,
             kinked=self.kinked,
             hand_written=not all(is_normalised(obs.dist) for obs in observed),
             ordered=any(obs.dependence == "past" for obs in observed),
-            joint=any(obs.dependence == "joint" for obs in observed),
-            density=self.density and self.density.bind(),
             violation=self.violation.bind(),
             hard_constraints=self.hard_constraints.bind() if self.hard_constraints else None,
-            latent=latent,
-            subset=subset,
         )
+        return self.kind.bind(shared)

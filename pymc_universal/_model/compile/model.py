@@ -62,7 +62,7 @@ class CompiledModel:
             if self.transform.is_function_of_parameters(expression)
         }
         self.testable = [name for name in self._expressions if name in names]
-        self._densities: dict[tuple, CompiledLikelihood] = {}
+        self._likelihoods: dict[tuple, CompiledLikelihood] = {}
         self._priors: dict[Backend, CompiledFunction] = {}
         self._functions: dict[str, tuple[CompiledFunction, bool, bool]] = {}
         self._predictions: CompiledPredictions | None = None
@@ -75,7 +75,7 @@ class CompiledModel:
         continuous = filter(smoothing.is_continuous, self.model_graph.observed)
         return all(smoothing.is_gaussian(obs.dist) for obs in continuous)
 
-    def density(
+    def likelihood(
         self,
         unit_dim: str | None = None,
         backend: Backend = "numpy",
@@ -83,10 +83,10 @@ class CompiledModel:
     ) -> CompiledLikelihood:
         """Return the programs of the likelihood."""
         key = (unit_dim, backend, kernel)
-        if key not in self._densities:
+        if key not in self._likelihoods:
             with self.decisions.recorded():
-                self._densities[key] = CompiledLikelihood(self.transform, *key)
-        return self._densities[key]
+                self._likelihoods[key] = CompiledLikelihood(self.transform, *key)
+        return self._likelihoods[key]
 
     def prior(self, backend: Backend = "numpy") -> Prior:
         """Return the log prior."""

@@ -15,15 +15,12 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.functions import BoundFunction
-from pymc_universal._likelihood.interface import Conditional, Subset
+from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._model import graph
 from pymc_universal._model.compile.functions import CompiledFunction, Reader
 from pymc_universal._model.compile.transform import ParameterTransform
 from pymc_universal._model.dists import describe, dist_name, parts, support_ndim
-from pymc_universal._model.kinds import filters
-from pymc_universal._model.kinds.gaussian_effects import Gaussian
-from pymc_universal._model.kinds.quadrature_effects import Quadrature
 from pymc_universal._model.model_graph import ObservedRV
 from pymc_universal._model.rewrites import series
 from pymc_universal._model.rewrites.repairs import log_cdf
@@ -104,8 +101,8 @@ class Predictor:
 
     def fitted_at(self, z: np.ndarray, d1: Subset) -> Callable[[Subset], list[np.ndarray]]:
         """Return a function from some rows to a table of predictions for each variable."""
-        nodes = filters.grid(d1, z) if isinstance(d1, Quadrature) else np.zeros((1, 0))
-        return partial(self._predict, z, nodes)
+        predict = d1.predictor(z)
+        return lambda rows: predict(rows, partial(self._tables, z))
 
     @np.errstate(all="ignore")
     def check_cdfs(
@@ -137,20 +134,6 @@ class Predictor:
                     f"The CDF of `{outcome.name}` does not match its density, so it is that of "
                     "another distribution. Correct its `logcdf` or its `logp`."
                 )
-
-    def _predict(self, z: np.ndarray, nodes: np.ndarray, rows: Subset) -> list[np.ndarray]:
-        if rows.likelihood.latent is None:
-            return self._tables(z, rows)(np.zeros(0))
-        pieces = [rows.parts[2], rows.parts[0]] if isinstance(rows, Conditional) else [rows]
-        if isinstance(pieces[0], Gaussian):
-            table = filters.gaussian(pieces, z)
-        else:
-            each = [self._tables(z, piece) for piece in pieces]
-            table = filters.on_grid(
-                pieces, nodes, lambda at: np.hstack([t for tables in each for t in tables(at)])
-            )
-        ends = np.cumsum([outcome.values.size for outcome in rows.outcomes])
-        return np.split(table[:, table.shape[1] - ends[-1] :], ends[:-1], axis=1)
 
     def _tables(self, z: np.ndarray, rows: Subset) -> Callable[[np.ndarray], list[np.ndarray]]:
         variables = [

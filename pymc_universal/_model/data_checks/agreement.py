@@ -103,7 +103,7 @@ class Reference:
             elif not lifted:
                 other = np.moveaxis(other, each.axis, 0)[outcome.columns[0]]
             pairs.append((f"a log-density of `{outcome.name}`", own, other))
-        if data.likelihood.latent is None and data.likelihood.hard_constraints is None:
+        if not self.transform.n_effects and data.likelihood.hard_constraints is None:
             total = sum(np.sum(other) for _, _, other in pairs)
             pairs.append(("the total", data(z)[0] + data.rounding_error(z), total))
         faults = []

@@ -8,7 +8,7 @@ import numpy as np
 
 from pymc_universal._core import ordering
 from pymc_universal._core.errors import UnsupportedModelError
-from pymc_universal._fit.denominator import supremum
+from pymc_universal._fit.denominator.high_points import reachable
 from pymc_universal._fit.search import is_degenerate
 from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.outcome import Outcome
@@ -92,7 +92,7 @@ def typical_points(likelihood: Likelihood) -> list[np.ndarray]:
     rng, parameters = np.random.default_rng(0), likelihood.parameters
     region = restrict(parameters, {}, {}).as_written()
     data = likelihood.on().sample(200, rng)
-    peak = supremum.reachable(data, region.subregion_at(parameters.base), rng)
+    peak = reachable(data, region.subregion_at(parameters.base), rng)
     if (
         is_degenerate(data, peak)
         or (np.abs(peak.z - parameters.base)[parameters.is_log_scale] > 25).any()
@@ -201,7 +201,7 @@ def check_units(likelihood: Likelihood) -> None:
 def check_possible(likelihood: Likelihood) -> None:
     """Refuse data that the model cannot produce, whatever its parameters."""
     data, base = likelihood.on(), likelihood.parameters.base
-    if likelihood.joint or data(base)[0] > -math.inf:
+    if data(base)[0] > -math.inf:
         return
     for outcome, start, terms in zip(
         data.outcomes, likelihood.first_units, data.terms(base), strict=True

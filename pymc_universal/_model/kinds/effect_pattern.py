@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
 from pytensor.raise_op import CheckAndRaise
@@ -97,6 +98,11 @@ class Pattern:
         return cls(
             colour, index, connected_components(_links(terms, ranges, size), directed=False)[1]
         )
+
+    @property
+    def position(self) -> np.ndarray:
+        """Each effect's place in its block."""
+        return pd.Series(self.block).groupby(self.block).cumcount().to_numpy()
 
     @property
     def block_of_term(self) -> np.ndarray:

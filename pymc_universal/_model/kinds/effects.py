@@ -1,26 +1,41 @@
-"""What the Gaussian and the quadrature likelihoods share."""
+"""What the kinds that integrate Normal effects out have in common."""
 
+import math
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
+import pytensor.tensor as pt
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.graph.basic import Variable
+from pytensor.graph.replace import vectorize_graph
 
+from pymc_universal._fit.starts import Starts
 from pymc_universal._likelihood.functions import BoundFunction
 from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.outcome import Outcome
-from pymc_universal._model.kinds.effect_pattern import Pattern
+from pymc_universal._model import graph
+from pymc_universal._model.analysis import terms
+from pymc_universal._model.compile import numpy_linker
+from pymc_universal._model.compile.functions import CompiledFunction, compiling
+from pymc_universal._model.kinds.effect_pattern import NotIntegrable, Pattern, traced
+from pymc_universal._model.kinds.kind import Kind, ModelTerms
 
 
 @dataclass(frozen=True)
-class Latent:
-    """The effects of a model, and its programs for many values of them at once.
+class EffectsLikelihood(Likelihood):
+    """A likelihood whose rows are tied together by effects.
 
     Attributes
     ----------
+    subset : type
+        The way of integrating.
     pattern : Pattern
         The effects of each term of the whole data.
-    terms : tuple of numpy.ndarray
+    term_numbers : tuple of numpy.ndarray
         For each observed variable and row, the numbers of its terms in `pattern`.
     forward : BoundFunction
         From `z`, `fixed`, the effects (a line a node) and the rows, to a line of values a node.
@@ -28,47 +43,166 @@ class Latent:
         The same with weights after the effects, to the gradients of the values' weighted sum.
     """
 
+    is_product = False
+    extra_training_rows = 20
+
+    subset: "type[Integrated]"
     pattern: Pattern
-    terms: tuple[np.ndarray, ...]
+    term_numbers: tuple[np.ndarray, ...]
     forward: BoundFunction
     backward: BoundFunction
 
+    def _subset(self, outcomes: tuple[Outcome, ...]) -> Subset:
+        return self.subset(self, outcomes, self.parameters.nothing_fixed())
+
     def numbers(self, outcomes: Sequence[Outcome]) -> np.ndarray:
         """Return the numbers of some rows' terms."""
-        pairs = zip(self.terms, outcomes, strict=True)
-        return np.concatenate([terms[outcome.columns[0]].ravel() for terms, outcome in pairs])
+        pairs = zip(self.term_numbers, outcomes, strict=True)
+        return np.concatenate([table[outcome.columns[0]].ravel() for table, outcome in pairs])
 
-    def links(self, likelihood: Likelihood) -> tuple[np.ndarray, np.ndarray]:
-        """Return pairs of a unit and a block of effects on which it depends."""
-        blocks = self.pattern.block_of_term[self.numbers(likelihood.outcomes)]
-        spans = zip(likelihood.first_units, likelihood.outcomes, self.terms, strict=True)
+    @cached_property
+    def links(self) -> tuple[np.ndarray, np.ndarray]:
+        """Pairs of a unit and a block of effects on which it depends."""
+        blocks = self.pattern.block_of_term[self.numbers(self.outcomes)]
+        spans = zip(self.first_units, self.outcomes, self.term_numbers, strict=True)
         units = np.concatenate([np.repeat(at + o.rows, t[0].size) for at, o, t in spans])
         return units[blocks >= 0], blocks[blocks >= 0]
+
+    def _depends(self, units: np.ndarray, given: np.ndarray) -> bool:
+        linked, blocks = self.links
+        own, others = (blocks[self._mask(each)[linked]] for each in (units, given))
+        return bool(np.isin(own, others).any())
 
 
 @dataclass(frozen=True)
 class Integrated(Subset):
     """The likelihood of some units with the effects integrated out."""
 
-    @property
-    def latent(self) -> Latent:
-        """The effects."""
-        return self.likelihood.latent
+    likelihood: EffectsLikelihood
 
     @cached_property
     def numbers(self) -> np.ndarray:
         """The numbers of these rows' terms."""
-        return self.latent.numbers(self.outcomes)
+        return self.likelihood.numbers(self.outcomes)
 
     def _forward(self, z: np.ndarray, nodes: np.ndarray) -> Sequence[np.ndarray]:
-        return self.latent.forward(z, self.fixed, nodes, *self._columns)
+        return self.likelihood.forward(z, self.fixed, nodes, *self._columns)
 
     def _backward(
         self, z: np.ndarray, nodes: np.ndarray, *weights: np.ndarray
     ) -> Sequence[np.ndarray]:
-        return self.latent.backward(z, self.fixed, nodes, *weights, *self._columns)
+        return self.likelihood.backward(z, self.fixed, nodes, *weights, *self._columns)
 
     def _by_outcome(self, values: np.ndarray) -> list[np.ndarray]:
         shapes = [(len(outcome), *outcome.row_shape) for outcome in self.outcomes]
         pieces = np.split(values, np.cumsum([np.prod(shape) for shape in shapes])[:-1])
         return [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]
+
+    def _arrivals(self, pieces: Sequence[Any], group: np.ndarray) -> np.ndarray:
+        """Sort terms by group and then by piece, and shuffle them unless time matters.
+
+        A file that is sorted by the outcome would otherwise make a right model look wrong.
+        """
+        keys = [np.full(len(piece.numbers), float(i)) for i, piece in enumerate(pieces)]
+        if not self.likelihood.ordered:
+            keys = [key + np.random.default_rng(0).random(len(key)) for key in keys]
+        return np.lexsort((np.concatenate(keys), group))
+
+
+def last_rows(rows: Subset, table: np.ndarray) -> list[np.ndarray]:
+    """Divide a table's last columns, which are those of `rows`, among their variables."""
+    ends = np.cumsum([outcome.values.size for outcome in rows.outcomes])
+    return np.split(table[:, table.shape[1] - ends[-1] :], ends[:-1], axis=1)
+
+
+class _CostlyStarts(Starts):
+    first_suffices = True
+
+
+class Effects(Kind):
+    """Compiles some values of each term, for many values of the effects at once."""
+
+    no_smoothing = "A likelihood with effects integrated out"
+    subset: ClassVar[type[Integrated]]
+    #: The most effects that may be linked through the rows.
+    max_linked: ClassVar[int]
+
+    def __init__(self, model: ModelTerms) -> None:
+        self.model, transform = model, model.transform
+        for each in model.lifted:
+            obs = each.observed
+            if obs.dependence == "joint" or each.support_moves:
+                raise NotIntegrable(f"the density of `{obs.name}` is not one that allows it")
+            if "float" in obs.data.dtype and terms.expose_mixture(obs.log_density(), obs.value):
+                raise NotIntegrable(f"`{obs.name}` is a mixture")
+        inputs = [transform.effects, transform.z, transform.fixed, *model.columns]
+        self.trace = CompiledFunction(inputs, [traced(self._values(), transform.effects)])
+
+    @abstractmethod
+    def _values(self) -> Variable:
+        """Return the number, for each term, through which the effects bear on it."""
+
+    @abstractmethod
+    def _outputs(self, nodes: Variable) -> tuple[list[Variable], list[Variable]]:
+        """Return what `forward` computes, and the inputs along which `backward` differentiates."""
+
+    def _at_nodes(self, values: Variable, nodes: Variable) -> Variable:
+        stable = rewrite_pregrad(graph.rewrite([values], hook=graph.checks_as_values))
+        return vectorize_graph(numpy_linker.inlined(stable), {self.model.transform.effects: nodes})[
+            0
+        ]
+
+    @cached_property
+    @compiling()
+    def _functions(self) -> tuple[CompiledFunction, CompiledFunction]:
+        """Compile late, since that is costly and the effects may prove too many."""
+        model, nodes = self.model, pt.matrix("nodes", dtype="float64")
+        outputs, varying = self._outputs(nodes)
+        weights = [pt.TensorType("float64", (None,) * each.ndim)() for each in outputs]
+        total = pt.add(*((each * w).sum() for each, w in zip(outputs, weights, strict=True)))
+        slopes = [graph.gradient(total, each) for each in varying]
+        first = [model.transform.z, model.transform.fixed, nodes]
+        return (
+            CompiledFunction([*first, *model.columns], outputs, model.backend),
+            CompiledFunction([*first, *weights, *model.columns], slopes, model.backend),
+        )
+
+    def bind(self, shared: dict[str, Any]) -> Likelihood:
+        """Find which rows share effects in the current data."""
+        parameters, outcomes = shared["parameters"], shared["outcomes"]
+        # Any point will do, so long as nothing in it is 0 by chance.
+        z = parameters.base + np.linspace(0.11, 0.23, len(parameters.base))
+        z = np.where([j in parameters.discontinuities for j in range(len(z))], parameters.base, z)
+        columns = [np.zeros(0), *(column for outcome in outcomes for column in outcome.columns)]
+        with np.errstate(all="ignore"):
+            trace = self.trace.bind().stage(z, parameters.nothing_fixed(), *columns)
+            pattern = Pattern.find(trace, self.model.transform.n_effects)
+        largest = int(np.bincount(pattern.block).max())
+        if largest > self.max_linked:
+            raise NotIntegrable(
+                f"{largest:,} of them are linked, past the limit of {self.max_linked:,} for this "
+                "outcome"
+            )
+        numbers, count = [], 0
+        for outcome in outcomes:
+            width = math.prod(outcome.row_shape)
+            table = np.zeros((outcome.columns[0].max() + 1, width), dtype=int)
+            table[outcome.columns[0]] = count + np.arange(len(outcome) * width).reshape(-1, width)
+            numbers.append(table)
+            count += len(outcome) * width
+        forward, backward = self._functions
+        return EffectsLikelihood(
+            **shared,
+            starts=_CostlyStarts,
+            subset=self.subset,
+            pattern=pattern,
+            term_numbers=tuple(numbers),
+            forward=forward.bind(),
+            backward=backward.bind(),
+        )
+
+
+def flattened(parts: list[Variable]) -> Variable:
+    """Put the terms of all the variables in one vector."""
+    flat = [part if part.ndim == 1 else part.ravel() for part in parts]
+    return flat[0] if len(flat) == 1 else pt.concatenate(flat)

@@ -7,19 +7,31 @@ numerators subtract and denominators add.
 import functools
 import itertools
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
 from scipy import sparse
-from scipy.special import roots_hermitenorm
+from scipy.special import logsumexp, roots_hermitenorm
 
-from pymc_universal._model.kinds.effects import Integrated
+from pymc_universal._likelihood.interface import Subset, Tables
+from pymc_universal._model import graph
+from pymc_universal._model.analysis import terms
+from pymc_universal._model.compile.row_terms import RowTerms
+from pymc_universal._model.kinds.effects import Effects, Integrated, flattened, last_rows
+from pymc_universal._model.model_graph import ModelGraph
 
 #: Nodes along each axis, by the number of effects in a group.
 LEVELS = {1: (7, 13, 25, 49, 97, 193), 2: (6, 9, 14, 21, 32, 48), 3: (4, 6, 9, 13, 18)}
-TOLERANCE = 1e-4  # nats between two levels; the finer is then better by orders of magnitude
+#: Validity: nats between two levels at which the finer is better by orders of magnitude.
+TOLERANCE = 1e-4
 REMOTE = 5.0  # standard deviations from the mode
+REACH = 4.5  # standard deviations that the grid for predictions covers
+MOST = {1: 401, 2: 41, 3: 15}  # nodes along each of its axes
 CHUNK = 1_000_000  # nodes times terms in one evaluation
 
 
@@ -46,7 +58,7 @@ class Quadrature(Integrated):
 
     @cached_property
     def _groups(self) -> _Groups:
-        pattern = self.latent.pattern
+        pattern = self.likelihood.pattern
         # The terms with no effect make one more group, whose integral is trivial.
         blocks, of_term = np.unique(pattern.block_of_term[self.numbers], return_inverse=True)
         counts = np.bincount(pattern.block)
@@ -63,12 +75,12 @@ class Quadrature(Integrated):
 
     def _spread(self, points: np.ndarray) -> np.ndarray:
         """Turn values by node, group and axis into whole vectors of effects."""
-        nodes = np.zeros((len(points), len(self.latent.pattern.block) + 1))
+        nodes = np.zeros((len(points), len(self.likelihood.pattern.block) + 1))
         nodes[:, self._groups.effects] = points
         return np.ascontiguousarray(nodes[:, :-1])
 
     def _chunks(self, count: int) -> list[slice]:
-        step = max(CHUNK // (len(self.numbers) + len(self.latent.pattern.block)), 1)
+        step = max(CHUNK // (len(self.numbers) + len(self.likelihood.pattern.block)), 1)
         return [slice(start, start + step) for start in range(0, count, step)]
 
     def _joint(self, z: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -153,8 +165,83 @@ class Quadrature(Integrated):
 
     def terms(self, z: np.ndarray) -> list[np.ndarray]:
         """Return each outcome's log-density with the effects at 0."""
-        return self.terms_given(z, np.zeros(len(self.latent.pattern.block)))
+        return self.terms_given(z, np.zeros(len(self.likelihood.pattern.block)))
 
     def terms_given(self, z: np.ndarray, effects: np.ndarray) -> list[np.ndarray]:
         """Return each outcome's log-density given the effects."""
         return self._by_outcome(self._forward(z, effects[None])[0][0])
+
+    def predictor(self, z: np.ndarray) -> Callable[[Subset, Tables], list[np.ndarray]]:
+        """Predict each row from those before it in its group, with the effects unknown."""
+        nodes = self._grid(z)
+
+        def predict(rows: Subset, tables: Tables) -> list[np.ndarray]:
+            pieces = list(map(tables, rows.history))
+
+            def at(effects: np.ndarray) -> np.ndarray:
+                return np.hstack([table for piece in pieces for table in piece(effects)])
+
+            return last_rows(rows, self._on_grid(rows.history, nodes, at))
+
+        return predict
+
+    def _grid(self, z: np.ndarray) -> np.ndarray:
+        """Choose values for a group's effects, as close together as these groups can tell apart."""
+        root = self.centres(z)[1]
+        size, width = root.shape[1], np.quantile(np.linalg.norm(root, axis=1).min(axis=1), 0.1)
+        count = int(np.clip(np.nan_to_num(2 * REACH / (1.3 * width)), 11, MOST[size]))
+        nodes = np.array(list(itertools.product(np.linspace(-REACH, REACH, count), repeat=size)))
+        return nodes[(nodes**2).sum(axis=1) <= REACH**2]
+
+    def _on_grid(
+        self, pieces: Sequence[Any], nodes: np.ndarray, tables: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        """Average predictions over a grid of effects. However coarse, it is normalised."""
+        pattern = self.likelihood.pattern
+        group = pattern.block_of_term[np.concatenate([piece.numbers for piece in pieces])]
+        position = pattern.position
+        order = self._arrivals(pieces, group)
+        first = np.searchsorted(group[order], group[order])
+        total, mean = np.full((2, len(group)), -np.inf), np.zeros((4, len(group)))
+        for chunk in np.array_split(nodes, math.ceil(len(nodes) * len(group) / 200_000)):
+            if not len(chunk):
+                continue
+            table = np.array([tables(node[position]) for node in chunk]).swapaxes(0, 1)
+            table[np.isnan(table)] = -np.inf
+            # Whole multiples of a small power of 2 add exactly, so no row's sum feels a later row.
+            steps = np.round(np.clip(table[0][:, order], -1e4, 1e4) * 2**12) / 2**12
+            before = np.cumsum(steps, axis=1) - steps
+            weights = np.empty(steps.shape)
+            weights[:, order] = before - before[:, first] - (chunk**2).sum(axis=1)[:, None] / 2
+            new = np.logaddexp(total, logsumexp([weights, weights + table[0]], axis=1))
+            rest = np.nan_to_num(table[1:], neginf=0, posinf=0)
+            mean = mean * np.exp(total[0] - new[0]) + (rest * np.exp(weights - new[0])).sum(axis=1)
+            total = new
+        return np.vstack([total[1] - total[0], mean])
+
+
+class QuadratureEffects(Effects):
+    """Compiles each term's log-density, less its rounding error."""
+
+    subset, max_linked = Quadrature, max(LEVELS)
+
+    @staticmethod
+    def applies(model_graph: ModelGraph) -> bool:
+        """Tell whether the model has effects to integrate."""
+        return bool(model_graph.effects)
+
+    def _values(self) -> Variable:
+        return flattened([each.term for each in self.model.lifted])
+
+    def _outputs(self, nodes: Variable) -> tuple[list[Variable], list[Variable]]:
+        transform = self.model.transform
+        live = {transform.z, transform.fixed, transform.effects}
+        values = flattened([_less_rounding(each, live) for each in self.model.lifted])
+        return [self._at_nodes(values, nodes)], [transform.z, nodes]
+
+
+def _less_rounding(lifted: RowTerms, live: set[Variable]) -> Variable:
+    term = lifted.term
+    error = terms.rounding_error(term, live, lifted.observed.dist)
+    # PyTensor 2 rewrites 0 / size for ever.
+    return term if graph.is_constant(error, 0) else term - error / pt.maximum(term.size, 1)

@@ -5,15 +5,17 @@ It is within a few steps of the mode, and needs no evaluation of the model's lik
 
 import numpy as np
 
-from pymc_universal._fit import assignments
 from pymc_universal._likelihood.interface import Subset
+from pymc_universal._model.kinds.mixture import assignments
 
 MAX_STEPS = 60
 
 
-def start(data: Subset, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray] | None:
+def start(
+    names: tuple[str, ...], data: Subset, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray] | None:
     """Return a point and a basis, or None for another kind of model or if priors forbid it."""
-    names, parameters = data.likelihood.normal_mixture, data.likelihood.parameters
+    parameters = data.likelihood.parameters
     count = data.outcomes[0].components
     if not names or data.size < 3 * count or not np.ptp(y := data.outcomes[0].values):
         return None

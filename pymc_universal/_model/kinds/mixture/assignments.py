@@ -1,11 +1,12 @@
-"""Starts for mixtures: assign rows to components, fit, and let go.
+"""Ways to assign rows to a mixture's components.
 
 Assigning rows needs no knowledge of how the user parametrised the components.
 """
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -197,3 +198,15 @@ def shares(data: Subset, z: np.ndarray) -> list[np.ndarray]:
     """Return each component's share of each term."""
     weights = [np.exp(logs - logs.max(axis=1, keepdims=True)) for logs in data.components(z)]
     return [each / each.sum(axis=1, keepdims=True) for each in weights]
+
+
+def assigned(data: Subset, masks: Sequence[np.ndarray]) -> Subset:
+    """Let each mixture's terms use only some components: a line a term, a column each."""
+    remaining = iter(masks)
+    outcomes = []
+    for outcome in data.outcomes:
+        if outcome.components:
+            allowed = next(remaining).reshape(len(outcome), *outcome.row_shape, outcome.components)
+            outcome = outcome.with_column(-1, np.where(allowed, 0.0, -np.inf))
+        outcomes.append(outcome)
+    return replace(data, outcomes=tuple(outcomes))

@@ -1,0 +1,75 @@
+"""The denominator's search, in which every peak that may be the highest is verified."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from pymc_universal._fit.search import Search, is_degenerate
+from pymc_universal._fit.tolerances import CONTENDER, ROUGH, SAME
+from pymc_universal._optimize.constrained import maximise_subject_to
+from pymc_universal._optimize.local import maximise
+from pymc_universal._optimize.newton import ascend
+from pymc_universal._optimize.problem import LocalMaximum
+
+
+class RoughSearch(Search):
+    """Ranks subregions. Nothing that it finds becomes a denominator until it has been verified."""
+
+    def _maximise(self, start: np.ndarray, basis: np.ndarray | None) -> LocalMaximum:
+        constraints = self.region.constraints
+        if constraints is not None:
+            return maximise_subject_to(self.problem, constraints, start, basis, self.floor)
+        return maximise(self.problem, start, basis, rough=ROUGH)
+
+
+class VerifiedSearch(RoughSearch):
+    """Finishes and verifies each local fit that is near the best."""
+
+    def _maximise(self, start: np.ndarray, basis: np.ndarray | None) -> LocalMaximum:
+        if self.region.constraints is not None:
+            return super()._maximise(start, basis)  # A constrained fit is always finished.
+        if self.best.value == -math.inf:
+            return maximise(self.problem, start, basis)
+        peak = super()._maximise(start, basis)
+        if not math.isfinite(peak.value):
+            return peak
+        is_new = self._known(peak) is None or not self.best.verified
+        if peak.value > self.best.value - (CONTENDER if is_new else 0):
+            return maximise(self.problem, peak.z, peak.basis)
+        counts_rivals = not (self.problem.has_edge or self.starts.has_labels)
+        if is_new and math.isnan(peak.gap) and counts_rivals:
+            # A rough fit often ends on a plateau, which is not a rival peak.
+            return ascend(self.problem, peak.z, peak.basis)
+        return peak
+
+    def fit_from_peaks(self, peaks: Iterable[LocalMaximum], rows: int) -> None:
+        """Fit from peaks that were found on a different number of rows."""
+        self.shared = True
+        scale = math.sqrt(rows / max(self.data.size, 1))
+        for peak in peaks:
+            if peak.basis is None or self.region.box.bounded:
+                self.local_fit(peak.z)
+            else:
+                self.local_fit(peak.z, peak.basis * scale)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the fits so far leave nothing to look for."""
+        if not self.region.box.free.any() or is_degenerate(self.data, self.best):
+            return True
+        one_peak = self.data.likelihood.one_peak and self.region.convex
+        return one_peak and self.best.verified and math.isfinite(self.best.value)
+
+    def twins(self) -> Sequence[LocalMaximum]:
+        """Return a few points as high as the best that are plainly elsewhere."""
+        best, found = self.best, list[LocalMaximum]()
+        if best.basis is None or self.starts.has_labels:
+            return found  # Those would be the same fit with its labels in every order.
+        errors = np.linalg.norm(best.basis, axis=1)
+        firm = (errors > 0) & ~(self.region.box.is_log_scale & (errors > 0.9))
+        for peak in (each for each in self._ends if each.value > best.value - SAME):
+            apart = ((np.abs(peak.z - other.z) > errors)[firm].any() for other in (best, *found))
+            if len(found) < 5 and all(apart):
+                found.append(peak)
+        return found

@@ -1,0 +1,94 @@
+"""Rows whose terms multiply: independent ones, or a series with each row given the past."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from typing import Any, ClassVar
+
+import numpy as np
+from pymc.pytensorf import rewrite_pregrad
+
+from pymc_universal._fit.starts import Starts
+from pymc_universal._likelihood.functions import BoundFunction, PartialFunction
+from pymc_universal._likelihood.interface import Likelihood, Subset
+from pymc_universal._likelihood.outcome import Outcome
+from pymc_universal._model import graph
+from pymc_universal._model.analysis import terms
+from pymc_universal._model.analysis.structure import normal_mixture
+from pymc_universal._model.compile.functions import CompiledFunction
+from pymc_universal._model.kinds.kind import Kind, ModelTerms
+from pymc_universal._model.kinds.mixture.starts import MixtureStarts
+from pymc_universal._model.model_graph import ModelGraph
+
+
+@dataclass(frozen=True)
+class RowsLikelihood(Likelihood):
+    """A product of terms. `function` gives the total, its gradient and error, and the terms."""
+
+    function: BoundFunction
+
+    def _subset(self, outcomes: tuple[Outcome, ...]) -> Subset:
+        return _Rows(self, outcomes, self.parameters.nothing_fixed())
+
+
+@dataclass(frozen=True)
+class _Rows(Subset):
+    likelihood: RowsLikelihood
+
+    @cached_property
+    def _outputs(self) -> PartialFunction:
+        staged = self.likelihood.function.stage(self.fixed, *self._columns)
+        # A fit's last point is looked at again, for its terms and its rounding error.
+        remembered = lru_cache(maxsize=1)(lambda key: staged(np.frombuffer(key).copy()))
+        return lambda z: remembered(np.asarray(z, dtype=float).tobytes())
+
+    def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
+        outputs = self._outputs(z)
+        if self.copies != 1:
+            return float(outputs[0]) / self.copies, outputs[1] / self.copies
+        return float(outputs[0]), outputs[1]
+
+    @np.errstate(all="ignore")
+    def rounding_error(self, z: np.ndarray) -> float:
+        return float(self._outputs(z)[2]) / self.copies
+
+    @np.errstate(all="ignore")
+    def terms(self, z: np.ndarray) -> list[np.ndarray]:
+        return list(self._outputs(z)[3 : 3 + len(self.outcomes)])
+
+    @np.errstate(all="ignore")
+    def components(self, z: np.ndarray) -> list[np.ndarray]:
+        arrays = self._outputs(z)[3 + len(self.outcomes) :] if self.mixtures else []
+        return [array.reshape(-1, array.shape[-1]) for array in arrays]
+
+
+class IndependentRows(Kind):
+    """The sum of every row's log-density."""
+
+    likelihood: ClassVar[type[RowsLikelihood]] = RowsLikelihood
+
+    @staticmethod
+    def applies(model_graph: ModelGraph) -> bool:
+        """Take any model that no other kind has claimed."""
+        return True
+
+    def __init__(self, model: ModelTerms) -> None:
+        z, fixed = model.transform.z, model.transform.fixed
+        rows = [each.term for each in model.lifted]
+        error = sum(
+            terms.rounding_error(each.term, {z, fixed}, each.observed.dist) for each in model.lifted
+        )
+        components = [each.components for each in model.lifted if each.components is not None]
+        outputs = [sum(term.sum() for term in rows) - error, error, *rows, *components]
+        outputs = graph.rewrite(outputs, model.transform.no_effects)
+        total, *others = rewrite_pregrad(graph.rewrite(outputs, hook=graph.checks_as_values))
+        self.function = CompiledFunction(
+            [z, fixed, *model.columns], [total, graph.gradient(total, z), *others], model.backend
+        )
+        self.starts: Callable[[Subset], Starts] = Starts
+        if components:
+            self.starts = partial(MixtureStarts, normal_mixture(model.transform.model_graph))
+
+    def bind(self, shared: dict[str, Any]) -> Likelihood:
+        """Attach the current data."""
+        return self.likelihood(**shared, starts=self.starts, function=self.function.bind())

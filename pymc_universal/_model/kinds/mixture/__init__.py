@@ -1,0 +1,1 @@
+"""Mixtures, whose many peaks are reached by assigning rows to components."""

@@ -1,0 +1,20 @@
+"""The kinds of model. The first that applies is used."""
+
+from pymc_universal._model.kinds.gaussian_effects import GaussianEffects
+from pymc_universal._model.kinds.independent_rows import IndependentRows
+from pymc_universal._model.kinds.joint_draw import JointDraw
+from pymc_universal._model.kinds.kind import Kind
+from pymc_universal._model.kinds.quadrature_effects import QuadratureEffects
+from pymc_universal._model.model_graph import ModelGraph
+
+KINDS: tuple[type[Kind], ...] = (
+    GaussianEffects,
+    QuadratureEffects,
+    JointDraw,
+    IndependentRows,
+)
+
+
+def kind_of(model_graph: ModelGraph) -> type[Kind]:
+    """Return the kind that compiles a model."""
+    return next(kind for kind in KINDS if kind.applies(model_graph))
