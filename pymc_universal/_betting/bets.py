@@ -7,10 +7,15 @@ wealth separately, so one pass over the data serves every m, with no grid of mea
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 CHUNK = 4096  # rows at a time, which bounds the memory
+#: Validity: nats taken off a log wealth before a bound is raised, so that rounding errs wide.
+WEALTH_MARGIN = 1e-9
+#: Validity: added to a payoff, in units of the data's scale, so that rounding leaves it positive.
+PAYOFF_MARGIN = 1e-9
 
 #: From some rows of a chunk and a mean for each, to the log wealth and its derivative in the mean.
 Wealth = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -77,15 +82,15 @@ class Bets:
         """Return, after every row, the mean below which the log wealth has ever reached `level`."""
         bound, found = self.lowest, []
         for counts, totals in self.totals(x):
-
-            def wealth(
-                rows: np.ndarray, mean: np.ndarray, n: np.ndarray = counts, t: np.ndarray = totals
-            ) -> tuple[np.ndarray, np.ndarray]:
-                return self.wealth(n[rows], t[rows], mean)
-
+            wealth = partial(self._wealth_at, counts, totals)
             found.append(raised(wealth, len(counts), bound, level, x[0]))
             bound = found[-1][-1]
         return np.concatenate(found)
+
+    def _wealth_at(
+        self, counts: np.ndarray, totals: np.ndarray, rows: np.ndarray, mean: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return self.wealth(counts[rows], totals[rows], mean)
 
 
 @dataclass(frozen=True)
@@ -121,8 +126,10 @@ def raised(
         value, slope = wealth(rows, np.full(size, guess))
         means = guess - (value - level) / slope
     for turn in range(200):
-        value, slope = wealth(rows, means[rows[: 1 if turn == 0 and bound > -math.inf else None]])
-        excess = value - level - 1e-9
+        # At first every row has the same mean, whose prices need working out only once.
+        all_alike = turn == 0 and bound > -math.inf
+        value, slope = wealth(rows, means[:1] if all_alike else means[rows])
+        excess = value - level - WEALTH_MARGIN
         going = excess > tolerance
         rows = rows[going]
         if not len(rows):

@@ -55,9 +55,8 @@ def mean_difference_test(
     width = family.upper - family.lower
     gap = Bounded(-width, width)._check_mean(difference)
     with np.errstate(all="ignore"):
-        path = np.logaddexp.reduce([arms[side].path(side * gap) for side in sides]) - math.log(
-            len(sides)
-        )
+        paths = [arms[side].path(side * gap) for side in sides]
+        path = np.logaddexp.reduce(paths) - math.log(len(sides))
     null = f"{LABEL} {relation} {gap:g}, for {family}"
     times = np.arange(1, len(path) + 1)
     looks = slice(None) if _has_order(arms[1], order) else slice(-1, None)
@@ -106,19 +105,14 @@ def _arms(x: ArrayLike, y: ArrayLike, family: Bounded, order: ArrayLike | None) 
     if not isinstance(family, Bounded):
         raise TypeError(f"Two arms need `family=Bounded(lower, upper)`, not {shown(family)}.")
     first, second = sample(x, family), sample(y, family, "y")
-    turns = np.argsort(np.r_[np.arange(len(first)), np.arange(len(second))], kind="stable") < len(
-        first
-    )
-    marks = arguments.floats("`order`", turns if order is None else order)
-    if marks.shape != turns.shape or ((marks == 1).sum(), (marks == 0).sum()) != (
-        len(first),
-        len(second),
-    ):
+    n_x, n_y = len(first), len(second)
+    in_turn = np.argsort(np.r_[np.arange(n_x), np.arange(n_y)], kind="stable") < n_x
+    marks = arguments.floats("`order`", in_turn if order is None else order)
+    if marks.shape != in_turn.shape or (marks == 1).sum() != n_x or (marks == 0).sum() != n_y:
         raise ValueError(
-            f"`order` must be True {len(first)} times, for `x`, and False "
-            f"{len(second)} times, for `y`."
+            f"`order` must be True {n_x} times, for `x`, and False {n_y} times, for `y`."
         )
-    if order is not None or len(first) == len(second):
+    if order is not None or n_x == n_y:
         in_order(first, family)
         in_order(second, family, "y")
     values, in_x = np.empty(len(marks)), marks == 1

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize
 
+TOUCHING = 1e-5  # a bet that pays less at a point pays nothing there
+BINDING = 1e-8  # a moment whose multiplier moves no payoff by more is slack
+
 
 @dataclass(frozen=True)
 class Solution:
@@ -32,13 +35,8 @@ def on_interval(
         return Solution(0.0, np.zeros(1), weights, nothing, nothing)
     end = lower if drift > 0 else upper
     if mean == end:
-        return Solution(
-            math.inf,
-            np.array([math.copysign(math.inf, drift)]),
-            0 * weights,
-            np.array([end]),
-            np.ones(1),
-        )
+        multiplier = np.array([math.copysign(math.inf, drift)])
+        return Solution(math.inf, multiplier, 0 * weights, np.array([end]), np.ones(1))
     returns = (x - end) / (mean - end) - 1
 
     def slope(fraction: float) -> float:
@@ -50,11 +48,9 @@ def on_interval(
     if inside:
         fraction = optimize.brentq(slope, 0, most, xtol=1e-300, maxiter=2000) if slope(0) > 0 else 0
     probabilities = weights / (1 + fraction * returns)
-    extra = (
-        (nothing, nothing)
-        if inside
-        else (np.array([end]), np.array([max(1 - probabilities.sum(), 0)]))
-    )
+    extra = nothing, nothing
+    if not inside:
+        extra = np.array([end]), np.array([max(1 - probabilities.sum(), 0)])
     value = float(weights @ np.log1p(fraction * returns))
     return Solution(max(value, 0.0), np.array([fraction / (mean - end)]), probabilities, *extra)
 
@@ -80,11 +76,11 @@ def with_moments(
             for i in dips.tolist()
         ]
         grid = np.unique(np.concatenate([grid, *finer]))
-    gains, touching = 1 + data @ multipliers, used[dips][payoff[dips] < 1e-5]
+    gains, touching = 1 + data @ multipliers, used[dips][payoff[dips] < TOUCHING]
     probabilities, extra = weights / gains, np.zeros(0)
     if len(touching):
         # Mass where the bet pays nothing makes up the total, the mean and each binding moment.
-        binding = np.r_[True, True, multipliers[1:] * np.abs(data[:, 1:]).max(axis=0) > 1e-8]
+        binding = np.r_[True, True, multipliers[1:] * np.abs(data[:, 1:]).max(axis=0) > BINDING]
         lacking = np.r_[1 - probabilities.sum(), -probabilities @ data]
         effect = np.c_[np.ones(len(touching)), features(touching)].T
         extra = optimize.nnls(effect[binding], lacking[binding])[0]

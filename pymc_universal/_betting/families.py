@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from pymc_universal._betting import dual, running
-from pymc_universal._betting.bets import Bets, Tilts, normalised
+from pymc_universal._betting.bets import PAYOFF_MARGIN, Bets, Tilts, normalised
 from pymc_universal._betting.support import Support
 from pymc_universal._core import arguments
 from pymc_universal._core.text import shown
@@ -65,10 +65,9 @@ class Family(ABC):
         """Return n times KLinf after every row, on one side, or a little less."""
         bets = self._bets(side, fine=True)
         prices = bets.offsets + side * mean
+        fractions = [1, 0.85, 0.7, 0.5, 0.3, 0.1]
         return running.best_of(
-            lambda rows: bets.payoff(rows[:, None]) / prices - 1,
-            side * x,
-            [1, 0.85, 0.7, 0.5, 0.3, 0.1],
+            lambda at: bets.payoff(at[:, None]) / prices - 1, side * x, fractions
         )
 
     def _regret(self, n: np.ndarray) -> np.ndarray:
@@ -164,8 +163,8 @@ class MomentBound(Family):
     def __post_init__(self) -> None:
         if not _finite("order", self.order) > 1:
             raise ValueError(
-                f"`order` must be above 1, not {self.order}: no test of a mean is "
-                "possible otherwise."
+                f"`order` must be above 1, not {self.order}: no test of a mean is possible "
+                "otherwise."
             )
         if not _finite("bound", self.bound) > 0:
             raise ValueError(f"`bound` must be positive, not {self.bound}.")
@@ -178,7 +177,7 @@ class MomentBound(Family):
         # By Young's inequality each payoff is non-negative, and 0 at x = -touch * scale.
         order, scale = self.order, self._scale
         touch = np.exp(np.arange(-4, 20, 0.1 if fine else 0.5) / order)
-        constant, curve = touch * (1 - 1 / order) + 1e-9, touch ** (1 - order) / order
+        constant, curve = touch * (1 - 1 / order) + PAYOFF_MARGIN, touch ** (1 - order) / order
         weights = 1 / (touch**order + touch ** (-order / 4)) ** 0.3
 
         def payoff(x: np.ndarray) -> np.ndarray:
@@ -263,15 +262,10 @@ class MomentConstraints(Family):
     def __post_init__(self) -> None:
         if not isinstance(self.functions, Sequence) or not all(map(callable, self.functions)):
             raise TypeError("`functions` must be a list of functions of an array.")
-        bounds, ends = (
-            arguments.floats("`bounds`", self.bounds),
-            arguments.floats("`support`", self.support),
-        )
-        if (
-            bounds.shape != (len(self.functions),)
-            or not np.isfinite(bounds).all()
-            or len(bounds) > 10
-        ):
+        bounds = arguments.floats("`bounds`", self.bounds)
+        ends = arguments.floats("`support`", self.support)
+        one_each = bounds.shape == (len(self.functions),)
+        if not (one_each and np.isfinite(bounds).all() and len(bounds) <= 10):
             raise ValueError(
                 "`bounds` must hold one finite number for each function, and at most 10."
             )
@@ -298,12 +292,11 @@ class MomentConstraints(Family):
 
     def _solve(self, x: np.ndarray, weights: np.ndarray, mean: float) -> dual.Solution:
         support = self._support
-        return dual.with_moments(
-            x,
-            weights,
-            lambda at: np.c_[at - mean, support.moments(at) - support.bounds],
-            support.grid,
-        )
+
+        def features(values: np.ndarray) -> np.ndarray:
+            return np.c_[values - mean, support.moments(values) - support.bounds]
+
+        return dual.with_moments(x, weights, features, support.grid)
 
     def _regret(self, n: np.ndarray) -> np.ndarray:
         return _uniform_regret(n, 1 + len(self.functions))

@@ -18,6 +18,8 @@ from pymc_universal._sequential.results import ConfidenceSequence, SequentialRes
 #: For each alternative, the sides to bet on and the null's relation.
 ALTERNATIVES = {"two-sided": ((1, -1), "="), "greater": ((1,), "≤"), "less": ((-1,), "≥")}
 METHODS = {"mixture": "mixture of bets", "klinf": "KLinf threshold"}
+LEAST_RATE = 1e-12  # a smaller KLinf is rounding error, and the assumed mean meets the null
+MAX_SIMULATED, MAX_LENGTH = 1e6, 20_000  # rows that a plan simulates in all, and in one stream
 
 
 def klinf(x: ArrayLike, mean: float, *, family: Family) -> float:
@@ -139,9 +141,8 @@ def _path(
 ) -> np.ndarray:
     if method == "klinf":
         return family._threshold_path(x, mean, sides)
-    return np.logaddexp.reduce([family._wealth(x, mean, side) for side in sides]) - math.log(
-        len(sides)
-    )
+    paths = [family._wealth(x, mean, side) for side in sides]
+    return np.logaddexp.reduce(paths) - math.log(len(sides))
 
 
 def mean_confidence_sequence(
@@ -185,7 +186,7 @@ def sequence(
 ) -> ConfidenceSequence:
     """Record bounds at every observation. Once they have crossed, the set is empty."""
     lower, upper = np.where(lower > upper, np.nan, [lower, upper + 0.0])
-    pieces = np.array([[lower[-1], upper[-1]]])[: int(lower[-1] <= upper[-1])]
+    pieces = np.array([[lower[-1], upper[-1]]]) if lower[-1] <= upper[-1] else np.zeros((0, 2))
     return ConfidenceSequence(
         np.arange(1, len(lower) + 1), lower, upper, alpha, (label,), (pieces,), method
     )
@@ -220,16 +221,14 @@ def plan_mean_test(
     Plan
         KLinf, the lower bound ``log(1 / alpha) / KLinf``, and the expected stopping time.
     """
-    alpha, n_sims = (
-        arguments.proportion("alpha", alpha),
-        arguments.count("n_sims", n_sims, minimum=0),
-    )
+    alpha = arguments.proportion("alpha", alpha)
+    n_sims = arguments.count("n_sims", n_sims, minimum=0)
     sides, relation = choice("alternative", alternative, ALTERNATIVES)
     name, rng = choice("method", method, METHODS), seeded_rng(arguments.seed(random_seed))
     values, weights = _atoms(assumed)
     values, mean = sample(values, family), family._check_mean(mean)
     rate = family._solve(values, weights, mean).value
-    if rate < 1e-12 or (len(sides) == 1 and sides[0] * (weights @ values - mean) <= 0):
+    if rate < LEAST_RATE or (len(sides) == 1 and sides[0] * (weights @ values - mean) <= 0):
         raise ValueError(
             f"The assumed mean, {weights @ values:g}, meets the null, so the test would not stop."
         )
@@ -240,7 +239,8 @@ def plan_mean_test(
             lambda n: n * rate - level - family._regret(np.array(n)), 0, (level + 400) / rate
         )
     times = []
-    for _ in range(min(n_sims, int(1e6 / needed)) if needed <= 20_000 else 0):
+    n_sims = min(n_sims, int(MAX_SIMULATED / needed)) if needed <= MAX_LENGTH else 0
+    for _ in range(n_sims):
         x, crossed = np.zeros(0), np.zeros(0, dtype=bool)
         while not crossed.any() and len(x) < 1e3 * needed + 1e4:
             x = np.r_[x, rng.choice(values, max(len(x), int(1.5 * needed) + 8), p=weights)]
@@ -258,11 +258,10 @@ def _atoms(assumed: Any) -> tuple[np.ndarray, np.ndarray]:
     tail = np.geomspace(1e-10, 1e-2, 400)
     edges = np.unique(np.r_[0, tail, np.linspace(0.01, 0.99, 2000), 1 - tail, 1])
     values, codes = np.unique(assumed.ppf((edges[1:] + edges[:-1]) / 2), return_inverse=True)
-    weights = (
-        assumed.pmf(values)
-        if hasattr(assumed, "pmf") and len(values) < 100
-        else np.bincount(codes, np.diff(edges))
-    )
+    if hasattr(assumed, "pmf") and len(values) < 100:
+        weights = assumed.pmf(values)
+    else:
+        weights = np.bincount(codes, np.diff(edges))
     return values, weights / weights.sum()
 
 
@@ -274,11 +273,9 @@ def sample(x: Any, family: Family, name: str = "x") -> np.ndarray:
             f"not {shown(family)}."
         )
     values = _checked(x, name)
-    if (outside := family._outside(values)).any():
-        raise ValueError(
-            f"`{name}` has the value {values[outside.argmax()]} at position "
-            f"{outside.argmax()}, outside {family}."
-        )
+    if len(outside := np.flatnonzero(family._outside(values))):
+        at = outside[0]
+        raise ValueError(f"`{name}` has the value {values[at]} at position {at}, outside {family}.")
     return values
 
 
@@ -296,11 +293,10 @@ def _checked(x: Any, name: str) -> np.ndarray:
         raise ValueError(
             f"`{name}` must be one column of observations, but has shape {values.shape}."
         )
-    if not len(values := values.ravel()):
+    values = values.ravel()
+    if not len(values):
         raise ValueError(f"`{name}` is empty.")
-    if not (finite := np.isfinite(values)).all():
-        raise ValueError(
-            f"`{name}` has the value {values[finite.argmin()]} at position "
-            f"{finite.argmin()}. Drop it."
-        )
+    if not np.isfinite(values).all():
+        at = np.isfinite(values).argmin()
+        raise ValueError(f"`{name}` has the value {values[at]} at position {at}. Drop it.")
     return values

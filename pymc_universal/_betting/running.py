@@ -8,6 +8,7 @@ from scipy.special import expit
 
 #: Spaced so that the best of them falls short of the best of all by under 0.1%.
 FRACTIONS = np.r_[expit(np.arange(-15, 15, 0.05)), 1.0]
+MAX_VALUES = 200  # distinct returns, up to which the best fraction is found exactly
 
 
 def best_of(
@@ -26,13 +27,14 @@ def best_of(
 def best_fraction(returns: np.ndarray) -> np.ndarray:
     """Return the highest log wealth from staking a constant fraction on one bet.
 
-    It is exact while the returns have taken at most 200 values, and then errs low.
+    It is exact while the returns have taken at most `MAX_VALUES` values, and then errs low.
     """
     values, first, codes = np.unique(returns, return_index=True, return_inverse=True)
-    exact = len(returns) if len(values) <= 200 else int(np.sort(first)[200])
-    found = (
-        np.zeros(exact) if exact == len(returns) else best_of(lambda rows: rows, returns, FRACTIONS)
-    )
+    if len(values) <= MAX_VALUES:
+        exact, found = len(returns), np.zeros(len(returns))
+    else:
+        exact = int(np.sort(first)[MAX_VALUES])
+        found = best_of(lambda rows: rows, returns, FRACTIONS)
     kinds = np.flatnonzero(first < exact)
     values, carried = values[kinds], np.zeros(len(kinds))
     for start in range(0, exact, 4096):

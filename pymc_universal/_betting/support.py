@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import optimize
 
-from pymc_universal._betting.bets import Bets, normalised
+from pymc_universal._betting.bets import PAYOFF_MARGIN, Bets, normalised
 from pymc_universal._betting.dual import lowest_dips
 
+#: Validity: the distances from each end and minimum at which a payoff is examined. One that dips
+#: below 0 between or beyond them, unseen, is not a fair bet.
 OUTWARD = np.geomspace(1e-9, 1e12, 1200)
 
 
@@ -23,7 +25,7 @@ class Support:
         self.grid = self._around([0.0, lower, upper])
         if math.isfinite(upper - lower):
             self.grid = np.union1d(self.grid, np.linspace(lower, upper, 1001))
-        minima = [self._lowest(lambda x, j=j: self.moments(x)[:, j]) for j in range(len(bounds))]  # type: ignore[misc]
+        minima = [self._lowest(partial(self._moment, j)) for j in range(len(bounds))]
         self.grid = np.union1d(self.grid, self._around([place for place, _ in minima]))
         #: Each function's least value, from which its bound is measured.
         self.floors = np.array([value for _, value in minima])
@@ -38,6 +40,9 @@ class Support:
         with np.errstate(all="ignore"):
             return np.column_stack([np.zeros((len(x), 0)), *(f(x) for f in self.functions)])
 
+    def _moment(self, j: int, x: np.ndarray) -> np.ndarray:
+        return self.moments(x)[:, j]
+
     def _lowest(self, function: Callable[[np.ndarray], np.ndarray]) -> tuple[float, float]:
         """Minimise over the whole interval, by zooming in on the grid's lowest dips."""
         values = function(self.grid)
@@ -48,7 +53,8 @@ class Support:
                 points = np.linspace(
                     points[max(best - 1, 0)], points[min(best + 1, len(points) - 1)], 33
                 )
-                best = (heights := function(points)).argmin()
+                heights = function(points)
+                best = heights.argmin()
             found.append(min((heights[best], points[best]), (values[index], self.grid[index])))
         value, place = min(found)
         return float(place), float(value)
@@ -57,10 +63,8 @@ class Support:
         """Find the cheapest `constant + side * x + multipliers @ moments` that is non-negative."""
         rows = np.c_[np.ones(len(self.grid)), self.moments(self.grid) - self.floors]
         sizes = np.abs(np.c_[rows, self.grid]).max(axis=1)
-        costs, limits = (
-            np.r_[1, self.bounds - self.floors],
-            [(constant, constant if self.functions else None)] + [(0, None)] * len(self.bounds),
-        )
+        costs = np.r_[1, self.bounds - self.floors]
+        limits = [(constant, constant if self.functions else None)] + [(0, None)] * len(self.bounds)
         solved = optimize.linprog(
             costs, -rows / sizes[:, None], side * self.grid / sizes, bounds=limits
         )
@@ -100,13 +104,14 @@ class Support:
                 break  # The multipliers have become too small for the solver to resolve.
             weights.append(1 / (cushion**-0.5 + cushion**0.5))
         constants, multipliers = map(np.array, zip(*found, strict=True))
-        constants += 1e-9 * width
+        constants += PAYOFF_MARGIN * width
         offsets = constants + multipliers @ (self.bounds - self.floors)
 
         def payoff(x: np.ndarray) -> np.ndarray:
             return constants + x + (self.moments(side * x[:, 0]) - self.floors) @ multipliers.T
 
-        return Bets(payoff, offsets, normalised(np.array(weights)), -offsets.min() + 1e-9 * width)
+        lowest = -offsets.min() + PAYOFF_MARGIN * width
+        return Bets(payoff, offsets, normalised(np.array(weights)), lowest)
 
 
 class _Unbounded(Exception):

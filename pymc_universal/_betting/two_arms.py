@@ -7,10 +7,26 @@ at the true means whichever arm each row comes from, and its least value over th
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from pymc_universal._betting.bets import Bets, raised
+
+PRECISION = 1e-6  # nats by which the least wealth over the null may be understated
+
+
+class _Tangent(NamedTuple):
+    """The log wealth at some mean of the high arm, its slope, and each arm's own slope."""
+
+    mean: np.ndarray
+    value: np.ndarray
+    slope: np.ndarray
+    falling: np.ndarray
+    rising: np.ndarray
+
+    def where(self, chosen: np.ndarray, other: "_Tangent") -> "_Tangent":
+        return _Tangent(*np.where(chosen, self, other))
 
 
 @dataclass(frozen=True)
@@ -37,14 +53,12 @@ class Arms:
         while start < len(self.values):
             rows = slice(start, start + min(max(start // 4, 16), 2048))
             x, parts = self.values[rows], []
-            for i, (bets, side, own) in enumerate(
-                [(self.up, 1, self.in_high[rows]), (self.down, -1, ~self.in_high[rows])]
-            ):
-                parts += [
-                    counts[i] + np.cumsum(own),
-                    totals[i] + np.cumsum(bets.gains(side * x) * own[:, None], axis=0),
-                ]
-                counts[i], totals[i] = parts[-2][-1], parts[-1][-1]
+            high = self.in_high[rows]
+            for i, (bets, side, own) in enumerate([(self.up, 1, high), (self.down, -1, ~high)]):
+                count = counts[i] + np.cumsum(own)
+                total = totals[i] + np.cumsum(bets.gains(side * x) * own[:, None], axis=0)
+                parts += [count, total]
+                counts[i], totals[i] = count[-1], total[-1]
             yield tuple(parts)
             start = rows.stop
 
@@ -53,34 +67,31 @@ class Arms:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the least log wealth over pairs of means that differ by `gap`, and its slope."""
         lower, upper = self.up.lowest, -self.down.lowest
-        gap = np.broadcast_to(np.clip(gap, lower - upper, upper - lower), len(chunk[0]))
+        up_counts, up_totals, down_counts, down_totals = chunk
+        gap = np.broadcast_to(np.clip(gap, lower - upper, upper - lower), len(up_counts))
 
-        def at(mean: np.ndarray) -> np.ndarray:
-            first, falling = self.up.wealth(chunk[0], chunk[1], mean)
-            second, rising = self.down.wealth(chunk[2], chunk[3], gap - mean)
-            return np.array([mean, first + second, falling - rising, falling, rising])
+        def at(mean: np.ndarray) -> _Tangent:
+            first, falling = self.up.wealth(up_counts, up_totals, mean)
+            second, rising = self.down.wealth(down_counts, down_totals, gap - mean)
+            return _Tangent(mean, first + second, falling - rising, falling, rising)
 
         left, right = at(np.maximum(lower, lower + gap)), at(np.minimum(upper, upper + gap))
-        at_left, at_right = left[2] >= 0, right[2] <= 0
-        ends = np.where(at_left, left, right)
+        at_left = left.slope >= 0
+        on_edge, edge = at_left | (right.slope <= 0), left.where(at_left, right)
         for _ in range(60):
             # Both tangents lie below a convex function, so where they cross is below its minimum.
-            cross = (right[1] - left[1] - right[2] * (right[0] - left[0])) / (left[2] - right[2])
-            floor = left[1] + left[2] * cross
-            if (at_left | at_right | (np.minimum(left[1], right[1]) - floor < 1e-6)).all():
+            width = right.mean - left.mean
+            cross = (right.value - left.value - right.slope * width) / (left.slope - right.slope)
+            floor = left.value + left.slope * cross
+            if (on_edge | (np.minimum(left.value, right.value) - floor < PRECISION)).all():
                 break
-            width = right[0] - left[0]
-            middle = at(left[0] + np.clip(np.nan_to_num(cross), 0.2 * width, 0.8 * width))
-            left, right = (
-                np.where(middle[2] < 0, middle, left),
-                np.where(middle[2] < 0, right, middle),
-            )
+            middle = at(left.mean + np.clip(np.nan_to_num(cross), 0.2 * width, 0.8 * width))
+            falls = middle.slope < 0
+            left, right = middle.where(falls, left), right.where(falls, middle)
         # On an edge, widening the gap moves whichever mean is not held by that edge.
-        edge_slope = np.where(at_left == (gap > 0), ends[3], ends[4])
-        on_edge = at_left | at_right
-        return np.where(on_edge, ends[1], floor), np.where(
-            on_edge, edge_slope, np.minimum(left[3], right[4])
-        )
+        edge_slope = np.where(at_left == (gap > 0), edge.falling, edge.rising)
+        slope = np.where(on_edge, edge_slope, np.minimum(left.falling, right.rising))
+        return np.where(on_edge, edge.value, floor), slope
 
     def path(self, gap: float) -> np.ndarray:
         """Return the log e-value, after every row, against a difference of at most `gap`."""

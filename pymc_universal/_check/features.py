@@ -8,6 +8,7 @@ FEW = 4  # distinct values, up to which each gets a column
 MAX_LEVELS = 50  # the commonest categories; the others share what is left
 KNOTS = np.linspace(0, 1, 21)
 WAVES = np.pi * np.arange(1, 6)
+MIN_NEW_VARIANCE = 0.02  # a column is dropped if the earlier ones explain all but this share of it
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,13 @@ class Features:
         rotation, own = np.zeros((len(gram), 0)), []
         for j, column in enumerate(np.eye(len(gram))):
             column = column - rotation @ (rotation.T @ gram[j])
-            if (left := column @ gram @ column) > 0.02 * gram[j, j] + 1e-300:
+            left = column @ gram @ column
+            if left > MIN_NEW_VARIANCE * gram[j, j] + 1e-300:
                 rotation = np.c_[rotation, column / np.sqrt(left)]
                 own.append(j >= adjust.shape[1])
         rotation = rotation[:, np.array(own, dtype=bool)]
-        rank = np.arange(size := rotation.shape[1])
-        spread = 0.5 / np.sqrt(np.full(size, size) if len(levels) else 1 + rank**2)
+        size = rotation.shape[1]
+        spread = 0.5 / np.sqrt(np.full(size, size) if len(levels) else 1 + np.arange(size) ** 2)
         return cls(levels, knots, centre, rotation, spread)
 
     def __call__(self, x: np.ndarray, adjust: np.ndarray) -> np.ndarray:

@@ -21,6 +21,10 @@ from pymc_universal._check.tilts import LOCATION, SCALE, SKEW, TAILS, Sample
 MAX_POINTS = 600
 ROW_ORDER = "row order"
 
+CLUSTERS = (
+    "The outcomes form more clusters than the model has. Add a mixture component, or the "
+    "covariate that separates them."
+)
 #: What a negative and a positive coefficient mean.
 WORDS = {
     "level": (
@@ -40,11 +44,7 @@ WORDS = {
         "The outcomes are skewed to the left of the model. Try SkewNormal or a reflected Gamma.",
         "The outcomes are skewed to the right of the model. Try Gamma, LogNormal or SkewNormal.",
     ),
-    "modes": (
-        "The outcomes form more clusters than the model has. Add a mixture component, or the "
-        "covariate that separates them.",
-    )
-    * 2,
+    "modes": (CLUSTERS, CLUSTERS),
     "zeros": (
         "There are fewer zeros than the model allows. Try a hurdle or truncated distribution.",
         "There are more zeros than the model allows. Try a zero-inflated or hurdle distribution.",
@@ -101,25 +101,27 @@ def _finding(departure: Departure, rows: Predicted) -> Finding:
     if along is not None:
         x = shown.values(along)
         curves = np.array([settings[LOCATION] + 0 * x, np.exp(settings[SCALE]) + 0 * x])
-        return Finding(
-            kind, _advice(kind, along.name, along.in_model), along.name, residuals, x, curves
-        )
+        advice = _advice(kind, along.name, along.in_model)
+        return Finding(kind, advice, along.name, residuals, x, curves)
     if rows.sample.zero is not None and rows.sample.is_zero is not None and kind == "zeros":
         shares = np.array([np.exp(rows.sample.zero.log_mass).mean(), rows.sample.is_zero.mean()])
-        return Finding(
-            kind, WORDS[kind][int(shares[1] > shares[0])], "", residuals, shares[:0], shares
-        )
+        advice = _words(kind, shares[1] - shares[0])
+        return Finding(kind, advice, "", residuals, np.zeros(0), shares)
     x = np.linspace(-4, 4, 161)
-    density = stats.norm.pdf(x) * np.exp(
-        tilt.log_ratio(Sample(Residuals.of(stats.norm.cdf(x), 0 * x)))
-    )
+    grid = Sample(Residuals.of(stats.norm.cdf(x), 0 * x))
+    density = stats.norm.pdf(x) * np.exp(tilt.log_ratio(grid))
     sign = settings[{"level": LOCATION, "skew": SKEW}.get(kind, TAILS)]
     if kind == "dispersion":
         sign = np.log(np.var(residuals))
-    advice = WORDS[kind][int(sign > 0)]
+    advice = _words(kind, sign)
     if kind in ("tails", "skew") and not rows.outcome.continuous.any():
-        advice = f"{advice.partition('.')[0]}. Try a more flexible law of counts, or a mixture."
+        advice = f"{advice.partition('.')[0]}. Try a more flexible count model, or a mixture."
     return Finding(kind, advice, "", residuals, x, density)
+
+
+def _words(kind: str, sign: float) -> str:
+    negative, positive = WORDS[kind]
+    return positive if sign > 0 else negative
 
 
 def _advice(kind: str, name: str, in_model: bool) -> str:
@@ -129,8 +131,8 @@ def _advice(kind: str, name: str, in_model: bool) -> str:
         remedy = "Try another link function, or an interaction."
     elif name == ROW_ORDER:
         remedy = "Add time, or whatever the rows are sorted by, or let rows depend on earlier ones."
+    elif in_model:
+        remedy = "Add a nonlinear term in it, such as a spline."
     else:
-        remedy = (
-            "Add a nonlinear term in it, such as a spline." if in_model else "Add it to the mean."
-        )
+        remedy = "Add it to the mean."
     return f"The mean is wrong along {name}. {remedy}"

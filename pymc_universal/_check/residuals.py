@@ -7,9 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-#: A CDF is too coarse beyond this, so a learned density keeps the model's own shape there.
+#: Validity: a CDF is too coarse beyond this, so a learned density keeps the model's shape there.
 LIMIT = 6.0
 TAIL = float(ndtr(-LIMIT))
+#: Validity: an interval narrower than this is taken as a point, as its mass would be all rounding.
+NARROWEST = 1e-7
+#: Validity: a probability within this share of the CDF is that of the lowest possible outcome.
+CDF_ERROR = 1e-11
 
 #: A weight, and an increasing map of the line to the Normal scale with the log of its slope.
 Component = tuple[np.ndarray | float, np.ndarray, np.ndarray]
@@ -40,11 +44,11 @@ class Residuals:
     def of(cls, cdf: np.ndarray, mass: np.ndarray) -> "Residuals":
         """Read the CDF at each outcome, and the outcome's probability: 0 if it has a density."""
         high = np.clip(cdf, 0, 1)
-        low = np.where(mass > high * (1 - 1e-11), 0, high - mass)
+        low = np.where(mass > high * (1 - CDF_ERROR), 0, high - mass)
         ends = ndtri(np.clip([low, high], TAIL, 1 - TAIL))
         far = np.array([high <= TAIL, low >= 1 - TAIL])
         beyond = np.where(far, 1, np.clip(1 - np.array([low, 1 - high]) / TAIL, 0, 1))
-        point = (ends[1] - ends[0] < 1e-7) & ~beyond.any(axis=0)
+        point = (ends[1] - ends[0] < NARROWEST) & ~beyond.any(axis=0)
         bare = cls(ends, beyond, point, np.zeros(len(cdf)))
         return cls(ends, beyond, point, bare.log_ratio([(1.0, ends, np.zeros((2, 1)))]))
 

@@ -19,6 +19,10 @@ LOCATION, SCALE, SKEW, TAILS = range(4)
 SHARE, GAP = EXCESS, STEADY = SKEW, TAILS
 PRIOR_SCALE = 0.7
 BUMPS, BUMP_WIDTH = np.linspace(-2.4, 2.4, 13), 0.25
+LOWEST_TERM = -30  # one wild residual must not steer a fit. In D0, the hedge catches such rows
+DIFFERENCE = 1e-5  # the finite-difference step of a score
+BUMPS_GAIN = 6  # nats by which the bumps must beat two modes, for all their extra weights
+MIN_RISE, MIN_GAIN = 0.05, 0.03  # nats, predicted and achieved, below which a fit stops
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class Tilt:
     Attributes
     ----------
     constant : tuple of int
-        What is moved alike in every row, by the first coefficients. The rest go with the basis.
+        What is moved alike in every row, by the first coefficients. The others go with features.
     bumps : numpy.ndarray or None
         If given, the density is instead the Normal and some narrow bumps, with these weights.
     """
@@ -58,7 +62,7 @@ class Tilt:
 
     @property
     def varying(self) -> int:
-        """What the basis moves."""
+        """What the features move."""
         return LOCATION if self.kind == "trend" else SCALE
 
     def settings(self, sample: Sample) -> list:
@@ -139,7 +143,7 @@ def _constants(kind: Kind, discrete: bool) -> tuple[int, ...]:
     scale = () if discrete else (SCALE,)
     return {
         "level": (LOCATION,),
-        "dispersion": (LOCATION, SCALE, *(SKEW, TAILS) * discrete),
+        "dispersion": (LOCATION, SCALE, SKEW, TAILS) if discrete else (LOCATION, SCALE),
         "tails": (LOCATION, *scale, TAILS),
         "skew": (LOCATION, *scale, SKEW),
         "modes": (LOCATION, *scale, SHARE, GAP),
@@ -150,7 +154,7 @@ def _constants(kind: Kind, discrete: bool) -> tuple[int, ...]:
 
 
 def learn(kind: Kind, sample: Sample, discrete: bool, spread: np.ndarray) -> Tilt:
-    """Fit one kind of departure. `spread` is the prior scale of the basis's coefficients."""
+    """Fit one kind of departure. `spread` is the prior scale of the features' coefficients."""
     constant = _constants(kind, discrete)
     precision = np.r_[np.full(len(constant), PRIOR_SCALE), spread] ** -2.0
     tilt, value, curvature = _local_fit(Tilt(kind, constant, 0 * precision), sample, precision)
@@ -167,7 +171,7 @@ def learn(kind: Kind, sample: Sample, discrete: bool, spread: np.ndarray) -> Til
             weights *= heights @ (1 / (weights @ heights))
             weights[0] += 4
             weights /= weights.sum()
-        if np.log(weights @ heights).sum() > value + 6:
+        if np.log(weights @ heights).sum() > value + BUMPS_GAIN:
             return replace(tilt, bumps=weights)
     return tilt
 
@@ -178,26 +182,24 @@ def _local_fit(tilt: Tilt, sample: Sample, precision: np.ndarray) -> tuple[Tilt,
     def evaluate(coefficients: np.ndarray) -> tuple[float, Tilt, np.ndarray]:
         moved = replace(tilt, coefficients=coefficients)
         terms = moved.log_ratio(sample)
-        # One wild residual must not steer the fit. In D0, the hedge catches such rows.
-        value = float(np.maximum(terms, -30).sum() - precision @ coefficients**2 / 2)
+        value = float(np.maximum(terms, LOWEST_TERM).sum() - precision @ coefficients**2 / 2)
         return (value if np.isfinite(value) else -np.inf), moved, terms
+
+    def slope(slot: int, settings: list) -> np.ndarray:
+        nudged = [each + DIFFERENCE if i == slot else each for i, each in enumerate(settings)]
+        return ((tilt.at(sample, nudged) - terms) * (terms > LOWEST_TERM) / DIFFERENCE)[:, None]
 
     value, tilt, terms = evaluate(tilt.coefficients)
     for _ in range(12):
-        settings, slopes = tilt.settings(sample), {}
-        for slot in {*tilt.constant, *[tilt.varying] * (sample.features is not None)}:
-            nudged = [each + 1e-5 if i == slot else each for i, each in enumerate(settings)]
-            slopes[slot] = (
-                (tilt.at(sample, nudged) - terms)[:, None] * (terms > -30)[:, None] / 1e-5
-            )
-        columns = [slopes[slot] for slot in tilt.constant]
+        settings = tilt.settings(sample)
+        columns = [slope(slot, settings) for slot in tilt.constant]
         if sample.features is not None:
-            columns.append(slopes[tilt.varying] * sample.features)
+            columns.append(slope(tilt.varying, settings) * sample.features)
         scores = np.nan_to_num(np.hstack(columns), posinf=0, neginf=0)
         curvature = scores.T @ scores + np.diag(precision)
         gradient = scores.sum(axis=0) - precision * tilt.coefficients
         step = np.linalg.solve(curvature, gradient)
-        if (rise := gradient @ step) < 0.05:
+        if (rise := gradient @ step) < MIN_RISE:
             break
         start, before = tilt.coefficients, value
         tried = evaluate(start + step)
@@ -205,6 +207,6 @@ def _local_fit(tilt: Tilt, sample: Sample, precision: np.ndarray) -> tuple[Tilt,
         length = float(np.clip(rise / 2 / max(rise + value - tried[0], 1e-300), 0.1, 6))
         others = [] if 0.7 < length < 1.4 else [evaluate(start + length * step)]
         value, tilt, terms = max([(value, tilt, terms), tried, *others], key=lambda each: each[0])
-        if value < before + 0.03:
+        if value < before + MIN_GAIN:
             break
     return tilt, value, curvature

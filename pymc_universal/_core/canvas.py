@@ -31,13 +31,8 @@ def name_rows(ax: Axes, labels: Sequence[Any]) -> None:
 def threshold(ax: Axes, alpha: float, vertical: bool = False) -> None:
     """Mark the log e-value at which a null is rejected."""
     line = ax.axvline if vertical else ax.axhline
-    line(
-        -math.log(alpha),
-        color="0.4",
-        linestyle="--",
-        linewidth=1,
-        label=f"threshold, α = {alpha:g}",
-    )
+    label = f"threshold, α = {alpha:g}"
+    line(-math.log(alpha), color="0.4", linestyle="--", linewidth=1, label=label)
 
 
 def legend(ax: Axes) -> Axes:

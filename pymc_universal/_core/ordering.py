@@ -3,8 +3,19 @@
 import numpy as np
 from scipy.special import gammaln
 
+#: Validity: sorted rows would give false evidence in a sequential test. Rows count as sorted with
+#: at most this share of the steps against the order that a shuffle would have,
+STRAY_STEPS = 0.1
+#: or if the first of them are in an order that a shuffle gives by a chance of this many nats,
+SORTED_RUN = 30
+#: or if one value divides them into two runs, each of at least this length.
+SHORTEST_RUN = 15
+#: Validity: a covariate accounts for the order if its steps agree with the outcome's by the first,
+#: on average, or go one way by the second.
+IN_STEP, ONE_WAY = 0.75, 0.9
 
-def is_sorted(y: np.ndarray, tolerance: float = 0.1) -> bool:
+
+def is_sorted(y: np.ndarray, tolerance: float = STRAY_STEPS) -> bool:
     """Tell whether outcomes were sorted, wholly or within a few groups."""
     steps = np.diff(y.astype(float))
     against = min((steps < 0).sum(), (steps > 0).sum())
@@ -23,7 +34,7 @@ def sorted_rows(y: np.ndarray) -> int:
     length = 1 + max(int(np.argmax(np.r_[wrong, True])) for wrong in (steps < 0, steps > 0))
     orders = gammaln(length + 1) - gammaln(np.unique(y[:length], return_counts=True)[1] + 1).sum()
     # Rare events make long runs by themselves, so the run must hold more than a few of them.
-    return length if orders > 30 else 0
+    return length if orders > SORTED_RUN else 0
 
 
 def _is_cut(y: np.ndarray) -> bool:
@@ -31,7 +42,7 @@ def _is_cut(y: np.ndarray) -> bool:
     for values in (y.astype(float), -y.astype(float)):
         gaps = np.minimum.accumulate(values[::-1])[::-1][1:] - np.maximum.accumulate(values)[:-1]
         cuts = np.flatnonzero(gaps > 0) + 1
-        cuts = cuts[(cuts >= 15) & (cuts <= len(y) - 15)]
+        cuts = cuts[(cuts >= SHORTEST_RUN) & (cuts <= len(y) - SHORTEST_RUN)]
         if len(cuts) != 1:
             continue  # A trend with little noise is cut in many places.
         (cut,) = cuts
@@ -51,8 +62,11 @@ def follows(y: np.ndarray, covariates: np.ndarray) -> bool:
     for x in covariates.T.astype(float):
         own = np.nan_to_num(np.sign(np.diff(x)))
         # Where the outcome takes few values, a covariate that is sorted too is all that can show.
-        in_step = abs((own * steps)[moves].mean()) > 0.75 if moves.sum() >= 10 else is_sorted(x, 0)
-        if in_step or abs(own.mean()) > 0.9:
+        if moves.sum() >= 10:
+            in_step = abs((own * steps)[moves].mean()) > IN_STEP
+        else:
+            in_step = is_sorted(x, 0)
+        if in_step or abs(own.mean()) > ONE_WAY:
             return True
     return False
 

@@ -95,8 +95,8 @@ def parallel_map(
     remaining, call = iter(items), joblib.delayed(functools.partial(_with_one_thread, function))
     batches = iter(lambda: list(map(call, itertools.islice(remaining, size))), [])
     # Arrays go to workers as copies: a read-only memory map is another type to compiled code.
-    streams = joblib.parallel.get_active_backend()[0].supports_return_generator
-    parallel = joblib.Parallel(cores, return_as="generator" if streams else "list", max_nbytes=None)
+    lazy = joblib.parallel.get_active_backend()[0].supports_return_generator
+    parallel = joblib.Parallel(cores, return_as="generator" if lazy else "list", max_nbytes=None)
 
     def results() -> Generator[Output, None, None]:
         for batch in batches:

@@ -24,7 +24,7 @@ def from_log(log_value: float) -> str:
 
 def plural(number: int, noun: str) -> str:
     """Count things in words."""
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def shown(value: Any) -> str:

@@ -14,7 +14,9 @@ from pymc_universal._model.analysis import equivariance, linear
 from pymc_universal._model.compile.model import CompiledModel
 from pymc_universal._model.hypothesis import Null
 
-MAX_CELLS = 50_000_000  # of the dense matrix of a model's group effects
+MAX_ENTRIES = 50_000_000  # of the dense matrix of a model's group effects
+#: Validity: residuals this small, as a share of the outcomes, are rounding error and not noise.
+EXACT_FIT = 1e-13
 
 
 class NotLinear(UnsupportedModelError):
@@ -66,18 +68,16 @@ def read(null: Null) -> LinearNull:
     if (moments(generic, effects)[0] != moments(generic)[0]).any():
         raise NotLinear("it has group effects")
     columns = _slopes(lambda at: moments(at)[0], reference, moves) / weights[:, None]
-    found = LinearNull(
-        offset, weights, span(columns), not linear.has_known_scale(model.model_graph, fixed_names)
-    )
-    if found.degrees < 1 + found.scaled:
+    scaled = not linear.has_known_scale(model.model_graph, fixed_names)
+    found = LinearNull(offset, weights, span(columns), scaled)
+    if found.degrees < (2 if scaled else 1):
         raise ValueError(
             "Too few rows: the null has about as many coefficients as there are outcomes."
         )
-    white = found.whitened(
-        flat_values([likelihood.outcomes[i] for i in np.argsort(likelihood.order)])
-    )
+    outcomes = [likelihood.outcomes[i] for i in np.argsort(likelihood.order)]
+    white = found.whitened(flat_values(outcomes))
     left = white - found.columns @ (found.columns.T @ white)
-    if found.scaled and np.abs(left).max() <= 1e-13 * np.abs(white).max():
+    if found.scaled and np.abs(left).max() <= EXACT_FIT * np.abs(white).max():
         raise UnsupportedModelError(
             "The null fits the outcomes exactly, so there is no noise to test."
         )
@@ -89,7 +89,7 @@ def added_columns(
 ) -> np.ndarray | None:
     """Return what a linear alternative with the null's scale adds to it; None for any other."""
     parameters, count = likelihood.parameters, model.transform.n_effects
-    if linear.not_linear(model.model_graph) or count * len(null.offset) > MAX_CELLS:
+    if linear.not_linear(model.model_graph) or count * len(null.offset) > MAX_ENTRIES:
         return None
     moments, centre = _in_order(model, likelihood), parameters.centre
     offset, weights = moments(centre)
@@ -135,12 +135,8 @@ def moves_with(model: CompiledModel, likelihood: Likelihood, null: LinearNull) -
     z = parameters.base + np.linspace(0.11, 0.23, len(parameters.base))
     origin = np.where(linear, 0.0, parameters.natural(z, parameters.nothing_fixed()))
     tables = found.function(parameters.base, origin, effects)
-    copies = np.concatenate(
-        [
-            np.full(o.values.size, t.shape[-1])
-            for t, o in zip(tables, likelihood.outcomes, strict=True)
-        ]
-    )
+    pairs = zip(tables, likelihood.outcomes, strict=True)
+    copies = np.concatenate([np.full(o.values.size, table.shape[-1]) for table, o in pairs])
     wanted = np.repeat(null.columns * null.weights[:, None], copies, axis=0)
     if null.scaled:
         wanted = np.c_[wanted, locations(origin) - np.repeat(null.offset, copies)]

@@ -9,6 +9,11 @@ from scipy.special import logsumexp
 #: Powers of 2 by which the prior's variance is spread about its centre, and their weights.
 OCTAVES = np.arange(-3, 40)
 LOG_WEIGHTS = -2 * np.log1p(np.abs(OCTAVES)) - logsumexp(-2 * np.log1p(np.abs(OCTAVES)))
+#: Validity: a direction dropped from a null would count as evidence, so only rounding error goes.
+RANK_ERROR = 1e-14
+#: Validity: the same for what lies beyond another span. A model that follows a null's directions to
+#: within this is taken to follow them exactly.
+RANK_ERROR_BEYOND = 1e-9
 
 
 def span(columns: np.ndarray, beyond: np.ndarray | None = None) -> np.ndarray:
@@ -19,13 +24,13 @@ def span(columns: np.ndarray, beyond: np.ndarray | None = None) -> np.ndarray:
         for _ in range(2):
             columns = columns - beyond @ (beyond.T @ columns)
     left, values, _ = np.linalg.svd(columns, full_matrices=False)
-    # A direction that is dropped from a null would count as evidence, so only rounding error goes.
-    return left[:, values > (1e-14 if beyond is None else 1e-9) * max(columns.shape[1], 10)]
+    error = RANK_ERROR if beyond is None else RANK_ERROR_BEYOND
+    return left[:, values > error * max(columns.shape[1], 10)]
 
 
 @dataclass(frozen=True)
 class LinearNull:
-    """The laws of ``offset + weights * (columns @ γ + σ * noise)``, for every γ and σ.
+    """The distributions of ``offset + weights * (columns @ γ + σ * noise)``, for every γ and σ.
 
     Attributes
     ----------
@@ -52,7 +57,7 @@ class LinearNull:
         return (y - self.offset) / self.weights
 
     def residuals(self, white: np.ndarray) -> np.ndarray:
-        """Return what has the same law under every member: the residuals, rescaled if σ is free."""
+        """Return the residuals, rescaled if σ is free. Every member distributes them alike."""
         for _ in range(2):
             white = white - self.columns @ (self.columns.T @ white)
         return white * math.sqrt(self.degrees / (white @ white)) if self.scaled else white

@@ -15,6 +15,9 @@ from pymc_universal._likelihood.parameters import Parameters
 #: The lower and upper bound of each entry of a variable; equal where it is fixed.
 Bounds = tuple[np.ndarray, np.ndarray]
 
+SUM_ERROR = 1e-9  # by which weights that a user typed may miss a total of 1
+ROUND_TRIP_ERROR = 1e-7  # a value in a joint support comes back through its transform within this
+
 
 @dataclass(frozen=True)
 class Between:
@@ -176,21 +179,19 @@ def check_support(
         return bool(np.isfinite([lower, upper]).any())
     low, high = (end[variable.natural].reshape(layout.shape) for end in parameters.support)
     for index in map(tuple, np.argwhere((upper < low) | (lower > high))):
-        given = f"{lower[index]:g}" + (f" to {upper[index]:g}" * bool(upper[index] > lower[index]))
+        given = f"{lower[index]:g}"
+        if upper[index] > lower[index]:
+            given += f" to {upper[index]:g}"
         raise OutsideSupport(
             f"`{layout.entry(index)}` cannot be {given}: that is outside its support, which runs "
             f"from {low[index]:g} to {high[index]:g}."
         )
-    is_fixed = lower[lower == upper]
-    if (
-        parameters.discontinuities.get(variable.unconstrained.start, ()) is None
-        and (is_fixed % 1).any()
-    ):
-        raise ValueError(
-            f"`{layout.name}` is an integer, so it cannot be {is_fixed[is_fixed % 1 > 0][0]:g}."
-        )
+    fixed = lower[lower == upper]
+    fractions = fixed[fixed % 1 > 0]
+    if parameters.is_integer(variable) and len(fractions):
+        raise ValueError(f"`{layout.name}` is an integer, so it cannot be {fractions[0]:g}.")
     if variable.kind == "simplex":
-        possible = (np.maximum(lower, 0).sum(-1) < 1 + 1e-9) & (upper.sum(-1) > 1 - 1e-9)
+        possible = (np.maximum(lower, 0).sum(-1) < 1 + SUM_ERROR) & (upper.sum(-1) > 1 - SUM_ERROR)
     elif variable.kind in ("elementwise", "dependent", "circular") or (lower != upper).any():
         possible = np.array(True)
     else:
@@ -198,7 +199,7 @@ def check_support(
         natural = parameters.centre.copy()
         natural[variable.natural] += (lower.ravel() - natural[variable.natural]) * (1 - 1e-10)
         back = parameters.natural(parameters.unconstrained(natural), parameters.nothing_fixed())
-        possible = np.isclose(back, natural, rtol=1e-7, atol=1e-7)[variable.natural]
+        possible = np.isclose(back, natural, ROUND_TRIP_ERROR, ROUND_TRIP_ERROR)[variable.natural]
     if not possible.all():
         raise OutsideSupport(
             f"The value given for `{layout.name}` is outside its support, which has the "

@@ -46,7 +46,7 @@ class Parameters:
     """All the free variables.
 
     A point is `z` together with `fixed`, which holds natural values that override `z` and NaN
-    elsewhere. Pinning is exact and reaches the boundaries that no finite `z` does. An entry of
+    elsewhere. Fixing is exact and reaches the boundaries that no finite `z` does. An entry of
     `fixed` that is infinite releases a variable from its prior's bounds: it then equals its `z`.
 
     Attributes
@@ -84,6 +84,10 @@ class Parameters:
         """Both ends of the support."""
         return self.lower, self.upper
 
+    def is_integer(self, variable: Parameter) -> bool:
+        """Tell whether a variable takes only whole values."""
+        return self.discontinuities.get(variable.unconstrained.start, ()) is None
+
     def nothing_fixed(self) -> np.ndarray:
         """Return a `fixed` that overrides nothing."""
         return np.full(len(self.lower), np.nan)
@@ -105,7 +109,7 @@ class Parameters:
             if not variable.hidden
         }
         for name in values:
-            if self.discontinuities.get(self.variables[name].unconstrained.start, ()) is None:
+            if self.is_integer(self.variables[name]):
                 values[name] = values[name].astype(int)
         values.update(zip(self.derived, derived, strict=True))
         return {name: np.array(value)[()] for name, value in values.items()}

@@ -17,6 +17,9 @@ from pymc_universal._optimize.constrained import Constraints
 from pymc_universal._optimize.problem import Box
 
 MAX_SUBREGIONS = 5_000
+#: Validity: the relative and absolute margin by which a subregion stops short of a jump. It must
+#: keep rounding from crossing the jump, and leave out no likelihood that matters.
+JUMP_MARGIN, LEAST_JUMP_MARGIN = 1e-10, 1e-12
 
 
 @dataclass(frozen=True)
@@ -117,11 +120,8 @@ class Region:
 
     def released(self, bounds: Sequence[PriorBound]) -> "Region":
         """Take some bounds away. Their coordinates of `z` are then natural values."""
-        lower, upper, is_log_scale = (
-            self.box.lower.copy(),
-            self.box.upper.copy(),
-            self.box.is_log_scale.copy(),
-        )
+        lower, upper = self.box.lower.copy(), self.box.upper.copy()
+        is_log_scale = self.box.is_log_scale.copy()
         fixed, constraints = self.fixed.copy(), self.constraints
         for bound in bounds:
             lower[bound.coordinate], upper[bound.coordinate] = bound.wider
@@ -140,32 +140,30 @@ class Region:
             if low == high:
                 continue
             if jumps is None:
-                values = (
-                    np.arange(np.ceil(low), np.floor(high) + 1)
-                    if high - low <= MAX_SUBREGIONS
-                    else np.zeros(MAX_SUBREGIONS + 1)
-                )
+                values = np.zeros(MAX_SUBREGIONS + 1)  # stands for too many
+                if high - low <= MAX_SUBREGIONS:
+                    values = np.arange(np.ceil(low), np.floor(high) + 1)
                 pieces[j] = np.c_[values, values]
                 continue
             jumps = jumps[(jumps >= low) & (jumps <= high)]
-            margin = 1e-10 * np.abs(jumps) + 1e-12
+            margin = JUMP_MARGIN * np.abs(jumps) + LEAST_JUMP_MARGIN
             ends = np.c_[np.r_[low, jumps + margin], np.r_[jumps - margin, high]]
             pieces[j] = np.sort(np.clip(ends, low, high), axis=1)
         return pieces
 
     @property
     def n_subregions(self) -> int:
-        """The number of cells; any number past the limit stands for too many."""
+        """The number of subregions; any number past the limit stands for too many."""
         return math.prod(len(each) for each in self._pieces().values())
 
     def subregions(self) -> Iterator["Region"]:
-        """Divide the region into cells, inside each of which the likelihood is continuous."""
+        """Divide the region into parts, inside each of which the likelihood is continuous."""
         pieces = self._pieces()
         for ends in itertools.product(*pieces.values()):
             yield self._subregion(list(pieces), np.reshape(ends, (-1, 2)))
 
     def subregion_at(self, z: np.ndarray) -> "Region":
-        """Return the cell nearest to a point."""
+        """Return the subregion nearest to a point."""
         pieces = self._pieces()
         ends = [
             e[np.abs(np.clip(z[j], e[:, 0], e[:, 1]) - z[j]).argmin()] for j, e in pieces.items()
@@ -182,17 +180,19 @@ class Region:
     @property
     def dimension(self) -> int:
         """The number of parameters left to fit."""
-        is_fixed = 0 if (c := self.constraints) is None else int((c.lower == c.upper).sum())
-        return max(int(self.box.free.sum()) - is_fixed, 0)
+        free = int(self.box.free.sum())
+        if self.constraints is not None:
+            free -= int((self.constraints.lower == self.constraints.upper).sum())
+        return max(free, 0)
 
 
 def needs_function(variable: Parameter | None, bounds: Bounds) -> bool:
-    """Tell whether bounds on a variable are more than a box and pins can express."""
+    """Tell whether bounds on a variable are more than a box and fixed values can express."""
     if variable is None or variable.kind == "dependent":
         return True
     lower, upper = bounds
     is_fixed, loose = lower == upper, np.isinf(lower) & np.isinf(upper)
-    if variable.kind == "simplex" or variable.kind == "circular":
+    if variable.kind in ("simplex", "circular"):
         return not (is_fixed | loose).all()
     return variable.kind != "elementwise" and not is_fixed.all()
 
@@ -271,7 +271,7 @@ def with_priors(parameters: Parameters) -> Region:
 
 
 def _frozen(variable: Parameter, values: np.ndarray) -> np.ndarray | bool:
-    """Mark the entries of `z` that the pinned values leave with no effect."""
+    """Mark the entries of `z` that the fixed values leave with no effect."""
     is_fixed = ~np.isnan(values)
     if is_fixed.all():
         return True
@@ -280,7 +280,7 @@ def _frozen(variable: Parameter, values: np.ndarray) -> np.ndarray | bool:
     values[~is_fixed & (np.nansum(values, axis=-1, keepdims=True) >= 1)] = 0
     rows = ~np.isnan(values).reshape(-1, values.shape[-1])
     # Only the loose weights' ratios matter. The last weight has no entry of its own in `z`, so
-    # if it is pinned, one of the others is held in its place.
+    # if it is fixed, one of the others is held in its place.
     frozen = rows[:, :-1].copy()
     frozen[rows[:, -1], np.argmin(frozen, axis=1)[rows[:, -1]]] = True
     return frozen.ravel()
@@ -317,9 +317,8 @@ class _Stacked:
             value = top - target * bottom
             if not is_fixed.all():
                 value = np.where(is_fixed, value, top / bottom)
-                both[:, kept[~is_fixed]] = np.array([own / bottom, -own * value / bottom])[
-                    :, ~is_fixed
-                ]
+                of_quotient = np.array([own / bottom, -own * value / bottom])
+                both[:, kept[~is_fixed]] = of_quotient[:, ~is_fixed]
                 slope = function.parts(z, self.fixed, *both)[2]
             values.append(value)
             gradient += slope

@@ -10,21 +10,21 @@ from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._likelihood.outcome import Outcome
 
 PACKETS = 120  # a row's trials are dealt into this many, which then serve as its units
+MIN_ROWS, ROWS_PER_PARAMETER = 30, 10  # with fewer rows than either, the trials are split instead
 
 
 def are_aggregated(likelihoods: Sequence[Likelihood], dimension: int) -> bool:
     """Tell whether all the data are counts of trials, in too few rows to split by row."""
     outcomes = [outcome for likelihood in likelihoods for outcome in likelihood.outcomes]
-    if any(outcome.trials is None for outcome in outcomes) or any(
-        each.ordered for each in likelihoods
-    ):
+    if any(o.trials is None for o in outcomes) or any(each.ordered for each in likelihoods):
         return False
     trials = [
         np.concatenate([_trials(each.outcomes[i]) for i in np.argsort(each.order)])
         for each in likelihoods
     ]
     alike = all(np.array_equal(each, trials[0]) for each in trials)
-    return alike and trials[0].max() > 1 and len(trials[0]) < max(30, 10 * dimension)
+    few = len(trials[0]) < max(MIN_ROWS, ROWS_PER_PARAMETER * dimension)
+    return alike and trials[0].max() > 1 and few
 
 
 def _trials(outcome: Outcome) -> np.ndarray:
@@ -51,14 +51,8 @@ def dealt(likelihoods: Sequence[Likelihood], rng: np.random.Generator) -> list[L
         outcomes = tuple(
             _divided(o, packets[i]) for o, i in zip(likelihood.outcomes, order, strict=True)
         )
-        result.append(
-            replace(
-                likelihood,
-                outcomes=outcomes,
-                first_units=tuple(first_units[i] for i in order),
-                strata=strata,
-            )
-        )
+        firsts = tuple(first_units[i] for i in order)
+        result.append(replace(likelihood, outcomes=outcomes, first_units=firsts, strata=strata))
     return result
 
 

@@ -1,15 +1,24 @@
-"""The operations and distributions that the package knows, each recognised by its class.
+"""What the package knows of PyTensor and PyMC: classes, private names and version differences.
 
-Anything else, a subclass or a namesake included, is unknown. No proof goes through an unknown
-operation, and an unknown distribution is checked numerically before it is used.
+Operations and distributions are recognised by their class. Anything else, a subclass or a namesake
+included, is unknown. No proof goes through an unknown operation, and an unknown distribution is
+checked numerically before it is used. Where a distribution keeps its inputs is in `dists`.
 """
 
 import functools
 import sys
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from pymc.distributions.transforms import _default_transform
+from pymc.logprob.abstract import _logccdf, _logcdf, _logprob
+from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.subtensor import indices_from_subtensor
+
+#: PyMC's dispatchers, which take an operation, a value and the operation's inputs.
+logprob, logcdf, logccdf = _logprob, _logcdf, _logccdf
 
 UNKNOWN = "Unknown"
 
@@ -48,7 +57,7 @@ OPERATIONS = {
     "pytensor.xtensor.shape": "Transpose",
 }
 
-#: The distributions that `tests/test_laws.py` shows to have mass 1, once `repairs` has mended them.
+#: Validity: the distributions that the tests show to have mass 1, once `repairs` has mended them.
 NORMALISED = {
     "pytensor.tensor.random.basic": """
         BernoulliRV BetaBinomialRV BetaRV BinomialRV CategoricalRV CauchyRV DirichletRV
@@ -123,3 +132,43 @@ def is_normalised(op: Any) -> bool:
 def dist_name(op: Any) -> str:
     """Name a distribution: "Normal", "Mixture", "Censored" and so on."""
     return label(op) if is_normalised(op) or _is_listed(type(op), UNCHECKED) else UNKNOWN
+
+
+def default_transform(dist: Variable) -> Any:
+    """Return the transform that PyMC gives a distribution, or None."""
+    return _default_transform(dist.owner.op, dist)
+
+
+def numba_function(function: Any) -> Callable:
+    """Return Numba's own function. PyTensor's wrapper costs more than a small likelihood does."""
+    return function.vm.jit_fn
+
+
+def builds_inner_graph(op: Any) -> bool:
+    """Tell whether an operation makes its inner graph anew for the inputs that it is called on."""
+    return hasattr(op, "build_inner_graph")
+
+
+def static_axis(op: Any) -> Any:
+    """Return the axis that an operation holds, or None. PyTensor 2 makes some axes inputs."""
+    return getattr(op, "axis", None)
+
+
+def joined(node: Apply) -> tuple[int, list[Variable]]:
+    """Return the axis and the parts of a `Join`."""
+    axis = static_axis(node.op)
+    return (int(node.inputs[0].data), node.inputs[1:]) if axis is None else (axis, node.inputs)
+
+
+def indices(op: Any, inputs: Sequence[Any]) -> list:
+    """Return a node's indices as Python would write them. PyTensor 2 keeps slices as variables."""
+
+    def plain(index: Any) -> Any:
+        if isinstance(index, Constant) and not hasattr(index.type, "dtype"):
+            return index.data
+        if isinstance(index, Variable) and index.owner and name(index.owner.op) == "MakeSlice":
+            return slice(*map(plain, index.owner.inputs))
+        return index
+
+    given = indices_from_subtensor(inputs, op.idx_list) if hasattr(op, "idx_list") else inputs
+    return [plain(index) for index in given]

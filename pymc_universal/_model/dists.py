@@ -1,4 +1,4 @@
-"""Reading a distribution: its family, its arguments and the distributions that it is made of."""
+"""Reading a distribution: its name, its arguments and the distributions that it is made of."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -7,6 +7,15 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_universal._model import compat, graph
+
+#: Where the lower and the upper bound lie among a distribution's inputs.
+BOUNDS = {
+    "Pareto": (-1,),
+    "Triangular": (-3, -1),
+    "Truncated": (-2, -1),
+    "TruncatedNormal": (-2, -1),
+    "Uniform": (-2, -1),
+}
 
 
 def arguments(dist: Variable) -> list[Variable]:
@@ -21,8 +30,25 @@ def redrawn(dist: Variable, given: Sequence[Variable] | None = None, size: Any =
 
 
 def parts(dist: Variable | None) -> list[Variable]:
-    """Return the distributions that a mixture, hurdle or censored law is made of."""
+    """Return the distributions that a mixture, hurdle or censored distribution is made of."""
     return [] if dist is None else [var for var in dist.owner.inputs if graph.is_random(var)]
+
+
+def mixture_weights(dist: Variable) -> Variable:
+    """Return the weights of a mixture."""
+    return dist.owner.inputs[-len(parts(dist)) - 1]
+
+
+def bounds(dist: Variable) -> list[Variable]:
+    """Return the arguments of a distribution that are ends of its support, the lower one first."""
+    return [dist.owner.inputs[place] for place in BOUNDS.get(dist_name(dist), ())]
+
+
+def censoring_bounds(dist: Variable | None) -> list[Variable]:
+    """Return the lower and upper bound of a censored distribution, or nothing."""
+    if dist is None or dist_name(dist) != "Censored":
+        return []
+    return list(dist.owner.inputs[-2:])
 
 
 def support_ndim(dist: Variable | None) -> int:
@@ -31,7 +57,7 @@ def support_ndim(dist: Variable | None) -> int:
 
 
 def dist_name(dist: Variable | None) -> str:
-    """Name a distribution by its class: "Normal", "Mixture", "FreeRV" and so on."""
+    """Name a distribution by its class: "Normal", "Mixture", "Unknown" and so on."""
     return "Potential" if dist is None else compat.dist_name(dist.owner.op)
 
 

@@ -33,12 +33,16 @@ def op_name(var: Variable) -> str:
     return "" if var.owner is None else compat.name(var.owner.op)
 
 
+def is_parameter_check(var: Variable) -> bool:
+    """Tell whether a variable is its first input, provided that some parameters are valid."""
+    return var.owner is not None and isinstance(var.owner.op, CheckParameterValue)
+
+
 def is_random(var: Variable) -> bool:
     """Tell whether a variable is a draw from a distribution."""
-    op = var.owner and var.owner.op
-    return isinstance(var.type, TensorType) and (
-        isinstance(op, RandomVariable) or hasattr(op, "ndim_supp")
-    )
+    if var.owner is None or not isinstance(var.type, TensorType):
+        return False
+    return isinstance(var.owner.op, RandomVariable) or hasattr(var.owner.op, "ndim_supp")
 
 
 def value_inputs(var: Variable) -> list[Variable]:
@@ -89,6 +93,11 @@ def is_fixed(var: Variable) -> bool:
     return isinstance(var, Constant | SharedVariable)
 
 
+def is_known(var: Variable) -> bool:
+    """Tell whether an expression reads no placeholder."""
+    return all(each.owner or is_fixed(each) for each in ancestors([var]))
+
+
 def data_value(var: Variable) -> np.ndarray:
     """Return the current contents of a constant or a `pm.Data`."""
     return np.asarray(var.data if isinstance(var, Constant) else var.get_value(borrow=True))
@@ -97,7 +106,7 @@ def data_value(var: Variable) -> np.ndarray:
 def rebuild(node: Apply, inputs: Sequence[Any], keep_shape: bool = True) -> list[Variable]:
     """Apply a node's operation to new inputs, whose static shapes and precision may differ."""
     op = node.op
-    if hasattr(op, "build_inner_graph"):
+    if compat.builds_inner_graph(op):
         outputs = op(*inputs, return_list=True)
     elif isinstance(op, HasInnerGraph) or (keep_shape and is_random(node.outputs[-1])):
         pairs = zip(node.inputs, inputs, strict=True)
@@ -145,7 +154,8 @@ def opened(node: Apply, inputs: Sequence[Variable], hook: Hook | None = None) ->
 
     # Inner graphs are frozen, so even the nodes that do not change must be copied.
     def copy(inner: Apply, given: list[Variable]) -> Sequence[Variable]:
-        return (hook and hook(inner, given)) or rebuild(inner, given)
+        outputs = hook(inner, given) if hook else None
+        return outputs or rebuild(inner, given)
 
     op = node.op
     return rewrite(op.inner_outputs, dict(zip(op.inner_inputs, inputs, strict=True)), copy)

@@ -20,7 +20,7 @@ from pymc_universal._model.dists import arguments, dist_name, nested
 
 @dataclass(frozen=True)
 class Null:
-    """A family of distributions for the data.
+    """A set of distributions for the data.
 
     Attributes
     ----------
@@ -33,7 +33,7 @@ class Null:
     space : tuple of str
         The range of each free variable that is searched.
     model : CompiledModel
-        The programs behind `likelihood`.
+        The compiled functions behind `likelihood`.
     bounds : dict
         What the user said of each variable.
     """
@@ -89,18 +89,15 @@ def restricted(model: CompiledModel, likelihood: Likelihood, null: Mapping[Any, 
     general = [n for n in bounds if needs_function(parameters.variables.get(n), bounds[n])]
     region = restrict(parameters, bounds, {name: model.function(name) for name in general})
     statement = [line for name in bounds for line in shapes[name].describe(*bounds[name])]
-    return Null(
-        likelihood, region, listed(statement), _space(model, parameters, bounds), model, bounds
-    )
+    space = _space(model, parameters, bounds)
+    return Null(likelihood, region, listed(statement), space, model, bounds)
 
 
 def whole(model: CompiledModel, likelihood: Likelihood) -> Null:
     """Take every distribution in a model as the null."""
     parameters = likelihood.parameters
-    statement = ", ".join(model.dist_names)
-    return Null(
-        likelihood, restrict(parameters, {}, {}), statement, _space(model, parameters, {}), model
-    )
+    statement, space = ", ".join(model.dist_names), _space(model, parameters, {})
+    return Null(likelihood, restrict(parameters, {}, {}), statement, space, model)
 
 
 def with_meant_bounds(null: Null, alternative: Null) -> Null:
@@ -109,16 +106,13 @@ def with_meant_bounds(null: Null, alternative: Null) -> Null:
     if null.model.dist_names != alternative.model.dist_names or own.dimension != other.dimension:
         return null
     known = alternative.likelihood.parameters.variables
-    # A bound of 0 is on every scale, so only one of the same name shows that it is shared.
-    shared = tuple(
-        bound
-        for bound in own.prior_bounds
-        for each in [
-            [b for b in other.prior_bounds if (b.side, b.value) == (bound.side, bound.value)]
-        ]
-        if any(b.name == bound.name or (bound.name not in known and b.value != 0) for b in each)
-    )
-    return replace(null, region=replace(own, prior_bounds=shared))
+    shared = []
+    for bound in own.prior_bounds:
+        alike = [b for b in other.prior_bounds if (b.side, b.value) == (bound.side, bound.value)]
+        # A bound of 0 is on every scale, so only one of the same name shows that it is shared.
+        if any(b.name == bound.name or (bound.name not in known and b.value != 0) for b in alike):
+            shared.append(bound)
+    return replace(null, region=replace(own, prior_bounds=tuple(shared)))
 
 
 def degeneracy_note(model: CompiledModel) -> tuple[str, ...]:
@@ -145,12 +139,14 @@ def _space(
         if variable.hidden:
             lines.append(f"{name} free")
             continue
-        if variable.kind != "elementwise":
-            kind = "within bounds set by other parameters" if variable.kind == "dependent" else None
-            lines.append(f"{name} {kind or f'({variable.kind})'}")
+        if variable.kind == "dependent":
+            lines.append(f"{name} within bounds set by other parameters")
             continue
-        ends = (end[variable.natural].reshape(variable.shape) for end in parameters.support)
-        low, high = np.maximum(low, next(ends)), np.minimum(high, next(ends))
+        if variable.kind != "elementwise":
+            lines.append(f"{name} ({variable.kind})")
+            continue
+        lower, upper = (end[variable.natural].reshape(variable.shape) for end in parameters.support)
+        low, high = np.maximum(low, lower), np.minimum(high, upper)
         loose = (low == -np.inf) & (high == np.inf)
         lines += model.layout(name).describe(low, high)
         if loose.any():
@@ -192,6 +188,5 @@ def of_same_data(null: Likelihood, alternative: Likelihood) -> Likelihood:
 
 
 def _same_values(first: Outcome, second: Outcome) -> bool:
-    return np.array_equal(first.rows, second.rows) and np.array_equal(
-        first.values.ravel(), second.values.ravel()
-    )
+    same_rows = np.array_equal(first.rows, second.rows)
+    return same_rows and np.array_equal(first.values.ravel(), second.values.ravel())

@@ -4,14 +4,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from pymc_universal._model.dists import dist_name, nested, parts
-
-
-def censoring_bounds(dist: Variable | None) -> list[Variable]:
-    """Return the lower and upper bound of a censored law, or nothing."""
-    return (
-        list(dist.owner.inputs[-2:]) if dist is not None and dist_name(dist) == "Censored" else []
-    )
+from pymc_universal._model.dists import censoring_bounds, dist_name, nested, parts
 
 
 def manifold(dist: Variable) -> str:

@@ -1,4 +1,4 @@
-"""A PyMC model as plain graphs: each variable a placeholder, with its law given the others."""
+"""A PyMC model as plain graphs: each variable is a placeholder with a distribution."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -61,7 +61,7 @@ class ObservedRV:
     axis : int
         The axis along which its rows lie.
     term : Variable or None
-        Its log-density row by row, where that is not simply the law's.
+        Its log-density row by row, where that is not simply the distribution's.
     dependence : {"none", "past", "joint"}
         Whether rows are independent, depend on earlier ones, or are one multivariate draw.
     rows : numpy.ndarray or None
@@ -124,6 +124,12 @@ class ModelGraph:
     hard_constraints: list[Variable] = field(default_factory=list)
     training: dict[str, Variable] = field(default_factory=dict)
     summed: tuple[str, ...] = ()
+
+    @property
+    def reads_outcomes(self) -> bool:
+        """Whether one observed variable is a covariate of another."""
+        dists = [obs.dist for obs in self.observed if obs.dist is not None]
+        return bool({obs.value for obs in self.observed} & set(graph.sources(dists)))
 
     def substituted(self, new: Mapping[Variable, Variable]) -> "ModelGraph":
         """Replace placeholders in every graph."""

@@ -54,10 +54,10 @@ class OutcomeSampler:
         with compiling():
             if key not in self._functions:
                 self._functions[key] = self._compile([each.value for each in given])
-            streams, function = self._functions[key]
+            generators, function = self._functions[key]
             values = (np.array(truth[each.name], each.value.dtype) for each in given)
             try:
-                return function(*values, *rng.spawn(len(streams)))
+                return function(*values, *rng.spawn(len(generators)))
             except NotImplementedError as error:
                 raise UnsupportedModelError(
                     f"Data cannot be drawn from this model ({str(error).splitlines()[0]}). Give "
@@ -65,11 +65,9 @@ class OutcomeSampler:
                 ) from None
 
     def _compile(self, given: list[Variable]) -> tuple[list[Variable], Callable]:
-        model_graph, raw, drawn = (
-            self.model_graph,
-            dict[Variable, Variable](),
-            dict[Variable, Variable](),
-        )
+        model_graph = self.model_graph
+        raw: dict[Variable, Variable] = {}
+        drawn: dict[Variable, Variable] = {}
         dists = [
             (each.value, each.prior) for each in model_graph.free_rvs if each.value not in given
         ]
@@ -79,9 +77,9 @@ class OutcomeSampler:
         # A minibatch's placeholder has the length of one batch, and the draws must not.
         outputs = [raw[obs.value] for obs in model_graph.observed]
         # The model's own generators must not move, so each is replaced by an input.
-        streams = {v: v.type() for v in graph_inputs(outputs) if isinstance(v.type, RandomType)}
-        outputs = numpy_linker.inlined(graph.rewrite(outputs, streams))
+        generators = {v: v.type() for v in graph_inputs(outputs) if isinstance(v.type, RandomType)}
+        outputs = numpy_linker.inlined(graph.rewrite(outputs, generators))
         function = pytensor.function(
-            [*given, *streams.values()], outputs, mode=Mode("py", None), on_unused_input="ignore"
+            [*given, *generators.values()], outputs, mode=Mode("py", None), on_unused_input="ignore"
         )
-        return list(streams), function
+        return list(generators), function

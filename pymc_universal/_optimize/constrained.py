@@ -14,6 +14,13 @@ from pymc_universal._optimize.local import maximise
 from pymc_universal._optimize.newton import ascend
 from pymc_universal._optimize.problem import LocalMaximum, Problem
 
+MAX_ROUNDS = 40
+#: Validity: nats. The constraints count as met once moving onto them would cost less than the first
+#: (plus rounding error), or once that cost and the last round's change are within the second.
+MET, SETTLED = 1e-8, 1e-6
+STIFFNESS = 100  # of the first penalty, in units of a constraint's squared standard error
+PROGRESS = 0.1  # a round must shrink the distance to the constraints by this, or they stiffen
+
 
 @dataclass(frozen=True)
 class Constraints:
@@ -54,8 +61,9 @@ def maximise_subject_to(
     z = problem.box.clip(start)
     stiffness = _stiffness(problem, constraints, z, basis)
     multipliers = np.zeros(len(stiffness))
-    peak, previous, before, basis = LocalMaximum(z, -math.inf), math.inf, math.inf, None
-    for _ in range(40):
+    peak, basis = LocalMaximum(z, -math.inf), None
+    last_distance = last_value = math.inf
+    for _ in range(MAX_ROUNDS):
         objective = _Lagrangian(problem, constraints, multipliers, stiffness)
         peak = maximise(replace(problem, objective=objective), peak.z, basis)
         if not (peak.verified and floor < peak.value < math.inf):
@@ -64,13 +72,14 @@ def maximise_subject_to(
         residual = (updated - multipliers) / stiffness
         # What the Lagrangian would lose, to first order, on moving to the constraints.
         left = float(np.abs(updated) @ np.abs(residual))
-        if left < 1e-8 + 1e-13 * abs(peak.value) or abs(before - peak.value) + left < 1e-6:
+        rounding = 1e-13 * abs(peak.value)
+        if left < MET + rounding or abs(last_value - peak.value) + left < SETTLED:
             return peak
         distance = float(np.abs(residual * np.sqrt(stiffness)).max())
-        multipliers, basis, before = updated, peak.basis, peak.value
-        if distance > 0.1 * previous:
+        multipliers, basis, last_value = updated, peak.basis, peak.value
+        if distance > PROGRESS * last_distance:
             stiffness, basis, distance = stiffness * 10, None, distance * math.sqrt(10)
-        previous = distance
+        last_distance = distance
     return LocalMaximum(peak.z, -math.inf)
 
 
@@ -87,7 +96,7 @@ def _stiffness(
         variance = ((gradients @ basis) ** 2).sum(axis=1)
     # A start far outside would otherwise meet a penalty too steep to follow.
     variance = np.fmax(variance, 1e-4 * constraints.excess(constraints.values(z)) ** 2)
-    return 100 / np.where((variance > 0) & (variance < np.inf), variance, 1.0)
+    return STIFFNESS / np.where((variance > 0) & (variance < np.inf), variance, 1.0)
 
 
 class _Lagrangian:

@@ -1,6 +1,6 @@
-"""Local ascent across kinks and along walls, where Newton's method stalls.
+"""Local ascent across kinks and along the domain's edge, where Newton's method stalls.
 
-A Laplace likelihood peaks at a kink, and a Uniform's at the wall where its support meets the data.
+A Laplace likelihood peaks at a kink, and a Uniform's at the edge where its support meets the data.
 The ellipsoid method needs only the gradient's direction, and bounds what is left to gain.
 """
 
@@ -11,6 +11,14 @@ import numpy as np
 from pymc_universal._optimize.problem import TOLERANCE, LocalMaximum, Problem
 
 MAX_PARAMETERS = 40  # the work grows as the fourth power
+MAX_ELLIPSOIDS = 40
+#: Validity: only what lies in an ellipsoid is bounded. Its first radii are this many times the step
+#: that changes the objective by a nat, or for a log or a logit the second number.
+REACH, LOG_RADIUS = 100.0, 0.5
+#: Validity: nats. A fresh ellipsoid that gains less ends the search. The gain joins the gap.
+NO_GAIN = 100 * TOLERANCE
+#: Validity: nats. An ellipsoid that can shrink no further verifies a maximum only within this gap.
+MAX_GAP = 1e-3
 
 
 def polish(problem: Problem, start: np.ndarray, rough: float | None = None) -> LocalMaximum:
@@ -23,20 +31,19 @@ def polish(problem: Problem, start: np.ndarray, rough: float | None = None) -> L
     if len(free) > MAX_PARAMETERS or not math.isfinite(best.value):
         return best
     is_log_scale = problem.box.is_log_scale[free]
-    reach = np.full(len(free), 100.0)
-    for _ in range(40):
+    reach = np.full(len(free), REACH)
+    for _ in range(MAX_ELLIPSOIDS):
         scales = np.array([_scale(problem, best, j) for j in free.tolist()])
-        radii = np.where(is_log_scale, 0.5, reach * np.maximum(scales, 1e-5 * np.abs(best.z[free])))
+        radii = reach * np.maximum(scales, 1e-5 * np.abs(best.z[free]))
+        radii[is_log_scale] = LOG_RADIUS
         found = _shrink(problem, best, free, radii, rough or TOLERANCE)
         far = np.abs(found.z - best.z)[free] > 0.1 * radii
         if rough and not far.any():
-            found = best = LocalMaximum(
-                found.z, found.value, math.nan if found.verified else math.inf
-            )
-        if found.value - best.value < 100 * TOLERANCE + 1e-14 * abs(best.value):
-            basis = np.eye(len(start))[:, free] * np.where(
-                is_log_scale, np.minimum(scales, 1), scales
-            )
+            gap = math.nan if found.verified else math.inf
+            found = best = LocalMaximum(found.z, found.value, gap)
+        if found.value - best.value < NO_GAIN + 1e-14 * abs(best.value):
+            lengths = np.where(is_log_scale, np.minimum(scales, 1), scales)
+            basis = np.eye(len(start))[:, free] * lengths
             return LocalMaximum(found.z, found.value, found.gap + found.value - best.value, basis)
         reach[far] *= 10
         best = found
@@ -52,9 +59,11 @@ def _scale(problem: Problem, at: LocalMaximum, j: int) -> float:
             z = at.z.copy()
             z[j] += sign * step
             changes.append(abs(problem.objective(z)[0] - at.value))
-        finite = [change for change in changes if math.isfinite(change)]
-        wanted = -1 if not finite or max(finite) > 5 else 1 if max(finite) < 0.2 else 0
-        if wanted == 0 or wanted == -direction or step > 1e12:
+        largest = max(filter(math.isfinite, changes), default=math.inf)
+        if 0.2 <= largest <= 5:
+            break
+        wanted = -1 if largest > 5 else 1
+        if wanted == -direction or step > 1e12:
             break
         direction = wanted
         step *= 10.0**wanted
@@ -101,4 +110,4 @@ def _shrink(
         axes = across * axes + (along - across) * step[:, None] * cut
     # The ellipsoid is as thin as floats allow, or could not be cut.
     gap = max(ceiling - highest, 0.0)
-    return LocalMaximum(top, highest, gap if gap < 1e-3 else math.inf)
+    return LocalMaximum(top, highest, gap if gap < MAX_GAP else math.inf)

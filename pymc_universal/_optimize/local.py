@@ -8,6 +8,10 @@ from pymc_universal._optimize import ellipsoid
 from pymc_universal._optimize.newton import MAX_ROUNDS, ascend
 from pymc_universal._optimize.problem import LocalMaximum, Problem
 
+ROUGH_ROUNDS = 15
+#: Newton's method stalls at an edge, so a small problem goes to the ellipsoid method sooner.
+ROUNDS_AT_EDGE, FEW_PARAMETERS = 5, 10
+
 
 def maximise(
     problem: Problem,
@@ -16,20 +20,22 @@ def maximise(
     *,
     rough: float | None = None,
 ) -> LocalMaximum:
-    """Climb to a local supremum, whether it is smooth, at a kink, on a wall or at infinity.
+    """Climb to a local supremum, whether it is smooth, at a kink, on an edge or at infinity.
 
     With `rough`, stop unverified once that many nats seem to be left. The value is -inf if no way
     into the domain was found. Such a peak is verified when the distance to the domain has a
     positive minimum, which means that the domain is empty.
     """
-    rounds = 5 if problem.has_edge and len(start) <= 10 else 15 if rough else MAX_ROUNDS
+    rounds = ROUGH_ROUNDS if rough else MAX_ROUNDS
+    if problem.has_edge and len(start) <= FEW_PARAMETERS:
+        rounds = ROUNDS_AT_EDGE
     peak = ascend(problem, start, basis, rough=rough, rounds=rounds)
     if peak.value == -math.inf:
         entry = enter(problem, peak.z)
         if entry.value == -math.inf:
             return entry
         peak = ascend(problem, entry.z, rough=rough, rounds=rounds)
-    # A climb that stalls at a kink is near its peak, but one that meets a wall may be far below.
+    # A climb that stalls at a kink is near its peak, but one that meets an edge may be far below.
     if peak.gap != math.inf or (rough and not problem.has_edge) or not problem.polished:
         return peak
     if problem.runaway and problem.runaway(peak.z):

@@ -2,6 +2,10 @@
 
 Everything is measured in a basis whitened by the curvature, so a step of 1 is one standard error
 and what is left to gain is in nats. Neither depends on the units of the data.
+
+SciPy's optimisers cannot take its place. A denominator that is short of its supremum is false
+evidence, and they give no bound on what is left: L-BFGS-B stopped 551 nats short on a fit where
+this was within 1e-9.
 """
 
 import copy
@@ -17,6 +21,20 @@ LONGEST_LOG_STEP = 4.0
 LOG_SCALE_LIMIT = 300.0  # the square of exp(300) still fits in a float
 MAX_ROUNDS = 60
 MAX_STRETCH = 1e3  # of a basis vector in one round; beyond it the curvature is rounding error
+LEAST_CURVATURE = 1e-12  # keeps Newton's step finite along a flat direction
+SUFFICIENT_RISE, FLATTENED = 1e-4, 0.7  # the two Wolfe conditions, as shares of the first slope
+
+#: Validity: nats. A point with no progress is a maximum only if the predicted gain is below the
+#: first, or is explained by the objective's noise and below the second. That gain joins the gap.
+NEGLIGIBLE_GAIN, MAX_NOISY_GAIN = 1e-6, 1e-2
+#: Validity: whitened curvature is 1 at a regular maximum. Below this, the predicted gain cannot be
+#: trusted, and the direction is scanned for higher ground.
+FIRM_CURVATURE = 0.5
+#: Validity: a curvature that falls below the second over this many standard errors was a kink's.
+KINK_STEP, KINK_CURVATURE = 0.03, 0.2
+#: Validity: a scan takes changes within the first, in nats, as level ground. It ends at a fall of
+#: less than the second, which is the start of a smooth descent, or after the third in length.
+LEVEL, GENTLE_FALL, LONGEST_SCAN = 1e-8, 1e-4, 1e3
 
 
 def ascend(
@@ -30,13 +48,13 @@ def ascend(
     """Climb from `start` by BFGS, measuring the curvature afresh between rounds.
 
     With `rough`, stop once that many nats seem to be left, and report a gap of NaN in place of
-    verifying. A climb that stalls, as at a kink or a wall, reports an infinite gap.
+    verifying. A climb that stalls, as at a kink or an edge, reports an infinite gap.
     """
     if problem.coarse is not None:
-        likeness = Problem(problem.coarse, problem.box, runaway=problem.runaway)
-        near = _Ascent(likeness, start, None).run(1e-2, 15)
+        coarse = Problem(problem.coarse, problem.box, runaway=problem.runaway)
+        near = _Ascent(coarse, start, None).run(rough=1e-2, rounds=15)
         if math.isfinite(near.value) and near.gap != math.inf:
-            peak = _Ascent(problem, near.z, near.basis, guided=True).run(rough, 4)
+            peak = _Ascent(problem, near.z, near.basis, guided=True).run(rough, rounds=4)
             if peak.gap != math.inf:
                 return peak
     return _Ascent(problem, start, basis).run(rough, rounds)
@@ -66,16 +84,17 @@ class _Ascent:
         for turn in range(rounds):
             if turn > 1 and self.runaway and self.runaway(self.z):
                 break
-            self.warm &= not self._choose_coordinates()
+            if self._choose_coordinates():
+                self.warm = False
             if not self.basis.shape[1]:
                 return LocalMaximum(self.z, self.value, 0.0, self.basis)
             before = self.value
             measured, self.warm = not self.warm, False
             curvature = self._measure() if measured else np.ones(self.basis.shape[1])
-            if self.coarse and not (curvature > 0.5).all():
-                break  # The likeness misses something, such as a rare category.
+            if self.coarse and not (curvature > FIRM_CURVATURE).all():
+                break  # The coarse objective misses something, such as a rare category.
             slope = self._slope(self.z, self.gradient)
-            inverse = 1 / np.maximum(np.abs(curvature), 1e-12)
+            inverse = 1 / np.maximum(np.abs(curvature), LEAST_CURVATURE)
             left = float(slope**2 @ inverse)
             if not math.isfinite(left):
                 break
@@ -89,12 +108,12 @@ class _Ascent:
                 continue
 
             # No progress from fresh curvature: this is a peak, a plateau, a saddle or a kink.
-            if left > 1e-6 and left > min(10 * self._noise(), 1e-2):
+            if left > NEGLIGIBLE_GAIN and left > min(10 * self._noise(), MAX_NOISY_GAIN):
                 stalls += 1
                 if stalls > 1:
                     break
                 continue
-            doubtful = curvature < 0.5
+            doubtful = curvature < FIRM_CURVATURE
             if self._choose_coordinates() or self._leave_plateau(doubtful):
                 continue
             if stretches == 0:
@@ -144,10 +163,10 @@ class _Ascent:
         """Whiten the basis, by the coarse objective if there is one."""
         if self.coarse is None:
             return self._whiten()
-        likeness = copy.copy(self)
-        likeness.objective = self.coarse
-        likeness.value, likeness.gradient = self.coarse(self.z)
-        curvature, self.basis = likeness._whiten(), likeness.basis
+        coarse = copy.copy(self)
+        coarse.objective = self.coarse
+        coarse.value, coarse.gradient = self.coarse(self.z)
+        curvature, self.basis = coarse._whiten(), coarse.basis
         return curvature
 
     def _whiten(self) -> np.ndarray:
@@ -278,13 +297,13 @@ class _Ascent:
                 z = self.box.clip(z)
             value, gradient = self.objective(z)
             # The last step gains less than rounding error, but it sharpens the point.
-            needed = -1e-14 * abs(base) if last else 1e-4 * length * rise
+            needed = -1e-14 * abs(base) if last else SUFFICIENT_RISE * length * rise
             if value - base >= needed and (value >= self.value or last):
                 slope = self._slope(z, gradient)
                 if math.isfinite(along := float(slope @ step)):
                     self.z, self.value, self.gradient = z, value, gradient
                     low, found = length, slope
-                    if along < 0.7 * rise or length == room:
+                    if along < FLATTENED * rise or length == room:
                         break
                     length = min(4 * length, room) if high == math.inf else (low + high) / 2
                     if high - low < 0.01 * low:
@@ -311,7 +330,7 @@ class _Ascent:
 
     def _kinked(self, firm: np.ndarray) -> bool:
         """Check that the curvature holds over a longer step. At a kink, it only seemed to."""
-        direction = 0.03 * self.basis[:, firm].sum(axis=1)
+        direction = KINK_STEP * self.basis[:, firm].sum(axis=1)
         if not firm.any():
             return False
         slopes = []
@@ -320,7 +339,7 @@ class _Ascent:
             if not math.isfinite(value):
                 return True
             slopes.append(self._slope(z, gradient)[firm])
-        return bool(((slopes[0] - slopes[1]) / 0.06 < 0.2).any())
+        return bool(((slopes[0] - slopes[1]) / (2 * KINK_STEP) < KINK_CURVATURE).any())
 
     def _leave_plateau(self, doubtful: np.ndarray) -> bool:
         """Look for higher ground along the directions with little curvature, or the wrong sign.
@@ -338,11 +357,11 @@ class _Ascent:
 
     def _scan(self, direction: np.ndarray) -> bool:
         """Find the edge of the level ground along a line, and move there if it rises."""
-        level = 1e-8 + 1e-14 * abs(self.value)
+        level = LEVEL + 1e-14 * abs(self.value)
         low, high, length = 0.0, math.inf, 0.25
         for _ in range(30):
             z = self.box.clip(self.z + length * direction)
-            if np.abs(z[self.log_scale]).max(initial=0) > LOG_SCALE_LIMIT or length > 1e3:
+            if np.abs(z[self.log_scale]).max(initial=0) > LOG_SCALE_LIMIT or length > LONGEST_SCAN:
                 return False
             value, gradient = self.objective(z)
             if value > self.value + level:
@@ -350,7 +369,7 @@ class _Ascent:
                 return True
             if value > self.value - level:
                 low = length
-            elif value > self.value - 1e-4 or length - low < 1e-3:
+            elif value > self.value - GENTLE_FALL or length - low < 1e-3:
                 return False
             else:
                 high = length

@@ -9,7 +9,7 @@ import numpy as np
 #: A point to the value there (-inf outside the domain, never NaN) and the gradient.
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
-#: Nats. A climb ends when less than this is left to gain.
+#: Validity: nats. A climb ends when less than this is left to gain, and it joins the gap.
 TOLERANCE = 1e-10
 
 
@@ -62,7 +62,7 @@ class Problem:
     runaway : callable, optional
         Tells whether a point is on its way to an infinite value, so that climbing on is pointless.
     coarse : callable, optional
-        A cheap likeness of a concave objective, for a first climb and for measuring curvature.
+        A cheap approximation to a concave objective, for a first climb and for measuring curvature.
     coarseness : float
         The most by which its curvature can exceed the objective's, as a factor.
     polished : bool

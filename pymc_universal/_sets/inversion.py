@@ -11,9 +11,22 @@ from pymc_universal._core import intervals
 from pymc_universal._fit.denominator.supremum import is_proved
 from pymc_universal._sets.profile import MARGIN, Curve, Entry, EntrySet, Profiler
 
-SLACK = 1e-4  # nats by which two searches for one maximum may differ
-HOPELESS = 100.0  # nats past the threshold
-FAR = 4.0 ** np.arange(11)  # standard errors; a set that holds the last is taken to be unbounded
+#: Validity: nats by which two searches for one maximum may differ. An end that the point test
+#: misses rejecting by more is moved outward.
+SLACK = 1e-4
+#: Validity: a parameter that is rejected by this many nats, this many standard errors from its
+#: estimate, is taken to have no piece of its set further out.
+HOPELESS, HOPELESS_DISTANCE = 100.0, 5
+#: Validity: the distances, in standard errors, at which ends and other pieces are sought. A set
+#: that holds the last is taken to be unbounded.
+FAR = 4.0 ** np.arange(11)
+#: Validity: the errors of the two root finders, in standard errors. Each end is moved outward by
+#: more than its error.
+END_ERROR, WIDENED_END_ERROR = 1e-7, 1e-4
+MAX_STRETCHED = 200  # stands for the very end of a support, whose log or logit is infinite
+#: How far out an end of the support is as good as reached, on the logit scale and on the log scale.
+#: A constraint cannot hold a function as close to its limit as a parameter can be fixed.
+PARAMETER_REACH, FUNCTION_REACH = (25.0, 40.0), (9.0, 15.0)
 
 
 @np.errstate(all="ignore")
@@ -33,6 +46,7 @@ class _Inversion:
         parameters = self.likelihood.parameters
         self.variable = variable = parameters.variables.get(entry.name)
         self.lower, self.upper = entry.lower, entry.upper
+        self.bounded = math.isfinite(self.lower) or math.isfinite(self.upper)
         full_fit = profiler.full_fit
         self.best = full_fit.lifted.peak.z if full_fit.lifted else full_fit.z
         self.jumps: np.ndarray | None = np.zeros(0)
@@ -46,25 +60,23 @@ class _Inversion:
             # Measured from the nearer end, a value keeps its digits in a range of any width.
             distance = (self.upper - self.lower) * special.expit(-abs(t))
             return float(self.lower + distance if t < 0 else self.upper - distance)
-        if math.isfinite(self.lower) or math.isfinite(self.upper):
-            return float(
-                self.lower + np.exp(t) if math.isfinite(self.lower) else self.upper - np.exp(-t)
-            )
+        if math.isfinite(self.lower):
+            return float(self.lower + np.exp(t))
+        if math.isfinite(self.upper):
+            return float(self.upper - np.exp(-t))
         return float(t)
 
     def _stretched(self, value: np.ndarray) -> np.ndarray:
+        if not self.bounded:
+            return value
+        value = np.clip(value, self.lower, self.upper)
         if math.isfinite(self.upper - self.lower):
-            value = np.clip(value, self.lower, self.upper)
-            return np.clip(np.log(value - self.lower) - np.log(self.upper - value), -200, 200)
-        if math.isfinite(self.lower) or math.isfinite(self.upper):
-            value = np.clip(value, self.lower, self.upper)
-            t = (
-                np.log(value - self.lower)
-                if math.isfinite(self.lower)
-                else -np.log(self.upper - value)
-            )
-            return np.clip(t, -200, 200)
-        return value
+            t = np.log(value - self.lower) - np.log(self.upper - value)
+        elif math.isfinite(self.lower):
+            t = np.log(value - self.lower)
+        else:
+            t = -np.log(self.upper - value)
+        return np.clip(t, -MAX_STRETCHED, MAX_STRETCHED)
 
     def _at(self, z: np.ndarray) -> np.ndarray:
         return self.profiler.values(self.entry.name, z)
@@ -104,8 +116,8 @@ class _Inversion:
         inside = end
         for t in np.clip(end + side * error * FAR / 4, *self._range(centre)).tolist():
             if t != inside and self._excess(t) >= 0:
-                root = optimize.brentq(self._excess, inside, t, xtol=1e-4 * error)
-                return root + side * 2e-4 * error
+                root = optimize.brentq(self._excess, inside, t, xtol=WIDENED_END_ERROR * error)
+                return root + side * 2 * WIDENED_END_ERROR * error
             inside = t
         return side * math.inf
 
@@ -125,13 +137,13 @@ class _Inversion:
             for d in (() if basis is None else basis.T)
         ]
         error = 10 * float(np.linalg.norm(np.nan_to_num(steps)))
-        bounded = math.isfinite(self.lower) or math.isfinite(self.upper)
-        error = min(error, 1.0) if bounded else error
-        error = error or (0.3 if bounded else 0.01 * abs(centre) or 1.0)
+        if self.bounded:
+            error = min(error, 1.0) or 0.3
+        elif not error:
+            error = 0.01 * abs(centre) or 1.0
         function = self.profiler.functions.get(self.entry.name)
-        simple = self.variable is not None or (
-            function and function.affine and not function.quotient
-        )
+        affine = function is not None and function.affine and not function.quotient
+        simple = self.variable is not None or affine
         if self.likelihood.one_peak and simple and not self.likelihood.parameters.discontinuities:
             return centre, error, []
         self.curve.quick(self._value(centre))  # This ranks the splits, and gives each a start.
@@ -146,8 +158,9 @@ class _Inversion:
             for peak in (*full_fit.peaks, *full_fit.twins)
             for t in self._stretched(self._at(peak.z))[siblings][:10]
         ]
-        others += self._remote(centre, error) if len(self.curve.order) else []
-        if function and function.quotient and math.isinf(self.lower) and math.isinf(self.upper):
+        if len(self.curve.order):
+            others += self._remote(centre, error)
+        if function and function.quotient and not self.bounded:
             others += [0.0, *(sign * centre * 3.0**k for k in range(-6, 4) for sign in (1, -1))]
         if math.isfinite(self.upper - self.lower):
             others += list(np.linspace(-3, 3, 5))
@@ -179,18 +192,17 @@ class _Inversion:
                 if excess >= 0:
                     self.outside[t] = True
                 # A function may come back from a pole, but a parameter this far gone will not.
-                if self.variable is not None and excess > HOPELESS and abs(t - centre) > 5 * error:
+                hopeless = excess > HOPELESS and abs(t - centre) > HOPELESS_DISTANCE * error
+                if self.variable is not None and hopeless:
                     break
         return found
 
     def _range(self, centre: float) -> tuple[float, float]:
         """Return the stretched values beyond which an end of the support is as good as reached."""
-        if math.isfinite(self.upper - self.lower):
-            # A constraint cannot hold a function as close to its limit as a pin holds a parameter.
-            reach = 25.0 if self.variable else 9.0
-            return min(centre, 0) - reach, max(centre, 0) + reach
-        reach = 40.0 if self.variable else 15.0
-        reach = reach if math.isfinite(self.lower) or math.isfinite(self.upper) else math.inf
+        if not self.bounded:
+            return -math.inf, math.inf
+        in_logits, in_logs = PARAMETER_REACH if self.variable else FUNCTION_REACH
+        reach = in_logits if math.isfinite(self.upper - self.lower) else in_logs
         return min(centre, 0) - reach, max(centre, 0) + reach
 
     def _ends(self, centre: float, error: float, others: list[float]) -> list[float]:
@@ -214,17 +226,17 @@ class _Inversion:
         for t in sorted(filter(math.isfinite, others), key=lambda t: abs(t - centre)):
             if min(abs(t - known) for known in outside) > 1e-6 * error:
                 decide(t)
-        for sign in (1, -1):
-            for distance in (
-                4 * error * FAR if not outside[float(np.clip(centre, low, high))] else ()
-            ):
-                if decide(centre + sign * distance):
-                    break
+        if not outside[float(np.clip(centre, low, high))]:
+            for sign in (1, -1):
+                for distance in 4 * error * FAR:
+                    if decide(centre + sign * distance):
+                        break
         places = sorted(outside)
         ends = [] if outside[places[0]] else [-math.inf]
         for a, b in itertools.pairwise(places):
             if outside[a] != outside[b]:
-                ends.append(self._end(quick, *((b, a) if outside[a] else (a, b)), error))
+                kept, rejected = (b, a) if outside[a] else (a, b)
+                ends.append(self._end(quick, kept, rejected, error))
         return ends if outside[places[-1]] else [*ends, math.inf]
 
     def _end(
@@ -234,7 +246,7 @@ class _Inversion:
         for _ in range(8):
             if not quick(inside) < 0 <= quick(outside):
                 break
-            tolerance = 1e-7 * min(error, abs(outside - inside))
+            tolerance = END_ERROR * min(error, abs(outside - inside))
             root = optimize.brentq(quick, inside, outside, xtol=tolerance, rtol=1e-12)
             root += math.copysign(4 * tolerance + 4e-12 * abs(root), outside - inside)
             if self.curve.is_outside(self._value(root)):
@@ -242,6 +254,7 @@ class _Inversion:
             inside = root
         # The null cannot be fitted at that root, so the end is the nearest value that is rejected.
         for share in (1e-3, 1e-2, 0.1, 0.3):
-            if self.curve.is_outside(self._value(t := inside + share * (outside - inside))):
+            t = inside + share * (outside - inside)
+            if self.curve.is_outside(self._value(t)):
                 return t
         return outside

@@ -22,11 +22,9 @@ GRID = 13
 def draw(result: "ConfidenceSet", ax: Axes, kind: str, places: Places, posterior: Any) -> Axes:
     """Draw some entries of a set, in one of three ways."""
     sections = [result.variables[name].sections[i] for name, i in places.values()]
-    draws = (
-        []
-        if posterior is None
-        else [_draws(posterior, result.variables[name], i) for name, i in places.values()]
-    )
+    draws = []
+    if posterior is not None:
+        draws = [_draws(posterior, result.variables[name], i) for name, i in places.values()]
     plot = {"intervals": _intervals, "profile": _profile, "region": _region}[kind]
     return legend(plot(result, ax, places, sections, draws))
 
@@ -55,7 +53,8 @@ def _intervals(
     result: "ConfidenceSet", ax: Axes, places: Places, sections: list[EntrySet], draws: list
 ) -> Axes:
     ax = canvas(ax, f"{_level(result)} confidence sets", "value")
-    span, shift = _span(sections, 0.1), 0.1 * bool(draws)
+    span = _span(sections, 0.1)
+    shift = 0.1 if draws else 0.0  # makes room for the posterior's interval beside each set
     pieces = np.vstack([each.pieces for each in sections])
     rows = np.repeat(np.arange(len(sections)), [len(each.pieces) for each in sections]) - shift
     ax.hlines(rows, *np.clip(pieces, *span).T, color="C0", linewidth=3, label="confidence set")
@@ -71,7 +70,7 @@ def _intervals(
         ax.hlines(middle + shift, low, high, color="C1", linewidth=3, label="posterior interval")
         ax.plot(median, middle + shift, "o", color="C1", markersize=8)
     pairs = zip(places, sections, strict=True)
-    name_rows(ax, [label + " (empty)" * (not len(each.pieces)) for label, each in pairs])
+    name_rows(ax, [label if len(each.pieces) else f"{label} (empty)" for label, each in pairs])
     return ax
 
 
@@ -87,7 +86,7 @@ def _profile(
     shown = (x >= span[0]) & (x <= span[1])
     ax.plot(x[shown], y[shown], color="C0")
     for i, piece in enumerate(np.clip(section.pieces, *span)):
-        ax.axvspan(*piece, color="C0", alpha=0.15, label=f"{_level(result)} set" * (not i))
+        ax.axvspan(*piece, color="C0", alpha=0.15, label="" if i else f"{_level(result)} set")
     for values in draws:
         ends = np.quantile(values, [result.alpha / 2, 1 - result.alpha / 2])
         ax.axvspan(*ends, color="C1", alpha=0.25, label="posterior interval")

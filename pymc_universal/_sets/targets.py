@@ -16,7 +16,8 @@ from pymc_universal._model.hypothesis import Null
 from pymc_universal._sets.profile import Entry
 
 MAX_ENTRIES = 200
-PLAINLY = 0.5  # nats to be gained past a prior's bound, for a set to go there too
+#: Validity: nats to be gained past a prior's bound, for a set to go there too.
+GAIN_PAST_BOUND = 0.5
 
 
 @dataclass(frozen=True)
@@ -45,14 +46,16 @@ class Target:
         if (
             full_fit
             and full_fit.lifted
-            and full_fit.log_likelihood > full_fit.peaks[0].value + PLAINLY
+            and full_fit.log_likelihood > full_fit.peaks[0].value + GAIN_PAST_BOUND
         ):
             for bound in full_fit.passed:
                 beyond = full_fit.lifted.fixed[bound.place]
                 # A sign, a share and a correlation end where they do by their meaning.
-                if bound.value not in (-1, 0, 1) and bound.side > 0:
+                if bound.value in (-1, 0, 1):
+                    continue
+                if bound.side > 0:
                     upper[bound.place] = math.inf
-                elif bound.value not in (-1, 0, 1):
+                else:
                     lower[bound.place] = 0.0 if beyond > 0 and bound.value > 0 else -math.inf
         lower, upper = whole.model.value_range(name, parameters, (lower, upper))
         return [Entry(name, self.layout.shape, i, lower[i], upper[i]) for i in self._positions]
@@ -69,9 +72,8 @@ class Target:
             return self.layout.bounds(given)
         (label,) = self.labels
         lower, upper = np.full(self.layout.shape, -np.inf), np.full(self.layout.shape, np.inf)
-        lower.flat[self.position], upper.flat[self.position] = Layout(label, (), (), ()).bounds(
-            given
-        )
+        entry = Layout(label, (), (), ())
+        lower.flat[self.position], upper.flat[self.position] = entry.bounds(given)
         return lower, upper
 
 
@@ -115,7 +117,7 @@ def _target(name: str, layout: Layout) -> Target:
 
 
 def functions(whole: Null, targets: Mapping[str, Target]) -> dict[str, Quantity]:
-    """Compile the variables whose entries cannot simply be pinned."""
+    """Compile the variables whose entries cannot simply be fixed."""
     variables = whole.likelihood.parameters.variables.values()
     fixed = {each.name for each in variables if each.kind in ("elementwise", "simplex", "circular")}
     names = {each.layout.name for each in targets.values()} - fixed

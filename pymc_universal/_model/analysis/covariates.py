@@ -23,6 +23,7 @@ from pymc_universal._model.model_graph import ObservedRV
 
 MAX_GROUPS = 12  # of an index that the model uses, for it to be a covariate too
 LAGS = (1, 2, 3)
+MAX_LEVELS = 50  # of a column of labels, for each label to name a dummy column of the model's
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,8 @@ def _data_columns(model: CompiledModel) -> Iterator[tuple[str, np.ndarray]]:
         if values.ndim == 1:
             yield name, values
         elif values.ndim == 2:
-            labels = (dims and model.coords.get(dims[1] or "")) or range(values.shape[1])
+            labels = model.coords.get(dims[1] or "") if dims else None
+            labels = labels or range(values.shape[1])
             yield from zip((f"{name}[{label}]" for label in labels), values.T, strict=False)
 
 
@@ -96,23 +98,25 @@ def _key(values: np.ndarray) -> bytes:
 
 
 def _in_model(model: CompiledModel, obs: ObservedRV, outcome: Outcome) -> Iterator[Covariate]:
-    """Find the largest expressions of data that the outcome's law reads row by row."""
+    """Find the largest expressions of data that the distribution reads row by row."""
     model_graph, axis = model.model_graph, outcome.axes[outcome.own]
     assert obs.dist is not None
     dist, others = uncensored(obs.dist), {each.value: each.data for each in model_graph.observed}
     used = list(graph.sources([dist]))
     roots = [each.value for each in (*model_graph.free_rvs, *model_graph.effects)]
     live = graph.dependents([dist], [*roots, *filter(graph.is_random, used)])
-    arrays: dict[Variable, bool] = {}
+    is_index: dict[Variable, bool] = {}
     for var in (var for var in used if var in live):
         for each in graph.value_inputs(var):
             if each not in live and isinstance(each.type, TensorType) and each.ndim:
-                arrays[each] = "Subtensor" in graph.op_name(var)
-    graphs = graph.rewrite(list(arrays), model.centres.stand_ins | others)
+                is_index[each] = "Subtensor" in graph.op_name(var)
+    graphs = graph.rewrite(list(is_index), model.centres.stand_ins | others)
     data, *found = Reader([obs.data, *graphs])()
     # Where PyMC has flattened the data, the graph's rows are not the user's.
-    size, aligned = data.shape[axis], data.shape[axis] == outcome.length
-    for values, index in zip(found if aligned else [], arrays.values(), strict=False):
+    size = data.shape[axis]
+    if size != outcome.length:
+        found = []
+    for values, index in zip(found, is_index.values(), strict=False):
         if values.shape == data.shape:
             columns = [np.moveaxis(values, axis, 0)]
         elif size in values.shape:
@@ -122,9 +126,10 @@ def _in_model(model: CompiledModel, obs: ObservedRV, outcome: Outcome) -> Iterat
         for column in columns:
             if not index or len(np.unique(column)) <= MAX_GROUPS:
                 yield Covariate("", column.astype(float), index, in_model=True)
-    for lag in LAGS if obs.dependence == "past" else ():
-        earlier = np.moveaxis(data, axis, 0)[np.maximum(np.arange(size) - lag, 0)]
-        yield Covariate(f"lag {lag}", earlier.astype(float), in_model=True)
+    if obs.dependence == "past":
+        for lag in LAGS:
+            earlier = np.moveaxis(data, axis, 0)[np.maximum(np.arange(size) - lag, 0)]
+            yield Covariate(f"lag {lag}", earlier.astype(float), in_model=True)
 
 
 def _ranks(covariate: Covariate, outcome: Outcome) -> bool:
@@ -159,7 +164,8 @@ def collect(
     levels = [
         Covariate(f"{name}[{level}]", dummy.to_numpy(float))
         for name, values in frame.items()
-        if values.dtype.kind == "O" and len(values) == outcome.length and values.nunique() <= 50
+        if values.dtype.kind == "O" and len(values) == outcome.length
+        if values.nunique() <= MAX_LEVELS
         for level, dummy in pd.get_dummies(values).items()
     ]
     names = {_key(each.at(outcome)): each.name for each in (*levels, *named)}

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.logprob.utils import CheckParameterValue
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import walk
 
@@ -17,14 +16,8 @@ from pymc_universal._model.dists import is_normalised, nested
 from pymc_universal._model.model_graph import ModelGraph
 
 ROUNDING = {
-    "Trunc",
-    "RoundHalfToEven",
-    "RoundHalfAwayFromZero",
-    "Floor",
-    "Ceil",
-    "IntDiv",
-    "Argmax",
-}
+    "Argmax", "Ceil", "Floor", "IntDiv", "RoundHalfAwayFromZero", "RoundHalfToEven", "Trunc",
+}  # fmt: skip
 COMPARING = {*ORDER, "Sign"}
 
 
@@ -40,14 +33,14 @@ def comparisons(transform: ParameterTransform) -> list[Variable]:
 
     def expand(var: Variable) -> list[Variable]:
         inputs = graph.value_inputs(var) if var in moving else []
-        if var.owner and isinstance(var.owner.op, CheckParameterValue):
+        if graph.is_parameter_check(var):
             return inputs[:1]
-        if graph.op_name(var) in ORDER:
+        name = graph.op_name(var)
+        if name in ORDER:
             return []
-        skips = (
-            graph.op_name(var) == "Switch" and inputs and (_is_kink(var) or is_support_edge(var))
-        )
-        return inputs[1:] if skips else inputs
+        if name == "Switch" and inputs and (_is_kink(var) or is_support_edge(var)):
+            return inputs[1:]
+        return inputs
 
     found = []
     for var in (var for var in walk(dists, expand) if var in moving):
@@ -117,10 +110,8 @@ def _is_seam(comparison: Variable, dists: list[Variable], transform: ParameterTr
     ]
     first, second = _sides(comparison)
     for side, other in ((first, second), (second, first)):
-        if not all(
-            one or not many
-            for one, many in zip(other.broadcastable, side.broadcastable, strict=True)
-        ):
+        axes = zip(other.broadcastable, side.broadcastable, strict=True)
+        if any(side_is_one and not other_is_one for other_is_one, side_is_one in axes):
             continue
         level = {side: pt.zeros_like(side, dtype="float64") + other}
         branches = [

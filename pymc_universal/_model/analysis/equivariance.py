@@ -10,7 +10,7 @@ from pymc_universal._model import compat, graph
 from pymc_universal._model.analysis.structure import is_affine
 from pymc_universal._model.compile.functions import CompiledFunction, compiling
 from pymc_universal._model.compile.transform import ParameterTransform
-from pymc_universal._model.dists import arguments, dist_name, nested, parts
+from pymc_universal._model.dists import arguments, dist_name, mixture_weights, nested, parts
 from pymc_universal._model.model_graph import FreeRV
 
 #: The places of the location and the scale among a distribution's arguments.
@@ -55,7 +55,7 @@ def locations(transform: ParameterTransform) -> Locations | None:
         columns = []
         for dist in nested(obs.dist):
             if dist_name(dist) == "Mixture":
-                shapes.append(dist.owner.inputs[-len(parts(dist)) - 1])
+                shapes.append(mixture_weights(dist))
                 continue
             if dist_name(dist) not in LOCATION_SCALE:
                 return None

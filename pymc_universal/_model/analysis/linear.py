@@ -15,12 +15,11 @@ from pymc_universal._model.model_graph import ModelGraph
 
 def not_normal(model_graph: ModelGraph) -> str:
     """Say why the outcomes are not independent Normals given the parameters, if they are not."""
-    outcomes = {obs.value for obs in model_graph.observed}
     for obs in model_graph.observed:
         if dist_name(obs.dist) != "Normal" or obs.term is not None:
             return f"`{obs.name}` is {describe(obs.dist)}, not Normal"
-        if outcomes & set(graph.sources([obs.dist])):
-            return f"`{obs.name}` depends on another observed variable"
+    if model_graph.reads_outcomes:
+        return "one observed variable depends on another"
     return ""
 
 
@@ -51,9 +50,8 @@ def _unweighted(scale: Variable, moving: set[Variable]) -> Variable | None:
         return None
     varying = [each for each in graph.value_inputs(scale) if each in moving]
     name = graph.op_name(scale)
-    if len(varying) == 1 and (
-        name == "Mul" or (name == "TrueDiv" and varying == scale.owner.inputs[:1])
-    ):
+    multiplies = name == "Mul" or (name == "TrueDiv" and varying == scale.owner.inputs[:1])
+    if multiplies and len(varying) == 1:
         return _unweighted(varying[0], moving)
     return scale
 

@@ -1,7 +1,7 @@
 """Unknown periods. The likelihood has a peak for each cycle that the rows can gain or lose.
 
 No number of random starts can be trusted to find the highest. The parameter's range is divided
-into cells of half a cycle, and each is climbed.
+into subregions of half a cycle, and each is climbed.
 """
 
 from dataclasses import dataclass
@@ -16,15 +16,19 @@ from pymc_universal._model.compile.functions import CompiledFunction
 from pymc_universal._model.compile.transform import ParameterTransform
 from pymc_universal._model.dists import is_normalised
 
-CELL = np.pi  # by which the rows' phases spread across one cell
+#: Validity: radians by which the rows' phases spread across one subregion, which has one climb.
+HALF_CYCLE = np.pi
 #: Where the phases are measured: for a log or a logit, and for any other coordinate.
 LOG_GRID = np.linspace(-30, 30, 601)
 PLAIN_GRID = np.sinh(np.linspace(-45, 45, 601)) * 1e-9
+#: Validity: times count as a regular grid, whose frequencies repeat, if they span fewer steps than
+#: the first and are within the second, in steps, of it.
+MAX_GRID, GRID_ERROR = 1e4, 1e-3
 
 
 @dataclass(frozen=True)
 class Scan:
-    """The edges of one coordinate's cells, and whether higher frequencies lie beyond them."""
+    """The edges of one coordinate's subregions, and whether higher frequencies lie beyond them."""
 
     edges: np.ndarray
     open_ended: bool
@@ -52,7 +56,7 @@ def phases(transform: ParameterTransform) -> CompiledFunction | None:
 
 @np.errstate(all="ignore")
 def scans(function: BoundFunction, parameters: Parameters) -> dict[int, Scan]:
-    """Find the coordinates of `z` that set a frequency, and divide each into cells."""
+    """Find the coordinates of `z` that set a frequency, and divide each into subregions."""
     staged = function.stage(parameters.nothing_fixed())
     origin = parameters.box.clip(parameters.base + 0.1)
 
@@ -64,10 +68,8 @@ def scans(function: BoundFunction, parameters: Parameters) -> dict[int, Scan]:
         changes = [b - a for a, b in zip(at(j, origin[j]), at(j, origin[j] + 0.01), strict=True)]
         widest = max(changes, key=np.ptp)
         # A phase moves every row alike, and a group's phase moves its own rows alike.
-        if (
-            j in parameters.discontinuities
-            or len(np.unique(np.round(widest / np.abs(widest).max(), 7))) < 3
-        ):
+        n_rates = len(np.unique(np.round(widest / np.abs(widest).max(), 7)))
+        if j in parameters.discontinuities or n_rates < 3:
             continue
         grid = origin[j] + (LOG_GRID if parameters.is_log_scale[j] else PLAIN_GRID)
         grid = np.clip(grid, parameters.box.lower[j], parameters.box.upper[j])
@@ -81,16 +83,16 @@ def scans(function: BoundFunction, parameters: Parameters) -> dict[int, Scan]:
 
 
 def _divided(grid: np.ndarray, spread: np.ndarray, rates: np.ndarray) -> Scan:
-    """Cut a grid into cells, given how far the phases spread over each of its steps."""
+    """Cut a grid into subregions, given how far the phases spread over each of its steps."""
     middle = len(grid) // 2
     total = np.r_[-np.cumsum(spread[middle:0:-1])[::-1], 0, np.cumsum(spread[middle + 1 :])]
     low, high, open_ended = total[0], total[-1], False
     times = np.unique(np.round((rates - rates.min()) / np.ptp(rates), 9))
     places = times / np.diff(times).min()
-    regular = places[-1] < 1e4 and np.abs(places - np.round(places)).max() < 1e-3
+    regular = places[-1] < MAX_GRID and np.abs(places - np.round(places)).max() < GRID_ERROR
     # On a regular grid, frequencies repeat after one cycle a step, so one such range covers all.
     reach = 2 * np.pi * (places[-1] if regular else len(times))
-    if high - low > (reach if regular else MAX_SUBREGIONS * CELL):
+    if high - low > (reach if regular else MAX_SUBREGIONS * HALF_CYCLE):
         open_ended = not regular
         if min(-low, high) > reach:
             low, high = -reach / 2, reach / 2
@@ -98,7 +100,6 @@ def _divided(grid: np.ndarray, spread: np.ndarray, rates: np.ndarray) -> Scan:
             high = min(max(low + reach, reach / 2), high)
         else:
             low = max(min(high - reach, -reach / 2), low)
-    count = min(int((high - low) / CELL), MAX_SUBREGIONS)
-    return Scan(
-        np.unique(np.interp(np.linspace(low, high, count + 1)[1:-1], total, grid)), open_ended
-    )
+    count = min(int((high - low) / HALF_CYCLE), MAX_SUBREGIONS)
+    edges = np.interp(np.linspace(low, high, count + 1)[1:-1], total, grid)
+    return Scan(np.unique(edges), open_ended)

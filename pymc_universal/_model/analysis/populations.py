@@ -1,8 +1,8 @@
 """Telling group effects from parameters that merely have a prior.
 
-The law of an effect becomes part of the null, so a mistake here is false evidence. An array is an
-effect only if its law has a parameter that the likelihood uses for nothing else. Any other array
-is maximised over, which is always valid.
+An effect's distribution becomes part of the null, so a mistake here is false evidence. An array is
+an effect only if its distribution has a parameter that the likelihood uses for nothing else. Any
+other array is maximised over, which is always valid.
 """
 
 from pymc.distributions.transforms import ZeroSumTransform
@@ -15,14 +15,6 @@ from pymc_universal._model.model_graph import FreeRV, ModelGraph
 
 GAUSSIAN = ("Normal", "MvNormal", "ZeroSumNormal")
 LOCATION_SCALE = ("StudentT", "Laplace", "Cauchy", "Logistic")
-
-
-def is_gaussian(free_rv: FreeRV) -> bool:
-    """Tell whether a variable is Normal over its whole range, with no transform to narrow it."""
-    plain = free_rv.transform is None or isinstance(free_rv.transform, ZeroSumTransform)
-    return plain and dist_name(free_rv.prior) in GAUSSIAN
-
-
 #: Priors of a share, which cannot stretch an array to any size.
 SHARES = ("Beta", "Dirichlet", "Kumaraswamy", "StickBreakingWeights")
 #: Operations that any scale of their first input carries through.
@@ -33,16 +25,19 @@ LINEAR = compat.REARRANGING | {"Cast", "CumSum", "Neg", "Sum"}
 COMBINING = ("Add", "Sub", "Join", "MakeVector")
 
 
+def is_gaussian(free_rv: FreeRV) -> bool:
+    """Tell whether a variable is Normal over its whole range, with no transform to narrow it."""
+    plain = free_rv.transform is None or isinstance(free_rv.transform, ZeroSumTransform)
+    return plain and dist_name(free_rv.prior) in GAUSSIAN
+
+
 def find(model_graph: ModelGraph) -> list[FreeRV]:
     """List the arrays that are drawn from a population with parameters of its own."""
     arrays = [free_rv for free_rv in model_graph.free_rvs if _can_be_effects(free_rv)]
     offsets = [each for each in arrays if not model_graph.parents(each.prior) and _is_centred(each)]
-    graphs = [
-        *(obs.graph for obs in model_graph.observed),
-        *(u.prior for u in model_graph.free_rvs),
-    ]
-    multiples = _Multiples(graphs, offsets)
-    elsewhere = multiples.used_elsewhere([obs.graph for obs in model_graph.observed])
+    likelihood = [obs.graph for obs in model_graph.observed]
+    multiples = _Multiples([*likelihood, *(u.prior for u in model_graph.free_rvs)], offsets)
+    elsewhere = multiples.used_elsewhere(likelihood)
     own = [
         each for each in model_graph.free_rvs if each.value not in elsewhere and each not in offsets
     ]
@@ -98,15 +93,15 @@ class _Multiples:
             carried = [each for each in inputs if each in self.multiples]
             if not carried:
                 continue
-            if len(carried) == 1 and (
-                name in ("Mul", "Dot") or (name == "TrueDiv" and carried == inputs[:1])
-            ):
+            in_first = carried == inputs[:1]
+            multiplies = name in ("Mul", "Dot") or (name == "TrueDiv" and in_first)
+            combines = name in COMBINING and all(
+                each in carried or "float" not in each.dtype for each in inputs
+            )
+            if multiplies and len(carried) == 1:
                 self.products[output] = carried[0], [v for v in inputs if v is not carried[0]]
                 self.multiples.add(output)
-            elif (name in LINEAR and carried == inputs[:1]) or (
-                name in COMBINING
-                and all(each in carried or "float" not in each.dtype for each in inputs)
-            ):
+            elif combines or (name in LINEAR and in_first):
                 self.multiples.add(output)
 
     def used_elsewhere(self, likelihood: list[Variable]) -> set[Variable]:

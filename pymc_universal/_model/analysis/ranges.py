@@ -83,9 +83,8 @@ def _through(
         even = pt.eq(lows[1], highs[1]) & pt.eq(lows[1] % 2, 0)
         corners = pt.stack([a**b for a in _magnitude(low, high) for b in (lows[1], highs[1])])
         known = (low >= 0) | even
-        return pt.switch(known, corners.min(axis=0), -np.inf), pt.switch(
-            known, corners.max(axis=0), np.inf
-        )
+        low = pt.switch(known, corners.min(axis=0), -np.inf)
+        return low, pt.switch(known, corners.max(axis=0), np.inf)
     return None
 
 

@@ -3,7 +3,7 @@
 from pytensor.graph.basic import Variable, equal_computations
 
 from pymc_universal._model import compat, graph
-from pymc_universal._model.dists import arguments, dist_name, parts
+from pymc_universal._model.dists import arguments, dist_name, mixture_weights, parts
 from pymc_universal._model.model_graph import ModelGraph
 
 #: Operations that are linear in their first input, or in all of them together.
@@ -57,23 +57,22 @@ def _scale_parameter(var: Variable, moving: set[Variable]) -> Variable | None:
 
 def scales(dist: Variable | None) -> list[Variable]:
     """Return a distribution's arguments other than its location."""
-    position = CONCAVE.get(dist_name(dist), (None,))[0]
-    inputs = arguments(dist) if position is not None and dist is not None else []
-    return [argument for i, argument in enumerate(inputs) if i != position]
+    if dist is None or dist_name(dist) not in CONCAVE:
+        return []
+    position, _ = CONCAVE[dist_name(dist)]
+    return [argument for i, argument in enumerate(arguments(dist)) if i != position]
 
 
 def normal_mixture(model_graph: ModelGraph) -> tuple[str, ...]:
     """Name the weights, means and scales of a model that is a Normal mixture and nothing more."""
     obs, *others = model_graph.observed
     inner = parts(obs.dist)
-    if (
-        others
-        or dist_name(obs.dist) != "Mixture"
-        or [dist_name(each) for each in inner] != ["Normal"]
-    ):
+    names_inside = [dist_name(each) for each in inner]
+    if others or dist_name(obs.dist) != "Mixture" or names_inside != ["Normal"]:
         return ()
     names = {each.value: each.name for each in model_graph.free_rvs if each.value.ndim < 2}
-    given = [graph.unwrapped(each) for each in (obs.graph.owner.inputs[-2], *arguments(inner[0]))]
+    given = [mixture_weights(obs.dist), *arguments(inner[0])]
+    given = [graph.unwrapped(each) for each in given]
     plain = obs.term is None and obs.data.ndim == 1 and len(set(given) & set(names)) == 3
     return tuple(names[each] for each in given) if plain else ()
 
@@ -83,17 +82,13 @@ def has_one_peak(model_graph: ModelGraph, comparisons: list[Variable]) -> bool:
 
     Integers and the results of `comparisons` are enumerated, so here they count as fixed.
     """
-    if (
-        model_graph.effects
-        or model_graph.hard_constraints
-        or any(s.term is not None for s in model_graph.observed)
-    ):
+    rewritten = any(obs.term is not None for obs in model_graph.observed)
+    if model_graph.effects or model_graph.hard_constraints or rewritten:
         return False
     dists = [obs.graph for obs in model_graph.observed]
     dists = graph.rewrite(dists, {each: each.type() for each in comparisons})
-    moving = graph.dependents(
-        dists, [u.value for u in model_graph.free_rvs if "float" in u.value.dtype]
-    )
+    real = [u.value for u in model_graph.free_rvs if "float" in u.value.dtype]
+    moving = graph.dependents(dists, real)
     locations, spreads = [], []
     for dist in dists:
         if dist_name(dist) not in CONCAVE:
@@ -108,7 +103,7 @@ def has_one_peak(model_graph: ModelGraph, comparisons: list[Variable]) -> bool:
         spreads.append(next((each for each in scales(dist) if each in moving), None))
     if all(scale is None for scale in spreads):
         return True
-    if len(dists) > 1 and len({dist_name(dist) for dist in dists}) > 1:
+    if len({dist_name(dist) for dist in dists}) > 1:
         return False
     if any(scale is None for scale in spreads):
         return False

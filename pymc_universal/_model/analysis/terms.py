@@ -4,15 +4,16 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.logprob.utils import CheckParameterValue
 from pytensor.gradient import disconnected_grad
-from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, walk
 
 from pymc_universal._model import compat, graph
 from pymc_universal._model.dists import dist_name, nested
 
 ORDER = {"GE": 1, "GT": 1, "LE": -1, "LT": -1}
+#: Validity: the relative rounding error of the large terms that cancel in a log-density.
+CANCELLING_ERROR = 4e-15
 
 
 def log_sum_exp(terms: Variable) -> Variable:
@@ -85,8 +86,8 @@ def rounding_error(term: Variable, live: set[Variable], dist: Variable | None) -
     """Bound the error, term by term, from large numbers that nearly cancel.
 
     A Student-t or negative binomial log-density is wrong by whole nats at a shape of 1e14. So is a
-    truncated law that has 1e-16 of its mass left. Subtracting the bound keeps a climb toward
-    infinity where the value can be trusted.
+    truncated distribution that has 1e-16 of its mass left. Subtracting the bound keeps a climb
+    toward infinity where the value can be trusted.
     """
     moving = graph.dependents([term], live)
     truncated = any(dist_name(each) == "Truncated" for each in nested(dist))
@@ -100,7 +101,7 @@ def rounding_error(term: Variable, live: set[Variable], dist: Variable | None) -
     for size in sizes:
         total = pt.switch(size < np.inf, size, 0.0).sum()
         error += total * term.shape.prod() / pt.maximum(size.size, 1)
-    return 4e-15 * error if sizes else error
+    return CANCELLING_ERROR * error if sizes else error
 
 
 def _is_log_of_cdf(var: Variable) -> bool:
@@ -110,20 +111,18 @@ def _is_log_of_cdf(var: Variable) -> bool:
         return any(map(_is_log_of_cdf, inputs[1:]))
     if name == "Sub":
         return _is_log_of_cdf(inputs[0])
-    passes = name in compat.REARRANGING or isinstance(
-        var.owner and var.owner.op, CheckParameterValue
-    )
+    passes = name in compat.REARRANGING or graph.is_parameter_check(var)
     return name == "Log" or (passes and _is_log_of_cdf(inputs[0]))
 
 
-def _support_conditions(term: Variable) -> Iterator[tuple[Apply, Variable, bool]]:
+def _support_conditions(term: Variable) -> Iterator[tuple[Variable, Variable, bool]]:
     """Find the conditions outside which the term is -inf, and the truth value that each needs."""
     for var in ancestors([term]):
-        if var.owner and isinstance(var.owner.op, CheckParameterValue):
-            yield from ((var.owner, condition, True) for condition in var.owner.inputs[1:])
+        if graph.is_parameter_check(var):
+            yield from ((var, condition, True) for condition in var.owner.inputs[1:])
         elif graph.op_name(var) == "Switch" and is_support_edge(var):
             condition, _, if_false = var.owner.inputs
-            yield var.owner, condition, graph.is_constant(if_false, -np.inf)
+            yield var, condition, graph.is_constant(if_false, -np.inf)
 
 
 def is_support_edge(switch: Variable) -> bool:
@@ -190,8 +189,11 @@ def violations(terms: Sequence[Variable], live: set[Variable]) -> tuple[Variable
             return inner if name != "DimShuffle" else inner.sum()
         return zero
 
-    totals = [zero, zero]
+    of_outcomes = of_arguments = zero
     for term in terms:
-        for node, condition, wanted in _support_conditions(term):
-            totals[isinstance(node.op, CheckParameterValue)] += distance(condition, wanted).sum()
-    return totals[0], totals[1]
+        for guarded, condition, wanted in _support_conditions(term):
+            if graph.is_parameter_check(guarded):
+                of_arguments += distance(condition, wanted).sum()
+            else:
+                of_outcomes += distance(condition, wanted).sum()
+    return of_outcomes, of_arguments

@@ -21,7 +21,7 @@ from pytensor.graph.traversal import graph_inputs, toposort, walk
 from pytensor.tensor.type import TensorType
 
 from pymc_universal._likelihood.functions import BoundFunction, PartialFunction
-from pymc_universal._model import graph
+from pymc_universal._model import compat, graph
 from pymc_universal._model.compile import numpy_linker
 
 #: "plain" skips the rewrites, for graphs that run only a few times a call.
@@ -33,7 +33,9 @@ REWRITES = RewriteDatabaseQuery(
     ["fast_run"], exclude=[*FOR_COMPILERS, "local_pow_to_nested_squaring"]
 )
 
-_recent: deque[tuple[list[Variable], list[Variable], "LinkedCode"]] = deque(maxlen=64)
+MAX_KEPT = 64  # compiled functions that a process keeps for use again
+
+_recent: deque[tuple[list[Variable], list[Variable], "LinkedCode"]] = deque(maxlen=MAX_KEPT)
 _received: OrderedDict[str, "LinkedCode"] = OrderedDict()
 _lock = threading.RLock()
 _recording: ContextVar[list | None] = ContextVar("decisions", default=None)
@@ -99,8 +101,7 @@ class LinkedCode:
         """Fix every argument but the first."""
         if self._stage is not None:
             return self._stage(*rest)
-        # Numba's own function: PyTensor's wrapper would cost more than a small likelihood does.
-        function = self.code.vm.jit_fn
+        function = compat.numba_function(self.code)
         return lambda first: function(first, *rest)
 
     @cached_property
@@ -115,7 +116,7 @@ class LinkedCode:
 def _receive(token: str, pickled: bytes, backend: Backend) -> LinkedCode:
     if token not in _received:
         _received[token] = LinkedCode(cloudpickle.loads(pickled), backend, token)
-        if len(_received) > 64:
+        if len(_received) > MAX_KEPT:
             _received.popitem(last=False)
     return _received[token]
 
@@ -132,7 +133,7 @@ def _compile(inputs: list[Variable], outputs: list[Variable], backend: Backend) 
 
 @compiling()
 def _link(inputs: list[Variable], outputs: list[Variable], backend: Backend) -> LinkedCode:
-    """Compile, unless a model of the same form was compiled lately."""
+    """Compile, unless the same graph was compiled lately."""
     if backend == "plain":
         return LinkedCode(numpy_linker.write(inputs, numpy_linker.inlined(outputs)), backend)
     types = [var.type for var in (*inputs, *outputs)]
@@ -156,7 +157,7 @@ class Reader:
         self.linked = _link([TensorType("int8", ())(), *self.shared], graphs, "plain")
 
     def __call__(self) -> list[np.ndarray]:
-        """Return the values, in the one memory layout that kernels are compiled for."""
+        """Return the values, in the one memory layout that compiled code expects."""
         with np.errstate(all="ignore"):
             values = self.linked.stage(*(var.get_value() for var in self.shared))(np.zeros(()))
         pairs = zip(values, self.dtypes, strict=True)
@@ -182,7 +183,7 @@ class CompiledFunction:
         self.linked = _link([*inputs, *holders], outputs, backend)
         self.read = Reader(data)
 
-    def bind(self) -> "BoundFunction":
+    def bind(self) -> BoundFunction:
         """Attach the current data."""
         return BoundFunction(self.linked, self.read())
 

@@ -11,7 +11,7 @@ from pymc_universal._model.analysis import terms
 from pymc_universal._model.compile.functions import Reader
 from pymc_universal._model.compile.rows import CoupledRows, Rows
 from pymc_universal._model.compile.transform import ParameterTransform
-from pymc_universal._model.dists import arguments, dist_name, parts, redrawn
+from pymc_universal._model.dists import arguments, censoring_bounds, dist_name, parts, redrawn
 from pymc_universal._model.model_graph import ObservedRV
 from pymc_universal._model.rewrites.repairs import log_density
 from pymc_universal._model.rewrites.series import joint_terms
@@ -33,7 +33,7 @@ class RowTerms:
     live : set
         The inputs that are not data.
     moments : bool
-        Whether to lift a Normal law's mean and scale too.
+        Whether to lift a Normal distribution's mean and scale too.
     """
 
     def __init__(
@@ -69,7 +69,7 @@ class RowTerms:
         data_shape, term_shape = Reader([observed.data.shape, whole.shape])()
         _check_shapes(name, data_shape, term_shape, axis)
         self.support_moves = terms.support_moves(term, live, observed.value)
-        if set(graph.sources(measure.censoring_bounds(observed.dist))) & set(transform.values):
+        if set(graph.sources(censoring_bounds(observed.dist))) & set(transform.values):
             raise UnsupportedModelError(
                 f"The censoring bounds of `{name}` are parameters, so which outcomes are censored "
                 "would change with them. Give the bounds as data."
@@ -160,9 +160,8 @@ def _trials(
         return None
     if (kind, observed.data.ndim) not in (("Binomial", 1), ("Multinomial", 2)) or observed.axis:
         return None
-    if transform.model_graph.parents(
-        count := arguments(dist)[0]
-    ) or not transform.is_function_of_parameters(count):
+    count = arguments(dist)[0]
+    if transform.model_graph.parents(count) or not transform.is_function_of_parameters(count):
         return None
     trials = pt.vector(dtype="int64")
     stand_ins[trials] = pt.full(observed.data.shape[:1], count, dtype="int64")
@@ -195,8 +194,8 @@ def _check_shapes(name: str, data: np.ndarray, term: np.ndarray, axis: int) -> N
     if len(term) <= axis:
         raise UnsupportedModelError(
             f"`{name}` has one log-density for all its values along the axis to split, and it is "
-            "not of a kind that can be conditioned on some of them. Give each row a "
-            "term of its own."
+            "not of a kind that can be conditioned on some of them. Give each row a term of its "
+            "own."
         )
 
 

@@ -8,19 +8,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import pytensor.tensor as pt
-from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.builders import OpFromGraph
-from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.shape import SpecifyShape
-from pytensor.tensor.subtensor import indices_from_subtensor
 from pytensor.tensor.type import TensorType
 
-from pymc_universal._model import graph
+from pymc_universal._model import compat, graph
 from pymc_universal._model.compile.functions import evaluate
 
 BROADCASTING = ("XLogY", "XLog1PY", "LogAddExp")
@@ -129,7 +127,7 @@ class Rows:
         """Move the selection to the inputs of the operation that made `var`, if it is known."""
         node, name = var.owner, graph.op_name(var)
         op, first, rest = node.op, node.inputs[0], node.inputs[1:]
-        if isinstance(op, CheckParameterValue):
+        if graph.is_parameter_check(var):
             return op(self.take(first, axis), *map(self._condition, rest))
         if isinstance(op, SpecifyShape | CheckAndRaise) or name == "ViewOp":
             return self.take(first, axis)
@@ -144,7 +142,7 @@ class Rows:
             inputs = [self.take(first, op.new_order[axis])]
         elif isinstance(op, CAReduce) or name in REDUCING:
             inputs = [self.take(first, _kept_axes(first, op.axis)[axis])]
-        elif name in ALONG_AN_AXIS and axis in _kept_axes(first, getattr(op, "axis", None)):
+        elif name in ALONG_AN_AXIS and axis in _kept_axes(first, compat.static_axis(op)):
             inputs = [self.take(first, axis)]
         elif name == "Dot":
             if first.ndim > 1 and axis == first.ndim - 2:
@@ -152,7 +150,7 @@ class Rows:
             else:
                 inputs = [self._whole(first), self.take(rest[0], rest[0].ndim - 1)]
         elif name == "Join":
-            along, parts = (op.axis, node.inputs) if hasattr(op, "axis") else (first.data, rest)
+            along, parts = compat.joined(node)
             if along % var.ndim == axis:
                 return None
             return pt.concatenate([self.take(part, axis) for part in parts], int(along))
@@ -174,10 +172,10 @@ class Rows:
         """Select rows of `x[indices]`, or of `x` with `x[indices]` set."""
         node = var.owner
         setting = "Inc" in graph.op_name(var)
-        x, indices = node.inputs[0], _indices(node.op, node.inputs[2 if setting else 1 :])
+        x, indices = node.inputs[0], compat.indices(node.op, node.inputs[2 if setting else 1 :])
         indices += [slice(None)] * (x.ndim - len(indices))
         arrays = {i: index for i, index in enumerate(indices) if not isinstance(index, slice)}
-        if any(not getattr(index, "dtype", "int").count("int") for index in arrays.values()):
+        if any("int" not in getattr(index, "dtype", "int") for index in arrays.values()):
             return None
         if any(index is None for index in indices):
             return None
@@ -252,9 +250,9 @@ class Rows:
         if var in self._axes or var.owner is None:
             return self._axes.get(var)
         op = var.owner.op
+        if not isinstance(op, Elemwise | DimShuffle | CAReduce):
+            return None
         for each in var.owner.inputs:
-            if not isinstance(op, Elemwise | DimShuffle | CAReduce):
-                break
             if (axis := self._row_axis(each)) is None:
                 continue
             if isinstance(op, Elemwise):
@@ -267,17 +265,3 @@ class Rows:
 def _kept_axes(var: Variable, axis: int | tuple[int, ...] | None) -> list[int]:
     gone = range(var.ndim) if axis is None else [axis] if isinstance(axis, int) else axis
     return [i for i in range(var.ndim) if i not in {each % var.ndim for each in gone}]
-
-
-def _indices(op: object, inputs: list[Variable]) -> list:
-    """Return a node's indices as Python would write them. PyTensor 2 keeps slices as variables."""
-
-    def plain(index: object) -> object:
-        if isinstance(index, Constant) and not hasattr(index.type, "dtype"):
-            return index.data
-        if isinstance(index, Variable) and graph.op_name(index) == "MakeSlice":
-            return slice(*map(plain, index.owner.inputs))
-        return index
-
-    given = indices_from_subtensor(inputs, op.idx_list) if hasattr(op, "idx_list") else inputs
-    return [plain(index) for index in given]

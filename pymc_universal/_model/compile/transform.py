@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
-from pymc.distributions.transforms import Ordered, _default_transform
+from pymc.distributions.transforms import Ordered
 from pymc.logprob.transforms import ChainedTransform, CircularTransform, SimplexTransform
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.basic import Variable
 
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.parameters import Parameter, Parameters
-from pymc_universal._model import graph
+from pymc_universal._model import compat, graph
 from pymc_universal._model.compile.functions import Backend, CompiledFunction, Reader, decide
 from pymc_universal._model.model_graph import FreeRV, ModelGraph
 from pymc_universal._model.rewrites.assignments import integer_support
@@ -22,11 +22,12 @@ from pymc_universal._model.rewrites.assignments import integer_support
 ELEMENTWISE = ("log", "logodds", "interval", "log_exp_m1", "circular")
 MAX_PARAMETERS = 2_000  # the curvature that verifies a fit is a dense matrix of this size
 MAX_REPORTED = 100  # entries of a Deterministic that points include
+MIN_BEND = 1e-9  # a joint transform with a larger second difference along a coordinate is nonlinear
 
 
 def _transform(free_rv: FreeRV) -> Any:
     """Choose a transform whose image stays within the prior's support."""
-    given, default = free_rv.transform, _default_transform(free_rv.prior.owner.op, free_rv.prior)
+    given, default = free_rv.transform, compat.default_transform(free_rv.prior)
     if isinstance(given, Ordered) and not given.positive and _is_elementwise(default) and default:
         return ChainedTransform([default, given])
     return given or default
@@ -71,9 +72,8 @@ class Centres:
             z = _apply(transform, "forward", centre.astype("float64"), free_rv)
             z = pt.switch(pt.isnan(z) | pt.isinf(z), 0.0, z)
             value = _apply(transform, "backward", z, free_rv).astype(free_rv.value.dtype)
-            z, value = graph.rewrite(
-                graph.detach_shapes([z, value], self.stand_ins), self.stand_ins
-            )
+            detached = graph.detach_shapes([z, value], self.stand_ins)
+            z, value = graph.rewrite(detached, self.stand_ins)
             self.stand_ins[free_rv.value] = value
             natural.append(value)
             unconstrained.append(z)
@@ -86,7 +86,7 @@ class Centres:
 
 
 class ParameterTransform:
-    """The free variables as graphs of `z` and `fixed`, and the programs that need only those."""
+    """The free variables as graphs of `z` and `fixed`, and the functions of only those."""
 
     def __init__(self, model_graph: ModelGraph, centres: Centres) -> None:
         self.model_graph = model_graph
@@ -98,7 +98,7 @@ class ParameterTransform:
                 "for which a maximum can be verified."
             )
         self.z = pt.vector("z", dtype="float64")
-        self.fixed = pt.vector("pinned", dtype="float64")
+        self.fixed = pt.vector("fixed", dtype="float64")
         self.values: dict[Variable, Variable] = {}
         self.stand_ins = {
             self.z: pt.constant(_flat(unconstrained)),
@@ -108,12 +108,11 @@ class ParameterTransform:
         self.n_effects = sum(sizes)
         self.effects = pt.vector("effects", dtype="float64")
         self.no_effects = {self.effects: pt.constant(np.zeros(self.n_effects))}
-        for effect, size, end in zip(
-            model_graph.effects, sizes, np.cumsum(sizes).tolist(), strict=True
-        ):
-            self.values[effect.value] = _block(
-                self.effects, slice(end - size, end), effect.value.type.shape
-            )
+        start = 0
+        for effect, size in zip(model_graph.effects, sizes, strict=True):
+            at = slice(start, start + size)
+            self.values[effect.value] = _block(self.effects, at, effect.value.type.shape)
+            start = at.stop
         self.stand_ins |= self.no_effects
         self.stand_ins |= {each: centres.stand_ins[each] for each in model_graph.training.values()}
         self._places: list[tuple[tuple[int, ...], slice, slice, str]] = []
@@ -132,10 +131,8 @@ class ParameterTransform:
             if kind == "elementwise" and transform is not None:
                 released = pt.isinf(fix)
                 inside = _apply(transform, "backward", pt.switch(released, 0, coordinates), free_rv)
-                raw, fix = (
-                    pt.switch(released, coordinates, inside),
-                    pt.switch(released, np.nan, fix),
-                )
+                raw = pt.switch(released, coordinates, inside)
+                fix = pt.switch(released, np.nan, fix)
             (raw,) = graph.rewrite([raw], self.values)
             fixed = _fix(pt.specify_shape(raw, value.shape), fix, kind)
             self.values[free_rv.value] = fixed if _is_real(free_rv) else fixed.astype("int64")
@@ -150,8 +147,8 @@ class ParameterTransform:
         inputs = [self.z, self.fixed]
         self._backward = CompiledFunction(inputs, [self.natural, *self.derived.values()])
         given = {
-            free_rv.value: _block(self.fixed, place[1], place[0])
-            for free_rv, place in zip(model_graph.free_rvs, self._places, strict=True)
+            free_rv.value: _block(self.fixed, at, shape)
+            for free_rv, (shape, at, _, _) in zip(model_graph.free_rvs, self._places, strict=True)
         }
         self._forward = CompiledFunction([self.fixed], graph.rewrite([_joined(forward)], given))
         support = [_joined([end[side] for end in ends]) for side in (0, 1)]
@@ -232,10 +229,8 @@ class ParameterTransform:
                 continue
             for j in range(len(base))[variable.unconstrained]:
                 line = np.outer([0.0, 1.0, 2.0], np.arange(len(base)) == j)
-                bend = np.diff(
-                    [backward(z, nothing_fixed)[0][variable.natural] for z in line], 2, 0
-                )
-                is_log_scale[j] = np.abs(bend).max() > 1e-9
+                values = [backward(z, nothing_fixed)[0][variable.natural] for z in line]
+                is_log_scale[j] = np.abs(np.diff(values, 2, axis=0)).max() > MIN_BEND
         derived = tuple(self.derived)
         forward = self._forward.bind()
         return Parameters(
@@ -258,7 +253,7 @@ def _kind(transform: Any, raw: Variable, parents: dict[Variable, Variable]) -> s
 def _fix(raw: Variable, fix: Variable, kind: str) -> Variable:
     loose = pt.isnan(fix)
     if kind == "simplex":
-        # The loose weights share what the pinned ones leave.
+        # The loose weights share what the fixed ones leave.
         left = 1 - pt.switch(loose, 0.0, fix).sum(axis=-1, keepdims=True)
         raw = raw * left / pt.maximum((raw * loose).sum(axis=-1, keepdims=True), 1e-300)
     return pt.switch(loose, raw, fix)
@@ -277,7 +272,7 @@ def _support(
         low, high = integer_support(free_rv.prior)
         return pt.full(shape, low, dtype="float64"), pt.full(shape, high, dtype="float64")
     far = [lower, upper]
-    for each in (transform, _default_transform(free_rv.prior.owner.op, free_rv.prior)):
+    for each in (transform, compat.default_transform(free_rv.prior)):
         if _is_elementwise(each) and not isinstance(each, CircularTransform):
             first, second = (_apply(each, "backward", end, free_rv) for end in far)
             lower = pt.maximum(lower, pt.minimum(first, second))

@@ -19,15 +19,16 @@ from pymc_universal._model.compile.row_terms import RowTerms
 from pymc_universal._model.compile.transform import ParameterTransform
 from pymc_universal._model.rewrites.repairs import log_density
 
-TOLERANCE = 1e-6  # relative; a fault in compiling is gross, and rounding is far smaller
-MAX_ROWS = 20_000  # beyond which a sample of the rows is compared
+#: Validity: the relative error allowed. A fault in compiling is gross, and rounding is far smaller.
+TOLERANCE = 1e-6
+MAX_ROWS, SAMPLED_ROWS = 20_000, 2000  # beyond the first, a sample of the rows is compared
 
 
 class Reference:
     """The model's log-density, run by PyTensor itself, one operation at a time."""
 
-    def __init__(self, transform: ParameterTransform, lifted: Sequence[RowTerms]) -> None:
-        self.transform, self.lifted = transform, lifted
+    def __init__(self, transform: ParameterTransform, row_terms: Sequence[RowTerms]) -> None:
+        self.transform, self.row_terms = transform, row_terms
 
     def _function(self, inputs: list[Variable], terms: list[Variable], stable: bool) -> Callable:
         transform = self.transform
@@ -67,9 +68,9 @@ class Reference:
             inputs, terms, function = [], self._whole_terms, self._whole
             columns = []
         else:
-            data = data.sample(2000, np.random.default_rng(0))
-            inputs = [row.holder for each in self.lifted for row in each.inputs]
-            terms = [each.term for each in self.lifted]
+            data = data.sample(SAMPLED_ROWS, np.random.default_rng(0))
+            inputs = [row.holder for each in self.row_terms for row in each.inputs]
+            terms = [each.term for each in self.row_terms]
             function = self._function(inputs, terms, stable=False)
             columns = [column for outcome in data.outcomes for column in outcome.columns]
         try:
@@ -94,13 +95,15 @@ class Reference:
         z: np.ndarray,
         ours: Sequence[np.ndarray],
         theirs: Sequence[np.ndarray],
-        lifted: bool,
+        sampled: bool,
     ) -> list[str]:
         pairs: list[tuple[str, Any, Any]] = []
-        for each, outcome, own, other in zip(self.lifted, data.outcomes, ours, theirs, strict=True):
-            if each.observed.dependence != "none" and not lifted:
+        for each, outcome, own, other in zip(
+            self.row_terms, data.outcomes, ours, theirs, strict=True
+        ):
+            if each.observed.dependence != "none" and not sampled:
                 own, other = own.sum(), other.sum()
-            elif not lifted:
+            elif not sampled:
                 other = np.moveaxis(other, each.axis, 0)[outcome.columns[0]]
             pairs.append((f"a log-density of `{outcome.name}`", own, other))
         if not self.transform.n_effects and data.likelihood.hard_constraints is None:

@@ -10,7 +10,6 @@ from dataclasses import replace
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors
 from scipy import stats
 
 from pymc_universal._core.errors import UnsupportedModelError
@@ -20,13 +19,14 @@ from pymc_universal._model.compile.functions import Reader
 from pymc_universal._model.dists import arguments, dist_name
 from pymc_universal._model.model_graph import ModelGraph
 
-SURE = 2e-5  # chance of real Poisson counts looking so like events
-LIKELY = 1e-2  # the same, which is enough to doubt a rejection
+#: Validity: real Poisson counts look so like events with this chance. The second is enough to doubt
+#: a rejection.
+SURE, LIKELY = 2e-5, 1e-2
 
 
 def _log_exposures(rate: Variable, in_logs: bool = False) -> list[Variable]:
     """Find the factors of a rate that are data alone."""
-    if all(var.owner or graph.is_fixed(var) for var in ancestors([rate])):
+    if graph.is_known(rate):
         return [rate if in_logs else pt.log(rate)]
     name, inputs = graph.op_name(rate), graph.value_inputs(rate)
     if name == ("Add" if in_logs else "Mul") or name in ("Identity", "ViewOp", "SpecifyShape"):

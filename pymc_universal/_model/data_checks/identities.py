@@ -21,7 +21,16 @@ MAX_SORTED = 20_000  # rows of a covariate whose values are looked up among the 
 MAX_LAG = 60  # of those that are all tried; longer ones are tried where correlations point
 WINDOWS = (*range(2, 121), 150, 180, 200, 250, 252)
 COMPARED = 100  # last rows of the head, on which the lags and windows are ranked
-EVIDENCE = 18.0  # nats against chance; the many comparisons that are made use up about ten
+#: Validity: nats against chance that an identity needs; the many comparisons use up about ten. One
+#: that is missed leaves D0's outcomes in D1's covariates. So do those beyond the limits above.
+EVIDENCE = 18.0
+#: Validity: the error allowed in a column, as a share of its spread, and of its largest value if it
+#: was held in single or in double precision.
+FILE_ERROR, SINGLE_ERROR, DOUBLE_ERROR = 1e-6, 2e-7, 1e-13
+BEND_ERROR, MIN_BENDS = 1e-3, 3  # a candidate is tested if this many bends agree, to this share
+FINE = 0.9  # a column with a larger share of distinct values is as good as continuous
+COARSE = 0.6  # one with no more than this share may label groups
+STRAY = 0.02  # the share of rows that may break a pattern, as the first of each series does
 
 
 @dataclass(frozen=True)
@@ -50,17 +59,14 @@ def find(columns: np.ndarray, y: np.ndarray) -> Identity | None:
     )
     found = []
     for x in usable:
-        identity = (
-            _group_summary(x, y, groupings)
-            or _copied_values(x, outcome)
-            or (
-                None
-                if determined and not outcome.is_fine and _is_grouping(x)
-                else _by_position(x, outcome, groupings)
-            )
-            or (None if determined else _monotone_lag(x[:HEAD], y[:HEAD]))
-        )
-        found += [identity] if identity else []
+        identity = _group_summary(x, y, groupings) or _copied_values(x, outcome)
+        may_be_cause = determined and not outcome.is_fine and _is_grouping(x)
+        if identity is None and not may_be_cause:
+            identity = _by_position(x, outcome, groupings)
+        if identity is None and not determined:
+            identity = _monotone_lag(x[:HEAD], y[:HEAD])
+        if identity is not None:
+            found.append(identity)
     return min(found, key=lambda each: each.reach == "earlier", default=None)
 
 
@@ -74,7 +80,7 @@ class _Outcome:
         usable = [np.isfinite(each).all() and np.ptp(each) > 0 for each in head]
         usable[-1] = y.min() < 0
         self.transforms = [each for each, use in zip(head, usable, strict=True) if use]
-        self.is_fine = len(np.unique(y[:HEAD])) > 0.9 * len(y[:HEAD])
+        self.is_fine = len(np.unique(y[:HEAD])) > FINE * len(y[:HEAD])
         self.features, self.meanings = zip(*_features(self.transforms), strict=True)
         self.bends = _bends(np.array([each[-COMPARED - MAX_LAG :] for each in self.features]))
 
@@ -82,9 +88,8 @@ class _Outcome:
 def _shifted(values: np.ndarray, lag: int) -> np.ndarray:
     moved = np.full(len(values), np.nan)
     if abs(lag) < len(values):
-        moved[max(lag, 0) : len(values) + min(lag, 0)] = values[
-            max(-lag, 0) : len(values) - max(lag, 0)
-        ]
+        ahead, behind = max(lag, 0), max(-lag, 0)
+        moved[ahead : len(values) - behind] = values[behind : len(values) - ahead]
     return moved
 
 
@@ -115,8 +120,9 @@ def _features(transforms: list[np.ndarray]) -> Iterator[tuple[np.ndarray, Identi
         ):
             yield values, Identity("own", what)
             yield _shifted(values, 1), Identity("earlier", what)
-        for shift in {width // 2, (width - 1) // 2} - {0} if width <= MAX_LAG else ():
-            yield _shifted(mean, -shift), Identity("own", "a centred rolling mean")
+        if width <= MAX_LAG:
+            for shift in {width // 2, (width - 1) // 2} - {0}:
+                yield _shifted(mean, -shift), Identity("own", "a centred rolling mean")
 
 
 def _bends(values: np.ndarray) -> np.ndarray:
@@ -132,7 +138,9 @@ def _tolerance(x: np.ndarray) -> float:
     if not len(x):
         return 0.0
     single = (x.astype(np.float32) == x).all() and (x != np.round(x)).any()
-    return float(1e-6 * x.std() + (2e-7 if single else 1e-13) * np.abs(x).max())
+    return float(
+        FILE_ERROR * x.std() + (SINGLE_ERROR if single else DOUBLE_ERROR) * np.abs(x).max()
+    )
 
 
 def _commonest(values: np.ndarray, tolerance: float) -> float:
@@ -163,8 +171,8 @@ def _surprise(x: np.ndarray, fitted: np.ndarray, equal: np.ndarray) -> float:
     if count < 3 or np.count_nonzero(np.diff(x[equal])) < 7:
         return 0.0
     ordered = np.sort(fitted[known])
-    near = np.searchsorted(ordered, x[known] + tolerance, "right")
-    chance = (near - np.searchsorted(ordered, x[known] - tolerance)).mean() / count
+    start, stop = _matches(ordered, x[known], tolerance)
+    chance = (stop - start).mean() / count
     if len(np.unique(ordered)) == len(np.unique(x[known])) == count:
         chance = 1e-3  # Values that never repeat have digits to spare.
     # Two rows went into choosing the units.
@@ -191,13 +199,13 @@ def _holds(
     if _surprise(x, fitted, equal) < EVIDENCE:
         return False
     known = np.isfinite(fitted) & np.isfinite(x)
-    wrong, fine = np.flatnonzero(known & ~equal), len(np.unique(x[equal])) > 0.9 * equal.sum()
+    wrong, fine = np.flatnonzero(known & ~equal), len(np.unique(x[equal])) > FINE * equal.sum()
     breaks = [np.flatnonzero(np.diff(each[: len(x)])) + 1 for each in groupings]
     explained = (len(wrong) > 3 and np.gcd.reduce(np.diff(wrong)) > 2) or any(
         len(each) < len(x) / 2 and np.isin(wrong, each).all() for each in breaks
     )
     # An outcome that all but copies an earlier covariate looks, from there, like a later outcome.
-    if reach != "earlier" and not (fine or explained) and len(wrong) > 0.02 * known.sum():
+    if reach != "earlier" and not (fine or explained) and len(wrong) > STRAY * known.sum():
         return False
     # In a series that seldom changes, or changes steadily, the row's own outcome agrees as well.
     unexplained = 0 if explained else len(wrong)
@@ -222,16 +230,16 @@ def _by_position(x: np.ndarray, outcome: _Outcome, groupings: list[np.ndarray]) 
     if _is_periodic(x) or not np.ptp(np.diff(x)):
         return None
     bends = _bends(head[-COMPARED - MAX_LAG :])
-    counts = (np.abs(outcome.bends - bends) <= 1e-3 * np.abs(bends)).sum(axis=1)
+    counts = (np.abs(outcome.bends - bends) <= BEND_ERROR * np.abs(bends)).sum(axis=1)
     for i in np.argsort(-counts, kind="stable")[:3]:
-        meaning = outcome.meanings[i]
-        if counts[i] >= 3 and _holds(head, outcome.features[i], y[:HEAD], meaning.reach, groupings):
+        meaning, feature = outcome.meanings[i], outcome.features[i]
+        if counts[i] >= MIN_BENDS and _holds(head, feature, y[:HEAD], meaning.reach, groupings):
             return meaning
     for lag in _long_lags(x, y):
-        if any(
-            _holds(x, _shifted(v, lag), y, _lag(lag).reach, groupings) for v in outcome.transforms
-        ):
-            return _lag(lag)
+        meaning = _lag(lag)
+        for values in outcome.transforms:
+            if _holds(x, _shifted(values, lag), y, meaning.reach, groupings):
+                return meaning
     return _accumulated(x, y) or _filtered(head, y[:HEAD])
 
 
@@ -242,13 +250,15 @@ def _accumulated(x: np.ndarray, y: np.ndarray) -> Identity | None:
         level, before = x[rows], _shifted(x[rows], lag)
         for change in (level - before, np.log(level / before), level / before):
             bends = _bends(change)
-            for shift, reach in ((lag, "earlier"), (0, "own")):
+            for shift in (lag, 0):
                 feature = _shifted(y[rows], shift)
-                if (np.abs(_bends(feature) - bends) <= 1e-3 * np.abs(bends)).sum() < 3:
+                if (
+                    np.abs(_bends(feature) - bends) <= BEND_ERROR * np.abs(bends)
+                ).sum() < MIN_BENDS:
                     continue
                 varies = not _is_periodic(change[lag:])
                 if varies and _surprise(change, *_agreement(change, feature)) > EVIDENCE:
-                    return Identity(reach, "a running total")  # type: ignore[arg-type]
+                    return Identity("earlier" if shift else "own", "a running total")
     return None
 
 
@@ -257,18 +267,16 @@ def _filtered(x: np.ndarray, y: np.ndarray) -> Identity | None:
     if len(np.unique(x)) < max(len(x) / 2, 12):
         return None
     # Each step of an expanding mean is a whole share of the way to the new outcome.
-    for lag, reach in ((0, "own"), (1, "earlier")):
+    for lag in (0, 1):
         shares = (_shifted(y, lag)[1:] - x[:-1]) / np.diff(x)
         counting = np.abs(np.diff(shares) - 1) < 1e-5
         steady = (np.abs(np.diff(shares)) < 1e-6) & (shares[1:] > 1.001)
         exact = max(counting.mean(), steady.mean()) > 0.4 and np.ptp(np.diff(y)) > _tolerance(y)
-        if (
-            exact
-            and not _is_periodic(np.diff(x))
-            and len(np.unique(np.round(shares[1:][steady], 4))) < 3
-        ):
-            return Identity(reach, "a running mean")  # type: ignore[arg-type]
-    lags = np.arange(-(reach_back := min(len(x) // 10, 15)) // 2, reach_back + 1)
+        few_weights = len(np.unique(np.round(shares[1:][steady], 4))) < 3
+        if exact and few_weights and not _is_periodic(np.diff(x)):
+            return Identity("earlier" if lag else "own", "a running mean")
+    reach_back = min(len(x) // 10, 15)
+    lags = np.arange(-reach_back // 2, reach_back + 1)
     rows = np.arange(len(x) // 2, len(x) + lags.min())
     design = np.column_stack([np.ones(len(rows)), x[rows - 1], *(y[rows - lag] for lag in lags)])
     design = (design - design.mean(axis=0)) / (design.std(axis=0) + 1e-300)
@@ -283,8 +291,9 @@ def _filtered(x: np.ndarray, y: np.ndarray) -> Identity | None:
     filters = used.any() or (len(used) and abs(weights[0]) > 1e-3)
     if not (rough and filters) or np.abs(design[:, 1:] @ weights - target).max() > 1e-6:
         return None
-    reach = "earlier" if used.min() > 0 else "later" if used.max() < 0 else "own"
-    return Identity(reach, "a weighted mean")  # type: ignore[arg-type]
+    if used.min() > 0:
+        return Identity("earlier", "a weighted mean")
+    return Identity("later" if used.max() < 0 else "own", "a weighted mean")
 
 
 def _reversals(values: np.ndarray) -> int:
@@ -296,7 +305,7 @@ def _separates(x: np.ndarray, y: np.ndarray) -> bool:
     """Tell whether the rows with one outcome nearly all have one value of a column."""
     order = np.argsort(y, kind="stable")
     tied = np.diff(y[order]) == 0
-    return bool(np.count_nonzero(np.diff(x[order])[tied]) <= 0.02 * len(y)) or not _is_grouping(y)
+    return bool(np.count_nonzero(np.diff(x[order])[tied]) <= STRAY * len(y)) or not _is_grouping(y)
 
 
 def _monotone(x: np.ndarray, y: np.ndarray) -> bool:
@@ -362,15 +371,7 @@ def _copied_values(x: np.ndarray, outcome: _Outcome) -> Identity | None:
         for slope, offset in _units(x, y):
             wanted = (x - offset) / slope
             tolerance = min(_tolerance(x) / abs(slope), 0.02 * np.median(np.diff(ordered)))
-
-            def sources(
-                values: np.ndarray, ordered: np.ndarray = ordered, tolerance: float = tolerance
-            ) -> tuple[np.ndarray, np.ndarray]:
-                return np.searchsorted(ordered, values - tolerance), np.searchsorted(
-                    ordered, values + tolerance, "right"
-                )
-
-            start, stop = sources(wanted)
+            start, stop = _matches(ordered, wanted, tolerance)
             own = np.abs(wanted - y) <= tolerance
             rows = np.flatnonzero((stop - start == 1) & ~own)
             count = len(np.unique(start[rows]))
@@ -378,17 +379,22 @@ def _copied_values(x: np.ndarray, outcome: _Outcome) -> Identity | None:
                 continue
             # Values on one grid are found in each other whatever the rows, and also when shifted.
             gaps = np.quantile(np.diff(np.unique(y)), [0.1, 0.5, 0.9], method="lower")
-            chance = max(
-                len(np.unique(a[b > a])) for a, b in (sources(wanted + gap) for gap in gaps)
-            )
+            shifted = (_matches(ordered, wanted + gap, tolerance) for gap in gaps)
+            chance = max(len(np.unique(a[b > a])) for a, b in shifted)
             least = max(12, 0.45 * len(np.unique(x))) if _is_on_a_grid(y) else 0
             if count < max(4 * chance + 5, least):
                 continue
             if own.sum() >= max(3, 0.3 * count) and np.isin(start[own], start[rows]).mean() > 0.3:
                 return Identity("own", "a median, an extreme or a first value")
             later = (order[start[rows]] > rows).sum()
-            return _lag(-1 if later > max(chance, 0.02 * len(rows)) else 1)
+            return _lag(-1 if later > max(chance, STRAY * len(rows)) else 1)
     return None
+
+
+def _matches(ordered: np.ndarray, values: np.ndarray, tolerance: float) -> tuple[np.ndarray, ...]:
+    """Return where the entries near each value start and stop, in a sorted array."""
+    start = np.searchsorted(ordered, values - tolerance)
+    return start, np.searchsorted(ordered, values + tolerance, "right")
 
 
 def _is_on_a_grid(y: np.ndarray) -> bool:
@@ -398,7 +404,7 @@ def _is_on_a_grid(y: np.ndarray) -> bool:
 
 
 def _is_grouping(x: np.ndarray) -> bool:
-    return len(np.unique(x)) <= 0.6 * len(x)
+    return len(np.unique(x)) <= COARSE * len(x)
 
 
 def _group_summary(x: np.ndarray, y: np.ndarray, groupings: list[np.ndarray]) -> Identity | None:
@@ -413,7 +419,7 @@ def _group_summary(x: np.ndarray, y: np.ndarray, groupings: list[np.ndarray]) ->
         return None
     # Within a group, the mean of the others and the distance from the mean are linear in y.
     head, values = x[: 4 * HEAD], y[: 4 * HEAD]
-    if len(np.unique(values)) < 0.9 * len(values):
+    if len(np.unique(values)) < FINE * len(values):
         return None
     pairs = [
         np.arange(len(head)),
@@ -444,9 +450,8 @@ def _is_summary(x: np.ndarray, y: np.ndarray, group: np.ndarray) -> bool:
         if np.abs(summary - level).max() <= tolerance and nats.sum() > EVIDENCE - 6:
             return True
         if nats[:-2].sum() > EVIDENCE and np.ptp(summary) and len(np.unique(level)) > 2:
-            fitted = np.polyval(
-                np.polyfit(summary - summary.mean(), level, 1), summary - summary.mean()
-            )
+            centred = summary - summary.mean()
+            fitted = np.polyval(np.polyfit(centred, level, 1), centred)
             if np.abs(fitted - level).max() <= tolerance:
                 return True
     return False

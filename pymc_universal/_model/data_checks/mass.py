@@ -16,6 +16,22 @@ DOUBLINGS = 2.0 ** np.arange(-40, 45)
 #: Whole numbers: each of the first, and then a sample that thins out.
 COUNTS = np.unique(np.round(np.r_[np.arange(400), 400 * 1.01 ** np.arange(1500)]))
 
+#: Validity: the error allowed in the part of a sum that is sampled, not added term by term.
+SAMPLED_SUM_ERROR = 1e-3
+#: Validity: the error of each piece of an integral, far below what is allowed in the whole.
+PIECE_ERROR = 1e-10
+#: Validity: a log-density that differs by this many nats on both sides of a point has an atom.
+JUMP = 1e-3
+#: Validity: a constant density far from the data is a stand-in for 0 if, over one spread of the
+#: outcomes, its mass is below this.
+FLOOR_MASS = 1e-6
+#: Validity: nats. The log-probability of a tail turns back by no more than the first, is never
+#: above the second, and comes within the third of 0.
+WOBBLE, ABOVE_ONE, NEAR_ONE = 1e-6, 1e-9, 1e-3
+#: Validity: a multivariate mass needs a standard error below the first. It may then miss 1 by the
+#: second in standard errors, plus the third.
+JOINT_MAX_ERROR, JOINT_ERRORS, JOINT_SLACK = 0.02, 5, 1e-3
+
 
 @dataclass(frozen=True)
 class Measure:
@@ -30,7 +46,7 @@ class Measure:
     mass : float
         The mass that came closest to 1.
     atoms : tuple of float
-        The points at which a continuous law has a probability.
+        The points at which a continuous distribution has a probability.
     """
 
     kind: Literal["continuous", "discrete", "tail", "interval", "constant", ""]
@@ -55,9 +71,8 @@ def discrete(
         for high in highs:
             inside = (grid >= low) & (grid <= high)
             totals.append(masses[inside].sum())
-            if abs(totals[-1] - 1) <= tolerance + 1e-3 * min(
-                masses[inside & (widths > 1)].sum(), 1
-            ):
+            sampled = min(masses[inside & (widths > 1)].sum(), 1)
+            if abs(totals[-1] - 1) <= tolerance + SAMPLED_SUM_ERROR * sampled:
                 return Measure("discrete", totals[-1])
     return Measure("", _closest(np.array(totals)))
 
@@ -86,14 +101,14 @@ def continuous(
     step = 1e-9 * (spread + np.abs(anchors))
     left, at, right = f(np.r_[anchors - step, anchors, anchors + step]).reshape(3, -1)
     heights = np.where(at <= 0, np.exp(at), 0)
-    jumps = [~(np.abs(at - side) < 1e-3) for side in (left, right)]
+    jumps = [~(np.abs(at - side) < JUMP) for side in (left, right)]
     totals = []
     for low in lows:
         for high in highs:
             total = masses[(edges[:-1] >= low) & (edges[1:] <= high)].sum()
             atoms = (anchors >= low) & (anchors <= high) & (heights > 0)
             atoms &= (jumps[0] | (anchors == low)) & (jumps[1] | (anchors == high))
-            for counted in (atoms & False, atoms):
+            for counted in (np.zeros_like(atoms), atoms):
                 totals.append(total + heights[counted].sum())
                 if abs(totals[-1] - 1) <= tolerance:
                     return Measure("continuous", totals[-1], tuple(anchors[counted].tolist()))
@@ -103,7 +118,7 @@ def continuous(
 def _floor(f: LogDensity, value: float, spread: float) -> float:
     """Return the tiny constant that a density has in place of 0, if it has one."""
     far = np.exp(f(value + spread * np.array([-2e9, -1e9, 1e9, 2e9])))
-    level = [a for a, b in (far[:2], far[2:]) if a == b and a * spread < 1e-6]
+    level = [a for a, b in (far[:2], far[2:]) if a == b and a * spread < FLOOR_MASS]
     return float(max(level, default=0.0))
 
 
@@ -121,7 +136,7 @@ def _integrals(density: LogDensity, edges: np.ndarray) -> np.ndarray:
         # Cutting off centre keeps a jump from hiding in the same way at both levels.
         cut = low + 0.47 * (high - low)
         first, second = rule(np.r_[low, cut], np.r_[cut, high]).reshape(2, -1)
-        rough = np.abs(first + second - whole) > 1e-10 * np.maximum(first + second, 1)
+        rough = np.abs(first + second - whole) > PIECE_ERROR * np.maximum(first + second, 1)
         rough &= first + second < 1e6
         np.add.at(totals, owner[~rough], (first + second)[~rough])
         low, high = np.r_[low[rough], cut[rough]], np.r_[cut[rough], high[rough]]
@@ -141,14 +156,14 @@ def event(f: LogDensity, value: float, spread: float, lowest: float, points: np.
     logs = logs[~np.isnan(logs)]
     # Far out, a difference of two CDFs is all rounding error.
     steps = np.diff(np.maximum(logs, logs.max(initial=-np.inf) - 25))
-    monotone = (steps >= -1e-6).all() or (steps <= 1e-6).all()
-    if not (len(logs) and monotone and -1e300 < logs.max() <= 1e-9):
+    monotone = (steps >= -WOBBLE).all() or (steps <= WOBBLE).all()
+    if not (len(logs) and monotone and -1e300 < logs.max() <= ABOVE_ONE):
         return Measure("", np.nan)
     if not steps.any():
         return Measure("constant", np.nan)
     if len(points) and (f(points) == -np.inf).any():
         return Measure("interval", np.nan)
-    return Measure("tail" if logs.max() > -1e-3 else "", np.nan)
+    return Measure("tail" if logs.max() > -NEAR_ONE else "", np.nan)
 
 
 def joint(f: LogDensity, sample: np.ndarray) -> Measure:
@@ -171,12 +186,11 @@ def joint(f: LogDensity, sample: np.ndarray) -> Measure:
             points = np.c_[points, sample[0].sum() - points.sum(axis=1)]
         volume = np.log(factor.diagonal()).sum() + moved @ np.array(logged)
         # A `logp` may take it for granted that counts are not negative.
-        allowed = (
-            (points >= 0) | (sample < 0).any(axis=0) | ~np.append(whole, np.ones(int(tied), bool))
-        ).all(axis=1)
+        counts = np.append(whole, True) if tied else whole
+        allowed = ((points >= 0) | (sample < 0).any(axis=0) | ~counts).all(axis=1)
         weights = np.nan_to_num(np.exp(f(points) + volume - log_proposal), nan=0) * allowed
         masses.append(weights.mean())
         error = weights.reshape(16, -1).mean(axis=1).std() / 4
-        if error < 0.02 and abs(masses[-1] - 1) < 5 * error + 1e-3:
+        if error < JOINT_MAX_ERROR and abs(masses[-1] - 1) < JOINT_ERRORS * error + JOINT_SLACK:
             return Measure("discrete" if whole.all() else "continuous", masses[-1])
     return Measure("", _closest(np.array(masses)))

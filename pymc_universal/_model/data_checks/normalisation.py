@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -13,9 +14,12 @@ from pymc_universal._model.data_checks import mass
 from pymc_universal._model.data_checks.mass import Measure
 from pymc_universal._model.rewrites.potentials import WEIGHTS
 
-TOTAL_ERROR = 0.02  # nats that the error in the mass may add up to, over all the rows
-FINEST = 2e-7  # of one row's mass; a constant in single precision is this far off
-ROWS = 8  # that are checked at random, besides those at which a covariate is extreme
+#: Validity: nats that the error in the mass may add up to, over all the rows.
+TOTAL_ERROR = 0.02
+#: Validity: the error always allowed in one row's mass; a single-precision constant is so far off.
+FINEST = 2e-7
+#: Validity: the rows that are checked at random, besides those at which a covariate is extreme.
+ROWS = 8
 #: The ends of supports that a `logp` may take for granted.
 USUAL_ENDS = (-math.inf, -math.pi, -1.0, 0.0, 1.0, math.pi, 2 * math.pi, math.inf)
 
@@ -78,37 +82,30 @@ class _Probe:
         self.outcome, self.which, self.z = data.outcomes[which], which, z
         self.data = replace(data, outcomes=tuple(o.take(np.zeros(1, int)) for o in data.outcomes))
         self.values = self.outcome.term_values
-        self.row_shape = math.prod(self.outcome.row_shape)
+        self.row_size = math.prod(self.outcome.row_shape)
 
     def __call__(self, row: int, values: np.ndarray) -> np.ndarray:
-        """Return the log-density of each line of `values`, in one cell of the row."""
+        """Return the log-density of each line of `values`, in one term of the row."""
         copies = self.outcome.take(np.full(len(values), row))
-        shape = (
-            len(values),
-            *[1] * len(copies.row_shape),
-            *copies.values.shape[1 + len(copies.row_shape) :],
-        )
-        if copies.values.dtype.kind != "f":
-            limits = (
-                (0, 1)
-                if copies.values.dtype.kind == "b"
-                else (np.iinfo(copies.values.dtype).min, np.iinfo(copies.values.dtype).max)
-            )
-            held = np.clip(values, *limits)
-        else:
+        dtype, ndim = copies.values.dtype, len(copies.row_shape)
+        shape = (len(values), *[1] * ndim, *copies.values.shape[1 + ndim :])
+        if dtype.kind == "f":
             held = values
-        copies = copies.with_column(
-            copies.own, np.broadcast_to(held.reshape(shape), copies.values.shape)
-        )
+        elif dtype.kind == "b":
+            held = np.clip(values, 0, 1)
+        else:
+            held = np.clip(values, np.iinfo(dtype).min, np.iinfo(dtype).max)
+        column = np.broadcast_to(held.reshape(shape), copies.values.shape)
+        copies = copies.with_column(copies.own, column)
         outcomes = list(self.data.outcomes)
         outcomes[self.which] = copies
         terms = replace(self.data, outcomes=tuple(outcomes)).terms(self.z)[self.which]
-        logs = terms.reshape(len(values), -1)[:, row % self.row_shape]
+        logs = terms.reshape(len(values), -1)[:, row % self.row_size]
         return np.where((held == values).all(axis=1), logs, -np.inf)
 
     def own(self, row: int) -> np.ndarray:
-        """Return the outcome in that cell."""
-        return self.values[row * self.row_shape + row % self.row_shape]
+        """Return the outcome in that term."""
+        return self.values[row * self.row_size + row % self.row_size]
 
 
 def _at_point(probe: _Probe, rows: np.ndarray, numbers: Sequence[float]) -> Measure:
@@ -119,7 +116,7 @@ def _at_point(probe: _Probe, rows: np.ndarray, numbers: Sequence[float]) -> Meas
         if found.kind or width == 1:
             return found
     for row in rows[:: max(len(rows) // 3, 1)].tolist():
-        found = mass.joint(lambda values, row=row: probe(row, values), probe.values)  # type: ignore[misc]
+        found = mass.joint(partial(probe, row), probe.values)
         if not found.kind:
             break
     return found
@@ -132,11 +129,11 @@ def _univariate(probe: _Probe, rows: np.ndarray, column: int, numbers: Sequence[
         found.append(_one_row(probe, row, column, numbers))
         if not found[-1].kind:
             return found[-1]
-    dists = [each for each in found if each.kind in ("continuous", "discrete")]
-    if dists:
-        kind = "discrete" if all(each.kind == "discrete" for each in dists) else "continuous"
-        shared = set.intersection(*(set(each.atoms) for each in dists))
-        return Measure(kind, 1.0, tuple(sorted(shared)))  # type: ignore[arg-type]
+    densities = [each for each in found if each.kind in ("continuous", "discrete")]
+    if densities:
+        discrete = all(each.kind == "discrete" for each in densities)
+        shared = set.intersection(*(set(each.atoms) for each in densities))
+        return Measure("discrete" if discrete else "continuous", 1.0, tuple(sorted(shared)))
     # A survival probability is also what a density looks like when its constant is left out.
     beside_densities = len(probe.data.outcomes) > 1
     if beside_densities and all(each.kind == "constant" for each in found):
@@ -155,7 +152,7 @@ def _one_row(probe: _Probe, row: int, column: int, numbers: Sequence[float]) -> 
 
     # A bound that differs from row to row is a column that no outcome crosses.
     limits = np.delete(own, column)
-    if probe.row_shape == 1:
+    if probe.row_size == 1:
         columns = outcome.covariates()
         gaps = columns - values[:, None]
         limits = np.r_[limits, columns[row, (gaps <= 0).all(axis=0) | (gaps >= 0).all(axis=0)][:4]]
@@ -181,13 +178,15 @@ def _one_row(probe: _Probe, row: int, column: int, numbers: Sequence[float]) -> 
         return mass.continuous(f, value, spread, lows, highs, points, tolerance)
 
     is_real = outcome.values.dtype.kind == "f"
-    if (values != np.round(values)).any():
+    if not is_real:
+        attempts = [as_counts]
+    elif (values != np.round(values)).any():
         attempts = [as_real]
     else:
         # Placeholders of 0 are no sign of counts.
         attempts = [as_counts, as_real] if np.ptp(values) else [as_real, as_counts]
     masses = []
-    for attempt in attempts if is_real else [as_counts]:
+    for attempt in attempts:
         if (found := attempt()).kind:
             return found
         masses.append(found.mass)

@@ -23,6 +23,8 @@ from pymc_universal._model.model_graph import ObservedRV
 from pymc_universal._optimize.problem import LocalMaximum
 
 LARGEST = 1e120  # outcome, whose square must fit in a float with room to spare
+SAMPLED_ROWS = 200  # enough for a rough fit, and to show that rows are coupled
+COLLAPSED = 25  # a log or a logit this far from the priors' centre has run off to a boundary
 
 
 @dataclass(frozen=True)
@@ -52,12 +54,12 @@ class DataChecks:
         )
 
 
-def screen(density: CompiledLikelihood, likelihood: Likelihood) -> DataChecks:
+def screen(compiled: CompiledLikelihood, likelihood: Likelihood) -> DataChecks:
     """Refuse a density that is not one, and covariates that give D0 away."""
-    lifted, outcomes = density.terms, likelihood.outcomes
-    lengths = {each.observed.value: o.length for each, o in zip(lifted, outcomes, strict=True)}
+    row_terms, outcomes = compiled.terms, likelihood.outcomes
+    lengths = {each.observed.value: o.length for each, o in zip(row_terms, outcomes, strict=True)}
     measures, points = {}, None
-    for which, (each, outcome) in enumerate(zip(lifted, outcomes, strict=True)):
+    for which, (each, outcome) in enumerate(zip(row_terms, outcomes, strict=True)):
         dist = each.observed.dist
         if any(lengths[other] != outcome.length for other in each.reads):
             raise coupled_rows(outcome.name)
@@ -66,9 +68,8 @@ def screen(density: CompiledLikelihood, likelihood: Likelihood) -> DataChecks:
             continue
         points = points or typical_points(likelihood)
         if each.assumed:
-            _check_independent(
-                likelihood.on().sample(200, np.random.default_rng(0)), which, points[0]
-            )
+            sample = likelihood.on().sample(SAMPLED_ROWS, np.random.default_rng(0))
+            _check_independent(sample, which, points[0])
         if not trusted:
             numbers = _constants(each.observed)
             measures[which] = normalisation.measure(likelihood.on(), which, points, numbers)
@@ -76,12 +77,12 @@ def screen(density: CompiledLikelihood, likelihood: Likelihood) -> DataChecks:
                 raise normalisation.NotNormalised(outcome.name, math.inf)
     findings = DataChecks(False, measures)
     outcomes = findings.applied(likelihood).outcomes
-    for each, outcome in zip(lifted, outcomes, strict=True):
+    for each, outcome in zip(row_terms, outcomes, strict=True):
         if each.observed.dependence == "none":
             _check_distinct(outcome)
     # The rows of a series are conditional on the past by construction.
     readers = [
-        o for each, o in zip(lifted, outcomes, strict=True) if each.observed.dependence == "none"
+        o for each, o in zip(row_terms, outcomes, strict=True) if each.observed.dependence == "none"
     ]
     return replace(findings, lagged=has_lags(readers, outcomes))
 
@@ -91,15 +92,12 @@ def typical_points(likelihood: Likelihood) -> list[np.ndarray]:
     """Return a rough fit, some points about it, and one near the priors' centre."""
     rng, parameters = np.random.default_rng(0), likelihood.parameters
     region = restrict(parameters, {}, {}).as_written()
-    data = likelihood.on().sample(200, rng)
+    data = likelihood.on().sample(SAMPLED_ROWS, rng)
     peak = reachable(data, region.subregion_at(parameters.base), rng)
-    if (
-        is_degenerate(data, peak)
-        or (np.abs(peak.z - parameters.base)[parameters.is_log_scale] > 25).any()
-    ):
-        peak = LocalMaximum(
-            parameters.base, -math.inf
-        )  # Nothing can be measured where a fit has collapsed.
+    distances = np.abs(peak.z - parameters.base)[parameters.is_log_scale]
+    if is_degenerate(data, peak) or (distances > COLLAPSED).any():
+        # Nothing can be measured where a fit has collapsed.
+        peak = LocalMaximum(parameters.base, -math.inf)
     movable = ~np.isin(np.arange(len(peak.z)), list(parameters.discontinuities))
     basis = 0.2 * np.eye(len(peak.z)) if peak.basis is None else peak.basis
     points = [peak.z]
@@ -180,7 +178,9 @@ def _gives_d0_away(reader: str, source: str, found: identities.Identity) -> Unsu
 
 def check_arrival_order(likelihood: Likelihood) -> None:
     """Refuse sorted outcomes, unless the model has a time or a lag that could account for them."""
-    for outcome in () if likelihood.ordered else likelihood.outcomes:
+    if likelihood.ordered:
+        return
+    for outcome in likelihood.outcomes:
         if count := ordering.sorted_rows(outcome.first_values):
             head = outcome.take(np.arange(count))
             if not ordering.follows(head.first_values, head.covariates()):

@@ -11,7 +11,7 @@ from pytensor.graph.basic import Variable
 from pymc_universal._model import compat, graph
 from pymc_universal._model.compile.functions import evaluate
 from pymc_universal._model.compile.rows import CoupledRows, Rows
-from pymc_universal._model.dists import arguments, dist_name, support_ndim, untruncated
+from pymc_universal._model.dists import arguments, bounds, dist_name, support_ndim, untruncated
 from pymc_universal._model.model_graph import FreeRV, ModelGraph, ObservedRV
 from pymc_universal._model.rewrites.repairs import log_density
 
@@ -30,11 +30,13 @@ def integer_support(prior: Variable) -> tuple[Variable | float, Variable | float
         return 0.0, given[0]
     if name == "Truncated":
         low, high = integer_support(untruncated(prior))
-        lower, upper = prior.owner.inputs[-2:]
+        lower, upper = bounds(prior)
         return pt.maximum(low, pt.ceil(lower)), pt.minimum(high, pt.floor(upper))
     if name == "HyperGeometric":
         return 0.0, given[2]
-    return float(name == "Geometric"), 1.0 if name == "Bernoulli" else np.inf
+    if name == "Bernoulli":
+        return 0.0, 1.0
+    return (1.0 if name == "Geometric" else 0.0), np.inf
 
 
 def summed_out(model_graph: ModelGraph, stand_ins: Mapping[Variable, Variable]) -> ModelGraph:
@@ -42,16 +44,11 @@ def summed_out(model_graph: ModelGraph, stand_ins: Mapping[Variable, Variable]) 
     for name in [u.name for u in reversed(model_graph.free_rvs) if "float" not in u.value.dtype]:
         free_rv = next(u for u in model_graph.free_rvs if u.name == name)
         users = [obs for obs in model_graph.observed if free_rv in model_graph.parents(obs.graph)]
-        others = [
-            *(u.prior for u in model_graph.free_rvs),
-            *model_graph.priors,
-            *model_graph.hard_constraints,
-        ]
-        if free_rv.value.ndim != 1 or not users or free_rv in model_graph.parents(*others):
+        priors = [u.prior for u in model_graph.free_rvs]
+        in_priors = model_graph.parents(*priors, *model_graph.priors, *model_graph.hard_constraints)
+        if free_rv.value.ndim != 1 or not users or free_rv in in_priors:
             continue
-        ends = graph.rewrite(
-            [pt.as_tensor(end) for end in integer_support(free_rv.prior)], stand_ins
-        )
+        ends = graph.rewrite(list(map(pt.as_tensor, integer_support(free_rv.prior))), stand_ins)
         low, high = evaluate(ends[0].min()), evaluate(ends[1].max())
         if high - low < MAX_CLASSES and all(
             _by_row(model_graph, free_rv, u, stand_ins) for u in users
@@ -70,11 +67,9 @@ def summed_out(model_graph: ModelGraph, stand_ins: Mapping[Variable, Variable]) 
 def _by_row(model_graph: ModelGraph, free_rv: FreeRV, obs: ObservedRV, stand_ins: Mapping) -> bool:
     """Tell whether each row reads its own entry of a variable and no other."""
     length = obs.data.shape[0]
-    if (
-        obs.dependence != "none"
-        or obs.axis
-        or evaluate(pt.neq(stand_ins[free_rv.value].shape[0], length))
-    ):
+    if obs.dependence != "none" or obs.axis:
+        return False
+    if evaluate(pt.neq(stand_ins[free_rv.value].shape[0], length)):
         return False
     (term,) = graph.detach_shapes([obs.log_density()], stand_ins)
     free = {each.value for each in model_graph.free_rvs}
@@ -92,9 +87,8 @@ def _mixed(free_rv: FreeRV, users: list[ObservedRV], classes: range) -> list[Obs
     if dist_name(free_rv.prior) == "Categorical":
         weights = arguments(free_rv.prior)[0]
     else:
-        weights = pt.exp(
-            pt.stack([log_density(free_rv.name, free_rv.prior, k) for k in labels], -1)
-        )
+        logs = [log_density(free_rv.name, free_rv.prior, k) for k in labels]
+        weights = pt.exp(pt.stack(logs, -1))
 
     def given(var: Variable | None, label: Variable) -> Variable:
         return graph.rewrite([var], {free_rv.value: label})[0]

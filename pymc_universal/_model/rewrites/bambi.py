@@ -88,9 +88,10 @@ def with_centred_priors(model: Any, model_graph: ModelGraph) -> ModelGraph:
         kept = [new if free_rv is old else free_rv for free_rv in model_graph.free_rvs]
         model_graph = replace(model_graph, free_rvs=kept)
         if new.value is not old.value:
-            model_graph = replace(
-                model_graph, deterministics=model_graph.deterministics | {old.name: old.value}
-            ).substituted({old.value: old.value.type.filter_variable(new.value - shift)})
+            deterministics = model_graph.deterministics | {old.name: old.value}
+            uncentred = old.value.type.filter_variable(new.value - shift)
+            model_graph = replace(model_graph, deterministics=deterministics)
+            model_graph = model_graph.substituted({old.value: uncentred})
     return model_graph
 
 
@@ -115,7 +116,7 @@ def scaled_priors(model: Any, model_graph: ModelGraph) -> Matches:
     response = getattr(model, "response_term", None) or model.response_component.term
     # For a censored outcome this is over its codes too, and it is what Bambi used.
     spread, (observed,) = float(np.std(response.data)), model_graph.observed
-    intercept = parent.intercept_term and _name(parent.intercept_term)
+    intercept = _name(parent.intercept_term) if parent.intercept_term else None
     found: dict[Variable, Any] = {}
     for free_rv in model_graph.free_rvs:
         if automatic.get(free_rv.name) != dist_name(free_rv.prior):

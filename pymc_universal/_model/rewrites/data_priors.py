@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,29 +14,28 @@ from pytensor.tensor.elemwise import CAReduce
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._model import graph
 from pymc_universal._model.compile.functions import Reader, decide, evaluate
-from pymc_universal._model.dists import dist_name
+from pymc_universal._model.dists import BOUNDS, bounds, dist_name
 from pymc_universal._model.model_graph import FreeRV, ModelGraph, ObservedRV
 
 MULTIPLES = (1, 2, 2.5, 3, 4, 5, 10, 20, 100, 1000, 0.5, 0.25, 0.2, 0.1, 0.01, 0.001)
-#: Where the lower and the upper bound lie among a prior's inputs.
-BOUNDS = {
-    "Uniform": (-2, -1),
-    "TruncatedNormal": (-2, -1),
-    "Truncated": (-2, -1),
-    "Triangular": (-3, -1),
-    "Pareto": (-1,),
-}
+#: Validity: a constant counts as a statistic of the outcomes if it matches to this share. One that
+#: is missed carries D0 into the estimate.
+MATCH_ERROR = 1e-9
+#: Validity: a constant with no more digits than the first is the user's own, whatever it equals. So
+#: is a lone bound with no more than the second, and an array with more entries than the third.
+ROUND_DIGITS, BOUND_DIGITS, MAX_ENTRIES = 2, 4, 20
 #: Distributions whose outcomes are never negative.
 POSITIVE = ("Beta", "Exponential", "Gamma", "HalfNormal", "LogNormal", "Pareto", "WeibullBeta")
 
 
 def _quantile(xp: Any, y: Any, share: float) -> Any:
     ordered, place = xp.sort(y), share * (y.shape[0] - 1)
-    low, high = (
-        xp.asarray(f(place), "int64") if xp is np else f(place).astype("int64")
-        for f in (xp.floor, xp.ceil)
-    )
+    low, high = xp.floor(place).astype("int64"), xp.ceil(place).astype("int64")
     return ordered[low] + (place - low) * (ordered[high] - ordered[low])
+
+
+def _standard_error(xp: Any, y: Any, ddof: int) -> Any:
+    return y.std(ddof=ddof) / xp.sqrt(y.shape[0] * 1.0)
 
 
 def _statistics() -> Iterator[tuple[Callable[[Any, Any], Any], tuple[float, ...]]]:
@@ -48,12 +48,12 @@ def _statistics() -> Iterator[tuple[Callable[[Any, Any], Any], tuple[float, ...]
     yield (lambda xp, y: xp.log(y.mean() / (1 - y.mean()))), (1,)
     yield (lambda xp, y: y.max() - y.min()), MULTIPLES
     for ddof in (0, 1):
-        yield (lambda xp, y, ddof=ddof: y.std(ddof=ddof)), MULTIPLES  # type: ignore[misc]
-        yield (lambda xp, y, ddof=ddof: 1 / y.std(ddof=ddof)), MULTIPLES  # type: ignore[misc]
-        yield (lambda xp, y, ddof=ddof: y.var(ddof=ddof)), MULTIPLES  # type: ignore[misc]
-        yield (lambda xp, y, ddof=ddof: y.std(ddof=ddof) / xp.sqrt(y.shape[0] * 1.0)), MULTIPLES  # type: ignore[misc]
+        yield partial(lambda xp, y, ddof: y.std(ddof=ddof), ddof=ddof), MULTIPLES
+        yield partial(lambda xp, y, ddof: 1 / y.std(ddof=ddof), ddof=ddof), MULTIPLES
+        yield partial(lambda xp, y, ddof: y.var(ddof=ddof), ddof=ddof), MULTIPLES
+        yield partial(_standard_error, ddof=ddof), MULTIPLES
     for share in (*np.linspace(0, 1, 21), 1 / 3, 2 / 3):
-        yield (lambda xp, y, share=share: _quantile(xp, y, share)), (1, 2, 10)  # type: ignore[misc]
+        yield partial(_quantile, share=share), (1, 2, 10)
 
 
 STATISTICS = list(_statistics())
@@ -87,13 +87,9 @@ def _numbers(graphs: list[Variable]) -> list[Variable]:
         for var in graph.sources(graphs)
         if isinstance(var, Constant)
         and "float" in getattr(var, "dtype", "")
-        and var.data.size <= 20
-        and max(map(_digits, var.data.ravel().tolist()), default=0) > 2
+        and var.data.size <= MAX_ENTRIES
+        and max(map(_digits, var.data.ravel().tolist()), default=0) > ROUND_DIGITS
     ]
-
-
-def _bounds(prior: Variable) -> list[Variable]:
-    return [prior.owner.inputs[place] for place in BOUNDS.get(dist_name(prior), ())]
 
 
 def recognise(model_graph: ModelGraph, known: Matches) -> Matches:
@@ -108,8 +104,8 @@ def recognise(model_graph: ModelGraph, known: Matches) -> Matches:
     # A bound such as 125 may well equal one outcome. Both ends at once are no coincidence.
     doubtful = set()
     for free_rv in model_graph.free_rvs:
-        ends = [var for var in _numbers(_bounds(free_rv.prior)) if var in found]
-        if len(ends) == 1 and max(map(_digits, ends[0].data.ravel().tolist())) <= 4:
+        ends = [var for var in _numbers(bounds(free_rv.prior)) if var in found]
+        if len(ends) == 1 and max(map(_digits, ends[0].data.ravel().tolist())) <= BOUND_DIGITS:
             doubtful.add(ends[0])
     return {var: each for var, each in found.items() if var not in doubtful} | dict(known)
 
@@ -127,8 +123,8 @@ def _matches(
                 table += [(k * value, Match(obs.name, i, k)) for k in multiples]
 
     def match(number: float) -> Match | None:
-        equal = (each for value, each in table if abs(value - number) <= 1e-9 * abs(number))
-        return next(equal, None) if _digits(number) > 2 else None
+        equal = (each for value, each in table if abs(value - number) <= MATCH_ERROR * abs(number))
+        return next(equal, None) if _digits(number) > ROUND_DIGITS else None
 
     found = {var: tuple(map(match, var.data.ravel().tolist())) for var in constants}
     return {var: entries for var, entries in found.items() if any(entries)}
@@ -148,7 +144,7 @@ def as_spread(constant: Variable, observed: ObservedRV, spread: float) -> Matche
 
 def sets_bounds(model_graph: ModelGraph, matches: Matches) -> bool:
     """Tell whether a prior has a bound that was computed from the outcomes."""
-    ends = [end for free_rv in model_graph.free_rvs for end in _bounds(free_rv.prior)]
+    ends = [end for free_rv in model_graph.free_rvs for end in bounds(free_rv.prior)]
     outcomes = {
         var for obs in model_graph.observed for var in (obs.value, graph.unwrapped(obs.data))
     }
@@ -170,9 +166,8 @@ def from_d1(model_graph: ModelGraph, matches: Matches) -> ModelGraph:
     for obs in observed:
         positive = "float" not in obs.data.dtype or dist_name(obs.dist) in POSITIVE
         values = np.array([1, 2, 4]).reshape(-1, *[1] * (obs.data.ndim - 1))
-        samples[training[obs.name]] = pt.constant(
-            (values if positive else -values).astype(obs.data.dtype)
-        )
+        signed = values if positive else -values
+        samples[training[obs.name]] = pt.constant(signed.astype(obs.data.dtype))
     free_rvs = [_rewritten(free_rv, new, samples) for free_rv in model_graph.free_rvs]
     used = set(graph.sources([free_rv.prior for free_rv in free_rvs]))
     training = {name: var for name, var in training.items() if var in used}
@@ -217,11 +212,8 @@ def _check_dists(model_graph: ModelGraph) -> None:
     for obs in model_graph.observed:
         own = graph.unwrapped(obs.data)
         for var in graph.sources([] if obs.dist is None else [obs.dist]):
-            if (
-                var.owner
-                and isinstance(var.owner.op, CAReduce)
-                and graph.unwrapped(var.owner.inputs[0]) is own
-            ):
+            is_summary = var.owner is not None and isinstance(var.owner.op, CAReduce)
+            if is_summary and graph.unwrapped(var.owner.inputs[0]) is own:
                 raise UnsupportedModelError(
                     f"The distribution of `{obs.name}` is computed from a summary of its own "
                     "outcomes, so it has seen D0. Make that quantity a parameter with a prior."

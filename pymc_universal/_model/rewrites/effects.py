@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pymc_universal._model import graph
-from pymc_universal._model.dists import arguments, dist_name, redrawn
+from pymc_universal._model.dists import arguments, dist_name, redrawn, support_ndim
 from pymc_universal._model.model_graph import FreeRV, ModelGraph
 
 
@@ -27,14 +27,14 @@ def standardised(
         prior, expression = _standard(free_rv.prior, value)
         standard = FreeRV(f"{name} (standardised)", value, prior, hidden=True)
         expression = free_rv.value.type.filter_variable(expression.astype(free_rv.value.dtype))
-        free_rvs = list(model_graph.free_rvs)
-        if not integrate:
+        free_rvs, effects = list(model_graph.free_rvs), list(model_graph.effects)
+        if integrate:
+            effects.append(standard)
+        else:
             free_rvs.insert(free_rvs.index(free_rv), standard)
+        deterministics = model_graph.deterministics | {name: free_rv.value}
         model_graph = replace(
-            model_graph,
-            free_rvs=free_rvs,
-            effects=[*model_graph.effects, *[standard] * integrate],
-            deterministics=model_graph.deterministics | {name: free_rv.value},
+            model_graph, free_rvs=free_rvs, effects=effects, deterministics=deterministics
         ).substituted({free_rv.value: expression})
     return model_graph
 
@@ -43,7 +43,7 @@ def _standard(prior: Variable, value: Variable) -> tuple[Variable, Variable]:
     size = value.type.shape
     kind, normal = dist_name(prior), pm.Normal.dist(size=size)
     if kind == "ZeroSumNormal":
-        for axis in range(-prior.owner.op.ndim_supp, 0):
+        for axis in range(-support_ndim(prior), 0):
             value = value - value.mean(axis=axis, keepdims=True)
         return normal, arguments(prior)[0] * value
     *shape, location, scale = arguments(prior)

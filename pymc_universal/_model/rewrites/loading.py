@@ -45,12 +45,10 @@ def read(model: pm.Model) -> ModelGraph:
         graphs = _plain(graph.rewrite(named, stand_ins, _simplified))
         return {var.name: each for var, each in zip(named, graphs, strict=True)}
 
-    free_rvs = [
-        FreeRV(
-            rv.name, values[rv], dist(rv), None if _has_dims(rv) else model.rvs_to_transforms[rv]
-        )
-        for rv in free
-    ]
+    free_rvs = []
+    for rv in free:
+        transform = None if _has_dims(rv) else model.rvs_to_transforms[rv]
+        free_rvs.append(FreeRV(rv.name, values[rv], dist(rv), transform))
     observed = []
     for rv in model.observed_RVs:
         data, axis = model.rvs_to_values[rv], 0
@@ -122,9 +120,8 @@ def with_rows(observed: ObservedRV) -> ObservedRV:
     dist, data = observed.dist, observed.data
     if dist is None or observed.dependence != "none" or observed.term is not None:
         return observed
-    single = data.ndim == support_ndim(dist) and (
-        data.ndim == 0 or dist_name(dist) == "Multinomial"
-    )
+    one_draw = data.ndim == support_ndim(dist)
+    single = one_draw and (data.ndim == 0 or dist_name(dist) == "Multinomial")
     if single:
         data = data[None]
     elif data.type.shape == observed.value.type.shape and data.type.shape[observed.axis] != 1:

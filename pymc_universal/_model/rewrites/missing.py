@@ -26,10 +26,8 @@ def dropped(model_graph: ModelGraph) -> ModelGraph:
             continue
         if not present.any():
             raise ValueError(f"Every value of `{name}` is missing, so there are no data to test.")
-        if any(
-            free_rv.name == f"{name}_unobserved"
-            for free_rv in model_graph.parents(*_users(model_graph))
-        ):
+        used = {free_rv.name for free_rv in model_graph.parents(*_users(model_graph))}
+        if f"{name}_unobserved" in used:
             raise UnsupportedModelError(
                 f"`{name}` has missing values that other variables depend on, as an imputed "
                 "covariate does. They cannot be integrated out: drop those rows."
@@ -64,17 +62,15 @@ def _restored(name: str, obs: ObservedRV, present: np.ndarray) -> ObservedRV:
     whole = dist.owner.inputs[0] if partial else dist
     by_row = present.reshape(len(present), -1)
     complete = by_row.all(axis=1)
-    if (complete != by_row.any(axis=1)).any() or (
-        support_ndim(whole) >= present.ndim == 1 and partial
-    ):
-        if partial:
-            raise UnsupportedModelError(
-                f"`{name}` has a row or a series that is only partly observed, and the missing "
-                "part cannot be integrated out. Drop those rows."
-            )
-        return replace(obs, name=name, rows=np.nonzero(present)[0], length=len(present))
+    ragged = (complete != by_row.any(axis=1)).any()
+    is_series = present.ndim == 1 and support_ndim(whole) >= 1
+    if partial and (ragged or is_series):
+        raise UnsupportedModelError(
+            f"`{name}` has a row or a series that is only partly observed, and the missing "
+            "part cannot be integrated out. Drop those rows."
+        )
     if not partial:
-        if present.ndim - support_ndim(dist) > 1:
+        if ragged or present.ndim - support_ndim(dist) > 1:
             return replace(obs, name=name, rows=np.nonzero(present)[0], length=len(present))
 
         def unselect(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
@@ -87,10 +83,8 @@ def _restored(name: str, obs: ObservedRV, present: np.ndarray) -> ObservedRV:
 
         whole = redrawn(dist, graph.rewrite(arguments(dist), hook=unselect), len(present))
     # The rows to drop hold a copy of a real one, so that every shape is the user's.
-    kept = values.reshape(
-        complete.sum(),
-        *whole.type.shape[1:] if None not in whole.type.shape[1:] else values.shape[1:],
-    )
+    row_shape = values.shape[1:] if None in whole.type.shape[1:] else whole.type.shape[1:]
+    kept = values.reshape(complete.sum(), *row_shape)
     data: Constant = pt.constant(kept[np.maximum(np.cumsum(complete) - 1, 0)])
     rows = np.where(complete, np.arange(len(complete)), -1)
     value = pt.tensor(name, dtype=whole.dtype, shape=data.type.shape)

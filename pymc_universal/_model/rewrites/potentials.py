@@ -17,6 +17,8 @@ from pymc_universal._model.compile.functions import Reader, decide, evaluate
 from pymc_universal._model.model_graph import ModelGraph, ObservedRV
 
 ROLES = ("likelihood", "prior", "constraint")
+#: Validity: an array within this share of its range of a function of the outcomes is that function.
+FUNCTION_ERROR = 1e-9
 WEIGHTS = (
     "A weight makes one row count as evidence many times over. If the weights count identical "
     "rows, repeat the rows. If they are precisions, divide the scale by their root. If they are "
@@ -50,7 +52,7 @@ def assigned(
             'penalty, or "constraint" for a condition on the parameters.'
         )
     outcomes = {obs.value: obs.data for obs in model_graph.observed}
-    observed, priors, hard_constraints = list(model_graph.observed), [], []
+    observed, priors, constraints = list(model_graph.observed), [], []
     for name, term in potentials.items():
         if roles[name] == "likelihood":
             (term,) = graph.rewrite([term], outcomes)
@@ -64,15 +66,11 @@ def assigned(
         if roles[name] == "prior":
             priors.append(term.sum())
         else:
-            hard_constraints.append(_condition(name, term))
+            constraints.append(_condition(name, term))
     if not observed:
         raise ValueError("The model has no observed variable, so there are no data to test it on.")
     return replace(
-        model_graph,
-        observed=observed,
-        potentials={},
-        priors=priors,
-        hard_constraints=hard_constraints,
+        model_graph, observed=observed, potentials={}, priors=priors, hard_constraints=constraints
     )
 
 
@@ -84,10 +82,6 @@ def unsummed(term: Variable) -> Variable:
         if graph.op_name(term) == "Neg":
             break
     return term
-
-
-def _is_known(var: Variable) -> bool:
-    return all(each.owner or graph.is_fixed(each) for each in ancestors([var]))
 
 
 def _as_rows(name: str, term: Variable, stand_ins: Mapping, attempt: int) -> ObservedRV:
@@ -155,7 +149,7 @@ def _function_of(data: Variable, other: Variable) -> tuple[int, float, float] | 
             low, high = x.argmin(), x.argmax()
             slope = (target[high] - target[low]) / (x[high] - x[low])
             offset = target[low] - slope * x[low]
-            if np.abs(offset + slope * x - target).max() <= 1e-9 * np.ptp(target):
+            if np.abs(offset + slope * x - target).max() <= FUNCTION_ERROR * np.ptp(target):
                 return which, float(f"{slope:.12g}"), round(float(offset), 10)
     return None
 
@@ -164,7 +158,7 @@ def _check_unweighted(name: str, term: Variable) -> None:
     """Refuse a weight times a log-probability, which could pass for another probability."""
     if graph.op_name(term) != "Mul":
         return
-    known = [factor for factor in term.owner.inputs if _is_known(factor)]
+    known = [factor for factor in term.owner.inputs if graph.is_known(factor)]
     rest = [graph.unwrapped(factor) for factor in term.owner.inputs if factor not in known]
     # A time multiplies a hazard in the log of a survival probability, and a square has a factor.
     logs = ("Add", "Sub", "Switch", "Log", "Log1p", "Log1mexp")
@@ -184,7 +178,7 @@ def _repeated(name: str, term: Variable) -> Variable:
     factors = term.owner.inputs if graph.op_name(term) == "Mul" else []
     for i, factor in enumerate(factors):
         whole = pt.sign(factor) * pt.eq(factor, pt.floor(factor))
-        if _is_known(factor) and (sign := int(evaluate(whole))):
+        if graph.is_known(factor) and (sign := int(evaluate(whole))):
             one = pt.mul(np.float64(sign), *factors[:i], *factors[i + 1 :])
             return pt.full((abs(factor).astype("int64"),), one)
     raise UnsupportedModelError(

@@ -18,12 +18,11 @@ from pymc.distributions.discrete import DiscreteUniformRV
 from pymc.distributions.dist_math import check_parameters, normal_lcdf
 from pymc.distributions.mixture import MixtureRV
 from pymc.distributions.multivariate import CARRV, KroneckerNormalRV, StickBreakingWeightsRV
-from pymc.logprob.abstract import _logccdf, _logcdf, _logprob
 from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor.random.basic import BetaBinomialRV, HyperGeometricRV, PoissonRV
 
 from pymc_universal._core.errors import UnsupportedModelError
-from pymc_universal._model import graph, measure
+from pymc_universal._model import compat, graph, measure
 from pymc_universal._model.dists import arguments, dist_name, parts, untruncated
 
 
@@ -54,7 +53,7 @@ def log_cdf(dist: Variable, value: Variable) -> Variable:
     """Return a distribution's log CDF. Raises `NotImplementedError` if it has none."""
     if isinstance(dist.owner.op, CustomDistRV):
         # PyMC 5 would hand the user's function a keyword that it does not take.
-        return _logcdf(dist.owner.op, value, *dist.owner.inputs)
+        return compat.logcdf(dist.owner.op, value, *dist.owner.inputs)
     return pm.logcdf(repaired(dist), value, warn_rvs=False)
 
 
@@ -93,7 +92,7 @@ class _MixtureWithAtoms(MixtureRV):
     """At a point mass, PyMC adds the other components' densities to its probability."""
 
 
-@_logprob.register(_MixtureWithAtoms)
+@compat.logprob.register(_MixtureWithAtoms)
 def _mixture_logp(
     op: Any, values: list[Variable], rng: Any, weights: Variable, *components: Variable, **_: Any
 ) -> Variable:
@@ -114,7 +113,7 @@ class _CAR(CARRV):
     """PyMC leaves out the normalising constant."""
 
 
-@_logprob.register(_CAR)
+@compat.logprob.register(_CAR)
 def _car_logp(op: Any, values: list[Variable], *inputs: Variable, **_: Any) -> Variable:
     mean, neighbours, alpha, tau, valid = inputs[2:]
     neighbours = graph.unwrapped(neighbours).astype("float64")
@@ -131,7 +130,7 @@ class _KroneckerNormal(KroneckerNormalRV):
     """PyMC reshapes all the rows together."""
 
 
-@_logprob.register(_KroneckerNormal)
+@compat.logprob.register(_KroneckerNormal)
 def _kronecker_logp(op: Any, values: list[Variable], *inputs: Variable, **_: Any) -> Variable:
     mean, sigma, *factors = inputs[2:]
     covariance = functools.reduce(pt.linalg.kron, map(graph.unwrapped, factors))
@@ -143,7 +142,7 @@ class _StickBreakingWeights(StickBreakingWeightsRV):
     """PyMC checks that all the rows sum to 1 at once, which ties each to the others."""
 
 
-@_logprob.register(_StickBreakingWeights)
+@compat.logprob.register(_StickBreakingWeights)
 def _stick_logp(op: Any, values: list[Variable], *inputs: Variable, **_: Any) -> Variable:
     (value,), (alpha, breaks) = values, inputs[-2:]
     left = pt.cumsum(value[..., ::-1], axis=-1)
@@ -156,7 +155,7 @@ class _Wald(WaldRV):
     """Before version 6.4, PyMC's CDF is that of another distribution unless `lam` is 1."""
 
 
-@_logcdf.register(_Wald)
+@compat.logcdf.register(_Wald)
 def _wald_logcdf(op: Any, value: Variable, *inputs: Variable, **_: Any) -> Variable:
     mean, shape, shift = inputs[-3:]
     inside = (value > shift) & (value < np.inf)
@@ -173,7 +172,7 @@ class _Poisson(PoissonRV):
     """PyMC takes its upper tail from a CDF that has been rounded to 1, as at a rate near 0."""
 
 
-@_logccdf.register(_Poisson)
+@compat.logccdf.register(_Poisson)
 def _poisson_log_survival(op: Any, value: Variable, *inputs: Variable, **_: Any) -> Variable:
     rate, count = inputs[-1], pt.floor(pt.maximum(value, 0))
     total = pt.switch(value < 0, 0, pt.log(pt.gammainc(count + 1, pt.maximum(rate, 0))))
@@ -184,7 +183,7 @@ class _DiscreteUniform(DiscreteUniformRV):
     """PyMC 5 gives the lowest value a CDF of 0."""
 
 
-@_logcdf.register(_DiscreteUniform)
+@compat.logcdf.register(_DiscreteUniform)
 def _uniform_logcdf(op: Any, value: Variable, *inputs: Variable, **_: Any) -> Variable:
     lower, upper = (end.astype("float64") for end in inputs[-2:])
     return pt.log(pt.clip((pt.floor(value) - lower + 1) / (upper - lower + 1), 0, 1))
@@ -194,7 +193,7 @@ class _SkewNormal(SkewNormalRV):
     """PyMC has no CDF for it, and it is a remedy that `check_model` suggests."""
 
 
-@_logcdf.register(_SkewNormal)
+@compat.logcdf.register(_SkewNormal)
 def _skew_logcdf(op: Any, value: Variable, *inputs: Variable, **_: Any) -> Variable:
     location, scale, skew = inputs[-3:]
     z = (value - location) / scale
@@ -209,8 +208,8 @@ class _HyperGeometric(HyperGeometricRV):
     """PyMC's CDF takes one value at a time."""
 
 
-@_logcdf.register(_BetaBinomial)
-@_logcdf.register(_HyperGeometric)
+@compat.logcdf.register(_BetaBinomial)
+@compat.logcdf.register(_HyperGeometric)
 def _summed_logcdf(op: Any, value: Variable, *inputs: Variable, **_: Any) -> Variable:
     given = arguments(op.make_node(*inputs).default_output())
     trials = given[0] if isinstance(op, _BetaBinomial) else given[2]

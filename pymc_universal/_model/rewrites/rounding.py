@@ -8,17 +8,20 @@ import numpy as np
 from pymc_universal._model.model_graph import ModelGraph
 from pymc_universal._model.rewrites import smoothing
 
+MAX_DISTINCT = 0.9  # with a larger share of distinct values, rounding does not show
+GRID_ERROR = 1e-3  # in steps, by which a value may miss its place on the grid
+
 
 def step_of(values: np.ndarray) -> float:
     """Return the step of the grid that holds all the values, or 0 if they show none."""
     distinct = np.unique(values).astype(float)
-    if not 2 < len(distinct) < 0.9 * values.size:
+    if not 2 < len(distinct) < MAX_DISTINCT * values.size:
         return 0.0
     places = (distinct - distinct[0]) / np.diff(distinct).min()
     # The whole range measures the step more finely than one gap does.
     step = np.ptp(distinct) / round(places[-1])
     places = (distinct - distinct[0]) / step
-    return float(step) if np.abs(places - np.round(places)).max() < 1e-3 else 0.0
+    return float(step) if np.abs(places - np.round(places)).max() < GRID_ERROR else 0.0
 
 
 def rounded(model_graph: ModelGraph, steps: Mapping[str, float]) -> ModelGraph:

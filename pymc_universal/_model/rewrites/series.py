@@ -15,8 +15,8 @@ from pymc_universal._model.model_graph import ObservedRV
 from pymc_universal._model.rewrites.potentials import unsummed
 from pymc_universal._model.rewrites.repairs import log_density
 
-#: From a variable's name, a law and a value.
-Measure = Callable[[str, Variable, Variable], Variable]
+#: From a variable's name, a distribution and a value, to a log-density or the like.
+Evaluator = Callable[[str, Variable, Variable], Variable]
 
 
 def by_row(observed: ObservedRV) -> ObservedRV:
@@ -41,7 +41,7 @@ def by_row(observed: ObservedRV) -> ObservedRV:
 def _raw_term(dist: Variable, value: Variable) -> Variable | None:
     node = dist.owner
     try:
-        return pm.logprob.abstract._logprob(node.op, (value,), *node.inputs)
+        return compat.logprob(node.op, (value,), *node.inputs)
     except NotImplementedError:
         return None
 
@@ -51,22 +51,24 @@ def _lagged(data: Variable, lag: int, axis: int) -> Variable:
     return pt.take(data, pt.maximum(pt.arange(data.shape[axis]) - lag, 0), axis=axis)
 
 
-def given_the_past(observed: ObservedRV, measure: Measure) -> Variable:
-    """Return the log-density, or another function of its law, of each time point of a series."""
+def given_the_past(observed: ObservedRV, evaluator: Evaluator) -> Variable:
+    """Evaluate each time point of a series under its distribution given the past."""
     if dist_name(observed.dist) == "AutoRegressive":
-        return _autoregression(observed, measure)
-    return _random_walk(observed, measure, -support_ndim(observed.dist))
+        return _autoregression(observed, evaluator)
+    return _random_walk(observed, evaluator, -support_ndim(observed.dist))
 
 
-def _autoregression(observed: ObservedRV, measure: Measure) -> Variable:
+def _autoregression(observed: ObservedRV, evaluator: Evaluator) -> Variable:
     assert observed.dist is not None
     node, data = observed.dist.owner, observed.data
     rho, sigma, start = node.inputs[:3]
     order, constant = node.op.ar_order, int(node.op.constant_term)
-    lags = [rho[..., constant + i, None] * _lagged(data, i + 1, -1) for i in range(order)]
-    mean = pt.add(*lags, *[rho[..., 0, None]] * constant)
-    later = measure(observed.name, pm.Normal.dist(mean, sigma[..., None]), observed.value)
-    first = measure(observed.name, start, data[..., :order])
+    summands = [rho[..., constant + i, None] * _lagged(data, i + 1, -1) for i in range(order)]
+    if constant:
+        summands.append(rho[..., 0, None])
+    mean = pt.add(*summands)
+    later = evaluator(observed.name, pm.Normal.dist(mean, sigma[..., None]), observed.value)
+    first = evaluator(observed.name, start, data[..., :order])
     time = pt.arange(data.shape[-1])
     if support_ndim(start):
         first = first[..., None] * pt.eq(time, order - 1)
@@ -75,7 +77,7 @@ def _autoregression(observed: ObservedRV, measure: Measure) -> Variable:
     return pt.switch(time < order, first, later)
 
 
-def _random_walk(observed: ObservedRV, measure: Measure, axis: int) -> Variable:
+def _random_walk(observed: ObservedRV, evaluator: Evaluator, axis: int) -> Variable:
     assert observed.dist is not None
     start, step = observed.dist.owner.inputs[:2]
     # PyMC gives the steps' distribution time as its first axis, and one step fewer than the rows.
@@ -89,15 +91,15 @@ def _random_walk(observed: ObservedRV, measure: Measure, axis: int) -> Variable:
         step = redrawn(step, by_time)
     else:
         step = change_dist_size(step, tuple(data.shape)[: data.ndim - support_ndim(step)])
-    later = measure(observed.name, step, value - _lagged(data, 1, 0))
-    first = measure(observed.name, start, data[0])
+    later = evaluator(observed.name, step, value - _lagged(data, 1, 0))
+    first = evaluator(observed.name, start, data[0])
     terms = pt.switch(pt.shape_padright(time < 1, later.ndim - 1), first, later)
     return pt.moveaxis(terms, 0, -1)
 
 
 def joint_terms(dist: Variable, values: Variable, index: Variable) -> Variable:
     """Return terms that sum to the marginal log-density of some entries of one draw."""
-    *shape, mean, matrix = dist.owner.op.dist_params(dist.owner)
+    *shape, mean, matrix = arguments(dist)
     if dist_name(dist) == "PrecisionMvNormal":
         matrix = pt.linalg.inv(matrix)
     factor = pt.linalg.cholesky(matrix[index][:, index], on_error="nan")

@@ -7,7 +7,14 @@ from pymc.distributions.dist_math import check_parameters
 from pytensor.graph.basic import Variable
 
 from pymc_universal._core.errors import UnsupportedModelError
-from pymc_universal._model.dists import arguments, describe, dist_name, parts, support_ndim
+from pymc_universal._model.dists import (
+    arguments,
+    describe,
+    dist_name,
+    mixture_weights,
+    parts,
+    support_ndim,
+)
 from pymc_universal._model.model_graph import ObservedRV
 from pymc_universal._model.rewrites.repairs import log_cdf, log_survival
 
@@ -26,7 +33,7 @@ def is_continuous(observed: ObservedRV) -> bool:
 
 
 def is_gaussian(dist: Variable | None) -> bool:
-    """Tell whether the Gaussian kernel can be convolved with a law."""
+    """Tell whether the Gaussian kernel can be convolved with a distribution."""
     if dist_name(dist) == "Mixture":
         return all(map(is_gaussian, parts(dist)))
     return dist_name(dist) in ("Normal", "MvNormal")
@@ -65,7 +72,7 @@ def log_mass(observed: ObservedRV, step: float) -> Variable:
 def _convolved(dist: Variable, value: Variable, h: Variable, edges: Edges) -> Variable:
     if dist_name(dist) == "Mixture":
         inner = parts(dist)
-        weights = dist.owner.inputs[-len(inner) - 1]
+        weights = mixture_weights(dist)
         if len(inner) == 1:
             terms = _convolved(inner[0], pt.expand_dims(value, -1 - support_ndim(dist)), h, edges)
         else:
