@@ -1,4 +1,10 @@
-"""One result of each kind. `data/version_1` holds them as commit d118ed7 saved them."""
+"""One result of each kind. `data/version_1` holds them as commit d118ed7 saved them.
+
+Running this module adds to `data/version_2` the results that it lacks. Never write one again.
+"""
+
+import json
+from pathlib import Path
 
 import bambi
 import numpy as np
@@ -109,3 +115,27 @@ RUNS = {
     ),
     "bambi_run": lambda n, **more: pu.sequential_lrt({"x": 0}, model=formula(n), **SEED, **more),
 }
+
+
+def layout(tree):
+    return {name: list(variable.dims) for name, variable in tree.variables.items()}
+
+
+if __name__ == "__main__":
+    folder = Path(__file__).parent / "data" / "version_2"
+    index = folder / "expected.json"
+    expected = json.loads(index.read_text("utf-8")) if index.exists() else {}
+    for name in [name for name in (*RESULTS, *RUNS) if name not in expected]:
+        result = RESULTS[name]() if name in RESULTS else RUNS[name](80)
+        result.save(folder / f"{name}.nc")
+        tree = result.to_datatree()
+        expected[name] = {
+            "type": type(result).__name__,
+            "kind": tree.attrs["kind"],
+            "summary": result.summary().to_csv(float_format="%.10g"),
+            "variables": layout(tree),
+        }
+        if name in RUNS:
+            later = RUNS[name](120, resume=result)
+            expected[name]["resumed"] = later.upper[-1] if name == "sequence" else later.log_e_value
+    index.write_text(json.dumps(expected, indent=1) + "\n", "utf-8")

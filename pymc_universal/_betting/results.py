@@ -1,18 +1,23 @@
 """The results of `closest_null` and `plan_mean_test`."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pymc_universal._core.canvas import Axes, canvas, legend
 from pymc_universal._core.result import Facts, Result
+from pymc_universal._core.schema import (
+    Labelled,
+    Schema,
+    array,
+)
 from pymc_universal._core.text import listed
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class ClosestNull(Result):
+class ClosestNull(Result, kind="closest_null"):
     """The result of `closest_null`: the null distribution that is hardest to tell from the data.
 
     Attributes
@@ -27,8 +32,6 @@ class ClosestNull(Result):
         Where it has mass although the data have none, such as at an endpoint, and how much.
     """
 
-    _axis: ClassVar[str] = "value"
-
     klinf: float
     multipliers: np.ndarray
     values: np.ndarray
@@ -37,6 +40,20 @@ class ClosestNull(Result):
     extra_points: np.ndarray
     extra_mass: np.ndarray
     null: str
+
+    _schema = Schema(
+        "klinf null",
+        multipliers=array("constraint"),
+        values=array("value"),
+        empirical=array("value"),
+        probabilities=array("value"),
+        extra_points=array("extra_point"),
+        extra_mass=array("extra_point"),
+    )
+
+    def _variables(self) -> dict[str, Any]:
+        probabilities = Labelled(self.probabilities, (("value", self.values),))
+        return {"klinf": self.klinf, "probabilities": probabilities}
 
     def summary(self) -> pd.DataFrame:
         """Return both distributions, with the extra points last."""
@@ -73,7 +90,7 @@ class ClosestNull(Result):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Plan(Result):
+class Plan(Result, kind="mean_test_plan"):
     """The result of `plan_mean_test`.
 
     Attributes
@@ -90,8 +107,6 @@ class Plan(Result):
         From simulated streams. There are none if `approximation` is above 20,000.
     """
 
-    _axis: ClassVar[str] = "simulation"
-
     klinf: float
     lower_bound: float
     approximation: float
@@ -100,6 +115,14 @@ class Plan(Result):
     null: str
     method: str
 
+    _schema = Schema(
+        "klinf lower_bound approximation alpha null method", stopping_times=array("simulation")
+    )
+
+    def _variables(self) -> dict[str, Any]:
+        names = ("klinf", "lower_bound", "expected_stopping_time", "approximation", "alpha")
+        return {name: getattr(self, name) for name in names}
+
     @property
     def expected_stopping_time(self) -> float:
         """The mean number of observations until the test rejects."""
@@ -107,8 +130,7 @@ class Plan(Result):
 
     def summary(self) -> pd.DataFrame:
         """Return the figures as a table of one row."""
-        names = ("klinf", "lower_bound", "expected_stopping_time", "approximation", "alpha")
-        return pd.DataFrame([{name: getattr(self, name) for name in names}], index=[self.null])
+        return pd.DataFrame([self._variables()], index=[self.null])
 
     def _headline(self) -> str:
         return f"Plan for a sequential test of a mean: {self.method}, α = {self.alpha:g}"
@@ -128,7 +150,8 @@ class Plan(Result):
 
     def _draw(self, ax: Axes) -> Axes:
         ax = canvas(ax, "When the test would stop", "observations", "share stopped")
-        if len(times := np.sort(self.stopping_times)):
+        times = np.sort(self.stopping_times)
+        if len(times):
             ax.step(times, np.arange(1, len(times) + 1) / len(times), where="post", color="C0")
         ax.axvline(self.lower_bound, color="0.4", linestyle="--", label="lower bound on the mean")
         ax.axvline(self.expected_stopping_time, color="C1", label="expected")

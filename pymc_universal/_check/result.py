@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,17 +12,34 @@ from pymc_universal._check.findings import Finding
 from pymc_universal._core import evalues
 from pymc_universal._core.canvas import Axes, canvas, legend
 from pymc_universal._core.result import Evidence, Facts
+from pymc_universal._core.schema import (
+    POINTS,
+    Labelled,
+    Schema,
+    array,
+    by_split,
+    dict_of,
+)
 from pymc_universal._core.splits import Splits
 from pymc_universal._core.text import from_log, listed
-from pymc_universal._fit.report import HasReport, ModelReport, smoothing_fact
+from pymc_universal._fit.report import (
+    REPORT,
+    SMOOTHING,
+    SPLITS,
+    HasReport,
+    ModelReport,
+    smoothing_fact,
+)
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood.parameters import Point
 
 RESIDUAL = "residual, on the Normal scale"
+USUAL_GAIN = 0.3  # the quantile of the directions' log e-values that a failed one must stand above
+FINDING = Schema("kind advice along residuals x curves").of(Finding)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class ModelCheck(Evidence, HasReport):
+class ModelCheck(Evidence, HasReport, kind="model_check"):
     """The result of `check_model`.
 
     Attributes
@@ -60,6 +78,26 @@ class ModelCheck(Evidence, HasReport):
     report: ModelReport
     random_seed: int
 
+    _schema = Schema(
+        "directions alpha model sorted_by random_seed",
+        findings=dict_of(FINDING),
+        splits=SPLITS,
+        log_e_values=array("split"),
+        log_denominators=array("split"),
+        estimates=POINTS,
+        smoothing=SMOOTHING,
+        bandwidths=array("split"),
+        report=REPORT,
+    )
+
+    def _variables(self) -> dict[str, Any]:
+        summary, dims = self.summary(), (("direction", list(self.directions)),)
+        return self._figures() | {
+            "log_e_values": by_split(self.log_e_values),
+            "direction_log_e_values": Labelled(summary["log_e_value"], dims),
+            "failed": Labelled(summary["failed"], dims),
+        }
+
     @property
     def log_e_value(self) -> float:  # type: ignore[override]
         """The log of the mean of the directions' e-values."""
@@ -69,10 +107,12 @@ class ModelCheck(Evidence, HasReport):
     def failed(self) -> list[str]:
         """The directions to blame, the worst first."""
         # Every direction gains from rescaling the residuals, so only a gain beyond most counts.
-        usual = max(np.quantile(list(self.directions.values()), 0.3, method="lower"), 0)
+        usual = max(np.quantile(list(self.directions.values()), USUAL_GAIN, method="lower"), 0)
         level = math.log(len(self.directions) / self.alpha) + usual
         beyond = [name for name, value in self.directions.items() if value >= level]
-        return beyond or list(self.directions)[: self.reject]
+        if not beyond and self.reject:
+            return [next(iter(self.directions))]
+        return beyond
 
     def summary(self) -> pd.DataFrame:
         """Return each direction's log e-value, whether it failed, and if so what to do."""
@@ -111,18 +151,14 @@ class ModelCheck(Evidence, HasReport):
             if name in self.findings
         ]
         several = "One fault can show in several directions: repair the first, and check again."
-        verdict = self._verdict("the model")
+        left_out = f"Left out: the rows are sorted by {listed(self.sorted_by)}."
         return [
             ("Model", self.model),
-            *verdict,
+            *self._verdict("the model"),
             *zip(("Worst", "Next", "Then"), lines, strict=False),
             ("Note", several if len(failed) > 1 else ""),
             ("Directions", f"{len(self.directions)}: {listed(list(self.directions), 6)}"),
-            (
-                "Row order",
-                f"Left out: the rows are sorted by {listed(self.sorted_by)}."
-                * bool(self.sorted_by),
-            ),
+            ("Row order", left_out if self.sorted_by else ""),
             ("Splits", f"{len(self.splits):,}; random_seed={self.random_seed}"),
             smoothing_fact(self.smoothing, self.bandwidths),
             *self.report.facts(),

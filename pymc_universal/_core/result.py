@@ -1,27 +1,48 @@
-"""What every result has: a text view, an HTML view and a table."""
+"""What every result has: a text view, an HTML view, a table and a file."""
 
 import html
 import math
 import os
 import textwrap
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import pandas as pd
 import xarray as xr
 
 from pymc_universal._core import evalues, storage
 from pymc_universal._core.canvas import Axes
+from pymc_universal._core.schema import Schema, UnknownEntry
 from pymc_universal._core.text import from_log
 
 Facts = list[tuple[str, str]]
+MAX_SHOWN = 40  # entries that are printed or drawn; `summary` has them all
+LINE_WIDTH, MIN_TEXT_WIDTH = 96, 40
+SMALLEST_P_VALUE = 1e-300  # that is printed from a float, and not from its log
+
+#: Every class of result, by the kind that its files name.
+KINDS: dict[str, type["Result"]] = {}
 
 
 class Result(ABC):
-    """A frozen record that reads well in a terminal and in a notebook."""
+    """A frozen record that reads well in a terminal and in a notebook.
 
-    #: What the first axis of its own arrays counts.
-    _axis: ClassVar[str] = "split"
+    A subclass names its kind, as in ``class Power(Result, kind="power")``, and declares its
+    `_schema`. That is all that `load` needs. A kind is part of the file format, and never changes.
+    """
+
+    _kind: ClassVar[str]
+    _schema: ClassVar[Schema]
+
+    def __init_subclass__(cls, kind: str | None = None) -> None:
+        if kind is not None:
+            if KINDS.get(kind, cls).__name__ != cls.__name__:
+                raise TypeError(f"The kind {kind!r} belongs to {KINDS[kind].__name__}.")
+            cls._kind, KINDS[kind] = kind, cls
+
+    @abstractmethod
+    def _variables(self) -> dict[str, Any]:
+        """Return the headline numbers and the `Labelled` arrays of `to_datatree`."""
 
     @abstractmethod
     def _headline(self) -> str:
@@ -59,9 +80,10 @@ class Result(ABC):
         Returns
         -------
         xarray.DataTree
-            The arrays as variables, and the rest as JSON in the attribute `record`.
+            The headline numbers and the arrays as variables, with dims and coords. The rest is
+            JSON in the attribute `record`.
         """
-        return storage.to_tree(self, self._axis)
+        return storage.to_tree(self._kind, self._variables(), self._schema.write(self))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write this result to a netCDF file, for `load`.
@@ -79,7 +101,7 @@ class Result(ABC):
         lines = [
             textwrap.fill(
                 text,
-                max(96, width + 44),
+                max(LINE_WIDTH, width + 4 + MIN_TEXT_WIDTH),
                 initial_indent=f"  {label:<{width}}  ",
                 subsequent_indent=" " * (width + 4),
             )
@@ -130,7 +152,7 @@ class Evidence(Result):
     def _verdict(self, null: str = "the null") -> Facts:
         p_value = (
             from_log(-max(self._log_evidence, 0))
-            if self.p_value < 1e-300
+            if self.p_value < SMALLEST_P_VALUE
             else f"{self.p_value:.3g}"
         )
         return [
@@ -139,9 +161,18 @@ class Evidence(Result):
             decision(self.reject, self.alpha, null),
         ]
 
-    def _figures(self) -> dict[str, float | bool]:
+    def _figures(self) -> dict[str, Any]:
         names = ("e_value", "log_e_value", "p_value", "reject", "alpha")
         return {name: getattr(self, name) for name in names}
+
+
+def from_record(kind: str, record: dict[str, Any]) -> Result:
+    """Build the result that a file describes."""
+    if kind not in KINDS:
+        raise UnknownEntry(f"a result of the kind {kind!r}")
+    result = KINDS[kind]._schema.read(KINDS[kind], record)
+    result._variables()  # so that entries of the wrong type fail here, and not in the user's hands
+    return result
 
 
 def decision(reject: bool, alpha: float, null: str = "the null") -> tuple[str, str]:

@@ -1,87 +1,119 @@
 """Records as netCDF: arrays as variables, and everything else as JSON. Nothing in a file is run."""
 
-import dataclasses
+import itertools
 import json
+import math
+import numbers
 import os
 import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
+from pymc_universal._core import migrations
+from pymc_universal._core.schema import Labelled, UnknownEntry
+
 FORMAT = "pymc-universal"
-VERSION = 1
-RENAMED = {
-    '"class": "Handling"': '"class": "ModelReport"',
-    '"class": "Position"': '"class": "Progress"',
-    '"class": "Section"': '"class": "EntrySet"',
-    '"class": "Variable"': '"class": "VariableSets"',
-    '"handling": ': '"report": ',
-}
+VERSION = 2
+MAX_NAME = 60  # characters of up to four bytes, within netCDF's limit of 256 bytes
 
 
-def to_tree(record: Any, axis: str) -> xr.DataTree:
-    """Lay out a dataclass. The first dim of its own arrays is called `axis`."""
-    writer = _Writer(axis)
+def to_tree(kind: str, variables: Mapping[str, Any], record: Mapping[str, Any]) -> xr.DataTree:
+    """Lay out the variables that a reader wants, and the record from which `load` starts."""
+    writer = _Writer(set(variables))
+    for name, value in variables.items():
+        writer.add(name, value if isinstance(value, Labelled) else Labelled(value), shared=False)
     text = json.dumps(writer.encode(record, ()))
-    attrs = {"format": FORMAT, "format_version": VERSION, "record": text}
-    return xr.DataTree(xr.Dataset(writer.arrays, attrs=attrs))
+    attrs = {"format": FORMAT, "format_version": VERSION, "kind": kind, "record": text}
+    # One node holds it all, so that `to_dataset` loses nothing.
+    return xr.DataTree(xr.Dataset(writer.variables, attrs=attrs))
 
 
 class _Writer:
-    def __init__(self, axis: str) -> None:
-        self.axis = axis
-        self.arrays: dict[str, tuple[list[str], np.ndarray]] = {}
-        self.length: int | None = None
+    """Gathers arrays as variables. A user's names may clash with each other, and with ours."""
+
+    def __init__(self, reserved: set[str]) -> None:
+        self.reserved = reserved
+        self.variables: dict[str, xr.Variable] = {}
+        self.sizes: dict[str, int] = {}
 
     def encode(self, value: Any, path: tuple[str, ...]) -> Any:
+        """Return a record's JSON, in which a key that starts with one `$` marks what JSON lacks."""
         if isinstance(value, np.generic):
             value = value.item()
+        if isinstance(value, float) and not math.isfinite(value):
+            return {"$float": str(value)}
         if isinstance(value, bool | int | float | str | None):
             return value
         if isinstance(value, np.ndarray):
-            return self._array(value, path, own=len(path) == 1)
-        if isinstance(value, pd.DataFrame):
-            columns = {key: value[key].to_numpy() for key in value}
-            return {"table": {k: self._array(v, (*path, k), own=True) for k, v in columns.items()}}
-        if dataclasses.is_dataclass(value):
-            names = [
-                each.name for each in dataclasses.fields(value) if each.metadata.get("saved", True)
-            ]
-            fields = {name: self.encode(getattr(value, name), (*path, name)) for name in names}
-            return {"class": type(value).__name__, "fields": fields}
+            value = Labelled(value)
+        if isinstance(value, Labelled):
+            values = np.asarray(value.values)
+            if not values.size:
+                return {"$empty": [values.shape, values.dtype.name]}
+            return {"$variable": self.add("_".join(path), value, shared=True)}
         if isinstance(value, Mapping):
-            return {
-                "dict": [
-                    [self.encode(k, path), self.encode(v, (*path, str(k)))]
-                    for k, v in value.items()
-                ]
-            }
-        if isinstance(value, tuple | list) and value and all(isinstance(v, dict) for v in value):
-            stacked = {key: np.array([point[key] for point in value]) for key in value[0]}
-            arrays = {k: self._array(v, (*path, k), own=len(path) == 1) for k, v in stacked.items()}
-            return {"points": arrays, "count": len(value)}
+            return {re.sub(r"^\$", "$$", k): self.encode(v, (*path, k)) for k, v in value.items()}
         if isinstance(value, tuple | list):
             return [self.encode(each, (*path, str(i))) for i, each in enumerate(value)]
         raise TypeError(
             f"A {type(value).__name__} in `{'.'.join(path)}` cannot be saved. Use text or numbers."
         )
 
-    def _array(self, value: np.ndarray, path: tuple[str, ...], own: bool) -> Any:
-        if not value.size or not value.ndim:
-            return {"values": value.tolist(), "dtype": value.dtype.name, "shape": value.shape}
-        # A user's name may hold characters that netCDF does not allow. The record has it in full.
-        name = re.sub(r"[^A-Za-z0-9_]", "_", "_".join(path)).lstrip("_")[:200]
-        name = f"{name}_{len(self.arrays)}" if name in self.arrays else name
-        dims = [f"{name}_dim_{i}" for i in range(value.ndim)]
-        if own and self.length in (None, len(value)):
-            self.length, dims[0] = len(value), self.axis
-        self.arrays[name] = (dims, value.copy())
-        return {"variable": name}
+    def add(self, wanted: str, array: Labelled, shared: bool) -> str:
+        """Add a variable and return its name. If `shared`, an equal one of that name will do."""
+        values = np.array(array.values)
+        for name in _names(wanted):
+            if shared and self._holds(name, values):
+                return name
+            if name not in self.variables and name not in self.sizes:
+                break
+        self.reserved.add(name)
+        dims: list[str] = []
+        for axis, size in enumerate(values.shape):
+            dim, labels = array.dims[axis] if axis < len(array.dims) else (None, None)
+            dims.append(self._dim(dim or f"{name}_dim_{axis}", size, labels, dims))
+        self.variables[name] = xr.Variable(dims, values)
+        return name
+
+    def _holds(self, name: str, values: np.ndarray) -> bool:
+        old = self.variables.get(name)
+        if old is None or old.dtype != values.dtype:
+            return False
+        return np.array_equal(old.values, values, equal_nan=values.dtype.kind == "f")
+
+    def _dim(self, wanted: str, size: int, labels: Any, taken: list[str]) -> str:
+        """Join a dim of the same name, size and labels, or else start one."""
+        labels = None if labels is None else _coordinate(labels)
+        for dim in _names(wanted):
+            if dim in taken or (dim in self.reserved and dim not in self.sizes):
+                continue
+            if dim not in self.sizes:
+                self.sizes[dim] = size
+                if labels is not None:
+                    self.variables[dim] = xr.Variable(dim, labels)
+            if self.sizes[dim] == size and (labels is None or self._holds(dim, labels)):
+                break
+        return dim
+
+
+def _names(wanted: str) -> Iterator[str]:
+    """Offer names that netCDF allows. The record keeps the user's own in full."""
+    name = re.sub(r"\W", "_", wanted)[:MAX_NAME]
+    return itertools.chain([name], (f"{name}_{i}" for i in itertools.count(2)))
+
+
+def _coordinate(labels: Any) -> np.ndarray:
+    if isinstance(labels, np.ndarray) or all(isinstance(each, numbers.Real) for each in labels):
+        values = np.array(labels)
+        if values.dtype.kind in "iuf":
+            return values
+    # netCDF's text is UTF-8 with no zero byte.
+    return np.array([re.sub("[\0\ud800-\udfff]", "?", str(each)) for each in labels], dtype=str)
 
 
 def write(tree: xr.DataTree, path: str | os.PathLike[str]) -> None:
@@ -97,8 +129,8 @@ def write(tree: xr.DataTree, path: str | os.PathLike[str]) -> None:
         partial.unlink(missing_ok=True)
 
 
-def read(path: str | os.PathLike[str], classes: Mapping[str, type]) -> Any:
-    """Read a record that is made of the given classes only."""
+def read(path: str | os.PathLike[str], build: Callable[[str, Any], Any]) -> Any:
+    """Read a file of any version so far, and `build` a result from its kind and its record."""
     path = Path(path).expanduser()
     with path.open("rb") as file:
         try:
@@ -110,39 +142,35 @@ def read(path: str | os.PathLike[str], classes: Mapping[str, type]) -> Any:
     attrs = dataset.attrs
     if str(attrs.get("format")) != FORMAT:
         raise ValueError(f"{path} is a netCDF file, but not a result that pymc-universal saved.")
-    if str(version := attrs.get("format_version")) != str(VERSION):
+    version = str(attrs.get("format_version"))
+    if version not in ("1", str(VERSION)):
         raise ValueError(
-            f"{path} has format version {version}, and this release reads version {VERSION}. "
-            "Upgrade pymc-universal to load it."
+            f"{path} has format version {version}, and this release reads up to version "
+            f"{VERSION}. Upgrade pymc-universal to load it."
         )
     try:
-        record = attrs["record"]
-        for old, new in RENAMED.items():
-            record = record.replace(old, new)
-        return _decode(json.loads(record), dataset, classes)
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        if version == "1":
+            return build(*migrations.from_version_1(dataset))
+        return build(attrs["kind"], _decode(json.loads(attrs["record"]), dataset))
+    except UnknownEntry as error:
         raise ValueError(
-            f"{path} is damaged, or holds a kind of result from a newer release ({error!r})."
+            f"{path} holds {error}, which this release does not know. Upgrade pymc-universal to "
+            "load it."
         ) from None
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        raise ValueError(f"{path} is damaged ({error!r}).") from None
 
 
-def _decode(node: Any, dataset: xr.Dataset, classes: Mapping[str, type]) -> Any:
-    def each(part: Any) -> Any:
-        return _decode(part, dataset, classes)
-
+def _decode(node: Any, dataset: xr.Dataset) -> Any:
     if isinstance(node, list):
-        return tuple(map(each, node))
+        return tuple(_decode(part, dataset) for part in node)
     if not isinstance(node, dict):
         return node
-    if "variable" in node:
-        return dataset[node["variable"]].to_numpy()
-    if "values" in node:
-        return np.array(node["values"], node["dtype"]).reshape(node["shape"])
-    if "table" in node:
-        return pd.DataFrame({key: each(column) for key, column in node["table"].items()})
-    if "dict" in node:
-        return {each(key): each(value) for key, value in node["dict"]}
-    if "points" in node:
-        arrays = {key: each(array) for key, array in node["points"].items()}
-        return tuple({key: array[i] for key, array in arrays.items()} for i in range(node["count"]))
-    return classes[node["class"]](**{key: each(value) for key, value in node["fields"].items()})
+    if "$float" in node:
+        return float(node["$float"])
+    if "$empty" in node:
+        shape, dtype = node["$empty"]
+        return np.array([], dtype).reshape(shape)
+    if "$variable" in node:
+        return dataset[node["$variable"]].to_numpy().copy()
+    return {key.removeprefix("$"): _decode(value, dataset) for key, value in node.items()}

@@ -7,12 +7,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pymc_universal._core.result import Facts
+from pymc_universal._core.schema import (
+    Schema,
+    array,
+)
+from pymc_universal._core.splits import Splits
 from pymc_universal._core.text import listed
 from pymc_universal._fit.denominator.supremum import Supremum
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._likelihood.region import Region
 
+AT_BOUND = 1e-6  # the relative distance within which a fit rests on a bound
 MAXIMUM = {
     "proved": "proved: the likelihood has no other peak.",
     "searched": "searched for, from many starts: the likelihood may have several peaks.",
@@ -82,6 +88,12 @@ class ModelReport:
         ]
 
 
+#: The parts that several kinds of result save.
+REPORT = Schema("integrated summed maximised units maximum lifted rounded").of(ModelReport)
+SMOOTHING = Schema("bandwidth kernel").of(Smoothing)
+SPLITS = Schema("n_units", bits=array("split", "byte")).of(Splits)
+
+
 def smoothing_fact(
     smoothing: Smoothing | None, bandwidths: np.ndarray, source: str = "each D1"
 ) -> tuple[str, str]:
@@ -119,7 +131,7 @@ def resting_on_bounds(likelihood: Likelihood, region: Region, fit: Supremum) -> 
     width = np.minimum(upper - lower, np.abs(natural))
     for name, variable in parameters.variables.items():
         for end, marked in zip((lower, upper), chosen, strict=True):
-            resting = marked & np.isnan(region.fixed) & (np.abs(natural - end) < 1e-6 * width)
+            resting = marked & np.isnan(region.fixed) & (np.abs(natural - end) < AT_BOUND * width)
             found += [
                 f"{name} = {v:g}"
                 for v in np.unique(end[variable.natural][resting[variable.natural]])

@@ -1,6 +1,7 @@
-"""The results of `invariant_test` and `monte_carlo_lrt`."""
+"""The result of `invariant_test`."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,11 +9,16 @@ import pandas as pd
 from pymc_universal._core import evalues
 from pymc_universal._core.canvas import Axes, canvas, plot_combination
 from pymc_universal._core.result import Evidence, Facts
+from pymc_universal._core.schema import (
+    Schema,
+    array,
+    by_split,
+)
 from pymc_universal._core.text import plural
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class InvariantResult(Evidence):
+class InvariantResult(Evidence, kind="invariant_test"):
     """The result of `invariant_test`.
 
     Attributes
@@ -36,6 +42,13 @@ class InvariantResult(Evidence):
     n_nuisance: int
     n_added: int
     random_seed: int
+
+    _schema = Schema(
+        "alpha null alternative n_nuisance n_added random_seed", log_e_values=array("split")
+    )
+
+    def _variables(self) -> dict[str, Any]:
+        return self._figures() | {"log_e_values": by_split(self.log_e_values)}
 
     @property
     def log_e_value(self) -> float:  # type: ignore[override]
@@ -66,7 +79,7 @@ class InvariantResult(Evidence):
 
     def _draw(self, ax: Axes) -> Axes:
         ax = canvas(
-            ax, f"Evidence against {self.null}", "split" * (not self.n_added), "log e-value"
+            ax, f"Evidence against {self.null}", "" if self.n_added else "split", "log e-value"
         )
         names = ("closed form", "") if self.n_added else ("one split", "mean e-value")
         return plot_combination(ax, self.log_e_values, self.log_e_value, self.alpha, names)

@@ -1,7 +1,5 @@
 """The running likelihood ratio: predict each batch from the past, and maximise the null on all."""
 
-import hashlib
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -49,14 +47,14 @@ class Progress:
 class Look:
     """The numerator so far, and the null's likelihood of the same rows."""
 
-    position: Progress
+    progress: Progress
     log_numerator: float
     data: Subset
 
     @property
     def time(self) -> int:
         """The number of observations seen."""
-        return sum(self.position.seen)
+        return sum(self.progress.seen)
 
 
 @dataclass(frozen=True)
@@ -70,77 +68,78 @@ class Process:
     schedule: Schedule
     seed: int
 
-    def _units(self, first: Counts | None, last: Counts) -> np.ndarray:
+    def units(self, first: Counts | None, last: Counts) -> np.ndarray:
+        """Return the units that arrive between two times, or from the beginning."""
         return self.schedule.units(first or (0,) * len(last), last)
 
     def begin(self, burn_in: int) -> Progress:
         """Set aside the burn-in, which trains the estimate and stays out of both products."""
         start, _ = self.schedule.advance((0,) * len(self.schedule.lengths), burn_in)
-        position = Progress(start, start, start)
+        progress = Progress(start, start, start)
         if self.smoother is None:
-            return position
-        past = self.alternative.on(self._units(None, start))
+            return progress
+        past = self.alternative.on(self.units(None, start))
         return replace(
-            position,
+            progress,
             bandwidths=tuple(self.smoother.bandwidths(past, seeded_rng(self.seed, ESTIMATE))),
         )
 
-    def _noisy(self, likelihood: Likelihood, position: Progress) -> Likelihood:
+    def _noisy(self, likelihood: Likelihood, progress: Progress) -> Likelihood:
         """Add the kernel's noise once, so that a row has the same at every look."""
         if self.smoother is None:
             return likelihood
-        noisy = self.smoother.add_noise(likelihood.on(), position.bandwidths, self.seed, NOISE_D0)
+        noisy = self.smoother.add_noise(likelihood.on(), progress.bandwidths, self.seed, NOISE_D0)
         return replace(likelihood, outcomes=noisy.outcomes)
 
     def _rows(
-        self, likelihood: Likelihood, position: Progress, first: Counts | None, last: Counts
+        self, likelihood: Likelihood, progress: Progress, first: Counts | None, last: Counts
     ) -> Subset:
         """Return the likelihood of the rows between two times, given all before them."""
         dependent = first is not None and not likelihood.is_product
-        given = self._units(None, first) if dependent and first else None
-        data = likelihood.on(self._units(first, last), given)
+        given = self.units(None, first) if dependent and first else None
+        data = likelihood.on(self.units(first, last), given)
         return (
-            with_bandwidths(replace(data, copies=2), position.bandwidths) if self.smoother else data
+            with_bandwidths(replace(data, copies=2), progress.bandwidths) if self.smoother else data
         )
 
-    def looks(self, position: Progress, patient: bool) -> Iterator[Look]:
+    def looks(self, progress: Progress, patient: bool) -> Iterator[Look]:
         """Go through the rows not yet seen.
 
         If `patient`, the burn-in lasts until the estimate is off the boundary, where it would rule
         out some outcomes for good.
         """
-        alternative, null = (self._noisy(each, position) for each in (self.alternative, self.null))
-        while position.seen != self.schedule.lengths:
-            anchor = position.anchor
+        alternative, null = (self._noisy(each, progress) for each in (self.alternative, self.null))
+        while progress.seen != self.schedule.lengths:
+            anchor = progress.anchor
             later, scheduled = self.schedule.advance(anchor)
-            later = tuple(map(max, later, position.seen))
+            later = tuple(map(max, later, progress.seen))
             past, rng = (
-                self._rows(alternative, position, None, anchor),
+                self._rows(alternative, progress, None, anchor),
                 seeded_rng(self.seed, ESTIMATE, *anchor),
             )
             predicted = forecast(
-                self.estimator, past, self._units(None, anchor), position.particles, rng
+                self.estimator, past, self.units(None, anchor), progress.particles, rng
             )
-            if patient and predicted.on_boundary and position.seen == position.start:
-                position = replace(position, start=later, anchor=later, seen=later)
+            if patient and predicted.on_boundary and progress.seen == progress.start:
+                progress = replace(progress, start=later, anchor=later, seen=later)
                 continue
-            score, particles = predicted.score(self._rows(alternative, position, anchor, later))
-            total, new = position.log_numerator + score, later != position.seen
-            position = replace(position, seen=later, particles=predicted.particles)
+            score, particles = predicted.score(self._rows(alternative, progress, anchor, later))
+            total, new = progress.log_numerator + score, later != progress.seen
+            progress = replace(progress, seen=later, particles=predicted.particles)
             if scheduled:
-                position = replace(position, anchor=later, log_numerator=total, particles=particles)
+                progress = replace(progress, anchor=later, log_numerator=total, particles=particles)
             if new:
-                yield Look(position, total, self._rows(null, position, position.start, later))
+                yield Look(progress, total, self._rows(null, progress, progress.start, later))
 
     def every_row(
-        self, position: Progress, region: Region
+        self, progress: Progress, region: Region
     ) -> tuple[Progress, np.ndarray, np.ndarray]:
         """Run Wald's test of one point against another. Return the times and the log e-values."""
-        lengths, start = self.schedule.lengths, position.start
+        lengths, start = self.schedule.lengths, progress.start
         point = self.estimator(self.alternative.on(), np.zeros(0), seeded_rng(self.seed, ESTIMATE))
         assert isinstance(point, Estimate)
-        steps = np.arange(1, max(np.subtract(lengths, position.seen)) + 1)
-        counts = np.minimum(np.add.outer(position.seen, steps), np.array(lengths)[:, None])
+        steps = np.arange(1, max(np.subtract(lengths, progress.seen)) + 1)
+        counts = np.minimum(np.add.outer(progress.seen, steps), np.array(lengths)[:, None])
         sides = []
         for likelihood, z, fixed in (
             (self.alternative, point.z[0], point.fixed),
@@ -156,30 +155,11 @@ class Process:
                 total += np.r_[0, np.cumsum(by_row[start[i] :])][counts[i] - start[i]]
             sides.append(total)
         return (
-            replace(position, anchor=lengths, seen=lengths),
+            replace(progress, anchor=lengths, seen=lengths),
             counts.sum(axis=0),
             evalues.log_ratio(*sides),
         )
 
-    def digest(self, counts: Counts) -> str:
-        """Summarise the rows up to some time, with their covariates, so that any change shows."""
-        summary = hashlib.sha256()
-        for likelihood in (self.alternative, self.null):
-            for outcome in likelihood.on(self._units(None, counts)).outcomes:
-                for array in (outcome.rows, outcome.values, np.sort(outcome.covariates(), axis=1)):
-                    summary.update(np.ascontiguousarray(array, dtype="<f8").tobytes())
-        return summary.hexdigest()
-
-    def signature(self, position: Progress, counts: Counts) -> np.ndarray:
-        """Evaluate both likelihoods on some rows at arbitrary points, to recognise the models."""
-        values = []
-        for likelihood in (self.alternative, self.null):
-            parameters = likelihood.parameters
-            data = self._rows(self._noisy(likelihood, position), position, None, counts)
-            step = np.sin(1.0 + np.arange(len(parameters.base)))
-            step[list(parameters.discontinuities)] = 0
-            values += [
-                data(parameters.box.clip(parameters.base + size * step))[0]
-                for size in (1e-4, 0.3, 2)
-            ]
-        return np.array([value if math.isfinite(value) else 0.0 for value in values])
+    def seen(self, likelihood: Likelihood, progress: Progress) -> Subset:
+        """Return the likelihood of all the rows so far, with any noise that they were given."""
+        return self._rows(self._noisy(likelihood, progress), progress, None, progress.seen)

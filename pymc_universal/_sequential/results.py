@@ -2,59 +2,29 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pymc_universal._core.canvas import Axes, canvas, legend, plot_log_e_values, threshold
 from pymc_universal._core.intervals import written
-from pymc_universal._core.result import Evidence, Facts, Result
+from pymc_universal._core.result import MAX_SHOWN, Evidence, Facts, Result
+from pymc_universal._core.schema import (
+    Dims,
+    Labelled,
+    Schema,
+    array,
+)
 from pymc_universal._core.text import from_log, plural
-from pymc_universal._fit.report import ModelReport, smoothing_fact
 from pymc_universal._fit.smoothing import Smoothing
-from pymc_universal._sequential.process import Progress
+from pymc_universal._sequential.checkpoint import CHECKPOINT, Checkpoint
 
-
-@dataclass(frozen=True)
-class Checkpoint:
-    """What it takes to resume a process, and to know that it is the same one.
-
-    Attributes
-    ----------
-    settings : dict
-        Everything that must not change, in words.
-    digest : str
-        A hash of the rows that were seen.
-    signature : numpy.ndarray
-        The likelihoods of those rows at some fixed points.
-    """
-
-    position: Progress
-    batch_size: int | None
-    burn_in: int | None
-    random_seed: int
-    settings: dict[str, str]
-    digest: str
-    signature: np.ndarray
-    smoothing: Smoothing | None
-    report: ModelReport
-
-    def facts(self) -> Facts:
-        """Put it in words."""
-        widths = self.position.bandwidths
-        settings = (
-            f"burn-in of {plural(sum(self.position.start), 'observation')}; estimator: "
-            f"{self.settings['estimator'].partition(':')[0]}; random_seed={self.random_seed}"
-        )
-        smoothing = smoothing_fact(
-            self.smoothing, np.concatenate([np.zeros(0), *widths]), "the burn-in"
-        )
-        return [("Settings", settings), smoothing, *self.report.facts()]
+MAX_BANDS, MAX_STEPS = 10, 4000  # the entries and the looks that a picture shows
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class SequentialResult(Evidence):
+class SequentialResult(Evidence, kind="sequential_test"):
     """The result of `sequential_lrt`, `mean_test` or `mean_difference_test`.
 
     If the null is true, the chance that the e-value ever reaches ``1 / alpha`` is at most `alpha`.
@@ -77,14 +47,24 @@ class SequentialResult(Evidence):
         What was tested and how, in words.
     """
 
-    _axis: ClassVar[str] = "look"
-
     times: np.ndarray
     log_e_values: np.ndarray
     alpha: float
     null: str
     method: str
     checkpoint: Checkpoint | None = None
+
+    _schema = Schema(
+        "alpha null method",
+        fields={"time": "times"},
+        time=array("time"),
+        log_e_values=array("time"),
+        checkpoint=CHECKPOINT,
+    )
+
+    def _variables(self) -> dict[str, Any]:
+        path = Labelled(self.log_e_values, (("time", self.times),))
+        return self._figures() | {"log_e_values": path}
 
     @property
     def log_e_value(self) -> float:  # type: ignore[override]
@@ -147,7 +127,8 @@ class SequentialResult(Evidence):
         if np.isposinf(values).any():
             plot_log_e_values(ax, times[values.argmax() :][:1], np.array([np.inf]), "conclusive")
         threshold(ax, self.alpha)
-        if (stop := self.stopping_time) is not None:
+        stop = self.stopping_time
+        if stop is not None:
             ax.axvline(stop, color="C1", linewidth=1, label=f"first crossing, at {stop:,}")
         return legend(ax)
 
@@ -159,7 +140,7 @@ def _looks(times: np.ndarray) -> str:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class ConfidenceSequence(Result):
+class ConfidenceSequence(Result, kind="confidence_sequence"):
     """The result of `confidence_sequence`, `mean_confidence_sequence` or its two-arm form.
 
     With probability at least ``1 - alpha``, the true value is in every one of the intervals.
@@ -179,8 +160,6 @@ class ConfidenceSequence(Result):
         Whether every value of some entry has been rejected.
     """
 
-    _axis: ClassVar[str] = "look"
-
     times: np.ndarray
     lower: np.ndarray
     upper: np.ndarray
@@ -189,6 +168,21 @@ class ConfidenceSequence(Result):
     pieces: tuple[np.ndarray, ...]
     method: str
     checkpoint: Checkpoint | None = None
+    dims: Dims = ()
+
+    _schema = Schema(
+        "alpha labels pieces method dims",
+        fields={"time": "times"},
+        time=array("time"),
+        lower=array("time"),
+        upper=array("time"),
+        checkpoint=CHECKPOINT,
+    )
+
+    def _variables(self) -> dict[str, Any]:
+        dims = (("time", self.times), *self.dims)
+        lower, upper = Labelled(self.lower, dims), Labelled(self.upper, dims)
+        return {"alpha": self.alpha, "lower": lower, "upper": upper}
 
     @property
     def empty(self) -> bool:
@@ -211,14 +205,11 @@ class ConfidenceSequence(Result):
 
     def _facts(self) -> Facts:
         wrong = "the model" if self.checkpoint else "a constant mean in this family"
+        rejected = f"Every value has been rejected, which is evidence against {wrong}."
+        sets = list(zip(self.labels, map(written, self.pieces), strict=True))
         return [
-            *[(label, written(each)) for label, each in zip(self.labels, self.pieces, strict=True)][
-                :40
-            ],
-            (
-                "Empty",
-                f"Every value has been rejected, which is evidence against {wrong}." * self.empty,
-            ),
+            *sets[:MAX_SHOWN],
+            ("Empty", rejected if self.empty else ""),
             ("Looks", _looks(self.times)),
             *(self.checkpoint.facts() if self.checkpoint else []),
         ]
@@ -233,8 +224,10 @@ class ConfidenceSequence(Result):
         )
         pad = 0.15 * (np.ptp(finite) or 1.0)
         span = (finite.min() - pad, finite.max() + pad)
-        rows = np.unique(np.linspace(0, len(self.times) - 1, min(len(self.times), 4000), dtype=int))
-        for i, label in enumerate(self.labels[:10]):
+        rows = np.unique(
+            np.linspace(0, len(self.times) - 1, min(len(self.times), MAX_STEPS), dtype=int)
+        )
+        for i, label in enumerate(self.labels[:MAX_BANDS]):
             band = np.clip(ends[:, rows, i], *span)
             ax.fill_between(
                 self.times[rows], *band, step="post", color=f"C{i}", alpha=0.35, label=f" {label}"

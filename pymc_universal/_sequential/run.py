@@ -4,33 +4,35 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from pymc_universal._core import arguments
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._core.parallel import tracked
-from pymc_universal._core.seeds import seeded_rng
-from pymc_universal._core.text import listed
 from pymc_universal._fit.denominator.supremum import is_proved
-from pymc_universal._fit.estimators import estimate
 from pymc_universal._fit.estimators.posterior import warn_of_poor_mixing
 from pymc_universal._likelihood import trials
 from pymc_universal._likelihood.region import Region, restrict
 from pymc_universal._model import full_fits
 from pymc_universal._model.comparison import Comparison
+from pymc_universal._model.compile.model import CompiledModel
 from pymc_universal._model.data_checks import screening
 from pymc_universal._model.hypothesis import Null
 from pymc_universal._model.preparation import PreparedModel
+from pymc_universal._sequential import resuming
+from pymc_universal._sequential.checkpoint import Checkpoint
 from pymc_universal._sequential.looks import Schedule, unpaired
 from pymc_universal._sequential.process import Look, Process, Progress
-from pymc_universal._sequential.results import Checkpoint
+
+BURN_IN, BURN_IN_A_PARAMETER = 2, 3  # the default, in rows
+#: The default and the least, where a bandwidth is chosen from it.
+BANDWIDTH_ROWS, MIN_BANDWIDTH_ROWS = 50, 10
 
 
 @dataclass(frozen=True)
 class Run:
-    """A process, and the checkpoint from which it is to go on."""
+    """A process, with the models of its alternative and its null, and where it is to go on."""
 
     process: Process
+    models: list[CompiledModel]
     checkpoint: Checkpoint
 
     @classmethod
@@ -39,7 +41,7 @@ class Run:
         prepared: PreparedModel,
         other: PreparedModel,
         null: Null,
-        question: Mapping[str, str],
+        question: Mapping[str, Any],
         smoothing: Any,
         batch_size: int | None,
         burn_in: int | None,
@@ -60,69 +62,47 @@ class Run:
         size = restrict(alternative.parameters, {}, {}).dimension
         _check_order(prepared, comparison, size)
         fitter, own = prepared.estimator(alternative), comparison.null.likelihood
-        if earlier is not None and len(set(earlier.position.seen)) > 1:
+        if earlier is not None and len(set(earlier.progress.seen)) > 1:
             alternative, own = unpaired(alternative, own)
         process = Process(
             alternative, own, fitter, smoother, Schedule(alternative, batch_size), seed
         )
-        parameters = alternative.parameters
-        name = estimate.describe(estimator)
-        if isinstance(estimator, Mapping):
-            held = fitter(alternative.on(), np.zeros(0), seeded_rng(seed))
-            assert isinstance(held, estimate.Estimate)
-            name += f": {held.fixed.tolist()}"
+        models = [prepared.alternative, null.model]
         settings = {
             **question,
-            "model": listed(
-                [
-                    *prepared.alternative.dist_names,
-                    *(f"{v.name}{list(v.shape) or ''}" for v in parameters.variables.values()),
-                ],
-                10_000,
-            ),
-            "null space": listed(null.space, 10_000),
-            "estimator": name,
-            "smoothing": repr(smoother and smoother.smoothing),
-            "batch_size": repr(batch_size),
-            "burn_in": repr(burn_in),
+            **resuming.settings_of(process, null, estimator),
+            "batch_size": batch_size,
+            "burn_in": burn_in,
         }
+        progress = None
         if earlier is not None:
-            _check_same(process, settings, earlier)
-            if earlier.position.seen != earlier.position.start:
-                return cls(process, earlier)
-        if burn_in is None:
-            rows = (
-                0
-                if isinstance(estimator, Mapping)
-                else 2 + 3 * size + alternative.extra_training_rows
-            )
-            rows = max(rows, 50) if smoother and not smoother.smoothing.bandwidth else rows
-        elif (rows := burn_in) < 10 and smoother and not smoother.smoothing.bandwidth:
-            raise ValueError(
-                "The bandwidth is chosen from the burn-in, so `burn_in` must be at least 10."
-            )
-        used = smoother.smoothing if smoother else None
-        begun = Checkpoint(
-            process.begin(rows),
-            batch_size,
-            burn_in,
-            seed,
-            settings,
-            "",
-            np.zeros(0),
-            used,
-            prepared.report(other, is_proved(own, null.region)),
+            progress = resuming.resume(earlier, process, models, null, settings)
+        if progress is None or progress.seen == progress.start:
+            progress = process.begin(_burn_in(process, burn_in, estimator, size))
+        report = prepared.report(other, is_proved(own, null.region))
+        if earlier is not None and earlier.report.maximum == "searched":
+            report = replace(report, maximum="searched")  # as the earlier looks' maxima were
+        checkpoint = Checkpoint(
+            progress=progress,
+            batch_size=batch_size,
+            burn_in=burn_in,
+            random_seed=seed,
+            settings=settings,
+            statement=null.statement,
+            smoothing=smoother.smoothing if smoother else None,
+            report=report,
         )
-        return cls(process, begun)
+        return cls(process, models, checkpoint)
 
     def looks(self, progressbar: bool) -> Iterator[Look]:
         """Go through the new rows."""
         looks = self.process.looks(
-            self.checkpoint.position, patient=self.checkpoint.burn_in is None
+            self.checkpoint.progress, patient=self.checkpoint.burn_in is None
         )
         total, drawn = sum(self.process.schedule.lengths), {}
         for look in tracked(looks, lambda look: look.time, total, progressbar, "Observations"):
-            if particles := look.position.particles:
+            particles = look.progress.particles
+            if particles:
                 drawn[particles.r_hat, particles.ess] = particles
             yield look
         warn_of_poor_mixing(list(drawn.values()), "refreshes")
@@ -135,14 +115,27 @@ class Run:
         point = not region.box.free.any() and region.constraints is None
         return simple and point and not process.smoother and not self.checkpoint.batch_size
 
-    def stopped_at(self, position: Progress) -> Checkpoint:
+    def stopped_at(self, progress: Progress) -> Checkpoint:
         """Record where the process has got to."""
-        process = self.process
-        digest, signature = (
-            process.digest(position.seen),
-            process.signature(position, position.seen),
-        )
-        return replace(self.checkpoint, position=position, digest=digest, signature=signature)
+        return resuming.stop(self.checkpoint, self.process, self.models, progress)
+
+
+def _burn_in(process: Process, given: int | None, estimator: Any, n_parameters: int) -> int:
+    """Return the number of rows that only train the estimate."""
+    smoother = process.smoother
+    needs_bandwidth = smoother is not None and not smoother.smoothing.bandwidth
+    if given is not None:
+        if needs_bandwidth and given < MIN_BANDWIDTH_ROWS:
+            raise ValueError(
+                "The bandwidth is chosen from the burn-in, so `burn_in` must be at least "
+                f"{MIN_BANDWIDTH_ROWS}."
+            )
+        return given
+    rows = 0
+    if not isinstance(estimator, Mapping):
+        rows = BURN_IN + BURN_IN_A_PARAMETER * n_parameters
+        rows += process.alternative.extra_training_rows
+    return max(rows, BANDWIDTH_ROWS) if needs_bandwidth else rows
 
 
 def _check_order(prepared: PreparedModel, comparison: Comparison, size: int) -> None:
@@ -170,30 +163,4 @@ def _check_order(prepared: PreparedModel, comparison: Comparison, size: int) -> 
         raise ValueError(
             f"The support depends on the parameters, so one row outside the {estimator!r} estimate "
             'would end the process for good. Use `estimator="auto"`.'
-        )
-
-
-def _check_same(process: Process, settings: Mapping[str, str], earlier: Checkpoint) -> None:
-    for key, value in settings.items():
-        if (old := earlier.settings.get(key)) != value:
-            raise ValueError(
-                f"Cannot resume: the {key} was {old} and is now {value}. Start a new process."
-            )
-    seen, outcomes = earlier.position.seen, process.alternative.outcomes
-    for outcome, count in zip(outcomes, seen, strict=True):
-        if outcome.length < count:
-            raise ValueError(
-                f"Cannot resume: `{outcome.name}` had {count:,} rows and now has "
-                f"{outcome.length:,}. "
-                "Set the old rows on the model, followed by the new ones."
-            )
-    if process.digest(seen) != earlier.digest:
-        raise ValueError(
-            "Cannot resume: the rows that were already seen have changed, in their outcomes or "
-            "their covariates. Covariates that are standardised must keep their old "
-            "centre and scale."
-        )
-    if not np.allclose(process.signature(earlier.position, seen), earlier.signature, rtol=1e-7):
-        raise ValueError(
-            "Cannot resume: this is another model, whose likelihood of the old rows differs."
         )

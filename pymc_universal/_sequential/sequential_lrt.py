@@ -18,13 +18,15 @@ from pymc_universal._likelihood.region import Region
 from pymc_universal._model import preparation
 from pymc_universal._model.hypothesis import Null
 from pymc_universal._sequential.process import Look
-from pymc_universal._sequential.results import Checkpoint, ConfidenceSequence, SequentialResult
+from pymc_universal._sequential.results import ConfidenceSequence, SequentialResult
+from pymc_universal._sequential.resuming import checkpoint_of
 from pymc_universal._sequential.run import Run
 from pymc_universal._sets import targets
 from pymc_universal._sets.inversion import invert
 from pymc_universal._sets.profile import Entry, Profiler
 
 METHOD = "running likelihood ratio"
+ROWS_A_PARAMETER = 10  # with more, a null that cannot be maximised is an error
 
 
 def sequential_lrt(
@@ -87,35 +89,27 @@ def sequential_lrt(
     >>> result.reject
     True
     """
-    alpha, earlier = arguments.proportion("alpha", alpha), _checkpoint(resume, SequentialResult)
+    alpha, earlier = arguments.proportion("alpha", alpha), checkpoint_of(resume, SequentialResult)
     if null is None:
         raise preparation.not_a_null(null)
     options = preparation.Options(estimator, None, potentials, integrate, backend)
     alternative, other, tested = preparation.read(null, model, options)
     region = tested.region
-    exact = [
-        region.fixed,
-        *((region.constraints.lower, region.constraints.upper) if region.constraints else ()),
-    ]
-    question = {
-        "null": tested.statement,
-        "alpha": repr(alpha),
-        "null's values": repr([e.tolist() for e in exact]),
-    }
+    question = {"alpha": alpha}
     run = Run.of(
         alternative, other, tested, question, smoothing, batch_size, burn_in, random_seed, earlier
     )
 
     times, values = ([], []) if resume is None else (list(resume.times), list(resume.log_e_values))
-    position = run.checkpoint.position
+    progress = run.checkpoint.progress
     if isinstance(estimator, Mapping) and run.is_wald(region):
-        position, new_times, new_values = run.process.every_row(position, region)
+        progress, new_times, new_values = run.process.every_row(progress, region)
         times, values = [*times, *new_times], [*values, *new_values]
     fitter = _Fitter(region, run.checkpoint.random_seed)
-    for look in replace(run, checkpoint=replace(run.checkpoint, position=position)).looks(
+    for look in replace(run, checkpoint=replace(run.checkpoint, progress=progress)).looks(
         progressbar
     ):
-        position = look.position
+        progress = look.progress
         times.append(look.time)
         values.append(evalues.log_ratio(look.log_numerator, fitter(look).log_likelihood))
     return SequentialResult(
@@ -124,7 +118,7 @@ def sequential_lrt(
         alpha,
         tested.statement,
         METHOD,
-        run.stopped_at(position),
+        run.stopped_at(progress),
     )
 
 
@@ -174,7 +168,7 @@ def confidence_sequence(
     >>> bool(0 < sequence.lower[-1] < 0.4 < sequence.upper[-1])
     True
     """
-    alpha, earlier = arguments.proportion("alpha", alpha), _checkpoint(resume, ConfidenceSequence)
+    alpha, earlier = arguments.proportion("alpha", alpha), checkpoint_of(resume, ConfidenceSequence)
     name, *others = targets.read_names(var_name)
     if others:
         raise ValueError("`var_name` must be one variable. Call this once for each.")
@@ -183,7 +177,7 @@ def confidence_sequence(
     narrow = wanted[name].entries(whole, None)
     entries = wanted[name].entries(whole, _fit_past_bounds(whole))
     functions = targets.functions(whole, wanted)
-    question = {"variable": name, "alpha": repr(alpha)}
+    question = {"variable": name, "alpha": alpha}
     run = Run.of(read, read, whole, question, smoothing, batch_size, burn_in, random_seed, earlier)
 
     sets = (
@@ -191,10 +185,10 @@ def confidence_sequence(
         if resume is None
         else list(map(_reopened, resume.pieces, narrow, entries))
     )
-    times, ends, position, seed = [], [], run.checkpoint.position, run.checkpoint.random_seed
+    times, ends, progress, seed = [], [], run.checkpoint.progress, run.checkpoint.random_seed
     fitter = _Fitter(whole.region, seed)
     for look in run.looks(progressbar):
-        position, fit = look.position, fitter(look)
+        progress, fit = look.progress, fitter(look)
         if math.isfinite(fit.log_likelihood + look.log_numerator):
             top = np.array([look.log_numerator])
             profiler = Profiler(
@@ -217,9 +211,9 @@ def confidence_sequence(
             np.concatenate(p)
             for p in ((resume.times, when), (resume.lower, lower), (resume.upper, upper))
         )
-    labels = wanted[name].labels
+    labels, dims = wanted[name].labels, wanted[name].dims(whole)
     return ConfidenceSequence(
-        when, lower, upper, alpha, labels, tuple(sets), METHOD, run.stopped_at(position)
+        when, lower, upper, alpha, labels, tuple(sets), METHOD, run.stopped_at(progress), dims
     )
 
 
@@ -244,19 +238,6 @@ def _reopened(pieces: np.ndarray, narrow: Entry, wide: Entry) -> np.ndarray:
     return intervals.union(np.vstack([pieces, np.reshape(touched, (-1, 2))]))
 
 
-def _checkpoint(
-    resume: Any, kind: type[SequentialResult | ConfidenceSequence]
-) -> Checkpoint | None:
-    if resume is not None and not (
-        isinstance(resume, kind) and getattr(resume, "checkpoint", None)
-    ):
-        raise TypeError(
-            "`resume` must be an earlier result of this same function. For one that was saved, "
-            "pass `load(path)`."
-        )
-    return None if resume is None else resume.checkpoint
-
-
 class _Fitter:
     """Maximises a null in full at every look, starting from the last one's peaks."""
 
@@ -275,7 +256,7 @@ class _Fitter:
         try:
             self.last = supremum(look.data, self.region, rng, None if stale else self.last)
         except NullFitError:
-            if look.data.size > 10 * self.region.dimension:
+            if look.data.size > ROWS_A_PARAMETER * self.region.dimension:
                 raise
             # Too few rows to pin the null down. Counting the look as no evidence is always valid.
             self.last = Supremum(math.inf, [], math.inf, look.data.size, 0, 0)

@@ -114,6 +114,7 @@ def confidence_set(
             tuple(next(sections) for _ in by_name[name]),
             target.layout.name,
             target.position or 0,
+            target.dims(whole),
         )
         for name, target in wanted.items()
     }

@@ -1,8 +1,8 @@
-"""The results of `confidence_set` and `select_model`."""
+"""The result of `confidence_set`."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,26 @@ import pandas as pd
 from pymc_universal._core import arguments
 from pymc_universal._core.canvas import Axes
 from pymc_universal._core.intervals import hull, written
-from pymc_universal._core.result import Facts, Result
+from pymc_universal._core.result import MAX_SHOWN, Facts, Result
+from pymc_universal._core.schema import (
+    Dims,
+    Labelled,
+    Schema,
+    array,
+    by_split,
+    dict_of,
+    tuple_of,
+)
 from pymc_universal._core.splits import Splits
 from pymc_universal._core.text import listed, plural
-from pymc_universal._fit.report import HasReport, ModelReport, smoothing_fact
+from pymc_universal._fit.report import (
+    REPORT,
+    SMOOTHING,
+    SPLITS,
+    HasReport,
+    ModelReport,
+    smoothing_fact,
+)
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._sets.plots import draw
 from pymc_universal._sets.profile import EntrySet
@@ -22,8 +38,14 @@ from pymc_universal._sets.profile import EntrySet
 
 def _shape(pieces: np.ndarray) -> str:
     """Name the shape of a set."""
-    marks = ["unbounded"] * bool(np.isinf(pieces).any()) + ["disconnected"] * (len(pieces) > 1)
-    return ", ".join(marks) or ("interval" if len(pieces) else "empty")
+    if not len(pieces):
+        return "empty"
+    marks = []
+    if np.isinf(pieces).any():
+        marks.append("unbounded")
+    if len(pieces) > 1:
+        marks.append("disconnected")
+    return ", ".join(marks) or "interval"
 
 
 @dataclass(frozen=True)
@@ -35,10 +57,17 @@ class VariableSets:
     sections: tuple[EntrySet, ...]
     owner: str
     first: int
+    dims: Dims = ()
+
+
+ENTRY_SET = Schema("estimate unresolved pieces curve").of(EntrySet)
+VARIABLE_SETS = Schema(
+    "shape labels owner first dims", fields={"entries": "sections"}, entries=tuple_of(ENTRY_SET)
+).of(VariableSets)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class ConfidenceSet(Result, HasReport):
+class ConfidenceSet(Result, HasReport, kind="confidence_set"):
     """The result of `confidence_set`: every value that the split test does not reject.
 
     The joint set and all the intervals hold simultaneously: with probability at least
@@ -67,9 +96,27 @@ class ConfidenceSet(Result, HasReport):
     bandwidths: np.ndarray
     report: ModelReport
     random_seed: int
-    _test: Callable[[Mapping[Any, Any]], float] | None = field(
-        default=None, metadata={"saved": False}
+    _test: Callable[[Mapping[Any, Any]], float] | None = None  # needs the model, so it is not saved
+
+    _schema = Schema(
+        "alpha estimator random_seed",
+        variables=dict_of(VARIABLE_SETS),
+        splits=SPLITS,
+        log_numerators=array("split"),
+        smoothing=SMOOTHING,
+        bandwidths=array("split"),
+        report=REPORT,
     )
+
+    def _variables(self) -> dict[str, Any]:
+        summary = self.summary().rename(columns={"mle": "estimate"})
+        found = {"alpha": self.alpha, "log_numerators": by_split(self.log_numerators)}
+        for column in ("estimate", "lower", "upper"):
+            found[column] = Labelled(summary[column], (("entry", summary.index),))
+        for name, variable in self.variables.items():
+            for end, values in zip(("lower", "upper"), self.interval(name), strict=True):
+                found[f"{end}_{name}"] = Labelled(values, variable.dims)
+        return found
 
     def _variable(self, name: Any) -> VariableSets:
         name = getattr(name, "name", name)
@@ -191,36 +238,37 @@ class ConfidenceSet(Result, HasReport):
             raise ValueError(f"A {kind} needs exactly {count} of {listed(list(places))}.")
         return draw(self, ax, kind, {label: places[label] for label in chosen}, posterior)
 
-    def _sections(self) -> dict[str, EntrySet]:
+    def _entries(self) -> list[tuple[str, EntrySet]]:
+        """List each entry's label and set. Labels repeat if the model's coordinates do."""
         variables = self.variables.values()
-        return {k: s for each in variables for k, s in zip(each.labels, each.sections, strict=True)}
+        # An entry that was asked for both alone and with its variable is listed once.
+        by_place = {
+            (each.owner, each.first + i): pair
+            for each in variables
+            for i, pair in enumerate(zip(each.labels, each.sections, strict=True))
+        }
+        return list(by_place.values())
 
     def summary(self) -> pd.DataFrame:
         """Return each entry's maximum-likelihood estimate, and the ends and shape of its set."""
-        rows = {
-            k: (s.estimate, *hull(s.pieces), _shape(s.pieces)) for k, s in self._sections().items()
-        }
-        return pd.DataFrame(rows.values(), list(rows), ["mle", "lower", "upper", "set"])
+        entries = self._entries()
+        rows = [(each.estimate, *hull(each.pieces), _shape(each.pieces)) for _, each in entries]
+        return pd.DataFrame(rows, [label for label, _ in entries], ["mle", "lower", "upper", "set"])
 
     def _headline(self) -> str:
         return f"{100 * (1 - self.alpha):g}% confidence sets, which hold simultaneously"
 
     def _facts(self) -> Facts:
-        sections = self._sections()
-        empty = any(not len(section.pieces) for section in sections.values())
-        unresolved = sum(section.unresolved for section in sections.values())
+        entries = self._entries()
+        empty = any(not len(each.pieces) for _, each in entries)
+        unresolved = sum(each.unresolved for _, each in entries)
+        rejected = "Every value is rejected, which is evidence against the model itself."
+        widened = f"{plural(unresolved, 'value')} could not be tested, and stayed in."
         return [
-            *[(label, written(section.pieces)) for label, section in list(sections.items())[:40]],
-            ("…", "See `summary()` for the rest." if len(sections) > 40 else ""),
-            (
-                "Empty",
-                "Every value is rejected, which is evidence against the model itself." * empty,
-            ),
-            (
-                "Widened",
-                f"{plural(unresolved, 'value')} could not be tested, and stayed in."
-                * bool(unresolved),
-            ),
+            *[(label, written(each.pieces)) for label, each in entries[:MAX_SHOWN]],
+            ("…", "See `summary()` for the rest." if len(entries) > MAX_SHOWN else ""),
+            ("Empty", rejected if empty else ""),
+            ("Widened", widened if unresolved else ""),
             (
                 "Splits",
                 f"{len(self.splits):,}; estimator: {self.estimator}; "

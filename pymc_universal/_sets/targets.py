@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from pymc_universal._core.schema import Dims
 from pymc_universal._core.text import listed, shown
 from pymc_universal._fit.denominator.supremum import Supremum
 from pymc_universal._likelihood.bounds import Bounds, Layout, variable_names
 from pymc_universal._likelihood.region import Quantity
 from pymc_universal._model import hypothesis, preparation, rewriting
 from pymc_universal._model.hypothesis import Null
+from pymc_universal._model.user_data import dims_of
 from pymc_universal._sets.profile import Entry
 
 MAX_ENTRIES = 200
@@ -31,6 +33,11 @@ class Target:
     def shape(self) -> tuple[int, ...]:
         """The shape of its values."""
         return self.layout.shape if self.position is None else ()
+
+    def dims(self, whole: Null) -> Dims:
+        """Return its dims and coords, if the model gives it any."""
+        name = self.layout.name
+        return dims_of(whole.model, {name: np.empty(self.shape)}).get(name, ())
 
     @property
     def _positions(self) -> Sequence[int]:

@@ -1,21 +1,27 @@
-"""The results of `simulate_power` and `merge_e_values`."""
+"""The results of `simulate_power` and `monte_carlo_lrt`."""
 
 import itertools
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
 from pymc_universal._core.canvas import Axes, canvas, legend, threshold
-from pymc_universal._core.result import Facts, Result, decision
+from pymc_universal._core.result import MAX_SHOWN, Facts, Result, decision
+from pymc_universal._core.schema import (
+    Dims,
+    Labelled,
+    Schema,
+    array,
+)
 from pymc_universal._core.text import plural
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Power(Result):
+class Power(Result, kind="power"):
     """The result of `simulate_power`.
 
     Attributes
@@ -35,8 +41,6 @@ class Power(Result):
         Pass this to get the same result again.
     """
 
-    _axis: ClassVar[str] = "case"
-
     log_e_values: np.ndarray
     alpha: float
     null: str
@@ -45,6 +49,28 @@ class Power(Result):
     values: np.ndarray
     sample_sizes: np.ndarray
     random_seed: int
+
+    _schema = Schema(
+        "alpha null truth varied random_seed",
+        log_e_values=array(),
+        values=array("value"),
+        sample_sizes=array("sample_size"),
+    )
+
+    def _variables(self) -> dict[str, Any]:
+        dims: Dims = ()
+        if self.varied:
+            dims += (("value", self.values if self.values.ndim == 1 else None),)
+        if len(self.sample_sizes):
+            dims += (("sample_size", self.sample_sizes),)
+        lower, upper = self.interval
+        return {
+            "alpha": self.alpha,
+            "rejection_rate": Labelled(self.rejection_rate, dims),
+            "lower": Labelled(lower, dims),
+            "upper": Labelled(upper, dims),
+            "log_e_values": Labelled(self.log_e_values, (*dims, ("simulation", None))),
+        }
 
     @property
     def n_sims(self) -> int:
@@ -76,7 +102,8 @@ class Power(Result):
         table = pd.DataFrame({name: np.ravel(values) for name, values in columns})
         values = [str(each.tolist()) if each.ndim else each for each in self.values]
         axes = [(self.varied, values), ("sample size", list(self.sample_sizes))]
-        if not (axes := [(name, each) for name, each in axes if each]):
+        axes = [(name, each) for name, each in axes if each]
+        if not axes:
             return table.set_axis([self.null])
         names, levels = zip(*axes, strict=True)
         index = pd.MultiIndex.from_tuples(itertools.product(*levels), names=names)
@@ -87,7 +114,7 @@ class Power(Result):
 
     def _facts(self) -> Facts:
         table, lines = self.summary(), []
-        for key, (rate, lower, upper) in table.head(40).iterrows():
+        for key, (rate, lower, upper) in table.head(MAX_SHOWN).iterrows():
             pairs = zip(table.index.names, key if isinstance(key, tuple) else [key], strict=True)
             label = ", ".join(f"{name} = {value}" for name, value in pairs if name) or "Rate"
             lines.append((label, f"{rate:.3f} (95% interval {lower:.3f} to {upper:.3f})"))
@@ -108,9 +135,13 @@ class Power(Result):
             ax.hist(self.log_e_values[np.isfinite(self.log_e_values)], 25, color="C0", alpha=0.6)
             threshold(ax, self.alpha, vertical=True)
             return legend(ax)
-        name = self.varied + " (in the order given)" * (values.ndim > 1) or "sample size"
+        if not self.varied:
+            name, x = "sample size", sizes
+        elif values.ndim == 1:
+            name, x = self.varied, values
+        else:
+            name, x = f"{self.varied} (in the order given)", np.arange(len(values))
         ax = canvas(ax, f"Power against {self.null}", name, "rejection rate")
-        x = sizes if not self.varied else values if values.ndim == 1 else np.arange(len(values))
         order = np.argsort(x)
         lines = np.reshape([self.rejection_rate, *self.interval], (3, len(x), -1))[:, order]
         for i, (rate, lower, upper) in enumerate(np.moveaxis(lines, 2, 0)):
@@ -124,6 +155,7 @@ class Power(Result):
         return legend(ax)
 
 
+TIE = 1e-3  # bears on validity: it must exceed the optimiser's error in a statistic
 EXACT = {
     "point": "Exact: the null is one distribution.",
     "pivot": "Exact: the statistic has the same law under every member of this "
@@ -135,7 +167,7 @@ EXACT = {
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class MonteCarloResult(Result):
+class MonteCarloResult(Result, kind="monte_carlo_test"):
     """The result of `monte_carlo_lrt`.
 
     Attributes
@@ -155,14 +187,18 @@ class MonteCarloResult(Result):
         Pass this to get the same result again.
     """
 
-    _axis: ClassVar[str] = "draw"
-
     statistic: float
     simulated: np.ndarray
     alpha: float
     null: str
     basis: str
     random_seed: int
+
+    _schema = Schema("statistic alpha null basis random_seed", simulated=array("draw"))
+
+    def _variables(self) -> dict[str, Any]:
+        names = ("statistic", "p_value", "reject", "exact", "alpha")
+        return {name: getattr(self, name) for name in names}
 
     @property
     def exact(self) -> bool:
@@ -172,9 +208,8 @@ class MonteCarloResult(Result):
     @property
     def p_value(self) -> float:
         """The Monte Carlo p-value. Ties within the optimiser's error count against rejecting."""
-        return float(1 + (~(self.simulated < self.statistic - 1e-3)).sum()) / (
-            1 + len(self.simulated)
-        )
+        below = int((self.simulated < self.statistic - TIE).sum())
+        return (1 + len(self.simulated) - below) / (1 + len(self.simulated))
 
     @property
     def reject(self) -> bool:
@@ -183,12 +218,12 @@ class MonteCarloResult(Result):
 
     def summary(self) -> pd.DataFrame:
         """Return the statistic, the p-value and the decision as a table of one row."""
-        names = ("statistic", "p_value", "reject", "exact", "alpha")
-        return pd.DataFrame([{name: getattr(self, name) for name in names}], index=[self.null])
+        return pd.DataFrame([self._variables()], index=[self.null])
 
     def _headline(self) -> str:
-        kind = "Exact Monte Carlo" if self.exact else "Parametric bootstrap"
-        return f"{kind} likelihood-ratio test" + ", with no guarantee" * (not self.exact)
+        if self.exact:
+            return "Exact Monte Carlo likelihood-ratio test"
+        return "Parametric bootstrap likelihood-ratio test, with no guarantee"
 
     def _facts(self) -> Facts:
         return [

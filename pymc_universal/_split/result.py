@@ -1,7 +1,8 @@
-"""The results of the split test and of a maximum-likelihood fit."""
+"""The result of `split_lrt`."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,9 +10,26 @@ import pandas as pd
 from pymc_universal._core import evalues
 from pymc_universal._core.canvas import Axes, canvas, plot_combination
 from pymc_universal._core.result import Evidence, Facts
+from pymc_universal._core.schema import (
+    POINTS,
+    Dims,
+    Schema,
+    array,
+    by_split,
+    labelled_points,
+    table,
+)
 from pymc_universal._core.splits import Splits
 from pymc_universal._core.text import from_log, listed, plural
-from pymc_universal._fit.report import HasReport, ModelReport, _bounds_fact, smoothing_fact
+from pymc_universal._fit.report import (
+    REPORT,
+    SMOOTHING,
+    SPLITS,
+    HasReport,
+    ModelReport,
+    _bounds_fact,
+    smoothing_fact,
+)
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood.parameters import Point
 
@@ -23,7 +41,7 @@ RULES = {
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class SplitResult(Evidence, HasReport):
+class SplitResult(Evidence, HasReport, kind="split_test"):
     """The result of `split_lrt`.
 
     Attributes
@@ -85,6 +103,30 @@ class SplitResult(Evidence, HasReport):
     rule: str
     log_evidence: float
     relaxed: bool
+    dims: dict[str, Dims] = field(default_factory=dict)
+    null_dims: dict[str, Dims] = field(default_factory=dict)
+
+    _schema = Schema(
+        "log_e_value alpha null alternative estimator null_space at_bounds random_seed rule "
+        "log_evidence relaxed dims null_dims",
+        splits=SPLITS,
+        log_numerators=array("split"),
+        log_denominators=array("split"),
+        estimates=POINTS,
+        null_estimates=POINTS,
+        diagnostics=table("split"),
+        smoothing=SMOOTHING,
+        bandwidths=array("split"),
+        report=REPORT,
+    )
+
+    def _variables(self) -> dict[str, Any]:
+        return {
+            **self._figures(),
+            "log_e_values": by_split(self.log_e_values),
+            **labelled_points("estimates", self.estimates, self.dims),
+            **labelled_points("null_estimates", self.null_estimates, self.null_dims),
+        }
 
     @property
     def _log_evidence(self) -> float:

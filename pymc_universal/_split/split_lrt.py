@@ -21,6 +21,7 @@ from pymc_universal._model import preparation
 from pymc_universal._model.comparison import Comparison, check_smoothing
 from pymc_universal._model.full_fits import fit_subsample
 from pymc_universal._model.hypothesis import degeneracy_note
+from pymc_universal._model.user_data import dims_of
 from pymc_universal._split import design
 from pymc_universal._split.relaxation import RelaxedTest
 from pymc_universal._split.result import RULES, SplitResult
@@ -142,6 +143,7 @@ def split_lrt(
         for numerator, fit in zip(found.numerators, fits, strict=True)
     ]
     report, relaxed = comparison.report(test.units, fits), relaxation is not None
+    null_estimates = tuple(likelihood.parameters.point(*fit.point(region)) for fit in fits)
     return SplitResult(
         log_e_value=found.log_e_value,
         alpha=alpha,
@@ -156,7 +158,7 @@ def split_lrt(
         log_numerators=found.log_numerators,
         log_denominators=found.log_denominators,
         estimates=tuple(numerator.point for numerator in found.numerators),
-        null_estimates=tuple(likelihood.parameters.point(*fit.point(region)) for fit in fits),
+        null_estimates=null_estimates,
         diagnostics=pd.DataFrame(diagnostics, columns=["starts", "peaks", "slack", "r_hat", "ess"]),
         random_seed=seed,
         smoothing=comparison.smoothing,
@@ -165,6 +167,8 @@ def split_lrt(
         rule=rule,
         log_evidence=_evidence(rule, found.log_e_values, seed),
         relaxed=relaxed,
+        dims=dims_of(comparison.model.alternative, found.numerators[0].point),
+        null_dims=dims_of(tested.model, null_estimates[0]),
     )
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,17 @@ import pandas as pd
 from pymc_universal._core import arguments, evalues
 from pymc_universal._core.canvas import Axes, canvas, plot_combination
 from pymc_universal._core.result import Evidence, Facts, Result
+from pymc_universal._core.schema import (
+    Schema,
+    array,
+)
 from pymc_universal._core.text import plural, shown
+
+ROUNDING = 1e-12  # so that an e-value exactly at its threshold still passes once both are logs
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class MergedEvidence(Evidence):
+class MergedEvidence(Evidence, kind="merged_evidence"):
     """The result of `merge_e_values`.
 
     Attributes
@@ -28,11 +34,14 @@ class MergedEvidence(Evidence):
         How.
     """
 
-    _axis: ClassVar[str] = "test"
-
     log_e_values: np.ndarray
     method: str
     alpha: float
+
+    _schema = Schema("method alpha", log_e_values=array("test"))
+
+    def _variables(self) -> dict[str, Any]:
+        return self._figures()
 
     @property
     def log_e_value(self) -> float:  # type: ignore[override]
@@ -85,7 +94,7 @@ def e_bh(e_values: Iterable[Any], *, alpha: float = 0.05) -> np.ndarray:
     [True, False, True, False]
     """
     alpha, logs = arguments.proportion("alpha", alpha), _logs(e_values)
-    thresholds = np.log(logs.size / (alpha * np.arange(1, logs.size + 1))) - 1e-12
+    thresholds = np.log(logs.size / (alpha * np.arange(1, logs.size + 1))) - ROUNDING
     passing = np.sort(logs, axis=None)[::-1] >= thresholds
     return logs >= thresholds[passing][-1] if passing.any() else np.zeros(logs.shape, dtype=bool)
 
@@ -127,9 +136,10 @@ def _logs(e_values: Any) -> np.ndarray:
     if not isinstance(e_values, Iterable) or isinstance(e_values, str):
         raise TypeError(f"`e_values` must be a list of e-values or results, not {shown(e_values)}.")
     items = e_values.values() if isinstance(e_values, Mapping) else e_values
-    array = np.array(items if hasattr(items, "shape") else list(items), dtype=object)
-    array[np.ma.getmaskarray(items) if np.ma.isMaskedArray(items) else False] = math.nan
-    return np.reshape([_log(i, item) for i, item in enumerate(array.flat)], array.shape)
+    objects = np.array(items if hasattr(items, "shape") else list(items), dtype=object)
+    if np.ma.isMaskedArray(items):
+        objects[np.ma.getmaskarray(items)] = math.nan
+    return np.reshape([_log(i, item) for i, item in enumerate(objects.flat)], objects.shape)
 
 
 def _log(position: int, item: Any) -> float:

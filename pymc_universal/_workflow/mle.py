@@ -1,7 +1,7 @@
 """Maximum likelihood on all the data."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,17 +10,29 @@ import pymc as pm
 
 from pymc_universal._core import arguments
 from pymc_universal._core.canvas import Axes, canvas, name_rows
-from pymc_universal._core.result import Facts, Result
+from pymc_universal._core.result import MAX_SHOWN, Facts, Result
+from pymc_universal._core.schema import (
+    Dims,
+    Labelled,
+    Schema,
+)
 from pymc_universal._core.text import listed, plural
 from pymc_universal._fit.denominator.supremum import is_proved
-from pymc_universal._fit.report import HasReport, ModelReport, _bounds_fact, resting_on_bounds
+from pymc_universal._fit.report import (
+    REPORT,
+    HasReport,
+    ModelReport,
+    _bounds_fact,
+    resting_on_bounds,
+)
 from pymc_universal._likelihood.parameters import Point
 from pymc_universal._model import full_fits, preparation, rewriting
 from pymc_universal._model.hypothesis import degeneracy_note
+from pymc_universal._model.user_data import dims_of
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class MLEResult(Result, HasReport):
+class MLEResult(Result, HasReport, kind="maximum_likelihood"):
     """The result of `fit_mle`.
 
     Attributes
@@ -50,6 +62,19 @@ class MLEResult(Result, HasReport):
     n_peaks: int
     slack: float
     report: ModelReport
+    dims: dict[str, Dims] = field(default_factory=dict)
+
+    _schema = Schema(
+        "log_likelihood point null null_space at_bounds n_starts n_peaks slack dims", report=REPORT
+    )
+
+    def _variables(self) -> dict[str, Any]:
+        estimate = self.summary()["estimate"]
+        return {
+            "log_likelihood": self.log_likelihood,
+            "estimate": Labelled(estimate, (("entry", estimate.index),)),
+            **{f"point_{k}": Labelled(v, self.dims.get(k, ())) for k, v in self.point.items()},
+        }
 
     def summary(self) -> pd.DataFrame:
         """Return the estimate, one row an entry."""
@@ -77,7 +102,7 @@ class MLEResult(Result, HasReport):
 
     def _draw(self, ax: Axes) -> Axes:
         ax = canvas(ax, "Maximum-likelihood fit", "estimate")
-        table = self.summary()["estimate"].head(40)
+        table = self.summary()["estimate"].head(MAX_SHOWN)
         ax.plot(table.to_numpy(), range(len(table)), "o", color="C0")
         name_rows(ax, list(table.index) or ["no parameters"])
         return ax
@@ -137,9 +162,11 @@ def fit_mle(
     read, _, fitted = preparation.read(null, model, options)
     fitted = replace(fitted, region=fitted.region.as_written())
     fit = full_fits.fit_all_rows(fitted, seed)
+    point = fitted.likelihood.parameters.point(*fit.point(fitted.region))
     return MLEResult(
         log_likelihood=fit.log_likelihood,
-        point=fitted.likelihood.parameters.point(*fit.point(fitted.region)),
+        point=point,
+        dims=dims_of(fitted.model, point),
         null=fitted.statement,
         null_space=fitted.space + degeneracy_note(fitted.model),
         at_bounds=tuple(resting_on_bounds(fitted.likelihood, fitted.region, fit)),

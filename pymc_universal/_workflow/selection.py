@@ -12,6 +12,11 @@ import pymc as pm
 from pymc_universal._core import arguments
 from pymc_universal._core.canvas import Axes, canvas, legend, name_rows, threshold
 from pymc_universal._core.result import Facts, Result
+from pymc_universal._core.schema import (
+    Labelled,
+    Schema,
+    tuple_of,
+)
 from pymc_universal._core.splits import SplitsLike, as_scheme
 from pymc_universal._core.text import from_log
 from pymc_universal._fit.smoothing import Smoothing
@@ -19,9 +24,11 @@ from pymc_universal._model import rewriting
 from pymc_universal._split.result import SplitResult
 from pymc_universal._split.split_lrt import split_lrt
 
+DRAWN = (-1e3, 1e6)  # the log e-values at which a bar is cut, so that an infinite one shows
+
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Selection(Result):
+class Selection(Result, kind="model_selection"):
     """The result of `select_model`.
 
     Attributes
@@ -43,6 +50,14 @@ class Selection(Result):
     alpha: float
     random_seed: int
 
+    _schema = Schema("keys alpha random_seed", tests=tuple_of(SplitResult._schema.of(SplitResult)))
+
+    def _variables(self) -> dict[str, Any]:
+        summary, dims = self.summary(), (("model", self.keys[: len(self.tests)]),)
+        names = ("e_value", "log_e_value", "p_value", "reject")
+        found = {name: Labelled(summary[name], dims) for name in names}
+        return found | {"alpha": self.alpha, "selected": str(self.selected)}
+
     @property
     def selected(self) -> Hashable:
         """The key of the selected model."""
@@ -60,16 +75,13 @@ class Selection(Result):
         return f"Selected model: {self.selected}"
 
     def _facts(self) -> Facts:
-        steps = [
-            (
-                f"{null} against {larger}",
-                f"e-value {from_log(test.log_e_value)}, "
-                f"{'rejected' if test.reject else 'not rejected'}"
-                + " (smoothed)"
-                * bool(test.smoothing),
-            )
-            for null, larger, test in zip(self.keys, self.keys[1:], self.tests, strict=False)
-        ]
+        steps = []
+        for null, larger, test in zip(self.keys, self.keys[1:], self.tests, strict=False):
+            verdict = "rejected" if test.reject else "not rejected"
+            if test.smoothing:
+                verdict += " (smoothed)"
+            text = f"e-value {from_log(test.log_e_value)}, {verdict}"
+            steps.append((f"{null} against {larger}", text))
         guarantee = (
             f"The chance of selecting too large a model is at most {self.alpha:g}. The "
             "selected one "
@@ -79,7 +91,7 @@ class Selection(Result):
 
     def _draw(self, ax: Axes) -> Axes:
         ax = canvas(ax, f"Selected model: {self.selected}", "log e-value")
-        values = np.clip([test.log_e_value for test in self.tests], -1e3, 1e6)
+        values = np.clip([test.log_e_value for test in self.tests], *DRAWN)
         ax.barh(range(len(values)), values, height=0.5, color="C0")
         name_rows(ax, [f"{self.keys[i]} against {self.keys[i + 1]}" for i in range(len(values))])
         threshold(ax, self.alpha, vertical=True)
