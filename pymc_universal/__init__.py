@@ -21,8 +21,9 @@ from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._invariant.invariant_test import invariant_test
 from pymc_universal._invariant.result import InvariantResult
 from pymc_universal._likelihood.bounds import Between
+from pymc_universal._sequential.confidence_sequence import confidence_sequence
 from pymc_universal._sequential.results import ConfidenceSequence, SequentialResult
-from pymc_universal._sequential.sequential_lrt import confidence_sequence, sequential_lrt
+from pymc_universal._sequential.sequential_lrt import sequential_lrt
 from pymc_universal._sets.confidence_set import confidence_set
 from pymc_universal._sets.result import ConfidenceSet
 from pymc_universal._simulation.monte_carlo import monte_carlo_lrt

@@ -1,18 +1,24 @@
 """The running likelihood ratio: predict each batch from the past, and maximise the null on all."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pymc_universal._core import evalues
-from pymc_universal._core.seeds import ESTIMATE, NOISE_D0, seeded_rng
+from pymc_universal._core.errors import NullFitError
+from pymc_universal._core.seeds import ESTIMATE, NOISE_D0, NULL_FIT, seeded_rng
+from pymc_universal._fit.denominator.supremum import Supremum, supremum
 from pymc_universal._fit.estimators.estimate import Estimate, Estimator
 from pymc_universal._fit.smoothing import Smoother, with_bandwidths
 from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.region import Region
 from pymc_universal._sequential.forecasts import Particles, forecast
 from pymc_universal._sequential.looks import Counts, Schedule
+
+METHOD = "running likelihood ratio"
+ROWS_A_PARAMETER = 10  # with more, a null that cannot be maximised is an error
 
 
 @dataclass(frozen=True)
@@ -95,8 +101,9 @@ class Process:
         self, likelihood: Likelihood, progress: Progress, first: Counts | None, last: Counts
     ) -> Subset:
         """Return the likelihood of the rows between two times, given all before them."""
-        dependent = first is not None and not likelihood.is_product
-        given = self.units(None, first) if dependent and first else None
+        given = None
+        if first is not None and not likelihood.is_product:
+            given = self.units(None, first)
         data = likelihood.on(self.units(first, last), given)
         return (
             with_bandwidths(replace(data, copies=2), progress.bandwidths) if self.smoother else data
@@ -163,3 +170,27 @@ class Process:
     def seen(self, likelihood: Likelihood, progress: Progress) -> Subset:
         """Return the likelihood of all the rows so far, with any noise that they were given."""
         return self._rows(self._noisy(likelihood, progress), progress, None, progress.seen)
+
+
+class NullFitter:
+    """Maximises a null in full at every look, starting from the last one's peaks."""
+
+    def __init__(self, region: Region, seed: int) -> None:
+        self.region, self.seed = region, seed
+        self.last: Supremum | None = None
+        self.fitted_afresh = 0
+
+    def __call__(self, look: Look) -> Supremum:
+        # Old peaks are no guide once the data have doubled, or if the fit ran off to infinity.
+        finite = self.last is not None and math.isfinite(self.last.log_likelihood)
+        if look.time >= 2 * self.fitted_afresh or not finite:
+            self.last, self.fitted_afresh = None, look.time
+        rng = seeded_rng(self.seed, NULL_FIT, look.time)
+        try:
+            self.last = supremum(look.data, self.region, rng, self.last)
+        except NullFitError:
+            if look.data.size > ROWS_A_PARAMETER * self.region.dimension:
+                raise
+            # Too few rows to pin the null down. Counting the look as no evidence is always valid.
+            self.last = Supremum(math.inf, [], math.inf, look.data.size, 0, 0)
+        return self.last

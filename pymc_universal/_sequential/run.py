@@ -94,11 +94,9 @@ class Run:
         )
         return cls(process, models, checkpoint)
 
-    def looks(self, progressbar: bool) -> Iterator[Look]:
-        """Go through the new rows."""
-        looks = self.process.looks(
-            self.checkpoint.progress, patient=self.checkpoint.burn_in is None
-        )
+    def looks(self, progress: Progress, progressbar: bool) -> Iterator[Look]:
+        """Go through the rows that come after `progress`."""
+        looks = self.process.looks(progress, patient=self.checkpoint.burn_in is None)
         total, drawn = sum(self.process.schedule.lengths), {}
         for look in tracked(looks, lambda look: look.time, total, progressbar, "Observations"):
             particles = look.progress.particles
