@@ -77,7 +77,7 @@ def invariant_test(
         raise preparation.not_a_null(null)
     read, _, tested = preparation.read(null, model, preparation.Options(potentials=potentials))
     linear_null, likelihood = linear_nulls.read(tested), read.likelihood(read.alternative)
-    if likelihood.ordered or read.rewritten.reads_outcomes:
+    if likelihood.ordered or read.rewritten.model_graph.reads_outcomes:
         raise UnsupportedModelError(
             "The alternative has outcomes among its covariates, so it cannot be shifted and "
             "stretched as this test needs. Use `split_lrt`."

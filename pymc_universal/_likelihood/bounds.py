@@ -37,15 +37,13 @@ class Between:
     upper: Any = np.inf
 
     def __post_init__(self) -> None:
-        lower, upper = (arguments.floats("An end of `Between`", e) for e in self._ends())
+        lower = arguments.floats("An end of `Between`", self.lower)
+        upper = arguments.floats("An end of `Between`", self.upper)
         if not (lower <= upper).all():
             raise ValueError(
                 f"Between({self.lower}, {self.upper}) is empty: the ends must be numbers, with "
                 "the lower one first. Use `-np.inf` or `np.inf` for a side with no bound."
             )
-
-    def _ends(self) -> tuple[Any, Any]:
-        return self.lower, self.upper
 
 
 @dataclass(frozen=True)
@@ -91,7 +89,7 @@ class Layout:
             for key, value in given.items():
                 self._fill(lower, upper, self._locate(at, key), value)
         elif isinstance(given, Between):
-            lower[at], upper[at] = (self._array(at, end) for end in given._ends())
+            lower[at], upper[at] = self._array(at, given.lower), self._array(at, given.upper)
         else:
             values = self._array(at, given)
             if not np.isfinite(values).all():

@@ -89,6 +89,9 @@ REARRANGING = frozenset({
     "DimShuffle", "ExtractDiag", "Identity", "JoinDims", "Reshape", "SpecifyShape", "SplitDims",
     "Subtensor", "ViewOp",
 })  # fmt: skip
+#: Operations that are linear in their first input, and those that are linear in all together.
+LINEAR = REARRANGING | {"Cast", "CumSum", "Neg", "Sum"}
+COMBINING = frozenset({"Add", "Join", "MakeVector", "Sub"})
 #: Operations that put their second input into part of their first.
 INSERTING = frozenset({"AdvancedIncSubtensor", "AdvancedIncSubtensor1", "IncSubtensor"})
 

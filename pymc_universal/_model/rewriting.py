@@ -10,7 +10,6 @@ import pymc as pm
 
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._core.text import listed
-from pymc_universal._model import graph
 from pymc_universal._model.analysis import populations
 from pymc_universal._model.compile.functions import Backend, Decisions, decide
 from pymc_universal._model.compile.model import CompiledModel
@@ -193,13 +192,6 @@ class RewrittenModel:
             if n in self.model_graph.deterministics
         ]
         return {*names, *(free_rv.name for free_rv in self.model_graph.parents(*graphs))}
-
-    @property
-    def reads_outcomes(self) -> bool:
-        """Whether one observed variable is a covariate of another."""
-        observed = self.model_graph.observed
-        dists = [obs.dist for obs in observed if obs.dist is not None]
-        return bool({obs.value for obs in observed} & set(graph.sources(dists)))
 
     def needed(self, given: Collection[str]) -> list[str]:
         """Name the variables that a simulation cannot draw for itself, once `given` are fixed."""

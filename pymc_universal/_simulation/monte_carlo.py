@@ -112,7 +112,8 @@ def _pivot(
         linear_null = linear_nulls.read(simulator.null)
     except linear_nulls.NotLinear:
         return None
-    dependent = simulator.alternative.rewritten.reads_outcomes or observed.alternative.ordered
+    model_graph = simulator.alternative.rewritten.model_graph
+    dependent = model_graph.reads_outcomes or observed.alternative.ordered
     if dependent or not simulator.null.region.box.free.any():
         return None
     if not linear_nulls.moves_with(

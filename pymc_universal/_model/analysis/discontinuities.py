@@ -50,9 +50,9 @@ def comparisons(transform: ParameterTransform) -> list[Variable]:
             raise _jumps(model_graph, var)
         if name == "Sign" and not _is_threshold(var, moving) and _restores_sign(var, dists):
             continue
-        if name in COMPARING and (
-            _is_threshold(var, moving) or not _is_seam(var, dists, transform)
-        ):
+        if name not in COMPARING:
+            continue
+        if _is_threshold(var, moving) or not _is_seam(var, dists, transform):
             found.append(var)
     # A hand-written density has branches of its own, and a switchpoint may be among them.
     on_outcomes = graph.dependents(terms, [obs.value for obs in model_graph.observed])

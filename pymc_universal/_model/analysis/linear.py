@@ -33,9 +33,8 @@ def not_linear(model_graph: ModelGraph, fixed_names: Collection[str] = ()) -> st
     with_effects = graph.dependents(dists, [each.value for each in model_graph.effects])
     if any("float" not in each.dtype for each in set(free) & set(graph.sources(dists))):
         return "it has a discrete parameter"
-    if not all(
-        is_affine(arguments(dist)[0], by) for dist in dists for by in (moving, with_effects)
-    ):
+    means = [arguments(dist)[0] for dist in dists]
+    if not all(is_affine(mean, moving) and is_affine(mean, with_effects) for mean in means):
         return "its mean is not linear in its parameters"
     scales = {_unweighted(arguments(dist)[1], moving | with_effects) for dist in dists}
     if len(scales) > 1 or any(s is not None and (s.ndim or s in with_effects) for s in scales):

@@ -18,11 +18,7 @@ LOCATION_SCALE = ("StudentT", "Laplace", "Cauchy", "Logistic")
 #: Priors of a share, which cannot stretch an array to any size.
 SHARES = ("Beta", "Dirichlet", "Kumaraswamy", "StickBreakingWeights")
 #: Operations that any scale of their first input carries through.
-STRETCHED = compat.REARRANGING | {
-    "Abs", "AllocDiag", "Cast", "Cholesky", "CumSum", "Neg", "Reciprocal", "Sqr", "Sqrt", "Sum",
-}  # fmt: skip
-LINEAR = compat.REARRANGING | {"Cast", "CumSum", "Neg", "Sum"}
-COMBINING = ("Add", "Sub", "Join", "MakeVector")
+STRETCHED = compat.LINEAR | {"Abs", "AllocDiag", "Cholesky", "Reciprocal", "Sqr", "Sqrt"}
 
 
 def is_gaussian(free_rv: FreeRV) -> bool:
@@ -95,13 +91,13 @@ class _Multiples:
                 continue
             in_first = carried == inputs[:1]
             multiplies = name in ("Mul", "Dot") or (name == "TrueDiv" and in_first)
-            combines = name in COMBINING and all(
+            combines = name in compat.COMBINING and all(
                 each in carried or "float" not in each.dtype for each in inputs
             )
             if multiplies and len(carried) == 1:
                 self.products[output] = carried[0], [v for v in inputs if v is not carried[0]]
                 self.multiples.add(output)
-            elif combines or (name in LINEAR and in_first):
+            elif combines or (name in compat.LINEAR and in_first):
                 self.multiples.add(output)
 
     def used_elsewhere(self, likelihood: list[Variable]) -> set[Variable]:
@@ -178,7 +174,7 @@ def _offsets(log_scale: Variable) -> tuple[list[Variable], list[Variable]]:
             numbers = [each for each in inner.owner.inputs if _is_number(each)]
             if name in ("Mul", "TrueDiv") and len(rest) == len(numbers) == 1:
                 inner = rest[0] if numbers[0] is first else first
-            elif name in LINEAR:
+            elif name in compat.LINEAR:
                 inner = first
             else:
                 break

@@ -12,9 +12,8 @@ from pymc_universal._model import compat, graph
 #: Graphs of the lowest and the highest value of each entry.
 Range = tuple[Variable, Variable]
 
-INCREASING = compat.REARRANGING | {
-    "ArcTan", "Cast", "CumSum", "Erf", "Exp", "Expm1", "Max", "Min", "Sigmoid", "Softplus", "Sum",
-    "Tanh",
+INCREASING = (compat.LINEAR - {"Neg"}) | {
+    "ArcTan", "Erf", "Exp", "Expm1", "Max", "Min", "Sigmoid", "Softplus", "Tanh",
 }  # fmt: skip
 INCREASING_IN_ALL = compat.INSERTING | {"Add", "Join", "MakeVector", "Maximum", "Minimum"}
 FIXED = {"Sin": (-1, 1), "Cos": (-1, 1), "Softmax": (0, 1), "Erfc": (0, 2)}

@@ -6,9 +6,7 @@ from pymc_universal._model import compat, graph
 from pymc_universal._model.dists import arguments, dist_name, mixture_weights, parts
 from pymc_universal._model.model_graph import ModelGraph
 
-#: Operations that are linear in their first input, or in all of them together.
-LINEAR_IN_FIRST = compat.REARRANGING | {"Cast", "CumSum", "Neg", "Sum", "TrueDiv"}
-LINEAR_IN_ALL = {"Add", "Sub", "Join", "MakeVector"}
+LINEAR_IN_FIRST = compat.LINEAR | {"TrueDiv"}
 MONOTONE = {"Exp", "Sqrt", "Softplus", "Reciprocal", "Pow"}
 
 #: The argument that may be linear in the parameters, and the links that keep the density concave.
@@ -31,7 +29,7 @@ def is_affine(var: Variable, moving: set[Variable]) -> bool:
     name, inputs = graph.op_name(var), var.owner.inputs
     varying = [each for each in inputs if each in moving]
     linear = (
-        name in LINEAR_IN_ALL
+        name in compat.COMBINING
         or (name in LINEAR_IN_FIRST and varying == inputs[:1] and "float" in var.dtype)
         or (name in ("Mul", "Dot") and len(varying) == 1)
         or (name == "Switch" and inputs[0] not in moving)

@@ -147,15 +147,12 @@ def has_kinks(terms: Sequence[Variable], live: set[Variable]) -> bool:
 def support_moves(term: Variable, live: set[Variable], outcome: Variable) -> bool:
     """Tell whether a parameter decides which outcomes are possible."""
     both = graph.dependents([term], live) & graph.dependents([term], [outcome])
-    return any(
-        var in both and graph.op_name(var) in ORDER
-        for _, condition, _ in _support_conditions(term)
-        for var in walk([condition], lambda v: [] if graph.op_name(v) in ORDER else _inputs(v))
-    )
 
+    def expand(var: Variable) -> list[Variable]:
+        return var.owner.inputs if var.owner and graph.op_name(var) not in ORDER else []
 
-def _inputs(var: Variable) -> list[Variable]:
-    return var.owner.inputs if var.owner else []
+    conditions = [condition for _, condition, _ in _support_conditions(term)]
+    return any(var in both and graph.op_name(var) in ORDER for var in walk(conditions, expand))
 
 
 def violations(terms: Sequence[Variable], live: set[Variable]) -> tuple[Variable, Variable]:

@@ -109,7 +109,7 @@ def _perform(node: Apply, *inputs: Any) -> Any:
     storage: list[list[Any]] = [[None] for _ in node.outputs]
     pairs = zip(node.inputs, inputs, strict=True)
     node.op.perform(node, [np.asarray(x) if hasattr(v, "ndim") else x for v, x in pairs], storage)
-    return storage[0][0] if len(storage) == 1 else [cell[0] for cell in storage]
+    return storage[0][0] if len(storage) == 1 else [slot[0] for slot in storage]
 
 
 class _Writer:

@@ -28,7 +28,7 @@ MIN_BEND = 1e-9  # a joint transform with a larger second difference along a coo
 def _transform(free_rv: FreeRV) -> Any:
     """Choose a transform whose image stays within the prior's support."""
     given, default = free_rv.transform, compat.default_transform(free_rv.prior)
-    if isinstance(given, Ordered) and not given.positive and _is_elementwise(default) and default:
+    if isinstance(given, Ordered) and not given.positive and default and _is_elementwise(default):
         return ChainedTransform([default, given])
     return given or default
 

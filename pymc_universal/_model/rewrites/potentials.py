@@ -95,9 +95,8 @@ def _as_rows(name: str, term: Variable, stand_ins: Mapping, attempt: int) -> Obs
     def candidates() -> list[Variable]:
         size = tuple(read()[0])
         rowwise = [var for var in arrays if graph.data_value(var).shape[: len(size)] == size]
-        return sorted(
-            rowwise, key=lambda var: (var.ndim > len(size), -len(np.unique(graph.data_value(var))))
-        )
+        distinct = {var: len(np.unique(graph.data_value(var))) for var in rowwise}
+        return sorted(rowwise, key=lambda var: (var.ndim > len(size), -distinct[var]))
 
     ranked = decide(candidates)
     if attempt >= max(len(ranked), 1):

@@ -219,17 +219,6 @@ def _summed_logcdf(op: Any, value: Variable, *inputs: Variable, **_: Any) -> Var
     return pt.log(pt.minimum((masses * (counts <= value[..., None])).sum(axis=-1), 1))
 
 
-_REPAIRS = {
-    subclass.__base__: subclass
-    for subclass in (
-        _CAR,
-        _KroneckerNormal,
-        _StickBreakingWeights,
-        _Wald,
-        _Poisson,
-        _DiscreteUniform,
-        _SkewNormal,
-        _BetaBinomial,
-        _HyperGeometric,
-    )
-}
+_DENSITIES = (_CAR, _KroneckerNormal, _StickBreakingWeights)
+_CDFS = (_Wald, _Poisson, _DiscreteUniform, _SkewNormal, _BetaBinomial, _HyperGeometric)
+_REPAIRS = {subclass.__base__: subclass for subclass in (*_DENSITIES, *_CDFS)}
