@@ -43,4 +43,13 @@ def test_reference_lists_every_name_and_argument(name):
     assert f"`{name}" in reference
     for argument in inspect.signature(public).parameters if inspect.isfunction(public) else ():
         assert re.search(rf"\b{argument}\b", reference)
-        assert re.search(rf"\b{argument}\b", public.__doc__)
+
+
+@pytest.mark.parametrize("name", [n for n in pu.__all__ if inspect.isfunction(getattr(pu, n))])
+def test_help_describes_every_parameter(name):
+    function = getattr(pu, name)
+    text = inspect.getdoc(function)
+    section = re.search(r"Parameters\n-+\n(.*?)(\n\n|$)", text, re.DOTALL)[1]
+    entries = re.findall(r"(?m)^(\w[\w, ]*) : .+\n +\S", section)
+    assert ", ".join(entries).split(", ") == list(inspect.signature(function).parameters)
+    assert not re.search(r"(?m)[Aa]s for `|^\{", text)

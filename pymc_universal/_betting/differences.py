@@ -75,8 +75,13 @@ def mean_difference_sequence(
 
     Parameters
     ----------
-    x, y, family, order
-        As for `mean_difference_test`.
+    x, y : array_like
+        Each arm's observations, in order of arrival.
+    family : Bounded
+        The interval that holds both arms' values.
+    order : array_like of bool, optional
+        For every observation in order of arrival, whether it belongs to `x`. Without it, arms of
+        one size are taken to have arrived in turn, and others have one look, at all their rows.
     alpha : float, default 0.05
         The chance that any interval ever misses.
 

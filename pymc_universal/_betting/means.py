@@ -9,7 +9,7 @@ from scipy import optimize
 
 from pymc_universal._betting.families import Family, SubGaussian
 from pymc_universal._betting.results import ClosestNull, Plan
-from pymc_universal._core import arguments, ordering
+from pymc_universal._core import arguments, docstrings, ordering
 from pymc_universal._core.arguments import choice
 from pymc_universal._core.seeds import seeded_rng
 from pymc_universal._core.text import shown
@@ -22,6 +22,7 @@ LEAST_RATE = 1e-12  # a smaller KLinf is rounding error, and the assumed mean me
 MAX_SIMULATED, MAX_LENGTH = 1e6, 20_000  # rows that a plan simulates in all, and in one stream
 
 
+@docstrings.shared
 def klinf(x: ArrayLike, mean: float, *, family: Family) -> float:
     """Return the least Kullback-Leibler divergence from the data to any distribution with a mean.
 
@@ -31,15 +32,20 @@ def klinf(x: ArrayLike, mean: float, *, family: Family) -> float:
     ----------
     x : array_like
         The observations.
-    mean : float
-        The null mean.
-    family : Bounded, MomentBound, SubGaussian or MomentConstraints
-        What is assumed of the distribution.
+    {mean, family}
 
     Returns
     -------
     float
         KLinf of the empirical distribution.
+
+    See Also
+    --------
+    closest_null : The distribution that attains it.
+
+    References
+    ----------
+    Honda and Takemura (2010), and Agrawal, Juneja and Koolen (2021), for KLinf.
 
     Examples
     --------
@@ -51,13 +57,17 @@ def klinf(x: ArrayLike, mean: float, *, family: Family) -> float:
     return family._solve(values, counts / counts.sum(), family._check_mean(mean)).value
 
 
+@docstrings.shared
 def closest_null(x: ArrayLike, mean: float, *, family: Family) -> ClosestNull:
     """Find the distribution that attains `klinf`, and the bet that proves it.
 
     Parameters
     ----------
-    x, mean, family
-        As for `klinf`, but not `SubGaussian`, whose KLinf is that of a bet alone.
+    x : array_like
+        The observations.
+    {mean}
+    family : Bounded, MomentBound or MomentConstraints
+        What is assumed of the distribution. The KLinf of `SubGaussian` is that of a bet alone.
 
     Returns
     -------
@@ -84,6 +94,7 @@ def closest_null(x: ArrayLike, mean: float, *, family: Family) -> ClosestNull:
     )
 
 
+@docstrings.shared
 def mean_test(
     x: ArrayLike,
     mean: float,
@@ -102,10 +113,7 @@ def mean_test(
     ----------
     x : array_like
         The observations, in order of arrival.
-    mean : float
-        The null mean.
-    family : Bounded, MomentBound, SubGaussian or MomentConstraints
-        What is assumed of the distribution.
+    {mean, family}
     method : {"mixture", "klinf"}, default "mixture"
         Average the wealth of fixed bets, or compare ``n * KLinf`` with a threshold. The first
         usually stops sooner.
@@ -118,6 +126,15 @@ def mean_test(
     -------
     SequentialResult
         The path of the e-value, its first crossing, and an anytime-valid p-value.
+
+    See Also
+    --------
+    mean_confidence_sequence : Intervals for the mean.
+    plan_mean_test : How many observations this will need.
+
+    References
+    ----------
+    Honda and Takemura (2010), and Agrawal, Juneja and Koolen (2021), for KLinf.
 
     Examples
     --------
@@ -192,6 +209,7 @@ def sequence(
     )
 
 
+@docstrings.shared
 def plan_mean_test(
     assumed: Any,
     mean: float,
@@ -209,8 +227,12 @@ def plan_mean_test(
     ----------
     assumed : array_like or frozen SciPy distribution
         Pilot data, or the distribution that you expect.
-    mean, family, method, alternative, alpha
-        As for `mean_test`.
+    {mean, family}
+    method : {"mixture", "klinf"}, default "mixture"
+        Average the wealth of fixed bets, or compare ``n * KLinf`` with a threshold.
+    alternative : {"two-sided", "greater", "less"}, default "two-sided"
+        With "greater", the null is that the mean is at most `mean`.
+    {alpha}
     n_sims : int, default 400
         The most streams to simulate. Fewer are used when they are long.
     random_seed : int or numpy.random.Generator, optional

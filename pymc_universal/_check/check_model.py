@@ -11,7 +11,7 @@ from pymc_universal._check.directions import directions_of, is_binary, is_count,
 from pymc_universal._check.findings import ROW_ORDER, findings
 from pymc_universal._check.method import Check
 from pymc_universal._check.result import ModelCheck
-from pymc_universal._core import arguments, evalues, ordering
+from pymc_universal._core import arguments, docstrings, evalues, ordering
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._core.splits import SplitsLike, as_scheme
 from pymc_universal._core.text import listed
@@ -35,6 +35,7 @@ COARSE = 0.1  # probability of one step of a grid; a Normal's is this at a quart
 DESCRIBED = 10  # directions
 
 
+@docstrings.shared
 def check_model(
     model: pm.Model | None = None,
     *,
@@ -64,12 +65,7 @@ def check_model(
         of `pm.Data`. They may be numbers, categories, times or earlier outcomes, but must not be
         computed from the row's own outcome. The model's own covariates are found without this;
         passing them too gives them their names.
-    splits, groups, smoothing, potentials, integrate
-        As for `split_lrt`.
-    alpha : float, default 0.05
-        The level of the test.
-    random_seed, progressbar, cores
-        As for `split_lrt`.
+    {splits, groups, smoothing, potentials, integrate, alpha, random_seed, progressbar, cores}
 
     Returns
     -------
@@ -80,6 +76,10 @@ def check_model(
     ------
     UnsupportedModelError
         If an outcome has no CDF.
+
+    See Also
+    --------
+    split_lrt : Test the model against an alternative of your own.
 
     Examples
     --------

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from pymc_universal._core import arguments
+from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._core.parallel import parallel_map
 from pymc_universal._core.splits import SplitsLike, Subsample, as_scheme
@@ -22,6 +22,7 @@ from pymc_universal._model.comparison import Comparison
 from pymc_universal._split import design
 
 
+@docstrings.shared
 def invariant_test(
     null: pm.Model | Mapping[Any, Any],
     *,
@@ -41,13 +42,14 @@ def invariant_test(
 
     Parameters
     ----------
-    null, model
-        As for `split_lrt`. Under the null, the outcomes must be Normal, with a mean that is linear
-        in the free parameters and at most one unknown scale. Bounds set by priors are ignored.
+    {null}
+        Under it, the outcomes must be Normal, with a mean that is linear in the free parameters
+        and at most one unknown scale. Bounds set by priors are ignored.
+    {model}
     splits : int, scheme or list of arrays, default 64
-        As for `split_lrt`, if the alternative is not linear.
-    potentials, alpha, random_seed, progressbar, cores
-        As for `split_lrt`.
+        Used if the alternative is not linear: a number of random splits, a scheme such as
+        `KFold`, or the D0 indices of each split.
+    {potentials, alpha, random_seed, progressbar, cores}
 
     Returns
     -------
@@ -58,6 +60,10 @@ def invariant_test(
     ------
     UnsupportedModelError
         If the null is not a Gaussian linear model.
+
+    See Also
+    --------
+    split_lrt : A test of any null.
 
     Examples
     --------

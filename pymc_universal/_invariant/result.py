@@ -23,8 +23,10 @@ class InvariantResult(Evidence, kind="invariant_test"):
 
     Attributes
     ----------
-    e_value, log_e_value, p_value, reject
-        As for `split_lrt`.
+    e_value, log_e_value, p_value : float
+        The evidence against the null, its log, and ``min(1, 1 / e_value)``.
+    reject : bool
+        Whether the e-value reaches ``1 / alpha``.
     log_e_values : numpy.ndarray
         One entry a split, or the closed form's one value.
     n_nuisance : int

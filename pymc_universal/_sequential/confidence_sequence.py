@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pymc as pm
 
-from pymc_universal._core import arguments, intervals
+from pymc_universal._core import arguments, docstrings, intervals
 from pymc_universal._core.errors import NullFitError
 from pymc_universal._fit.denominator.supremum import Supremum, supremum
 from pymc_universal._fit.estimators import estimate
@@ -22,6 +22,7 @@ from pymc_universal._sets.inversion import invert
 from pymc_universal._sets.profile import Entry, Profiler
 
 
+@docstrings.shared
 def confidence_sequence(
     var_name: str,
     *,
@@ -44,19 +45,35 @@ def confidence_sequence(
     ----------
     var_name : str
         A free variable, a Deterministic, or an entry such as "beta[age]". The rest is profiled out.
-    model, estimator, batch_size, burn_in, smoothing, potentials, integrate
-        As for `sequential_lrt`.
+    {model}
+        The rows must be in the order in which they arrived. Several observed variables advance
+        in step.
+    {estimator}
+        Here D1 is the past.
+    {batch_size, burn_in}
     resume : ConfidenceSequence, optional
         An earlier result. The model must now hold its rows, followed by new ones.
+    {smoothing}
+        A bandwidth is chosen from the burn-in.
+    {potentials, integrate}
     alpha : float, default 0.05
         The chance that any interval ever misses.
-    random_seed, progressbar, backend
-        As for `sequential_lrt`.
+    {random_seed}
+        A resumed process keeps its seed.
+    {progressbar, backend}
 
     Returns
     -------
     ConfidenceSequence
         The ends at each look. They are NaN once every value has been rejected.
+
+    See Also
+    --------
+    confidence_set : A set for a sample whose size was fixed in advance.
+
+    References
+    ----------
+    {universal_inference}
 
     Examples
     --------

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from pymc_universal._core import arguments, evalues
+from pymc_universal._core import arguments, docstrings, evalues
 from pymc_universal._fit.estimators import estimate
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._model import preparation
@@ -16,6 +16,7 @@ from pymc_universal._sequential.resuming import checkpoint_of
 from pymc_universal._sequential.run import Run
 
 
+@docstrings.shared
 def sequential_lrt(
     null: pm.Model | Mapping[Any, Any],
     *,
@@ -40,31 +41,34 @@ def sequential_lrt(
 
     Parameters
     ----------
-    null, model
-        As for `split_lrt`. The rows must be in the order in which they arrived. Several observed
-        variables advance in step.
-    estimator : str, dict, callable or Density, default "auto"
-        As for `split_lrt`, with the past as D1. A fixed point gives Wald's test.
-    batch_size : int, optional
-        The rows of each variable between looks. By default the row count grows by a tenth, to the
-        end of a group if groups arrive whole; Wald's test of a point null looks at every row. The
-        last row is always a look.
-    burn_in : int, optional
-        The first rows of each variable, which only train the estimate. By default 2, plus 3 for
-        each parameter.
+    {null, model}
+        The rows must be in the order in which they arrived. Several observed variables advance
+        in step.
+    {estimator}
+        Here D1 is the past. A fixed point gives Wald's test, which for a point null looks at
+        every row by default.
+    {batch_size, burn_in}
     resume : SequentialResult, optional
         An earlier result. The model must now hold its rows, followed by new ones.
-    smoothing, potentials, integrate
-        As for `split_lrt`. A bandwidth is chosen from the burn-in.
-    alpha : float, default 0.05
-        The level of the test.
-    random_seed, progressbar, backend
-        As for `split_lrt`. A resumed process keeps its seed.
+    {smoothing}
+        A bandwidth is chosen from the burn-in.
+    {potentials, integrate, alpha, random_seed}
+        A resumed process keeps its seed.
+    {progressbar, backend}
 
     Returns
     -------
     SequentialResult
         The path of the e-value, its first crossing, and an anytime-valid p-value.
+
+    See Also
+    --------
+    confidence_sequence : The values that this test has not rejected.
+    mean_test : A sequential test of a mean, with no model.
+
+    References
+    ----------
+    {universal_inference}
 
     Examples
     --------

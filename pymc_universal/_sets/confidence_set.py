@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from pymc_universal._core import arguments
+from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.parallel import parallel_map
 from pymc_universal._core.splits import SplitsLike, as_scheme
 from pymc_universal._fit.estimators import estimate
@@ -27,6 +27,7 @@ from pymc_universal._split import design
 from pymc_universal._split.running import on_cores, smallest_bandwidths
 
 
+@docstrings.shared
 def confidence_set(
     var_names: str | Iterable[str],
     *,
@@ -53,19 +54,23 @@ def confidence_set(
     ----------
     var_names : str or list of str
         Free variables, Deterministics, or single entries such as "beta[age]"; up to 200 entries.
-    model : pymc.Model or bambi.Model, optional
-        By default, the model in context.
-    estimator, splits, groups, smoothing, potentials, integrate
-        As for `split_lrt`.
+    {model, estimator, splits, groups, smoothing, potentials, integrate}
     alpha : float, default 0.05
         One minus the coverage.
-    random_seed, progressbar, cores, backend
-        As for `split_lrt`.
+    {random_seed, progressbar, cores, backend}
 
     Returns
     -------
     ConfidenceSet
         It has `interval(name)`, `pieces(name)`, `contains(point)` and `summary()`.
+
+    See Also
+    --------
+    confidence_sequence : Intervals that stay valid as rows arrive.
+
+    References
+    ----------
+    {universal_inference}
 
     Examples
     --------

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from pymc_universal._core import arguments
+from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.parallel import parallel_map
 from pymc_universal._core.seeds import TRIALS, seeded_rng
 from pymc_universal._invariant import linear_nulls
@@ -19,6 +19,7 @@ from pymc_universal._simulation.results import MonteCarloResult
 from pymc_universal._simulation.simulator import Simulator
 
 
+@docstrings.shared
 def monte_carlo_lrt(
     null: pm.Model | Mapping[Any, Any],
     *,
@@ -40,17 +41,19 @@ def monte_carlo_lrt(
 
     Parameters
     ----------
-    null, model
-        As for `split_lrt`.
+    {null, model}
     draws : int, default 999
         The data sets to draw. The smallest possible p-value is ``1 / (draws + 1)``.
-    potentials, integrate, alpha, random_seed, progressbar, cores, backend
-        As for `split_lrt`.
+    {potentials, integrate, alpha, random_seed, progressbar, cores, backend}
 
     Returns
     -------
     MonteCarloResult
         The p-value, the decision, and whether the test is `exact`.
+
+    See Also
+    --------
+    split_lrt : A test whose error rate holds for any null.
 
     Examples
     --------

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from pymc_universal._core import arguments
+from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.errors import NullFitError, UnsupportedModelError
 from pymc_universal._core.parallel import parallel_map
 from pymc_universal._core.seeds import seeded_rng
@@ -30,6 +30,7 @@ from pymc_universal._split.method import SplitTest, split_e_value
 from pymc_universal._split.running import check_failures
 
 
+@docstrings.shared
 def simulate_power(
     null: pm.Model | Mapping[Any, Any],
     *,
@@ -57,11 +58,11 @@ def simulate_power(
 
     Parameters
     ----------
-    null, model
-        As for `split_lrt`.
+    {null}
     truth : dict
         A value for each of the model's parameters. Group effects that are left out are drawn
         afresh for each data set.
+    {model}
     n_sims : int, default 200
         The data sets to draw for each truth and sample size.
     vary : dict, optional
@@ -70,15 +71,19 @@ def simulate_power(
     sample_sizes : list of int, optional
         For a curve over the number of rows, whose covariates are resampled from the model's. The
         rows must be independent.
-    estimator, splits, groups, smoothing, potentials, integrate, alpha
-        As for `split_lrt`, except that a function of indices cannot see the simulated data.
-    random_seed, progressbar, cores, backend
-        As for `split_lrt`.
+    {estimator}
+        A function of indices cannot see the simulated data.
+    {splits, groups, smoothing, potentials, integrate}
+    {alpha, random_seed, progressbar, cores, backend}
 
     Returns
     -------
     Power
         The rejection rate with its interval, and every simulated log e-value.
+
+    See Also
+    --------
+    plan_mean_test : The sample size for a test of a mean.
 
     Examples
     --------

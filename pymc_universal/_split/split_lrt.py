@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
-from pymc_universal._core import arguments, evalues
+from pymc_universal._core import arguments, docstrings, evalues
 from pymc_universal._core.seeds import DECISION, seeded_rng
 from pymc_universal._core.splits import Holdout, Scheme, SplitsLike, Subsample, as_scheme
 from pymc_universal._core.text import listed
@@ -28,6 +28,7 @@ from pymc_universal._split.result import RULES, SplitResult
 from pymc_universal._split.running import run, smallest_bandwidths
 
 
+@docstrings.shared
 def split_lrt(
     null: pm.Model | Mapping[Any, Any],
     *,
@@ -54,44 +55,16 @@ def split_lrt(
 
     Parameters
     ----------
-    null : dict or pymc.Model
-        A second model of the same data; or a dict from the name of a free variable or a
-        Deterministic to a value, to a `Between`, or to a dict from coordinate label to either.
-    model : pymc.Model or bambi.Model, optional
-        The alternative. By default, the model in context.
-    estimator : str, dict, callable or Density, default "auto"
-        How D1 is fitted: "auto", "map", "posterior_mean", "predictive", a point fixed before
-        seeing the data, a function from D1's indices to a point, or any `Density`.
-    splits : int, scheme or list of arrays, default 32
-        A number of random splits; `Holdout`, `CrossFit`, `KFold`, `Subsample`, `AllSplits` or
-        `Ordered`; or the D0 indices of each split.
-    groups : array_like, dict or str, optional
-        Rows that stay on one side together: a label for each row, a dict of those by observed
-        variable, or the name of a dim.
-    smoothing : "auto", None or Smoothing, default "auto"
-        "auto" smooths a null whose likelihood is unbounded. With None, such a null is an error.
+    {null, model, estimator, splits, groups, smoothing}
     relaxation : callable, optional
         From D0's indices to an upper bound on the null's log-likelihood there, constants included.
         It replaces the null fit.
-    potentials : dict, optional
-        The role of each `pm.Potential`: "likelihood", "prior" or "constraint".
-    integrate : "auto" or list of str, default "auto"
-        The Normal group effects to integrate out. Others are maximised over.
+    {potentials, integrate}
     rule : {"mean", "exchangeable", "randomized"}, default "mean"
         The other two reject more often at the same level, but depend more on the seed.
         "exchangeable" looks at every running mean, and needs independent random splits.
         "randomized" lowers the threshold by a uniform random factor.
-    alpha : float, default 0.05
-        The level of the test.
-    random_seed : int or numpy.random.Generator, optional
-        Reproduces the result. Choose it once: trying seeds until one rejects voids the guarantee.
-    progressbar : bool, default True
-        Whether to show progress on runs of more than two seconds.
-    cores : int, default 1
-        The number of processes over which to spread the splits.
-    backend : {"auto", "numpy", "numba"}, default "auto"
-        What runs the likelihood. Numba is several times faster once it has compiled, which takes
-        10 to 60 seconds. "auto" uses it for the estimators that sample the posterior.
+    {alpha, random_seed, progressbar, cores, backend}
 
     Returns
     -------
@@ -104,6 +77,18 @@ def split_lrt(
         If the guarantee would not hold for this model.
     NullFitError
         If the null's maximum likelihood cannot be established.
+
+    See Also
+    --------
+    confidence_set : The values that this test does not reject.
+    sequential_lrt : A test that may stop at any time.
+    invariant_test : More power, for a Gaussian linear null.
+
+    References
+    ----------
+    {universal_inference}
+
+    Ramdas and Manole (2023), for the "exchangeable" and "randomized" rules.
 
     Examples
     --------

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
-from pymc_universal._core import arguments
+from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.canvas import Axes, canvas, name_rows
 from pymc_universal._core.result import MAX_SHOWN, Facts, Result
 from pymc_universal._core.schema import (
@@ -108,6 +108,7 @@ class MLEResult(Result, HasReport, kind="maximum_likelihood"):
         return ax
 
 
+@docstrings.shared
 def fit_mle(
     null: pm.Model | Mapping[Any, Any] | None = None,
     *,
@@ -124,11 +125,11 @@ def fit_mle(
     Parameters
     ----------
     null : dict or pymc.Model, optional
-        A restriction, as for `split_lrt`. By default the whole model is fitted.
+        A second model of the same data, or a dict from a variable's name to a value or a
+        `Between`. By default the whole model is fitted.
     model : pymc.Model, optional
         By default, the model in context.
-    potentials, integrate
-        As for `split_lrt`. Group effects are integrated out by default.
+    {potentials, integrate}
     random_seed : int or numpy.random.Generator, optional
         For the random starts. By default they are the same in every call.
 

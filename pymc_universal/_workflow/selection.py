@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
-from pymc_universal._core import arguments
+from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.canvas import Axes, canvas, legend, name_rows, threshold
 from pymc_universal._core.result import Facts, Result
 from pymc_universal._core.schema import (
@@ -98,6 +98,7 @@ class Selection(Result, kind="model_selection"):
         return legend(ax)
 
 
+@docstrings.shared
 def select_model(
     models: Mapping[Hashable, pm.Model],
     *,
@@ -122,17 +123,23 @@ def select_model(
     ----------
     models : dict
         Models of the same data, from the smallest to the largest.
-    estimator, splits, groups, smoothing, potentials, integrate
-        As for `split_lrt`.
+    {estimator, splits, groups, smoothing, potentials, integrate}
     alpha : float, default 0.05
         The bound on that chance.
-    random_seed, progressbar, cores, backend
-        As for `split_lrt`.
+    {random_seed, progressbar, cores, backend}
 
     Returns
     -------
     Selection
         The selected key, and the tests that led to it.
+
+    See Also
+    --------
+    split_lrt : The test of one model against the next.
+
+    References
+    ----------
+    {universal_inference}
 
     Examples
     --------

@@ -1,0 +1,71 @@
+"""The descriptions of the options that public functions share, written once."""
+
+import re
+import textwrap
+from collections.abc import Callable
+from typing import TypeVar
+
+Function = TypeVar("Function", bound=Callable)
+
+_DESCRIPTIONS = """
+null : dict or pymc.Model
+    A second model of the same data; or a dict from the name of a free variable or a
+    Deterministic to a value, to a `Between`, or to a dict from coordinate label to either.
+model : pymc.Model or bambi.Model, optional
+    The full model, which is a test's alternative. By default, the model in context.
+estimator : str, dict, callable or Density, default "auto"
+    How D1 is fitted: "auto", "map", "posterior_mean", "predictive", a point fixed before
+    seeing the data, a function from D1's indices to a point, or any `Density`.
+splits : int, scheme or list of arrays, default 32
+    A number of random splits; `Holdout`, `CrossFit`, `KFold`, `Subsample`, `AllSplits` or
+    `Ordered`; or the D0 indices of each split.
+groups : array_like, dict or str, optional
+    Rows that stay on one side together: a label for each row, a dict of those by observed
+    variable, or the name of a dim.
+batch_size : int, optional
+    The rows of each variable between looks. By default the row count grows by a tenth, to the
+    end of a group if groups arrive whole. The last row is always a look.
+burn_in : int, optional
+    The first rows of each variable, which only train the estimate. By default 2, plus 3 for
+    each parameter.
+smoothing : "auto", None or Smoothing, default "auto"
+    "auto" smooths a null whose likelihood is unbounded. With None, such a null is an error.
+potentials : dict, optional
+    The role of each `pm.Potential`: "likelihood", "prior" or "constraint".
+integrate : "auto" or list of str, default "auto"
+    The Normal group effects to integrate out. Others are maximised over.
+alpha : float, default 0.05
+    The level of the test.
+random_seed : int or numpy.random.Generator, optional
+    Reproduces the result. Choose it once: trying seeds until one rejects voids the guarantee.
+progressbar : bool, default True
+    Whether to show progress on runs of more than two seconds.
+cores : int, default 1
+    The number of processes over which to spread the work.
+backend : {"auto", "numpy", "numba"}, default "auto"
+    What runs the likelihood. Numba is several times faster once it has compiled, which takes
+    10 to 60 seconds. "auto" uses it for the estimators that sample the posterior.
+mean : float
+    The null mean.
+family : Bounded, MomentBound, SubGaussian or MomentConstraints
+    What is assumed of the distribution.
+"""
+SHARED = {text.partition(" ")[0]: text for text in re.split(r"\n(?=\S)", _DESCRIPTIONS.strip())}
+SHARED["universal_inference"] = (
+    'Wasserman, Ramdas and Balakrishnan (2020). "Universal inference". PNAS.'
+)
+
+
+def shared(function: Function) -> Function:
+    """Replace each docstring line such as ``{splits, groups}`` by those options' descriptions.
+
+    An indented line that follows it adds to the last description.
+    """
+
+    def described(line: re.Match) -> str:
+        indent, names = line.groups()
+        return textwrap.indent("\n".join(SHARED[name] for name in names.split(", ")), indent)
+
+    if function.__doc__:  # `python -OO` strips docstrings.
+        function.__doc__ = re.sub(r"(?m)^( *)\{([\w, ]+)\}$", described, function.__doc__)
+    return function
