@@ -216,7 +216,7 @@ def test_predictions_in_a_hierarchy_multiply_to_its_likelihood(rng):
         subject = PreparedModel(build(kind, rng)[0], Options())
         data = subject.likelihood(subject.alternative).on()
         z = data.likelihood.parameters.base + 0.1
-        (table,) = subject.alternative.predictions().bind([False]).fixed(z, data)(data)
+        (table,) = subject.alternative.predictions().bind([False]).fitted_at(z, data)(data)
         assert table[0].sum() == pytest.approx(data(z)[0], abs=tolerance)
 
 
