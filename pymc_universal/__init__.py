@@ -31,6 +31,8 @@ from pymc_universal._simulation.power import simulate_power
 from pymc_universal._simulation.results import MonteCarloResult, Power
 from pymc_universal._split.result import SplitResult
 from pymc_universal._split.split_lrt import split_lrt
+from pymc_universal._universal.result import UniversalResult
+from pymc_universal._universal.universal_test import universal_test
 from pymc_universal._workflow.loading import load
 from pymc_universal._workflow.many import MergedEvidence, e_bh, merge_e_values
 from pymc_universal._workflow.mle import MLEResult, fit_mle
@@ -67,6 +69,7 @@ __all__ = [
     "SplitResult",
     "SubGaussian",
     "Subsample",
+    "UniversalResult",
     "UnsupportedModelError",
     "check_model",
     "closest_null",
@@ -88,4 +91,5 @@ __all__ = [
     "sequential_lrt",
     "simulate_power",
     "split_lrt",
+    "universal_test",
 ]

@@ -72,6 +72,7 @@ RESULTS = {
     "monte_carlo": lambda: pu.monte_carlo_lrt(
         {"μ|<b> x": 0}, model=awkward_names(), draws=9, **SEED
     ),
+    "universal": lambda: pu.universal_test({"μ|<b> x": 0}, model=awkward_names(), **SEED),
     "merged": lambda: pu.merge_e_values([0, 3, np.inf]),
     "power": lambda: pu.simulate_power(
         {"μ|<b> x": 0},

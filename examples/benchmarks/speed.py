@@ -118,10 +118,10 @@ def profile_interval():
     x = np.c_[np.ones(1000), rng.normal(size=(1000, 4))]
     model = regression(x, rng.normal(x.sum(axis=1)))
     pm.Deterministic("last", model["b"][4], model=model)
-    ours = seconds(lambda: pu.confidence_set("b[4]", model=model, **QUIET))
+    ours = seconds(lambda: pu.confidence_set("b[4]", model=model, method="split", **QUIET))
     peer = seconds(lambda: pu.split_lrt({"b": {4: 1}}, model=model, **QUIET))
     report("One profile interval, split_lrt", ours, peer, 10)
-    ours = seconds(lambda: pu.confidence_set("last", model=model, **QUIET))
+    ours = seconds(lambda: pu.confidence_set("last", model=model, method="split", **QUIET))
     report("The same for a Deterministic", ours, peer, 10)
 
 
@@ -142,7 +142,11 @@ def stream():
     rng, times = np.random.default_rng(0), []
     for rows in (5_000, 50_000):
         model = regression(np.c_[np.ones(rows), rng.normal(size=rows)], rng.normal(size=rows))
-        times.append(seconds(lambda m=model: pu.sequential_lrt({"b": {1: 0}}, model=m, **QUIET)))
+        times.append(
+            seconds(
+                lambda m=model: pu.sequential_lrt({"b": {1: 0}}, model=m, method="split", **QUIET)
+            )
+        )
     report("A stream of 50,000 rows, 5,000", times[1], times[0], 15)
 
 

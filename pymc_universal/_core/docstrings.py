@@ -13,6 +13,9 @@ null : dict or pymc.Model
     Deterministic to a value, to a `Between`, or to a dict from coordinate label to either.
 model : pymc.Model or bambi.Model, optional
     The full model, which is a test's alternative. By default, the model in context.
+method : {"auto", "split"}, default "auto"
+    "auto" uses the e-value that `universal_test` chooses, unless `estimator` or `splits` is
+    given. "split" uses that of `split_lrt`.
 estimator : str, dict, callable or Density, default "auto"
     How D1 is fitted: "auto", "map", "posterior_mean", "predictive", a point fixed before
     seeing the data, a function from D1's indices to a point, or any `Density`.

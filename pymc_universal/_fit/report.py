@@ -21,7 +21,7 @@ from pymc_universal._likelihood.region import Region
 AT_BOUND = 1e-6  # the relative distance within which a fit rests on a bound
 MAXIMUM = {
     "proved": "proved: the likelihood has no other peak.",
-    "searched": "searched for, from many starts: the likelihood may have several peaks.",
+    "searched": "searched for, from many starts: there may be several peaks.",
 }
 
 
@@ -89,6 +89,7 @@ class ModelReport:
 
 
 #: The parts that several kinds of result save.
+ASSUMES = ("Assumes", "That the model is right in every other way. `check_model` tests that.")
 REPORT = Schema("integrated summed maximised units maximum lifted rounded").of(ModelReport)
 SMOOTHING = Schema("bandwidth kernel").of(Smoothing)
 SPLITS = Schema("n_units", bits=array("split", "byte")).of(Splits)

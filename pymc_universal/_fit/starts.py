@@ -70,8 +70,11 @@ class Starts:
             needed = patience + min(PER_RIVAL * len(rivals), MOST_FOR_RIVALS)
             if waited >= needed and _is_covered(search, rivals):
                 return True
-            search.local_fit(next(fresh))
+            search.local_fit(next(fresh), self._basis(search))
         return False
+
+    def _basis(self, search: Search) -> np.ndarray | None:
+        return None
 
     def _fresh(self, search: Search) -> Iterator[np.ndarray]:
         return (_reined(search, start) for start in _by_rules(search))

@@ -1,25 +1,18 @@
 """Tests with the power of classical ones, for the nulls that allow it."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pymc as pm
 
 from pymc_universal._core import arguments, docstrings
-from pymc_universal._core.errors import UnsupportedModelError
-from pymc_universal._core.parallel import parallel_map
-from pymc_universal._core.splits import SplitsLike, Subsample, as_scheme
+from pymc_universal._core.splits import SplitsLike, as_scheme
 from pymc_universal._core.text import listed
-from pymc_universal._invariant import linear_nulls
-from pymc_universal._invariant.method import EquivariantSplits, needs_positive
+from pymc_universal._invariant.design import closed_form, equivariant, linear_null_of
 from pymc_universal._invariant.result import InvariantResult
-from pymc_universal._likelihood.outcome import flat_values
-from pymc_universal._likelihood.region import restrict
 from pymc_universal._model import preparation
 from pymc_universal._model.comparison import Comparison
-from pymc_universal._split import design
+from pymc_universal._split.running import on_cores
 
 
 @docstrings.shared
@@ -81,42 +74,19 @@ def invariant_test(
     seed, scheme = arguments.seed(random_seed), as_scheme(splits)
     if null is None:
         raise preparation.not_a_null(null)
-    read, _, tested = preparation.read(null, model, preparation.Options(potentials=potentials))
-    linear_null, likelihood = linear_nulls.read(tested), read.likelihood(read.alternative)
-    if likelihood.ordered or read.rewritten.model_graph.reads_outcomes:
-        raise UnsupportedModelError(
-            "The alternative has outcomes among its covariates, so it cannot be shifted and "
-            "stretched as this test needs. Use `split_lrt`."
-        )
-    # Read with nothing in question, so that the form has every coefficient and effect.
-    whole = preparation.PreparedModel(read.model, read.options)
-    added = linear_nulls.added_columns(
-        whole.alternative, whole.likelihood(whole.alternative), linear_null
+    comparison = Comparison.of(
+        *preparation.read(null, model, preparation.Options(potentials=potentials))
     )
-    if added is not None:
-        logs = [linear_null.log_e_value(flat_values(likelihood.outcomes), added)]
-    else:
-        if isinstance(scheme, Subsample) and scheme.fraction is None:
-            # Nothing is fitted on D0, so D1 needs only enough rows for the alternative.
-            size = restrict(likelihood.parameters, {}, {}).dimension
-            scheme = replace(
-                scheme, fraction=float(np.clip(1 - 4 * size / likelihood.n_units, 0.4, 0.7))
-            )
-        comparison = Comparison(read, read, likelihood, tested)
-        test = design.default_test(comparison, scheme, 0, seed)
-        logs = parallel_map(
-            EquivariantSplits(test, linear_null, needs_positive(likelihood)),
-            range(len(test.splits)),
-            cores=cores,
-            progressbar=progressbar,
-            label="Fitting D1",
-        )
+    linear_null = linear_null_of(comparison)
+    test = closed_form(comparison, linear_null) or equivariant(
+        comparison, linear_null, scheme, seed
+    )
     return InvariantResult(
-        np.array(logs),
+        test.log_e_values(on_cores(cores, progressbar)),
         alpha,
-        tested.statement,
-        listed(read.alternative.dist_names),
+        comparison.null.statement,
+        listed(comparison.model.alternative.dist_names),
         linear_null.columns.shape[1],
-        0 if added is None else added.shape[1],
+        test.n_added,
         seed,
     )

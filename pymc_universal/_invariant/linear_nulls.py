@@ -19,7 +19,11 @@ MAX_ENTRIES = 50_000_000  # of the dense matrix of a model's group effects
 EXACT_FIT = 1e-13
 
 
-class NotLinear(UnsupportedModelError):
+class NotInvariant(UnsupportedModelError):
+    """The invariant test does not apply."""
+
+
+class NotLinear(NotInvariant):
     """The null is not a Gaussian linear model."""
 
     def __init__(self, reason: str) -> None:
@@ -105,7 +109,7 @@ def added_columns(
     ]
     added = span(np.hstack(columns) / null.weights[:, None], beyond=null.columns)
     if not added.shape[1]:
-        raise UnsupportedModelError(
+        raise NotInvariant(
             "The alternative adds nothing to the null's linear model. If the null differs only by "
             "the bounds of its priors, use `split_lrt`."
         )

@@ -1,7 +1,8 @@
-"""The equivariant split: both sides see only what has one law under the whole null."""
+"""The invariant e-values: both sides see only what has one law under the whole null."""
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from pymc_universal._fit.estimators.linearised import log_student
 from pymc_universal._invariant.regression import LinearNull
 from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.outcome import flat_values
-from pymc_universal._split.method import SplitTest
+from pymc_universal._split.method import Map, SplitTest, in_turn
 
 #: For an alternative of positive outcomes: where to try D1's smallest, in the reference's scales.
 FLOORS = (0.05, 0.5, 2.0, 6.0)
@@ -20,6 +21,24 @@ def needs_positive(likelihood: Likelihood) -> bool:
     """Tell whether a model rules out negative outcomes."""
     negative = likelihood.with_values(np.full(len(flat_values(likelihood.outcomes)), -1.0)).on()
     return likelihood.is_product and negative.is_impossible(likelihood.parameters.base)
+
+
+@dataclass(frozen=True)
+class ClosedForm:
+    """Tests outcomes `y` against some added columns, with no split."""
+
+    linear_null: LinearNull
+    added: np.ndarray
+    y: np.ndarray
+
+    @property
+    def n_added(self) -> int:
+        """The number of those columns."""
+        return self.added.shape[1]
+
+    def log_e_values(self, for_each: Map = in_turn) -> np.ndarray:
+        """Return the one log e-value."""
+        return np.array([self.linear_null.log_e_value(self.y, self.added)])
 
 
 @dataclass(frozen=True)
@@ -34,6 +53,11 @@ class EquivariantSplits:
     test: SplitTest
     linear_null: LinearNull
     positive: bool
+    n_added: ClassVar[int] = 0
+
+    def log_e_values(self, for_each: Map = in_turn) -> np.ndarray:
+        """Return each split's log e-value."""
+        return np.array(for_each(self, range(self.test.n_splits), "Fitting D1"))
 
     def __call__(self, number: int) -> float:
         """Return one split's log e-value."""

@@ -10,7 +10,7 @@ they can be sent to another process. Where a likelihood is not exact, it has two
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -166,6 +166,10 @@ class Subset(ABC):
     bandwidths: np.ndarray = field(default_factory=lambda: np.zeros(0))
     copies: float = 1
 
+    def __getstate__(self) -> dict[str, Any]:
+        # What was staged for speed holds closures, and is made again where it is needed.
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
     @cached_property
     def _columns(self) -> list[np.ndarray]:
         return [self.bandwidths, *(each for outcome in self.outcomes for each in outcome.columns)]
@@ -277,7 +281,7 @@ class Subset(ABC):
         outcomes = tuple(o.take(np.arange(0, len(o), step)) for o in self.outcomes)
         return replace(self, outcomes=outcomes, copies=1 / step)
 
-    def fix(self, fixed: np.ndarray) -> "Subset":
+    def fix(self, fixed: np.ndarray) -> Self:
         """Override some natural values."""
         return replace(self, fixed=fixed)
 
@@ -323,7 +327,7 @@ class Conditional(Subset):
         """Return the terms of the units alone."""
         return self.alone.terms(z)
 
-    def fix(self, fixed: np.ndarray) -> "Subset":
+    def fix(self, fixed: np.ndarray) -> Self:
         """Override some natural values."""
         alone, both, given = (part.fix(fixed) for part in (self.alone, self.both, self.given))
         return replace(self, fixed=fixed, alone=alone, both=both, given=given)

@@ -1,7 +1,8 @@
-"""What estimators use besides the likelihood: the prior, and the moments of Normal outcomes."""
+"""What estimators use besides the likelihood: the prior, Normal moments, and draws."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -45,3 +46,23 @@ class Moments:
             for i, o in enumerate(outcomes)
         ]
         return np.hstack(lines)
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Draws outcomes from the model. It reads no outcome."""
+
+    function: BoundFunction
+    n_effects: int
+    n_generators: int
+
+    def __call__(self, rows: Subset, z: np.ndarray, rng: np.random.Generator) -> Subset:
+        """Return the likelihood of some rows, with outcomes drawn at `z` in place of their own."""
+        effects = rng.standard_normal(self.n_effects)
+        generators: list[Any] = rng.spawn(self.n_generators)
+        drawn = self.function(z, rows.fixed, effects, *generators)
+        outcomes = tuple(
+            o.with_column(o.own, np.moveaxis(values, o.axes[o.own], 0)[o.columns[0]])
+            for o, values in zip(rows.outcomes, drawn, strict=True)
+        )
+        return replace(rows, outcomes=outcomes)

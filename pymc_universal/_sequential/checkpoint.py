@@ -8,7 +8,7 @@ import numpy as np
 from pymc_universal._core.result import Facts
 from pymc_universal._core.schema import Schema, array, dict_of, tuple_of
 from pymc_universal._core.text import plural
-from pymc_universal._fit.report import REPORT, SMOOTHING, ModelReport, smoothing_fact
+from pymc_universal._fit.report import ASSUMES, REPORT, SMOOTHING, ModelReport, smoothing_fact
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood.parameters import Point
 from pymc_universal._sequential.process import Progress
@@ -63,6 +63,8 @@ class Checkpoint:
         Those of the alternative and of the null.
     version_1 : dict or None
         What a version 1 file has in place of the fingerprints, until its run is resumed.
+    steps : dict or None
+        Those that the numerators have taken, if they move with the null.
     """
 
     progress: Progress
@@ -76,6 +78,7 @@ class Checkpoint:
     fingerprints: tuple[Fingerprint, ...] = ()
     draws: Draws | None = None
     version_1: dict[str, Any] | None = None
+    steps: dict[str, Any] | None = None
 
     def facts(self) -> Facts:
         """Put it in words."""
@@ -86,11 +89,11 @@ class Checkpoint:
         )
         widths = np.concatenate([np.zeros(0), *self.progress.bandwidths])
         smoothing = smoothing_fact(self.smoothing, widths, "the burn-in")
-        return [("Settings", settings), smoothing, *self.report.facts()]
+        return [("Settings", settings), smoothing, ASSUMES, *self.report.facts()]
 
 
 CHECKPOINT = Schema(
-    "batch_size burn_in random_seed settings statement version_1",
+    "batch_size burn_in random_seed settings statement version_1 steps",
     progress=Schema("start anchor seen log_numerator bandwidths").of(Progress),
     smoothing=SMOOTHING,
     report=REPORT,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 import pymc as pm
@@ -13,13 +14,18 @@ from pymc_universal._fit.estimators import estimate
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._model import preparation
 from pymc_universal._model.hypothesis import Null
+from pymc_universal._sequential import moving
 from pymc_universal._sequential.process import METHOD, NullFitter
 from pymc_universal._sequential.results import ConfidenceSequence
 from pymc_universal._sequential.resuming import checkpoint_of
 from pymc_universal._sequential.run import Run
 from pymc_universal._sets import targets
+from pymc_universal._sets.entry_tests import have_coordinates
 from pymc_universal._sets.inversion import invert
+from pymc_universal._sets.moving_entry import MovingEntry, as_tested
 from pymc_universal._sets.profile import Entry, Profiler
+from pymc_universal._universal import steps
+from pymc_universal._universal.choice import wants_split
 
 
 @docstrings.shared
@@ -27,6 +33,7 @@ def confidence_sequence(
     var_name: str,
     *,
     model: pm.Model | None = None,
+    method: str = "auto",
     estimator: estimate.EstimatorLike = "auto",
     batch_size: int | None = None,
     burn_in: int | None = None,
@@ -48,6 +55,10 @@ def confidence_sequence(
     {model}
         The rows must be in the order in which they arrived. Several observed variables advance
         in step.
+    method : {"auto", "split"}, default "auto"
+        "auto" adds numerators that move with the null, which pay little for nuisance parameters,
+        for one entry of a smooth model if no `estimator` is given. "split" uses the running ratio
+        alone. A resumed run keeps its method.
     {estimator}
         Here D1 is the past.
     {batch_size, burn_in}
@@ -95,7 +106,13 @@ def confidence_sequence(
     entries = wanted[name].entries(whole, _fit_past_bounds(whole))
     functions = targets.functions(whole, wanted)
     question = {"variable": name, "alpha": alpha}
-    run = Run.of(read, read, whole, question, smoothing, batch_size, burn_in, random_seed, earlier)
+    if not wants_split(method, estimator) and (
+        len(entries) > 1 or not have_coordinates(entries, whole.likelihood)
+    ):
+        method = "split"
+    run = Run.of(
+        read, read, whole, question, smoothing, batch_size, burn_in, random_seed, earlier, method
+    )
 
     if resume is None:
         sets = [np.array([(entry.lower, entry.upper)]) for entry in entries]
@@ -105,10 +122,17 @@ def confidence_sequence(
         times, lower, upper = list(resume.times), list(resume.lower), list(resume.upper)
     progress, seed, shape = run.checkpoint.progress, run.checkpoint.random_seed, wanted[name].shape
     fitter = NullFitter(whole.region, seed)
+    terms = run.moving_terms(
+        lambda paths, log_weight: steps.along(
+            paths, as_tested(entries[0], functions), (1, -1), log_weight, moving.EFFECTS
+        )
+    )
+    narrowed_at, total = 0, sum(run.process.schedule.lengths)
     for look in run.looks(progress, progressbar):
         progress, fit = look.progress, fitter(look)
+        ratio = terms.ratio(look) if terms else None
         if math.isfinite(fit.log_likelihood + look.log_numerator):
-            top = np.array([look.log_numerator])
+            top = np.array([look.log_numerator + (math.log(moving.PLUG_IN) if terms else 0)])
             profiler = Profiler(
                 look.data.likelihood, [look.data].__getitem__, top, fit, functions, alpha, seed
             )
@@ -117,6 +141,11 @@ def confidence_sequence(
                 intervals.common(old, invert(profiler, entry).pieces) if len(old) else old
                 for old, entry in pairs
             ]
+            # The moving terms are slow to invert, so they narrow the set only now and then.
+            if ratio is not None and (look.time >= 2 * narrowed_at or look.time == total):
+                narrowed_at, shared = look.time, replace(profiler, log_numerators=np.zeros(1))
+                if found := MovingEntry(**vars(shared), entry=entries[0], ratio=ratio).interval():
+                    sets = [intervals.common(sets[0], found.pieces)]
         times.append(look.time)
         ends = np.array([intervals.hull(each) for each in sets])
         lower.append(ends[:, 0].reshape(shape))
@@ -128,8 +157,8 @@ def confidence_sequence(
         alpha=alpha,
         labels=wanted[name].labels,
         pieces=tuple(sets),
-        method=METHOD,
-        checkpoint=run.stopped_at(progress),
+        method=moving.METHOD if terms else METHOD,
+        checkpoint=run.stopped_at(progress, terms),
         dims=wanted[name].dims(whole),
     )
 

@@ -213,7 +213,11 @@ def resume(
     for key in earlier.settings if version_1 else {**settings, **earlier.settings}:
         if key == "null" and earlier.settings[key] != settings[key]:
             _check_setting(key, earlier.statement, null.statement)  # for the clearer message
-        _check_setting(key, earlier.settings.get(key), settings.get(key))
+        if key != "method":
+            _check_setting(key, earlier.settings.get(key), settings.get(key))
+    _check_setting(
+        "method", earlier.settings.get("method") or "split", settings["method"] or "split"
+    )
     if len(progress.seen) != len(process.alternative.outcomes):
         raise ValueError(ANOTHER_MODEL)
     for outcome, count in zip(process.alternative.outcomes, progress.seen, strict=True):

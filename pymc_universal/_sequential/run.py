@@ -17,10 +17,12 @@ from pymc_universal._model.compile.model import CompiledModel
 from pymc_universal._model.data_checks import screening
 from pymc_universal._model.hypothesis import Null
 from pymc_universal._model.preparation import PreparedModel
-from pymc_universal._sequential import resuming
+from pymc_universal._sequential import moving, resuming
 from pymc_universal._sequential.checkpoint import Checkpoint
 from pymc_universal._sequential.looks import Schedule, unpaired
+from pymc_universal._sequential.moving import MovingProcess, Stepper
 from pymc_universal._sequential.process import Look, Process, Progress
+from pymc_universal._universal.choice import wants_split
 
 BURN_IN, BURN_IN_A_PARAMETER = 2, 3  # the default, in rows
 #: The default and the least, where a bandwidth is chosen from it.
@@ -47,6 +49,7 @@ class Run:
         burn_in: int | None,
         random_seed: arguments.Seed,
         earlier: Checkpoint | None,
+        method: str,
     ) -> "Run":
         """Read the arguments. On resuming, those left out are taken from `earlier`."""
         batch_size = None if batch_size is None else arguments.count("batch_size", batch_size)
@@ -68,11 +71,21 @@ class Run:
             alternative, own, fitter, smoother, Schedule(alternative, batch_size), seed
         )
         models = [prepared.alternative, null.model]
+        split = wants_split(method, estimator) or (burn_in is not None and burn_in < size)
+        if earlier is not None:
+            moves = not split and earlier.settings.get("method") is not None
+        else:
+            # A sequence has one parameter of interest, and a second model has none in common.
+            is_sequence = "variable" in question
+            n_nuisance = null.region.dimension - 1 if is_sequence else null.region.dimension
+            restricts = is_sequence or bool(null.bounds)
+            moves = not split and restricts and moving.applies(comparison, n_nuisance)
         settings = {
             **question,
             **resuming.settings_of(process, null, estimator),
             "batch_size": batch_size,
             "burn_in": burn_in,
+            "method": "moving" if moves else None,  # None is the running ratio alone
         }
         progress = None
         if earlier is not None:
@@ -80,8 +93,8 @@ class Run:
         if progress is None or progress.seen == progress.start:
             progress = process.begin(_burn_in(process, burn_in, estimator, size))
         report = prepared.report(other, is_proved(own, null.region))
-        if earlier is not None and earlier.report.maximum == "searched":
-            report = replace(report, maximum="searched")  # as the earlier looks' maxima were
+        if moves or (earlier is not None and earlier.report.maximum == "searched"):
+            report = replace(report, maximum="searched")
         checkpoint = Checkpoint(
             progress=progress,
             batch_size=batch_size,
@@ -91,6 +104,7 @@ class Run:
             statement=null.statement,
             smoothing=smoother.smoothing if smoother else None,
             report=report,
+            steps=earlier.steps if earlier else None,
         )
         return cls(process, models, checkpoint)
 
@@ -113,9 +127,16 @@ class Run:
         point = not region.box.free.any() and region.constraints is None
         return simple and point and not process.smoother and not self.checkpoint.batch_size
 
-    def stopped_at(self, progress: Progress) -> Checkpoint:
+    def moving_terms(self, stepper: Stepper) -> MovingProcess | None:
+        """Return the numerators that move with the null, if this run has them."""
+        if self.checkpoint.settings["method"] is None:
+            return None
+        return MovingProcess(self.process, self.models[0].prior(), stepper, self.checkpoint.steps)
+
+    def stopped_at(self, progress: Progress, terms: MovingProcess | None) -> Checkpoint:
         """Record where the process has got to."""
-        return resuming.stop(self.checkpoint, self.process, self.models, progress)
+        checkpoint = replace(self.checkpoint, steps=terms.state if terms else None)
+        return resuming.stop(checkpoint, self.process, self.models, progress)
 
 
 def _burn_in(process: Process, given: int | None, estimator: Any, n_parameters: int) -> int:

@@ -1,6 +1,6 @@
 """A test that stays valid however often the data are looked at."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,15 @@ from pymc_universal._core import arguments, docstrings, evalues
 from pymc_universal._fit.estimators import estimate
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._model import preparation
+from pymc_universal._sequential import moving
 from pymc_universal._sequential.process import METHOD, NullFitter
 from pymc_universal._sequential.results import SequentialResult
 from pymc_universal._sequential.resuming import checkpoint_of
 from pymc_universal._sequential.run import Run
+from pymc_universal._universal import steps
+from pymc_universal._universal.moving import tested_by
+from pymc_universal._universal.paths import Path
+from pymc_universal._universal.ratio import Term
 
 
 @docstrings.shared
@@ -21,6 +26,7 @@ def sequential_lrt(
     null: pm.Model | Mapping[Any, Any],
     *,
     model: pm.Model | None = None,
+    method: str = "auto",
     estimator: estimate.EstimatorLike = "auto",
     batch_size: int | None = None,
     burn_in: int | None = None,
@@ -44,6 +50,10 @@ def sequential_lrt(
     {null, model}
         The rows must be in the order in which they arrived. Several observed variables advance
         in step.
+    method : {"auto", "split"}, default "auto"
+        "auto" adds numerators that move with the null, which pay little for nuisance parameters,
+        wherever they apply and no `estimator` is given. "split" uses the running ratio alone. A
+        resumed run keeps its method.
     {estimator}
         Here D1 is the past. A fixed point gives Wald's test, which for a point null looks at
         every row by default.
@@ -88,7 +98,16 @@ def sequential_lrt(
     region = tested.region
     question = {"alpha": alpha}
     run = Run.of(
-        alternative, other, tested, question, smoothing, batch_size, burn_in, random_seed, earlier
+        alternative,
+        other,
+        tested,
+        question,
+        smoothing,
+        batch_size,
+        burn_in,
+        random_seed,
+        earlier,
+        method,
     )
 
     times, values = ([], []) if resume is None else (list(resume.times), list(resume.log_e_values))
@@ -97,15 +116,25 @@ def sequential_lrt(
         progress, new_times, new_values = run.process.every_row(progress, region)
         times, values = [*times, *new_times], [*values, *new_values]
     fitter = NullFitter(region, run.checkpoint.random_seed)
+
+    def stepper(paths: Sequence[Path], log_weight: float) -> list[Term]:
+        return steps.against(
+            paths, tested_by(tested), region, tested.model.prior(), log_weight, moving.EFFECTS
+        )
+
+    terms = run.moving_terms(stepper)
     for look in run.looks(progress, progressbar):
         progress = look.progress
         times.append(look.time)
-        values.append(evalues.log_ratio(look.log_numerator, fitter(look).log_likelihood))
+        if terms:
+            values.append(terms.log_e_value(look, region, fitter(look)))
+        else:
+            values.append(evalues.log_ratio(look.log_numerator, fitter(look).log_likelihood))
     return SequentialResult(
         np.array(times, dtype=int),
         np.array(values, dtype=float),
         alpha,
         tested.statement,
-        METHOD,
-        run.stopped_at(progress),
+        moving.METHOD if terms else METHOD,
+        run.stopped_at(progress, terms),
     )

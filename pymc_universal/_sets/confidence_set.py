@@ -1,37 +1,40 @@
-"""Confidence sets, by inverting the split test."""
+"""Confidence sets, by inverting a test."""
 
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pymc as pm
 
 from pymc_universal._core import arguments, docstrings
-from pymc_universal._core.parallel import parallel_map
 from pymc_universal._core.splits import SplitsLike, as_scheme
+from pymc_universal._core.text import shown
 from pymc_universal._fit.estimators import estimate
-from pymc_universal._fit.estimators.posterior import warn_of_poor_mixing
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood.bounds import Bounds, OutsideSupport, check_support, variable_names
+from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._model import preparation
 from pymc_universal._model.comparison import Comparison
 from pymc_universal._model.full_fits import fit_all_rows
 from pymc_universal._sets import targets
-from pymc_universal._sets.inversion import invert
-from pymc_universal._sets.profile import Entry, Profiler
+from pymc_universal._sets.entry_tests import have_coordinates
+from pymc_universal._sets.joint_tests import EntryTests, JointTests, SplitTests
 from pymc_universal._sets.result import ConfidenceSet, VariableSets
 from pymc_universal._split import design
-from pymc_universal._split.running import on_cores, smallest_bandwidths
+from pymc_universal._split.running import on_cores
+from pymc_universal._universal import moving
+from pymc_universal._universal.choice import wants_split
 
 
 @docstrings.shared
 def confidence_set(
-    var_names: str | Iterable[str],
+    var_names: str | Iterable[str] | None = None,
     *,
     model: pm.Model | None = None,
+    simultaneous: bool = True,
+    method: str = "auto",
     estimator: estimate.EstimatorLike = "auto",
     splits: SplitsLike = 32,
     groups: Any = None,
@@ -44,7 +47,7 @@ def confidence_set(
     cores: int = 1,
     backend: str = "auto",
 ) -> ConfidenceSet:
-    """Find every value of some variables that the split test does not reject.
+    """Find every value of some variables that `universal_test` does not reject.
 
     All the other parameters are profiled out. The sets cover the true values, all at once, with
     probability at least ``1 - alpha`` at every sample size. One may be unbounded, in several
@@ -52,9 +55,14 @@ def confidence_set(
 
     Parameters
     ----------
-    var_names : str or list of str
+    var_names : str or list of str, optional
         Free variables, Deterministics, or single entries such as "beta[age]"; up to 200 entries.
-    {model, estimator, splits, groups, smoothing, potentials, integrate}
+        By default, every parameter that is not integrated out.
+    {model}
+    simultaneous : bool, default True
+        If False, each entry's set covers on its own, and is narrower. The split test's sets are
+        simultaneous at no cost, and so always are.
+    {method, estimator, splits, groups, smoothing, potentials, integrate}
     alpha : float, default 0.05
         One minus the coverage.
     {random_seed, progressbar, cores, backend}
@@ -85,38 +93,33 @@ def confidence_set(
     alpha, cores = arguments.proportion("alpha", alpha), arguments.count("cores", cores)
     seed, scheme = arguments.seed(random_seed), as_scheme(splits)
     options = preparation.Options(estimator, groups, potentials, integrate, backend)
-    read, whole, wanted = targets.read(targets.read_names(var_names), model, options)
+    if not isinstance(simultaneous, bool | np.bool_):
+        raise TypeError(f"`simultaneous` must be True or False, not {shown(simultaneous)}.")
+    split = wants_split(method, estimator, splits)
+    names = (
+        targets.every_name(model, options) if var_names is None else targets.read_names(var_names)
+    )
+    read, whole, wanted = targets.read(names, model, options)
     functions = targets.functions(whole, wanted)
     comparison = Comparison.of(read, read, whole).bounded(smoothing, fit_all_rows, seed)
-    test = design.default_test(comparison, scheme, max(whole.region.dimension - 1, 0), seed)
-    # The numerators owe nothing to the null, so every value is tested against the same ones.
-    numerators = on_cores(cores, progressbar)(test.numerator, range(test.n_splits), "Fitting D1")
-    warn_of_poor_mixing(numerators)
-    test, log_numerators = test.given(numerators), np.array([n.log_density for n in numerators])
-
-    full_fit = test.full_fit
-    assert full_fit is not None
-    by_name = {name: target.entries(whole, full_fit) for name, target in wanted.items()}
-    entries = [entry for each in by_name.values() for entry in each]
-    proved = all(each.affine and not each.quotient for each in functions.values())
-    report = comparison.report(test.units, [full_fit])
-    profiler = Profiler(
-        test.null, test.null_on_d0, log_numerators, full_fit, functions, alpha, seed
-    )
-    sections = iter(
-        parallel_map(
-            partial(invert, profiler),
-            entries,
-            cores=cores,
-            progressbar=progressbar,
-            label="Finding the ends",
+    divided, for_each = design.by_trial(comparison, scheme, seed), on_cores(cores, progressbar)
+    named = [entry for target in wanted.values() for entry in target.entries(whole, None)]
+    if split or not (moving.applies(divided) and have_coordinates(named, whole.likelihood)):
+        tests: JointTests = SplitTests(comparison, wanted, functions, alpha, seed, scheme, for_each)
+    else:
+        tests = EntryTests(divided, wanted, functions, alpha, seed, bool(simultaneous), for_each)
+    by_entry = dict(
+        zip(
+            tests.entries,
+            for_each(tests.invert, range(len(tests.entries)), "Finding the ends"),
+            strict=True,
         )
     )
     variables = {
         name: VariableSets(
             target.shape,
             target.labels,
-            tuple(next(sections) for _ in by_name[name]),
+            tuple(by_entry[entry] for entry in target.entries(whole, tests.full_fit)),
             target.layout.name,
             target.position or 0,
             target.dims(whole),
@@ -127,21 +130,18 @@ def confidence_set(
         alpha=alpha,
         variables=variables,
         estimator=estimate.describe(estimator),
-        splits=test.splits,
-        log_numerators=log_numerators,
         smoothing=comparison.smoothing,
-        bandwidths=smallest_bandwidths(numerators),
-        report=report if proved else replace(report, maximum="searched"),
         random_seed=seed,
-        _test=_PointTest(profiler, wanted, entries),
+        _test=_PointTest(tests, whole.likelihood.parameters, wanted),
+        **tests.recorded,
     )
 
 
 @dataclass(frozen=True)
 class _PointTest:
-    profiler: Profiler
+    tests: JointTests
+    parameters: Parameters
     wanted: Mapping[str, targets.Target]
-    entries: list[Entry]
 
     def __call__(self, point: Mapping[Any, Any]) -> float:
         bounds: dict[str, Bounds] = {}
@@ -152,12 +152,12 @@ class _PointTest:
             bounds[layout.name] = lower, upper
             if (lower > upper).any():
                 raise ValueError(f"`point` gives an entry of `{layout.name}` two different values.")
-            own = [entry for entry in self.entries if entry.name == layout.name]
+            own = [entry for entry in self.tests.entries if entry.name == layout.name]
             if any(
                 upper.flat[e.position] < e.lower or lower.flat[e.position] > e.upper for e in own
             ):
                 return math.inf
-            parameters = self.profiler.likelihood.parameters
+            parameters = self.parameters
             # An entry's range is its own, and may go past its prior's.
             everywhere = np.full(len(parameters.lower), np.inf)
             try:
@@ -166,4 +166,4 @@ class _PointTest:
                 )
             except OutsideSupport:
                 return math.inf
-        return self.profiler.log_e_value(bounds)
+        return self.tests.log_e_value(bounds)

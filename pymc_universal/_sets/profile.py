@@ -38,8 +38,12 @@ class Entry:
 
     def fixed_at(self, value: float) -> dict[str, Bounds]:
         """Return the null that it has this value."""
+        return self.between(value, value)
+
+    def between(self, low: float, high: float) -> dict[str, Bounds]:
+        """Return the null that it lies in this range."""
         lower, upper = np.full(self.shape, -np.inf), np.full(self.shape, np.inf)
-        lower.flat[self.position] = upper.flat[self.position] = value
+        lower.flat[self.position], upper.flat[self.position] = low, high
         return {self.name: (lower, upper)}
 
 
@@ -93,7 +97,11 @@ class Profiler:
 
     def log_e_value(self, bounds: Mapping[str, Bounds]) -> float:
         """Test a null in full."""
-        return split_e_value(_OneNull(self, self.region(bounds))).log_e_value
+        return split_e_value(_OneNull(self, bounds)).log_e_value
+
+    def rows(self, number: int, bounds: Mapping[str, Bounds]) -> Subset:
+        """Return what is maximised over a null, for one split's denominator."""
+        return self.data(number)
 
     def floor(self, number: int) -> float:
         """Return a denominator below which one split alone rejects, with room to spare."""
@@ -113,8 +121,8 @@ class Profiler:
 class _OneNull:
     """The split test of one null, with the numerators that a profiler holds."""
 
-    def __init__(self, profiler: Profiler, region: Region) -> None:
-        self.profiler, self.region = profiler, region
+    def __init__(self, profiler: Profiler, bounds: Mapping[str, Bounds]) -> None:
+        self.profiler, self.bounds, self.region = profiler, bounds, profiler.region(bounds)
         self.n_splits = len(profiler.log_numerators)
         self.rng, full_fit = seeded_rng(profiler.seed, NULL_FIT), profiler.full_fit
         self.cold = [replace(peak, basis=None) for peak in (*full_fit.peaks, *full_fit.twins)]
@@ -133,7 +141,9 @@ class _OneNull:
             floors.append(self.profiler.floor(number))
         for floor in floors:
             try:
-                fit = supremum(self.profiler.data(number), self.region, self.rng, self.near, floor)
+                fit = supremum(
+                    self.profiler.rows(number, self.bounds), self.region, self.rng, self.near, floor
+                )
             except NullFitError:
                 continue
             if number == 0:
@@ -169,7 +179,10 @@ class Curve:
         starts = self._starts(number, value) or [replace(self.full_fit.peaks[0], basis=None)]
         subregion, cold = region.subregion_at(starts[0].z), region.constraints or region.box.bounded
         search = VerifiedSearch(
-            self.profiler.data(number), subregion, self.rng, floor=self.profiler.floor(number)
+            self.profiler.rows(number, self.entry.fixed_at(value)),
+            subregion,
+            self.rng,
+            floor=self.profiler.floor(number),
         )
         if region.constraints and not (search.problem.has_edge or search.data.likelihood.kinked):
             search.problem = replace(search.problem, polished=False)
@@ -184,7 +197,12 @@ class Curve:
         peaks = [replace(peak, basis=None) for peak in (*self.full_fit.peaks, *self.full_fit.twins)]
         near = replace(self.full_fit, peaks=[*self._starts(number, value), *peaks])
         fit = supremum(
-            self.profiler.data(number), region, self.rng, near, self.profiler.floor(number), most
+            self.profiler.rows(number, self.entry.fixed_at(value)),
+            region,
+            self.rng,
+            near,
+            self.profiler.floor(number),
+            most,
         )
         if math.isfinite(fit.log_likelihood):
             self.warm[number][value] = fit.peaks[0]

@@ -24,6 +24,7 @@ from pymc_universal._core.schema import (
 from pymc_universal._core.splits import Splits
 from pymc_universal._core.text import listed, plural
 from pymc_universal._fit.report import (
+    ASSUMES,
     REPORT,
     SMOOTHING,
     SPLITS,
@@ -68,17 +69,19 @@ VARIABLE_SETS = Schema(
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ConfidenceSet(Result, HasReport, kind="confidence_set"):
-    """The result of `confidence_set`: every value that the split test does not reject.
+    """The result of `confidence_set`: every value that the test does not reject.
 
-    The joint set and all the intervals hold simultaneously: with probability at least
-    ``1 - alpha``, every one of them contains its true value.
+    Unless `simultaneous=False` was passed, the joint set and all the intervals hold at once: with
+    probability at least ``1 - alpha``, every one of them contains its true value.
 
     Attributes
     ----------
     alpha : float
         One minus the coverage.
+    method : str or None
+        The e-values that were inverted; None for the split test.
     splits : sequence of numpy.ndarray
-        The D0 indices of each split.
+        The D0 indices of each split, for the split test.
     log_numerators : numpy.ndarray
         The log-density that each split's estimate gave its D0.
     smoothing : Smoothing or None
@@ -96,10 +99,12 @@ class ConfidenceSet(Result, HasReport, kind="confidence_set"):
     bandwidths: np.ndarray
     report: ModelReport
     random_seed: int
+    method: str | None = None
+    separate: bool | None = None  # whether each entry's set holds only on its own
     _test: Callable[[Mapping[Any, Any]], float] | None = None  # needs the model, so it is not saved
 
     _schema = Schema(
-        "alpha estimator random_seed",
+        "alpha estimator random_seed method separate",
         variables=dict_of(VARIABLE_SETS),
         splits=SPLITS,
         log_numerators=array("split"),
@@ -256,24 +261,26 @@ class ConfidenceSet(Result, HasReport, kind="confidence_set"):
         return pd.DataFrame(rows, [label for label, _ in entries], ["mle", "lower", "upper", "set"])
 
     def _headline(self) -> str:
-        return f"{100 * (1 - self.alpha):g}% confidence sets, which hold simultaneously"
+        how = "each on its own" if self.separate else "simultaneously"
+        return f"{100 * (1 - self.alpha):g}% confidence sets, which hold {how}"
 
     def _facts(self) -> Facts:
         entries = self._entries()
         empty = any(not len(each.pieces) for _, each in entries)
         unresolved = sum(each.unresolved for _, each in entries)
         rejected = "Every value is rejected, which is evidence against the model itself."
+        splits = f"{plural(len(self.splits), 'split')}; estimator: {self.estimator}"
         widened = f"{plural(unresolved, 'value')} could not be tested, and stayed in."
         return [
-            *[(label, written(each.pieces)) for label, each in entries[:MAX_SHOWN]],
+            *[
+                (label, f"{written(each.pieces)}; estimate {each.estimate:.4g}")
+                for label, each in entries[:MAX_SHOWN]
+            ],
             ("…", "See `summary()` for the rest." if len(entries) > MAX_SHOWN else ""),
             ("Empty", rejected if empty else ""),
             ("Widened", widened if unresolved else ""),
-            (
-                "Splits",
-                f"{len(self.splits):,}; estimator: {self.estimator}; "
-                f"random_seed={self.random_seed}",
-            ),
+            ("Method", f"{self.method or splits}; random_seed={self.random_seed}"),
+            ASSUMES,
             smoothing_fact(self.smoothing, self.bandwidths),
             *self.report.facts(),
         ]

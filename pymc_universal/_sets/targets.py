@@ -95,6 +95,13 @@ def read_names(var_names: Any) -> list[str]:
     return names
 
 
+def every_name(model: Any, options: preparation.Options) -> list[str]:
+    """Name the parameters of the likelihood, other than group effects."""
+    prepared = preparation.PreparedModel(model, options)
+    variables = prepared.likelihood(prepared.alternative).parameters.variables.values()
+    return [each.name for each in variables if each.in_likelihood and not each.hidden]
+
+
 def read(
     names: Sequence[str], model: Any, options: preparation.Options
 ) -> tuple[preparation.PreparedModel, Null, dict[str, Target]]:

@@ -1,4 +1,4 @@
-"""The size and power of the split test, by simulation from the user's own model."""
+"""The size and power of a test, by simulation from the user's own model."""
 
 import itertools
 import math
@@ -26,8 +26,8 @@ from pymc_universal._model.full_fits import Unbounded
 from pymc_universal._simulation.results import Power
 from pymc_universal._simulation.simulator import Simulator, Truth
 from pymc_universal._split import design
-from pymc_universal._split.method import SplitTest, split_e_value
-from pymc_universal._split.running import check_failures
+from pymc_universal._universal.choice import Split, most_powerful, wants_split
+from pymc_universal._universal.found import Test
 
 
 @docstrings.shared
@@ -39,6 +39,7 @@ def simulate_power(
     n_sims: int = 200,
     vary: Mapping[Any, Any] | None = None,
     sample_sizes: Iterable[int] | None = None,
+    method: str = "auto",
     estimator: estimate.EstimatorLike = "auto",
     splits: SplitsLike = 32,
     groups: Any = None,
@@ -51,7 +52,7 @@ def simulate_power(
     cores: int = 1,
     backend: str = "auto",
 ) -> Power:
-    """Find how often `split_lrt` rejects on data drawn from the model at a given truth.
+    """Find how often a test rejects on data drawn from the model at a given truth.
 
     That is the test's size if the truth meets the null, and otherwise its power. The model's
     covariates are used as they are. Its outcomes give only their shape, so placeholders will do.
@@ -71,7 +72,7 @@ def simulate_power(
     sample_sizes : list of int, optional
         For a curve over the number of rows, whose covariates are resampled from the model's. The
         rows must be independent.
-    {estimator}
+    {method, estimator}
         A function of indices cannot see the simulated data.
     {splits, groups, smoothing, potentials, integrate}
     {alpha, random_seed, progressbar, cores, backend}
@@ -102,6 +103,7 @@ def simulate_power(
         as_scheme(splits),
         preparation.Options(estimator, groups, potentials, integrate, backend),
     )
+    split = wants_split(method, estimator, splits)
     simulator = Simulator(null, model, options)
     read = simulator.alternative
     simulator.check_drawable(read)
@@ -115,7 +117,9 @@ def simulate_power(
     settled = draw(truths[0], seeded_rng(seed)).bounded(smoothing, full_fits.screen, seed).smoothing
     rows = max(map(len, simulator.null.likelihood.outcomes))
 
-    def tests() -> Iterator[SplitTest]:
+    dimension, methods = simulator.null.region.dimension, dict[str, None]()
+
+    def tests() -> Iterator[Test]:
         for truth, size, number in itertools.product(truths, sizes or [rows], range(n_sims)):
             rng, copies = seeded_rng(seed, size, number), []
             for _ in range(math.ceil(size / rows)):
@@ -123,7 +127,12 @@ def simulate_power(
                 copies.append(drawn.smoothed(settled) if settled else drawn)
             own = arguments.seed(rng)
             comparison = _pooled(copies, size, own) if sizes else copies[0]
-            yield design.default_test(comparison, scheme, simulator.null.region.dimension, own)
+            if split:
+                test: Test = Split(design.default_test(comparison, scheme, dimension, own))
+            else:
+                test = most_powerful(comparison, own)
+            methods[test.method] = None
+            yield test
 
     shape = [length for length in (len(values), len(sizes), n_sims) if length]
     found = parallel_map(
@@ -145,19 +154,18 @@ def simulate_power(
         values,
         np.array(sizes, dtype=int),
         seed,
+        None if split else listed(list(methods)),
     )
 
 
-def _log_e_value(test: SplitTest) -> float:
+def _log_e_value(test: Test) -> float:
     """Run one test. The value is NaN if the null could not be maximised."""
     try:
-        found = split_e_value(test)
-        check_failures(found.suprema)
+        return test.run().log_e_value
     except Unbounded:
         return -math.inf
     except NullFitError:
         return math.nan
-    return found.log_e_value
 
 
 def _truths(simulator: Simulator, truth: Any, vary: Any) -> tuple[str, np.ndarray, list[Truth]]:

@@ -33,6 +33,8 @@ class Power(Result, kind="power"):
     log_e_values : numpy.ndarray
         The same shape, and then the simulations. NaN marks a data set on which the null could not
         be maximised, which counts as no rejection.
+    method : str or None
+        The e-value that `universal_test` chose; None if the split test was asked for.
     varied : str
         The variable in `vary`.
     values, sample_sizes : numpy.ndarray
@@ -49,9 +51,10 @@ class Power(Result, kind="power"):
     values: np.ndarray
     sample_sizes: np.ndarray
     random_seed: int
+    method: str | None = None
 
     _schema = Schema(
-        "alpha null truth varied random_seed",
+        "alpha null truth varied random_seed method",
         log_e_values=array(),
         values=array("value"),
         sample_sizes=array("sample_size"),
@@ -110,7 +113,7 @@ class Power(Result, kind="power"):
         return table.set_axis(index if len(axes) > 1 else index.get_level_values(0))
 
     def _headline(self) -> str:
-        return f"Rejection rate of the split test at α = {self.alpha:g}, by simulation"
+        return f"Rejection rate at α = {self.alpha:g}, by simulation"
 
     def _facts(self) -> Facts:
         table, lines = self.summary(), []
@@ -123,6 +126,7 @@ class Power(Result, kind="power"):
         return [
             ("Null", self.null),
             ("Truth", self.truth),
+            ("Method", self.method or "the split likelihood ratio"),
             *lines,
             ("Simulations", f"{self.n_sims:,} for each rate; random_seed={self.random_seed}"),
             ("Not rejected", failed if failures else ""),

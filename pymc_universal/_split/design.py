@@ -77,16 +77,10 @@ def split_test(
         layout = units.units(comparison.model.alternative, both, groups)
     drawn = schemes.Splits.draw(scheme, layout, seeded_rng(seed, SPLITS))
 
-    what = comparison.units
     if isinstance(scheme, schemes.Ordered) and not ordered:
         screening.check_arrival_order(alternative)
     if ordered:
         _check_past(drawn, alternative)
-        what = "Rows in time order, since they depend on earlier ones: D1 is the past."
-    elif layout.n_groups < alternative.n_units:
-        what = f"Rows, in {layout.n_groups:,} groups that each stay on one side."
-    elif not (alternative.is_product and null.is_product):
-        what = "Rows, with D0's likelihood conditional on D1."
     return SplitTest(
         alternative=alternative,
         estimator=estimator,
@@ -96,8 +90,20 @@ def split_test(
         smoother=comparison.smoother,
         seed=seed,
         full_fit=comparison.full_fit,
-        units=what,
+        units=describe_units(comparison, layout),
     )
+
+
+def describe_units(comparison: Comparison, layout: schemes.Units) -> str:
+    """Say what is divided, if it is not independent rows."""
+    alternative, null = comparison.alternative, comparison.null.likelihood
+    if alternative.ordered or null.ordered:
+        return "Rows in time order, since they depend on earlier ones: D1 is the past."
+    if layout.n_groups < alternative.n_units:
+        return f"Rows, in {layout.n_groups:,} groups that each stay on one side."
+    if not (alternative.is_product and null.is_product):
+        return "Rows, with D0's likelihood conditional on D1."
+    return comparison.units
 
 
 def _check_past(splits: schemes.Splits, likelihood: Likelihood) -> None:

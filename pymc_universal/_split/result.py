@@ -22,6 +22,7 @@ from pymc_universal._core.schema import (
 from pymc_universal._core.splits import Splits
 from pymc_universal._core.text import from_log, listed, plural
 from pymc_universal._fit.report import (
+    ASSUMES,
     REPORT,
     SMOOTHING,
     SPLITS,
@@ -161,6 +162,7 @@ class SplitResult(Evidence, HasReport, kind="split_test"):
             ("Rule", RULES[self.rule]),
             ("Denominator", "The user's upper bound." if self.relaxed else ""),
             smoothing_fact(self.smoothing, self.bandwidths),
+            ASSUMES,
             *self.report.facts(),
             ("Counted as 0", no_evidence if unbounded else ""),
             _bounds_fact(tuple(b for b in self.at_bounds if b not in self.report.lifted)),

@@ -30,8 +30,10 @@ def expected(version, kind):
     return json.loads((DATA / version / "expected.json").read_text("utf-8"))[kind]
 
 
-@pytest.mark.parametrize("version", VERSIONS)
-@pytest.mark.parametrize("kind", [*RESULTS, *RUNS])
+@pytest.mark.parametrize(
+    ("version", "kind"),
+    [(v, kind) for v in VERSIONS for kind in json.loads((DATA / v / "expected.json").read_bytes())],
+)
 def test_an_old_file_opens_whole(kind, version):
     loaded = pu.load(DATA / version / f"{kind}.nc")
     assert type(loaded).__name__ == expected(version, kind)["type"]

@@ -37,7 +37,9 @@ def test_share_of_null_streams_that_ever_cross(rng, case):
         y = draw()
         for each in (model, null) if isinstance(null, pm.Model) else (model,):
             pm.set_data({"y_data": y}, model=each)
-        crossed += pu.sequential_lrt(null, model=model, random_seed=rng, progressbar=False).reject
+        crossed += pu.sequential_lrt(
+            null, model=model, method="split", random_seed=rng, progressbar=False
+        ).reject
     print(f"{case.__name__}: {crossed} of {STREAMS} crossed")
     assert crossed <= 0.05 * STREAMS
 

@@ -1,6 +1,7 @@
 """The programs for one form of a model, each compiled when it is first needed."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 import pytensor.tensor as pt
@@ -8,7 +9,7 @@ from pytensor.graph.basic import Variable
 
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.bounds import Bounds, Layout
-from pymc_universal._likelihood.moments import Moments, Prior
+from pymc_universal._likelihood.moments import Draw, Moments, Prior
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._likelihood.region import Quantity
 from pymc_universal._model import graph
@@ -16,6 +17,7 @@ from pymc_universal._model.analysis import linear, ranges
 from pymc_universal._model.analysis.discontinuities import ROUNDING
 from pymc_universal._model.analysis.structure import is_affine, scales
 from pymc_universal._model.analysis.terms import ORDER
+from pymc_universal._model.compile.draws import CompiledDraws, can_draw
 from pymc_universal._model.compile.functions import (
     Backend,
     CompiledFunction,
@@ -111,6 +113,15 @@ class CompiledModel:
             with self.decisions.recorded():
                 self._moments = linear.moments_function(self.transform)
         return Moments(self._moments.bind(), self.transform.n_effects)
+
+    @cached_property
+    def _draws(self) -> CompiledDraws | None:
+        with self.decisions.recorded():
+            return CompiledDraws(self.transform) if can_draw(self.model_graph) else None
+
+    def draw(self) -> Draw | None:
+        """Return a way to draw outcomes, if that cannot leak the real ones."""
+        return self._draws.bind() if self._draws else None
 
     def parents(self, name: str) -> set[str]:
         """Name the free variables that a variable is a function of."""

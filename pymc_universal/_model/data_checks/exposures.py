@@ -35,6 +35,12 @@ def _log_exposures(rate: Variable, in_logs: bool = False) -> list[Variable]:
     return _log_exposures(inputs[0], True) if name == "Exp" and not in_logs else []
 
 
+def has_exposure(dist: Variable) -> bool:
+    """Tell whether a distribution is a Poisson whose rate has a factor that is data alone."""
+    factors = _log_exposures(arguments(dist)[0]) if dist_name(dist) == "Poisson" else []
+    return any(not all(factor.broadcastable) for factor in factors)
+
+
 def candidates(model_graph: ModelGraph, likelihood: Likelihood) -> dict[int, np.ndarray]:
     """Return the log exposures of each Poisson variable that holds only 0s and 1s."""
     found = {}

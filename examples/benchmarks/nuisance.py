@@ -1,0 +1,132 @@
+"""What nuisance parameters cost `universal_test`, beside the likelihood-ratio test.
+
+Run `python nuisance.py [DATA SETS]`. With the default of 20, it takes about ten minutes.
+"""
+
+import sys
+import time
+
+import numpy as np
+import pymc as pm
+import statsmodels.api as sm
+from scipy import optimize, special, stats
+
+import pymc_universal as pu
+
+RUNS = int(sys.argv[1]) if len(sys.argv) > 1 else 20
+GROUP = np.arange(300) // 10
+
+
+def weibull(eta, y):
+    times = pm.Weibull.dist(pm.HalfNormal("k", 2.5), pm.math.exp(eta))
+    pm.Censored("y", times, None, 1.5, observed=y)
+
+
+def mixed(eta, y):
+    effects = pm.HalfNormal("tau") * pm.Normal("u", shape=30)
+    pm.Bernoulli("y", logit_p=eta + effects[GROUP], observed=y)
+
+
+#: The observed variable, its outcomes given the linear predictor, and a row's rough information.
+FAMILIES = {
+    "logistic": (
+        lambda eta, y: pm.Bernoulli("y", logit_p=eta, observed=y),
+        lambda rng, eta: rng.binomial(1, special.expit(eta)),
+        0.23,
+    ),
+    "Poisson": (
+        lambda eta, y: pm.Poisson("y", pm.math.exp(eta), observed=y),
+        lambda rng, eta: rng.poisson(np.exp(eta + 0.5)),
+        1.9,
+    ),
+    "Student-t": (
+        lambda eta, y: pm.StudentT("y", nu=4, mu=eta, sigma=pm.HalfNormal("s", 2.5), observed=y),
+        lambda rng, eta: eta + rng.standard_t(4, len(eta)),
+        0.71,
+    ),
+    "censored Weibull": (
+        weibull,
+        lambda rng, eta: np.minimum(np.exp(eta) * rng.weibull(1.5, len(eta)), 1.5),
+        1.7,
+    ),
+    "random-intercept logistic": (
+        mixed,
+        lambda rng, eta: rng.binomial(1, special.expit(eta + rng.normal(size=30)[GROUP])),
+        0.18,
+    ),
+}
+#: The family, the rows, the other slopes, and the tested coefficients: two make a factor.
+CASES = [
+    ("logistic", 500, 10, 1),
+    ("logistic", 1000, 30, 1),
+    ("Poisson", 200, 10, 1),
+    ("Student-t", 200, 10, 1),
+    ("logistic", 500, 5, 2),
+    ("censored Weibull", 300, 5, 1),
+    ("random-intercept logistic", 300, 2, 1),
+]
+
+
+def data_sets(family, rows, others, tested):
+    """Yield a model holding new data each time, with effects of 2.5 to 4.5 standard errors."""
+    observe, outcomes, information = FAMILIES[family]
+    rng = np.random.default_rng([rows, others])
+    with pm.Model() as model:
+        x = pm.Data("x", np.zeros((rows, tested + others)))
+        eta = pm.Normal("a", 0, 2.5) + x @ pm.Normal("b", 0, 2.5, shape=tested + others)
+        observe(eta, pm.Data("y_data", outcomes(rng, np.zeros(rows))))
+    for z in np.linspace(2.5, 4.5, RUNS):
+        x = rng.normal(size=(rows, tested + others))
+        if tested == 1:
+            x[:, 0] = (x[:, 0] + 0.5 * x[:, 1]) / np.sqrt(1.25)
+        else:
+            x[:, :2] = np.eye(3)[rng.integers(3, size=rows), 1:]
+        slopes = np.r_[np.zeros(tested), 0.6 * rng.normal(size=others) / np.sqrt(others)]
+        slopes[0] = z / np.sqrt(information * (rows - others) * (0.8 if tested == 1 else 2 / 9))
+        pm.set_data({"x": x, "y_data": outcomes(rng, x @ slopes)}, model=model)
+        yield model
+
+
+def noncentrality(thresholds, degrees):
+    """Return that at which a chi-squared passes one of these thresholds 80% of the time."""
+    return optimize.brentq(lambda c: stats.ncx2.sf(thresholds, degrees, c).mean() - 0.8, 0.1, 500)
+
+
+def timed(test, null, **options):
+    start = time.process_time()
+    return test(null, progressbar=False, **options).log_e_value, time.process_time() - start
+
+
+def effect_needed(family, rows, others, tested):
+    null, roots, logs, times = {"b": dict.fromkeys(range(tested), 0)}, [], [], []
+    for seed, model in enumerate(data_sets(family, rows, others, tested)):
+        gain = pu.fit_mle(model=model).log_likelihood - pu.fit_mle(null, model=model).log_likelihood
+        log_e, seconds = timed(pu.universal_test, null, model=model, random_seed=seed)
+        roots.append(np.sqrt(2 * max(gain, 0)))
+        logs.append(log_e)
+        if seed % 6 == 1:
+            times.append(seconds / timed(pu.split_lrt, null, model=model, random_seed=seed)[1])
+    # Each data set is moved along the fitted curve to where its e-value would be 20.
+    curve = np.polyfit(np.square(roots), logs, 1)
+    thresholds = np.square(roots) + (np.log(20) - np.array(logs)) / curve[0]
+    classical = noncentrality(stats.chi2.ppf([0.95], tested), tested)
+    ratio = np.sqrt(noncentrality(thresholds, tested) / classical)
+    print(f"{family}, {rows} rows, {others} others, {tested} tested: effect {ratio:.2f}", end="")
+    print(f", time {np.median(times):.1f} of split_lrt's", flush=True)
+
+
+def widths():
+    ratios = []
+    for case, law in ((CASES[0], sm.families.Binomial()), (CASES[2], sm.families.Poisson())):
+        for seed, model in zip(range(5), data_sets(*case), strict=False):
+            x, y = model["x"].get_value(), model["y_data"].get_value()
+            wald = sm.GLM(y, np.c_[x, np.ones(len(y))], law).fit().conf_int()[0]
+            found = pu.confidence_set("b[0]", model=model, random_seed=seed, progressbar=False)
+            ratios.append(np.ptp(found.interval("b[0]")) / np.ptp(wald))
+    print(f"Width over Wald's: median {np.median(ratios):.2f}, at most {max(ratios):.2f}")
+
+
+if __name__ == "__main__":
+    widths()
+    for case in CASES:
+        effect_needed(*case)

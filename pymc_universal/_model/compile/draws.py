@@ -1,0 +1,49 @@
+"""Outcomes drawn at any point, for a model whose covariates owe nothing to its outcomes."""
+
+from pytensor.graph.traversal import graph_inputs
+from pytensor.tensor.random.type import RandomType
+
+from pymc_universal._likelihood.moments import Draw
+from pymc_universal._model import graph
+from pymc_universal._model.compile import numpy_linker
+from pymc_universal._model.compile.functions import CompiledFunction
+from pymc_universal._model.compile.transform import ParameterTransform
+from pymc_universal._model.data_checks import exposures
+from pymc_universal._model.dists import dist_name, is_normalised, nested
+from pymc_universal._model.model_graph import ModelGraph
+
+
+def can_draw(model_graph: ModelGraph) -> bool:
+    """Tell whether each row is drawn from a known distribution, given covariates alone.
+
+    A censoring bound or an exposure is often set by the outcome, and so is not such a covariate.
+    """
+    outcomes = {obs.value for obs in model_graph.observed}
+    for obs in model_graph.observed:
+        dist = obs.dist
+        if dist is None or obs.term is not None or obs.dependence != "none":
+            return False
+        if not is_normalised(dist) or outcomes & set(graph.sources([dist])):
+            return False
+        if any(dist_name(each) in ("Censored", "Truncated") for each in nested(dist)):
+            return False
+        if exposures.has_exposure(dist):
+            return False
+    return True
+
+
+class CompiledDraws:
+    """The graph from a point to new outcomes."""
+
+    def __init__(self, transform: ParameterTransform) -> None:
+        dists = transform.express([obs.dist for obs in transform.model_graph.observed])
+        # The model's own generators must not move, so each is replaced by an input.
+        generators = {v: v.type() for v in graph_inputs(dists) if isinstance(v.type, RandomType)}
+        outputs = numpy_linker.inlined(graph.rewrite(dists, generators))
+        inputs = [transform.z, transform.fixed, transform.effects, *generators.values()]
+        self.function = CompiledFunction(inputs, outputs)
+        self.sizes = transform.n_effects, len(generators)
+
+    def bind(self) -> Draw:
+        """Attach the current covariates."""
+        return Draw(self.function.bind(), *self.sizes)

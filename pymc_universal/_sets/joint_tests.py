@@ -1,0 +1,127 @@
+"""The tests that a confidence set inverts, for the values of all its entries together."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.special import logsumexp
+
+from pymc_universal._core.splits import Scheme, Splits
+from pymc_universal._fit.denominator.supremum import Supremum
+from pymc_universal._fit.estimators.posterior import warn_of_poor_mixing
+from pymc_universal._likelihood.bounds import Bounds
+from pymc_universal._likelihood.region import Quantity
+from pymc_universal._model.comparison import Comparison
+from pymc_universal._model.hypothesis import Null
+from pymc_universal._sets import entry_tests, targets
+from pymc_universal._sets.inversion import invert
+from pymc_universal._sets.profile import Entry, EntrySet, Profiler
+from pymc_universal._split import design
+from pymc_universal._split.method import Map
+from pymc_universal._split.running import smallest_bandwidths
+from pymc_universal._universal import moving
+
+
+def _entries(wanted: Mapping[str, targets.Target], whole: Null, full_fit: Supremum) -> list[Entry]:
+    return list(dict.fromkeys(e for each in wanted.values() for e in each.entries(whole, full_fit)))
+
+
+class SplitTests:
+    """The split test of any values. Its numerators owe nothing to the null, so they serve all."""
+
+    def __init__(
+        self,
+        comparison: Comparison,
+        wanted: Mapping[str, targets.Target],
+        functions: Mapping[str, Quantity],
+        alpha: float,
+        seed: int,
+        scheme: Scheme,
+        for_each: Map,
+    ) -> None:
+        dimension = max(comparison.null.region.dimension - 1, 0)
+        test = design.default_test(comparison, scheme, dimension, seed)
+        numerators = for_each(test.numerator, range(test.n_splits), "Fitting D1")
+        warn_of_poor_mixing(numerators)
+        test, log_numerators = test.given(numerators), np.array([n.log_density for n in numerators])
+        assert test.full_fit is not None
+        self.full_fit, self.entries = (
+            test.full_fit,
+            _entries(wanted, comparison.null, test.full_fit),
+        )
+        self.profiler = Profiler(
+            test.null, test.null_on_d0, log_numerators, test.full_fit, functions, alpha, seed
+        )
+        report = comparison.report(test.units, [test.full_fit])
+        if not all(each.affine and not each.quotient for each in functions.values()):
+            report = replace(report, maximum="searched")
+        self.recorded: dict[str, Any] = dict(
+            splits=test.splits,
+            log_numerators=log_numerators,
+            bandwidths=smallest_bandwidths(numerators),
+            report=report,
+        )
+
+    def invert(self, number: int) -> EntrySet:
+        """Find one entry's set."""
+        return invert(self.profiler, self.entries[number])
+
+    def log_e_value(self, bounds: Mapping[str, Bounds]) -> float:
+        """Test some values."""
+        return self.profiler.log_e_value(bounds)
+
+
+class EntryTests:
+    """A test for each entry. Their mean is an e-value for the values of them all."""
+
+    def __init__(
+        self,
+        comparison: Comparison,
+        wanted: Mapping[str, targets.Target],
+        functions: Mapping[str, Quantity],
+        alpha: float,
+        seed: int,
+        simultaneous: bool,
+        for_each: Map,
+    ) -> None:
+        likelihood, full_fit = comparison.null.likelihood, comparison.full_fit
+        assert full_fit is not None
+        self.full_fit, self.entries = full_fit, _entries(wanted, comparison.null, full_fit)
+        self.simultaneous = simultaneous
+        share = np.array([-math.log(len(self.entries)) if simultaneous else 0.0])
+        shared = Profiler(
+            likelihood, [likelihood.on()].__getitem__, share, full_fit, functions, alpha, seed
+        )
+        self.tests = entry_tests.for_entries(comparison, self.entries, shared, for_each)
+        units = design.describe_units(comparison, moving.layout(comparison))
+        report = comparison.report(units, [full_fit])
+        searched = any(test.is_searched for test in self.tests)
+        self.recorded: dict[str, Any] = dict(
+            splits=Splits(np.zeros((0, 0), np.uint8), likelihood.n_units),
+            log_numerators=np.zeros(0),
+            bandwidths=np.zeros(0),
+            report=replace(report, maximum="searched" if searched else "proved"),
+            method=" and ".join(dict.fromkeys(test.method for test in self.tests)),
+            separate=None if simultaneous else True,
+        )
+
+    def invert(self, number: int) -> EntrySet:
+        """Find one entry's set."""
+        return self.tests[number].invert()
+
+    def log_e_value(self, bounds: Mapping[str, Bounds]) -> float:
+        """Test some values."""
+        logs = [-math.inf]
+        for entry, test in zip(self.entries, self.tests, strict=True):
+            low, high = (
+                end.flat[entry.position]
+                for end in bounds.get(entry.name, entry.between(-np.inf, np.inf)[entry.name])
+            )
+            if math.isfinite(low) or math.isfinite(high):
+                logs.append(test.log_e_value(entry.between(low, high)))
+        return float(logsumexp(logs)) if self.simultaneous else max(logs)
+
+
+JointTests = SplitTests | EntryTests

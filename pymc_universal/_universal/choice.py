@@ -1,0 +1,99 @@
+"""Choosing the most powerful e-value, from the model's structure, the covariates and the sizes."""
+
+import numbers
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from pymc_universal._core import arguments, evalues
+from pymc_universal._core.splits import Subsample
+from pymc_universal._invariant.design import closed_form, equivariant, linear_null_of
+from pymc_universal._invariant.linear_nulls import NotInvariant
+from pymc_universal._invariant.method import ClosedForm, EquivariantSplits
+from pymc_universal._model.comparison import Comparison
+from pymc_universal._split.design import by_trial, default_test
+from pymc_universal._split.method import Map, SplitEValue, SplitTest, in_turn, split_e_value
+from pymc_universal._split.running import check_failures
+from pymc_universal._universal import moving
+from pymc_universal._universal.found import Found, Test
+from pymc_universal._universal.moving import MovingTest
+
+N_SPLITS, N_EQUIVARIANT_SPLITS = 32, 64
+INVARIANT = "the invariant e-value of a Normal linear null"
+
+
+def most_powerful(comparison: Comparison, seed: int) -> Test:
+    """Design a test of a comparison that is smoothed already, if it has to be."""
+    linear_null = None
+    if comparison.model.options.groups is None and not comparison.smoother:
+        try:
+            linear_null = linear_null_of(comparison)
+            if exact := closed_form(comparison, linear_null):
+                return Invariant(exact, INVARIANT)
+        except NotInvariant:
+            linear_null = None
+    if comparison.null.bounds:
+        divided = by_trial(comparison, Subsample(N_SPLITS), seed)
+        if moving.applies(divided):
+            return MovingTest.of(divided, seed)
+    if linear_null is not None:
+        splits = equivariant(comparison, linear_null, Subsample(N_EQUIVARIANT_SPLITS), seed)
+        return Invariant(splits, "invariant splits against a Normal linear null")
+    return Split(
+        default_test(comparison, Subsample(N_SPLITS), comparison.null.region.dimension, seed)
+    )
+
+
+def wants_split(method: Any, estimator: Any, splits: Any = N_SPLITS) -> bool:
+    """Read the `method` argument. An estimator, or a choice of splits, asks for the split test."""
+    arguments.choice("method", method, dict.fromkeys(("auto", "split")))
+    usual_estimator = isinstance(estimator, str) and estimator == "auto"
+    usual_splits = isinstance(splits, numbers.Integral) and splits == N_SPLITS
+    return method == "split" or not (usual_estimator and usual_splits)
+
+
+@dataclass(frozen=True)
+class Invariant:
+    """An e-value that is the same against every member of the null."""
+
+    test: ClosedForm | EquivariantSplits
+    method: str
+    units: ClassVar[str] = ""
+    maximum: ClassVar[str] = "proved"
+
+    def run(self, for_each: Map = in_turn) -> Found:
+        """Find the e-value."""
+        log_e_value = evalues.log_mean(self.test.log_e_values(for_each))
+        return Found(log_e_value, lambda natural: log_e_value)
+
+
+@dataclass(frozen=True)
+class Split:
+    """The split test, whose numerators ignore the null."""
+
+    test: SplitTest
+    method: ClassVar[str] = "the split likelihood ratio"
+    maximum: ClassVar[str] = ""
+
+    @property
+    def units(self) -> str:
+        """What is split, if not independent rows."""
+        return self.test.units
+
+    def run(self, for_each: Map = in_turn) -> Found:
+        """Find the e-value."""
+        found = split_e_value(self.test, for_each)
+        check_failures(found.suprema)
+        return Found(found.log_e_value, partial(self._at, found), found.suprema)
+
+    def _at(self, found: SplitEValue, natural: np.ndarray) -> float:
+        test = self.test
+        log_likelihoods = [
+            test.d0(test.null, number, numerator.bandwidths).fix(natural)(
+                test.null.parameters.base
+            )[0]
+            for number, numerator in enumerate(found.numerators)
+        ]
+        return evalues.log_mean(evalues.log_ratio(found.log_numerators, log_likelihoods))

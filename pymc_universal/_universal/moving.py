@@ -1,0 +1,172 @@
+"""The test with numerators that move with the null: when it applies, and running it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from pymc_universal._core.seeds import ESTIMATE, FULL_FIT, NULL_FIT, SPLITS, seeded_rng
+from pymc_universal._core.splits import Units
+from pymc_universal._fit.denominator.supremum import Supremum
+from pymc_universal._likelihood.interface import Likelihood
+from pymc_universal._likelihood.moments import Draw, Prior
+from pymc_universal._likelihood.region import Region
+from pymc_universal._model import units
+from pymc_universal._model.comparison import Comparison
+from pymc_universal._model.full_fits import bounded_fit
+from pymc_universal._model.hypothesis import Null
+from pymc_universal._split.design import describe_units
+from pymc_universal._split.method import Map, in_turn
+from pymc_universal._universal import paths, steps
+from pymc_universal._universal.found import Found
+from pymc_universal._universal.paths import MIN_GROUPS, Path, draw_batches, follow
+from pymc_universal._universal.ratio import PLUG_IN, InverseEValue, Member, Term, infimum
+from pymc_universal._universal.steps import Tested
+
+MAX_PATHS = 6
+MIN_STRATUM = 20  # groups; smaller strata cannot be cut finely enough, and are pooled
+ROWS_PER_PATH = 400  # for each parameter; with more, one path is as good as several
+
+
+def applies(comparison: Comparison) -> bool:
+    """Tell whether the null is a smooth part of the model, with units enough for some batches."""
+    return is_smooth(comparison) and max(map(len, layout(comparison).strata)) >= MIN_GROUPS
+
+
+def is_smooth(comparison: Comparison) -> bool:
+    """Tell whether a numerator can follow the null's point, and its infimum be verified."""
+    likelihood, model = comparison.null.likelihood, comparison.model
+    irregular = (
+        likelihood.support_moves
+        or likelihood.kinked
+        or likelihood.hard_constraints is not None
+        or likelihood.parameters.discontinuities
+        or likelihood.on().starts().has_labels
+    )
+    for variable in likelihood.parameters.variables.values():
+        held = np.isfinite(comparison.null.region.fixed[variable.natural])
+        # A simplex with some weights fixed is no longer described by its coordinates.
+        irregular = irregular or (variable.kind != "elementwise" and held.any() != held.all())
+    if irregular or comparison.smoother or model.alternative is not comparison.null.model:
+        return False
+    return not (likelihood.ordered and model.options.groups is not None)
+
+
+def layout(comparison: Comparison) -> Units:
+    """Return the groups of units that stay together."""
+    model = comparison.model
+    likelihood = comparison.null.likelihood
+    found = units.units(model.alternative, [likelihood], model.options.groups)
+    if likelihood.ordered or max(map(len, found.strata)) >= MIN_STRATUM:
+        return found
+    return replace(found, strata=(np.arange(found.n_groups),))
+
+
+def tested_by(null: Null) -> list[Tested]:
+    """List the entries that a null restricts."""
+    parameters, found = null.likelihood.parameters, []
+    for name, (lower, upper) in null.bounds.items():
+        lower, upper = lower.ravel(), upper.ravel()
+        variable = parameters.variables.get(name)
+        if variable is not None:
+            # An end that is the support's own leaves no room for a step beyond it.
+            low, high = (end[variable.natural] for end in parameters.support)
+            lower = np.where((lower <= low) & (lower < upper), -np.inf, lower)
+            upper = np.where((upper >= high) & (lower < upper), np.inf, upper)
+        positions = np.flatnonzero(np.isfinite(lower) | np.isfinite(upper))
+        is_plain = variable is not None and variable.kind == "elementwise"
+        quantity = None if is_plain else null.model.function(name)
+        found.append(Tested(name, positions, lower[positions], upper[positions], quantity))
+    return [each for each in found if len(each.positions)]
+
+
+@dataclass(frozen=True)
+class Paths:
+    """The orders in which the units are to be taken, in a form that can be sent to a worker."""
+
+    likelihood: Likelihood
+    prior: Prior
+    draw: Draw | None
+    layout: Units
+    count: int
+    seed: int
+
+    @classmethod
+    def of(cls, comparison: Comparison, seed: int) -> "Paths":
+        """Choose how many. Their mean smooths out the luck of any one order."""
+        likelihood, model = comparison.null.likelihood, comparison.model
+        # Lags are outcomes, and packets of trials are not the rows that the model draws.
+        draw = None if likelihood.ordered or comparison.units else model.alternative.draw()
+        count = math.ceil(MAX_PATHS * ROWS_PER_PATH * comparison.size / likelihood.n_units)
+        count = 1 if likelihood.ordered else min(count, MAX_PATHS)
+        return cls(
+            likelihood,
+            model.alternative.prior(model.options.engine),
+            draw,
+            layout(comparison),
+            count,
+            seed,
+        )
+
+    def __call__(self, number: int) -> Path:
+        """Follow one."""
+        order = None if self.likelihood.ordered else seeded_rng(self.seed, SPLITS, number)
+        rng = seeded_rng(self.seed, ESTIMATE, number)
+        return follow(
+            self.likelihood,
+            self.prior,
+            self.draw,
+            draw_batches(self.layout, paths.FEW_CUTS if self.draw else paths.CUTS, order),
+            rng,
+        )
+
+
+@dataclass(frozen=True)
+class MovingTest:
+    """A test that has yet to be run, in a form that can be sent to a worker."""
+
+    paths: Paths
+    tested: Sequence[Tested]
+    region: Region
+    full_fit: Supremum | None
+    units: str
+    method: ClassVar[str] = "numerators that move with the null"
+    maximum: ClassVar[str] = "searched"
+
+    @classmethod
+    def of(cls, comparison: Comparison, seed: int) -> "MovingTest":
+        """Design it."""
+        null = comparison.null
+        paths = Paths.of(comparison, seed)
+        units = describe_units(comparison, paths.layout)
+        return cls(paths, tested_by(null), null.region, comparison.full_fit, units)
+
+    @np.errstate(all="ignore")
+    def run(self, for_each: Map = in_turn) -> Found:
+        """Find the e-value."""
+        likelihood, region, seed = self.paths.likelihood, self.region, self.paths.seed
+        paths = for_each(self.paths, range(self.paths.count), "Fitting the batches")
+        near = self.full_fit or bounded_fit(likelihood.on(), region, seeded_rng(seed, FULL_FIT))
+        z, fixed = near.point(region)
+        ratio = InverseEValue.of(likelihood.on(), paths, self._terms(paths)).fix(fixed).pruned(z)
+        lowest = infimum(ratio, region, near, seeded_rng(seed, NULL_FIT))
+        return Found(-lowest.log_likelihood, partial(_at, ratio, region), [near, lowest])
+
+    def _terms(self, paths: Sequence[Path]) -> list[Term]:
+        return steps.against(
+            paths, self.tested, self.region, self.paths.prior, math.log1p(-PLUG_IN)
+        )
+
+
+@np.errstate(all="ignore")
+def _at(ratio: InverseEValue, region: Region, natural: np.ndarray) -> float:
+    """Return the log e-value against the member with these natural values."""
+    parameters, fixed = ratio.likelihood.parameters, region.fixed.copy()
+    z = Member.of(parameters, natural).anchor
+    for bound in region.prior_bounds:
+        if bound.side * (natural[bound.place] - bound.value) > 0:
+            fixed[bound.place], z[bound.coordinate] = np.inf, natural[bound.place]
+    return -ratio.fix(fixed)(z)[0]

@@ -1,0 +1,193 @@
+"""Paths through the data: the units in batches, each with a fit to the batches before it.
+
+Whatever scores a batch is computed from that fit, and perhaps from later rows'
+covariates. So it has seen no outcome of that batch or of any later one.
+ Nothing else about the numerators bears on validity.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pymc_universal._core.splits import Units
+from pymc_universal._fit.denominator.prior_bounds import Fit
+from pymc_universal._fit.estimators import posterior
+from pymc_universal._fit.estimators.posterior import Posterior
+from pymc_universal._fit.search import is_degenerate
+from pymc_universal._fit.tolerances import LOOSE
+from pymc_universal._likelihood.interface import Likelihood, Subset
+from pymc_universal._likelihood.moments import Draw, Prior
+from pymc_universal._likelihood.region import with_priors
+from pymc_universal._optimize.newton import ascend
+from pymc_universal._optimize.problem import LocalMaximum
+
+#: The shares of the units that come before each batch. The first only train. The last batches are
+#: small, since whatever they get wrong cannot be made up for.
+CUTS = np.array([0.07, 0.15, 0.28, 0.45, 0.63, 0.79, 0.91])
+#: The same, where later rows' covariates may be read, so that there is little to make up for.
+FEW_CUTS = np.array([0.1, 0.3, 0.65])
+COPIES = 3  # of the later rows, with outcomes drawn, that stand for their expected information
+LATE = 0.25  # share of the units before which a plug-in estimate is too poor to use
+MIN_GROUPS = 8  # that are worth dividing into batches
+STEP = 1e-2  # standard errors, over which a curvature is measured
+FLATTEST = 0.05  # share of the posterior's curvature that the likelihood is taken to have
+
+
+@dataclass(frozen=True)
+class PastFit:
+    """What the units before a batch say.
+
+    Attributes
+    ----------
+    z, fixed : numpy.ndarray
+        The estimate.
+    root : numpy.ndarray
+        A square root of the covariance that an estimate from all the units would have.
+    share : float
+        Their share of all the units.
+    reliability : float
+        From 0, if they have no more rows than there are parameters, toward 1.
+    ahead : list of Subset
+        Copies of all the later rows, with outcomes drawn from this estimate; or none.
+    stretch : float
+        The standard errors that a step of length 1 is to take.
+    """
+
+    z: np.ndarray
+    fixed: np.ndarray
+    root: np.ndarray
+    share: float
+    reliability: float
+    ahead: list[Subset]
+    stretch: float = 1.0
+
+
+@dataclass(frozen=True)
+class Path:
+    """One order of the units.
+
+    Attributes
+    ----------
+    batches : list of Subset
+        The likelihood of each batch, given those before it.
+    fits : list of PastFit
+        The fit to each past.
+    scored : Subset
+        The likelihood of all the batches, given the units that only train.
+    late : Subset
+        The same for the later batches only.
+    log_plug_in : float
+        Their log-density, each at the estimate from its past.
+    past_units : list of numpy.ndarray
+        The units before each batch.
+    """
+
+    batches: list[Subset]
+    fits: list[PastFit]
+    scored: Subset
+    late: Subset
+    log_plug_in: float
+    past_units: list[np.ndarray]
+
+
+def draw_batches(layout: Units, cuts: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+    """Return each unit's batch, from 0. With no generator, the units keep their order."""
+    place = np.empty(layout.n_groups)
+    for stratum in layout.strata:
+        order = stratum if rng is None else rng.permutation(stratum)
+        place[order] = np.arange(len(stratum)) / len(stratum)
+    # At least two groups train, so that a spread between groups can be seen.
+    cuts = np.maximum(cuts, 1.5 / max(map(len, layout.strata)))
+    return np.unique(np.searchsorted(cuts, place), return_inverse=True)[1][layout.group]
+
+
+@np.errstate(all="ignore")
+def follow(
+    likelihood: Likelihood,
+    prior: Prior,
+    draw: Draw | None,
+    batch_of: np.ndarray,
+    rng: np.random.Generator,
+) -> Path:
+    """Go through the batches, fitting all that came before each."""
+    batches, fits, past_units = [], [], []
+    fitter = PastFitter(prior, draw, rng)
+    for number in range(1, batch_of.max() + 1):
+        before, later = np.flatnonzero(batch_of < number), np.flatnonzero(batch_of >= number)
+        fits.append(fitter(likelihood.on(before), len(before) / len(batch_of), later))
+        batches.append(
+            likelihood.on(np.flatnonzero(batch_of == number), before).fix(fits[-1].fixed)
+        )
+        past_units.append(before)
+    first = min(sum(fit.share < LATE for fit in fits), len(fits) - 1)
+    scored, late = (likelihood.on(np.flatnonzero(batch_of > k), past_units[k]) for k in (0, first))
+    log_plug_in = sum(batches[k](fits[k].z)[0] for k in range(first, len(fits)))
+    return Path(batches, fits, scored, late, log_plug_in, past_units)
+
+
+@dataclass
+class PastFitter:
+    """Fits a growing past, each time from the last mode."""
+
+    prior: Prior
+    draw: Draw | None
+    rng: np.random.Generator
+    _mode: LocalMaximum | None = None
+
+    def __call__(self, past: Subset, share: float, later: np.ndarray | None = None) -> PastFit:
+        """Fit it. Of the `later` units, only the covariates are read."""
+        fit, self._mode = _fit(past, self.prior, self._mode, self.rng)
+        ahead = []
+        if self.draw is not None:
+            ahead = _drawn(
+                self.draw, past.likelihood.on(later).fix(fit.fixed), fit.peak.z, self.rng
+            )
+        root = _root(past.fix(fit.fixed), ahead, share, fit.peak)
+        size = max(sum(outcome.values.size for outcome in past.outcomes), 1)
+        return PastFit(fit.peak.z, fit.fixed, root, share, max(1 - root.shape[1] / size, 0), ahead)
+
+
+def _drawn(draw: Draw, rows: Subset, z: np.ndarray, rng: np.random.Generator) -> list[Subset]:
+    try:
+        copies = [draw(rows, z, rng) for _ in range(COPIES)]
+    except (ValueError, NotImplementedError):
+        return []  # There is no way to draw, or a wild estimate gives some row too large a mean.
+    return copies if all(math.isfinite(copy(z)[0]) for copy in copies) else []
+
+
+def _fit(
+    past: Subset, prior: Prior, last: LocalMaximum | None, rng: np.random.Generator
+) -> tuple[Fit, LocalMaximum | None]:
+    """Fit the past as `estimator="auto"` does. Return too a mode to start from next time."""
+    if last is not None:
+        box = with_priors(past.likelihood.parameters).box
+        problem = replace(past.problem(box), objective=Posterior(past, prior, jacobian=True))
+        mode = ascend(problem, last.z, last.basis, rough=LOOSE, rounds=10)
+        if math.isfinite(mode.value) and mode.gap != math.inf and not is_degenerate(past, mode):
+            return Fit(mode, past.fixed), mode
+    mode = posterior.modes(past, prior, rng)[0]
+    fit = posterior.unless_priors_conflict(past, mode, rng)
+    if fit.peak is mode and math.isfinite(mode.value):
+        return fit, mode
+    if fit.peak.basis is None:
+        fit = replace(fit, peak=replace(fit.peak, basis=mode.basis))
+    return fit, None
+
+
+def _root(past: Subset, ahead: list[Subset], share: float, peak: LocalMaximum) -> np.ndarray:
+    """Measure the likelihood's own curvature, which the priors must not stiffen."""
+    z, basis = peak.z, peak.basis
+    if basis is None or not basis.size:
+        return np.zeros((len(z), 0))
+    basis = basis * math.sqrt(share)
+
+    def curvature(rows: Subset) -> np.ndarray:
+        here = rows(z)[1]
+        changes = np.array([here - rows(z + STEP * step)[1] for step in basis.T])
+        return np.nan_to_num(changes @ basis / STEP, posinf=0, neginf=0)
+
+    total = curvature(past)
+    total = total + np.mean([curvature(rows) for rows in ahead], axis=0) if ahead else total / share
+    values, axes = np.linalg.eigh((total + total.T) / 2)
+    return basis @ axes / np.sqrt(np.maximum(np.abs(values), FLATTEST))

@@ -1,0 +1,264 @@
+"""An e-value against each member of the null, and the infimum of those.
+
+    e(θ) = Σ weight · Π over batches of L(batch; offset + keep · θ) / L(batch; θ)
+
+Each batch's offset comes from earlier batches. So if θ is true, each product has a mean of at most
+1, and so does e(θ). The infimum over the null is at most e(true θ), and is an e-value for the whole
+null. Leaving terms out only lowers it, so they may be chosen after seeing the data.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self, cast
+
+import numpy as np
+
+from pymc_universal._core import evalues
+from pymc_universal._core.errors import NullFitError
+from pymc_universal._fit.denominator.supremum import Supremum, supremum
+from pymc_universal._fit.search import Search
+from pymc_universal._fit.starts import Starts
+from pymc_universal._fit.tolerances import LOOSE
+from pymc_universal._likelihood.interface import Subset
+from pymc_universal._likelihood.parameters import Parameters
+from pymc_universal._likelihood.region import Region
+from pymc_universal._optimize.newton import ascend
+from pymc_universal._optimize.problem import Box
+from pymc_universal._universal.paths import Path
+
+#: The weight of the terms that ignore θ, and so grow without limit away from the data.
+PLUG_IN = 0.03
+NEGLIGIBLE = 4.0  # nats below the best, at which a term is not worth evaluating
+FAR_TERMS = 2  # of each sort, that are kept for what they add far from the data
+FARTHEST = 200.0  # that a log or a logit is taken to be, at the end of its range
+
+
+@dataclass(frozen=True)
+class Term:
+    """One numerator on one path: batch `k` is scored at `offsets[k] + keep[k] * z`."""
+
+    path: int
+    log_weight: float
+    keep: np.ndarray
+    offsets: np.ndarray
+
+
+@dataclass(frozen=True)
+class Member:
+    """Reads the points of a null, whose `fixed` values override some coordinates of `z`.
+
+    Attributes
+    ----------
+    held, anchor : numpy.ndarray
+        Marks those coordinates, and gives the values that they stand for.
+    released : numpy.ndarray
+        Marks the coordinates that are natural values, free of their priors' bounds.
+    """
+
+    fixed: np.ndarray
+    held: np.ndarray
+    anchor: np.ndarray
+    released: np.ndarray
+    box: Box
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def of(cls, parameters: Parameters, fixed: np.ndarray) -> "Member":
+        """Find the coordinates that some fixed values stand for."""
+        held, released = np.zeros((2, len(parameters.base)), dtype=bool)
+        for variable in parameters.variables.values():
+            own, at = fixed[variable.natural], variable.unconstrained
+            if variable.kind == "elementwise":
+                held[at], released[at] = np.isfinite(own), np.isinf(own)
+            else:
+                held[at] = np.isfinite(own).all()
+        anchor = parameters.unconstrained(np.where(np.isfinite(fixed), fixed, parameters.centre))
+        anchor = np.where(np.isfinite(anchor), anchor, np.sign(np.nan_to_num(anchor)) * FARTHEST)
+        return cls(fixed, held, anchor, released, parameters.box)
+
+    @property
+    def on_boundary(self) -> bool:
+        """Whether some fixed value is at the end of its range, which no `z` reaches."""
+        return bool((np.abs(self.anchor[self.held]) == FARTHEST).any())
+
+    def batches(self, path: Path) -> list[Subset]:
+        """Return a path's batches, with any released values let past their bounds too."""
+        if not self.released.any():
+            return path.batches
+        free = np.isinf(self.fixed)
+        return [b.fix(np.where(free & np.isnan(b.fixed), np.inf, b.fixed)) for b in path.batches]
+
+    def log_numerator(
+        self, batches: Sequence[Subset], keep: np.ndarray, offsets: np.ndarray, z: np.ndarray
+    ) -> tuple[float, np.ndarray]:
+        """Return the log-density of some batches, and its gradient along the null."""
+        points = offsets + keep[:, None] * np.where(self.held, self.anchor, z)
+        inside = self.box.clip(points)
+        rates = np.where(self.released, 1.0, keep[:, None] * (~self.held & (inside == points)))
+        total, gradient = 0.0, np.zeros(len(z))
+        for batch, point, rate in zip(
+            batches, np.where(self.released, z, inside), rates, strict=True
+        ):
+            value, slope = batch(point)
+            total += value
+            gradient += rate * slope
+        return total, gradient
+
+
+@dataclass(frozen=True, kw_only=True)
+class InverseEValue(Subset):
+    """Minus log e(θ), in the guise of a log-likelihood.
+
+    Its supremum is found and verified by the code that finds a denominator, with the same care.
+    """
+
+    rows: Subset  # the plain likelihood, which guides the search
+    paths: Sequence[Path]
+    moving: Sequence[Term]
+    #: The paths whose plug-in terms are counted.
+    plug_ins: Sequence[int]
+    plug_in_weight: float = PLUG_IN
+
+    @classmethod
+    def of(cls, rows: Subset, paths: Sequence[Path], moving: Sequence[Term]) -> Self:
+        """Combine the terms. However regular the likelihood, their sum may have several peaks."""
+        searched = replace(rows.likelihood, one_peak=False, starts=_ShellStarts)
+        every = range(len(paths))
+        return cls(
+            searched,
+            rows.outcomes,
+            rows.fixed,
+            rows=rows,
+            paths=paths,
+            moving=moving,
+            plug_ins=every,
+        )
+
+    @cached_property
+    def _member(self) -> Member:
+        return Member.of(self.likelihood.parameters, self.fixed)
+
+    @cached_property
+    def _batches(self) -> list[list[Subset]]:
+        return [self._member.batches(path) for path in self.paths]
+
+    @cached_property
+    def _scored(self) -> dict[int, Subset]:
+        return {term.path: self.paths[term.path].scored.fix(self.fixed) for term in self.moving}
+
+    @cached_property
+    def _late(self) -> dict[int, Subset]:
+        return {number: self.paths[number].late.fix(self.fixed) for number in self.plug_ins}
+
+    @property
+    def _denominators(self) -> list[Subset]:
+        return [*self._scored.values(), *self._late.values()]
+
+    @cached_property
+    def _whole(self) -> Subset:
+        return self.rows.fix(self.fixed)
+
+    def _log_terms(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the log of each weighted term, the moving ones first, and its gradient."""
+        denominators = {number: scored(z) for number, scored in self._scored.items()}
+        logs, gradients = [], []
+        for term in self.moving:
+            batches = self._batches[term.path]
+            value, slope = self._member.log_numerator(batches, term.keep, term.offsets, z)
+            logs.append(term.log_weight + value - denominators[term.path][0])
+            gradients.append(slope - denominators[term.path][1])
+        for number, late in self._late.items():
+            value, slope = late(z)
+            logs.append(
+                math.log(self.plug_in_weight / len(self.paths))
+                + self.paths[number].log_plug_in
+                - value
+            )
+            gradients.append(-slope)
+        return np.fmax(logs, -np.inf), np.array(gradients)  # 0 / 0 is no evidence.
+
+    def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
+        logs, gradients = self._log_terms(z)
+        top = logs.max()
+        if not math.isfinite(top):
+            return -top, np.full(len(z), np.nan)
+        shares = np.exp(logs - top)
+        used = shares > 1e-16
+        return -top - math.log(shares.sum()), -shares[used] @ gradients[used] / shares.sum()
+
+    @np.errstate(all="ignore")
+    def pruned(self, z: np.ndarray) -> Self:
+        """Keep the terms that matter at a point, and the best of those that matter far from it."""
+        logs = self._log_terms(z)[0]
+        moving, plug_in = logs[: len(self.moving)], logs[len(self.moving) :]
+        leaning = np.array([term.keep.min() < 1 for term in self.moving], dtype=bool)
+        kept = moving > logs.max() - NEGLIGIBLE
+        kept[np.flatnonzero(leaning)[np.argsort(-moving[leaning])[:FAR_TERMS]]] = True
+        best = np.argsort(-plug_in)[:FAR_TERMS].tolist()
+        return replace(
+            self,
+            moving=list(itertools.compress(self.moving, kept)),
+            plug_ins=[self.plug_ins[i] for i in best],
+        )
+
+    def rounding_error(self, z: np.ndarray) -> float:
+        """Return the largest error of a denominator. The numerators are safe already."""
+        return max(scored.rounding_error(z) for scored in self._denominators)
+
+    def fails(self, z: np.ndarray) -> bool:
+        """Tell whether some denominator could not be computed."""
+        return any(scored.fails(z) for scored in self._denominators) or super().fails(z)
+
+    def terms(self, z: np.ndarray) -> list[np.ndarray]:
+        """Return the likelihood's terms, which show whether a fit has collapsed."""
+        return self._whole.terms(z)
+
+    def sample(self, size: int, rng: np.random.Generator) -> Subset:
+        """Return the likelihood of some rows, to make a start."""
+        return self._whole.sample(size, rng)
+
+
+class _ShellStarts(Starts):
+    """Starts around the edge of the region outside which the plug-in terms alone are large."""
+
+    CANDIDATES = 4  # points that are compared for each start
+
+    def _basis(self, search: Search) -> np.ndarray | None:
+        return None if search.region.box.bounded else search.best.basis
+
+    def _fresh(self, search: Search) -> Iterator[np.ndarray]:
+        whole, box = cast(InverseEValue, self.data)._whole, search.region.box
+        centre = ascend(whole.problem(box), search.best.z, rough=LOOSE)
+        if centre.basis is None or not math.isfinite(centre.value):
+            yield from super()._fresh(search)
+            return
+        # A second minimum on a shell lies opposite the first.
+        yield box.clip(2 * centre.z - search.best.z)
+        size = centre.basis.shape[1]
+        while True:
+            directions = search.rng.standard_normal((self.CANDIDATES, size))
+            lengths = math.sqrt(2.5 * size + 15) / np.linalg.norm(directions, axis=1, keepdims=True)
+            points = box.clip(centre.z + (lengths * directions) @ centre.basis.T)
+            yield max(points, key=lambda z: self.data(z)[0])
+
+
+def infimum(
+    ratio: InverseEValue, region: Region, near: Supremum, rng: np.random.Generator
+) -> Supremum:
+    """Return minus the log of the e-value for a whole null, whose best fit is `near`.
+
+    If the search cannot be verified, the plug-in terms alone give a lower e-value, which needs only
+    the null's maximum likelihood.
+    """
+    try:
+        return supremum(ratio, region, rng, near)
+    except NullFitError as error:
+        fits = [supremum(path.late, region, rng, near) for path in ratio.paths]
+        logs = evalues.log_ratio(
+            [path.log_plug_in for path in ratio.paths], [fit.log_likelihood for fit in fits]
+        )
+        value = -math.log(ratio.plug_in_weight) - evalues.log_mean(logs)
+        return replace(near, log_likelihood=value, failure=str(error))

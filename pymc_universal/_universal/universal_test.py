@@ -1,0 +1,164 @@
+"""The front door: the most powerful valid test of a null."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from pymc_universal._core import arguments, docstrings
+from pymc_universal._core.text import listed, shown
+from pymc_universal._fit.denominator.high_points import fit_past_bounds
+from pymc_universal._fit.denominator.prior_bounds import Fit
+from pymc_universal._fit.estimators import posterior
+from pymc_universal._fit.estimators.estimate import fix_point
+from pymc_universal._fit.estimators.posterior import QuickSearch
+from pymc_universal._likelihood.bounds import variable_names
+from pymc_universal._likelihood.region import restrict
+from pymc_universal._model import preparation
+from pymc_universal._model.comparison import Comparison
+from pymc_universal._model.full_fits import fit_subsample
+from pymc_universal._model.hypothesis import Null
+from pymc_universal._optimize.newton import ascend
+from pymc_universal._split.running import on_cores
+from pymc_universal._universal.choice import most_powerful
+from pymc_universal._universal.result import UniversalResult
+
+MAX_ESTIMATES = 200  # that a result records
+#: Relative distance from a null's bound that counts as rounding.
+ON_BOUND = 1e-6
+
+
+@docstrings.shared
+def universal_test(
+    null: pm.Model | Mapping[Any, Any],
+    *,
+    model: pm.Model | None = None,
+    groups: Any = None,
+    potentials: Mapping[str, str] | None = None,
+    integrate: str | Iterable[str] | None = "auto",
+    alpha: float = 0.05,
+    random_seed: arguments.Seed = None,
+    progressbar: bool = True,
+    cores: int = 1,
+) -> UniversalResult:
+    """Test a null, with an error rate that holds at every sample size.
+
+    The e-value is chosen from the model's structure, the covariates and the sizes, and the result
+    says which it is. A Normal linear null gets the invariant e-value. Any other smooth part of the
+    model gets numerators that move with the null, which pay little for nuisance parameters. The
+    rest get the split test.
+
+    Parameters
+    ----------
+    {null, model, groups, potentials, integrate}
+    {alpha, random_seed, progressbar, cores}
+
+    Returns
+    -------
+    UniversalResult
+        The e-value, the p-value, the decision, the estimate and the method.
+
+    Raises
+    ------
+    UnsupportedModelError
+        If the guarantee would not hold for this model.
+    NullFitError
+        If the null's best member cannot be established.
+
+    See Also
+    --------
+    confidence_set : Every value that this test does not reject.
+    split_lrt : The split test, with a choice of estimator, splits and smoothing.
+
+    Examples
+    --------
+    >>> import numpy as np, pymc as pm, pymc_universal as pu
+    >>> rng = np.random.default_rng(0)
+    >>> x = rng.normal(size=(300, 4))
+    >>> y = rng.poisson(np.exp(x @ [0.3, 0.0, 0.2, -0.2]))
+    >>> with pm.Model():
+    ...     rate = pm.math.exp(pm.Normal("a") + x @ pm.Normal("b", shape=4))
+    ...     _ = pm.Poisson("y", rate, observed=y)
+    ...     result = pu.universal_test({"b": {0: 0}}, random_seed=1)
+    >>> result.reject, result.method
+    (True, 'numerators that move with the null')
+
+    Were that coefficient 0, this would happen for at most 5% of data sets.
+    """
+    alpha, cores = arguments.proportion("alpha", alpha), arguments.count("cores", cores)
+    seed = arguments.seed(random_seed)
+    if null is None:
+        raise preparation.not_a_null(null)
+    options = preparation.Options("auto", groups, potentials, integrate)
+    plain = Comparison.of(*preparation.read(null, model, options))
+    comparison = plain.bounded("auto", fit_subsample, seed)
+    test = most_powerful(comparison, seed)
+    found = test.run(on_cores(cores, progressbar))
+    report = comparison.report(test.units, found.fits)
+    if test.maximum:
+        report = replace(report, maximum=test.maximum)
+    return UniversalResult(
+        log_e_value=float(found.log_e_value),
+        alpha=alpha,
+        method=test.method,
+        null=comparison.null.statement,
+        alternative=listed(comparison.model.alternative.dist_names),
+        estimate=_estimate(plain),
+        report=report,
+        smoothing=comparison.smoothing,
+        random_seed=seed,
+        _at=lambda point: float(found.at(_member(comparison.null, point))),
+    )
+
+
+@np.errstate(all="ignore")
+def _estimate(comparison: Comparison) -> dict[str, float]:
+    """Fit all the data, for the reader. No evidence rests on this."""
+    model, bounds, rng = comparison.model, comparison.null.bounds, np.random.default_rng(0)
+    data, parameters = comparison.alternative.on(), comparison.alternative.parameters
+    fit = Fit(posterior.modes(data, model.alternative.prior(), rng)[0], data.fixed)
+    hidden = any(variable.hidden for variable in parameters.variables.values())
+    # Components may collapse and effects are meant to be shrunk, so those keep their priors.
+    if not (hidden or data.starts().has_labels):
+        region = restrict(parameters, {}, {}).subregion_at(fit.peak.z)
+        search = QuickSearch(data, region, rng)
+        search.local_fit(fit.peak.z)
+        if search.best.value > -np.inf:
+            fit = fit_past_bounds(data, region, search.best, rng)
+            if not fit.passed:
+                fit = Fit(ascend(search.problem, fit.peak.z, rounds=3), fit.fixed)
+    point, estimate = parameters.point(fit.peak.z, fit.fixed), {}
+    for name in bounds or [name for name in point if name in parameters.variables]:
+        if name not in point:
+            continue  # A large Deterministic is not evaluated.
+        values, layout = np.asarray(point[name]), model.alternative.layout(name)
+        tested = np.isfinite(bounds[name]).any(axis=0) if bounds else np.ones(values.shape, bool)
+        for index in np.argwhere(tested)[:MAX_ESTIMATES].tolist():
+            estimate[layout.entry(index)] = float(values[tuple(index)])
+    return estimate
+
+
+def _member(null: Null, point: Mapping[Any, Any]) -> np.ndarray:
+    """Return the natural values of a point, having checked that it is in the null."""
+    if not isinstance(point, Mapping):
+        raise TypeError(f"`point` must be a dict from names to values, not {shown(point)}.")
+    parameters = null.likelihood.parameters
+    given = {name: lower for name, (lower, upper) in null.bounds.items() if (lower == upper).all()}
+    given |= dict(zip(variable_names(point), point.values(), strict=True))
+    layouts = {name: null.model.layout(name) for name in parameters.variables}
+    # The null goes past the priors' bounds, and so may its members.
+    everywhere = np.full(len(parameters.lower), np.inf)
+    unbounded = replace(parameters, lower=-everywhere, upper=everywhere)
+    natural = fix_point(unbounded, layouts, given, "`point`")
+    natural = np.where(np.isnan(natural), parameters.centre, natural)
+    for name, (lower, upper) in null.bounds.items():
+        if name in parameters.variables:
+            values = natural[parameters.variables[name].natural]
+        else:
+            values = null.model.function(name).values(parameters.base, natural)
+        nearest = np.clip(values, lower.ravel(), upper.ravel())
+        if not np.allclose(values, nearest, rtol=ON_BOUND, atol=ON_BOUND):
+            raise ValueError(f"`point` is not in the null, which says: {null.statement}.")
+    return natural
