@@ -18,13 +18,11 @@ from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._model import preparation
 from pymc_universal._model.comparison import Comparison
 from pymc_universal._model.full_fits import fit_all_rows
-from pymc_universal._sets import targets
-from pymc_universal._sets.entry_tests import have_coordinates
+from pymc_universal._sets import entry_tests, targets
 from pymc_universal._sets.joint_tests import EntryTests, JointTests, SplitTests
 from pymc_universal._sets.result import ConfidenceSet, VariableSets
 from pymc_universal._split import design
 from pymc_universal._split.running import on_cores
-from pymc_universal._universal import moving
 from pymc_universal._universal.choice import wants_split
 
 
@@ -104,7 +102,7 @@ def confidence_set(
     comparison = Comparison.of(read, read, whole).bounded(smoothing, fit_all_rows, seed)
     divided, for_each = design.by_trial(comparison, scheme, seed), on_cores(cores, progressbar)
     named = [entry for target in wanted.values() for entry in target.entries(whole, None)]
-    if split or not (moving.applies(divided) and have_coordinates(named, whole.likelihood)):
+    if split or not entry_tests.beat_splitting(divided, named):
         tests: JointTests = SplitTests(comparison, wanted, functions, alpha, seed, scheme, for_each)
     else:
         tests = EntryTests(divided, wanted, functions, alpha, seed, bool(simultaneous), for_each)

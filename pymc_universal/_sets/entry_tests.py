@@ -8,6 +8,7 @@ import numpy as np
 
 from pymc_universal._likelihood.bounds import Bounds
 from pymc_universal._likelihood.interface import Likelihood
+from pymc_universal._model.analysis import linear
 from pymc_universal._model.comparison import Comparison
 from pymc_universal._sets.linear_entry import LinearEntry
 from pymc_universal._sets.moving_entry import MovingEntry, as_tested
@@ -38,6 +39,15 @@ def have_coordinates(entries: Sequence[Entry], likelihood: Likelihood) -> bool:
     return not kinds & {"simplex", "circular"}
 
 
+def beat_splitting(comparison: Comparison, entries: Sequence[Entry]) -> bool:
+    """Tell whether to give each entry a test of its own. A linear model gains at any size."""
+    if not have_coordinates(entries, comparison.alternative):
+        return False
+    if not linear.not_linear(comparison.null.model.model_graph):
+        return moving.applies(comparison)
+    return moving.beats_splitting(comparison)
+
+
 def for_entries(
     comparison: Comparison,
     entries: Sequence[Entry],
@@ -48,8 +58,8 @@ def for_entries(
     tests: list[EntryTest] = []
     paths: list[Path] = []
     for entry in entries:
-        if linear := LinearEntry.of(comparison, entry, profiler):
-            tests.append(linear)
+        if exact := LinearEntry.of(comparison, entry, profiler):
+            tests.append(exact)
             continue
         if not paths:
             plan = moving.Paths.of(comparison, profiler.seed)

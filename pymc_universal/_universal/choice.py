@@ -36,7 +36,7 @@ def most_powerful(comparison: Comparison, seed: int) -> Test:
             linear_null = None
     if comparison.null.bounds:
         divided = by_trial(comparison, Subsample(N_SPLITS), seed)
-        if moving.applies(divided):
+        if moving.beats_splitting(divided):
             return MovingTest.of(divided, seed)
     if linear_null is not None:
         splits = equivariant(comparison, linear_null, Subsample(N_EQUIVARIANT_SPLITS), seed)

@@ -27,6 +27,7 @@ from pymc_universal._universal.ratio import PLUG_IN, InverseEValue, Member, Term
 from pymc_universal._universal.steps import Tested
 
 MAX_PATHS = 6
+MIN_UNITS = 32  # with fewer, the first batches teach so little that the split test does better
 MIN_STRATUM = 20  # groups; smaller strata cannot be cut finely enough, and are pooled
 ROWS_PER_PATH = 400  # for each parameter; with more, one path is as good as several
 
@@ -34,6 +35,11 @@ ROWS_PER_PATH = 400  # for each parameter; with more, one path is as good as sev
 def applies(comparison: Comparison) -> bool:
     """Tell whether the null is a smooth part of the model, with units enough for some batches."""
     return is_smooth(comparison) and max(map(len, layout(comparison).strata)) >= MIN_GROUPS
+
+
+def beats_splitting(comparison: Comparison) -> bool:
+    """Tell whether they apply, and are expected to have more power than the split test."""
+    return comparison.alternative.n_units >= MIN_UNITS and applies(comparison)
 
 
 def is_smooth(comparison: Comparison) -> bool:

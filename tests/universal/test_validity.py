@@ -11,9 +11,16 @@ from scipy import optimize, stats
 import pymc_universal as pu
 from pymc_universal._model import preparation
 from pymc_universal._model.comparison import Comparison
+from pymc_universal._universal import moving
 from pymc_universal._universal.moving import MovingTest
 
 MOVING = "numerators that move with the null"
+
+
+@pytest.fixture(autouse=True)
+def at_any_size(monkeypatch):
+    """Small samples, which get the split test by default, are the hardest case for the search."""
+    monkeypatch.setattr(moving, "MIN_UNITS", 0)
 
 
 def gaps(name, n, scales, seed):
