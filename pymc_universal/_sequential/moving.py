@@ -32,9 +32,9 @@ SHARE = 0.65  # the rows so far are taken to be this share of those over which a
 #: Effects in standard deviations of one row, from those that 30 rows show to those that need
 #: 500,000, with their weights.
 EFFECTS = {0.6: 0.1, 0.3: 0.17, 0.15: 0.23, 0.075: 0.2, 0.037: 0.13, 0.018: 0.1, 0.006: 0.07}
-#: A look's infimum is searched for only between these log e-values. Below the first there is no
-#: evidence in any case, and above the second the running ratio has more than enough.
-NO_EVIDENCE, AMPLE = 0.0, 50.0
+#: A look's infimum is searched for only between these log e-values. Below the first there is too
+#: little to matter, and above the second the running ratio has more than enough.
+NO_EVIDENCE, AMPLE = 1.0, 50.0
 
 #: From a path and a total log weight, to the terms on it.
 Stepper = Callable[[Sequence[Path], float], list[Term]]

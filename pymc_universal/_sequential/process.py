@@ -12,6 +12,7 @@ from pymc_universal._core.seeds import ESTIMATE, NOISE_D0, NULL_FIT, seeded_rng
 from pymc_universal._fit.denominator.supremum import Supremum, supremum
 from pymc_universal._fit.estimators.estimate import Estimate, Estimator
 from pymc_universal._fit.smoothing import Smoother, with_bandwidths
+from pymc_universal._fit.tolerances import MAX_STARTS
 from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.region import Region
 from pymc_universal._sequential.forecasts import Particles, forecast
@@ -19,6 +20,9 @@ from pymc_universal._sequential.looks import Counts, Schedule
 
 METHOD = "running likelihood ratio"
 ROWS_A_PARAMETER = 10  # with more, a null that cannot be maximised is an error
+#: Rows for each parameter below which a search is slow and of no use, and so is skipped.
+FEWEST_ROWS = 4
+EARLY_STARTS = 60  # after which a search on under `ROWS_A_PARAMETER` is given up
 
 
 @dataclass(frozen=True)
@@ -186,10 +190,17 @@ class NullFitter:
         if look.time >= 2 * self.fitted_afresh or not finite:
             self.last, self.fitted_afresh = None, look.time
         rng = seeded_rng(self.seed, NULL_FIT, look.time)
+        if (
+            not look.data.likelihood.one_peak
+            and look.data.size < FEWEST_ROWS * self.region.dimension
+        ):
+            return Supremum(math.inf, [], math.inf, look.data.size, 0, 0)
+        is_early = look.data.size <= ROWS_A_PARAMETER * self.region.dimension
+        most = EARLY_STARTS if is_early else MAX_STARTS
         try:
-            self.last = supremum(look.data, self.region, rng, self.last)
+            self.last = supremum(look.data, self.region, rng, self.last, most=most)
         except NullFitError:
-            if look.data.size > ROWS_A_PARAMETER * self.region.dimension:
+            if not is_early:
                 raise
             # Too few rows to pin the null down. Counting the look as no evidence is always valid.
             self.last = Supremum(math.inf, [], math.inf, look.data.size, 0, 0)
