@@ -256,9 +256,9 @@ def infimum(
     try:
         return supremum(ratio, region, rng, near)
     except NullFitError as error:
-        fits = [supremum(path.late, region, rng, near) for path in ratio.paths]
-        logs = evalues.log_ratio(
-            [path.log_plug_in for path in ratio.paths], [fit.log_likelihood for fit in fits]
-        )
-        value = -math.log(ratio.plug_in_weight) - evalues.log_mean(logs)
+        paths = [ratio.paths[number] for number in ratio.plug_ins]
+        suprema = [supremum(path.late, region, rng, near).log_likelihood for path in paths]
+        logs = evalues.log_ratio([path.log_plug_in for path in paths], suprema)
+        weight = ratio.plug_in_weight * len(paths) / len(ratio.paths)
+        value = -math.log(weight) - evalues.log_mean(logs)
         return replace(near, log_likelihood=value, failure=str(error))

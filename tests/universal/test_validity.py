@@ -11,7 +11,7 @@ from scipy import optimize, stats
 import pymc_universal as pu
 from pymc_universal._model import preparation
 from pymc_universal._model.comparison import Comparison
-from pymc_universal._universal import moving
+from pymc_universal._universal import moving, ratio
 from pymc_universal._universal.moving import MovingTest
 
 MOVING = "numerators that move with the null"
@@ -125,3 +125,33 @@ def test_the_mean_is_at_most_one_by_enumeration():
     assert (whole <= pointwise).all()
     assert (pointwise <= 1 + 1e-9).all()
     assert pointwise.max() > 0.8
+
+
+def test_no_covariate_that_may_hold_an_outcome_is_read_ahead(rng):
+    x, counts = rng.uniform(1, 2, 40), rng.poisson(2, 40)
+
+    def reads_ahead(observe):
+        with pm.Model() as model:
+            observe(pm.math.exp(pm.Normal("a") + pm.Normal("b") * x))
+        comparison = Comparison.of(*preparation.read({"b": 0}, model, preparation.Options()))
+        return MovingTest.of(comparison, 0).paths.draw is not None
+
+    def with_x(rate):
+        return pm.Poisson("y", rate, observed=counts), pm.Normal("x", pm.Normal("m"), observed=x)
+
+    assert reads_ahead(lambda rate: pm.Poisson("y", rate, observed=counts))
+    assert not reads_ahead(lambda rate: pm.Poisson("y", rate * x**2, observed=counts))
+    assert not reads_ahead(
+        lambda rate: pm.Censored("y", pm.Poisson.dist(rate), None, 9, observed=counts)
+    )
+    assert not reads_ahead(with_x)
+
+
+def test_a_failed_search_gives_a_lower_e_value(rng, monkeypatch):
+    with pm.Model() as model:
+        null, draw = NULLS["poisson"](60)
+    pm.set_data(draw(rng, 1)[0], model=model)
+    searched = pu.universal_test(null, model=model, random_seed=0)
+    monkeypatch.setattr(ratio._ShellStarts, "explore", lambda *arguments: False)
+    failed = pu.universal_test(null, model=model, random_seed=0)
+    assert -np.inf < failed.log_e_value < searched.log_e_value

@@ -17,19 +17,13 @@ def can_draw(model_graph: ModelGraph) -> bool:
     """Tell whether each row is drawn from a known distribution, given covariates alone.
 
     A censoring bound or an exposure is often set by the outcome, and so is not such a covariate.
+    Nor is a second observed variable, whose values the first may read as a plain array.
     """
-    outcomes = {obs.value for obs in model_graph.observed}
-    for obs in model_graph.observed:
-        dist = obs.dist
-        if dist is None or obs.term is not None or obs.dependence != "none":
-            return False
-        if not is_normalised(dist) or outcomes & set(graph.sources([dist])):
-            return False
-        if any(dist_name(each) in ("Censored", "Truncated") for each in nested(dist)):
-            return False
-        if exposures.has_exposure(dist):
-            return False
-    return True
+    obs, *others = model_graph.observed
+    if others or obs.dist is None or obs.term is not None or obs.dependence != "none":
+        return False
+    is_bounded = any(dist_name(each) in ("Censored", "Truncated") for each in nested(obs.dist))
+    return is_normalised(obs.dist) and not is_bounded and not exposures.has_exposure(obs.dist)
 
 
 class CompiledDraws:
