@@ -29,6 +29,10 @@ UNSEEN = 0.05
 FEW_SUBREGIONS = 12
 #: Validity: of more subregions, this many of the best are searched in full at a time.
 CONTENDERS = 3
+#: A coordinate that has moved this far may have slid along a level ridge.
+SLID = 1e6
+#: Validity: nats that holding it still may lose, to rounding error, if the ridge is level.
+LEVEL = 1e-2
 
 #: Nats left when an estimate is good enough, and when a mere start is.
 LOOSE, START = 1e-2, 0.05

@@ -19,10 +19,11 @@ from pymc_universal._model import preparation
 from pymc_universal._model.comparison import Comparison
 from pymc_universal._model.full_fits import fit_all_rows
 from pymc_universal._sets import entry_tests, targets
-from pymc_universal._sets.joint_tests import EntryTests, JointTests, SplitTests
+from pymc_universal._sets.joint_tests import BothTests, EntryTests, JointTests, SplitTests
 from pymc_universal._sets.result import ConfidenceSet, VariableSets
 from pymc_universal._split import design
 from pymc_universal._split.running import on_cores
+from pymc_universal._universal import moving
 from pymc_universal._universal.choice import wants_split
 
 
@@ -104,6 +105,11 @@ def confidence_set(
     named = [entry for target in wanted.values() for entry in target.entries(whole, None)]
     if split or not entry_tests.beat_splitting(divided, named):
         tests: JointTests = SplitTests(comparison, wanted, functions, alpha, seed, scheme, for_each)
+    elif moving.needs_splitting_too(divided):
+        tests = BothTests(
+            EntryTests(divided, wanted, functions, alpha / 2, seed, bool(simultaneous), for_each),
+            SplitTests(comparison, wanted, functions, alpha / 2, seed, scheme, for_each),
+        )
     else:
         tests = EntryTests(divided, wanted, functions, alpha, seed, bool(simultaneous), for_each)
     by_entry = dict(

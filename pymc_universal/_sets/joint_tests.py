@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
+from pymc_universal._core import intervals
 from pymc_universal._core.splits import Scheme, Splits
 from pymc_universal._fit.denominator.supremum import Supremum
 from pymc_universal._fit.estimators.posterior import warn_of_poor_mixing
@@ -124,4 +125,29 @@ class EntryTests:
         return float(logsumexp(logs)) if self.simultaneous else max(logs)
 
 
-JointTests = SplitTests | EntryTests
+class BothTests:
+    """Rejects what either of two tests does. Each was made with half of the error rate."""
+
+    def __init__(self, first: EntryTests, second: SplitTests) -> None:
+        self.first, self.second = first, second
+        self.full_fit, self.entries = first.full_fit, first.entries
+        method = f"{first.recorded['method']}, with the split likelihood ratio"
+        self.recorded: dict[str, Any] = first.recorded | {"method": method}
+
+    def invert(self, number: int) -> EntrySet:
+        """Find one entry's set."""
+        first, second = self.first.invert(number), self.second.invert(number)
+        narrower = min(first, second, key=lambda each: np.diff(each.pieces).sum())
+        return replace(
+            first,
+            pieces=intervals.common(first.pieces, second.pieces),
+            curve=narrower.curve - [0, math.log(2)],
+            unresolved=first.unresolved + second.unresolved,
+        )
+
+    def log_e_value(self, bounds: Mapping[str, Bounds]) -> float:
+        """Test some values."""
+        return max(self.first.log_e_value(bounds), self.second.log_e_value(bounds)) - math.log(2)
+
+
+JointTests = SplitTests | EntryTests | BothTests

@@ -37,13 +37,19 @@ def most_powerful(comparison: Comparison, seed: int) -> Test:
     if comparison.null.bounds:
         divided = by_trial(comparison, Subsample(N_SPLITS), seed)
         if moving.beats_splitting(divided):
-            return MovingTest.of(divided, seed)
+            test = MovingTest.of(divided, seed)
+            if moving.needs_splitting_too(divided):
+                return Mean(test, _split(comparison, seed))
+            return test
     if linear_null is not None:
         splits = equivariant(comparison, linear_null, Subsample(N_EQUIVARIANT_SPLITS), seed)
         return Invariant(splits, "invariant splits against a Normal linear null")
-    return Split(
-        default_test(comparison, Subsample(N_SPLITS), comparison.null.region.dimension, seed)
-    )
+    return _split(comparison, seed)
+
+
+def _split(comparison: Comparison, seed: int) -> "Split":
+    dimension = comparison.null.region.dimension
+    return Split(default_test(comparison, Subsample(N_SPLITS), dimension, seed))
 
 
 def wants_split(method: Any, estimator: Any, splits: Any = N_SPLITS) -> bool:
@@ -97,3 +103,31 @@ class Split:
             for number, numerator in enumerate(found.numerators)
         ]
         return evalues.log_mean(evalues.log_ratio(found.log_numerators, log_likelihoods))
+
+
+@dataclass(frozen=True)
+class Mean:
+    """The mean of two e-values, which is within a factor of 2 of the better."""
+
+    first: Test
+    second: Test
+    maximum: ClassVar[str] = "searched"
+
+    @property
+    def method(self) -> str:
+        """Both names."""
+        return f"the mean of {self.first.method} and {self.second.method}"
+
+    @property
+    def units(self) -> str:
+        """What both divide."""
+        return self.first.units
+
+    def run(self, for_each: Map = in_turn) -> Found:
+        """Find the e-value."""
+        first, second = self.first.run(for_each), self.second.run(for_each)
+        return Found(
+            evalues.log_mean([first.log_e_value, second.log_e_value]),
+            lambda natural: evalues.log_mean([first.at(natural), second.at(natural)]),
+            [*first.fits, *second.fits],
+        )

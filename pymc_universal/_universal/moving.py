@@ -42,6 +42,11 @@ def beats_splitting(comparison: Comparison) -> bool:
     return comparison.alternative.n_units >= MIN_UNITS and applies(comparison)
 
 
+def needs_splitting_too(comparison: Comparison) -> bool:
+    """Tell whether groups are so few that the split test is better for effects between them."""
+    return layout(comparison).n_groups < MIN_UNITS <= comparison.alternative.n_units
+
+
 def is_smooth(comparison: Comparison) -> bool:
     """Tell whether a numerator can follow the null's point, and its infimum be verified."""
     likelihood, model = comparison.null.likelihood, comparison.model

@@ -129,7 +129,8 @@ def test_single_entries(rng):
         whole = pu.confidence_set("mu", splits=2, random_seed=0)
         some = pu.confidence_set(["mu[c]", "mu[a]"], splits=2, random_seed=0)
         sequences = [
-            pu.confidence_sequence(n, batch_size=10, random_seed=0) for n in ("mu", "mu[b]")
+            pu.confidence_sequence(n, method="split", batch_size=10, random_seed=0)
+            for n in ("mu", "mu[b]")
         ]
         with pytest.raises(ValueError, match=r"no entry `mu\[d\]`"):
             pu.confidence_set("mu[d]")

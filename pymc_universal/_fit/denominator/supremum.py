@@ -16,6 +16,7 @@ from pymc_universal._fit.tolerances import (
     CONTENDERS,
     EDGE_PATIENCE,
     FEW_SUBREGIONS,
+    LEVEL,
     MAX_STARTS,
     PATIENCE,
     PLENTIFUL,
@@ -24,6 +25,7 @@ from pymc_universal._fit.tolerances import (
     ROUGH,
     SAME,
     SHARED_PATIENCE,
+    SLID,
 )
 from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.region import PriorBound, Region, check_enumerable
@@ -130,6 +132,8 @@ def _in_subregion(
     unbounded = is_degenerate(search.data, best)
     # A value that could not be computed is unknown. To call it -inf would be infinite evidence.
     known = best.verified and not (best.value == -math.inf and search.data.fails(best.z))
+    if not unbounded and not known and settled and (on_ridge := _across_ridge(search, most)):
+        return on_ridge
     if not unbounded and not (known and settled):
         raise NullFitError(_failure(search))
     slack = 0.0 if unbounded or best.value == -math.inf else best.gap
@@ -137,6 +141,33 @@ def _in_subregion(
     value = math.inf if unbounded else best.value + slack
     counts = data.size, search.n_starts, len(search.peaks)
     return Supremum(value, search.highest(4), slack, *counts, twins=search.twins())
+
+
+def _across_ridge(search: VerifiedSearch, most: int) -> Supremum | None:
+    """Verify a peak on a level ridge, along which the fit slid until rounding error hid it.
+
+    Two parameters of which only the difference matters make such a ridge. One is held still, and
+    the result counts only if that loses nothing.
+    """
+    best, box = search.best, search.region.box
+    moved = np.where(box.is_log_scale, 0, np.abs(best.z - search.base))
+    if not math.isfinite(best.value) or moved.max(initial=0) < SLID:
+        return None
+    held = np.arange(len(moved)) == moved.argmax()
+    lower, upper = (np.where(held, search.base, end) for end in (box.lower, box.upper))
+    across = replace(search.region, box=replace(box, lower=lower, upper=upper))
+    try:
+        fit = _in_subregion(search.data, across, search.rng, None, search.floor, most)
+    except NullFitError:
+        return None
+    lost = max(best.value - fit.log_likelihood, 0)
+    if lost > LEVEL:
+        return None
+    # A basis that lacks the held coordinate would mislead the searches that start from here.
+    peaks = [replace(peak, basis=None) for peak in fit.peaks]
+    return replace(
+        fit, log_likelihood=fit.log_likelihood + lost, slack=fit.slack + lost, peaks=peaks
+    )
 
 
 def _check_kink(search: VerifiedSearch) -> None:
@@ -283,7 +314,7 @@ def _failure(search: VerifiedSearch) -> str:
         )
     else:
         cause = (
-            f"the best climb stopped at a log-likelihood of {best.value:.6g} without reaching a "
+            f"the best fit stopped at a log-likelihood of {best.value:.6g} without reaching a "
             "peak. Look for a jump in the likelihood, or a parameter that the rows cannot pin down"
         )
     return f"The null's maximum likelihood could not be established: {cause}."
