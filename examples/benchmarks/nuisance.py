@@ -1,6 +1,7 @@
 """What nuisance parameters cost `universal_test`, beside the likelihood-ratio test.
 
-Run `python nuisance.py [DATA SETS]`. With the default of 20, it takes about ten minutes.
+Run `python nuisance.py [DATA SETS] [PART ...]`, where a part is one of widths, effects, streams and
+checks. With the default of 20 data sets, they take about half an hour in all.
 """
 
 import sys
@@ -29,6 +30,11 @@ def mixed(eta, y):
 
 #: The observed variable, its outcomes given the linear predictor, and a row's rough information.
 FAMILIES = {
+    "Normal": (
+        lambda eta, y: pm.Normal("y", eta, pm.HalfNormal("s", 2.5), observed=y),
+        lambda rng, eta: rng.normal(eta),
+        1.0,
+    ),
     "logistic": (
         lambda eta, y: pm.Bernoulli("y", logit_p=eta, observed=y),
         lambda rng, eta: rng.binomial(1, special.expit(eta)),
@@ -126,7 +132,81 @@ def widths():
     print(f"Width over Wald's: median {np.median(ratios):.2f}, at most {max(ratios):.2f}")
 
 
+def stream_stops(family, others=10, rows=3000):
+    """Compare the median stopping row with that of the same mixture on the Wald statistic."""
+    observe, outcomes, _ = FAMILIES[family]
+    law = sm.families.Binomial() if family == "logistic" else sm.families.Gaussian()
+    effect, rng = (0.5 if family == "logistic" else 0.25), np.random.default_rng(others)
+    with pm.Model() as model:
+        x = pm.Data("x", np.zeros((rows, 1 + others)))
+        eta = pm.Normal("a", 0, 2.5) + x @ pm.Normal("b", 0, 2.5, shape=1 + others)
+        observe(eta, pm.Data("y_data", outcomes(rng, np.zeros(rows))))
+    stops, classical, start = [], [], time.process_time()
+    for seed in range(2 * RUNS):
+        x = np.c_[rng.integers(2, size=rows), rng.normal(size=(rows, others))]
+        y = outcomes(rng, x @ np.r_[effect, 0.6 * rng.normal(size=others) / np.sqrt(others)])
+        pm.set_data({"x": x, "y_data": y}, model=model)
+        found = pu.sequential_lrt({"b": {0: 0}}, model=model, random_seed=seed, progressbar=False)
+        stops.append(found.stopping_time or np.inf)
+        looks = (t for t in found.times if t > 100)
+        fits = ((t, sm.GLM(y[:t], np.c_[x, np.ones(rows)][:t], law).fit()) for t in looks)
+        crossed = (t for t, fit in fits if wald_mixture(fit.tvalues[0], t) > np.log(20))
+        classical.append(next(crossed, np.inf))
+    print(f"{family} stream, {others} others: median stop {np.median(stops):.0f}", end="")
+    print(f", Wald mixture {np.median(classical):.0f}", end="")
+    print(f"; {(time.process_time() - start) / len(stops):.1f} s a stream", flush=True)
+
+
+def wald_mixture(z, rows):
+    """Mix evenly over the effects that 30 to 30,000 rows can just show. This has no guarantee."""
+    variances = 10 * rows / np.geomspace(30, 30_000, 6)
+    logs = z**2 / 2 * variances / (1 + variances) - np.log1p(variances) / 2
+    return special.logsumexp(logs, b=1 / len(logs))
+
+
+def rows_to_see_heavy_tails(coefficients, sizes):
+    """Return the rows for 80% power against t(3) errors: ours, and Shapiro and Wilk's."""
+    rng, rates = np.random.default_rng(coefficients), []
+    with pm.Model() as model:
+        x = pm.Data("x", np.zeros((sizes[0], coefficients - 1)))
+        eta = pm.Normal("a", 0, 2.5) + x @ pm.Normal("b", 0, 2.5, shape=coefficients - 1)
+        FAMILIES["Normal"][0](eta, pm.Data("y_data", np.zeros(sizes[0])))
+    for rows in sizes:
+        rejected = []
+        for seed in range(10 * RUNS):
+            x = rng.normal(size=(rows, coefficients - 1))
+            y = x @ rng.normal(size=coefficients - 1) + rng.standard_t(3, rows)
+            pm.set_data({"x": x, "y_data": y}, model=model)
+            rejected.append(pu.check_model(model, random_seed=seed, progressbar=False).reject)
+        rates.append(np.mean(rejected))
+
+    def shapiro(rows):
+        basis = np.linalg.qr(np.c_[np.ones(rows), rng.normal(size=(rows, coefficients - 1))])[0]
+        errors = rng.standard_t(3, (2000, rows))
+        return (stats.shapiro(errors - errors @ basis @ basis.T, axis=1).pvalue < 0.05).mean()
+
+    def at_80_percent(sizes, rates):
+        slope, level = np.polyfit(np.log(sizes), stats.norm.ppf(rates), 1)
+        return np.exp((stats.norm.ppf(0.8) - level) / slope)
+
+    fewer = [size // 2 for size in sizes]
+    return at_80_percent(sizes, rates), at_80_percent(fewer, list(map(shapiro, fewer)))
+
+
+def checks():
+    few, many = rows_to_see_heavy_tails(2, (110, 160)), rows_to_see_heavy_tails(20, (140, 210))
+    for name, first, second in zip(("check_model", "Shapiro-Wilk"), few, many, strict=True):
+        print(f"{name}: {first:.0f} rows with 2 coefficients, {second:.0f} with 20", end="")
+        print(f": {second / first:.2f}", flush=True)
+
+
+PARTS = {
+    "widths": widths,
+    "effects": lambda: [effect_needed(*case) for case in CASES],
+    "streams": lambda: [stream_stops(family) for family in ("Normal", "logistic")],
+    "checks": checks,
+}
+
 if __name__ == "__main__":
-    widths()
-    for case in CASES:
-        effect_needed(*case)
+    for part in sys.argv[2:] or PARTS:
+        PARTS[part]()

@@ -1,5 +1,6 @@
 """Testing a model with no rival in hand."""
 
+import numbers
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -7,12 +8,14 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
+from pymc_universal._check import invariant, moving
 from pymc_universal._check.directions import directions_of, is_binary, is_count, step_of
 from pymc_universal._check.findings import ROW_ORDER, findings
-from pymc_universal._check.method import Check
+from pymc_universal._check.method import Check, Checked
 from pymc_universal._check.result import ModelCheck
 from pymc_universal._core import arguments, docstrings, evalues, ordering
 from pymc_universal._core.errors import UnsupportedModelError
+from pymc_universal._core.seeds import DECISION, seeded_rng
 from pymc_universal._core.splits import SplitsLike, as_scheme
 from pymc_universal._core.text import listed
 from pymc_universal._fit.smoothing import Smoothing
@@ -30,6 +33,8 @@ from pymc_universal._model.rewrites import bambi, rounding
 from pymc_universal._model.rewrites.smoothing import is_continuous
 from pymc_universal._split import design
 from pymc_universal._split.running import run, smallest_bandwidths
+from pymc_universal._universal.choice import INVARIANT, wants_split
+from pymc_universal._universal.moving import MovingTest
 
 COARSE = 0.1  # probability of one step of a grid; a Normal's is this at a quarter of its scale
 DESCRIBED = 10  # directions
@@ -40,6 +45,7 @@ def check_model(
     model: pm.Model | None = None,
     *,
     covariates: Any = None,
+    method: str = "auto",
     splits: SplitsLike = 32,
     groups: Any = None,
     smoothing: Smoothing | str | None = "auto",
@@ -65,6 +71,10 @@ def check_model(
         of `pm.Data`. They may be numbers, categories, times or earlier outcomes, but must not be
         computed from the row's own outcome. The model's own covariates are found without this;
         passing them too gives them their names.
+    method : {"auto", "split"}, default "auto"
+        "auto" pays little for the model's parameters. It adds invariant e-values for a Normal
+        linear model, and numerators that move with the parameters for another smooth one. "split"
+        uses the splits alone, as does passing `groups` or a scheme of `splits`.
     {splits, groups, smoothing, potentials, integrate, alpha, random_seed, progressbar, cores}
 
     Returns
@@ -93,6 +103,9 @@ def check_model(
     """
     alpha, cores = arguments.proportion("alpha", alpha), arguments.count("cores", cores)
     seed, scheme = arguments.seed(random_seed), as_scheme(splits)
+    # A scheme or groups may be there to keep apart rows that give each other away.
+    is_schemed = groups is not None or not isinstance(splits, numbers.Integral)
+    only_splits = wants_split(method, "auto") or is_schemed
     read, _, whole = preparation.read(
         None, model, preparation.Options("auto", groups, potentials, integrate)
     )
@@ -137,12 +150,17 @@ def check_model(
         silenced=[d.variable in unordered and d.name.endswith(ROW_ORDER) for d in directions],
     )
     found = run(check, cores, progressbar)
-    if found.log_e_value >= -np.log(alpha):
-        exposures.refuse_survival(whole.likelihood, suspects, fitted, exposures.LIKELY)
-
     by_direction = [numerator.directions for numerator in found.numerators]
     logs = evalues.log_ratio(by_direction, found.log_denominators[:, None])
-    values = [evalues.log_mean(column) for column in logs.T]
+    values, used = np.array([evalues.log_mean(column) for column in logs.T]), None
+    report = comparison.report(test.units, found.suprema)
+    if not only_splits:
+        values, used = _paying_less(comparison, check, found.numerators, values)
+    if used == MovingTest.method:
+        report = replace(report, maximum="searched")
+    if evalues.log_mean(values) >= -np.log(alpha):
+        exposures.refuse_survival(whole.likelihood, suspects, fitted, exposures.LIKELY)
+
     ranked = np.argsort(np.negative(values), kind="stable")
     best = found.numerators[int(logs[:, ranked[0]].argmax())]
     rounded = tuple(
@@ -151,7 +169,7 @@ def check_model(
         if obs.step
     )
     return ModelCheck(
-        directions={directions[j].name: values[j] for j in ranked},
+        directions={directions[j].name: float(values[j]) for j in ranked},
         findings=findings(check, best, [directions[j] for j in ranked[:DESCRIBED]]),
         alpha=alpha,
         model=whole.statement,
@@ -162,9 +180,26 @@ def check_model(
         estimates=tuple(numerator.point for numerator in found.numerators),
         smoothing=comparison.smoothing,
         bandwidths=smallest_bandwidths(found.numerators),
-        report=replace(comparison.report(test.units, found.suprema), rounded=rounded),
+        report=replace(report, rounded=rounded),
         random_seed=seed,
+        method=used,
     )
+
+
+def _paying_less(
+    comparison: Comparison, check: Check, numerators: list[Checked], by_splits: np.ndarray
+) -> tuple[np.ndarray, str | None]:
+    """Add terms that do not pay for the parameters, and name them, if the model allows any."""
+    null = invariant.linear_model(comparison)
+    if null is not None:
+        outcome, rng = comparison.alternative.outcomes[0], seeded_rng(check.seed, DECISION)
+        logs = invariant.log_e_values(null, outcome, check.directions, rng)
+        logs = np.where(check.silenced, -np.inf, logs + np.log1p(-invariant.SPLIT_SHARE))
+        return np.logaddexp(logs, by_splits + np.log(invariant.SPLIT_SHARE)), INVARIANT
+    if moving.applies(comparison) and comparison.full_fit:
+        logs = moving.log_e_values(check, numerators, by_splits, comparison.full_fit)
+        return logs, MovingTest.method
+    return by_splits, None
 
 
 def _covariates(read: preparation.PreparedModel, given: Any) -> tuple[list[Covariate], Any]:

@@ -98,18 +98,28 @@ class Departure:
     @classmethod
     def learn(cls, direction: Direction, rows: Predicted, discrete: bool) -> "Departure":
         """Fit it."""
-        along, kind = direction.along, direction.kind
-        if len(rows.outcome) < 3 or (kind == "zeros" and rows.sample.zero is None):
+        blank = cls.blank(direction, rows)
+        if blank is None:
             return cls(direction, None)
-        features = None
-        if along is not None:
-            features = Features.fit(
-                rows.values(along), along.categorical, rows.columns(direction.adjust)
-            )
-        if features and not len(features.spread):
+        tilt = tilts.learn(direction.kind, blank.sample(rows), discrete, blank.spread)
+        return replace(blank, tilt=tilt)
+
+    @classmethod
+    def blank(cls, direction: Direction, rows: Predicted) -> "Departure | None":
+        """Choose the features, from the covariates. None if these rows cannot show a departure."""
+        along = direction.along
+        if len(rows.outcome) < 3 or (direction.kind == "zeros" and rows.sample.zero is None):
+            return None
+        if along is None:
             return cls(direction, None)
-        blank, spread = cls(direction, None, features), features.spread if features else np.zeros(0)
-        return replace(blank, tilt=tilts.learn(kind, blank.sample(rows), discrete, spread))
+        adjust = rows.columns(direction.adjust)
+        features = Features.fit(rows.values(along), along.categorical, adjust)
+        return cls(direction, None, features) if len(features.spread) else None
+
+    @property
+    def spread(self) -> np.ndarray:
+        """The prior scale of each feature's coefficient."""
+        return self.features.spread if self.features else np.zeros(0)
 
     def sample(self, rows: Predicted) -> Sample:
         """Return what the tilt reads of some rows."""
@@ -165,6 +175,8 @@ class Checked(Numerator):
     directions: np.ndarray
     z: np.ndarray
     fixed: np.ndarray
+    departures: Sequence[Departure]
+    hedges: Sequence[Hedge]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -193,11 +205,21 @@ class Check(SplitTest):
             hedges = list(map(Hedge.learn, past, self.steps, self.binary))
             pairs = zip(hedges, rows, strict=True)
             plain = [hedge.mixed(each, each.log_density).sum() for hedge, each in pairs]
-            totals = []
+            totals, departures = [], []
             for direction in self.directions:
                 i = direction.variable
-                bent = Departure.learn(direction, past[i], self.steps[i] > 0).log_density(rows[i])
+                departures.append(Departure.learn(direction, past[i], self.steps[i] > 0))
+                bent = departures[-1].log_density(rows[i])
                 totals.append(hedges[i].mixed(rows[i], bent).sum() + np.delete(plain, i).sum())
         logs = np.where(self.silenced, -np.inf, np.array(totals) / d0.copies)
         mean = evalues.log_mean(logs)
-        return Checked(mean, estimate.point, bandwidths, directions=logs, z=z, fixed=fixed)
+        return Checked(
+            mean,
+            estimate.point,
+            bandwidths,
+            directions=logs,
+            z=z,
+            fixed=fixed,
+            departures=departures,
+            hedges=hedges,
+        )

@@ -52,6 +52,11 @@ class Residuals:
         bare = cls(ends, beyond, point, np.zeros(len(cdf)))
         return cls(ends, beyond, point, bare.log_ratio([(1.0, ends, np.zeros((2, 1)))]))
 
+    def take(self, places: np.ndarray) -> "Residuals":
+        """Keep some."""
+        ends, beyond = self.ends[:, places], self.beyond[:, places]
+        return Residuals(ends, beyond, self.point[places], self.log_mass[places])
+
     def log_ratio(self, components: Sequence[Component]) -> np.ndarray:
         """Return the log of a density, or of its integral over an interval, over the Normal's."""
         total: np.ndarray | float = 0.0

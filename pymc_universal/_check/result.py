@@ -52,10 +52,12 @@ class ModelCheck(Evidence, HasReport, kind="model_check"):
         If the model is rejected: the first direction, and others that stand out.
     findings : dict
         For the first ten directions, the `advice` in words, and the arrays that `plot` draws.
+    method : str or None
+        What was added to the split test, in words.
     splits : sequence of numpy.ndarray
         The D0 indices of each split.
     log_e_values, log_denominators : numpy.ndarray
-        One entry a split.
+        The split test's, one entry a split.
     sorted_by : tuple of str
         The outcomes that were found sorted, for which row order counts as no evidence.
     estimates : tuple of dict
@@ -77,9 +79,10 @@ class ModelCheck(Evidence, HasReport, kind="model_check"):
     bandwidths: np.ndarray
     report: ModelReport
     random_seed: int
+    method: str | None = None
 
     _schema = Schema(
-        "directions alpha model sorted_by random_seed",
+        "directions alpha model sorted_by random_seed method",
         findings=dict_of(FINDING),
         splits=SPLITS,
         log_e_values=array("split"),
@@ -159,6 +162,7 @@ class ModelCheck(Evidence, HasReport, kind="model_check"):
             ("Note", several if len(failed) > 1 else ""),
             ("Directions", f"{len(self.directions)}: {listed(list(self.directions), 6)}"),
             ("Row order", left_out if self.sorted_by else ""),
+            ("Method", f"The split test, with {self.method}." if self.method else ""),
             ("Splits", f"{len(self.splits):,}; random_seed={self.random_seed}"),
             smoothing_fact(self.smoothing, self.bandwidths),
             *self.report.facts(),

@@ -4,6 +4,8 @@ Each is a mixture of increasing maps to a Normal variable, so it is normalised w
 coefficients. They are shrunk toward 0, where it is the Normal itself.
 """
 
+import itertools
+import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -18,6 +20,7 @@ Kind = Literal["level", "dispersion", "tails", "skew", "modes", "zeros", "trend"
 LOCATION, SCALE, SKEW, TAILS = range(4)
 SHARE, GAP = EXCESS, STEADY = SKEW, TAILS
 PRIOR_SCALE = 0.7
+NARROW_PRIOR = 4.5  # over the root of the rows, the share of each prior scale that a narrow one has
 BUMPS, BUMP_WIDTH = np.linspace(-2.4, 2.4, 13), 0.25
 LOWEST_TERM = -30  # one wild residual must not steer a fit. In D0, the hedge catches such rows
 DIFFERENCE = 1e-5  # the finite-difference step of a score
@@ -41,6 +44,12 @@ class Sample:
     zero: Residuals | None = None
     is_zero: np.ndarray | None = None
     features: np.ndarray | None = None
+
+    def take(self, places: np.ndarray, features: np.ndarray | None) -> "Sample":
+        """Keep some residuals, and give them features."""
+        zero = self.zero and self.zero.take(places)
+        is_zero = None if self.is_zero is None else self.is_zero[places]
+        return Sample(self.residuals.take(places), zero, is_zero, features)
 
 
 @dataclass(frozen=True)
@@ -153,16 +162,47 @@ def _constants(kind: Kind, discrete: bool) -> tuple[int, ...]:
     }[kind]
 
 
+def _posterior(
+    kind: Kind, sample: Sample, discrete: bool, spread: np.ndarray, narrowing: float = 1.0
+) -> tuple[Tilt, float, np.ndarray, np.ndarray]:
+    """Return the mode, its log-density, the curvature there, and the prior's precision."""
+    constant = _constants(kind, discrete)
+    precision = (narrowing * np.r_[np.full(len(constant), PRIOR_SCALE), spread]) ** -2.0
+    return *_local_fit(Tilt(kind, constant, 0 * precision), sample, precision), precision
+
+
+def draws(
+    kind: Kind,
+    sample: Sample,
+    discrete: bool,
+    spread: np.ndarray,
+    count: int,
+    rng: np.random.Generator,
+) -> list[tuple[Tilt, float]]:
+    """Draw near the best fit. With their log weights, the draws stand for a prior, unbiased.
+
+    They take turns between the usual prior and one for departures that these rows can just show.
+    """
+    narrow = min(NARROW_PRIOR / math.sqrt(len(sample.residuals.point)), 1)
+    posteriors = [_posterior(kind, sample, discrete, spread, each) for each in (narrow, 1)[:count]]
+    found = []
+    for mode, _, curvature, precision in itertools.islice(itertools.cycle(posteriors), count):
+        root, step = np.linalg.inv(np.linalg.cholesky(curvature)).T, rng.normal(size=len(precision))
+        coefficients = mode.coefficients + root @ step
+        log_weight = np.log(np.diag(root) * np.sqrt(precision)).sum()
+        log_weight += (step @ step - precision @ coefficients**2) / 2
+        found.append((replace(mode, coefficients=coefficients), float(log_weight)))
+    return found
+
+
 def learn(kind: Kind, sample: Sample, discrete: bool, spread: np.ndarray) -> Tilt:
     """Fit one kind of departure. `spread` is the prior scale of the features' coefficients."""
-    constant = _constants(kind, discrete)
-    precision = np.r_[np.full(len(constant), PRIOR_SCALE), spread] ** -2.0
-    tilt, value, curvature = _local_fit(Tilt(kind, constant, 0 * precision), sample, precision)
+    tilt, value, curvature, _ = _posterior(kind, sample, discrete, spread)
     if len(spread):
         # A coefficient within its own noise would only add that noise to D0's predictions.
         noise = np.diag(np.linalg.inv(curvature))
         kept = np.clip(1 - noise / (tilt.coefficients**2 + 1e-300), 0, 1)
-        kept[: len(constant)] = 1
+        kept[: len(tilt.constant)] = 1
         return replace(tilt, coefficients=tilt.coefficients * kept)
     if kind == "modes" and not discrete:
         heights = _bumps(sample.residuals)

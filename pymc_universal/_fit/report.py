@@ -1,6 +1,7 @@
 """What was done to a model so that it could be tested."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -93,6 +94,12 @@ ASSUMES = ("Assumes", "That the model is right in every other way. `check_model`
 REPORT = Schema("integrated summed maximised units maximum lifted rounded").of(ModelReport)
 SMOOTHING = Schema("bandwidth kernel").of(Smoothing)
 SPLITS = Schema("n_units", bits=array("split", "byte")).of(Splits)
+
+
+def estimate_fact(estimate: Mapping[str, float] | None, source: str = "") -> tuple[str, str]:
+    """Put an estimate in words."""
+    entries = listed([f"{name} = {value:.4g}" for name, value in (estimate or {}).items()])
+    return "Estimate", f"{entries} ({source})" if entries and source else entries
 
 
 def smoothing_fact(

@@ -10,7 +10,7 @@ from pymc_universal._core.splits import SplitsLike, as_scheme
 from pymc_universal._core.text import listed
 from pymc_universal._invariant.design import closed_form, equivariant, linear_null_of
 from pymc_universal._invariant.result import InvariantResult
-from pymc_universal._model import preparation
+from pymc_universal._model import estimates, preparation
 from pymc_universal._model.comparison import Comparison
 from pymc_universal._split.running import on_cores
 
@@ -89,4 +89,5 @@ def invariant_test(
         linear_null.columns.shape[1],
         test.n_added,
         seed,
+        estimates.from_all_rows(comparison),
     )

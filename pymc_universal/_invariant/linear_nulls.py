@@ -34,6 +34,23 @@ class NotLinear(NotInvariant):
 
 
 def read(null: Null) -> LinearNull:
+    """Return the null's `distributions`, having checked that the data leave some noise to test."""
+    found, likelihood = distributions(null), null.likelihood
+    if found.degrees < (2 if found.scaled else 1):
+        raise ValueError(
+            "Too few rows: the null has about as many coefficients as there are outcomes."
+        )
+    outcomes = [likelihood.outcomes[i] for i in np.argsort(likelihood.order)]
+    white = found.whitened(flat_values(outcomes))
+    left = white - found.columns @ (found.columns.T @ white)
+    if found.scaled and np.abs(left).max() <= EXACT_FIT * np.abs(white).max():
+        raise UnsupportedModelError(
+            "The null fits the outcomes exactly, so there is no noise to test."
+        )
+    return found
+
+
+def distributions(null: Null) -> LinearNull:
     """Return every distribution in the null, and any more that only its priors' bounds rule out."""
     model, likelihood, fixed = null.model, null.likelihood, null.region.fixed
     parameters = likelihood.parameters
@@ -73,25 +90,16 @@ def read(null: Null) -> LinearNull:
         raise NotLinear("it has group effects")
     columns = _slopes(lambda at: moments(at)[0], reference, moves) / weights[:, None]
     scaled = not linear.has_known_scale(model.model_graph, fixed_names)
-    found = LinearNull(offset, weights, span(columns), scaled)
-    if found.degrees < (2 if scaled else 1):
-        raise ValueError(
-            "Too few rows: the null has about as many coefficients as there are outcomes."
-        )
-    outcomes = [likelihood.outcomes[i] for i in np.argsort(likelihood.order)]
-    white = found.whitened(flat_values(outcomes))
-    left = white - found.columns @ (found.columns.T @ white)
-    if found.scaled and np.abs(left).max() <= EXACT_FIT * np.abs(white).max():
-        raise UnsupportedModelError(
-            "The null fits the outcomes exactly, so there is no noise to test."
-        )
-    return found
+    return LinearNull(offset, weights, span(columns), scaled)
 
 
-def added_columns(
+def alternative_columns(
     model: CompiledModel, likelihood: Likelihood, null: LinearNull
 ) -> np.ndarray | None:
-    """Return what a linear alternative with the null's scale adds to it; None for any other."""
+    """Return the whitened columns of a linear alternative with the null's scale; None for another.
+
+    There is one for each natural value and each group effect. The last is the change of offset.
+    """
     parameters, count = likelihood.parameters, model.transform.n_effects
     if linear.not_linear(model.model_graph) or count * len(null.offset) > MAX_ENTRIES:
         return None
@@ -100,14 +108,24 @@ def added_columns(
     ratio = weights / null.weights
     if linear.has_known_scale(model.model_graph) == null.scaled:
         return None
-    if not np.allclose(ratio, ratio[0] if null.scaled else 1):
+    if not np.allclose(ratio, ratio[:1] if null.scaled else 1):
         return None
     columns = [
         _slopes(lambda at: moments(at)[0], centre, np.eye(len(centre))),
         _slopes(lambda at: moments(centre, at)[0], np.zeros(count), np.eye(count)),
         np.where(np.isclose(offset, null.offset, 1e-12, 0), 0, offset - null.offset)[:, None],
     ]
-    added = span(np.hstack(columns) / null.weights[:, None], beyond=null.columns)
+    return np.hstack(columns) / null.weights[:, None]
+
+
+def added_columns(
+    model: CompiledModel, likelihood: Likelihood, null: LinearNull
+) -> np.ndarray | None:
+    """Return what such an alternative adds to the null, as orthonormal columns."""
+    columns = alternative_columns(model, likelihood, null)
+    if columns is None:
+        return None
+    added = span(columns, beyond=null.columns)
     if not added.shape[1]:
         raise NotInvariant(
             "The alternative adds nothing to the null's linear model. If the null differs only by "

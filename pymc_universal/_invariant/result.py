@@ -15,6 +15,7 @@ from pymc_universal._core.schema import (
     by_split,
 )
 from pymc_universal._core.text import plural
+from pymc_universal._fit.report import ASSUMES, estimate_fact
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -29,6 +30,8 @@ class InvariantResult(Evidence, kind="invariant_test"):
         Whether the e-value reaches ``1 / alpha``.
     log_e_values : numpy.ndarray
         One entry a split, or the closed form's one value.
+    estimate : dict
+        The alternative's fit to all the data, for each entry that the null restricts.
     n_nuisance : int
         The null's coefficients, which were integrated out.
     n_added : int
@@ -44,9 +47,11 @@ class InvariantResult(Evidence, kind="invariant_test"):
     n_nuisance: int
     n_added: int
     random_seed: int
+    estimate: dict[str, float] | None = None
 
     _schema = Schema(
-        "alpha null alternative n_nuisance n_added random_seed", log_e_values=array("split")
+        "alpha null alternative n_nuisance n_added random_seed estimate",
+        log_e_values=array("split"),
     )
 
     def _variables(self) -> dict[str, Any]:
@@ -75,8 +80,10 @@ class InvariantResult(Evidence, kind="invariant_test"):
             ("Null", self.null),
             ("Null space", f"{plural(self.n_nuisance, 'free coefficient')}, whatever the priors"),
             ("Alternative", self.alternative),
+            estimate_fact(self.estimate),
             *self._verdict(),
             ("Method", method),
+            ASSUMES,
         ]
 
     def _draw(self, ax: Axes) -> Axes:

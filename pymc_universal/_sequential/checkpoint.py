@@ -64,7 +64,7 @@ class Checkpoint:
     version_1 : dict or None
         What a version 1 file has in place of the fingerprints, until its run is resumed.
     steps : dict or None
-        Those that the numerators have taken, if they move with the null.
+        Those that moving numerators have taken, or the rows that set an invariant run's priors.
     """
 
     progress: Progress

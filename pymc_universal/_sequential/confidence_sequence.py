@@ -1,8 +1,8 @@
 """Confidence sets that stay valid however often the data are looked at."""
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pymc as pm
@@ -12,13 +12,18 @@ from pymc_universal._core.errors import NullFitError
 from pymc_universal._fit.denominator.supremum import Supremum, supremum
 from pymc_universal._fit.estimators import estimate
 from pymc_universal._fit.smoothing import Smoothing
-from pymc_universal._model import preparation
+from pymc_universal._likelihood.bounds import Bounds
+from pymc_universal._likelihood.region import Quantity
+from pymc_universal._model import estimates, preparation
+from pymc_universal._model.comparison import Comparison
 from pymc_universal._model.hypothesis import Null
-from pymc_universal._sequential import moving
-from pymc_universal._sequential.process import METHOD, NullFitter
+from pymc_universal._sequential.checkpoint import Checkpoint
+from pymc_universal._sequential.linear import LinearStream
+from pymc_universal._sequential.moving import EFFECTS, PLUG_IN
+from pymc_universal._sequential.process import NullFitter
 from pymc_universal._sequential.results import ConfidenceSequence
 from pymc_universal._sequential.resuming import checkpoint_of
-from pymc_universal._sequential.run import Run
+from pymc_universal._sequential.run import METHODS, Run
 from pymc_universal._sets import targets
 from pymc_universal._sets.entry_tests import have_coordinates
 from pymc_universal._sets.inversion import invert
@@ -26,6 +31,8 @@ from pymc_universal._sets.moving_entry import MovingEntry, as_tested
 from pymc_universal._sets.profile import Entry, Profiler
 from pymc_universal._universal import steps
 from pymc_universal._universal.choice import wants_split
+from pymc_universal._universal.paths import Path
+from pymc_universal._universal.ratio import Term
 
 
 @docstrings.shared
@@ -56,9 +63,10 @@ def confidence_sequence(
         The rows must be in the order in which they arrived. Several observed variables advance
         in step.
     method : {"auto", "split"}, default "auto"
-        "auto" adds numerators that move with the null, which pay little for nuisance parameters,
-        for one entry of a smooth model if no `estimator` is given. "split" uses the running ratio
-        alone. A resumed run keeps its method.
+        "auto" pays little for nuisance parameters. It inverts the anytime-valid t-test or
+        regression for a Normal linear model, and elsewhere adds numerators that move with the null.
+        "split" uses the running ratio alone, as does passing an `estimator`. A resumed run keeps
+        its method.
     {estimator}
         Here D1 is the past.
     {batch_size, burn_in}
@@ -105,62 +113,114 @@ def confidence_sequence(
     narrow = wanted[name].entries(whole, None)
     entries = wanted[name].entries(whole, _fit_past_bounds(whole))
     functions = targets.functions(whole, wanted)
+    comparison, streams, best = Comparison.of(read, read, whole), [], None
+    if not wants_split(method, estimator) and have_coordinates(entries, whole.likelihood):
+        found = (LinearStream.of_entry(comparison, entry, functions) for entry in entries)
+        streams = [stream for stream in found if stream]
+        best = "invariant" if len(streams) == len(entries) else "moving"
     question = {"variable": name, "alpha": alpha}
-    if not wants_split(method, estimator) and (
-        len(entries) > 1 or not have_coordinates(entries, whole.likelihood)
-    ):
-        method = "split"
-    run = Run.of(
-        read, read, whole, question, smoothing, batch_size, burn_in, random_seed, earlier, method
-    )
+    run = Run.of(comparison, question, smoothing, batch_size, burn_in, random_seed, earlier, best)
 
     if resume is None:
-        sets = [np.array([(entry.lower, entry.upper)]) for entry in entries]
-        times, lower, upper = [], [], []
+        path = _Intersection([np.array([(entry.lower, entry.upper)]) for entry in entries])
     else:
-        sets = list(map(_reopened, resume.pieces, narrow, entries))
-        times, lower, upper = list(resume.times), list(resume.lower), list(resume.upper)
-    progress, seed, shape = run.checkpoint.progress, run.checkpoint.random_seed, wanted[name].shape
-    fitter = NullFitter(whole.region, seed)
-    terms = run.moving_terms(
-        lambda paths, log_weight: steps.along(
-            paths, as_tested(entries[0], functions), (1, -1), log_weight, moving.EFFECTS
-        )
+        path = _Intersection(list(map(_reopened, resume.pieces, narrow, entries)))
+        path.times = list(resume.times)
+        path.ends = list(np.stack([resume.lower, resume.upper], -1).reshape(-1, len(entries), 2))
+    if run.method == "invariant":
+        checkpoint = _in_closed_form(run, streams, alpha, path)
+    else:
+        checkpoint = _by_profiling(run, whole, entries, functions, alpha, path, progressbar)
+    ends = np.reshape(path.ends, (len(path.times), *wanted[name].shape, 2))
+    return ConfidenceSequence(
+        times=np.array(path.times, dtype=int),
+        lower=ends[..., 0],
+        upper=ends[..., 1],
+        alpha=alpha,
+        labels=wanted[name].labels,
+        pieces=tuple(path.sets),
+        method=METHODS[run.method],
+        checkpoint=checkpoint,
+        dims=wanted[name].dims(whole),
+        estimate=estimates.from_all_rows(comparison, _all_fixed(entries)),
     )
+
+
+@dataclass
+class _Intersection:
+    """Each entry's set so far, and its ends at each look."""
+
+    sets: list[np.ndarray]
+    times: list[int] = field(default_factory=list)
+    ends: list[np.ndarray] = field(default_factory=list)
+
+    def narrow(self, number: int, pieces: np.ndarray) -> None:
+        """Keep what one entry's set has in common with some pieces."""
+        self.sets[number] = intervals.common(self.sets[number], pieces)
+
+    def record(self, time: int) -> None:
+        """End a look."""
+        self.times.append(time)
+        self.ends.append(np.array([intervals.hull(each) for each in self.sets]))
+
+
+def _in_closed_form(
+    run: Run, streams: Sequence[LinearStream], alpha: float, path: _Intersection
+) -> Checkpoint:
+    process, progress = run.closed_form(streams), run.checkpoint.progress
+    for progress, looks in process.looks(run.checkpoint.progress):
+        for number, look in enumerate(looks):
+            path.narrow(number, np.array([look.interval(alpha / len(looks))]))
+        path.record(sum(progress.seen))
+    return run.stopped_at(progress, process)
+
+
+def _by_profiling(
+    run: Run,
+    whole: Null,
+    entries: Sequence[Entry],
+    functions: Mapping[str, Quantity],
+    alpha: float,
+    path: _Intersection,
+    progressbar: bool,
+) -> Checkpoint:
+    """Invert the running ratio at each look. Any moving terms are shared among the entries."""
+
+    def stepper(paths: Sequence[Path], log_weight: float) -> list[Term]:
+        share = log_weight - math.log(len(entries))
+        tested = [as_tested(entry, functions) for entry in entries]
+        return [t for each in tested for t in steps.along(paths, each, (1, -1), share, EFFECTS)]
+
+    progress, seed = run.checkpoint.progress, run.checkpoint.random_seed
+    fitter, terms = NullFitter(whole.region, seed), run.moving_terms(stepper)
     narrowed_at, total = 0, sum(run.process.schedule.lengths)
     for look in run.looks(progress, progressbar):
         progress, fit = look.progress, fitter(look)
         ratio = terms.ratio(look) if terms else None
         if math.isfinite(fit.log_likelihood + look.log_numerator):
-            top = np.array([look.log_numerator + (math.log(moving.PLUG_IN) if terms else 0)])
+            top = np.array([look.log_numerator + (math.log(PLUG_IN) if terms else 0)])
             profiler = Profiler(
                 look.data.likelihood, [look.data].__getitem__, top, fit, functions, alpha, seed
             )
-            pairs = zip(sets, entries, strict=True)
-            sets = [
-                intervals.common(old, invert(profiler, entry).pieces) if len(old) else old
-                for old, entry in pairs
-            ]
-            # The moving terms are slow to invert, so they narrow the set only now and then.
+            for number, entry in enumerate(entries):
+                if len(path.sets[number]):
+                    path.narrow(number, invert(profiler, entry).pieces)
+            # The moving terms are slow to invert, so they narrow the sets only now and then.
             if ratio is not None and (look.time >= 2 * narrowed_at or look.time == total):
                 narrowed_at, shared = look.time, replace(profiler, log_numerators=np.zeros(1))
-                if found := MovingEntry(**vars(shared), entry=entries[0], ratio=ratio).interval():
-                    sets = [intervals.common(sets[0], found.pieces)]
-        times.append(look.time)
-        ends = np.array([intervals.hull(each) for each in sets])
-        lower.append(ends[:, 0].reshape(shape))
-        upper.append(ends[:, 1].reshape(shape))
-    return ConfidenceSequence(
-        times=np.array(times, dtype=int),
-        lower=np.reshape(lower, (len(times), *shape)),
-        upper=np.reshape(upper, (len(times), *shape)),
-        alpha=alpha,
-        labels=wanted[name].labels,
-        pieces=tuple(sets),
-        method=moving.METHOD if terms else METHOD,
-        checkpoint=run.stopped_at(progress, terms),
-        dims=wanted[name].dims(whole),
-    )
+                for number, entry in enumerate(entries):
+                    if found := MovingEntry(**vars(shared), entry=entry, ratio=ratio).interval():
+                        path.narrow(number, found.pieces)
+        path.record(look.time)
+    return run.stopped_at(progress, terms)
+
+
+def _all_fixed(entries: Sequence[Entry]) -> dict[str, Bounds]:
+    """Return a null that names these entries of one variable."""
+    lower, upper = entries[0].fixed_at(0)[entries[0].name]
+    for entry in entries:
+        lower.flat[entry.position] = upper.flat[entry.position] = 0
+    return {entries[0].name: (lower, upper)}
 
 
 def _fit_past_bounds(whole: Null) -> Supremum | None:

@@ -25,7 +25,6 @@ from pymc_universal._universal.moving import is_smooth
 from pymc_universal._universal.paths import PastFitter, Path
 from pymc_universal._universal.ratio import InverseEValue, Term
 
-METHOD = "numerators that move with the null"
 PLUG_IN = 0.2  # the weight of the running likelihood ratio
 GROWTH = 1.3  # of the row count between refreshes of the steps
 SHARE = 0.65  # the rows so far are taken to be this share of those over which a slope is cancelled

@@ -18,7 +18,6 @@ from pymc_universal._likelihood.region import Region
 from pymc_universal._sequential.forecasts import Particles, forecast
 from pymc_universal._sequential.looks import Counts, Schedule
 
-METHOD = "running likelihood ratio"
 ROWS_A_PARAMETER = 10  # with more, a null that cannot be maximised is an error
 #: Rows for each parameter below which a search is slow and of no use, and so is skipped.
 FEWEST_ROWS = 4

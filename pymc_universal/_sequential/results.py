@@ -17,6 +17,7 @@ from pymc_universal._core.schema import (
     array,
 )
 from pymc_universal._core.text import from_log, plural
+from pymc_universal._fit.report import estimate_fact
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._sequential.checkpoint import CHECKPOINT, Checkpoint
 
@@ -43,6 +44,8 @@ class SequentialResult(Evidence, kind="sequential_test"):
         One over the highest e-value so far, which is valid whenever you stop.
     e_value, log_e_value : float
         At the last look.
+    estimate : dict or None
+        A model's fit to all the rows, for each entry that the null restricts.
     null, method : str
         What was tested and how, in words.
     """
@@ -53,9 +56,10 @@ class SequentialResult(Evidence, kind="sequential_test"):
     null: str
     method: str
     checkpoint: Checkpoint | None = None
+    estimate: dict[str, float] | None = None
 
     _schema = Schema(
-        "alpha null method",
+        "alpha null method estimate",
         fields={"time": "times"},
         time=array("time"),
         log_e_values=array("time"),
@@ -109,6 +113,7 @@ class SequentialResult(Evidence, kind="sequential_test"):
         highest = f"The highest e-value was {from_log(self._log_evidence)}."
         return [
             ("Null", self.null),
+            estimate_fact(self.estimate),
             *self._verdict(),
             (
                 "Path",
@@ -156,6 +161,8 @@ class ConfidenceSequence(Result, kind="confidence_sequence"):
         The name of each entry.
     pieces : tuple of numpy.ndarray
         For each entry, the disjoint intervals that make up its set at the last look.
+    estimate : dict or None
+        A model's fit to all the rows, for each entry.
     empty : bool
         Whether every value of some entry has been rejected.
     """
@@ -169,9 +176,10 @@ class ConfidenceSequence(Result, kind="confidence_sequence"):
     method: str
     checkpoint: Checkpoint | None = None
     dims: Dims = ()
+    estimate: dict[str, float] | None = None
 
     _schema = Schema(
-        "alpha labels pieces method dims",
+        "alpha labels pieces method dims estimate",
         fields={"time": "times"},
         time=array("time"),
         lower=array("time"),
@@ -209,6 +217,7 @@ class ConfidenceSequence(Result, kind="confidence_sequence"):
         sets = list(zip(self.labels, map(written, self.pieces), strict=True))
         return [
             *sets[:MAX_SHOWN],
+            estimate_fact(self.estimate),
             ("Empty", rejected if self.empty else ""),
             ("Looks", _looks(self.times)),
             *(self.checkpoint.facts() if self.checkpoint else []),

@@ -1,6 +1,6 @@
 """From a user's arguments to a process, new or resumed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,15 +15,18 @@ from pymc_universal._model import full_fits
 from pymc_universal._model.comparison import Comparison
 from pymc_universal._model.compile.model import CompiledModel
 from pymc_universal._model.data_checks import screening
-from pymc_universal._model.hypothesis import Null
 from pymc_universal._model.preparation import PreparedModel
-from pymc_universal._sequential import moving, resuming
+from pymc_universal._sequential import linear, moving, resuming
 from pymc_universal._sequential.checkpoint import Checkpoint
+from pymc_universal._sequential.linear import LinearProcess, LinearStream
 from pymc_universal._sequential.looks import Schedule, unpaired
 from pymc_universal._sequential.moving import MovingProcess, Stepper
 from pymc_universal._sequential.process import Look, Process, Progress
-from pymc_universal._universal.choice import wants_split
+from pymc_universal._universal.choice import INVARIANT
+from pymc_universal._universal.moving import MovingTest
 
+#: The methods, as the settings name them and in words.
+METHODS = {None: "running likelihood ratio", "moving": MovingTest.method, "invariant": INVARIANT}
 BURN_IN, BURN_IN_A_PARAMETER = 2, 3  # the default, in rows
 #: The default and the least, where a bandwidth is chosen from it.
 BANDWIDTH_ROWS, MIN_BANDWIDTH_ROWS = 50, 10
@@ -40,18 +43,20 @@ class Run:
     @classmethod
     def of(
         cls,
-        prepared: PreparedModel,
-        other: PreparedModel,
-        null: Null,
+        plain: Comparison,
         question: Mapping[str, Any],
         smoothing: Any,
         batch_size: int | None,
         burn_in: int | None,
         random_seed: arguments.Seed,
         earlier: Checkpoint | None,
-        method: str,
+        best: str | None,
     ) -> "Run":
-        """Read the arguments. On resuming, those left out are taken from `earlier`."""
+        """Read the arguments. On resuming, those left out are taken from `earlier`.
+
+        `best` is the first method to try: "invariant", "moving", or None for the running ratio.
+        """
+        prepared, other, null = plain.model, plain.null_model, plain.null
         batch_size = None if batch_size is None else arguments.count("batch_size", batch_size)
         burn_in = None if burn_in is None else arguments.count("burn_in", burn_in, minimum=0)
         if earlier is not None:
@@ -60,7 +65,7 @@ class Run:
             # Fresh noise for old rows would change the history.
             random_seed = earlier.random_seed
         seed, estimator = arguments.seed(random_seed), prepared.options.estimator
-        comparison = Comparison.of(prepared, other, null).bounded(smoothing, full_fits.screen, seed)
+        comparison = plain.bounded(smoothing, full_fits.screen, seed)
         alternative, smoother = comparison.alternative, comparison.smoother
         size = restrict(alternative.parameters, {}, {}).dimension
         _check_order(prepared, comparison, size)
@@ -71,29 +76,35 @@ class Run:
             alternative, own, fitter, smoother, Schedule(alternative, batch_size), seed
         )
         models = [prepared.alternative, null.model]
-        split = wants_split(method, estimator) or (burn_in is not None and burn_in < size)
         if earlier is not None:
-            moves = not split and earlier.settings.get("method") is not None
+            method = _resumed_method(earlier.settings.get("method"), best)
+        elif best == "invariant" and not smoother:
+            method = best
         else:
             # A sequence has one parameter of interest, and a second model has none in common.
             is_sequence = "variable" in question
             n_nuisance = null.region.dimension - 1 if is_sequence else null.region.dimension
             restricts = is_sequence or bool(null.bounds)
-            moves = not split and restricts and moving.applies(comparison, n_nuisance)
+            has_past = burn_in is None or burn_in >= size
+            moves = best and restricts and has_past and moving.applies(comparison, n_nuisance)
+            method = "moving" if moves else None
         settings = {
             **question,
             **resuming.settings_of(process, null, estimator),
             "batch_size": batch_size,
             "burn_in": burn_in,
-            "method": "moving" if moves else None,  # None is the running ratio alone
+            "method": method,
         }
         progress = None
         if earlier is not None:
             progress = resuming.resume(earlier, process, models, null, settings)
         if progress is None or progress.seen == progress.start:
-            progress = process.begin(_burn_in(process, burn_in, estimator, size))
-        report = prepared.report(other, is_proved(own, null.region))
-        if moves or (earlier is not None and earlier.report.maximum == "searched"):
+            if method == "invariant":
+                progress = process.begin(max(burn_in or 0, linear.first_look(size) - 1))
+            else:
+                progress = process.begin(_burn_in(process, burn_in, estimator, size))
+        report = prepared.report(other, method == "invariant" or is_proved(own, null.region))
+        if method == "moving" or (earlier is not None and earlier.report.maximum == "searched"):
             report = replace(report, maximum="searched")
         checkpoint = Checkpoint(
             progress=progress,
@@ -107,6 +118,11 @@ class Run:
             steps=earlier.steps if earlier else None,
         )
         return cls(process, models, checkpoint)
+
+    @property
+    def method(self) -> str | None:
+        """Which e-value this run has: "invariant", "moving", or None for the running ratio."""
+        return self.checkpoint.settings["method"]
 
     def looks(self, progress: Progress, progressbar: bool) -> Iterator[Look]:
         """Go through the rows that come after `progress`."""
@@ -129,14 +145,32 @@ class Run:
 
     def moving_terms(self, stepper: Stepper) -> MovingProcess | None:
         """Return the numerators that move with the null, if this run has them."""
-        if self.checkpoint.settings["method"] is None:
+        if self.method != "moving":
             return None
         return MovingProcess(self.process, self.models[0].prior(), stepper, self.checkpoint.steps)
 
-    def stopped_at(self, progress: Progress, terms: MovingProcess | None) -> Checkpoint:
+    def closed_form(self, streams: Sequence[LinearStream]) -> LinearProcess:
+        """Return the process of a Normal linear model."""
+        size = restrict(self.process.alternative.parameters, {}, {}).dimension
+        return LinearProcess(streams, self.process.schedule, size, self.checkpoint.steps)
+
+    def stopped_at(
+        self, progress: Progress, terms: MovingProcess | LinearProcess | None
+    ) -> Checkpoint:
         """Record where the process has got to."""
         checkpoint = replace(self.checkpoint, steps=terms.state if terms else None)
         return resuming.stop(checkpoint, self.process, self.models, progress)
+
+
+def _resumed_method(began: str | None, best: str | None) -> str | None:
+    """Keep the method that a run began with, unless the running ratio is now asked for."""
+    if began == "invariant" and best == "moving":
+        raise ValueError(
+            "Cannot resume: this run began as a Normal linear model whose covariates owe nothing "
+            "to earlier outcomes, and it no longer is one. If a covariate is a lag, start a new "
+            "process."
+        )
+    return began if best else None
 
 
 def _burn_in(process: Process, given: int | None, estimator: Any, n_parameters: int) -> int:

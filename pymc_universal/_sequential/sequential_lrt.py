@@ -9,13 +9,18 @@ import pymc as pm
 from pymc_universal._core import arguments, docstrings, evalues
 from pymc_universal._fit.estimators import estimate
 from pymc_universal._fit.smoothing import Smoothing
-from pymc_universal._model import preparation
+from pymc_universal._model import estimates, preparation
+from pymc_universal._model.comparison import Comparison
+from pymc_universal._model.hypothesis import Null
 from pymc_universal._sequential import moving
-from pymc_universal._sequential.process import METHOD, NullFitter
+from pymc_universal._sequential.checkpoint import Checkpoint
+from pymc_universal._sequential.linear import LinearStream
+from pymc_universal._sequential.process import NullFitter
 from pymc_universal._sequential.results import SequentialResult
 from pymc_universal._sequential.resuming import checkpoint_of
-from pymc_universal._sequential.run import Run
+from pymc_universal._sequential.run import METHODS, Run
 from pymc_universal._universal import steps
+from pymc_universal._universal.choice import wants_split
 from pymc_universal._universal.moving import tested_by
 from pymc_universal._universal.paths import Path
 from pymc_universal._universal.ratio import Term
@@ -51,9 +56,10 @@ def sequential_lrt(
         The rows must be in the order in which they arrived. Several observed variables advance
         in step.
     method : {"auto", "split"}, default "auto"
-        "auto" adds numerators that move with the null, which pay little for nuisance parameters,
-        wherever they apply and no `estimator` is given. "split" uses the running ratio alone. A
-        resumed run keeps its method.
+        "auto" pays little for nuisance parameters. It is the anytime-valid t-test or regression
+        for a Normal linear model, and elsewhere adds numerators that move with the null. "split"
+        uses the running ratio alone, as does passing an `estimator`. A resumed run keeps its
+        method.
     {estimator}
         Here D1 is the past. A fixed point gives Wald's test, which for a point null looks at
         every row by default.
@@ -95,46 +101,57 @@ def sequential_lrt(
         raise preparation.not_a_null(null)
     options = preparation.Options(estimator, None, potentials, integrate, backend)
     alternative, other, tested = preparation.read(null, model, options)
-    region = tested.region
+    comparison, stream, best = Comparison.of(alternative, other, tested), None, None
+    if not wants_split(method, estimator):
+        stream = LinearStream.against_null(comparison)
+        best = "invariant" if stream else "moving"
     question = {"alpha": alpha}
-    run = Run.of(
-        alternative,
-        other,
-        tested,
-        question,
-        smoothing,
-        batch_size,
-        burn_in,
-        random_seed,
-        earlier,
-        method,
+    run = Run.of(comparison, question, smoothing, batch_size, burn_in, random_seed, earlier, best)
+    if stream and run.method == "invariant":
+        times, values, checkpoint = _in_closed_form(run, stream)
+    else:
+        times, values, checkpoint = _by_fitting(run, tested, estimator, progressbar)
+    if resume is not None:
+        times, values = [*resume.times, *times], [*resume.log_e_values, *values]
+    return SequentialResult(
+        np.array(times, dtype=int),
+        np.array(values, dtype=float),
+        alpha,
+        tested.statement,
+        METHODS[run.method],
+        checkpoint,
+        estimates.from_all_rows(comparison),
     )
 
-    times, values = ([], []) if resume is None else (list(resume.times), list(resume.log_e_values))
-    progress = run.checkpoint.progress
+
+def _in_closed_form(run: Run, stream: LinearStream) -> tuple[list, list, Checkpoint]:
+    process, progress, times, values = run.closed_form([stream]), run.checkpoint.progress, [], []
+    for progress, (look,) in process.looks(run.checkpoint.progress):
+        times.append(sum(progress.seen))
+        values.append(look.log_e_value())
+    return times, values, run.stopped_at(progress, process)
+
+
+def _by_fitting(
+    run: Run, null: Null, estimator: Any, progressbar: bool
+) -> tuple[list, list, Checkpoint]:
+    region, progress = null.region, run.checkpoint.progress
     if isinstance(estimator, Mapping) and run.is_wald(region):
-        progress, new_times, new_values = run.process.every_row(progress, region)
-        times, values = [*times, *new_times], [*values, *new_values]
-    fitter = NullFitter(region, run.checkpoint.random_seed)
+        progress, rows, logs = run.process.every_row(progress, region)
+        return list(rows), list(logs), run.stopped_at(progress, None)
 
     def stepper(paths: Sequence[Path], log_weight: float) -> list[Term]:
         return steps.against(
-            paths, tested_by(tested), region, tested.model.prior(), log_weight, moving.EFFECTS
+            paths, tested_by(null), region, null.model.prior(), log_weight, moving.EFFECTS
         )
 
-    terms = run.moving_terms(stepper)
+    fitter, terms = NullFitter(region, run.checkpoint.random_seed), run.moving_terms(stepper)
+    times, values = [], []
     for look in run.looks(progress, progressbar):
         progress = look.progress
         times.append(look.time)
         if terms:
             values.append(terms.log_e_value(look, region, fitter(look)))
         else:
-            values.append(evalues.log_ratio(look.log_numerator, fitter(look).log_likelihood))
-    return SequentialResult(
-        np.array(times, dtype=int),
-        np.array(values, dtype=float),
-        alpha,
-        tested.statement,
-        moving.METHOD if terms else METHOD,
-        run.stopped_at(progress, terms),
-    )
+            values.append(float(evalues.log_ratio(look.log_numerator, fitter(look).log_likelihood)))
+    return times, values, run.stopped_at(progress, terms)

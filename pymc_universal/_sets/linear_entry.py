@@ -13,6 +13,7 @@ from pymc_universal._invariant.design import closed_form, linear_null_of
 from pymc_universal._invariant.linear_nulls import NotInvariant
 from pymc_universal._invariant.method import ClosedForm
 from pymc_universal._likelihood.bounds import Bounds
+from pymc_universal._likelihood.region import Quantity, restrict
 from pymc_universal._model.comparison import Comparison
 from pymc_universal._sets.profile import Entry, EntrySet, Profiler
 from pymc_universal._universal.choice import INVARIANT
@@ -20,6 +21,15 @@ from pymc_universal._universal.choice import INVARIANT
 FARTHEST_END = 1e6  # standard errors; a set that holds this is unbounded
 
 FAR_VALUE = 2.0**60  # at which an entry's effect on the mean is measured, clear of any constant
+
+
+def fixed_at(
+    comparison: Comparison, entry: Entry, value: float, functions: Mapping[str, Quantity]
+) -> Comparison:
+    """Compare a model with itself, with one entry fixed."""
+    bounds = entry.fixed_at(value)
+    region = restrict(comparison.alternative.parameters, bounds, functions)
+    return replace(comparison, null=replace(comparison.null, region=region, bounds=bounds))
 
 
 @dataclass(frozen=True)
@@ -37,17 +47,12 @@ class LinearEntry:
     @classmethod
     def of(cls, comparison: Comparison, entry: Entry, profiler: Profiler) -> Self | None:
         """Return the test, if the model is linear in this entry and in all the rest."""
-
-        def fixed_at(value: float) -> Comparison:
-            bounds = entry.fixed_at(value)
-            null = replace(comparison.null, region=profiler.region(bounds), bounds=bounds)
-            return replace(comparison, null=null)
-
         if comparison.model.options.groups is not None:
             return None
         try:
-            at_zero, at_far = (linear_null_of(fixed_at(value)) for value in (0.0, FAR_VALUE))
-            test = closed_form(fixed_at(0.0), at_zero)
+            near, far = (fixed_at(comparison, entry, v, profiler.functions) for v in (0, FAR_VALUE))
+            at_zero, at_far = linear_null_of(near), linear_null_of(far)
+            test = closed_form(near, at_zero)
         except NotInvariant:
             return None
         slope = (at_far.offset - at_zero.offset) / FAR_VALUE

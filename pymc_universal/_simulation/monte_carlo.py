@@ -13,7 +13,8 @@ from pymc_universal._invariant import linear_nulls
 from pymc_universal._invariant.regression import LinearNull
 from pymc_universal._likelihood.moments import Prior
 from pymc_universal._likelihood.outcome import flat_values
-from pymc_universal._model import full_fits, preparation
+from pymc_universal._model import estimates, full_fits, preparation
+from pymc_universal._model.comparison import Comparison
 from pymc_universal._simulation.ratio import ClassicalRatio, DataSet, standardised
 from pymc_universal._simulation.results import MonteCarloResult
 from pymc_universal._simulation.simulator import Simulator
@@ -100,7 +101,10 @@ def monte_carlo_lrt(
     simulated = parallel_map(
         ratio, data_sets(), total=draws, cores=cores, progressbar=progressbar, label="Simulating"
     )
-    return MonteCarloResult(statistic, np.array(simulated), alpha, tested.statement, basis, seed)
+    estimate = estimates.from_all_rows(Comparison.of(read, origin, tested))
+    return MonteCarloResult(
+        statistic, np.array(simulated), alpha, tested.statement, basis, seed, estimate
+    )
 
 
 def _pivot(

@@ -18,6 +18,7 @@ from pymc_universal._core.schema import (
     array,
 )
 from pymc_universal._core.text import plural
+from pymc_universal._fit.report import ASSUMES, estimate_fact
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -183,6 +184,8 @@ class MonteCarloResult(Result, kind="monte_carlo_test"):
         Whether that is at most `alpha`.
     exact : bool
         Whether the error rate is guaranteed. If not, this is the parametric bootstrap.
+    estimate : dict
+        The alternative's fit to the data, for each entry that the null restricts.
     statistic : float
         Twice the log of the likelihood ratio.
     simulated : numpy.ndarray
@@ -197,8 +200,9 @@ class MonteCarloResult(Result, kind="monte_carlo_test"):
     null: str
     basis: str
     random_seed: int
+    estimate: dict[str, float] | None = None
 
-    _schema = Schema("statistic alpha null basis random_seed", simulated=array("draw"))
+    _schema = Schema("statistic alpha null basis random_seed estimate", simulated=array("draw"))
 
     def _variables(self) -> dict[str, Any]:
         names = ("statistic", "p_value", "reject", "exact", "alpha")
@@ -232,10 +236,12 @@ class MonteCarloResult(Result, kind="monte_carlo_test"):
     def _facts(self) -> Facts:
         return [
             ("Null", self.null),
+            estimate_fact(self.estimate),
             ("Statistic", f"{self.statistic:.4g}"),
             ("p-value", f"{self.p_value:.3g}"),
             decision(self.reject, self.alpha),
             ("Guarantee", EXACT[self.basis]),
+            ASSUMES,
             ("Draws", f"{len(self.simulated):,}; random_seed={self.random_seed}"),
         ]
 

@@ -29,6 +29,7 @@ from pymc_universal._fit.report import (
     HasReport,
     ModelReport,
     _bounds_fact,
+    estimate_fact,
     smoothing_fact,
 )
 from pymc_universal._fit.smoothing import Smoothing
@@ -67,6 +68,8 @@ class SplitResult(Evidence, HasReport, kind="split_test"):
         The D0 indices of each split.
     log_e_values, log_numerators, log_denominators : numpy.ndarray
         One entry a split.
+    estimate : dict
+        The median of the fits to D1, for each entry that the null restricts.
     estimates, null_estimates : tuple of dict
         For each split, the estimate from D1 and the null's best fit to D0.
     diagnostics : pandas.DataFrame
@@ -106,10 +109,11 @@ class SplitResult(Evidence, HasReport, kind="split_test"):
     relaxed: bool
     dims: dict[str, Dims] = field(default_factory=dict)
     null_dims: dict[str, Dims] = field(default_factory=dict)
+    estimate: dict[str, float] | None = None
 
     _schema = Schema(
         "log_e_value alpha null alternative estimator null_space at_bounds random_seed rule "
-        "log_evidence relaxed dims null_dims",
+        "log_evidence relaxed dims null_dims estimate",
         splits=SPLITS,
         log_numerators=array("split"),
         log_denominators=array("split"),
@@ -156,6 +160,7 @@ class SplitResult(Evidence, HasReport, kind="split_test"):
             ("Null", self.null),
             ("Null space", listed(self.null_space) or "one distribution"),
             ("Alternative", self.alternative),
+            estimate_fact(self.estimate, "from the fits to D1"),
             *self._verdict(),
             ("Splits", splits),
             ("Split noise", self._noise()),

@@ -17,7 +17,7 @@ from pymc_universal._fit.estimators import estimate
 from pymc_universal._fit.estimators.densities import Density
 from pymc_universal._fit.report import resting_on_bounds
 from pymc_universal._fit.smoothing import Smoothing
-from pymc_universal._model import preparation
+from pymc_universal._model import estimates, preparation
 from pymc_universal._model.comparison import Comparison, check_smoothing
 from pymc_universal._model.full_fits import fit_subsample
 from pymc_universal._model.hypothesis import degeneracy_note
@@ -128,6 +128,7 @@ def split_lrt(
         for numerator, fit in zip(found.numerators, fits, strict=True)
     ]
     report, relaxed = comparison.report(test.units, fits), relaxation is not None
+    points = tuple(numerator.point for numerator in found.numerators)
     null_estimates = tuple(likelihood.parameters.point(*fit.point(region)) for fit in fits)
     return SplitResult(
         log_e_value=found.log_e_value,
@@ -142,7 +143,8 @@ def split_lrt(
         splits=test.splits,
         log_numerators=found.log_numerators,
         log_denominators=found.log_denominators,
-        estimates=tuple(numerator.point for numerator in found.numerators),
+        estimate=estimates.from_splits(comparison, points),
+        estimates=points,
         null_estimates=null_estimates,
         diagnostics=pd.DataFrame(diagnostics, columns=["starts", "peaks", "slack", "r_hat", "ess"]),
         random_seed=seed,

@@ -9,10 +9,11 @@ null. Leaving terms out only lowers it, so they may be chosen after seeing the d
 
 import itertools
 import math
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -109,13 +110,62 @@ class Member:
 
 
 @dataclass(frozen=True, kw_only=True)
-class InverseEValue(Subset):
-    """Minus log e(θ), in the guise of a log-likelihood.
+class InverseSum(Subset):
+    """Minus the log of a sum of likelihood ratios, in the guise of a log-likelihood.
 
     Its supremum is found and verified by the code that finds a denominator, with the same care.
     """
 
     rows: Subset  # the plain likelihood, which guides the search
+
+    @classmethod
+    def around(cls, rows: Subset, **terms: Any) -> Self:
+        """Combine some terms. However regular the likelihood, their sum may have several peaks."""
+        searched = replace(rows.likelihood, one_peak=False, starts=_ShellStarts)
+        return cls(searched, rows.outcomes, rows.fixed, rows=rows, **terms)
+
+    @abstractmethod
+    def _log_terms(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the log of each weighted term, and its gradient."""
+
+    @cached_property
+    def _whole(self) -> Subset:
+        return self.rows.fix(self.fixed)
+
+    @property
+    def _denominators(self) -> list[Subset]:
+        return [self._whole]
+
+    def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
+        logs, gradients = self._log_terms(z)
+        top = logs.max()
+        if not math.isfinite(top):
+            return -top, np.full(len(z), np.nan)
+        shares = np.exp(logs - top)
+        used = shares > 1e-16
+        return -top - math.log(shares.sum()), -shares[used] @ gradients[used] / shares.sum()
+
+    def rounding_error(self, z: np.ndarray) -> float:
+        """Return the largest error of a denominator. The numerators are safe already."""
+        return max(scored.rounding_error(z) for scored in self._denominators)
+
+    def fails(self, z: np.ndarray) -> bool:
+        """Tell whether some denominator could not be computed."""
+        return any(scored.fails(z) for scored in self._denominators) or super().fails(z)
+
+    def terms(self, z: np.ndarray) -> list[np.ndarray]:
+        """Return the likelihood's terms, which show whether a fit has collapsed."""
+        return self._whole.terms(z)
+
+    def sample(self, size: int, rng: np.random.Generator) -> Subset:
+        """Return the likelihood of some rows, to make a start."""
+        return self._whole.sample(size, rng)
+
+
+@dataclass(frozen=True, kw_only=True)
+class InverseEValue(InverseSum):
+    """Minus log e(θ), for the terms on some paths."""
+
     paths: Sequence[Path]
     moving: Sequence[Term]
     #: The paths whose plug-in terms are counted.
@@ -124,18 +174,8 @@ class InverseEValue(Subset):
 
     @classmethod
     def of(cls, rows: Subset, paths: Sequence[Path], moving: Sequence[Term]) -> Self:
-        """Combine the terms. However regular the likelihood, their sum may have several peaks."""
-        searched = replace(rows.likelihood, one_peak=False, starts=_ShellStarts)
-        every = range(len(paths))
-        return cls(
-            searched,
-            rows.outcomes,
-            rows.fixed,
-            rows=rows,
-            paths=paths,
-            moving=moving,
-            plug_ins=every,
-        )
+        """Combine the terms, with the plug-in term of every path."""
+        return cls.around(rows, paths=paths, moving=moving, plug_ins=range(len(paths)))
 
     @cached_property
     def _member(self) -> Member:
@@ -157,10 +197,6 @@ class InverseEValue(Subset):
     def _denominators(self) -> list[Subset]:
         return [*self._scored.values(), *self._late.values()]
 
-    @cached_property
-    def _whole(self) -> Subset:
-        return self.rows.fix(self.fixed)
-
     def _log_terms(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the log of each weighted term, the moving ones first, and its gradient."""
         denominators = {number: scored(z) for number, scored in self._scored.items()}
@@ -180,15 +216,6 @@ class InverseEValue(Subset):
             gradients.append(-slope)
         return np.fmax(logs, -np.inf), np.array(gradients)  # 0 / 0 is no evidence.
 
-    def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
-        logs, gradients = self._log_terms(z)
-        top = logs.max()
-        if not math.isfinite(top):
-            return -top, np.full(len(z), np.nan)
-        shares = np.exp(logs - top)
-        used = shares > 1e-16
-        return -top - math.log(shares.sum()), -shares[used] @ gradients[used] / shares.sum()
-
     @np.errstate(all="ignore")
     def pruned(self, z: np.ndarray) -> Self:
         """Keep the terms that matter at a point, and the best of those that matter far from it."""
@@ -204,22 +231,6 @@ class InverseEValue(Subset):
             plug_ins=[self.plug_ins[i] for i in best],
         )
 
-    def rounding_error(self, z: np.ndarray) -> float:
-        """Return the largest error of a denominator. The numerators are safe already."""
-        return max(scored.rounding_error(z) for scored in self._denominators)
-
-    def fails(self, z: np.ndarray) -> bool:
-        """Tell whether some denominator could not be computed."""
-        return any(scored.fails(z) for scored in self._denominators) or super().fails(z)
-
-    def terms(self, z: np.ndarray) -> list[np.ndarray]:
-        """Return the likelihood's terms, which show whether a fit has collapsed."""
-        return self._whole.terms(z)
-
-    def sample(self, size: int, rng: np.random.Generator) -> Subset:
-        """Return the likelihood of some rows, to make a start."""
-        return self._whole.sample(size, rng)
-
 
 class _ShellStarts(Starts):
     """Starts around the edge of the region outside which the plug-in terms alone are large."""
@@ -230,7 +241,7 @@ class _ShellStarts(Starts):
         return None if search.region.box.bounded else search.best.basis
 
     def _fresh(self, search: Search) -> Iterator[np.ndarray]:
-        whole, box = cast(InverseEValue, self.data)._whole, search.region.box
+        whole, box = cast(InverseSum, self.data)._whole, search.region.box
         centre = ascend(whole.problem(box), search.best.z, rough=LOOSE)
         if centre.basis is None or not math.isfinite(centre.value):
             yield from super()._fresh(search)

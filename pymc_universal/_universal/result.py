@@ -10,8 +10,15 @@ import pandas as pd
 from pymc_universal._core.canvas import Axes, canvas, legend, name_rows, threshold
 from pymc_universal._core.result import Evidence, Facts
 from pymc_universal._core.schema import Labelled, Schema
-from pymc_universal._core.text import from_log, listed
-from pymc_universal._fit.report import ASSUMES, REPORT, SMOOTHING, HasReport, ModelReport
+from pymc_universal._core.text import from_log
+from pymc_universal._fit.report import (
+    ASSUMES,
+    REPORT,
+    SMOOTHING,
+    HasReport,
+    ModelReport,
+    estimate_fact,
+)
 from pymc_universal._fit.smoothing import Smoothing
 
 
@@ -92,10 +99,7 @@ class UniversalResult(Evidence, HasReport, kind="universal_test"):
         return [
             ("Null", self.null),
             ("Alternative", self.alternative),
-            (
-                "Estimate",
-                listed([f"{name} = {value:.4g}" for name, value in self.estimate.items()]),
-            ),
+            estimate_fact(self.estimate),
             *self._verdict(),
             (
                 "Method",

@@ -9,23 +9,16 @@ import pymc as pm
 
 from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.text import listed, shown
-from pymc_universal._fit.denominator.high_points import fit_past_bounds
-from pymc_universal._fit.denominator.prior_bounds import Fit
-from pymc_universal._fit.estimators import posterior
 from pymc_universal._fit.estimators.estimate import fix_point
-from pymc_universal._fit.estimators.posterior import QuickSearch
 from pymc_universal._likelihood.bounds import variable_names
-from pymc_universal._likelihood.region import restrict
-from pymc_universal._model import preparation
+from pymc_universal._model import estimates, preparation
 from pymc_universal._model.comparison import Comparison
 from pymc_universal._model.full_fits import fit_subsample
 from pymc_universal._model.hypothesis import Null
-from pymc_universal._optimize.newton import ascend
 from pymc_universal._split.running import on_cores
 from pymc_universal._universal.choice import most_powerful
 from pymc_universal._universal.result import UniversalResult
 
-MAX_ESTIMATES = 200  # that a result records
 #: Relative distance from a null's bound that counts as rounding.
 ON_BOUND = 1e-6
 
@@ -105,39 +98,12 @@ def universal_test(
         method=test.method,
         null=comparison.null.statement,
         alternative=listed(comparison.model.alternative.dist_names),
-        estimate=_estimate(plain),
+        estimate=estimates.from_all_rows(plain),
         report=report,
         smoothing=comparison.smoothing,
         random_seed=seed,
         _at=lambda point: float(found.at(_member(comparison.null, point))),
     )
-
-
-@np.errstate(all="ignore")
-def _estimate(comparison: Comparison) -> dict[str, float]:
-    """Fit all the data, for the reader. No evidence rests on this."""
-    model, bounds, rng = comparison.model, comparison.null.bounds, np.random.default_rng(0)
-    data, parameters = comparison.alternative.on(), comparison.alternative.parameters
-    fit = Fit(posterior.modes(data, model.alternative.prior(), rng)[0], data.fixed)
-    hidden = any(variable.hidden for variable in parameters.variables.values())
-    # Components may collapse and effects are meant to be shrunk, so those keep their priors.
-    if not (hidden or data.starts().has_labels):
-        region = restrict(parameters, {}, {}).subregion_at(fit.peak.z)
-        search = QuickSearch(data, region, rng)
-        search.local_fit(fit.peak.z)
-        if search.best.value > -np.inf:
-            fit = fit_past_bounds(data, region, search.best, rng)
-            if not fit.passed:
-                fit = Fit(ascend(search.problem, fit.peak.z, rounds=3), fit.fixed)
-    point, estimate = parameters.point(fit.peak.z, fit.fixed), {}
-    for name in bounds or [name for name in point if name in parameters.variables]:
-        if name not in point:
-            continue  # A large Deterministic is not evaluated.
-        values, layout = np.asarray(point[name]), model.alternative.layout(name)
-        tested = np.isfinite(bounds[name]).any(axis=0) if bounds else np.ones(values.shape, bool)
-        for index in np.argwhere(tested)[:MAX_ESTIMATES].tolist():
-            estimate[layout.entry(index)] = float(values[tuple(index)])
-    return estimate
 
 
 def _member(null: Null, point: Mapping[Any, Any]) -> np.ndarray:

@@ -55,7 +55,9 @@ def test_names_the_fault(regression, rng, fault):
     expected = [ols_maximum(np.c_[1 + 0 * x, x][d0], y[d0]) for d0 in check.splits]
     np.testing.assert_allclose(check.log_denominators, expected, atol=1e-6)
     by_split = special.logsumexp(check.log_e_values, b=1 / 32)
-    assert check.log_e_value == pytest.approx(by_split)
+    split = pu.check_model(regression, method="split", random_seed=0)
+    assert split.failed[0] == fault
+    assert check.log_e_value > split.log_e_value == pytest.approx(by_split)
 
 
 def test_a_wild_outcome_does_not_hide_the_fault(regression, rng):
