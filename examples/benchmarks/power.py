@@ -25,7 +25,7 @@ SIZES = {
     "one split": (240, 320),
     "cross-fit": (170, 230),
     "split_lrt": (130, 165),
-    "invariant_test": (100, 125),
+    "universal_test": (100, 125),
     "bootstrap": (50, 66),
 }
 
@@ -56,8 +56,8 @@ def mixture_run(seed, test, rows, mu):
     options = {"model": two, "alpha": 0.1, "random_seed": seed, "progressbar": False}
     if test == "bootstrap":
         return pu.monte_carlo_lrt(one, draws=1, **options).statistic
-    if test == "invariant_test":
-        return pu.invariant_test(one, **options).reject
+    if test == "universal_test":
+        return pu.universal_test(one, **options).reject
     return pu.split_lrt(one, splits=SPLITS[test], **options).reject
 
 

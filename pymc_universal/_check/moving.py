@@ -47,7 +47,12 @@ def applies(comparison: Comparison) -> bool:
     """Tell whether each row has a smooth density of its own, and the search is affordable."""
     likelihood = comparison.alternative
     work = comparison.size * sum(outcome.values.size for outcome in likelihood.outcomes)
-    return likelihood.is_product and 0 < work <= MAX_WORK and is_smooth(comparison)
+    return (
+        likelihood.is_product
+        and 0 < work <= MAX_WORK
+        and is_smooth(comparison)
+        and not likelihood.kinked
+    )
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from pymc_universal._universal.found import Found, Test
 from pymc_universal._universal.moving import MovingTest
 
 N_SPLITS, N_EQUIVARIANT_SPLITS = 32, 64
+N_SPLITS_BESIDE = 12  # where the split test is only half of the e-value
 INVARIANT = "the invariant e-value of a Normal linear null"
 
 
@@ -39,17 +40,17 @@ def most_powerful(comparison: Comparison, seed: int) -> Test:
         if moving.beats_splitting(divided):
             test = MovingTest.of(divided, seed)
             if moving.needs_splitting_too(divided):
-                return Mean(test, _split(comparison, seed))
+                return Mean(test, _split(comparison, N_SPLITS_BESIDE, seed))
             return test
     if linear_null is not None:
         splits = equivariant(comparison, linear_null, Subsample(N_EQUIVARIANT_SPLITS), seed)
         return Invariant(splits, "invariant splits against a Normal linear null")
-    return _split(comparison, seed)
+    return _split(comparison, N_SPLITS, seed)
 
 
-def _split(comparison: Comparison, seed: int) -> "Split":
+def _split(comparison: Comparison, count: int, seed: int) -> "Split":
     dimension = comparison.null.region.dimension
-    return Split(default_test(comparison, Subsample(N_SPLITS), dimension, seed))
+    return Split(default_test(comparison, Subsample(count), dimension, seed))
 
 
 def wants_split(method: Any, estimator: Any, splits: Any = N_SPLITS) -> bool:

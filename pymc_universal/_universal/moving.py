@@ -28,6 +28,7 @@ from pymc_universal._universal.steps import Tested
 
 MAX_PATHS = 6
 MIN_UNITS = 32  # with fewer, the first batches teach so little that the split test does better
+MAX_KINKED = 8  # parameters; with more, verifying an infimum at a kink takes minutes
 MIN_STRATUM = 20  # groups; smaller strata cannot be cut finely enough, and are pooled
 ROWS_PER_PATH = 400  # for each parameter; with more, one path is as good as several
 
@@ -52,7 +53,7 @@ def is_smooth(comparison: Comparison) -> bool:
     likelihood, model = comparison.null.likelihood, comparison.model
     irregular = (
         likelihood.support_moves
-        or likelihood.kinked
+        or (likelihood.kinked and len(likelihood.parameters.base) > MAX_KINKED)
         or likelihood.hard_constraints is not None
         or likelihood.parameters.discontinuities
         or likelihood.on().starts().has_labels

@@ -34,6 +34,8 @@ from pymc_universal._universal.paths import Path
 PLUG_IN = 0.03
 NEGLIGIBLE = 4.0  # nats below the best, at which a term is not worth evaluating
 FAR_TERMS = 2  # of each sort, that are kept for what they add far from the data
+#: Validity: nats. Against brute force on Laplace regressions, a search missed at most 0.001.
+RIPPLE = 0.05
 FARTHEST = 200.0  # that a log or a logit is taken to be, at the end of its range
 
 
@@ -148,6 +150,10 @@ class InverseSum(Subset):
     def rounding_error(self, z: np.ndarray) -> float:
         """Return the largest error of a denominator. The numerators are safe already."""
         return max(scored.rounding_error(z) for scored in self._denominators)
+
+    def shortfall(self, z: np.ndarray) -> float:
+        """Allow too for the shallow minima between kinks, which no search could all visit."""
+        return super().shortfall(z) + RIPPLE * self.likelihood.kinked
 
     def fails(self, z: np.ndarray) -> bool:
         """Tell whether some denominator could not be computed."""

@@ -160,3 +160,10 @@ def series(n):
         {"y_data": np.r_[rng.normal(0, 1e4), rng.normal(0, scale, n - 1)]},
         {"s": scale},
     )
+
+
+@null
+def median(n):
+    eta, y = regression(n)
+    pm.AsymmetricLaplace("y", kappa=1, mu=eta, b=pm.HalfNormal("rate", 3), observed=y)
+    return NO_EFFECT, drawn(n, lambda rng, eta: rng.laplace(eta), rate=1)

@@ -138,10 +138,14 @@ def is_undefined(terms: Sequence[Variable]) -> Variable:
     return pt.any([pt.constant(False), *(pt.isnan(side).any() for side in sides)])
 
 
-def has_kinks(terms: Sequence[Variable], live: set[Variable]) -> bool:
+def has_kinks(terms: Sequence[Variable], live: set[Variable], outcomes: Sequence[Variable]) -> bool:
     """Tell whether the slope may jump as the parameters change."""
-    kinks = ("Abs", "Clip", "Maximum", "Minimum")
-    return any(graph.op_name(var) in kinks for var in graph.dependents(terms, live))
+    moving, of_outcomes = graph.dependents(terms, live), graph.dependents(terms, outcomes)
+    signs = [var for var in moving if graph.op_name(var) == "Sign"]
+    # PyMC passes a scale through `sign` and `abs` only to keep a negative one invalid.
+    scales = {var.owner.inputs[0] for var in signs if var not in of_outcomes}
+    kinks = ("Abs", "Clip", "Maximum", "Minimum", "Sign")
+    return any(graph.op_name(var) in kinks and var.owner.inputs[0] not in scales for var in moving)
 
 
 def support_moves(term: Variable, live: set[Variable], outcome: Variable) -> bool:

@@ -89,7 +89,7 @@ class CompiledLikelihood:
         impossible = terms.violations(checked, set(inputs))[0] - support
         outputs = [support, arguments, graph.gradient(support + arguments, transform.z), impossible]
         self.violation = CompiledFunction(inputs, [*outputs, terms.is_undefined(checked)])
-        self.kinked = terms.has_kinks(checked, {transform.z})
+        self.kinked = terms.has_kinks(checked, {transform.z}, [each.values for each in self.terms])
         self.reference = Reference(transform, self.terms)
         self.hard_constraints = self._hard_constraints() if model_graph.hard_constraints else None
 

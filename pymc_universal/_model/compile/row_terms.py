@@ -99,7 +99,7 @@ class RowTerms:
             return pt.moveaxis(rows.take(var, axis), axis, 0)
 
         try:
-            own = rows.take(observed.value, axis)
+            own = self.values = rows.take(observed.value, axis)
             self.term = lifted(term)
             self.components = None if components is None else lifted(components)
             if joint:
