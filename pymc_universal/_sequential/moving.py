@@ -25,9 +25,9 @@ from pymc_universal._universal.moving import is_smooth
 from pymc_universal._universal.paths import PastFitter, Path
 from pymc_universal._universal.ratio import InverseEValue, Term
 
-PLUG_IN = 0.2  # the weight of the running likelihood ratio
-GROWTH = 1.3  # of the row count between refreshes of the steps
-SHARE = 0.65  # the rows so far are taken to be this share of those over which a slope is cancelled
+PLUG_IN = 0.1  # the weight of the running likelihood ratio
+GROWTH = 1.2  # of the row count between refreshes of the steps
+SHARE = 0.58  # the rows so far are taken to be this share of those over which a slope is cancelled
 #: Effects in standard deviations of one row, from those that 30 rows show to those that need
 #: 500,000, with their weights.
 EFFECTS = {0.6: 0.1, 0.3: 0.17, 0.15: 0.23, 0.075: 0.2, 0.037: 0.13, 0.018: 0.1, 0.006: 0.07}

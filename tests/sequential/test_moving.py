@@ -39,7 +39,7 @@ def test_it_pays_less_for_the_other_coefficients(whole):
     split = pu.sequential_lrt(NULL, model=logistic(X, Y), batch_size=50, method="split", **SEED)
     assert "move" in whole.method
     assert whole.log_e_value > split.log_e_value + 4
-    assert (whole.log_e_values >= split.log_e_values + np.log(0.2) - 1e-9).all()
+    assert (whole.log_e_values >= split.log_e_values + np.log(0.1) - 1e-9).all()
 
 
 def test_a_look_owes_nothing_to_later_rows_and_resumes(whole, tmp_path):
@@ -58,7 +58,7 @@ def test_steps_that_cannot_be_read_leave_the_running_ratio():
     early.checkpoint.steps["probe"] += 1
     later = pu.sequential_lrt(NULL, model=logistic(X, Y), resume=early)
     split = pu.sequential_lrt(NULL, model=logistic(X, Y), batch_size=400, method="split", **SEED)
-    assert later.log_e_value == pytest.approx(split.log_e_value + np.log(0.2), abs=1e-4)
+    assert later.log_e_value == pytest.approx(split.log_e_value + np.log(0.1), abs=1e-4)
 
 
 def test_a_sequence_is_narrower_and_agrees_with_the_test():
