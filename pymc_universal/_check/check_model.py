@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+from scipy.special import logsumexp
 
 from pymc_universal._check import invariant, moving
-from pymc_universal._check.directions import directions_of, is_binary, is_count, step_of
+from pymc_universal._check.directions import directions_of, is_binary, is_count, step_of, weights_of
 from pymc_universal._check.findings import ROW_ORDER, findings
 from pymc_universal._check.method import Check, Checked
 from pymc_universal._check.result import ModelCheck
@@ -31,7 +32,8 @@ from pymc_universal._model.hypothesis import Null
 from pymc_universal._model.kinds.effect_pattern import NotIntegrable
 from pymc_universal._model.rewrites import bambi, rounding
 from pymc_universal._model.rewrites.smoothing import is_continuous
-from pymc_universal._split import design
+from pymc_universal._split import design, economy
+from pymc_universal._split.method import split_e_value
 from pymc_universal._split.running import run, smallest_bandwidths
 from pymc_universal._universal.choice import INVARIANT, wants_split
 from pymc_universal._universal.moving import MovingTest
@@ -65,7 +67,7 @@ def check_model(
     Parameters
     ----------
     model : pymc.Model or bambi.Model, optional
-        By default, the model in context. Its outcomes need a CDF.
+        By default, the model in context.
     covariates : DataFrame, dict, array_like or list of str, optional
         Columns that the model left out, with a value for each row in the same order, or the names
         of `pm.Data`. They may be numbers, categories, times or earlier outcomes, but must not be
@@ -85,7 +87,8 @@ def check_model(
     Raises
     ------
     UnsupportedModelError
-        If an outcome has no CDF.
+        If a single outcome has no distribution, as in a Potential, or if the model has latent
+        values that leave a check no power.
 
     See Also
     --------
@@ -107,9 +110,10 @@ def check_model(
     is_schemed = groups is not None or not isinstance(splits, numbers.Integral)
     only_splits = wants_split(method, "auto") or is_schemed
     read, _, whole = preparation.read(
-        None, model, preparation.Options("auto", groups, potentials, integrate)
+        None, model, preparation.Options("auto", groups, potentials, integrate, predicts_rows=True)
     )
-    read.alternative.predictions()  # An outcome with no CDF is refused before anything is fitted.
+    _check_power(read, whole)
+    read.alternative.predictions()  # Any refusal comes before anything is fitted.
     typical = screening.typical_points(read.likelihood(read.alternative))[0]
     coarse = _coarse_steps(read, typical)
     if coarse and not isinstance(smoothing, Smoothing):
@@ -130,7 +134,8 @@ def check_model(
     suspects = exposures.candidates(whole.model.model_graph, whole.likelihood)
     fitted = comparison.full_fit.z if comparison.full_fit else typical
     exposures.refuse_survival(whole.likelihood, suspects, fitted, exposures.SURE)
-    if screening.has_lags(reader.as_columns(whole.likelihood, added), outcomes):
+    has_lags = screening.has_lags(reader.as_columns(whole.likelihood, added), outcomes)
+    if has_lags or plain.predicts_in_order:
         comparison = replace(comparison, alternative=replace(comparison.alternative, ordered=True))
     # Sorting is no fault of the model. Lowering an e-value is valid, whatever led to it.
     unordered = [
@@ -149,16 +154,19 @@ def check_model(
         binary=[is_binary(obs) for obs in observed],
         silenced=[d.variable in unordered and d.name.endswith(ROW_ORDER) for d in directions],
     )
-    found = run(check, cores, progressbar)
+    found = run(check, cores, progressbar, split_e_value if only_splits else economy.e_value)
     by_direction = [numerator.directions for numerator in found.numerators]
     logs = evalues.log_ratio(by_direction, found.log_denominators[:, None])
     values, used = np.array([evalues.log_mean(column) for column in logs.T]), None
     report = comparison.report(test.units, found.suprema)
+    weights = (
+        np.full(len(directions), 1 / len(directions)) if only_splits else weights_of(directions)
+    )
     if not only_splits:
         values, used = _paying_less(comparison, check, found.numerators, values)
     if used == MovingTest.method:
         report = replace(report, maximum="searched")
-    if evalues.log_mean(values) >= -np.log(alpha):
+    if logsumexp(values, b=weights) >= -np.log(alpha):
         exposures.refuse_survival(whole.likelihood, suspects, fitted, exposures.LIKELY)
 
     ranked = np.argsort(np.negative(values), kind="stable")
@@ -183,6 +191,7 @@ def check_model(
         report=replace(report, rounded=rounded),
         random_seed=seed,
         method=used,
+        weights=None if only_splits else {directions[j].name: float(weights[j]) for j in ranked},
     )
 
 
@@ -196,10 +205,19 @@ def _paying_less(
         logs = invariant.log_e_values(null, outcome, check.directions, rng)
         logs = np.where(check.silenced, -np.inf, logs + np.log1p(-invariant.SPLIT_SHARE))
         return np.logaddexp(logs, by_splits + np.log(invariant.SPLIT_SHARE)), INVARIANT
-    if moving.applies(comparison) and comparison.full_fit:
+    if moving.applies(comparison, check.predictor) and comparison.full_fit:
         logs = moving.log_e_values(check, numerators, by_splits, comparison.full_fit)
         return logs, MovingTest.method
     return by_splits, None
+
+
+def _check_power(read: preparation.PreparedModel, whole: Null) -> None:
+    if not whole.likelihood.depends_on_parameters:
+        raise UnsupportedModelError(
+            f"{listed(list(read.marginalization.maximised))} cannot be integrated out, and has "
+            "values enough to fit almost any outcomes, so no check could reject this model. Check "
+            "the model without it, or use PyMC's posterior predictive checks."
+        )
 
 
 def _covariates(read: preparation.PreparedModel, given: Any) -> tuple[list[Covariate], Any]:

@@ -1,6 +1,6 @@
 """The directions in which a model is checked. They depend on the model, never on an outcome."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from pymc_universal._check.tilts import Kind
 from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._model.analysis import covariates
 from pymc_universal._model.analysis.covariates import Covariate
-from pymc_universal._model.dists import dist_name
+from pymc_universal._model.dists import dist_name, support_ndim
 from pymc_universal._model.model_graph import ObservedRV
 from pymc_universal._model.preparation import PreparedModel
 
@@ -24,6 +24,8 @@ SHAPES: dict[Kind, str] = {
     "modes": "shape: extra modes",
     "zeros": "excess zeros",
 }
+#: The weight of each of those, and the most that they may have together.
+SHAPE_WEIGHT, SHAPES_SHARE = 0.11, 0.55
 
 
 def directions_of(
@@ -57,7 +59,11 @@ def is_binary(obs: ObservedRV) -> bool:
 
 def is_count(obs: ObservedRV) -> bool:
     """Tell whether a variable may have too many zeros."""
-    return "float" not in obs.value.dtype and dist_name(obs.dist) not in ("Bernoulli", "Censored")
+    return (
+        "float" not in obs.value.dtype
+        and dist_name(obs.dist) not in ("Bernoulli", "Censored")
+        and not support_ndim(obs.dist)
+    )
 
 
 def _directions(
@@ -79,3 +85,10 @@ def _directions(
         )
         if not binary:
             yield Direction(f"spread along {name}", variable, "spread", each)
+
+
+def weights_of(directions: Sequence[Direction]) -> np.ndarray:
+    """Share out the e-value, so that many covariates do not drown a fault of shape."""
+    is_shape = np.array([each.along is None for each in directions])
+    each = max(min(SHAPE_WEIGHT, SHAPES_SHARE / is_shape.sum()), 1 / len(directions))
+    return np.where(is_shape, each, (1 - each * is_shape.sum()) / (~is_shape).sum())

@@ -20,9 +20,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_universal._check import tilts
+from pymc_universal._check.directions import weights_of
 from pymc_universal._check.method import Check, Checked, Departure, Hedge, Predicted
 from pymc_universal._check.tilts import Tilt
-from pymc_universal._core import evalues
 from pymc_universal._core.errors import NullFitError
 from pymc_universal._core.seeds import DECISION, seeded_rng
 from pymc_universal._fit.denominator.supremum import Supremum, supremum
@@ -43,9 +43,11 @@ MAX_WORK = 100_000  # outcomes times parameters, beyond which a search takes min
 NUDGE = 1e-6  # of a row's log-density, over which a slope is measured
 
 
-def applies(comparison: Comparison) -> bool:
+def applies(comparison: Comparison, predictor: Predictor) -> bool:
     """Tell whether each row has a smooth density of its own, and the search is affordable."""
     likelihood = comparison.alternative
+    if "density" in predictor.sources:
+        return False  # A tabulated law is not the model's own, so it cannot be a denominator.
     work = comparison.size * sum(outcome.values.size for outcome in likelihood.outcomes)
     return (
         likelihood.is_product
@@ -138,8 +140,8 @@ def log_e_values(
     check: Check, numerators: Sequence[Checked], by_splits: np.ndarray, fit: Supremum
 ) -> np.ndarray:
     """Return each direction's log e-value, given the split test's and the fit to all the data."""
-    found, log_count = by_splits + math.log(SPLIT_SHARE), math.log(len(by_splits))
-    if evalues.log_mean(found) > AMPLE:
+    found, log_weights = by_splits + math.log(SPLIT_SHARE), np.log(weights_of(check.directions))
+    if np.logaddexp.reduce(found + log_weights) > AMPLE:
         return found
     z, fixed = fit.point(check.region)
     rows = check.alternative.on().fix(fixed)
@@ -152,7 +154,7 @@ def log_e_values(
         if not silenced and (bends := _bends(check, j, scored, at_fit, rng)):
             ratio = InverseCheck.around(rows, bends=bends, **shared)
             candidates.append((np.logaddexp.reduce(ratio.log_terms(at_fit, 1))[0], j, ratio))
-    promising = [each for each in candidates if each[0] > NO_EVIDENCE + log_count]
+    promising = [each for each in candidates if each[0] + log_weights[each[1]] > NO_EVIDENCE]
     for at_most, j, ratio in sorted(promising, key=lambda each: -each[0])[:N_DIRECTIONS]:
         if at_most > found.max():
             # Both are lower bounds on one infimum, so the higher may be taken.

@@ -9,7 +9,6 @@ import pandas as pd
 from scipy import stats
 
 from pymc_universal._check.findings import Finding
-from pymc_universal._core import evalues
 from pymc_universal._core.canvas import Axes, canvas, legend
 from pymc_universal._core.result import Evidence, Facts
 from pymc_universal._core.schema import (
@@ -45,7 +44,9 @@ class ModelCheck(Evidence, HasReport, kind="model_check"):
     Attributes
     ----------
     e_value, log_e_value, p_value, reject
-        The evidence against the whole model: the mean of the directions' e-values.
+        The evidence against the whole model: a mean of the directions' e-values.
+    weights : dict or None
+        Those of that mean; None if they are equal.
     directions : dict
         Each direction's log e-value, the largest first.
     failed : list of str
@@ -57,7 +58,8 @@ class ModelCheck(Evidence, HasReport, kind="model_check"):
     splits : sequence of numpy.ndarray
         The D0 indices of each split.
     log_e_values, log_denominators : numpy.ndarray
-        The split test's, one entry a split.
+        The split test's, one entry a split. One that could not matter may be left at an e-value
+        of 0, except with `method="split"`.
     sorted_by : tuple of str
         The outcomes that were found sorted, for which row order counts as no evidence.
     estimates : tuple of dict
@@ -80,9 +82,10 @@ class ModelCheck(Evidence, HasReport, kind="model_check"):
     report: ModelReport
     random_seed: int
     method: str | None = None
+    weights: dict[str, float] | None = None
 
     _schema = Schema(
-        "directions alpha model sorted_by random_seed method",
+        "directions alpha model sorted_by random_seed method weights",
         findings=dict_of(FINDING),
         splits=SPLITS,
         log_e_values=array("split"),
@@ -104,7 +107,9 @@ class ModelCheck(Evidence, HasReport, kind="model_check"):
     @property
     def log_e_value(self) -> float:  # type: ignore[override]
         """The log of the mean of the directions' e-values."""
-        return evalues.log_mean(list(self.directions.values()))
+        weights = self.weights or dict.fromkeys(self.directions, 1 / len(self.directions))
+        logs = [value + math.log(weights[name]) for name, value in self.directions.items()]
+        return float(np.logaddexp.reduce(logs))
 
     @property
     def failed(self) -> list[str]:

@@ -73,7 +73,7 @@ class ModelReport:
 
     def facts(self) -> Facts:
         """Put it in words."""
-        cost = f"{listed(self.maximised)}. That is valid, but costs power."
+        cost = f"{listed(self.maximised)}. That is valid, but the power is low."
         lifted = (
             f"The data press against {listed(self.lifted)}, a bound set by a prior, so the fit "
             "went past it. Consider a wider prior."

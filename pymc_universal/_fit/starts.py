@@ -14,6 +14,7 @@ from pymc_universal._fit.tolerances import (
     PER_RIVAL,
     RELEVANT,
     SAME,
+    SCALE_JUMPS,
     UNSEEN,
     UNUSABLE,
 )
@@ -64,6 +65,9 @@ class Starts:
         Tell whether the best peak was reached often enough to believe that none is higher.
         """
         fresh, waited_from = self._fresh(search), search.n_starts
+        if (others := _not_concave(search)) is not None:
+            fresh = _along(others, search, fresh)
+            patience = min(patience, (1 + int(others.sum())) * (1 if search.shared else 2))
         while search.n_starts < most:
             rivals = _rivals(search)
             waited = search.n_starts - max(search.improved_at, waited_from)
@@ -78,6 +82,30 @@ class Starts:
 
     def _fresh(self, search: Search) -> Iterator[np.ndarray]:
         return (_reined(search, start) for start in _by_rules(search))
+
+
+def _not_concave(search: Search) -> np.ndarray | None:
+    """Mark the only coordinates along which there can be another peak, if some are ruled out."""
+    likelihood, others = search.data.likelihood, search.region.box.free.copy()
+    if not (likelihood.concave_in and search.region.convex and search.best.verified):
+        return None
+    for name in likelihood.concave_in:
+        others[likelihood.parameters.variables[name].unconstrained] = False
+    return others
+
+
+def _along(others: np.ndarray, search: Search, fresh: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+    """Move only some coordinates from the best peak: each scale both ways, and then at random."""
+    box = search.region.box
+    scales = np.flatnonzero(others & box.is_log_scale)
+    for j, jump in itertools.product(search.rng.permutation(scales), SCALE_JUMPS):
+        start = _tamed(search.best.z, search.base, box)
+        start[j] += jump
+        yield start
+        if len(scales) < others.sum():
+            yield np.where(others, next(fresh), search.best.z)
+    for start in fresh:
+        yield np.where(others, start, search.best.z)
 
 
 def _rivals(search: Search) -> list[tuple[LocalMaximum, int]]:

@@ -17,6 +17,8 @@ MAX_STARTS = 600
 PATIENCE, SHARED_PATIENCE, REGULAR_PATIENCE = 24, 10, 4
 #: Validity: the first and the last of those, where the peak is on the edge of a support.
 EDGE_PATIENCE, REGULAR_EDGE_PATIENCE = 12, 1
+#: Validity: where only a few scales can give another peak, fits start this far along each log.
+SCALE_JUMPS = (-3.0, 2.0)
 #: Validity: rows for each parameter that count as plentiful.
 PLENTIFUL = 15
 #: Validity: further idle starts for each rival peak, and the most that they can add.

@@ -46,6 +46,8 @@ class Likelihood(ABC):
         The sets of units that a split divides in proportion.
     one_peak : bool
         Whether every local maximum is known to be the global one.
+    concave_in : frozenset of str
+        The variables in which it is known to have one peak, whatever values the others have.
     support_moves : bool
         Whether the parameters decide which outcomes are possible.
     kinked : bool
@@ -62,11 +64,14 @@ class Likelihood(ABC):
         From some rows to the `Starts` from which their likelihood is searched.
     is_product : bool
         Whether the likelihood of any units is the product of their terms.
+    depends_on_parameters : bool
+        False for a bound that is the same at every point, from which nothing can be estimated.
     extra_training_rows : int
         The rows that an estimate needs beyond a few for each parameter.
     """
 
     is_product: ClassVar[bool] = True
+    depends_on_parameters: ClassVar[bool] = True
     extra_training_rows: ClassVar[int] = 0
 
     parameters: Parameters
@@ -75,6 +80,7 @@ class Likelihood(ABC):
     order: tuple[int, ...]
     strata: tuple[range, ...]
     one_peak: bool
+    concave_in: frozenset[str]
     support_moves: bool
     kinked: bool
     hand_written: bool
@@ -95,6 +101,16 @@ class Likelihood(ABC):
     def links(self) -> tuple[np.ndarray, np.ndarray]:
         """Pairs of a unit and a block. Units that share a block are best kept together."""
         return np.zeros(0, dtype=int), np.zeros(0, dtype=int)
+
+    @property
+    def most_linked(self) -> int:
+        """The most effects that have to be integrated together."""
+        return 0
+
+    @property
+    def predicts_in_order(self) -> bool:
+        """Whether a row's prediction can take in earlier rows only, so that D1 is best the past."""
+        return False
 
     @property
     def n_units(self) -> int:

@@ -13,6 +13,8 @@ from typing import Any
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.abstract import _logccdf, _logcdf, _logprob
 from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.op import Op
+from pytensor.graph.replace import _vectorize_node
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.subtensor import indices_from_subtensor
@@ -20,14 +22,30 @@ from pytensor.tensor.subtensor import indices_from_subtensor
 #: PyMC's dispatchers, which take an operation, a value and the operation's inputs.
 logprob, logcdf, logccdf = _logprob, _logcdf, _logccdf
 
+#: PyTensor's, which applies an operation to inputs that have more axes.
+vectorize = _vectorize_node
+
 UNKNOWN = "Unknown"
+
+
+class Differentiable(Op):
+    """An operation with a `pullback`, which PyTensor 2 calls `L_op`."""
+
+    if not hasattr(Op, "pullback"):
+
+        def L_op(self, inputs: Sequence, outputs: Sequence, weights: Sequence) -> list[Variable]:
+            """Return the gradient along each input."""
+            return self.pullback(inputs, outputs, weights)
+
 
 #: The classes of each module. Some exist in only one version of PyTensor or PyMC.
 OPERATIONS = {
     "pymc.data": "MinibatchOp",
+    "pymc_universal._model.operations": "ForwardFilter LinearFilter",
     "pymc.variational.minibatch_rv": "MinibatchRandomVariable",
     "pytensor.compile.ops": "DeepCopyOp ViewOp",
     "pytensor.conditional.op": "IfElse",
+    "pytensor.gradient": "DisconnectedGrad",
     "pytensor.ifelse": "IfElse",
     "pytensor.raise_op": "Assert CheckAndRaise",
     "pytensor.scalar.basic": """
@@ -38,7 +56,7 @@ OPERATIONS = {
     "pytensor.scan.op": "Scan",
     "pytensor.sparse.math": "Dot StructuredDot",
     "pytensor.tensor.basic": """
-        ARange Alloc AllocDiag ExtractDiag Join MakeVector ScalarFromTensor Split
+        ARange Alloc AllocDiag AllocEmpty ExtractDiag Join MakeVector ScalarFromTensor Split
         TensorFromScalar""",
     "pytensor.tensor.elemwise": "DimShuffle",
     "pytensor.tensor.extra_ops": "CumOp",
@@ -74,13 +92,14 @@ NORMALISED = {
     "pymc.distributions.multivariate": """
         CARRV DirichletMultinomialRV KroneckerNormalRV MatrixNormalRV MvStudentTRV
         PrecisionMvNormalRV StickBreakingWeightsRV WishartRV ZeroSumNormalRV""",
-    "pymc.distributions.timeseries": "AutoRegressiveRV RandomWalkRV",
+    "pymc.distributions.timeseries": "AutoRegressiveRV EulerMaruyamaRV GARCH11RV RandomWalkRV",
+    "pymc_extras.distributions.timeseries": "DiscreteMarkovChainRV",
     "pymc.distributions.truncated": "TruncatedRV",
 }
 #: Distributions that are recognised, but never trusted to be normalised.
 UNCHECKED = {
     "pymc.distributions.distribution": "PartialObservedRV",
-    "pymc.distributions.multivariate": "LKJCorrRV _LKJCholeskyCovRV",
+    "pymc.distributions.multivariate": "ICARRV LKJCorrRV _LKJCholeskyCovRV",
 }
 
 #: Operations that only move, repeat or pick out the entries of their first input.
@@ -135,6 +154,11 @@ def is_normalised(op: Any) -> bool:
 def dist_name(op: Any) -> str:
     """Name a distribution: "Normal", "Mixture", "Censored" and so on."""
     return label(op) if is_normalised(op) or _is_listed(type(op), UNCHECKED) else UNKNOWN
+
+
+def is_bart(op: Any) -> bool:
+    """Recognise pymc-bart's distribution, of which each model has a subclass of its own."""
+    return any(kind.__name__ == "BARTRV" for kind in type(op).__mro__)
 
 
 def default_transform(dist: Variable) -> Any:

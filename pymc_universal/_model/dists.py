@@ -93,5 +93,7 @@ def is_derived(dist: Variable | None) -> bool:
     """Tell whether PyMC works out a density itself, from a recipe of normalised distributions."""
     if dist is None or not getattr(dist.owner.op, "inline_logprob", False):
         return False
-    draws = filter(graph.is_random, ancestors(dist.owner.op.inner_outputs))
-    return all(compat.is_normalised(each.owner.op) for each in draws)
+    recipe = list(ancestors(dist.owner.op.inner_outputs))
+    loops = [var.owner.op for var in recipe if graph.op_name(var) == "Scan"]
+    recipe += ancestors([var for loop in loops for var in loop.inner_outputs])
+    return all(compat.is_normalised(each.owner.op) for each in filter(graph.is_random, recipe))

@@ -10,6 +10,8 @@ from pytensor.graph.basic import Variable
 from pymc_universal._model import graph
 from pymc_universal._model.rewrites.repairs import log_density
 
+Integral = Literal["exact", "lower bound", "upper bound"]
+
 
 @dataclass(frozen=True, eq=False)
 class FreeRV:
@@ -29,6 +31,8 @@ class FreeRV:
         True for a variable of our own, which results leave out.
     shift : Variable or None
         What is added to the value before the prior applies to it.
+    is_latent : bool
+        Whether it stands for unseen data, so that its distribution is part of the likelihood.
     """
 
     name: str
@@ -37,6 +41,7 @@ class FreeRV:
     transform: Any = None
     hidden: bool = False
     shift: Variable | None = None
+    is_latent: bool = False
 
     def log_prior(self) -> Variable:
         """Return the log-density of the prior, term by term."""
@@ -70,6 +75,8 @@ class ObservedRV:
         The number of rows as the user counts them, if some are missing.
     step : float
         The step to which the outcomes are taken to be rounded, or 0.
+    in_turn : Variable or None
+        If a row's entries share a class: the distribution of each, given those before it.
     """
 
     name: str
@@ -82,6 +89,7 @@ class ObservedRV:
     rows: np.ndarray | None = None
     length: int | None = None
     step: float = 0.0
+    in_turn: Variable | None = None
 
     @property
     def graph(self) -> Variable:
@@ -100,7 +108,9 @@ class ModelGraph:
     Attributes
     ----------
     effects : list of FreeRV
-        Standard Normal variables that are integrated out.
+        The variables that are integrated out: standard Normal ones, or the states of a series.
+    integral : {"exact", "lower bound", "upper bound"}
+        What is to be computed of that integral. A bound serves on one side of a ratio only.
     potentials : dict
         The Potentials that have not been given a role yet.
     data : dict
@@ -124,6 +134,7 @@ class ModelGraph:
     hard_constraints: list[Variable] = field(default_factory=list)
     training: dict[str, Variable] = field(default_factory=dict)
     summed: tuple[str, ...] = ()
+    integral: Integral = "exact"
 
     @property
     def reads_outcomes(self) -> bool:
@@ -131,11 +142,13 @@ class ModelGraph:
         dists = [obs.dist for obs in self.observed if obs.dist is not None]
         return bool({obs.value for obs in self.observed} & set(graph.sources(dists)))
 
-    def substituted(self, new: Mapping[Variable, Variable]) -> "ModelGraph":
-        """Replace placeholders in every graph."""
+    def substituted(
+        self, new: Mapping[Variable, Variable], hook: graph.Hook | None = None
+    ) -> "ModelGraph":
+        """Replace placeholders in every graph, and pass each node through any hook."""
 
         def each(var: Variable | None) -> Variable | None:
-            return None if var is None else graph.rewrite([var], new)[0]
+            return None if var is None else graph.rewrite([var], new, hook)[0]
 
         return replace(
             self,
@@ -145,7 +158,10 @@ class ModelGraph:
                 if u.value not in new
             ],
             effects=[replace(u, prior=each(u.prior)) for u in self.effects],
-            observed=[replace(o, dist=each(o.dist), term=each(o.term)) for o in self.observed],
+            observed=[
+                replace(o, dist=each(o.dist), term=each(o.term), in_turn=each(o.in_turn))
+                for o in self.observed
+            ],
             deterministics={name: each(var) for name, var in self.deterministics.items()},
             potentials={name: each(var) for name, var in self.potentials.items()},
             priors=[each(var) for var in self.priors],

@@ -1,8 +1,12 @@
 """A user's model, checked, and compiled as each side of a ratio needs it."""
 
+import itertools
+import numbers
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from pymc_universal._core.text import listed
 from pymc_universal._fit.estimators import bayesian, densities, estimate
@@ -16,6 +20,7 @@ from pymc_universal._model.compile.model import CompiledModel
 from pymc_universal._model.data_checks import screening
 from pymc_universal._model.data_checks.normalisation import NotNormalised
 from pymc_universal._model.hypothesis import Null
+from pymc_universal._model.marginalization import Planner
 from pymc_universal._model.rewrites.potentials import ROLES, NoOutcome
 from pymc_universal._model.rewrites.smoothing import Edges
 
@@ -30,6 +35,8 @@ class Options:
     integrate: Any = "auto"
     backend: str = "auto"
     variant: rewriting.Variant = None
+    #: Whether the numerator has to give each row a distribution of its own.
+    predicts_rows: bool = False
 
     def __post_init__(self) -> None:
         estimate.check(self.estimator)
@@ -63,12 +70,21 @@ class PreparedModel:
         How to read it.
     named : collection of str
         The variables in question, which are never integrated out.
+    zeros : frozenset of str
+        Those that the null fixes at 0.
     """
 
     _reader: Any = staticmethod(rewriting.read_model)
 
-    def __init__(self, model: Any, options: Options, named: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        model: Any,
+        options: Options,
+        named: Collection[str] = (),
+        zeros: frozenset[str] = frozenset(),
+    ) -> None:
         self.model, self.options, self.named = rewriting.model_in_use(model), options, named
+        self.zeros = zeros
         self._bound: dict[tuple, Likelihood] = {}
         attempts: dict[str, int] = {}
         refusals = []
@@ -89,9 +105,7 @@ class PreparedModel:
         options = self.options
         self.rewritten = self._reader(self.model, options.potentials, attempts)
         self.unit_dim = units.unit_dim(self.rewritten.model_graph, options.groups)
-        self.marginalization = self.rewritten.plan_marginalization(
-            self.named, options.integrate, self.unit_dim, options.engine
-        )
+        self._plan()
         functions = self.restricted.likelihood(self.unit_dim, options.engine)
         likelihood = functions.bind()
         screening.check_units(likelihood)
@@ -99,24 +113,40 @@ class PreparedModel:
         functions.reference.check(likelihood)
         self._bound = {(self.restricted, None): self._checks.applied(likelihood)}
 
+    def _plan(self) -> None:
+        """Decide what becomes of the effects. The two sides differ only if some are left over."""
+        options = self.options
+        self._whole = self._under_null = self.rewritten.about(self.named)
+        planner = Planner(self._whole, self.named, self.unit_dim, options.engine)
+        self._fitting = self.marginalization = planner.exact(options.integrate)
+        is_auto = isinstance(options.integrate, str) and options.integrate == "auto"
+        if not is_auto or not (
+            self._fitting.maximised or (self.zeros and planner.is_costly(self._fitting))
+        ):
+            return
+        self._under_null = self._whole.under(self.zeros)
+        is_switched_off = self._under_null is not self._whole
+        of_null = replace(planner, model=self._under_null)
+        exact = of_null.exact("auto") if is_switched_off else self._fitting
+        self.marginalization = of_null.for_denominator(exact)
+        is_mode = isinstance(options.estimator, str) and options.estimator in ("auto", "map")
+        if is_mode and not options.predicts_rows:
+            self._fitting = planner.for_numerator(self._fitting, is_switched_off)
+
     @property
     def alternative(self) -> CompiledModel:
         """The model to fit on D1: non-centred, as a centred hierarchy's mode would collapse."""
-        fitted = isinstance(self.options.estimator, str)
-        return self.rewritten.compiled(
-            self.marginalization.integrated,
-            self.marginalization.maximised if fitted else (),
-            self.options.variant,
+        plan, fitted = self._fitting, isinstance(self.options.estimator, str)
+        return self._whole.compiled(
+            plan.integration, plan.maximised if fitted else (), self.options.variant
         )
 
     @property
     def restricted(self) -> CompiledModel:
         """The model to maximise on D0: non-centred if a population's scale is restricted."""
-        loose = set(self.marginalization.maximised) - set(self.named)
-        governed = self.rewritten.governs_effects(self.named)
-        return self.rewritten.compiled(
-            self.marginalization.integrated, loose if governed else (), self.options.variant
-        )
+        plan, model = self.marginalization, self._under_null
+        loose = set(plan.maximised) - set(self.named) if model.governs_effects(self.named) else ()
+        return model.compiled(plan.integration, loose, self.options.variant)
 
     def likelihood(self, compiled: CompiledModel, kernel: Edges | None = None) -> Likelihood:
         """Return the likelihood of the user's data."""
@@ -161,7 +191,7 @@ class PreparedModel:
         both = (self, other)
         maximised = other.marginalization.maximised.items()
         return ModelReport(
-            tuple(dict.fromkeys(name for each in both for name in each.marginalization.integrated)),
+            tuple(dict.fromkeys(name for each in both for name in each._fitting.integration.names)),
             tuple(
                 dict.fromkeys(name for each in both for name in each.rewritten.model_graph.summed)
             ),
@@ -200,7 +230,9 @@ def read(
         prepared = other = prepare(model, options, named)
         tested = prepared.whole()
     elif isinstance(null, Mapping):
-        prepared = other = prepare(model, options, variable_names(null))
+        names = variable_names(null)
+        zeros = frozenset(itertools.compress(names, map(_is_zero, null.values())))
+        prepared = other = prepare(model, options, names, zeros)
         tested = hypothesis.restricted(
             prepared.restricted, prepared.likelihood(prepared.restricted), null
         )
@@ -214,6 +246,12 @@ def read(
             f"{listed(sorted(known)) or 'none'}."
         )
     return prepared, other, tested
+
+
+def _is_zero(value: Any) -> bool:
+    return isinstance(value, numbers.Real | np.ndarray | list) and all(
+        each == 0 for each in np.array(value, object).flat
+    )
 
 
 def not_a_null(null: Any) -> TypeError:

@@ -1,5 +1,6 @@
 """A user's model, rewritten into rows. What is compiled from it lasts as long as it does."""
 
+import copy
 import threading
 import weakref
 from collections.abc import Collection, Iterable, Mapping
@@ -8,24 +9,25 @@ from typing import Any
 
 import pymc as pm
 
-from pymc_universal._core.errors import UnsupportedModelError
-from pymc_universal._core.text import listed
 from pymc_universal._model.analysis import populations
-from pymc_universal._model.compile.functions import Backend, Decisions, decide
+from pymc_universal._model.compile.functions import Decisions, decide
 from pymc_universal._model.compile.model import CompiledModel
 from pymc_universal._model.compile.transform import Centres
-from pymc_universal._model.kinds.effect_pattern import NotIntegrable
-from pymc_universal._model.model_graph import ModelGraph
+from pymc_universal._model.model_graph import Integral, ModelGraph
 from pymc_universal._model.rewrites import (
     assignments,
     bambi,
     data_priors,
     effects,
+    free_coefficients,
+    hidden_chain,
+    latent_rows,
     loading,
     missing,
     potentials,
     rounding,
     series,
+    switched_off,
 )
 from pymc_universal._model.sampler import OutcomeSampler
 
@@ -101,19 +103,18 @@ def _key(model: Any, roles: dict[str, str]) -> list[Any]:
 
 
 @dataclass(frozen=True)
-class MarginalizationPlan:
-    """What becomes of a model's group effects.
+class Integration:
+    """The effects that a form of a model integrates out, and how.
 
     Attributes
     ----------
-    integrated : tuple of str
-        Those that are integrated out.
-    maximised : dict
-        The others, each with the reason why it is not.
+    as_states : bool
+        Whether Normal series are left as their states, for the Kalman filter.
     """
 
-    integrated: tuple[str, ...]
-    maximised: dict[str, str]
+    names: tuple[str, ...] = ()
+    as_states: bool = False
+    integral: Integral = "exact"
 
 
 class RewrittenModel:
@@ -132,7 +133,7 @@ class RewrittenModel:
         self.potentials = [var.name for var in built.potentials]
         model_graph, scaled = missing.dropped(loading.read(built)), {}
         if bambi.is_bambi(model):
-            model_graph = bambi.with_centred_priors(model, model_graph)
+            model_graph = bambi.with_centred_priors(model, bambi.without_guards(model_graph))
             scaled = dict(bambi.scaled_priors(model, model_graph))
         self.names = list(
             dict.fromkeys([*built.named_vars, *(u.name for u in model_graph.free_rvs)])
@@ -146,10 +147,18 @@ class RewrittenModel:
         moved = {old.value: old.data for old, new in pairs if old.value is not new.value}
         model_graph = replace(model_graph, observed=rows).substituted(moved)
         stand_ins = centres.stand_ins | {obs.value: obs.data for obs in rows}
-        self.model_graph: ModelGraph = assignments.summed_out(model_graph, stand_ins)
+        model_graph = assignments.summed_out(model_graph, stand_ins)
+        model_graph = hidden_chain.summed_out(model_graph, stand_ins)
+        others = set(filter(populations.is_integrable, model_graph.free_rvs))
+        others -= set(populations.find(model_graph))
+        names = [each.name for each in model_graph.free_rvs if each in others]
+        self.model_graph: ModelGraph = latent_rows.marked(
+            model_graph, names, self.shapes, stand_ins
+        )
         self.effects = populations.find(self.model_graph)
         self._matches = data_priors.recognise(self.model_graph, scaled)
         self._compiled: dict[tuple, CompiledModel] = {}
+        self._others: dict[frozenset[str] | str, RewrittenModel] = {}
 
     def _observing(self, model_graph: ModelGraph) -> ModelGraph:
         return model_graph
@@ -159,22 +168,22 @@ class RewrittenModel:
         return self.decisions.still_hold()
 
     def compiled(
-        self,
-        integrated: Iterable[str] = (),
-        standardised: Iterable[str] = (),
-        variant: Variant = None,
+        self, integration: Integration, standardised: Iterable[str] = (), variant: Variant = None
     ) -> CompiledModel:
         """Return the model with some effects integrated out, and others made non-centred."""
-        centred = {each.name for each in self.effects if self.model_graph.parents(each.prior)}
+        centred = {name for name, prior in self._scaled.items() if self.model_graph.parents(prior)}
         if variant == AS_WRITTEN and not data_priors.sets_bounds(self.model_graph, self._matches):
             variant = None
-        key = (frozenset(standardised) & centred, frozenset(integrated), variant)
+        loose = frozenset(standardised) & centred - set(integration.names)
+        key = (loose, replace(integration, names=tuple(sorted(integration.names))), variant)
         if key not in self._compiled:
             with self.decisions.recorded():
-                model_graph = self.model_graph
-                for names, integrate in zip(key[:2], (False, True), strict=True):
-                    shapes = {name: self.shapes[name] for name in names}
-                    model_graph = effects.standardised(model_graph, shapes, integrate=integrate)
+                model_graph = replace(self.model_graph, integral=integration.integral)
+                model_graph = effects.standardised(model_graph, self._shapes(loose), "parameters")
+                role: effects.Role = "states" if integration.as_states else "effects"
+                model_graph = effects.standardised(
+                    model_graph, self._shapes(integration.names), role
+                )
                 if isinstance(variant, tuple):
                     model_graph = rounding.rounded(model_graph, dict(variant))
                 if variant != AS_WRITTEN:
@@ -183,6 +192,41 @@ class RewrittenModel:
                     model_graph, self.names, self.coords, self.decisions
                 )
         return self._compiled[key]
+
+    @property
+    def _scaled(self) -> dict[str, Any]:
+        """The distribution of each array of effects that a scale of 0 would collapse."""
+        return {each.name: each.prior for each in self.effects if effects.has_scale(each.prior)}
+
+    def _shapes(self, names: Iterable[str]) -> dict[str, tuple[int, ...]]:
+        return {name: self.shapes[name] for name in names}
+
+    def under(self, zeros: frozenset[str]) -> "RewrittenModel":
+        """Return the model less the effects that drop out when some variables are 0."""
+        if zeros not in self._others:
+            with self.decisions.recorded():
+                shapes = self._shapes(self._scaled)
+                model_graph, gone = switched_off.without(self.model_graph, shapes, zeros)
+            self._others[zeros] = self._with(model_graph, gone) if gone else self
+        return self._others[zeros]
+
+    def about(self, named: Collection[str]) -> "RewrittenModel":
+        """Return the model in the form that best suits a question about some variables."""
+        name, *others = list(named) or [""]
+        if others or name not in self.model_graph.deterministics:
+            return self
+        if name not in self._others:
+            with self.decisions.recorded():
+                centres = Centres(self.model_graph).stand_ins
+                model_graph = free_coefficients.freed(self.model_graph, name, self.shapes, centres)
+            self._others[name] = self if model_graph is None else self._with(model_graph, ())
+        return self._others[name]
+
+    def _with(self, model_graph: ModelGraph, gone: Collection[str]) -> "RewrittenModel":
+        other, kept = copy.copy(self), {each.name for each in self.effects} - set(gone)
+        other.model_graph, other._compiled, other._others = model_graph, {}, {}
+        other.effects = [each for each in model_graph.free_rvs if each.name in kept]
+        return other
 
     def underlying(self, names: Collection[str]) -> set[str]:
         """Name the free variables that some variables are made from."""
@@ -201,75 +245,15 @@ class RewrittenModel:
             if free_rv in wanted and free_rv.name in drawn:
                 wanted.update(model_graph.parents(free_rv.prior))
         return [
-            each.name for each in model_graph.free_rvs if each in wanted and each.name not in drawn
+            each.name
+            for each in model_graph.free_rvs
+            if each in wanted and each.name not in drawn and not each.hidden
         ]
 
     def governs_effects(self, names: Collection[str]) -> bool:
         """Tell whether some of these variables belong to a population of effects."""
         parents = self.model_graph.parents(*(each.prior for each in self.effects))
         return bool(self.underlying(names) & {free_rv.name for free_rv in parents})
-
-    def plan_marginalization(
-        self, named: Collection[str], integrate: Any, unit_dim: str | None, backend: Backend
-    ) -> MarginalizationPlan:
-        """Integrate out as many effects as can be, other than those in question."""
-        kept = self.underlying(named)
-        maximised = {each.name: "it is in question" for each in self.effects if each.name in kept}
-        chosen = not (isinstance(integrate, str) and integrate == "auto")
-        wanted = self._chosen(integrate, kept) if chosen else []
-        for each in self.effects:
-            if each.name in maximised or each.name in wanted:
-                continue
-            if chosen or not populations.is_gaussian(each):
-                maximised[each.name] = "`integrate` leaves it out" if chosen else "it is not Normal"
-            else:
-                wanted.append(each.name)
-        reason = self._obstacle(wanted, unit_dim, backend)
-        if reason and chosen:
-            raise UnsupportedModelError(f"{listed(wanted)} cannot be integrated out: {reason}.")
-        if reason:
-            candidates, wanted = sorted(wanted, key=lambda name: -self.shapes[name][0]), []
-            for name in candidates:
-                if reason := self._obstacle([*wanted, name], unit_dim, backend):
-                    maximised[name] = reason
-                else:
-                    wanted.append(name)
-        return MarginalizationPlan(tuple(wanted), maximised)
-
-    def _chosen(self, integrate: Any, kept: set[str]) -> list[str]:
-        names = [integrate] if isinstance(integrate, str) else list(integrate or ())
-        names = [getattr(name, "name", name) for name in names]
-        normal = [
-            u.name for u in self.model_graph.free_rvs if populations.is_gaussian(u) and u.value.ndim
-        ]
-        for name in names:
-            if name not in normal or name in kept:
-                problem = (
-                    "is in question" if name in normal else "is not an array of Normal effects"
-                )
-                raise ValueError(
-                    f"`integrate` names `{name}`, which {problem}. The Normal arrays "
-                    f"are {listed(normal) or 'none'}."
-                )
-        return names
-
-    def _obstacle(self, names: list[str], unit_dim: str | None, backend: Backend) -> str:
-        if not names:
-            return ""
-        model_graph = self.model_graph
-        others = [
-            *(u.prior for u in model_graph.free_rvs if u.name not in names),
-            *model_graph.priors,
-        ]
-        if {
-            each.name for each in model_graph.parents(*others, *model_graph.hard_constraints)
-        } & set(names):
-            return "a Potential or another variable's prior depends on it"
-        try:
-            self.compiled(names).likelihood(unit_dim, backend).bind()
-        except NotIntegrable as error:
-            return str(error)
-        return ""
 
 
 class ModelCopy(RewrittenModel):

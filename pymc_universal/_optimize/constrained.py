@@ -18,6 +18,7 @@ MAX_ROUNDS = 40
 #: Validity: nats. The constraints count as met once moving onto them would cost less than the first
 #: (plus rounding error), or once that cost and the last round's change are within the second.
 MET, SETTLED = 1e-8, 1e-6
+EARLY = 1e-5  # nats that may be left in a round before the last ones
 STIFFNESS = 100  # of the first penalty, in units of a constraint's squared standard error
 PROGRESS = 0.1  # a round must shrink the distance to the constraints by this, or they stiffen
 
@@ -53,28 +54,41 @@ def maximise_subject_to(
     start: np.ndarray,
     basis: np.ndarray | None = None,
     floor: float = -math.inf,
+    rough: float | None = None,
 ) -> LocalMaximum:
     """Climb to a local supremum within the constraints, or to an upper bound below `floor`.
 
-    The value is -inf if the constraints are never met.
+    The value is -inf if the constraints are never met. With `rough`, stop unverified once that many
+    nats seem to be left.
     """
     z = problem.box.clip(start)
-    stiffness = _stiffness(problem, constraints, z, basis)
-    multipliers = np.zeros(len(stiffness))
+    if basis is None:
+        basis = ascend(problem, z, rounds=1).basis
+    stiffness, multipliers = _first_penalty(problem, constraints, z, basis)
     peak, basis = LocalMaximum(z, -math.inf), None
     last_distance = last_value = math.inf
+    # The early rounds only move the multipliers, so they are rough even if the last is not.
+    is_finishing = False
     for _ in range(MAX_ROUNDS):
         objective = _Lagrangian(problem, constraints, multipliers, stiffness)
-        peak = maximise(replace(problem, objective=objective), peak.z, basis)
-        if not (peak.verified and floor < peak.value < math.inf):
+        left_over = None if is_finishing else min(rough or EARLY, EARLY)
+        peak = maximise(replace(problem, objective=objective), peak.z, basis, rough=left_over)
+        if not (is_finishing or rough) and (peak.gap == math.inf or peak.value <= floor):
+            is_finishing, basis = True, peak.basis
+            continue
+        if peak.gap == math.inf or not floor < peak.value < math.inf:
             return peak
         updated = stiffness * constraints.excess(constraints.values(peak.z) + objective.shift)
         residual = (updated - multipliers) / stiffness
         # What the Lagrangian would lose, to first order, on moving to the constraints.
         left = float(np.abs(updated) @ np.abs(residual))
         rounding = 1e-13 * abs(peak.value)
-        if left < MET + rounding or abs(last_value - peak.value) + left < SETTLED:
+        change = abs(last_value - peak.value) + left
+        if is_finishing and (left < MET + rounding or change < SETTLED):
             return peak
+        if rough and left < rough:
+            return peak
+        is_finishing = is_finishing or (not rough and left < EARLY * 10)
         distance = float(np.abs(residual * np.sqrt(stiffness)).max())
         multipliers, basis, last_value = updated, peak.basis, peak.value
         if distance > PROGRESS * last_distance:
@@ -83,20 +97,25 @@ def maximise_subject_to(
     return LocalMaximum(peak.z, -math.inf)
 
 
-def _stiffness(
+def _first_penalty(
     problem: Problem, constraints: Constraints, z: np.ndarray, basis: np.ndarray | None
-) -> np.ndarray:
-    """Weigh each constraint by its own standard error, so that its units do not matter."""
-    if basis is None:
-        basis = ascend(problem, z, rounds=1).basis
-    size = len(constraints.lower)
-    variance = np.zeros(size)
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each constraint's stiffness, which undoes its units, and a guess of its multiplier."""
+    size, excess = len(constraints.lower), constraints.excess(constraints.values(z))
+    slopes = np.zeros((size, 1))
     if basis is not None:
-        gradients = np.nan_to_num([constraints.function(z, row)[1] for row in np.eye(size)])
-        variance = ((gradients @ basis) ** 2).sum(axis=1)
+        slopes = np.nan_to_num([constraints.function(z, row)[1] for row in np.eye(size)]) @ basis
     # A start far outside would otherwise meet a penalty too steep to follow.
-    variance = np.fmax(variance, 1e-4 * constraints.excess(constraints.values(z)) ** 2)
-    return STIFFNESS / np.where((variance > 0) & (variance < np.inf), variance, 1.0)
+    variance = np.fmax((slopes**2).sum(axis=1), 1e-4 * excess**2)
+    stiffness = STIFFNESS / np.where((variance > 0) & (variance < np.inf), variance, 1.0)
+    multipliers = np.zeros(size)
+    is_met = (constraints.lower == constraints.upper).all() and stiffness @ excess**2 < 1e-2
+    if is_met and basis is not None and np.isfinite(slopes).all():
+        gradient = np.nan_to_num(problem.objective(z)[1] @ basis, posinf=0, neginf=0)
+        fitted = np.linalg.lstsq(slopes.T, gradient)[0]
+        if np.sum((gradient - fitted @ slopes) ** 2) < 1:
+            multipliers = fitted  # The start is all but a peak already.
+    return stiffness, multipliers
 
 
 class _Lagrangian:
@@ -115,9 +134,13 @@ class _Lagrangian:
 
     def __call__(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = self.objective(z)
-        excess = self.constraints.excess(self.constraints.values(z) + self.shift)
+        # With one constraint, its value and its slope come from one call.
+        values, slope = self.constraints.function(z, np.ones(len(self.shift)))
+        excess = self.constraints.excess(values + self.shift)
         weights = self.stiffness * excess
         value += self.offset - float(weights @ excess) / 2
         if math.isnan(value):
             return -math.inf, gradient
+        if len(weights) == 1 and weights[0]:
+            return value, gradient - weights[0] * slope
         return value, gradient - self.constraints.function(z, weights)[1]

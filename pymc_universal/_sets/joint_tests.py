@@ -46,7 +46,10 @@ class SplitTests:
         test = design.default_test(comparison, scheme, dimension, seed)
         numerators = for_each(test.numerator, range(test.n_splits), "Fitting D1")
         warn_of_poor_mixing(numerators)
-        test, log_numerators = test.given(numerators), np.array([n.log_density for n in numerators])
+        test, log_numerators = (
+            test.given(dict(enumerate(numerators))),
+            np.array([n.log_density for n in numerators]),
+        )
         assert test.full_fit is not None
         self.full_fit, self.entries = (
             test.full_fit,

@@ -5,7 +5,7 @@ the set, but only a full search, of as many splits as it takes, can show that it
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -131,7 +131,7 @@ class _OneNull:
     def numerator(self, number: int) -> Numerator:
         return Numerator(self.profiler.log_numerators[number])
 
-    def given(self, numerators: Sequence[Numerator]) -> Self:
+    def given(self, numerators: Mapping[int, Numerator]) -> Self:
         return self
 
     def denominator(self, number: int) -> Supremum:

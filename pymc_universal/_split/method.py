@@ -7,7 +7,7 @@ owes nothing to D0. So each ratio has a mean of at most 1, and so does their mea
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
@@ -27,27 +27,22 @@ from pymc_universal._model.full_fits import bounded_fit
 from pymc_universal._optimize.problem import LocalMaximum
 
 #: Applies a function to the number of each split, perhaps on several cores. It may show the label.
-Map = Callable[[Callable[[int], Any], range, str], list]
+Map = Callable[[Callable[[int], Any], Sequence[int], str], list]
 
 
-def in_turn(function: Callable[[int], Any], numbers: range, label: str) -> list:
+def in_turn(function: Callable[[int], Any], numbers: Sequence[int], label: str) -> list:
     """Go through the splits in this process, quietly."""
     return [function(number) for number in numbers]
 
 
-def split_e_value(test: "Ratio", for_each: Map = in_turn) -> "SplitEValue":
+def split_e_value(
+    test: "Ratio", for_each: Map = in_turn, splits: range | None = None
+) -> "SplitEValue":
     """Fit each D1 and score its D0, maximise the null on each D0, subtract, and average."""
-    splits = range(test.n_splits)
+    splits = splits or range(test.n_splits)
     numerators = for_each(test.numerator, splits, "Fitting D1")
-    test = test.given(numerators)
-    suprema = for_each(test.denominator, splits, "Fitting the null")
-    log_numerators = np.array([numerator.log_density for numerator in numerators])
-    log_denominators = np.array([fit.log_likelihood for fit in suprema])
-    log_e_values = evalues.log_ratio(log_numerators, log_denominators)
-    log_e_value = evalues.log_mean(log_e_values)
-    return SplitEValue(
-        numerators, suprema, log_numerators, log_denominators, log_e_values, log_e_value
-    )
+    test = test.given(dict(zip(splits, numerators, strict=True)))
+    return SplitEValue.of(numerators, for_each(test.denominator, splits, "Fitting the null"))
 
 
 @dataclass(frozen=True)
@@ -72,6 +67,20 @@ class SplitEValue:
     log_e_values: np.ndarray
     log_e_value: float
 
+    @classmethod
+    def of(cls, numerators: list[Any], suprema: list[Supremum]) -> "SplitEValue":
+        """Subtract and average."""
+        log_numerators = np.array([numerator.log_density for numerator in numerators])
+        log_denominators = np.array([fit.log_likelihood for fit in suprema])
+        logs = evalues.log_ratio(log_numerators, log_denominators)
+        return cls(
+            numerators, suprema, log_numerators, log_denominators, logs, evalues.log_mean(logs)
+        )
+
+    def followed_by(self, later: "SplitEValue") -> "SplitEValue":
+        """Take in more splits."""
+        return self.of(self.numerators + later.numerators, self.suprema + later.suprema)
+
 
 class Ratio(Protocol):
     """The two sides of the ratio. `SplitTest` is the usual one."""
@@ -83,7 +92,7 @@ class Ratio(Protocol):
     def numerator(self, number: int) -> Numerator:
         """Fit one split's D1 and score its D0."""
 
-    def given(self, numerators: Sequence[Numerator]) -> "Ratio":
+    def given(self, numerators: Mapping[int, Numerator]) -> "Ratio":
         """Take in whatever the denominators need from the numerators."""
 
     def denominator(self, number: int) -> Supremum:
@@ -100,7 +109,7 @@ class SplitTest:
         The null's fit to all the data, from whose peaks each split's search starts.
     units : str
         What is split, if not independent rows.
-    bandwidths : sequence
+    bandwidths : dict
         For a smoothed likelihood, those of each split, once its D1 has chosen them.
     """
 
@@ -113,7 +122,7 @@ class SplitTest:
     seed: int
     full_fit: Supremum | None
     units: str
-    bandwidths: Sequence[Bandwidths] = ()
+    bandwidths: Mapping[int, Bandwidths] = field(default_factory=dict)
 
     @property
     def n_splits(self) -> int:
@@ -156,13 +165,15 @@ class SplitTest:
         """Return the null's, smoothed as the numerator was."""
         return self.d0(self.null, number, self.bandwidths[number])
 
-    def given(self, numerators: Sequence[Numerator]) -> Self:
+    def given(self, numerators: Mapping[int, Numerator]) -> Self:
         """Take the bandwidths, and fit the null to all the data if that had to wait for them."""
-        bandwidths = [numerator.bandwidths for numerator in numerators]
+        bandwidths = {number: each.bandwidths for number, each in numerators.items()}
         full_fit, data = self.full_fit, self.null.on()
         if full_fit is None:
             if self.smoother:
-                typical = [np.median(each, axis=0) for each in zip(*bandwidths, strict=True)]
+                typical = [
+                    np.median(each, axis=0) for each in zip(*bandwidths.values(), strict=True)
+                ]
                 data = self.smoother.add_noise(data, typical, self.seed, FULL_FIT)
             full_fit = bounded_fit(data, self.region, seeded_rng(self.seed, FULL_FIT))
         return replace(self, bandwidths=bandwidths, full_fit=full_fit)

@@ -1,7 +1,7 @@
 """A user's upper bound in place of the null's supremum."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -23,9 +23,9 @@ class RelaxedTest(SplitTest):
 
     relaxation: Callable[[np.ndarray], float]
 
-    def given(self, numerators: Sequence[Numerator]) -> Self:
+    def given(self, numerators: Mapping[int, Numerator]) -> Self:
         """Leave out the fit to all the data, which may be what is too hard."""
-        return replace(self, bandwidths=[()] * len(numerators))
+        return replace(self, bandwidths=dict.fromkeys(numerators, ()))
 
     def denominator(self, number: int) -> Supremum:
         """Return the bound, with the best point that a short search finds."""

@@ -17,15 +17,20 @@ from pymc_universal._split.relaxation import RelaxedTest
 def on_cores(cores: int, progressbar: bool) -> Map:
     """Return a map that spreads the splits over processes."""
 
-    def for_each(function: Callable[[int], Any], numbers: range, label: str) -> list:
+    def for_each(function: Callable[[int], Any], numbers: Sequence[int], label: str) -> list:
         return parallel_map(function, numbers, cores=cores, progressbar=progressbar, label=label)
 
     return for_each
 
 
-def run(test: SplitTest, cores: int, progressbar: bool) -> SplitEValue:
+def run(
+    test: SplitTest,
+    cores: int,
+    progressbar: bool,
+    e_value: Callable[..., SplitEValue] = split_e_value,
+) -> SplitEValue:
     """Compute the e-value, unless so many splits are no evidence that it would mean nothing."""
-    found = split_e_value(test, on_cores(cores, progressbar))
+    found = e_value(test, on_cores(cores, progressbar), range(test.n_splits))
     warn_of_poor_mixing(found.numerators)
     check_failures(found.suprema)
     if (found.log_denominators == math.inf).all() and not isinstance(test, RelaxedTest):

@@ -1,8 +1,8 @@
 """Choosing the most powerful e-value, from the model's structure, the covariates and the sizes."""
 
+import math
 import numbers
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,8 +13,9 @@ from pymc_universal._invariant.design import closed_form, equivariant, linear_nu
 from pymc_universal._invariant.linear_nulls import NotInvariant
 from pymc_universal._invariant.method import ClosedForm, EquivariantSplits
 from pymc_universal._model.comparison import Comparison
+from pymc_universal._split import economy
 from pymc_universal._split.design import by_trial, default_test
-from pymc_universal._split.method import Map, SplitEValue, SplitTest, in_turn, split_e_value
+from pymc_universal._split.method import Map, SplitEValue, SplitTest, in_turn
 from pymc_universal._split.running import check_failures
 from pymc_universal._universal import moving
 from pymc_universal._universal.found import Found, Test
@@ -22,6 +23,9 @@ from pymc_universal._universal.moving import MovingTest
 
 N_SPLITS, N_EQUIVARIANT_SPLITS = 32, 64
 N_SPLITS_BESIDE = 12  # where the split test is only half of the e-value
+#: After this many splits, the rest are left out if the log e-value is above the first, or if it
+#: would stay below the second though they varied as much again.
+FIRST_SPLITS, AMPLE, HOPELESS = 4, 15.0, -8.0
 INVARIANT = "the invariant e-value of a Normal linear null"
 
 
@@ -72,8 +76,25 @@ class Invariant:
 
     def run(self, for_each: Map = in_turn) -> Found:
         """Find the e-value."""
-        log_e_value = evalues.log_mean(self.test.log_e_values(for_each))
+        if isinstance(self.test, ClosedForm):
+            log_e_value = float(self.test.log_e_values()[0])
+        else:
+            log_e_value = self._by_splits(self.test, for_each)
         return Found(log_e_value, lambda natural: log_e_value)
+
+    @staticmethod
+    def _by_splits(test: EquivariantSplits, for_each: Map) -> float:
+        count = test.test.n_splits
+        logs = for_each(test, range(FIRST_SPLITS), "Fitting D1")
+        if not is_decided(np.array(logs)):
+            logs += for_each(test, range(FIRST_SPLITS, count), "Fitting D1")
+        return evalues.log_mean(logs) + math.log(len(logs) / count)
+
+
+def is_decided(log_e_values: np.ndarray) -> bool:
+    """Tell whether the first splits leave no doubt. The rest then count as 0, which is valid."""
+    best, spread = log_e_values.max(), np.ptp(np.maximum(log_e_values, -1e300))
+    return bool(best > AMPLE or (best > -math.inf and best + spread < HOPELESS))
 
 
 @dataclass(frozen=True)
@@ -91,9 +112,19 @@ class Split:
 
     def run(self, for_each: Map = in_turn) -> Found:
         """Find the e-value."""
-        found = split_e_value(self.test, for_each)
+        test, count = self.test, self.test.n_splits
+        # The cuts of a series differ too much for some to stand for the rest.
+        first = count if test.alternative.ordered else min(FIRST_SPLITS, count)
+        found = economy.e_value(test, for_each, range(first))
+        if first < count and not is_decided(found.log_e_values):
+            found = found.followed_by(economy.e_value(test, for_each, range(first, count)))
         check_failures(found.suprema)
-        return Found(found.log_e_value, partial(self._at, found), found.suprema)
+        log_share = math.log(len(found.suprema) / count)
+        return Found(
+            found.log_e_value + log_share,
+            lambda natural: self._at(found, natural) + log_share,
+            found.suprema,
+        )
 
     def _at(self, found: SplitEValue, natural: np.ndarray) -> float:
         test = self.test

@@ -28,6 +28,7 @@ from pymc_universal._universal.steps import Tested
 
 MAX_PATHS = 6
 MIN_UNITS = 32  # with fewer, the first batches teach so little that the split test does better
+MIN_UNITS_EACH = 2  # for each parameter; with fewer, no step can be kept orthogonal to them
 MAX_KINKED = 8  # parameters; with more, verifying an infimum at a kink takes minutes
 MIN_STRATUM = 20  # groups; smaller strata cannot be cut finely enough, and are pooled
 ROWS_PER_PATH = 400  # for each parameter; with more, one path is as good as several
@@ -40,7 +41,8 @@ def applies(comparison: Comparison) -> bool:
 
 def beats_splitting(comparison: Comparison) -> bool:
     """Tell whether they apply, and are expected to have more power than the split test."""
-    return comparison.alternative.n_units >= MIN_UNITS and applies(comparison)
+    n_units = comparison.alternative.n_units
+    return n_units >= max(MIN_UNITS, MIN_UNITS_EACH * comparison.size) and applies(comparison)
 
 
 def needs_splitting_too(comparison: Comparison) -> bool:

@@ -123,7 +123,9 @@ class InverseSum(Subset):
     @classmethod
     def around(cls, rows: Subset, **terms: Any) -> Self:
         """Combine some terms. However regular the likelihood, their sum may have several peaks."""
-        searched = replace(rows.likelihood, one_peak=False, starts=_ShellStarts)
+        searched = replace(
+            rows.likelihood, one_peak=False, concave_in=frozenset(), starts=_ShellStarts
+        )
         return cls(searched, rows.outcomes, rows.fixed, rows=rows, **terms)
 
     @abstractmethod

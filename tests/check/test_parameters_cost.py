@@ -76,6 +76,7 @@ def test_twenty_coefficients_do_not_hide_heavy_tails(rng):
     assert check.failed[0] == "shape: tails"
     assert not split.reject
     assert split.method is None
+    assert sum(check.weights.values()) == pytest.approx(1)
     assert "invariant" in repr(check)
 
 

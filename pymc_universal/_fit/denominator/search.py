@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,31 +18,38 @@ class RoughSearch(Search):
     """Ranks subregions. Nothing that it finds becomes a denominator until it has been verified."""
 
     def _maximise(self, start: np.ndarray, basis: np.ndarray | None) -> LocalMaximum:
+        return self._climb(start, basis, ROUGH)
+
+    def _climb(
+        self, start: np.ndarray, basis: np.ndarray | None, rough: float | None
+    ) -> LocalMaximum:
         constraints = self.region.constraints
         if constraints is not None:
-            return maximise_subject_to(self.problem, constraints, start, basis, self.floor)
-        return maximise(self.problem, start, basis, rough=ROUGH)
+            return maximise_subject_to(self.problem, constraints, start, basis, self.floor, rough)
+        return maximise(self.problem, start, basis, rough=rough)
 
 
 class VerifiedSearch(RoughSearch):
     """Finishes and verifies each local fit that is near the best."""
 
     def _maximise(self, start: np.ndarray, basis: np.ndarray | None) -> LocalMaximum:
-        if self.region.constraints is not None:
-            return super()._maximise(start, basis)  # A constrained fit is always finished.
         if self.best.value == -math.inf:
-            return maximise(self.problem, start, basis)
-        peak = super()._maximise(start, basis)
+            return self._climb(start, basis, None)
+        peak = self._climb(start, basis, ROUGH)
         if not math.isfinite(peak.value):
             return peak
         is_new = self._known(peak) is None or not self.best.verified
-        if peak.value > self.best.value - (CONTENDER if is_new else 0):
-            return maximise(self.problem, peak.z, peak.basis)
+        # A rough fit under a constraint may overstate its peak by as much as it leaves.
+        margin = 0 if self.region.constraints is None else 2 * ROUGH
+        if peak.value > self.best.value - (CONTENDER if is_new else -margin):
+            return self._climb(peak.z, peak.basis, None)
         counts_rivals = not (self.problem.has_edge or self.starts.has_labels)
         if is_new and math.isnan(peak.gap) and counts_rivals:
             # A rough fit often ends on a plateau, which is not a rival peak.
+            if self.region.constraints is not None:
+                return self._climb(peak.z, peak.basis, None)
             return ascend(self.problem, peak.z, peak.basis)
-        return peak
+        return replace(peak, value=min(peak.value, self.best.value))
 
     def fit_from_peaks(self, peaks: Iterable[LocalMaximum], rows: int) -> None:
         """Fit from peaks that were found on a different number of rows."""

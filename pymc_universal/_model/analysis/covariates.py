@@ -170,9 +170,13 @@ def collect(
     ]
     names = {_key(each.at(outcome)): each.name for each in (*levels, *named)}
     found: dict[bytes, Covariate] = {}
+    entries = outcome.values.reshape(len(outcome), -1)
+    own_entries = {_key(np.repeat(each, entries.shape[1])) for each in entries.T[:MAX_LEVELS]}
     for each in (*_in_model(model, model.model_graph.observed[which], outcome), *added):
         values = each.at(outcome)
-        if (key := _key(values)) not in found and np.isfinite(values).all() and np.ptp(values):
+        if (key := _key(values)) in own_entries and entries.shape[1] > 1:
+            continue  # It would give that entry away.
+        if key not in found and np.isfinite(values).all() and np.ptp(values):
             name = each.name or names.get(key, f"covariate {len(found) + 1}")
             found[key] = replace(each, name=name)
     if (row_shape := outcome.values.shape[1:]) and outcome.values[0].size > 1:

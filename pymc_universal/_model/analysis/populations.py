@@ -5,31 +5,35 @@ an effect only if its distribution has a parameter that the likelihood uses for 
 other array is maximised over, which is always valid.
 """
 
-from pymc.distributions.transforms import ZeroSumTransform
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort, walk
 
 from pymc_universal._model import compat, graph
 from pymc_universal._model.dists import arguments, dist_name
 from pymc_universal._model.model_graph import FreeRV, ModelGraph
+from pymc_universal._model.rewrites import effects, latent_series
 
-GAUSSIAN = ("Normal", "MvNormal", "ZeroSumNormal")
-LOCATION_SCALE = ("StudentT", "Laplace", "Cauchy", "Logistic")
 #: Priors of a share, which cannot stretch an array to any size.
 SHARES = ("Beta", "Dirichlet", "Kumaraswamy", "StickBreakingWeights")
 #: Operations that any scale of their first input carries through.
 STRETCHED = compat.LINEAR | {"Abs", "AllocDiag", "Cholesky", "Reciprocal", "Sqr", "Sqrt"}
 
 
+def is_integrable(free_rv: FreeRV) -> bool:
+    """Tell whether an array is a function of Normal variables, with no transform to narrow it."""
+    own, usual = free_rv.transform, compat.default_transform(free_rv.prior)
+    is_plain = own is None or type(own) is type(usual) if usual is not None else own is None
+    return bool(free_rv.value.ndim) and is_plain and effects.is_from_normal(free_rv.prior)
+
+
 def is_gaussian(free_rv: FreeRV) -> bool:
-    """Tell whether a variable is Normal over its whole range, with no transform to narrow it."""
-    plain = free_rv.transform is None or isinstance(free_rv.transform, ZeroSumTransform)
-    return plain and dist_name(free_rv.prior) in GAUSSIAN
+    """Tell whether it is a linear function of them."""
+    return is_integrable(free_rv) and effects.is_gaussian(free_rv.prior)
 
 
 def find(model_graph: ModelGraph) -> list[FreeRV]:
     """List the arrays that are drawn from a population with parameters of its own."""
-    arrays = [free_rv for free_rv in model_graph.free_rvs if _can_be_effects(free_rv)]
+    arrays = [free_rv for free_rv in model_graph.free_rvs if is_integrable(free_rv)]
     offsets = [each for each in arrays if not model_graph.parents(each.prior) and _is_centred(each)]
     likelihood = [obs.graph for obs in model_graph.observed]
     multiples = _Multiples([*likelihood, *(u.prior for u in model_graph.free_rvs)], offsets)
@@ -52,24 +56,26 @@ def find(model_graph: ModelGraph) -> list[FreeRV]:
         else:
             governing = model_graph.parents(_scale(array)) or model_graph.parents(array.prior)
             is_effect = any(parent.value not in elsewhere for parent in governing)
-        if is_effect:
+        if is_effect or array.is_latent:
             found.append(array)
     return found
 
 
-def _can_be_effects(free_rv: FreeRV) -> bool:
-    shiftable = free_rv.transform is None and dist_name(free_rv.prior) in LOCATION_SCALE
-    return bool(free_rv.value.ndim) and (is_gaussian(free_rv) or shiftable)
-
-
 def _scale(free_rv: FreeRV) -> Variable:
-    return arguments(free_rv.prior)[0 if dist_name(free_rv.prior) == "ZeroSumNormal" else -1]
+    """Return the graph that sets an array's spread; the whole distribution if no one part does."""
+    kind = dist_name(free_rv.prior)
+    if kind == "CAR" or kind not in effects.GAUSSIAN + effects.LOCATION_SCALE:
+        return free_rv.prior
+    return arguments(free_rv.prior)[{"ZeroSumNormal": 0, "ICAR": 1}.get(kind, -1)]
 
 
 def _is_centred(free_rv: FreeRV) -> bool:
-    if dist_name(free_rv.prior) == "ZeroSumNormal":
+    kind = dist_name(free_rv.prior)
+    if kind in ("ZeroSumNormal", "ICAR") or latent_series.is_series(free_rv.prior):
         return True
-    return graph.is_constant(arguments(free_rv.prior)[-2], 0)
+    if kind not in effects.GAUSSIAN + effects.LOCATION_SCALE:
+        return False
+    return graph.is_constant(arguments(free_rv.prior)[0 if kind == "CAR" else -2], 0)
 
 
 class _Multiples:

@@ -1,25 +1,12 @@
-"""Proof from the graph that a likelihood has one peak, which spares the search for others."""
+"""Recognising an affine expression, and a plain Normal mixture."""
 
-from pytensor.graph.basic import Variable, equal_computations
+from pytensor.graph.basic import Variable
 
 from pymc_universal._model import compat, graph
 from pymc_universal._model.dists import arguments, dist_name, mixture_weights, parts
 from pymc_universal._model.model_graph import ModelGraph
 
-LINEAR_IN_FIRST = compat.LINEAR | {"TrueDiv"}
-MONOTONE = {"Exp", "Sqrt", "Softplus", "Reciprocal", "Pow"}
-
-#: The argument that may be linear in the parameters, and the links that keep the density concave.
-CONCAVE = {
-    "Normal": (0, ()),
-    "LogNormal": (0, ()),
-    "Laplace": (0, ()),
-    "Poisson": (0, ("Exp",)),
-    "Bernoulli": (0, ("Sigmoid",)),
-    "Binomial": (1, ("Sigmoid",)),
-    "Categorical": (0, ("Softmax",)),
-    "Multinomial": (1, ("Softmax",)),
-}
+LINEAR_IN_FIRST = compat.LINEAR | {"LinearFilter", "TrueDiv"}
 
 
 def is_affine(var: Variable, moving: set[Variable]) -> bool:
@@ -40,27 +27,6 @@ def is_affine(var: Variable, moving: set[Variable]) -> bool:
     return linear and all(is_affine(each, moving) for each in varying)
 
 
-def _scale_parameter(var: Variable, moving: set[Variable]) -> Variable | None:
-    """Return the scalar placeholder of which `var` is a monotone function, if there is one."""
-    var = graph.unwrapped(var)
-    if var.owner is None:
-        return var if var.ndim == 0 else None
-    first, *rest = var.owner.inputs
-    if graph.op_name(var) not in MONOTONE:
-        return None
-    # A power that differs from row to row gives each row a scale of its own.
-    common = all(each not in moving and all(each.broadcastable) for each in rest)
-    return _scale_parameter(first, moving) if common else None
-
-
-def scales(dist: Variable | None) -> list[Variable]:
-    """Return a distribution's arguments other than its location."""
-    if dist is None or dist_name(dist) not in CONCAVE:
-        return []
-    position, _ = CONCAVE[dist_name(dist)]
-    return [argument for i, argument in enumerate(arguments(dist)) if i != position]
-
-
 def normal_mixture(model_graph: ModelGraph) -> tuple[str, ...]:
     """Name the weights, means and scales of a model that is a Normal mixture and nothing more."""
     obs, *others = model_graph.observed
@@ -73,39 +39,3 @@ def normal_mixture(model_graph: ModelGraph) -> tuple[str, ...]:
     given = [graph.unwrapped(each) for each in given]
     plain = obs.term is None and obs.data.ndim == 1 and len(set(given) & set(names)) == 3
     return tuple(names[each] for each in given) if plain else ()
-
-
-def has_one_peak(model_graph: ModelGraph, comparisons: list[Variable]) -> bool:
-    """Recognise generalised linear models, with at most one unknown scale for all the data.
-
-    Integers and the results of `comparisons` are enumerated, so here they count as fixed.
-    """
-    rewritten = any(obs.term is not None for obs in model_graph.observed)
-    if model_graph.effects or model_graph.hard_constraints or rewritten:
-        return False
-    dists = [obs.graph for obs in model_graph.observed]
-    dists = graph.rewrite(dists, {each: each.type() for each in comparisons})
-    real = [u.value for u in model_graph.free_rvs if "float" in u.value.dtype]
-    moving = graph.dependents(dists, real)
-    locations, spreads = [], []
-    for dist in dists:
-        if dist_name(dist) not in CONCAVE:
-            return False
-        position, links = CONCAVE[dist_name(dist)]
-        location = graph.unwrapped(arguments(dist)[position])
-        if graph.op_name(location) in links:
-            location = location.owner.inputs[0]
-        if not is_affine(location, moving):
-            return False
-        locations.append(location)
-        spreads.append(next((each for each in scales(dist) if each in moving), None))
-    if all(scale is None for scale in spreads):
-        return True
-    if len({dist_name(dist) for dist in dists}) > 1:
-        return False
-    if any(scale is None for scale in spreads):
-        return False
-    first, *others = map(graph.unwrapped, spreads)
-    parameter = _scale_parameter(first, moving)
-    alike = all(equal_computations([first], [other]) for other in others)
-    return alike and parameter is not None and parameter not in set(graph.sources(locations))

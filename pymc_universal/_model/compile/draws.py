@@ -9,7 +9,7 @@ from pymc_universal._model.compile import numpy_linker
 from pymc_universal._model.compile.functions import CompiledFunction
 from pymc_universal._model.compile.transform import ParameterTransform
 from pymc_universal._model.data_checks import exposures
-from pymc_universal._model.dists import dist_name, is_normalised, nested
+from pymc_universal._model.dists import dist_name, is_normalised, nested, support_ndim
 from pymc_universal._model.model_graph import ModelGraph
 
 
@@ -21,6 +21,10 @@ def can_draw(model_graph: ModelGraph) -> bool:
     """
     obs, *others = model_graph.observed
     if others or obs.dist is None or obs.term is not None or obs.dependence != "none":
+        return False
+    if support_ndim(obs.dist) and dist_name(obs.dist) != "Multinomial":
+        return False  # One entry of a row may be a covariate of the others.
+    if any(dist_name(effect.prior) != "Normal" for effect in model_graph.effects):
         return False
     is_bounded = any(dist_name(each) in ("Censored", "Truncated") for each in nested(obs.dist))
     return is_normalised(obs.dist) and not is_bounded and not exposures.has_exposure(obs.dist)

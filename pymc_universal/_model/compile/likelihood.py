@@ -11,8 +11,7 @@ from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.interface import Likelihood, number_units
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._model import graph
-from pymc_universal._model.analysis import discontinuities, periods, terms
-from pymc_universal._model.analysis.structure import has_one_peak
+from pymc_universal._model.analysis import concavity, discontinuities, periods, terms
 from pymc_universal._model.compile.functions import Backend, CompiledFunction, evaluate
 from pymc_universal._model.compile.row_terms import RowTerms
 from pymc_universal._model.compile.transform import ParameterTransform
@@ -65,7 +64,11 @@ class CompiledLikelihood:
             )
         self.used = set(
             graph.sources(
-                [*(obs.graph for obs in model_graph.observed), *model_graph.hard_constraints]
+                [
+                    *(obs.graph for obs in model_graph.observed),
+                    *model_graph.hard_constraints,
+                    *(effect.prior for effect in model_graph.effects),
+                ]
             )
         )
         for free_rv in reversed(model_graph.free_rvs):
@@ -77,7 +80,9 @@ class CompiledLikelihood:
             if free_rv.value in self.used
             for kind in [transform.kinds[free_rv.name]]
         )
-        self.one_peak = convex and has_one_peak(model_graph, self.comparisons)
+        self.concavity = (
+            concavity.of(model_graph, self.comparisons) if convex else concavity.Concavity()
+        )
 
         bandwidths = pt.vector("bandwidths", dtype="float64")
         self.terms = self._lift(unit_dim, bandwidths, kernel)
@@ -172,7 +177,8 @@ class CompiledLikelihood:
             first_units=first_units,
             order=tuple(range(len(outcomes))),
             strata=strata,
-            one_peak=self.one_peak,
+            one_peak=self.concavity.one_peak,
+            concave_in=self.concavity.linear | self.concavity.logs,
             support_moves=self.support_moves,
             kinked=self.kinked,
             hand_written=not all(is_normalised(obs.dist) for obs in observed),

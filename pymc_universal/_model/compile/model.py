@@ -13,9 +13,9 @@ from pymc_universal._likelihood.moments import Draw, Moments, Prior
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._likelihood.region import Quantity
 from pymc_universal._model import graph
-from pymc_universal._model.analysis import linear, ranges
-from pymc_universal._model.analysis.discontinuities import ROUNDING
-from pymc_universal._model.analysis.structure import is_affine, scales
+from pymc_universal._model.analysis import concavity, linear, ranges
+from pymc_universal._model.analysis.discontinuities import ROUNDING, comparisons
+from pymc_universal._model.analysis.structure import is_affine
 from pymc_universal._model.analysis.terms import ORDER
 from pymc_universal._model.compile.draws import CompiledDraws, can_draw
 from pymc_universal._model.compile.functions import (
@@ -183,9 +183,8 @@ class CompiledModel:
         quotient, parts = parts is not None, parts or (value, pt.constant(1.0))
         moving = graph.dependents([value, *parts], transform.values)
         # A likelihood with one peak is concave in its locations, but not jointly with its scale.
-        others = [argument for obs in self.model_graph.observed for argument in scales(obs.dist)]
-        affine = all(is_affine(part, moving) for part in parts)
-        affine &= not set(self.model_graph.parents(value)) & set(self.model_graph.parents(*others))
+        linear = concavity.of(self.model_graph, comparisons(transform)).linear
+        affine = all(is_affine(part, moving) for part in parts) and self.parents(name) <= linear
         top, bottom = transform.express(
             [pt.second(value, part).astype("float64") for part in parts]
         )

@@ -38,7 +38,7 @@ FORMULAS = {
 }
 REDUCTIONS = {"All", "Any", "Max", "Min", "Prod", "Sum"}
 UNCHANGED = {"SpecifyShape", "ScalarFromTensor", "TensorFromScalar", "ViewOp", "DeepCopyOp"}
-UNCHANGED |= {"TensorFromXTensor", "XTensorFromTensor"}
+UNCHANGED |= {"DisconnectedGrad", "TensorFromXTensor", "XTensorFromTensor"}
 
 
 def inlined(outputs: Sequence[Variable]) -> list[Variable]:
@@ -100,7 +100,13 @@ def write(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> tuple[str,
 
 def link(source: str, constants: dict[str, Any]) -> Callable[..., Callable]:
     """Make the function that `write` wrote. The source holds no text from the model."""
-    scope = {"np": np, "special": scipy.special, "perform": _perform, **constants}
+    scope = {
+        "np": np,
+        "special": scipy.special,
+        "perform": _perform,
+        "add_at": _add_at,
+        **constants,
+    }
     exec(source, scope)
     return scope["stage"]
 
@@ -160,6 +166,12 @@ class _Writer:
             written = ", ".join(f"{first} if {args[0]} else {second}" for first, second in pairs)
         elif kind == "Subtensor":
             written = f"{args[0]}[{_index(op, args[1:])}]"
+        elif kind in ("AdvancedSubtensor", "AdvancedSubtensor1") and (taken := _taken(node, 1)):
+            written = f"{args[0]}.take({args[taken[1]]}, {taken[0]})"
+        elif kind == "AdvancedIncSubtensor" and _adds_lines(node) and (taken := _taken(node, 2)):
+            written = f"add_at({args[0]}, {args[1]}, {args[taken[1]]}, {taken[0]})"
+        elif kind == "Reshape":
+            written = f"{args[0]}.reshape({args[1]})"
         elif kind == "IncSubtensor":
             target = f"v[{_index(op, args[2:])}] {'' if op.set_instead_of_inc else '+'}="
             written = f"v = np.array({args[0]}); {target} {args[1]}"
@@ -213,6 +225,38 @@ def _switch(node: Apply, args: list[str], full: list[bool]) -> str:
             if full[branch] and node.inputs[branch].dtype == node.outputs[0].dtype:
                 written = f"{args[branch]} if {test}{args[0]} else {written}"
     return written
+
+
+def _taken(node: Apply, first: int) -> tuple[int, int] | None:
+    """If indexing picks along one axis by a vector of integers, return the axis and that input."""
+    picking = [
+        (axis, index)
+        for axis, index in enumerate(compat.indices(node.op, node.inputs[first:]))
+        if not (isinstance(index, slice) and index == slice(None))
+    ]
+    if len(picking) != 1 or not isinstance(index := picking[0][1], Variable):
+        return None
+    is_vector = getattr(index, "ndim", 0) == 1 and index.dtype.startswith("int")
+    return (picking[0][0], node.inputs.index(index, first)) if is_vector else None
+
+
+def _adds_lines(node: Apply) -> bool:
+    target, added = node.inputs[:2]
+    is_plain = not (node.op.set_instead_of_inc or node.op.ignore_duplicates)
+    return (
+        is_plain
+        and target.ndim == added.ndim <= 2
+        and target.dtype == added.dtype == "float64"
+        and not any(added.broadcastable)
+    )
+
+
+def _add_at(target: np.ndarray, added: np.ndarray, index: np.ndarray, axis: int) -> np.ndarray:
+    """Do what `np.add.at` does along one axis of a vector or a matrix, several times faster."""
+    length, others = target.shape[axis], np.arange(target.size // max(target.shape[axis], 1))
+    index = np.where(index < 0, index + length, index.astype(int))
+    places = others[:, None] * length + index if axis else index[:, None] * len(others) + others
+    return target + np.bincount(places.ravel(), added.ravel(), target.size).reshape(target.shape)
 
 
 def _shuffle(op: DimShuffle, arg: str, ndim: int) -> str:

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 import numpy as np
 import pytensor.tensor as pt
@@ -14,19 +15,23 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from pymc_universal._core.errors import UnsupportedModelError
+from pymc_universal._likelihood import tabulated
 from pymc_universal._likelihood.functions import BoundFunction
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.outcome import Outcome
-from pymc_universal._model import graph
+from pymc_universal._model import graph, measure
 from pymc_universal._model.compile.functions import CompiledFunction, Reader
 from pymc_universal._model.compile.transform import ParameterTransform
 from pymc_universal._model.dists import describe, dist_name, parts, support_ndim
 from pymc_universal._model.model_graph import ObservedRV
-from pymc_universal._model.rewrites import series
-from pymc_universal._model.rewrites.repairs import log_cdf
+from pymc_universal._model.rewrites import conditionals, series
+from pymc_universal._model.rewrites.repairs import log_cdf, log_density
 
 #: The lines of a table of predictions, which has a column for each term.
 LOG_DENSITY, CDF, FITTED, ZERO_CDF, ZERO_MASS = range(5)
+#: Where a variable's predictions come from: its own CDF; that of each entry of a row given the
+#: earlier ones; the same for the rows of one joint draw; or its density alone.
+Source = Literal["cdf", "entries", "joint", "density"]
 
 
 def uncensored(dist: Variable) -> Variable:
@@ -34,11 +39,11 @@ def uncensored(dist: Variable) -> Variable:
     return parts(dist)[0] if dist_name(dist) == "Censored" else dist
 
 
-def no_cdf(obs: ObservedRV) -> UnsupportedModelError:
+def not_checkable(obs: ObservedRV) -> UnsupportedModelError:
     """Word the refusal of an outcome that cannot be checked."""
     return UnsupportedModelError(
-        f"`{obs.name}` is {describe(obs.dist)}, which has no CDF for a single outcome, so "
-        "`check_model` cannot form its residuals. Write a more flexible model of the same data, "
+        f"`{obs.name}` is {describe(obs.dist)}, which gives no distribution for a single outcome, "
+        "so `check_model` cannot form its residuals. Write a more flexible model of the same data, "
         "and test against that with `split_lrt(model, model=rival)`."
     )
 
@@ -58,37 +63,63 @@ def _fitted(dist: Variable) -> Variable:
     return pt.zeros(())
 
 
-def _function(transform: ParameterTransform, obs: ObservedRV) -> CompiledFunction:
-    if obs.dist is None or (obs.term is not None and obs.dependence != "past" and not obs.step):
-        raise no_cdf(obs)
+def _lines(obs: ObservedRV, index: Variable) -> list[Variable]:
+    """Return the log-density, log CDF and mean; or if there is no CDF, the density alone."""
+    dist, value, is_past = obs.dist, obs.value, obs.dependence == "past"
+    if is_past and obs.in_turn is None and dist_name(dist) in series.GIVEN_THE_PAST:
+        try:
+            return [obs.log_density(), series.given_the_past(obs, _log_cdf), pt.zeros(())]
+        except NotImplementedError:
+            raise not_checkable(obs) from None
+    if obs.dependence == "joint":
+        dist, value = conditionals.normal(dist, value[index], index), value[index]
+    elif (in_turn := conditionals.in_turn(obs)) is not None:
+        dist = in_turn
+    elif dist is None or support_ndim(dist) or (obs.term is not None and not obs.step):
+        raise not_checkable(obs)
+    density = obs.log_density() if dist is obs.dist else log_density(obs.name, dist, value)
     try:
-        if obs.dependence == "past":
-            outputs = [series.given_the_past(obs, _log_cdf), pt.zeros(())]
-        else:
-            outputs = [
-                _log_cdf(obs.name, obs.dist, obs.value + obs.step / 2 if obs.step else obs.value),
-                _fitted(uncensored(obs.dist)),
-            ]
+        cdf = log_cdf(dist, value + obs.step / 2 if obs.step else value)
     except NotImplementedError:
-        raise no_cdf(obs) from None
-    others = {each.value: each.data for each in transform.model_graph.observed if each is not obs}
-    outputs = graph.rewrite(transform.express([obs.log_density(), *outputs]), others)
-    return CompiledFunction(
-        [transform.effects, transform.z, transform.fixed, obs.value], outputs, "numpy"
-    )
+        if dist is not obs.dist or density.ndim != value.ndim or measure.has_atoms(dist):
+            raise not_checkable(obs) from None
+        return [density]
+    return [density, cdf, _fitted(uncensored(dist))]
 
 
 class CompiledPredictions:
     """The log-density, log CDF and mean of every outcome of a model."""
 
     def __init__(self, transform: ParameterTransform) -> None:
-        observed = transform.model_graph.observed
-        self.functions = [_function(transform, obs) for obs in observed]
+        observed, index = transform.model_graph.observed, pt.vector(dtype="int64")
+        self.functions, self.sources = [], []
+        for obs in observed:
+            lines = _lines(obs, index)
+            self.sources.append(_source(obs, has_cdf=len(lines) > 1))
+            if obs.dependence == "joint":
+                lines = [pt.zeros_like(obs.value, "float64")[index].set(each) for each in lines]
+            others = {each.value: each.data for each in observed if each is not obs}
+            inputs = [transform.effects, transform.z, transform.fixed, obs.value, index]
+            outputs = graph.rewrite(transform.express(lines), others)
+            self.functions.append(CompiledFunction(inputs, outputs, "numpy"))
         self.read = Reader([obs.data.astype(obs.value.dtype) for obs in observed])
 
     def bind(self, counts: Sequence[bool]) -> "Predictor":
         """Attach the current data. For `counts`, the chance of a zero is predicted too."""
-        return Predictor([function.bind() for function in self.functions], self.read(), counts)
+        functions = [function.bind() for function in self.functions]
+        counts = [
+            c and source in ("cdf", "density")
+            for c, source in zip(counts, self.sources, strict=True)
+        ]
+        return Predictor(functions, self.read(), counts, self.sources)
+
+
+def _source(obs: ObservedRV, has_cdf: bool) -> Source:
+    if obs.dependence == "joint":
+        return "joint"
+    if conditionals.in_turn(obs) is not None:
+        return "entries"
+    return "cdf" if has_cdf else "density"
 
 
 @dataclass(frozen=True)
@@ -98,11 +129,16 @@ class Predictor:
     functions: Sequence[BoundFunction]
     data: Sequence[np.ndarray]
     counts: Sequence[bool]
+    sources: Sequence[Source]
 
     def fitted_at(self, z: np.ndarray, d1: Subset) -> Callable[[Subset], list[np.ndarray]]:
         """Return a function from some rows to a table of predictions for each variable."""
         predict = d1.predictor(z)
-        return lambda rows: predict(rows, partial(self._tables, z))
+        grids = [
+            tabulated.grid(outcome) if source == "density" else None
+            for outcome, source in zip(d1.outcomes, self.sources, strict=True)
+        ]
+        return lambda rows: predict(rows, partial(self._tables, z, grids))
 
     @np.errstate(all="ignore")
     def check_cdfs(
@@ -110,13 +146,15 @@ class Predictor:
     ) -> None:
         """Refuse a CDF whose rise is not its density's, as residuals would then be wrong."""
         for which, (outcome, step) in enumerate(zip(rows.outcomes, steps, strict=True)):
+            if self.sources[which] != "cdf":
+                continue  # The CDF is worked out here, and is not the model's to get wrong.
             y = outcome.values
 
             def table(
                 values: np.ndarray, which: int = which, outcome: Outcome = outcome
             ) -> np.ndarray:
                 moved = outcome.with_column(outcome.own, values.reshape(outcome.values.shape))
-                return self._table(which, z, rows.fixed, moved)(effects)
+                return self._table(which, z, rows.fixed, moved, moved)(effects)
 
             here, y = table(y), y.ravel()
             density = np.exp(here[LOG_DENSITY])
@@ -135,35 +173,78 @@ class Predictor:
                     "another distribution. Correct its `logcdf` or its `logp`."
                 )
 
-    def _tables(self, z: np.ndarray, rows: Subset) -> Callable[[np.ndarray], list[np.ndarray]]:
-        variables = [
-            [
-                self._table(which, z, rows.fixed, outcome.take(places))
-                for places in np.arange(len(outcome)).reshape(int(rows.copies), -1)
-            ]
-            for which, outcome in enumerate(rows.outcomes)
-        ]
+    def _tables(
+        self, z: np.ndarray, grids: Sequence[np.ndarray | None], rows: Subset
+    ) -> Callable[[np.ndarray], list[np.ndarray]]:
+        variables: list[list[Callable[[np.ndarray], np.ndarray]]] = []
+        for which, (outcome, grid) in enumerate(zip(rows.outcomes, grids, strict=True)):
+            copies = map(outcome.take, np.arange(len(outcome)).reshape(int(rows.copies), -1))
+            if grid is not None:
+                variables.append(
+                    [partial(self._tabulated, which, z, rows.fixed, c, grid) for c in copies]
+                )
+            else:
+                given = rows.history[0].outcomes[which]
+                variables.append(
+                    [self._table(which, z, rows.fixed, each, given) for each in copies]
+                )
         return lambda effects: [np.hstack([copy(effects) for copy in each]) for each in variables]
 
-    def _table(
-        self, which: int, z: np.ndarray, fixed: np.ndarray, outcome: Outcome
-    ) -> Callable[[np.ndarray], np.ndarray]:
+    def _lines(
+        self, which: int, z: np.ndarray, fixed: np.ndarray, outcome: Outcome, given: Outcome
+    ) -> Callable[[np.ndarray], list[np.ndarray]]:
+        """Evaluate a variable's function on some rows. A joint draw's take in the `given` ones."""
         axis, places = outcome.axes[outcome.own], outcome.columns[0]
-        values = np.zeros_like(self.data[which])
-        staged = [self.functions[which].stage(z, fixed, values.copy())] * self.counts[which]
+        values, index = np.zeros_like(self.data[which]), places
+        if self.sources[which] == "entries":
+            # The other rows must pass their own checks. Each row's entries read that row alone.
+            values = self.data[which].copy()
+        elif self.sources[which] == "joint" and given.columns[0][0] not in places:
+            values[given.columns[0]], index = given.values, np.r_[given.columns[0], places]
         np.moveaxis(values, axis, 0)[places] = outcome.values
-        staged.insert(0, self.functions[which].stage(z, fixed, values))
+        staged = self.functions[which].stage(z, fixed, values, index)
+        return lambda effects: [
+            np.moveaxis(np.broadcast_to(line, values.shape), axis, 0)[places].ravel()
+            for line in staged(effects)
+        ]
+
+    def _table(
+        self, which: int, z: np.ndarray, fixed: np.ndarray, outcome: Outcome, given: Outcome
+    ) -> Callable[[np.ndarray], np.ndarray]:
+        own, at_zero = self._lines(which, z, fixed, outcome, given), None
+        if self.counts[which]:
+            zeros = outcome.with_column(outcome.own, np.zeros_like(outcome.values))
+            at_zero = self._lines(which, z, fixed, zeros, zeros)
 
         def table(effects: np.ndarray) -> np.ndarray:
-            lines = [
-                np.moveaxis(np.broadcast_to(line, values.shape), axis, 0)[places].ravel()
-                for each in staged
-                for line in each(effects)
-            ]
-            found = np.zeros((5, outcome.values.size))
+            lines, found = own(effects), np.zeros((5, outcome.values.size))
             found[:3] = lines[0], np.exp(lines[1]), lines[2]
-            if self.counts[which]:
-                found[3:] = np.exp(lines[4]), np.exp(lines[3])
+            if at_zero:
+                found[[ZERO_MASS, ZERO_CDF]] = np.exp(at_zero(effects)[:2])
             return found
 
         return table
+
+    def _tabulated(
+        self,
+        which: int,
+        z: np.ndarray,
+        fixed: np.ndarray,
+        outcome: Outcome,
+        grid: np.ndarray,
+        effects: np.ndarray,
+    ) -> np.ndarray:
+        """Work out the table from the density at each point of a grid."""
+
+        def log_density(value: float) -> np.ndarray:
+            moved = outcome.with_column(outcome.own, np.full(outcome.values.shape, value))
+            return self._lines(which, z, fixed, moved, moved)(effects)[0]
+
+        y, logs = outcome.values.ravel(), np.array([log_density(value) for value in grid])
+        if outcome.continuous.any():
+            return np.vstack([*tabulated.of_density(grid, logs, y), 0 * y, 0 * y])
+        found = np.vstack([*tabulated.of_counts(grid, logs, y), 0 * y, 0 * y])
+        if self.counts[which]:
+            log_mass, found[ZERO_CDF], _ = tabulated.of_counts(grid, logs, 0 * y)
+            found[ZERO_MASS] = np.exp(log_mass)
+        return found

@@ -140,6 +140,8 @@ class Rows:
             inputs = [self.take(each, axis) for each in node.inputs]
         elif isinstance(op, DimShuffle):
             inputs = [self.take(first, op.new_order[axis])]
+        elif name == "DisconnectedGrad":
+            inputs = [self.take(first, axis)]
         elif isinstance(op, CAReduce) or name in REDUCING:
             inputs = [self.take(first, _kept_axes(first, op.axis)[axis])]
         elif name in ALONG_AN_AXIS and axis in _kept_axes(first, compat.static_axis(op)):

@@ -16,6 +16,7 @@ from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.parameters import Parameter, Parameters
 from pymc_universal._model import compat, graph
 from pymc_universal._model.compile.functions import Backend, CompiledFunction, Reader, decide
+from pymc_universal._model.dists import dist_name
 from pymc_universal._model.model_graph import FreeRV, ModelGraph
 from pymc_universal._model.rewrites.assignments import integer_support
 
@@ -23,6 +24,10 @@ ELEMENTWISE = ("log", "logodds", "interval", "log_exp_m1", "circular")
 MAX_PARAMETERS = 2_000  # the curvature that verifies a fit is a dense matrix of this size
 MAX_REPORTED = 100  # entries of a Deterministic that points include
 MIN_BEND = 1e-9  # a joint transform with a larger second difference along a coordinate is nonlinear
+
+
+class TooManyParameters(UnsupportedModelError):
+    """The model is past `MAX_PARAMETERS`."""
 
 
 def _transform(free_rv: FreeRV) -> Any:
@@ -50,6 +55,19 @@ def _apply(transform: Any, direction: str, value: Variable, free_rv: FreeRV) -> 
     return getattr(transform, direction)(value, *free_rv.prior.owner.inputs)
 
 
+def _centre(prior: Variable) -> Variable:
+    kind, inputs = dist_name(prior), prior.owner.inputs
+    if kind in ("AutoRegressive", "DiscreteMarkovChain"):
+        # PyMC's own would compile a loop, even to find the shape.
+        start, steps = inputs[2], inputs[3 if kind == "AutoRegressive" else 1]
+        first = pt.atleast_1d(support_point(start))
+        return pt.concatenate([first, pt.repeat(first[..., -1:], steps, axis=-1)], axis=-1)
+    try:
+        return support_point(prior)
+    except NotImplementedError:
+        return pt.zeros(prior.shape)
+
+
 class Centres:
     """The priors' centres on both scales, and so the shape of every free variable."""
 
@@ -65,10 +83,7 @@ class Centres:
         natural, unconstrained = [], []
         for free_rv in model_graph.free_rvs:
             transform = _transform(free_rv)
-            try:
-                centre = support_point(free_rv.prior)
-            except NotImplementedError:
-                centre = pt.zeros(free_rv.prior.shape)
+            centre = _centre(free_rv.prior)
             z = _apply(transform, "forward", centre.astype("float64"), free_rv)
             z = pt.switch(pt.isnan(z) | pt.isinf(z), 0.0, z)
             value = _apply(transform, "backward", z, free_rv).astype(free_rv.value.dtype)
@@ -93,7 +108,7 @@ class ParameterTransform:
         self.centres = centres
         natural, unconstrained = centres()
         if (size := sum(z.size for z in unconstrained)) > MAX_PARAMETERS:
-            raise UnsupportedModelError(
+            raise TooManyParameters(
                 f"The model has {size:,} free parameters, past the limit of {MAX_PARAMETERS:,} "
                 "for which a maximum can be verified."
             )

@@ -63,7 +63,8 @@ def screen(compiled: CompiledLikelihood, likelihood: Likelihood) -> DataChecks:
         dist = each.observed.dist
         if any(lengths[other] != outcome.length for other in each.reads):
             raise coupled_rows(outcome.name)
-        trusted = is_normalised(dist) or (is_derived(dist) and support_ndim(dist) > 0)
+        is_joint = support_ndim(dist) > 0 or each.observed.dependence == "past"
+        trusted = is_normalised(dist) or (is_derived(dist) and is_joint)
         if trusted and not each.assumed:
             continue
         points = points or typical_points(likelihood)

@@ -1,6 +1,7 @@
 """Which effects each term depends on, and so which terms depend on each other."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,8 @@ from pymc_universal._model import graph
 from pymc_universal._model.compile import numpy_linker
 
 MAX_PAIRS = 20_000_000  # of effects that share a term, summed over the terms
+#: Ranges of effects that a term has, and their share of all, at which the pattern counts as dense.
+DENSE, DENSE_SHARE = 12, 0.2
 
 
 class NotIntegrable(Exception):
@@ -73,8 +76,11 @@ class Pattern:
     block: np.ndarray
 
     @classmethod
-    def find(cls, trace: PartialFunction, size: int) -> "Pattern":
-        """Halve ranges of effects until each term's own are known, probing many ranges at once."""
+    def find(cls, trace: PartialFunction, size: int, most: float) -> "Pattern":
+        """Halve ranges of effects until each term's own are known, probing many ranges at once.
+
+        A term may have `most` effects. If terms have a large share of them, each is given them all.
+        """
 
         def touched(probe: np.ndarray) -> np.ndarray:
             return np.isnan(trace(np.where(probe, np.nan, 0.0))[0])
@@ -92,6 +98,14 @@ class Pattern:
                     hit = mine[touched((colour[own] == shade) & (half == side))[terms[mine]]]
                     found.append((terms[hit], 2 * ranges[hit] + side))
             terms, ranges = (np.concatenate(each) for each in zip(*found, strict=True))
+            per_term = np.bincount(terms).max(initial=0)
+            if per_term > most:
+                raise NotIntegrable(
+                    f"a row depends on more than {most} of them, the limit for this outcome"
+                )
+            if per_term >= DENSE and len(terms) * 2**shift > DENSE_SHARE * len(everything) * size:
+                index = np.broadcast_to(np.arange(size), (len(everything), size))
+                return cls(np.arange(size), index, np.zeros(size, dtype=int))
         colour = _colours(terms, ranges, size)
         index = np.full((len(everything), colour.max() + 1), size)
         index[terms, colour[ranges]] = ranges
@@ -104,7 +118,7 @@ class Pattern:
         """Each effect's place in its block."""
         return pd.Series(self.block).groupby(self.block).cumcount().to_numpy()
 
-    @property
+    @cached_property
     def block_of_term(self) -> np.ndarray:
         """Each term's block, or -1 if it has no effect."""
         return np.append(self.block, -1)[self.index.min(axis=1)]
@@ -121,8 +135,8 @@ def _links(terms: np.ndarray, ranges: np.ndarray, size: int) -> sparse.csr_array
 def _colours(terms: np.ndarray, ranges: np.ndarray, size: int) -> np.ndarray:
     links = _links(terms, ranges, size)
     colour = np.zeros(size, dtype=int)
-    for i in np.flatnonzero(np.diff(links.indptr) > 1).tolist():
-        others = links.indices[links.indptr[i] : links.indptr[i + 1]]
-        taken = set(colour[others[others < i]].tolist())
+    earlier = sparse.tril(links, -1, format="csr")
+    for i in np.flatnonzero(np.diff(earlier.indptr)).tolist():
+        taken = set(colour[earlier.indices[earlier.indptr[i] : earlier.indptr[i + 1]]].tolist())
         colour[i] = next(shade for shade in range(size) if shade not in taken)
     return colour

@@ -1,18 +1,21 @@
 """What the kinds that integrate Normal effects out have in common."""
 
+import functools
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
+import joblib
 import numpy as np
 import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import vectorize_graph
 
+from pymc_universal._fit.search import Search
 from pymc_universal._fit.starts import Starts
 from pymc_universal._likelihood.functions import BoundFunction
 from pymc_universal._likelihood.interface import Likelihood, Subset
@@ -22,6 +25,7 @@ from pymc_universal._model.analysis import terms
 from pymc_universal._model.compile import numpy_linker
 from pymc_universal._model.compile.functions import CompiledFunction, compiling
 from pymc_universal._model.kinds.effect_pattern import NotIntegrable, Pattern, traced
+from pymc_universal._model.kinds.gaussian.state_space import Chains
 from pymc_universal._model.kinds.kind import Kind, ModelTerms
 
 
@@ -41,6 +45,8 @@ class EffectsLikelihood(Likelihood):
         From `z`, `fixed`, the effects (a line a node) and the rows, to a line of values a node.
     backward : BoundFunction
         The same with weights after the effects, to the gradients of the values' weighted sum.
+    chains : Chains or None
+        The effects in time, if some are the states of a series and so not standard Normal.
     """
 
     is_product = False
@@ -51,6 +57,17 @@ class EffectsLikelihood(Likelihood):
     term_numbers: tuple[np.ndarray, ...]
     forward: BoundFunction
     backward: BoundFunction
+    chains: Chains | None = None
+
+    @property
+    def most_linked(self) -> int:
+        """The size of the largest block."""
+        return int(np.bincount(self.pattern.block).max())
+
+    @property
+    def predicts_in_order(self) -> bool:
+        """Whether the effects are a series, which is filtered in time."""
+        return self.chains is not None
 
     def _subset(self, outcomes: tuple[Outcome, ...]) -> Subset:
         return self.subset(self, outcomes, self.parameters.nothing_fixed())
@@ -74,13 +91,35 @@ class EffectsLikelihood(Likelihood):
         return bool(np.isin(own, others).any())
 
 
+def remembered(method: Callable[[Any], Any]) -> Any:
+    """Make a property that is computed once for some rows, whatever values are then fixed."""
+
+    @functools.wraps(method)
+    def read(self: "Integrated") -> Any:
+        if method.__name__ not in self._memory:
+            self._memory[method.__name__] = method(self)
+        return self._memory[method.__name__]
+
+    return property(read)
+
+
 @dataclass(frozen=True)
 class Integrated(Subset):
     """The likelihood of some units with the effects integrated out."""
 
     likelihood: EffectsLikelihood
 
+    def fix(self, fixed: np.ndarray) -> Self:
+        """Override some natural values, and share what has been worked out of the rows."""
+        other = replace(self, fixed=fixed)
+        other.__dict__["_memory"] = self._memory
+        return other
+
     @cached_property
+    def _memory(self) -> dict[str, Any]:
+        return {}
+
+    @remembered
     def numbers(self) -> np.ndarray:
         """The numbers of these rows' terms."""
         return self.likelihood.numbers(self.outcomes)
@@ -118,14 +157,20 @@ def last_rows(rows: Subset, table: np.ndarray) -> list[np.ndarray]:
 class _CostlyStarts(Starts):
     first_suffices = True
 
+    def explore(self, search: Search, patience: int, most: int) -> bool:
+        """Validity: with the effects gone, few parameters are left, and few starts cover them."""
+        return super().explore(search, min(patience, 4 + 3 * search.region.dimension), most)
+
 
 class Effects(Kind):
     """Compiles some values of each term, for many values of the effects at once."""
 
     no_smoothing = "A likelihood with effects integrated out"
     subset: ClassVar[type[Integrated]]
-    #: The most effects that may be linked through the rows.
-    max_linked: ClassVar[int]
+    likelihood: ClassVar[type[EffectsLikelihood]] = EffectsLikelihood
+    starts: ClassVar[type[Starts]] = _CostlyStarts
+    #: The most effects that one term may have.
+    max_per_term: ClassVar[float] = math.inf
 
     def __init__(self, model: ModelTerms) -> None:
         self.model, transform = model, model.transform
@@ -136,6 +181,7 @@ class Effects(Kind):
             if "float" in obs.data.dtype and terms.expose_mixture(obs.log_density(), obs.value):
                 raise NotIntegrable(f"`{obs.name}` is a mixture")
         inputs = [transform.effects, transform.z, transform.fixed, *model.columns]
+        self._last: tuple[str, Any] = ("", None)
         self.trace = CompiledFunction(inputs, [traced(self._values(), transform.effects)])
 
     @abstractmethod
@@ -145,6 +191,10 @@ class Effects(Kind):
     @abstractmethod
     def _outputs(self, nodes: Variable) -> tuple[list[Variable], list[Variable]]:
         """Return what `forward` computes, and the inputs along which `backward` differentiates."""
+
+    @abstractmethod
+    def _arranged(self, pattern: Pattern) -> dict[str, Any]:
+        """Return the likelihood's fields that say how the effects lie, unless they are too many."""
 
     def _at_nodes(self, values: Variable, nodes: Variable) -> Variable:
         stable = rewrite_pregrad(graph.rewrite([values], hook=graph.checks_as_values))
@@ -167,6 +217,16 @@ class Effects(Kind):
             CompiledFunction([*first, *weights, *model.columns], slopes, model.backend),
         )
 
+    @np.errstate(all="ignore")
+    def _pattern(self, z: np.ndarray, fixed: np.ndarray, columns: list[np.ndarray]) -> Pattern:
+        """Find which effects each term has, unless the data are those of the last call."""
+        trace = self.trace.bind()
+        key = joblib.hash([z, columns, trace.data])
+        if key != self._last[0]:
+            staged, size = trace.stage(z, fixed, *columns), self.model.transform.n_effects
+            self._last = key, Pattern.find(staged, size, self.max_per_term)
+        return self._last[1]
+
     def bind(self, shared: dict[str, Any]) -> Likelihood:
         """Find which rows share effects in the current data."""
         parameters, outcomes = shared["parameters"], shared["outcomes"]
@@ -174,15 +234,8 @@ class Effects(Kind):
         z = parameters.base + np.linspace(0.11, 0.23, len(parameters.base))
         z = np.where([j in parameters.discontinuities for j in range(len(z))], parameters.base, z)
         columns = [np.zeros(0), *(column for outcome in outcomes for column in outcome.columns)]
-        with np.errstate(all="ignore"):
-            trace = self.trace.bind().stage(z, parameters.nothing_fixed(), *columns)
-            pattern = Pattern.find(trace, self.model.transform.n_effects)
-        largest = int(np.bincount(pattern.block).max())
-        if largest > self.max_linked:
-            raise NotIntegrable(
-                f"{largest:,} of them are linked, past the limit of {self.max_linked:,} for this "
-                "outcome"
-            )
+        pattern = self._pattern(z, parameters.nothing_fixed(), columns)
+        arranged = self._arranged(pattern)
         numbers, count = [], 0
         for outcome in outcomes:
             width = math.prod(outcome.row_shape)
@@ -191,11 +244,11 @@ class Effects(Kind):
             numbers.append(table)
             count += len(outcome) * width
         forward, backward = self._functions
-        return EffectsLikelihood(
+        return self.likelihood(
             **shared,
-            starts=_CostlyStarts,
+            starts=self.starts,
             subset=self.subset,
-            pattern=pattern,
+            **arranged,
             term_numbers=tuple(numbers),
             forward=forward.bind(),
             backward=backward.bind(),

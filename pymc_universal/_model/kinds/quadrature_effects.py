@@ -9,7 +9,6 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,27 +21,38 @@ from pymc_universal._likelihood.interface import Subset, Tables
 from pymc_universal._model import graph
 from pymc_universal._model.analysis import terms
 from pymc_universal._model.compile.row_terms import RowTerms
-from pymc_universal._model.kinds.effects import Effects, Integrated, flattened, last_rows
+from pymc_universal._model.kinds.effect_pattern import NotIntegrable, Pattern
+from pymc_universal._model.kinds.effects import (
+    Effects,
+    Integrated,
+    flattened,
+    last_rows,
+    remembered,
+)
 from pymc_universal._model.model_graph import ModelGraph
+from pymc_universal._model.rewrites.latent_series import is_series
 
 #: Nodes along each axis, by the number of effects in a group.
 LEVELS = {1: (7, 13, 25, 49, 97, 193), 2: (6, 9, 14, 21, 32, 48), 3: (4, 6, 9, 13, 18)}
 #: Validity: nats between two levels at which the finer is better by orders of magnitude.
 TOLERANCE = 1e-4
 REMOTE = 5.0  # standard deviations from the mode
+#: Newton's step, in standard deviations, at which a mode is found, and within which it is trusted.
+CENTRED, NEAR = 0.05, 2.0
 REACH = 4.5  # standard deviations that the grid for predictions covers
 MOST = {1: 401, 2: 41, 3: 15}  # nodes along each of its axes
 CHUNK = 1_000_000  # nodes times terms in one evaluation
 
 
 @functools.cache
-def _rule(points: int, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return nodes, and log weights for an integrand that includes the Normal's exponent."""
+def _rule(points: int, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return nodes, log weights for an integrand with the Normal's exponent, and the remote."""
     nodes, weights = roots_hermitenorm(points)
     grid = np.array(list(itertools.product(range(points), repeat=size)))
     log_weights = np.log(weights / weights.sum())[grid].sum(axis=1)
     kept = log_weights > (-200 if size == 1 else -16 - points)
-    return nodes[grid][kept], (log_weights + (nodes[grid] ** 2).sum(axis=1) / 2)[kept]
+    squares = (nodes[grid][kept] ** 2).sum(axis=1)
+    return nodes[grid][kept], log_weights[kept] + squares / 2, squares > REMOTE**2
 
 
 @dataclass(frozen=True)
@@ -56,7 +66,7 @@ class _Groups:
 class Quadrature(Integrated):
     """A generalised mixed model's likelihood."""
 
-    @cached_property
+    @remembered
     def _groups(self) -> _Groups:
         pattern = self.likelihood.pattern
         # The terms with no effect make one more group, whose integral is trivial.
@@ -94,39 +104,56 @@ class Quadrature(Integrated):
 
     def centres(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Find each group's mode by Newton's method, and a square root of the inverse curvature."""
-        effects = self._groups.effects
-        size = effects.shape[1]
-        mode, ones = np.zeros(effects.shape), np.ones((size + 1, len(self.numbers)))
-        offsets = 1e-5 * np.vstack([np.zeros(size), np.eye(size)])[:, None, :]
+        mode = origin = np.zeros(self._groups.effects.shape)
+        if "mode" in self._memory:
+            # A fit's next point is nearly always close to its last, and so are the modes.
+            mode, root, distance = self._newton(z, self._memory["mode"])
+            if distance < CENTRED:
+                self._memory["mode"] = mode
+                return mode, root
+            mode = mode if distance < NEAR else origin
         lengths = np.array([0, 1, 0.3, 0.03, 1e-3, 3])[:, None, None]
         for _ in range(40):
-            slopes = self._backward(z, self._spread(mode + offsets), ones)[1]
-            slopes = np.pad(np.nan_to_num(slopes, posinf=0, neginf=0), [(0, 0), (0, 1)])[:, effects]
-            curvature = np.moveaxis(slopes[0] - slopes[1:], 0, 1) / 1e-5
+            moved, root, distance = self._newton(z, mode)
+            if distance >= NEAR / 2:
+                tried = mode + lengths * (moved - mode)
+                best = np.fmax(self._joint(z, tried), -np.inf).argmax(axis=0)
+                moved, distance = tried[best, np.arange(len(mode))], distance * best.any()
+            mode = moved
+            if distance < CENTRED:
+                break
+        self._memory["mode"] = mode
+        return mode, root
+
+    def _newton(self, z: np.ndarray, mode: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        """Take one step. Return too the roots, and its greatest length in standard deviations."""
+        size = mode.shape[1]
+        offsets = 1e-5 * np.eye(size + 1, size, -1)[:, None, :]
+        ones = np.ones((size + 1, len(self.numbers)))
+        found = self._backward(z, self._spread(mode + offsets), ones)[1]
+        slopes = np.zeros((size + 1, found.shape[1] + 1))
+        np.copyto(slopes[:, :-1], found, where=np.isfinite(found))
+        slopes = slopes[:, self._groups.effects]
+        curvature = (slopes[0] - slopes[1:]).swapaxes(0, 1) / 1e-5
+        if size == 1:
+            root = 1 / np.sqrt(np.maximum(curvature + 1, 0.5))
+        else:
             values, axes = np.linalg.eigh((curvature + curvature.mT) / 2 + np.eye(size))
             root = axes / np.sqrt(np.maximum(values, 0.5))[:, None, :]
-            white = ((slopes[0] - mode)[:, None, :] @ root)[:, 0]
-            step = (root @ white[..., None])[..., 0]
-            if np.abs(white).max() < 0.05:
-                return mode + step, root
-            tried = mode + lengths * step
-            best = np.fmax(self._joint(z, tried), -np.inf).argmax(axis=0)
-            if not best.any():
-                break
-            mode = tried[best, np.arange(len(mode))]
-        return mode, root
+        white = ((slopes[0] - mode)[:, :, None] * root).sum(axis=1)
+        return mode + (root * white[:, None, :]).sum(axis=2), root, float(np.abs(white).max())
 
     def _integrate(self, z: np.ndarray) -> tuple[float, float, np.ndarray, np.ndarray]:
         """Return the log-likelihood, its error, the nodes, and their shares of each group."""
         mode, root = self.centres(z)
-        volume = np.linalg.slogdet(root)[1]
+        size = mode.shape[1]
+        volume = np.log(root[:, 0, 0]) if size == 1 else np.linalg.slogdet(root)[1]
         previous = np.full(len(mode), np.inf)
-        for level in LEVELS[mode.shape[1]]:
-            nodes, log_weights = _rule(level, mode.shape[1])
-            points = mode + np.einsum("gij,nj->ngi", root, nodes)
+        for level in LEVELS[size]:
+            nodes, log_weights, remote = _rule(level, size)
+            points = mode + (root @ nodes.T).transpose(2, 0, 1)
             logs = self._joint(z, points) + log_weights[:, None]
             # A link may overflow far out. Near the mode, a failure would hide part of the integral.
-            remote = np.linalg.norm(nodes, axis=1) > REMOTE
             logs[remote] = np.fmax(logs[remote], -np.inf)
             top = logs.max(axis=0)
             shares = np.exp(logs - top)
@@ -223,14 +250,24 @@ class Quadrature(Integrated):
 class QuadratureEffects(Effects):
     """Compiles each term's log-density, less its rounding error."""
 
-    subset, max_linked = Quadrature, max(LEVELS)
+    subset, max_per_term = Quadrature, max(LEVELS)
 
     @staticmethod
     def applies(model_graph: ModelGraph) -> bool:
         """Tell whether the model has effects to integrate."""
         return bool(model_graph.effects)
 
+    def _arranged(self, pattern: Pattern) -> dict[str, Any]:
+        largest = int(np.bincount(pattern.block).max())
+        if largest > max(LEVELS):
+            raise NotIntegrable(
+                f"{largest:,} of them are linked, past the limit of {max(LEVELS)} for this outcome"
+            )
+        return {"pattern": pattern}
+
     def _values(self) -> Variable:
+        if any(is_series(each.prior) for each in self.model.transform.model_graph.effects):
+            raise NotIntegrable("they are a series, and the outcomes are not Normal")
         return flattened([each.term for each in self.model.lifted])
 
     def _outputs(self, nodes: Variable) -> tuple[list[Variable], list[Variable]]:

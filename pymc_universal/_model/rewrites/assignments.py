@@ -13,6 +13,7 @@ from pymc_universal._model.compile.functions import evaluate
 from pymc_universal._model.compile.rows import CoupledRows, Rows
 from pymc_universal._model.dists import arguments, bounds, dist_name, support_ndim, untruncated
 from pymc_universal._model.model_graph import FreeRV, ModelGraph, ObservedRV
+from pymc_universal._model.rewrites import conditionals
 from pymc_universal._model.rewrites.repairs import log_density
 
 MAX_CLASSES = 50
@@ -46,63 +47,93 @@ def summed_out(model_graph: ModelGraph, stand_ins: Mapping[Variable, Variable]) 
         users = [obs for obs in model_graph.observed if free_rv in model_graph.parents(obs.graph)]
         priors = [u.prior for u in model_graph.free_rvs]
         in_priors = model_graph.parents(*priors, *model_graph.priors, *model_graph.hard_constraints)
-        if free_rv.value.ndim != 1 or not users or free_rv in in_priors:
+        if (
+            free_rv.value.ndim != 1
+            or not users
+            or free_rv in in_priors
+            or support_ndim(free_rv.prior)
+        ):
             continue
         ends = graph.rewrite(list(map(pt.as_tensor, integer_support(free_rv.prior))), stand_ins)
         low, high = evaluate(ends[0].min()), evaluate(ends[1].max())
         if high - low < MAX_CLASSES and all(
-            _by_row(model_graph, free_rv, u, stand_ins) for u in users
+            is_by_row(model_graph, free_rv, u, stand_ins) for u in users
         ):
             classes = range(int(low), int(high) + 1)
-            mixed = dict(zip(users, _mixed(free_rv, users, classes), strict=True))
+            labels = [filled(free_rv, users[0], k) for k in classes]
+            new = mixed(free_rv, users, labels, _weights(free_rv, labels))
+            replaced = dict(zip(users, new, strict=True))
             model_graph = replace(
                 model_graph,
                 free_rvs=[u for u in model_graph.free_rvs if u is not free_rv],
-                observed=[mixed.get(obs, obs) for obs in model_graph.observed],
+                observed=[replaced.get(obs, obs) for obs in model_graph.observed],
                 summed=(*model_graph.summed, name),
             )
     return model_graph
 
 
-def _by_row(model_graph: ModelGraph, free_rv: FreeRV, obs: ObservedRV, stand_ins: Mapping) -> bool:
-    """Tell whether each row reads its own entry of a variable and no other."""
-    length = obs.data.shape[0]
-    if obs.dependence != "none" or obs.axis:
+def is_by_row(
+    model_graph: ModelGraph, free_rv: FreeRV, obs: ObservedRV, stand_ins: Mapping, axis: int = 0
+) -> bool:
+    """Tell whether each row along an axis reads its own entry of a variable and no other."""
+    if obs.dependence != "none" or obs.axis or obs.data.ndim <= axis:
         return False
-    if evaluate(pt.neq(stand_ins[free_rv.value].shape[0], length)):
+    length = obs.data.shape[axis]
+    if evaluate(pt.neq(stand_ins[free_rv.value].shape[axis], length)):
         return False
     (term,) = graph.detach_shapes([obs.log_density()], stand_ins)
     free = {each.value for each in model_graph.free_rvs}
     try:
-        Rows(free, {free_rv.value: 0, obs.value: 0}, stand_ins, length).take(term, 0)
+        Rows(free, {free_rv.value: axis, obs.value: axis}, stand_ins, length).take(term, axis)
     except CoupledRows:
         return False
     return True
 
 
-def _mixed(free_rv: FreeRV, users: list[ObservedRV], classes: range) -> list[ObservedRV]:
-    first, *others = users
-    labels = [pt.full(first.data.shape[:1], k, dtype=free_rv.value.dtype) for k in classes]
-    labels = [free_rv.value.type.filter_variable(each) for each in labels]
+def filled(free_rv: FreeRV, user: ObservedRV, label: int) -> Variable:
+    """Return the value of a variable that puts every row in one class."""
+    value = free_rv.value
+    return value.type.filter_variable(pt.full(user.data.shape[: value.ndim], label, value.dtype))
+
+
+def _weights(free_rv: FreeRV, labels: list[Variable]) -> Variable:
     if dist_name(free_rv.prior) == "Categorical":
-        weights = arguments(free_rv.prior)[0]
-    else:
-        logs = [log_density(free_rv.name, free_rv.prior, k) for k in labels]
-        weights = pt.exp(pt.stack(logs, -1))
+        return arguments(free_rv.prior)[0]
+    return pt.exp(pt.stack([log_density(free_rv.name, free_rv.prior, k) for k in labels], -1))
 
-    def given(var: Variable | None, label: Variable) -> Variable:
-        return graph.rewrite([var], {free_rv.value: label})[0]
 
-    if not others and first.term is None and first.data.ndim - support_ndim(first.dist) == 1:
-        dist = pm.Mixture.dist(weights, [given(first.dist, label) for label in labels])
-        return [replace(first, dist=dist)]
-    # Variables that share the class share one term. Being of one length, they share a split too.
+def by_class(free_rv: FreeRV, users: list[ObservedRV], labels: list[Variable]) -> Variable:
+    """Return each row's log-density in each class. Only the first user's outcomes are not data."""
     terms = [obs.log_density() for obs in users]
-    joint = pt.add(*(term.sum(axis=tuple(range(1, term.ndim))) for term in terms))
-    (joint,) = graph.rewrite([joint], {obs.value: obs.data for obs in others})
-    total = pt.logsumexp(pt.log(weights) + pt.stack([given(joint, k) for k in labels], -1), axis=-1)
+    joint = pt.add(*(term.sum(axis=tuple(range(free_rv.value.ndim, term.ndim))) for term in terms))
+    (joint,) = graph.rewrite([joint], {obs.value: obs.data for obs in users[1:]})
+    return pt.stack([graph.rewrite([joint], {free_rv.value: k})[0] for k in labels], -1)
+
+
+def mixed(
+    free_rv: FreeRV, users: list[ObservedRV], labels: list[Variable], weights: Variable
+) -> list[ObservedRV]:
+    """Sum a variable out of those that use it, given the chance of each class."""
+    first, *others = users
+    dists = [
+        [graph.rewrite([obs.dist], {free_rv.value: k})[0] for k in labels]
+        if obs.dist is not None
+        else [None]
+        for obs in users
+    ]
+    is_one_draw = first.data.ndim - support_ndim(first.dist) == free_rv.value.ndim
+    if not others and first.term is None and is_one_draw:
+        return [replace(first, dist=pm.Mixture.dist(weights, dists[0]))]
+    # Variables that share the class share one term. Being of one length, they share a split too.
+    total = pt.logsumexp(pt.log(weights) + by_class(free_rv, users, labels), axis=-1)
     nothing = [pt.zeros_like(obs.value, dtype="float64") for obs in others]
+    is_plain = all(obs.term is None and not support_ndim(obs.dist) for obs in users)
+    in_turn = (
+        conditionals.of_shared_class(users, dists, weights) if is_plain else [None] * len(users)
+    )
     return [
-        replace(obs, dist=given(obs.dist, labels[0]), term=term)
-        for obs, term in zip(users, [total, *nothing], strict=True)
+        replace(obs, dist=own[0], term=term, in_turn=conditional)
+        for obs, own, term, conditional in zip(
+            users, dists, [total, *nothing], in_turn, strict=True
+        )
     ]

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Apply, Variable
 
-from pymc_universal._model import graph
+from pymc_universal._model import compat, graph
 from pymc_universal._model.dists import arguments, dist_name
 from pymc_universal._model.model_graph import ModelGraph
 from pymc_universal._model.rewrites.data_priors import Matches, as_mean, as_spread
@@ -126,3 +126,16 @@ def scaled_priors(model: Any, model_graph: ModelGraph) -> Matches:
         if free_rv.name == intercept:
             found |= as_mean(location, observed)
     return found
+
+
+def without_guards(model_graph: ModelGraph) -> ModelGraph:
+    """Drop the switches that keep a logistic off 0 and 1. Its log is exact without them."""
+
+    def hook(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+        if compat.name(node.op) != "Switch" or graph.op_name(inputs[0]) != "EQ":
+            return None
+        condition, inside, chance = inputs
+        is_guard = condition.owner.inputs[0] is chance and graph.is_known(inside)
+        return [chance] if is_guard and graph.op_name(chance) == "Sigmoid" else None
+
+    return model_graph.substituted({}, hook)

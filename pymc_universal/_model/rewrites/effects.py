@@ -1,8 +1,10 @@
-"""Group effects, written in terms of standard variables."""
+"""Group effects and latent processes, written in terms of standard variables."""
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Literal
 
+import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
@@ -10,28 +12,59 @@ from pytensor.graph.basic import Variable
 from pymc_universal._model import graph
 from pymc_universal._model.dists import arguments, dist_name, redrawn, support_ndim
 from pymc_universal._model.model_graph import FreeRV, ModelGraph
+from pymc_universal._model.rewrites import latent_series, quantiles
+
+GAUSSIAN = ("Normal", "MvNormal", "ZeroSumNormal", "CAR", "ICAR")
+LOCATION_SCALE = ("StudentT", "Laplace", "Cauchy", "Logistic")
+#: An eigenvalue of a map's Laplacian below this is that of a connected region's mean.
+NO_CURVATURE = 1e-9
+
+#: What the standard variables become: parameters; effects to integrate; or the same, with each
+#: Normal series left as its states.
+Role = Literal["parameters", "effects", "states"]
+
+
+def is_gaussian(dist: Variable) -> bool:
+    """Tell whether a distribution is a linear function of standard Normal variables."""
+    if latent_series.is_series(dist):
+        return all(map(is_gaussian, latent_series.pieces(dist)))
+    return dist_name(dist) in GAUSSIAN
+
+
+def is_from_normal(dist: Variable) -> bool:
+    """Tell whether a distribution can be written as some function of standard Normal variables."""
+    if latent_series.is_series(dist):
+        return all(map(is_from_normal, latent_series.pieces(dist)))
+    return dist_name(dist) in GAUSSIAN or dist_name(dist) in quantiles.LAWS
+
+
+def has_scale(dist: Variable) -> bool:
+    """Tell whether a distribution has a non-centred form that collapses at a scale of 0."""
+    if latent_series.is_series(dist):
+        return all(map(has_scale, latent_series.pieces(dist)))
+    return dist_name(dist) in GAUSSIAN + LOCATION_SCALE
 
 
 def standardised(
-    model_graph: ModelGraph, shapes: Mapping[str, tuple[int, ...]], *, integrate: bool
+    model_graph: ModelGraph, shapes: Mapping[str, tuple[int, ...]], role: Role
 ) -> ModelGraph:
-    """Write effects as a location plus a scale times a standard variable.
+    """Write effects as a location plus a scale times a standard variable, or the like.
 
     A scale of 0 then collapses them, as the user means it to.
     """
     for name in [free_rv.name for free_rv in model_graph.free_rvs if free_rv.name in shapes]:
         free_rv = next(u for u in model_graph.free_rvs if u.name == name)
-        if not (integrate or model_graph.parents(free_rv.prior)):
+        if role == "parameters" and not model_graph.parents(free_rv.prior):
             continue
-        value = pt.TensorType("float64", shapes[name])(name=name)
-        prior, expression = _standard(free_rv.prior, value)
-        standard = FreeRV(f"{name} (standardised)", value, prior, hidden=True)
+        parts = _Parts(name, role)
+        expression = parts.new("standardised", free_rv.prior, shapes[name])
         expression = free_rv.value.type.filter_variable(expression.astype(free_rv.value.dtype))
         free_rvs, effects = list(model_graph.free_rvs), list(model_graph.effects)
-        if integrate:
-            effects.append(standard)
+        if role == "parameters":
+            place = free_rvs.index(free_rv)
+            free_rvs[place:place] = parts.made
         else:
-            free_rvs.insert(free_rvs.index(free_rv), standard)
+            effects += parts.made
         deterministics = model_graph.deterministics | {name: free_rv.value}
         model_graph = replace(
             model_graph, free_rvs=free_rvs, effects=effects, deterministics=deterministics
@@ -39,19 +72,61 @@ def standardised(
     return model_graph
 
 
-def _standard(prior: Variable, value: Variable) -> tuple[Variable, Variable]:
-    size = value.type.shape
-    kind, normal = dist_name(prior), pm.Normal.dist(size=size)
+class _Parts:
+    """Makes the standard variables that one array is a function of."""
+
+    def __init__(self, name: str, role: Role) -> None:
+        self.name, self.role = name, role
+        self.made: list[FreeRV] = []
+
+    def new(self, suffix: str, dist: Variable, shape: tuple[int, ...]) -> Variable:
+        """Return an expression that has this distribution."""
+        is_states = self.role == "states" and latent_series.has_states(dist)
+        if latent_series.is_series(dist) and not is_states:
+            return latent_series.from_innovations(dist, shape, self.new, pm.Normal.dist())
+        value = pt.TensorType("float64", shape)(name=self.name)
+        prior, expression = pm.Normal.dist(size=shape), value
+        if is_states:
+            prior = dist
+        elif dist_name(dist) in GAUSSIAN:
+            expression = _gaussian(dist, value)
+        elif self.role == "parameters":
+            *others, location, scale = arguments(dist)
+            units = [pt.full((1,) * a.ndim, k, a.dtype) for k, a in enumerate((location, scale))]
+            prior, expression = redrawn(dist, [*others, *units], shape), location + scale * value
+        else:
+            expression = quantiles.from_normal(dist, value)
+        self.made.append(FreeRV(f"{self.name} ({suffix})", value, prior, hidden=True))
+        return expression
+
+
+def _gaussian(dist: Variable, value: Variable) -> Variable:
+    kind, given = dist_name(dist), arguments(dist)
     if kind == "ZeroSumNormal":
-        for axis in range(-support_ndim(prior), 0):
+        for axis in range(-support_ndim(dist), 0):
             value = value - value.mean(axis=axis, keepdims=True)
-        return normal, arguments(prior)[0] * value
-    *shape, location, scale = arguments(prior)
+        return given[0] * value
+    if kind == "CAR":
+        mean, neighbours, alpha, tau = given[:4]
+        neighbours = graph.unwrapped(neighbours).astype("float64")
+        root = pt.sqrt(neighbours.sum(axis=0))
+        spectrum, axes = pt.linalg.eigh(neighbours / pt.outer(root, root))
+        scales = (tau[..., None] * (1 - alpha[..., None] * spectrum)) ** -0.5
+        return mean + (scales * value) @ (axes.T / root)
+    if kind == "ICAR":
+        neighbours, sigma, slack = graph.unwrapped(given[0]).astype("float64"), *given[1:]
+        spectrum, axes = pt.linalg.eigh(pt.diag(neighbours.sum(axis=0)) - neighbours)
+        # PyMC holds the mean softly at 0. Each island's is held likewise.
+        held = slack[..., None] * np.sqrt(value.type.shape[-1])
+        free = (spectrum > NO_CURVATURE) / pt.sqrt(pt.maximum(spectrum, NO_CURVATURE))
+        return ((sigma[..., None] * free + held * (spectrum <= NO_CURVATURE)) * value) @ axes.T
+    location, scale = given
     if kind == "MvNormal":
-        return normal, location + (_factor(scale) * value[..., None, :]).sum(axis=-1)
-    units = [pt.ones((1,) * each.ndim, each.dtype) * k for k, each in enumerate((location, scale))]
-    standard = redrawn(prior, [*shape, *units], size)
-    return standard, location + scale * value
+        factor = _factor(scale)
+        if factor.ndim == 2:
+            return location + value @ factor.T
+        return location + (factor * value[..., None, :]).sum(axis=-1)
+    return location + scale * value
 
 
 def _factor(covariance: Variable) -> Variable:

@@ -14,6 +14,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.type import TensorType
 from scipy import sparse
 
+from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._model import compat, graph
 from pymc_universal._model.dists import dist_name, redrawn, support_ndim
 from pymc_universal._model.model_graph import FreeRV, ModelGraph, ObservedRV
@@ -25,6 +26,13 @@ def read(model: pm.Model) -> ModelGraph:
         raise ValueError("The model has no observed variable, so there are no data to test it on.")
     relevant = set(ancestors([*model.observed_RVs, *model.potentials]))
     free = [rv for rv in model.free_RVs if rv in relevant]
+    for rv in free:
+        if compat.is_bart(rv.owner.op):
+            raise UnsupportedModelError(
+                f"`{rv.name}` is BART. Its trees have no likelihood that can be maximised, and it "
+                "holds all the outcomes, so no fit could be kept from seeing D0. Use a spline or "
+                "an HSGP in its place, or test a simpler model against `estimator=Density(...)`."
+            )
     dims = {name: tuple(dims) for name, dims in model.named_vars_to_dims.items()}
     dims |= {name: var.type.dims for name, var in model.named_vars.items() if _has_dims(var)}
     values, stand_ins = {}, {}

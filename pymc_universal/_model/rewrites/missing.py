@@ -15,7 +15,7 @@ from pymc_universal._model.model_graph import ModelGraph, ObservedRV
 
 def dropped(model_graph: ModelGraph) -> ModelGraph:
     """Leave out the terms of missing outcomes, which is to integrate them out."""
-    observed, dims = [], dict(model_graph.dims)
+    observed, dims, covariates = [], dict(model_graph.dims), []
     for obs in model_graph.observed:
         name = obs.name.removesuffix("_observed")
         present = None
@@ -26,21 +26,47 @@ def dropped(model_graph: ModelGraph) -> ModelGraph:
             continue
         if not present.any():
             raise ValueError(f"Every value of `{name}` is missing, so there are no data to test.")
-        used = {free_rv.name for free_rv in model_graph.parents(*_users(model_graph))}
-        if f"{name}_unobserved" in used:
-            raise UnsupportedModelError(
-                f"`{name}` has missing values that other variables depend on, as an imputed "
-                "covariate does. They cannot be integrated out: drop those rows."
-            )
         observed.append(_restored(name, obs, present))
+        if f"{name}_unobserved" in {
+            each.name for each in model_graph.parents(*_users(model_graph))
+        }:
+            covariates.append((obs, observed[-1], present))
         if observed[-1].data.ndim != len(dims.get(name, ())):
             dims.pop(name, None)
     names = {obs.name for obs in observed}
     deterministics = {k: v for k, v in model_graph.deterministics.items() if k not in names}
-    free_rvs = [u for u in model_graph.free_rvs if u.name.removesuffix("_unobserved") not in names]
-    return replace(
+    unused = {f"{name}_unobserved" for name in names - {new.name for _, new, _ in covariates}}
+    free_rvs = [u for u in model_graph.free_rvs if u.name not in unused]
+    model_graph = replace(
         model_graph, free_rvs=free_rvs, observed=observed, deterministics=deterministics, dims=dims
     )
+    for old, new, present in covariates:
+        model_graph = _as_covariate(model_graph, old, new, present)
+    return model_graph
+
+
+def _as_covariate(
+    model_graph: ModelGraph, old: ObservedRV, new: ObservedRV, present: np.ndarray
+) -> ModelGraph:
+    """Make latent the missing values that other variables depend on, and read the rest by row."""
+    latent = next(u for u in model_graph.free_rvs if u.name == f"{new.name}_unobserved")
+    marked, is_whole = replace(latent, is_latent=True), new.value.ndim == present.ndim
+    if "float" not in latent.value.dtype and is_whole and new.dist is not None:
+        # A class is summed out row by row, so the rows that are present get one too, unused.
+        marked = replace(latent, value=new.value.type(name=latent.name), prior=new.dist)
+
+    def hook(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+        name = compat.name(node.op)
+        if name == "AllocEmpty":
+            return [pt.zeros(inputs, node.outputs[0].dtype)]
+        if name in compat.INSERTING and node.inputs[1] is old.value and is_whole:
+            return [pt.switch(present, new.value, inputs[0])]
+        if name in compat.INSERTING and node.inputs[1] is latent.value is not marked.value:
+            return [pt.switch(present, inputs[0], marked.value)]
+        return None
+
+    free_rvs = [marked if u is latent else u for u in model_graph.free_rvs]
+    return replace(model_graph, free_rvs=free_rvs).substituted({old.value: old.data}, hook)
 
 
 def _users(model_graph: ModelGraph) -> list[Variable]:

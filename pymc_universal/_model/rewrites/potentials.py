@@ -182,7 +182,9 @@ def _repeated(name: str, term: Variable) -> Variable:
             return pt.full((abs(factor).astype("int64"),), one)
     raise UnsupportedModelError(
         f"The Potential `{name}` is one number, so its data cannot be split. Give it one term "
-        "for each row, or write it as a count of rows times the term of each."
+        "for each row, or write it as a count of rows times the term of each. Write a hidden "
+        "Markov model with pymc-extras' `DiscreteMarkovChain`, and another series with `scan` in "
+        "a `CustomDist`."
     )
 
 

@@ -3,15 +3,19 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_universal._model import compat
-from pymc_universal._model.dists import arguments, dist_name, redrawn, support_ndim
+from pymc_universal._core.errors import UnsupportedModelError
+from pymc_universal._model import compat, graph
+from pymc_universal._model.dists import arguments, dist_name, is_derived, redrawn, support_ndim
 from pymc_universal._model.model_graph import ObservedRV
+from pymc_universal._model.operations import LinearFilter
 from pymc_universal._model.rewrites.potentials import unsummed
 from pymc_universal._model.rewrites.repairs import log_density
 
@@ -27,15 +31,39 @@ def by_row(observed: ObservedRV) -> ObservedRV:
         return observed
     if kind in ("MvNormal", "PrecisionMvNormal", "MvStudentT") and observed.data.ndim == 1:
         return replace(observed, dependence="joint")
-    if kind in ("AutoRegressive", "RandomWalk") and observed.data.ndim >= support_ndim(dist):
+    if kind in GIVEN_THE_PAST and observed.data.ndim >= support_ndim(dist):
         axis = observed.data.ndim - support_ndim(dist)
         term = given_the_past(observed, log_density)
         return replace(observed, term=term, axis=axis, dependence="past")
+    if _is_scanned(dist) and observed.data.ndim:
+        # PyMC works out each step's density given the earlier ones, which are read as data.
+        term = log_density(observed.name, dist, observed.data)
+        zeros = pt.zeros_like(observed.value, "float64").sum(
+            axis=range(term.ndim, observed.data.ndim)
+        )
+        if term.ndim:
+            return replace(observed, term=term + zeros, dependence="past")
     if kind == compat.UNKNOWN and observed.data.ndim:
         term = _raw_term(dist, observed.value)
         if term is not None and term.ndim == 0:
             return replace(observed, term=unsummed(term))
     return observed
+
+
+def _is_scanned(dist: Variable) -> bool:
+    """Tell whether a distribution's recipe is a `scan`, whose steps stay in their order."""
+    if not is_derived(dist):
+        return False
+    var = dist.owner.op.inner_outputs[dist.index]
+    while (name := graph.op_name(var)) != "Scan":
+        if name == "Subtensor":
+            index = compat.indices(var.owner.op, var.owner.inputs[1:])[0]
+            if not isinstance(index, slice) or index.step is not None:
+                return False
+        elif name not in ("Join", "SpecifyShape", "Identity", "ViewOp", "Cast"):
+            return False
+        var = compat.joined(var.owner)[1][-1] if name == "Join" else var.owner.inputs[0]
+    return any(map(graph.is_random, ancestors(var.owner.op.inner_outputs)))
 
 
 def _raw_term(dist: Variable, value: Variable) -> Variable | None:
@@ -53,9 +81,66 @@ def _lagged(data: Variable, lag: int, axis: int) -> Variable:
 
 def given_the_past(observed: ObservedRV, evaluator: Evaluator) -> Variable:
     """Evaluate each time point of a series under its distribution given the past."""
-    if dist_name(observed.dist) == "AutoRegressive":
-        return _autoregression(observed, evaluator)
-    return _random_walk(observed, evaluator, -support_ndim(observed.dist))
+    return GIVEN_THE_PAST[dist_name(observed.dist)](observed, evaluator)
+
+
+def _after_start(
+    observed: ObservedRV, evaluator: Evaluator, start: Variable, later: Variable
+) -> Variable:
+    """Evaluate the first time point under one distribution, and the others under another."""
+    data = observed.data
+    first = evaluator(
+        observed.name, start, data[..., :1] if start.ndim == data.ndim else data[..., 0]
+    )
+    first = first if first.ndim == data.ndim else first[..., None]
+    is_first = pt.arange(data.shape[-1]) < 1
+    return pt.switch(
+        is_first, first.sum(-1, keepdims=True), evaluator(observed.name, later, observed.value)
+    )
+
+
+def _garch(observed: ObservedRV, evaluator: Evaluator) -> Variable:
+    assert observed.dist is not None
+    data = observed.data
+    omega, alpha, beta, volatility = (each[..., None] for each in observed.dist.owner.inputs[:4])
+    is_first = pt.arange(data.shape[-1]) < 1
+    shocks = pt.switch(is_first, volatility**2, omega + alpha * _lagged(data, 1, -1) ** 2)
+    variance = LinearFilter(1)(shocks, beta + pt.zeros_like(shocks[..., :1]))
+    return evaluator(observed.name, pm.Normal.dist(0, pt.sqrt(variance)), observed.value)
+
+
+def _euler_maruyama(observed: ObservedRV, evaluator: Evaluator) -> Variable:
+    assert observed.dist is not None
+    op, (start, _, *given, _) = observed.dist.owner.op, observed.dist.owner.inputs
+    last = _lagged(observed.data, 1, -1)
+    drift, diffusion = op.sde_fn(last, *(each[..., None] for each in given))
+    later = pm.Normal.dist(last + op.dt * drift, pt.sqrt(np.float64(op.dt)) * diffusion)
+    return _after_start(observed, evaluator, start, later)
+
+
+def _markov_chain(observed: ObservedRV, evaluator: Evaluator) -> Variable:
+    assert observed.dist is not None
+    first, moves = chain_chances(observed.name, observed.dist)
+    data = observed.data
+    time = pt.clip(pt.arange(data.shape[-1]) - 1, 0, moves.shape[-3] - 1)
+    was_in = pt.eq(_lagged(data, 1, -1)[..., None], pt.arange(moves.shape[-1]))
+    chances = (was_in[..., None] * pt.take(moves, time, axis=-3)).sum(axis=-2)
+    chances = pt.switch(pt.arange(data.shape[-1])[:, None] < 1, first[..., None, :], chances)
+    return evaluator(observed.name, pm.Categorical.dist(chances), observed.value)
+
+
+def chain_chances(name: str, chain: Variable) -> tuple[Variable, Variable]:
+    """Return a Markov chain's first chances, and its transition matrices with an axis for time."""
+    op, (moves, _, start) = chain.owner.op, chain.owner.inputs[:3]
+    if op.n_lags != 1 or support_ndim(start):
+        raise UnsupportedModelError(
+            f"`{name}` is a Markov chain with more than one lag, or with a multivariate start. "
+            "Write it as a chain of one lag, whose states are runs of the old ones."
+        )
+    states = pt.shape_padright(pt.arange(moves.shape[-1]), start.ndim)
+    first = pt.exp(log_density(name, start, states + pt.zeros(start.shape, "int64")))
+    first = pt.moveaxis(first[..., 0] if start.ndim == chain.ndim else first, 0, -1)
+    return first, moves if getattr(op, "time_varying_P", False) else moves[..., None, :, :]
 
 
 def _autoregression(observed: ObservedRV, evaluator: Evaluator) -> Variable:
@@ -77,8 +162,9 @@ def _autoregression(observed: ObservedRV, evaluator: Evaluator) -> Variable:
     return pt.switch(time < order, first, later)
 
 
-def _random_walk(observed: ObservedRV, evaluator: Evaluator, axis: int) -> Variable:
+def _random_walk(observed: ObservedRV, evaluator: Evaluator) -> Variable:
     assert observed.dist is not None
+    axis = -support_ndim(observed.dist)
     start, step = observed.dist.owner.inputs[:2]
     # PyMC gives the steps' distribution time as its first axis, and one step fewer than the rows.
     data, value = (pt.moveaxis(each, axis, 0) for each in (observed.data, observed.value))
@@ -95,6 +181,15 @@ def _random_walk(observed: ObservedRV, evaluator: Evaluator, axis: int) -> Varia
     first = evaluator(observed.name, start, data[0])
     terms = pt.switch(pt.shape_padright(time < 1, later.ndim - 1), first, later)
     return pt.moveaxis(terms, 0, -1)
+
+
+GIVEN_THE_PAST: dict[str, Callable[[ObservedRV, Evaluator], Variable]] = {
+    "AutoRegressive": _autoregression,
+    "DiscreteMarkovChain": _markov_chain,
+    "EulerMaruyama": _euler_maruyama,
+    "GARCH11": _garch,
+    "RandomWalk": _random_walk,
+}
 
 
 def joint_terms(dist: Variable, values: Variable, index: Variable) -> Variable:

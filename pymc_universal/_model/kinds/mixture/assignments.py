@@ -44,12 +44,14 @@ def _one_hot(labels: np.ndarray, components: int) -> np.ndarray:
     return labels[:, None] == np.arange(components)
 
 
-def by_quantile(data: Subset) -> Assignment:
-    """Give each component an equal share of the sorted outcomes."""
-    return [
-        _one_hot(_bins(_position(o), np.arange(1, o.components) / o.components), o.components)
-        for o in data.mixtures
-    ]
+def by_quantile(data: Subset, most: float = math.inf) -> Assignment:
+    """Give each component an equal share of the sorted outcomes; or each of the first `most`."""
+    masks = []
+    for outcome in data.mixtures:
+        count = min(outcome.components, most)
+        labels = _bins(_position(outcome), np.arange(1, count) / count)
+        masks.append(_one_hot(labels, outcome.components))
+    return masks
 
 
 def by_gaps(data: Subset) -> Assignment:

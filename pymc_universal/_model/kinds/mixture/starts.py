@@ -19,6 +19,8 @@ from pymc_universal._optimize.newton import ascend
 CLEAR_LEAD, CLEAR_LEAD_PER_ROW = 15, 0.05
 #: Validity: the idle starts that are then enough.
 CLEAR_PATIENCE = 2
+#: With more components than the first, an estimate starts with rows in only the second number.
+MANY_COMPONENTS, FEW_COMPONENTS = 9, 4
 
 
 class MixtureStarts(Starts):
@@ -49,6 +51,10 @@ class MixtureStarts(Starts):
     def first(self, search: Search) -> None:
         """Fit from two plain assignments, and from random ones if there are many components."""
         data = self.data
+        if max(outcome.components for outcome in data.mixtures) > MANY_COMPONENTS:
+            # Such a mixture stands for a Dirichlet process, whose prior leaves most of them empty.
+            self._fit(search, assignments.by_quantile(data, FEW_COMPONENTS), search.base)
+            return
         self._fit(search, assignments.by_quantile(data), search.base)
         self._fit(search, assignments.by_gaps(data), search.best.z)
         for _ in range(2 * (max(outcome.components for outcome in data.mixtures) - 2)):

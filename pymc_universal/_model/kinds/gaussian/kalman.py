@@ -1,0 +1,194 @@
+"""The Kalman filter for scalar outcomes with unit noise, and its exact gradient.
+
+A step either moves a block's state on in time, or takes in one term. The gradient comes from going
+through the same steps backward. The loops are written out, as the matrices are too small for BLAS.
+"""
+
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+
+class Steps(NamedTuple):
+    """The filter's steps, and the chains of effects that make up each block's state.
+
+    Attributes
+    ----------
+    block, time, term : numpy.ndarray
+        For each step. The term is -1 for a move in time.
+    slots : numpy.ndarray
+        For each term and colour, where its effect lies in the state; -1 if it has none.
+    first_chain : numpy.ndarray
+        For each block, and then one past the last.
+    chains : numpy.ndarray
+        A line for each: its first effect, its length, its order, and its first place in the state.
+        An effect that is not part of a series is a chain of length 1.
+    size : int
+        That of the largest state.
+    """
+
+    block: np.ndarray
+    time: np.ndarray
+    term: np.ndarray
+    slots: np.ndarray
+    first_chain: np.ndarray
+    chains: np.ndarray
+    size: int
+
+
+@numba.njit(cache=True)
+def _transition(steps: Steps, step: int, rho: np.ndarray, move: np.ndarray) -> None:
+    """Fill in the matrix that moves the state. At time 0 it forgets the last block."""
+    block, time = steps.block[step], steps.time[step]
+    move[:] = 0
+    for chain in range(steps.first_chain[block], steps.first_chain[block + 1] if time else 0):
+        length, order, at = steps.chains[chain, 1], steps.chains[chain, 2], steps.chains[chain, 3]
+        for lag in range(order):
+            if time >= length:
+                move[at + lag, at + lag] = 1
+                continue
+            if lag:
+                move[at + lag, at + lag - 1] = 1
+            if time >= order:
+                move[at, at + lag] = rho[chain, lag]
+
+
+@numba.njit(cache=True)
+def _multiply(left: np.ndarray, right: np.ndarray, product: np.ndarray) -> None:
+    product[:] = 0
+    for i in range(left.shape[0]):
+        for k in range(left.shape[1]):
+            if left[i, k]:
+                for j in range(right.shape[1]):
+                    product[i, j] += left[i, k] * right[k, j]
+
+
+@numba.njit(cache=True, error_model="numpy")
+def forward(
+    steps: Steps,
+    residual: np.ndarray,
+    loading: np.ndarray,
+    drift: np.ndarray,
+    sd: np.ndarray,
+    rho: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return each term's predicted mean and variance, and the state's moments before each step."""
+    size, count = steps.size, len(steps.time)
+    means, covariances = np.zeros((count + 1, size)), np.zeros((count + 1, size, size))
+    predicted, variances = np.zeros(len(residual)), np.ones(len(residual))
+    move, half, gain = np.zeros((size, size)), np.zeros((size, size)), np.zeros(size)
+    for step in range(count):
+        term, time, block = steps.term[step], steps.time[step], steps.block[step]
+        if term < 0:
+            _transition(steps, step, rho, move)
+            _multiply(move, covariances[step], half)
+            _multiply(move, half.T, covariances[step + 1])
+            for i in range(size):
+                for j in range(size):
+                    if move[i, j]:
+                        means[step + 1, i] += move[i, j] * means[step, j]
+            for chain in range(steps.first_chain[block], steps.first_chain[block + 1]):
+                if time < steps.chains[chain, 1]:
+                    effect, at = steps.chains[chain, 0] + time, steps.chains[chain, 3]
+                    means[step + 1, at] += drift[effect]
+                    covariances[step + 1, at, at] += sd[effect] ** 2
+            continue
+        gain[:] = 0
+        for colour in range(loading.shape[1]):
+            slot = steps.slots[term, colour]
+            if slot >= 0:
+                predicted[term] += loading[term, colour] * means[step, slot]
+                for i in range(size):
+                    gain[i] += covariances[step, i, slot] * loading[term, colour]
+        for colour in range(loading.shape[1]):
+            slot = steps.slots[term, colour]
+            if slot >= 0:
+                variances[term] += loading[term, colour] * gain[slot]
+        surprise = (residual[term] - predicted[term]) / variances[term]
+        for i in range(size):
+            means[step + 1, i] = means[step, i] + gain[i] * surprise
+            for j in range(size):
+                shrinkage = gain[i] * gain[j] / variances[term]
+                covariances[step + 1, i, j] = covariances[step, i, j] - shrinkage
+    return predicted, variances, means, covariances
+
+
+@numba.njit(cache=True, error_model="numpy")
+def backward(
+    steps: Steps,
+    residual: np.ndarray,
+    loading: np.ndarray,
+    sd: np.ndarray,
+    rho: np.ndarray,
+    filtered: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return the gradient along each residual, noise variance, loading, drift, sd and rho."""
+    (predicted, variances, means, covariances), size = filtered, steps.size
+    by_residual, by_variance = np.zeros(len(residual)), np.zeros(len(residual))
+    by_loading, by_rho = np.zeros(loading.shape), np.zeros(rho.shape)
+    by_drift, by_sd = np.zeros(len(sd)), np.zeros(len(sd))
+    # The gradients along the state's mean and, kept symmetric, its covariance.
+    by_mean, by_covariance = np.zeros(size), np.zeros((size, size))
+    move, half = np.zeros((size, size)), np.zeros((size, size))
+    gain, by_gain, moved = np.zeros(size), np.zeros(size), np.zeros(size)
+    for step in range(len(steps.time) - 1, -1, -1):
+        term, time, block = steps.term[step], steps.time[step], steps.block[step]
+        if term < 0:
+            _transition(steps, step, rho, move)
+            _multiply(move, covariances[step], half)
+            for chain in range(steps.first_chain[block], steps.first_chain[block + 1]):
+                if time >= steps.chains[chain, 1]:
+                    continue
+                effect, at = steps.chains[chain, 0] + time, steps.chains[chain, 3]
+                by_drift[effect], by_sd[effect] = (
+                    by_mean[at],
+                    2 * sd[effect] * by_covariance[at, at],
+                )
+                order = steps.chains[chain, 2]
+                for lag in range(order if time >= order else 0):
+                    by_rho[chain, lag] += by_mean[at] * means[step, at + lag]
+                    for k in range(size):
+                        by_rho[chain, lag] += 2 * by_covariance[at, k] * half[k, at + lag]
+            _multiply(move.T, by_covariance, half)
+            _multiply(move.T, half.T, by_covariance)
+            moved[:] = 0
+            for i in range(size):
+                for j in range(size):
+                    moved[j] += move[i, j] * by_mean[i]
+            for i in range(size):
+                by_mean[i] = moved[i]
+            continue
+        gain[:] = 0
+        for colour in range(loading.shape[1]):
+            slot = steps.slots[term, colour]
+            if slot >= 0:
+                for i in range(size):
+                    gain[i] += covariances[step, i, slot] * loading[term, colour]
+        variance = variances[term]
+        surprise, along, across = (residual[term] - predicted[term]) / variance, 0.0, 0.0
+        for i in range(size):
+            pull = 0.0
+            for j in range(size):
+                pull += by_covariance[i, j] * gain[j] / variance
+            by_gain[i] = by_mean[i] * surprise - 2 * pull
+            along += by_mean[i] * gain[i] / variance
+            across += pull * gain[i] / variance
+        by_residual[term] = along - surprise
+        by_variance[term] = across - along * surprise + (surprise**2 - 1 / variance) / 2
+        for colour in range(loading.shape[1]):
+            slot = steps.slots[term, colour]
+            if slot >= 0:
+                by_gain[slot] += by_variance[term] * loading[term, colour]
+        for colour in range(loading.shape[1]):
+            slot = steps.slots[term, colour]
+            if slot < 0:
+                continue
+            total = by_variance[term] * gain[slot] - by_residual[term] * means[step, slot]
+            by_mean[slot] -= by_residual[term] * loading[term, colour]
+            for i in range(size):
+                total += covariances[step, slot, i] * by_gain[i]
+                by_covariance[i, slot] += by_gain[i] * loading[term, colour] / 2
+                by_covariance[slot, i] += by_gain[i] * loading[term, colour] / 2
+            by_loading[term, colour] = total
+    return by_residual, by_variance, by_loading, by_drift, by_sd, by_rho

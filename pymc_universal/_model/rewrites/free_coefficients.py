@@ -1,0 +1,73 @@
+"""Coefficients in question that are written as `raw * scales`, as under a horseshoe prior.
+
+Whatever the scales, `raw` lets the product take any value. So to treat the product as a free
+variable leaves the same set of distributions, without the ridges along which a search would crawl.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable, equal_computations
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.elemwise import Elemwise
+
+from pymc_universal._model import graph
+from pymc_universal._model.analysis.structure import is_affine
+from pymc_universal._model.dists import dist_name
+from pymc_universal._model.model_graph import FreeRV, ModelGraph
+
+WIDTH = 30  # of the stand-in prior, over the scales at their own priors' centres
+
+
+def freed(
+    model_graph: ModelGraph, name: str, shapes: Mapping[str, tuple[int, ...]], centres: Mapping
+) -> ModelGraph | None:
+    """Make a Deterministic a free variable, if it has a raw value and a scale for each entry."""
+    expression = model_graph.deterministics[name]
+    parents = model_graph.parents(expression)
+    raw = next((each for each in parents if _is_raw(each, expression)), None)
+    sizes = [math.prod(shapes.get(each.name, ())) for each in parents]
+    if raw is None or sum(sizes) < 2 * math.prod(shapes[raw.name]):
+        return None
+    value = pt.TensorType("float64", shapes[raw.name])(name=name)
+    graphs = [obs.graph for obs in model_graph.observed]
+    copies = [
+        v
+        for v in ancestors(graphs)
+        if v.owner and v.type == expression.type and equal_computations([v], [expression])
+    ]
+    centre, moved = (
+        graph.rewrite([expression], {**centres, raw.value: pt.full_like(centres[raw.value], at)})[0]
+        for at in (0, WIDTH)
+    )
+    own = FreeRV(name, value, pm.Normal.dist(centre, abs(moved - centre), size=shapes[raw.name]))
+    changed = model_graph.substituted({each: each.type.filter_variable(value) for each in copies})
+    needed = {each.name for each in changed.parents(*(obs.graph for obs in changed.observed))}
+    for each in reversed(changed.free_rvs):
+        if each.name in needed:
+            needed |= {parent.name for parent in changed.parents(each.prior)}
+    if raw.name in needed or changed.priors or changed.hard_constraints:
+        return None
+    kept = {
+        key: each
+        for key, each in changed.deterministics.items()
+        if key != name and {parent.name for parent in changed.parents(each)} <= needed
+    }
+    free_rvs = [each for each in changed.free_rvs if each.name in needed]
+    return replace(changed, free_rvs=[*free_rvs, own], deterministics=kept)
+
+
+def _is_raw(free_rv: FreeRV, expression: Variable) -> bool:
+    """Tell whether an expression shifts and stretches each entry of an unbounded array."""
+    if dist_name(free_rv.prior) != "Normal" or free_rv.transform is not None:
+        return False
+    moving = graph.dependents([expression], [free_rv.value])
+    is_by_entry = all(
+        var.owner is None or isinstance(var.owner.op, Elemwise) or graph.op_name(var) == "ViewOp"
+        for var in moving
+    )
+    same_shape = free_rv.value.ndim and free_rv.value.broadcastable == expression.broadcastable
+    return bool(same_shape and is_by_entry and is_affine(expression, moving))

@@ -1,0 +1,71 @@
+"""Sum out a hidden Markov chain: given the past, each time is a mixture over the states."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+
+from pymc_universal._core.errors import UnsupportedModelError
+from pymc_universal._model import graph
+from pymc_universal._model.compile.functions import evaluate
+from pymc_universal._model.dists import dist_name
+from pymc_universal._model.model_graph import FreeRV, ModelGraph, ObservedRV
+from pymc_universal._model.operations import ForwardFilter
+from pymc_universal._model.rewrites import assignments
+from pymc_universal._model.rewrites.series import chain_chances
+
+
+def summed_out(model_graph: ModelGraph, stand_ins: Mapping[Variable, Variable]) -> ModelGraph:
+    """Sum out every free `DiscreteMarkovChain`."""
+    for name in [
+        u.name for u in model_graph.free_rvs if dist_name(u.prior) == "DiscreteMarkovChain"
+    ]:
+        chain = next(u for u in model_graph.free_rvs if u.name == name)
+        users = [obs for obs in model_graph.observed if chain in model_graph.parents(obs.graph)]
+        _check(model_graph, chain, users, stand_ins)
+        first, moves = chain_chances(name, chain.prior)
+        size = int(evaluate(graph.rewrite([moves.shape[-1]], stand_ins)[0]))
+        labels = [assignments.filled(chain, users[0], k) for k in range(size)]
+        (densities,) = graph.rewrite(
+            [assignments.by_class(chain, users, labels)], {users[0].value: users[0].data}
+        )
+        by_series = densities.reshape((-1, *tuple(densities.shape)[-2:]))
+        batch = pt.zeros_like(densities[..., 0, :])
+        first = (first + batch).reshape((-1, size))
+        moves = (moves + batch[..., None, None, :]).reshape((first.shape[0], -1, size, size))
+        chances = ForwardFilter()(by_series, first, moves).reshape(
+            densities.shape, ndim=densities.ndim
+        )
+        new = assignments.mixed(
+            chain, users, labels, pt.specify_shape(chances, (*[None] * chain.value.ndim, size))
+        )
+        replaced = {
+            old: replace(obs, dependence="past", axis=chain.value.ndim - 1)
+            for old, obs in zip(users, new, strict=True)
+        }
+        model_graph = replace(
+            model_graph,
+            free_rvs=[u for u in model_graph.free_rvs if u is not chain],
+            observed=[replaced.get(obs, obs) for obs in model_graph.observed],
+            summed=(*model_graph.summed, name),
+        )
+    return model_graph
+
+
+def _check(
+    model_graph: ModelGraph, chain: FreeRV, users: list[ObservedRV], stand_ins: Mapping
+) -> None:
+    priors = [*(u.prior for u in model_graph.free_rvs), *model_graph.priors]
+    is_by_time = all(
+        obs.rows is None and assignments.is_by_row(model_graph, chain, obs, stand_ins, axis)
+        for obs in users
+        for axis in range(chain.value.ndim)
+    )
+    if not (users and is_by_time) or chain in model_graph.parents(
+        *priors, *model_graph.hard_constraints
+    ):
+        raise UnsupportedModelError(
+            f"The Markov chain `{chain.name}` cannot be summed out. Each time's outcomes must "
+            "depend on that time's state alone, with none missing, and nothing else on the states."
+        )
