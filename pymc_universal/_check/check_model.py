@@ -112,7 +112,7 @@ def check_model(
     read, _, whole = preparation.read(
         None, model, preparation.Options("auto", groups, potentials, integrate, predicts_rows=True)
     )
-    _check_power(read, whole)
+    read.check_informative("no check could reject this model")
     read.alternative.predictions()  # Any refusal comes before anything is fitted.
     typical = screening.typical_points(read.likelihood(read.alternative))[0]
     coarse = _coarse_steps(read, typical)
@@ -209,15 +209,6 @@ def _paying_less(
         logs = moving.log_e_values(check, numerators, by_splits, comparison.full_fit)
         return logs, MovingTest.method
     return by_splits, None
-
-
-def _check_power(read: preparation.PreparedModel, whole: Null) -> None:
-    if not whole.likelihood.depends_on_parameters:
-        raise UnsupportedModelError(
-            f"{listed(list(read.marginalization.maximised))} cannot be integrated out, and has "
-            "values enough to fit almost any outcomes, so no check could reject this model. Check "
-            "the model without it, or use PyMC's posterior predictive checks."
-        )
 
 
 def _covariates(read: preparation.PreparedModel, given: Any) -> tuple[list[Covariate], Any]:

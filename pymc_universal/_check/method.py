@@ -62,10 +62,18 @@ class Predicted:
         return np.where(usable, self.table[LOG_DENSITY], -np.inf)
 
     @cached_property
+    def continuous(self) -> np.ndarray:
+        """Marks the terms that have a density. The last share of a whole has none of its own."""
+        marks = self.outcome.continuous.copy()
+        if self.outcome.manifold == "simplex":
+            marks[..., -1] = False
+        return marks.ravel()
+
+    @cached_property
     def sample(self) -> Sample:
         """The residuals."""
         table = np.nan_to_num(self.table)
-        mass = np.where(self.outcome.continuous.ravel(), 0, np.exp(self.log_density))
+        mass = np.where(self.continuous, 0, np.exp(self.log_density))
         zero = Residuals.of(table[ZERO_CDF], table[ZERO_MASS]) if table[ZERO_MASS].any() else None
         return Sample(Residuals.of(table[CDF], mass), zero, self.outcome.values.ravel() == 0)
 
@@ -164,7 +172,7 @@ class Hedge:
         if width := self.step / self.scale:
             own = np.arctan2(width, 1 + t**2 - width**2 / 4)
         else:
-            own = rows.outcome.continuous.ravel() / (1 + t**2) / self.scale
+            own = rows.continuous / (1 + t**2) / self.scale
         return np.logaddexp(log_density + np.log1p(-self.weight), np.log(self.weight * own / np.pi))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._core.text import listed
 from pymc_universal._fit.estimators import bayesian, densities, estimate
 from pymc_universal._fit.report import ModelReport
@@ -161,6 +162,15 @@ class PreparedModel:
     def check_possible(self, compiled: CompiledModel) -> None:
         """Refuse outcomes that the model cannot produce."""
         screening.check_possible(self.likelihood(compiled))
+
+    def check_informative(self, consequence: str) -> None:
+        """Refuse a model whose likelihood can only be bounded, by the same number everywhere."""
+        if not self.likelihood(self.restricted).depends_on_parameters:
+            raise UnsupportedModelError(
+                f"{listed(list(self.marginalization.maximised))} cannot be integrated out, and has "
+                f"values enough to fit almost any outcomes, so {consequence}. Leave it out; "
+                "to see whether it is needed, test its scale against 0 with `universal_test`."
+            )
 
     def whole(self) -> Null:
         """Take the model itself as the null."""

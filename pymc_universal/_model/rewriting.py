@@ -117,6 +117,9 @@ class Integration:
     integral: Integral = "exact"
 
 
+NOTHING = Integration()
+
+
 class RewrittenModel:
     """A model rewritten into rows, before its group effects are dealt with."""
 
@@ -168,7 +171,10 @@ class RewrittenModel:
         return self.decisions.still_hold()
 
     def compiled(
-        self, integration: Integration, standardised: Iterable[str] = (), variant: Variant = None
+        self,
+        integration: Integration = NOTHING,
+        standardised: Iterable[str] = (),
+        variant: Variant = None,
     ) -> CompiledModel:
         """Return the model with some effects integrated out, and others made non-centred."""
         centred = {name for name, prior in self._scaled.items() if self.model_graph.parents(prior)}

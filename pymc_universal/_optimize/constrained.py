@@ -65,13 +65,15 @@ def maximise_subject_to(
     if basis is None:
         basis = ascend(problem, z, rounds=1).basis
     stiffness, multipliers = _first_penalty(problem, constraints, z, basis)
-    peak, basis = LocalMaximum(z, -math.inf), None
+    peak = LocalMaximum(z, -math.inf)
+    free_basis = basis
+    basis = None if basis is None else _stiffened(basis, constraints, z, stiffness)
     last_distance = last_value = math.inf
     # The early rounds only move the multipliers, so they are rough even if the last is not.
     is_finishing = False
     for _ in range(MAX_ROUNDS):
         objective = _Lagrangian(problem, constraints, multipliers, stiffness)
-        left_over = None if is_finishing else min(rough or EARLY, EARLY)
+        left_over = None if is_finishing else (rough or EARLY) / 2
         peak = maximise(replace(problem, objective=objective), peak.z, basis, rough=left_over)
         if not (is_finishing or rough) and (peak.gap == math.inf or peak.value <= floor):
             is_finishing, basis = True, peak.basis
@@ -86,8 +88,10 @@ def maximise_subject_to(
         change = abs(last_value - peak.value) + left
         if is_finishing and (left < MET + rounding or change < SETTLED):
             return peak
-        if rough and left < rough:
-            return peak
+        # The Lagrangian errs by about the square of what is left of the constraints.
+        if rough and min(left, float(stiffness @ residual**2)) < rough:
+            # The next fit starts from a basis that no penalty has shortened.
+            return replace(peak, basis=free_basis)
         is_finishing = is_finishing or (not rough and left < EARLY * 10)
         distance = float(np.abs(residual * np.sqrt(stiffness)).max())
         multipliers, basis, last_value = updated, peak.basis, peak.value
@@ -104,7 +108,7 @@ def _first_penalty(
     size, excess = len(constraints.lower), constraints.excess(constraints.values(z))
     slopes = np.zeros((size, 1))
     if basis is not None:
-        slopes = np.nan_to_num([constraints.function(z, row)[1] for row in np.eye(size)]) @ basis
+        slopes = _slopes(constraints, z) @ basis
     # A start far outside would otherwise meet a penalty too steep to follow.
     variance = np.fmax((slopes**2).sum(axis=1), 1e-4 * excess**2)
     stiffness = STIFFNESS / np.where((variance > 0) & (variance < np.inf), variance, 1.0)
@@ -116,6 +120,23 @@ def _first_penalty(
         if np.sum((gradient - fitted @ slopes) ** 2) < 1:
             multipliers = fitted  # The start is all but a peak already.
     return stiffness, multipliers
+
+
+def _stiffened(
+    basis: np.ndarray, constraints: Constraints, z: np.ndarray, stiffness: np.ndarray
+) -> np.ndarray | None:
+    """Shorten a basis across the equalities, as the penalty's curvature would."""
+    if (constraints.lower < constraints.upper).any() or not basis.size:
+        return None
+    slopes = _slopes(constraints, z) @ basis
+    values, axes = np.linalg.eigh(np.nan_to_num(slopes.T * stiffness @ slopes, posinf=0, neginf=0))
+    return basis @ axes / np.sqrt(1 + np.maximum(values, 0))
+
+
+def _slopes(constraints: Constraints, z: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(
+        [constraints.function(z, row)[1] for row in np.eye(len(constraints.lower))]
+    )
 
 
 class _Lagrangian:

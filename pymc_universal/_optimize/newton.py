@@ -22,6 +22,9 @@ LOG_SCALE_LIMIT = 300.0  # the square of exp(300) still fits in a float
 MAX_ROUNDS = 60
 MAX_STRETCH = 1e3  # of a basis vector in one round; beyond it the curvature is rounding error
 LEAST_CURVATURE = 1e-12  # keeps Newton's step finite along a flat direction
+#: A direction with less curvature and slope than these is level. It is handed on with at most the
+#: third times the standard errors of its coordinates.
+LEVEL_CURVATURE, LEVEL_SLOPE, LONGEST_LEVEL = 1e-3, 1e-7, 10.0
 SUFFICIENT_RISE, FLATTENED = 1e-4, 0.7  # the two Wolfe conditions, as shares of the first slope
 
 #: Validity: nats. A point with no progress is a maximum only if the predicted gain is below the
@@ -99,9 +102,13 @@ class _Ascent:
             if not math.isfinite(left):
                 break
             tolerance = rough or TOLERANCE + 1e-15 * abs(self.value)
-            finished = self._bfgs(slope, inverse, tolerance)
+            # Along a level ridge the slope is rounding error, and Newton's step would be huge.
+            is_level = (np.abs(curvature) < LEVEL_CURVATURE) & (np.abs(slope) < LEVEL_SLOPE)
+            handed_on, moving = self._shortened(curvature), self.moving
+            finished = self._bfgs(slope, np.where(is_level, 1.0, inverse), tolerance)
+            handed_on = handed_on if moving is self.moving else self.basis
             if rough and finished and (left < 1 or not measured or self.coarse):
-                return LocalMaximum(self.z, self.value, np.nan, self.basis)
+                return LocalMaximum(self.z, self.value, np.nan, handed_on)
             gained = self.value - before
             if not measured or gained > 10 * tolerance:
                 stretches = stalls = 0
@@ -117,13 +124,23 @@ class _Ascent:
             if self._choose_coordinates() or self._leave_plateau(doubtful):
                 continue
             if stretches == 0:
-                settled = self.basis
+                settled = handed_on
             if not (doubtful & ~self._at_log_length()).any() or stretches == 2:
                 if self._kinked(~doubtful):
                     break
                 return LocalMaximum(self.z, self.value, left * self.coarseness + tolerance, settled)
             stretches += 1
         return LocalMaximum(self.z, self.value, np.inf, self.basis)
+
+    def _shortened(self, curvature: np.ndarray) -> np.ndarray:
+        """Return the basis for a later fit, which would stretch any level direction yet further."""
+        is_level = (np.abs(curvature) < LEVEL_CURVATURE) & ~self._at_log_length()
+        if not is_level.any():
+            return self.basis
+        errors = np.linalg.norm(self.basis[:, ~is_level], axis=1)
+        usual = np.where(errors > 1e-8 * errors.max(initial=0), errors, 1 + np.abs(self.z))
+        excess = np.abs(self.basis / usual[:, None]).max(axis=0) / LONGEST_LEVEL
+        return self.basis / np.where(is_level, np.maximum(excess, 1), 1)
 
     def _choose_coordinates(self) -> bool:
         """Hold the coordinates that press on a bound and release the rest. Report any change."""

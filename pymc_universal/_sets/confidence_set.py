@@ -9,7 +9,7 @@ import numpy as np
 import pymc as pm
 
 from pymc_universal._core import arguments, docstrings
-from pymc_universal._core.splits import SplitsLike, as_scheme
+from pymc_universal._core.splits import SplitsLike, Subsample, as_scheme
 from pymc_universal._core.text import shown
 from pymc_universal._fit.estimators import estimate
 from pymc_universal._fit.smoothing import Smoothing
@@ -25,6 +25,10 @@ from pymc_universal._split import design
 from pymc_universal._split.running import on_cores
 from pymc_universal._universal import moving
 from pymc_universal._universal.choice import wants_split
+
+#: With effects integrated out, or with more parameters than the first, "auto" makes the second
+#: number of splits. Each is fitted again at every value that is tried.
+MANY_PARAMETERS, FEW_SPLITS = 10, 8
 
 
 @docstrings.shared
@@ -102,6 +106,9 @@ def confidence_set(
     functions = targets.functions(whole, wanted)
     comparison = Comparison.of(read, read, whole).bounded(smoothing, fit_all_rows, seed)
     divided, for_each = design.by_trial(comparison, scheme, seed), on_cores(cores, progressbar)
+    is_costly = not whole.likelihood.is_product or comparison.size > MANY_PARAMETERS
+    if not split and is_costly:
+        scheme = Subsample(FEW_SPLITS)
     named = [entry for target in wanted.values() for entry in target.entries(whole, None)]
     if split or not entry_tests.beat_splitting(divided, named):
         tests: JointTests = SplitTests(comparison, wanted, functions, alpha, seed, scheme, for_each)

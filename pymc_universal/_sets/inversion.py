@@ -32,6 +32,8 @@ PARAMETER_REACH, FUNCTION_REACH = (25.0, 40.0), (9.0, 15.0)
 @np.errstate(all="ignore")
 def invert(profiler: Profiler, entry: Entry) -> EntrySet:
     """Find one entry's confidence set."""
+    if not profiler.likelihood.depends_on_parameters:
+        return EntrySet(np.array([[entry.lower, entry.upper]]), np.zeros((0, 2)), math.nan, 0)
     return _Inversion(profiler, entry).run()
 
 

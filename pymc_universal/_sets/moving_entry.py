@@ -33,6 +33,7 @@ BEYOND = (1.5, 3.0)
 #: Validity: nats, with 3 more for each parameter, by which a peak is too low to hold a piece.
 OUTCLASSED = 25
 PRECISION = 2e-3  # standard errors, by which an end errs outward
+WALK = 1e-3  # nats that a fit on the way to an end may leave
 MAX_SEARCHES = 4  # for one end, each of which found a lower e-value than the local fits had
 
 
@@ -71,8 +72,21 @@ class MovingEntry(Profiler):
         return self.likelihood.parameters.box.clip(fit.z + distance * step)
 
     def value_at(self, distance: float) -> float:
-        """Return the entry's value there."""
+        """Return the entry's value there; or on its tangent, if it does not keep rising."""
+        if self._keeps_rising:
+            return self._on_line(distance)
+        here, slope = self._on_line(0), (self._on_line(0.1) - self._on_line(-0.1)) / 0.2
+        return float(np.clip(here + distance * slope, self.entry.lower, self.entry.upper))
+
+    def _on_line(self, distance: float) -> float:
         return float(self.values(self.entry.name, self.point_at(distance))[self.entry.position])
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def _keeps_rising(self) -> bool:
+        """False for a quantity that turns back along the line, as a product does."""
+        values = [self._on_line(k) for k in sorted(side * k for side in (1, -1) for k in DISTANCES)]
+        return not (np.diff(values) < 0).any()
 
     @cached_property
     @np.errstate(all="ignore")
@@ -139,8 +153,9 @@ class _Walk:
             if same_side := [k for k in self.fits if k * distance > 0]:
                 nearest = min(same_side, key=lambda k: abs(k - distance))
                 start = start + self.fits[nearest].z - self.test.point_at(nearest)
-                if search.region.constraints is None and not search.region.box.bounded:
+                if not search.region.box.bounded:
                     basis = self.fits[nearest].basis
+            search.rough = WALK
             search.local_fit(start, basis)
             self.fits[distance] = search.best
             self.seen[distance] = float(np.clip(-search.best.value - self.level, -MARGIN, MARGIN))

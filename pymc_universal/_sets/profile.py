@@ -24,6 +24,7 @@ from pymc_universal._optimize.problem import LocalMaximum
 from pymc_universal._split.method import Numerator, split_e_value
 
 MARGIN = 25.0  # nats past the threshold, beyond which an e-value's size does not matter
+NEGLIGIBLE = 7.0  # nats below the splits' sum
 
 
 @dataclass(frozen=True)
@@ -162,6 +163,7 @@ class Curve:
         self.order = np.flatnonzero(self.log_numerators > -np.inf)
         self.warm: list[dict[float, LocalMaximum]] = [{} for _ in self.log_numerators]
         self.seen: dict[float, float] = {}
+        self._logs: dict[float, np.ndarray] = {}  # each split's log e-value, where it was fitted
         self.unresolved = 0
         # A value whose search does not settle stays in the set, so giving up early is safe.
         self.scouting = 150 if profiler.likelihood.on().starts().has_labels else 30
@@ -209,16 +211,28 @@ class Curve:
         return self.log_numerators[number] - fit.log_likelihood
 
     def quick(self, value: float) -> float:
-        """Return an upper bound, which is exact unless the null has several peaks."""
+        """Return what local fits give, which is exact unless the null may have several peaks."""
         if value not in self.seen:
             region = self.profiler.region(self.entry.fixed_at(value))
-            logs = np.array(
-                [self._local_fit(number, value, region) for number in self.order.tolist()]
-            )
-            self.order = self.order[np.argsort(-logs)]
-            total = special.logsumexp(logs) if len(logs) else -math.inf
+            logs = np.full(len(self.log_numerators), -math.inf)
+            for number in self._that_matter(value):
+                logs[number] = self._local_fit(number, value, region)
+            self.order = self.order[np.argsort(-logs[self.order], kind="stable")]
+            self._logs[value], total = logs, special.logsumexp(logs)
             self.seen[value] = float(total) - self.threshold
         return float(np.clip(self.seen[value], -MARGIN, MARGIN))
+
+    def _that_matter(self, value: float) -> list[int]:
+        """Leave out the splits that were negligible at the nearest values on both sides."""
+        below, above = [v for v in self._logs if v < value], [v for v in self._logs if v > value]
+        if self.profiler.likelihood.one_peak or not (below and above):
+            return self.order.tolist()
+        shares = [special.log_softmax(self._logs[v]) for v in (max(below), min(above))]
+        return [
+            number
+            for number in self.order.tolist()
+            if not np.max(shares, axis=0)[number] < -NEGLIGIBLE
+        ]
 
     def scout(self, value: float) -> float:
         """Return one split's log e-value less the threshold, or NaN if its fit fails."""
@@ -243,7 +257,7 @@ class Curve:
             key=lambda n: (
                 self.warm[n][value].value - self.log_numerators[n]
                 if value in self.warm[n]
-                else -math.inf
+                else math.inf
             ),
         )
         for number in ranked:

@@ -23,15 +23,29 @@ from pymc_universal._split.method import Map, in_turn
 from pymc_universal._universal import paths, steps
 from pymc_universal._universal.found import Found
 from pymc_universal._universal.paths import MIN_GROUPS, Path, draw_batches, follow
-from pymc_universal._universal.ratio import PLUG_IN, InverseEValue, Member, Term, infimum
+from pymc_universal._universal.ratio import (
+    PLUG_IN,
+    InverseEValue,
+    Member,
+    Term,
+    by_plug_ins,
+    infimum,
+)
 from pymc_universal._universal.steps import Tested
 
-MAX_PATHS = 6
+MAX_PATHS, MAX_COSTLY_PATHS = 6, 3
+#: Log e-values below and above which a costly infimum gives way to the plug-in terms' lower one.
+NO_EVIDENCE, AMPLE = 0.0, 40.0
 MIN_UNITS = 32  # with fewer, the first batches teach so little that the split test does better
 MIN_UNITS_EACH = 2  # for each parameter; with fewer, no step can be kept orthogonal to them
 MAX_KINKED = 8  # parameters; with more, verifying an infimum at a kink takes minutes
 MIN_STRATUM = 20  # groups; smaller strata cannot be cut finely enough, and are pooled
 ROWS_PER_PATH = 400  # for each parameter; with more, one path is as good as several
+
+
+def is_costly(likelihood: Likelihood) -> bool:
+    """Tell whether the infimum takes long enough to be left out where it could change nothing."""
+    return not likelihood.is_product and len(likelihood.parameters.base) > 6
 
 
 def applies(comparison: Comparison) -> bool:
@@ -115,7 +129,11 @@ class Paths:
         # Lags are outcomes, and packets of trials are not the rows that the model draws.
         draw = None if likelihood.ordered or comparison.units else model.alternative.draw()
         count = math.ceil(MAX_PATHS * ROWS_PER_PATH * comparison.size / likelihood.n_units)
-        count = 1 if likelihood.ordered else min(count, MAX_PATHS)
+        count = (
+            1
+            if likelihood.ordered
+            else min(count, MAX_COSTLY_PATHS if is_costly(likelihood) else MAX_PATHS)
+        )
         return cls(
             likelihood,
             model.alternative.prior(model.options.engine),
@@ -166,7 +184,13 @@ class MovingTest:
         near = self.full_fit or bounded_fit(likelihood.on(), region, seeded_rng(seed, FULL_FIT))
         z, fixed = near.point(region)
         ratio = InverseEValue.of(likelihood.on(), paths, self._terms(paths)).fix(fixed).pruned(z)
-        lowest = infimum(ratio, region, near, seeded_rng(seed, NULL_FIT))
+        rng, at_most = seeded_rng(seed, NULL_FIT), -ratio(z)[0]
+        if is_costly(likelihood) and not NO_EVIDENCE < at_most < AMPLE:
+            lowest = by_plug_ins(ratio, region, near, rng)
+            if at_most >= AMPLE and -lowest.log_likelihood < AMPLE / 2:
+                lowest = infimum(ratio, region, near, rng)
+        else:
+            lowest = infimum(ratio, region, near, rng)
         return Found(-lowest.log_likelihood, partial(_at, ratio, region), [near, lowest])
 
     def _terms(self, paths: Sequence[Path]) -> list[Term]:

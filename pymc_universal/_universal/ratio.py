@@ -275,9 +275,15 @@ def infimum(
     try:
         return supremum(ratio, region, rng, near)
     except NullFitError as error:
-        paths = [ratio.paths[number] for number in ratio.plug_ins]
-        suprema = [supremum(path.late, region, rng, near).log_likelihood for path in paths]
-        logs = evalues.log_ratio([path.log_plug_in for path in paths], suprema)
-        weight = ratio.plug_in_weight * len(paths) / len(ratio.paths)
-        value = -math.log(weight) - evalues.log_mean(logs)
-        return replace(near, log_likelihood=value, failure=str(error))
+        return replace(by_plug_ins(ratio, region, near, rng), failure=str(error))
+
+
+def by_plug_ins(
+    ratio: InverseEValue, region: Region, near: Supremum, rng: np.random.Generator
+) -> Supremum:
+    """Return the same for the plug-in terms alone."""
+    paths = [ratio.paths[number] for number in ratio.plug_ins]
+    suprema = [supremum(path.late, region, rng, near).log_likelihood for path in paths]
+    logs = evalues.log_ratio([path.log_plug_in for path in paths], suprema)
+    weight = ratio.plug_in_weight * len(paths) / len(ratio.paths)
+    return replace(near, log_likelihood=-math.log(weight) - evalues.log_mean(logs))

@@ -160,7 +160,8 @@ def fit_mle(
     options = preparation.Options(
         potentials=potentials, integrate=integrate, variant=rewriting.AS_WRITTEN
     )
-    read, _, fitted = preparation.read(null, model, options)
+    read, other, fitted = preparation.read(null, model, options)
+    other.check_informative("its likelihood has no useful maximum")
     fitted = replace(fitted, region=fitted.region.as_written())
     fit = full_fits.fit_all_rows(fitted, seed)
     point = fitted.likelihood.parameters.point(*fit.point(fitted.region))

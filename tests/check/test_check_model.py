@@ -279,13 +279,6 @@ def test_the_suggested_repair_can_be_checked(rng):
     assert stats.kstest(check.findings["level"].residuals, "norm").pvalue > 0.001
 
 
-def test_an_outcome_with_no_cdf(rng):
-    with pm.Model():
-        pm.MvNormal("y", pm.Normal("mu", shape=2), np.eye(2), observed=rng.normal(size=(30, 2)))
-        with pytest.raises(pu.UnsupportedModelError, match=r"no CDF.*split_lrt"):
-            pu.check_model()
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 def test_power_and_naming(regression, rng, fault):

@@ -197,7 +197,7 @@ def test_resuming_in_another_process(tmp_path):
         "    pu.sequential_lrt({'mu': 0}, resume=pu.load(sys.argv[1])).save(sys.argv[1])"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "run.nc"], check=True)
-    whole = pu.sequential_lrt({"mu": 0}, model=known_scale(Y), method="split", random_seed=1)
+    whole = pu.sequential_lrt({"mu": 0}, model=known_scale(Y), random_seed=1)
     assert pu.load(tmp_path / "run.nc").log_e_value == pytest.approx(whole.log_e_value)
 
 

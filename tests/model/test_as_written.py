@@ -64,10 +64,6 @@ def test_missing_cells_and_missing_mixture_rows(rng):
 def test_missing_values_that_cannot_be_dropped(rng):
     x = np.r_[np.nan, rng.normal(size=9)]
     with pm.Model():
-        pm.Normal("y", pm.Normal("b") * pm.Normal("x", observed=x), 1, observed=np.ones(10))
-        with pytest.raises(pu.UnsupportedModelError, match="imputed covariate"):
-            pu.fit_mle()
-    with pm.Model():
         pm.MvNormal("y", pm.Normal("mu", shape=2), np.eye(2), observed=np.c_[x, np.ones(10)])
         with pytest.raises(pu.UnsupportedModelError, match="partly observed"):
             pu.fit_mle()

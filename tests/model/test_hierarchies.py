@@ -168,10 +168,10 @@ def test_effects_that_are_not_integrated_are_maximised_over(rng):
     with pm.Model():
         u = pm.StudentT("u", nu=4, mu=pm.Normal("mu"), sigma=pm.HalfNormal("tau", 3), shape=8)
         pm.Normal("y", u[group], pm.HalfNormal("sigma"), observed=y)
-        result = pu.split_lrt({"tau": 0}, **QUICK)
-        free = pu.fit_mle().log_likelihood
+        result = pu.split_lrt({"tau": 0}, integrate=[], **QUICK)
+        free = pu.fit_mle(integrate=[]).log_likelihood
     assert result.reject
-    assert "costs power" in repr(result)
+    assert "power is low" in repr(result)
     d0 = result.splits[0]
     assert result.log_denominators[0] == pytest.approx(normal_maximum(y[d0] - y[d0].mean()))
     assert free == pytest.approx(ols_maximum(np.eye(8)[group], y))
@@ -183,7 +183,7 @@ def test_the_user_can_choose_what_is_integrated():
     assert fit.log_likelihood == pytest.approx(
         ols_maximum(np.c_[np.eye(18)[SUBJECT], DAYS], SLEEP.Reaction.to_numpy())
     )
-    with pytest.raises(ValueError, match="not an array of Normal effects"):
+    with pytest.raises(ValueError, match="not an array of effects"):
         pu.fit_mle(sleep(True), integrate=["sigma"])
 
 

@@ -17,7 +17,7 @@ import pymc_universal as pu
 from pymc_universal._model import compat, dists
 from pymc_universal._model.compile.functions import evaluate
 from pymc_universal._model.compile.numpy_linker import inlined
-from pymc_universal._model.rewrites import repairs
+from pymc_universal._model.rewrites import repairs, series
 from pymc_universal._model.rewriting import read_model
 
 #: Where PyMC's own log-density is not normalised, on some version.
@@ -124,7 +124,7 @@ def test_every_trusted_law_is_tested():
         for name in names.split()
     }
     # PyMC turns an MvNormal into the last of these itself, as it forms the density.
-    assert trusted - tested == {"Wishart", "AutoRegressive", "RandomWalk", "PrecisionMvNormal"}
+    assert trusted - tested - set(series.GIVEN_THE_PAST) == {"Wishart", "PrecisionMvNormal"}
 
 
 def draw(law, size):

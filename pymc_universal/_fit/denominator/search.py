@@ -17,8 +17,10 @@ from pymc_universal._optimize.problem import LocalMaximum
 class RoughSearch(Search):
     """Ranks subregions. Nothing that it finds becomes a denominator until it has been verified."""
 
+    rough = ROUGH
+
     def _maximise(self, start: np.ndarray, basis: np.ndarray | None) -> LocalMaximum:
-        return self._climb(start, basis, ROUGH)
+        return self._climb(start, basis, self.rough)
 
     def _climb(
         self, start: np.ndarray, basis: np.ndarray | None, rough: float | None

@@ -139,6 +139,15 @@ def _ranks(covariate: Covariate, outcome: Outcome) -> bool:
     return distinct and is_sorted(outcome.values.ravel()[np.argsort(values)], tolerance=0)
 
 
+def _holds_an_entry(values: np.ndarray, outcome: Outcome) -> bool:
+    """Tell whether a covariate gives away an entry of its own row, as an instrumented one does."""
+    entries, columns = (
+        a.reshape(len(outcome), -1).T[:MAX_LEVELS] for a in (outcome.values, values)
+    )
+    varied = {_key(each) for each in entries if len(np.unique(each)) > 2}
+    return len(entries) > 1 and bool(varied.intersection(map(_key, columns)))
+
+
 def collect(
     model: CompiledModel,
     which: int,
@@ -170,13 +179,11 @@ def collect(
     ]
     names = {_key(each.at(outcome)): each.name for each in (*levels, *named)}
     found: dict[bytes, Covariate] = {}
-    entries = outcome.values.reshape(len(outcome), -1)
-    own_entries = {_key(np.repeat(each, entries.shape[1])) for each in entries.T[:MAX_LEVELS]}
     for each in (*_in_model(model, model.model_graph.observed[which], outcome), *added):
         values = each.at(outcome)
-        if (key := _key(values)) in own_entries and entries.shape[1] > 1:
-            continue  # It would give that entry away.
-        if key not in found and np.isfinite(values).all() and np.ptp(values):
+        if _holds_an_entry(values, outcome):
+            continue
+        if (key := _key(values)) not in found and np.isfinite(values).all() and np.ptp(values):
             name = each.name or names.get(key, f"covariate {len(found) + 1}")
             found[key] = replace(each, name=name)
     if (row_shape := outcome.values.shape[1:]) and outcome.values[0].size > 1:

@@ -71,6 +71,8 @@ def _lines(obs: ObservedRV, index: Variable) -> list[Variable]:
             return [obs.log_density(), series.given_the_past(obs, _log_cdf), pt.zeros(())]
         except NotImplementedError:
             raise not_checkable(obs) from None
+    if dist_name(dist) == "Dirichlet" and obs.term is None:
+        return conditionals.of_dirichlet(dist, value)
     if obs.dependence == "joint":
         dist, value = conditionals.normal(dist, value[index], index), value[index]
     elif (in_turn := conditionals.in_turn(obs)) is not None:
@@ -117,7 +119,7 @@ class CompiledPredictions:
 def _source(obs: ObservedRV, has_cdf: bool) -> Source:
     if obs.dependence == "joint":
         return "joint"
-    if conditionals.in_turn(obs) is not None:
+    if dist_name(obs.dist) == "Dirichlet" or conditionals.in_turn(obs) is not None:
         return "entries"
     return "cdf" if has_cdf else "density"
 

@@ -80,6 +80,15 @@ def _dirichlet_multinomial(dist: Variable, value: Variable) -> Variable:
     return pm.BetaBinomial.dist(shapes, pt.maximum(_after(shapes), 1e-100), left)
 
 
+def of_dirichlet(dist: Variable, value: Variable) -> list[Variable]:
+    """Return each share's log-density, log CDF and mean. The last has a probability of 1."""
+    (shapes,), is_last = arguments(dist), pt.eq(pt.arange(value.shape[-1]), value.shape[-1] - 1)
+    left, others = 1 - _before(value, -1), pt.switch(is_last, 1.0, _after(shapes))
+    beta, share = pm.Beta.dist(shapes, others), pt.switch(is_last, 0.5, value / left)
+    lines = pm.logp(beta, share) - pt.log(left), pm.logcdf(beta, share)
+    return [*(pt.switch(is_last, 0.0, line) for line in lines), left * shapes / (shapes + others)]
+
+
 IN_TURN = {
     "DirichletMultinomial": _dirichlet_multinomial,
     "Multinomial": _multinomial,

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
@@ -114,7 +113,9 @@ def _euler_maruyama(observed: ObservedRV, evaluator: Evaluator) -> Variable:
     op, (start, _, *given, _) = observed.dist.owner.op, observed.dist.owner.inputs
     last = _lagged(observed.data, 1, -1)
     drift, diffusion = op.sde_fn(last, *(each[..., None] for each in given))
-    later = pm.Normal.dist(last + op.dt * drift, pt.sqrt(np.float64(op.dt)) * diffusion)
+    later = pm.Normal.dist(
+        last + op.dt * drift, pt.sqrt(pt.as_tensor(op.dt).astype("float64")) * diffusion
+    )
     return _after_start(observed, evaluator, start, later)
 
 
