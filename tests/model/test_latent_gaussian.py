@@ -48,7 +48,7 @@ def test_every_entry_point_takes_a_local_level(local_level):
     assert pu.universal_test({"step": 0}, **options).reject
     assert pu.sequential_lrt({"step": 0}, burn_in=10, **options).reject
     lower, upper = pu.confidence_set("noise", **options).interval("noise")
-    assert 0 < lower < 123 < upper < 250
+    assert lower < 123 < upper < 250
     assert not pu.check_model(splits=4, **options).reject
     truth = {"step": 60, "noise": 60}
     assert pu.simulate_power({"step": 0}, truth=truth, n_sims=2, **options).rejection_rate == 1

@@ -102,7 +102,9 @@ def _in_model(model: CompiledModel, obs: ObservedRV, outcome: Outcome) -> Iterat
     model_graph, axis = model.model_graph, outcome.axes[outcome.own]
     assert obs.dist is not None
     dist, others = uncensored(obs.dist), {each.value: each.data for each in model_graph.observed}
-    used = list(graph.sources([dist]))
+    # A hidden chain's filter reads every outcome, though each row's chances use only earlier ones.
+    filters = [var for var in graph.sources([dist]) if graph.op_name(var) == "ForwardFilter"]
+    used = [var for var in graph.sources([dist], stop=filters) if var not in filters]
     roots = [each.value for each in (*model_graph.free_rvs, *model_graph.effects)]
     live = graph.dependents([dist], [*roots, *filter(graph.is_random, used)])
     is_index: dict[Variable, bool] = {}

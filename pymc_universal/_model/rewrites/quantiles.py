@@ -26,10 +26,16 @@ TINY = 1e-100  # a quantile below this is given by the first term of its CDF's s
 DIFFERENCE = 1e-5
 
 
+def _inverse(lower: Callable, upper: Callable, x: np.ndarray, *shapes: np.ndarray) -> np.ndarray:
+    """Invert the smaller tail. With `where=`, some versions of SciPy corrupt memory."""
+    found = np.empty(x.shape)
+    for function, side in ((lower, x < 0), (upper, ~(x < 0))):
+        found[side] = function(*(each[side] for each in shapes), special.ndtr(-np.abs(x[side])))
+    return found
+
+
 def _log_gamma(x: np.ndarray, shape: np.ndarray) -> np.ndarray:
-    tail, usual, exact = special.ndtr(-np.abs(x)), np.minimum(shape, LARGE_SHAPE), np.empty(x.shape)
-    special.gammaincinv(usual, tail, out=exact, where=x < 0)
-    special.gammainccinv(usual, tail, out=exact, where=~(x < 0))
+    exact = _inverse(special.gammaincinv, special.gammainccinv, x, np.minimum(shape, LARGE_SHAPE))
     tiny = (special.log_ndtr(x) + special.gammaln(shape + 1)) / shape
     cubic = np.log(shape) + 3 * np.log1p(x / (3 * np.sqrt(shape)) - 1 / (9 * shape))
     return np.where(shape > LARGE_SHAPE, cubic, np.where(exact > TINY, np.log(exact), tiny))
@@ -43,9 +49,7 @@ def _logit_beta(x: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     a, b = np.where(is_large, 1, a), np.where(is_large, 1, b)
     flip = special.ndtr(x) > special.betainc(a, b, 0.5)
     a, b, x = np.where(flip, b, a), np.where(flip, a, b), np.where(flip, -x, x)
-    tail, near = special.ndtr(-np.abs(x)), np.empty(x.shape)
-    special.betaincinv(a, b, tail, out=near, where=x < 0)
-    special.betainccinv(a, b, tail, out=near, where=~(x < 0))
+    near = _inverse(special.betaincinv, special.betainccinv, x, a, b)
     tiny = (special.log_ndtr(x) + np.log(a) + special.betaln(a, b)) / a
     exact = np.where(near > TINY, special.logit(near), tiny)
     return np.where(is_large, normal, np.where(flip, -exact, exact))
