@@ -286,7 +286,8 @@ class Subset(ABC):
     def problem(self, box: Box) -> Problem:
         """Pose the maximisation within `box`."""
         has_edge = self.likelihood.support_moves or self.likelihood.hard_constraints is not None
-        return Problem(self, box, self.violation, has_edge)
+        is_smooth = self.likelihood.one_peak and not (has_edge or self.likelihood.kinked)
+        return Problem(self, box, self.violation, has_edge, is_smooth=is_smooth)
 
     @cached_property
     def thinned(self) -> "Subset | None":

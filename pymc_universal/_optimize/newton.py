@@ -71,7 +71,7 @@ class _Ascent:
         self.coarse = problem.coarse if guided else None
         self.coarseness = problem.coarseness if guided else 1.0
         self.box = problem.box
-        self.runaway = problem.runaway
+        self.runaway, self.is_smooth = problem.runaway, problem.is_smooth
         self.log_scale = np.flatnonzero(self.box.is_log_scale & self.box.free)
         self.z = self.box.clip(start)
         self.value, self.gradient = self.objective(self.z)
@@ -126,7 +126,7 @@ class _Ascent:
             if stretches == 0:
                 settled = handed_on
             if not (doubtful & ~self._at_log_length()).any() or stretches == 2:
-                if self._kinked(~doubtful):
+                if not self.is_smooth and self._kinked(~doubtful):
                     break
                 return LocalMaximum(self.z, self.value, left * self.coarseness + tolerance, settled)
             stretches += 1

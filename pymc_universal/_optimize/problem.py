@@ -67,6 +67,9 @@ class Problem:
         The most by which its curvature can exceed the objective's, as a factor.
     polished : bool
         Whether a climb that stalls is finished by the ellipsoid method, which is slow.
+    is_smooth : bool
+        Whether the objective is known to be concave with no kink. A direction in which it rises
+        for ever, ever more slowly, would otherwise be taken for one.
     """
 
     objective: Objective
@@ -77,6 +80,7 @@ class Problem:
     coarse: Objective | None = None
     coarseness: float = 1.0
     polished: bool = True
+    is_smooth: bool = False
 
 
 @dataclass(frozen=True)

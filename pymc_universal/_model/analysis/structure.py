@@ -1,4 +1,4 @@
-"""Recognising an affine expression, and a plain Normal mixture."""
+"""Recognising an affine expression, and a plain mixture."""
 
 from pytensor.graph.basic import Variable
 
@@ -7,6 +7,8 @@ from pymc_universal._model.dists import arguments, dist_name, mixture_weights, p
 from pymc_universal._model.model_graph import ModelGraph
 
 LINEAR_IN_FIRST = compat.LINEAR | {"LinearFilter", "TrueDiv"}
+#: Symmetric laws whose last arguments are a location and a scale.
+BELLS = ("Cauchy", "Laplace", "Logistic", "Normal", "StudentT")
 
 
 def is_affine(var: Variable, moving: set[Variable]) -> bool:
@@ -27,15 +29,19 @@ def is_affine(var: Variable, moving: set[Variable]) -> bool:
     return linear and all(is_affine(each, moving) for each in varying)
 
 
-def normal_mixture(model_graph: ModelGraph) -> tuple[str, ...]:
-    """Name the weights, means and scales of a model that is a Normal mixture and nothing more."""
+def plain_mixture(model_graph: ModelGraph) -> tuple[str, ...]:
+    """Name the weights, means and scales of a model that is a mixture of `BELLS` and no more."""
     obs, *others = model_graph.observed
     inner = parts(obs.dist)
-    names_inside = [dist_name(each) for each in inner]
-    if others or dist_name(obs.dist) != "Mixture" or names_inside != ["Normal"]:
+    if (
+        others
+        or dist_name(obs.dist) != "Mixture"
+        or len(inner) != 1
+        or dist_name(inner[0]) not in BELLS
+    ):
         return ()
     names = {each.value: each.name for each in model_graph.free_rvs if each.value.ndim < 2}
-    given = [mixture_weights(obs.dist), *arguments(inner[0])]
+    given = [mixture_weights(obs.dist), *arguments(inner[0])[-2:]]
     given = [graph.unwrapped(each) for each in given]
     plain = obs.term is None and obs.data.ndim == 1 and len(set(given) & set(names)) == 3
     return tuple(names[each] for each in given) if plain else ()

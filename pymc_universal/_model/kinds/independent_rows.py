@@ -14,7 +14,7 @@ from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._model import graph
 from pymc_universal._model.analysis import terms
-from pymc_universal._model.analysis.structure import normal_mixture
+from pymc_universal._model.analysis.structure import plain_mixture
 from pymc_universal._model.compile.functions import CompiledFunction
 from pymc_universal._model.kinds.kind import Kind, ModelTerms
 from pymc_universal._model.kinds.mixture.starts import MixtureStarts
@@ -87,7 +87,7 @@ class IndependentRows(Kind):
         )
         self.starts: Callable[[Subset], Starts] = Starts
         if components:
-            self.starts = partial(MixtureStarts, normal_mixture(model.transform.model_graph))
+            self.starts = partial(MixtureStarts, plain_mixture(model.transform.model_graph))
 
     def bind(self, shared: dict[str, Any]) -> Likelihood:
         """Attach the current data."""

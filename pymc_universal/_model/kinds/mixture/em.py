@@ -1,4 +1,4 @@
-"""A start for a plain Normal mixture, by EM on the outcomes themselves.
+"""A start for a plain mixture of bell-shaped laws, by Normal EM on the outcomes themselves.
 
 It is within a few steps of the mode, and needs no evaluation of the model's likelihood.
 """

@@ -29,7 +29,7 @@ class MixtureStarts(Starts):
     Parameters
     ----------
     names : tuple of str
-        The weights, means and scales, if the model is a plain Normal mixture.
+        The weights, means and scales, if the model is a plain mixture of bell-shaped laws.
     data : Subset
         The rows to fit.
     """
@@ -44,7 +44,7 @@ class MixtureStarts(Starts):
         search.local_fit(search.loose_fit(assignments.assigned(self.data, assignment), start))
 
     def direct(self, search: Search) -> None:
-        """Fit from EM's solution, if the model is a plain Normal mixture."""
+        """Fit from EM's solution, if the model is a plain mixture of bell-shaped laws."""
         if start := em.start(self.names, self.data, search.rng):
             search.local_fit(*start)
 
