@@ -3,7 +3,7 @@
 import copy
 import threading
 import weakref
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -161,7 +161,7 @@ class RewrittenModel:
         self.effects = populations.find(self.model_graph)
         self._matches = data_priors.recognise(self.model_graph, scaled)
         self._compiled: dict[tuple, CompiledModel] = {}
-        self._others: dict[frozenset[str] | str, RewrittenModel] = {}
+        self._others: dict[Hashable, RewrittenModel] = {}
 
     def _observing(self, model_graph: ModelGraph) -> ModelGraph:
         return model_graph
@@ -227,6 +227,16 @@ class RewrittenModel:
                 model_graph = free_coefficients.freed(self.model_graph, name, self.shapes, centres)
             self._others[name] = self if model_graph is None else self._with(model_graph, ())
         return self._others[name]
+
+    def maximising(self, names: Collection[str], named: Collection[str]) -> "RewrittenModel":
+        """Return the model without the scales that maximising over some effects makes idle."""
+        key = (frozenset(names), frozenset(named))
+        if key not in self._others:
+            arrays = sorted(set(names) - self.underlying(named))
+            with self.decisions.recorded():
+                found = free_coefficients.unscaled(self.model_graph, arrays, self.underlying(named))
+            self._others[key] = self if found is self.model_graph else self._with(found, ())
+        return self._others[key]
 
     def _with(self, model_graph: ModelGraph, gone: Collection[str]) -> "RewrittenModel":
         other, kept = copy.copy(self), {each.name for each in self.effects} - set(gone)

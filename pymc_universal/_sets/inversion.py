@@ -160,11 +160,13 @@ class _Inversion:
             for peak in (*full_fit.peaks, *full_fit.twins)
             for t in self._stretched(self._at(peak.z))[siblings][:10]
         ]
-        if len(self.curve.order):
+        # With effects, far values take long to integrate, and a piece there would be about a peak.
+        is_cheap = self.likelihood.is_product
+        if len(self.curve.order) and is_cheap:
             others += self._remote(centre, error)
         if function and function.quotient and not self.bounded:
             others += [0.0, *(sign * centre * 3.0**k for k in range(-6, 4) for sign in (1, -1))]
-        if math.isfinite(self.upper - self.lower):
+        if math.isfinite(self.upper - self.lower) and is_cheap:
             others += list(np.linspace(-3, 3, 5))
         if self.variable and self.jumps is not None and len(self.jumps):
             z = full_fit.z.copy()

@@ -33,7 +33,7 @@ from pymc_universal._universal.ratio import (
 )
 from pymc_universal._universal.steps import Tested
 
-MAX_PATHS, MAX_COSTLY_PATHS = 6, 3
+MAX_PATHS, MAX_COSTLY_PATHS = 6, 3  # the second, where rows are not independent
 #: Log e-values below and above which a costly infimum gives way to the plug-in terms' lower one.
 NO_EVIDENCE, AMPLE = 0.0, 40.0
 MIN_UNITS = 32  # with fewer, the first batches teach so little that the split test does better
@@ -132,7 +132,7 @@ class Paths:
         count = (
             1
             if likelihood.ordered
-            else min(count, MAX_COSTLY_PATHS if is_costly(likelihood) else MAX_PATHS)
+            else min(count, MAX_PATHS if likelihood.is_product else MAX_COSTLY_PATHS)
         )
         return cls(
             likelihood,

@@ -33,6 +33,7 @@ from pymc_universal._universal.paths import Path
 #: The weight of the terms that ignore θ, and so grow without limit away from the data.
 PLUG_IN = 0.03
 NEGLIGIBLE = 4.0  # nats below the best, at which a term is not worth evaluating
+MAX_COSTLY_TERMS = 4  # that are kept near the data, where rows are not independent
 FAR_TERMS = 2  # of each sort, that are kept for what they add far from the data
 #: Validity: nats. Against brute force on Laplace regressions, a search missed at most 0.001.
 RIPPLE = 0.05
@@ -231,6 +232,8 @@ class InverseEValue(InverseSum):
         moving, plug_in = logs[: len(self.moving)], logs[len(self.moving) :]
         leaning = np.array([term.keep.min() < 1 for term in self.moving], dtype=bool)
         kept = moving > logs.max() - NEGLIGIBLE
+        if not self.likelihood.is_product:
+            kept[np.argsort(-moving)[MAX_COSTLY_TERMS:]] = False
         kept[np.flatnonzero(leaning)[np.argsort(-moving[leaning])[:FAR_TERMS]]] = True
         best = np.argsort(-plug_in)[:FAR_TERMS].tolist()
         return replace(

@@ -1,11 +1,12 @@
-"""Coefficients in question that are written as `raw * scales`, as under a horseshoe prior.
+"""Free values that are written as `raw * scale`, as under a horseshoe prior or in a hierarchy.
 
-Whatever the scales, `raw` lets the product take any value. So to treat the product as a free
-variable leaves the same set of distributions, without the ridges along which a search would crawl.
+Whatever the scale, `raw` lets the product take any value. So to treat the product as free leaves
+the same set of distributions, without the ridges along which a search would crawl.
 """
 
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import pymc as pm
@@ -14,7 +15,7 @@ from pytensor.graph.basic import Variable, equal_computations
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import Elemwise
 
-from pymc_universal._model import graph
+from pymc_universal._model import compat, graph
 from pymc_universal._model.analysis.structure import is_affine
 from pymc_universal._model.dists import dist_name
 from pymc_universal._model.model_graph import FreeRV, ModelGraph
@@ -71,3 +72,44 @@ def _is_raw(free_rv: FreeRV, expression: Variable) -> bool:
     )
     same_shape = free_rv.value.ndim and free_rv.value.broadcastable == expression.broadcastable
     return bool(same_shape and is_by_entry and is_affine(expression, moving))
+
+
+def unscaled(model_graph: ModelGraph, arrays: Collection[str], kept: Collection[str]) -> ModelGraph:
+    """Take out of the likelihood each scale that only multiplies one of some free arrays."""
+    for name in arrays:
+        graphs = [*(obs.graph for obs in model_graph.observed), *model_graph.hard_constraints]
+        raw = next(each for each in model_graph.free_rvs if each.name == name)
+        products = {
+            var: parts for var in ancestors(graphs) if (parts := _scaling(model_graph, var, raw))
+        }
+        scales = {scale for _, scale in products.values()}
+        elsewhere = set(graph.sources(graphs, stop=products))
+        if len(scales) == 1 and raw.transform is None and raw.value not in elsewhere:
+            (scale,) = scales
+            if scale.value not in elsewhere and scale.name not in kept:
+                changed = model_graph.substituted({var: own for var, (own, _) in products.items()})
+                model_graph = replace(model_graph, observed=changed.observed)
+    return model_graph
+
+
+def _scaling(model_graph: ModelGraph, var: Variable, raw: FreeRV) -> tuple[Variable, FreeRV] | None:
+    """If `var` is a scalar variable times a linear function of `raw`, return those two."""
+    if graph.op_name(var) != "Mul" or len(var.owner.inputs) != 2:
+        return None
+    for own, factor in itertools.permutations(var.owner.inputs):
+        scale = next((u for u in model_graph.free_rvs if u.value is graph.unwrapped(factor)), None)
+        if (
+            scale
+            and not scale.value.ndim
+            and own.type == var.type
+            and model_graph.parents(own) == [raw]
+        ):
+            inner = list(graph.sources([own], stop=[raw.value]))
+            moving = graph.dependents([own], [raw.value])
+            if all(
+                graph.op_name(each) in compat.LINEAR
+                for each in inner
+                if each in moving and each.owner
+            ):
+                return own, scale
+    return None
