@@ -286,8 +286,11 @@ class Subset(ABC):
     def problem(self, box: Box) -> Problem:
         """Pose the maximisation within `box`."""
         has_edge = self.likelihood.support_moves or self.likelihood.hard_constraints is not None
+        has_kinks = has_edge or self.likelihood.kinked or not self.likelihood.concave_in
         is_smooth = self.likelihood.one_peak and not (has_edge or self.likelihood.kinked)
-        return Problem(self, box, self.violation, has_edge, is_smooth=is_smooth)
+        return Problem(
+            self, box, self.violation, has_edge, is_smooth=is_smooth, has_kinks=has_kinks
+        )
 
     @cached_property
     def thinned(self) -> "Subset | None":

@@ -75,7 +75,10 @@ def maximise_subject_to(
         objective = _Lagrangian(problem, constraints, multipliers, stiffness)
         left_over = None if is_finishing else (rough or EARLY) / 2
         peak = maximise(
-            replace(problem, objective=objective, is_smooth=False), peak.z, basis, rough=left_over
+            replace(problem, objective=objective, is_smooth=False, has_kinks=True),
+            peak.z,
+            basis,
+            rough=left_over,
         )
         if not (is_finishing or rough) and (peak.gap == math.inf or peak.value <= floor):
             is_finishing, basis = True, peak.basis

@@ -22,9 +22,11 @@ LOG_SCALE_LIMIT = 300.0  # the square of exp(300) still fits in a float
 MAX_ROUNDS = 60
 MAX_STRETCH = 1e3  # of a basis vector in one round; beyond it the curvature is rounding error
 LEAST_CURVATURE = 1e-12  # keeps Newton's step finite along a flat direction
-#: A direction with less curvature and slope than these is level. It is handed on with at most the
-#: third times the standard errors of its coordinates.
-LEVEL_CURVATURE, LEVEL_SLOPE, LONGEST_LEVEL = 1e-3, 1e-7, 10.0
+#: A direction with less curvature and slope than these is level.
+LEVEL_CURVATURE, LEVEL_SLOPE = 1e-3, 1e-7
+#: With less curvature than the first, a direction has been stretched as far as it may be. It is
+#: handed on with at most the second times the standard errors of its coordinates.
+FLAT_CURVATURE, LONGEST_LEVEL = 0.1, 10.0
 SUFFICIENT_RISE, FLATTENED = 1e-4, 0.7  # the two Wolfe conditions, as shares of the first slope
 
 #: Validity: nats. A point with no progress is a maximum only if the predicted gain is below the
@@ -72,6 +74,7 @@ class _Ascent:
         self.coarseness = problem.coarseness if guided else 1.0
         self.box = problem.box
         self.runaway, self.is_smooth = problem.runaway, problem.is_smooth
+        self.has_kinks = problem.has_kinks
         self.log_scale = np.flatnonzero(self.box.is_log_scale & self.box.free)
         self.z = self.box.clip(start)
         self.value, self.gradient = self.objective(self.z)
@@ -102,10 +105,8 @@ class _Ascent:
             if not math.isfinite(left):
                 break
             tolerance = rough or TOLERANCE + 1e-15 * abs(self.value)
-            # Along a level ridge the slope is rounding error, and Newton's step would be huge.
-            is_level = (np.abs(curvature) < LEVEL_CURVATURE) & (np.abs(slope) < LEVEL_SLOPE)
             handed_on, moving = self._shortened(curvature), self.moving
-            finished = self._bfgs(slope, np.where(is_level, 1.0, inverse), tolerance)
+            finished = self._bfgs(slope, self._tamed(inverse, slope), tolerance)
             handed_on = handed_on if moving is self.moving else self.basis
             if rough and finished and (left < 1 or not measured or self.coarse):
                 return LocalMaximum(self.z, self.value, np.nan, handed_on)
@@ -125,16 +126,29 @@ class _Ascent:
                 continue
             if stretches == 0:
                 settled = handed_on
-            if not (doubtful & ~self._at_log_length()).any() or stretches == 2:
-                if not self.is_smooth and self._kinked(~doubtful):
-                    break
+            ends = not (doubtful & ~self._at_log_length()).any() or stretches == 2
+            # A stretched ridge's curvature is noise, which looks like a kink's. So a function in
+            # which no kink is known is examined before any stretch.
+            is_examined = ends if self.has_kinks else stretches == 0
+            if is_examined and not self.is_smooth and self._kinked(~doubtful):
+                break
+            if ends:
                 return LocalMaximum(self.z, self.value, left * self.coarseness + tolerance, settled)
             stretches += 1
         return LocalMaximum(self.z, self.value, np.inf, self.basis)
 
+    def _tamed(self, inverse: np.ndarray, slope: np.ndarray) -> np.ndarray:
+        """Keep Newton's step from running along a level ridge, where the slope is only error."""
+        is_level = (inverse > 1 / LEVEL_CURVATURE) & (np.abs(slope) < LEVEL_SLOPE)
+        # Far from the peak, a ridge's direction is poorly measured, so it waits for the others.
+        gains = slope**2 * inverse
+        is_flat = (inverse > 1 / FLAT_CURVATURE) & ~self._at_log_length()
+        waits = is_flat & (gains + 1 < gains[~is_flat].sum())
+        return np.where(waits, MAX_STRETCH**-2, np.where(is_level, 1.0, inverse))
+
     def _shortened(self, curvature: np.ndarray) -> np.ndarray:
         """Return the basis for a later fit, which would stretch any level direction yet further."""
-        is_level = (np.abs(curvature) < LEVEL_CURVATURE) & ~self._at_log_length()
+        is_level = (np.abs(curvature) < FLAT_CURVATURE) & ~self._at_log_length()
         if not is_level.any():
             return self.basis
         errors = np.linalg.norm(self.basis[:, ~is_level], axis=1)

@@ -70,6 +70,8 @@ class Problem:
     is_smooth : bool
         Whether the objective is known to be concave with no kink. A direction in which it rises
         for ever, ever more slowly, would otherwise be taken for one.
+    has_kinks : bool
+        Whether it may well have one. If neither holds, it is still examined for one.
     """
 
     objective: Objective
@@ -81,6 +83,7 @@ class Problem:
     coarseness: float = 1.0
     polished: bool = True
     is_smooth: bool = False
+    has_kinks: bool = True
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ from pymc_universal._universal.choice import wants_split
 #: With effects integrated out, or with more parameters than the first, "auto" makes the second
 #: number of splits. Each is fitted again at every value that is tried.
 MANY_PARAMETERS, FEW_SPLITS = 10, 8
+SPLITS_OF_FEW_GROUPS = 16  # which differ much from each other, and carry most of the evidence
 
 
 @docstrings.shared
@@ -113,6 +114,7 @@ def confidence_set(
     if split or not entry_tests.beat_splitting(divided, named):
         tests: JointTests = SplitTests(comparison, wanted, functions, alpha, seed, scheme, for_each)
     elif moving.needs_splitting_too(divided):
+        scheme = Subsample(SPLITS_OF_FEW_GROUPS)
         tests = BothTests(
             EntryTests(divided, wanted, functions, alpha / 2, seed, bool(simultaneous), for_each),
             SplitTests(comparison, wanted, functions, alpha / 2, seed, scheme, for_each),

@@ -114,3 +114,16 @@ def test_bart_is_refused():
         pm.Poisson("y", pm.math.exp(trees), observed=[1, 2, 3])
     with pytest.raises(pu.UnsupportedModelError, match=r"`trees` is BART.*spline"):
         pu.fit_mle(model)
+
+
+def test_maximised_items_leave_level_ridges_that_are_not_kinks(rng):
+    person, item = np.divmod(np.arange(30 * 12), 12)
+    y = rng.binomial(1, special.expit(rng.normal(size=30)[person] + rng.normal(size=12)[item]))
+    with pm.Model():
+        ability = pm.HalfNormal("spread") * pm.Normal("ability", shape=30)
+        ease = pm.Normal("ease", pm.Normal("level"), pm.HalfNormal("range"), shape=12)
+        eta = pm.Normal("a") + pm.Normal("b") * (item % 2) + ability[person] + ease[item]
+        pm.Bernoulli("y", logit_p=eta, observed=y)
+        # The items take up the intercept and the slope, so to fix either loses nothing.
+        found = [pu.fit_mle(null).log_likelihood for null in ({"a": 0}, {"a": 0, "b": 0})]
+    assert found[0] == pytest.approx(found[1], abs=1e-3)

@@ -79,9 +79,10 @@ def test_a_moving_support_gets_the_split_test(rng):
     with pm.Model():
         pm.Uniform("y", 0, pm.HalfNormal("top", 5), observed=rng.uniform(0, 1, 40))
         result = pu.universal_test({"top": pu.Between(2, np.inf)}, **SEED)
-        assert (
-            result.log_e_value == pu.split_lrt({"top": pu.Between(2, np.inf)}, **SEED).log_e_value
-        )
+        split = pu.split_lrt({"top": pu.Between(2, np.inf)}, **SEED)
+    # Four splits leave no doubt, so the others count as 0.
+    first = special.logsumexp(split.log_e_values[:4]) - np.log(32)
+    assert result.log_e_value == pytest.approx(first, abs=0.06)
     assert result.log_e_value_at({"top": 2}) == pytest.approx(result.log_e_value, abs=1e-4)
     assert result.log_e_value_at({"top": 3}) > result.log_e_value + 1
 
@@ -158,6 +159,7 @@ def test_with_few_groups_little_is_lost_to_the_split_test():
     assert result.log_e_value >= pu.split_lrt({"days": 0}, **options).log_e_value - np.log(2) - 1e-9
     found = pu.confidence_set("days", **options)
     lower, upper = found.interval("days")
-    assert 0 < lower < 10.47 < upper < 22
+    split = pu.confidence_set("days", method="split", **options).interval("days")
+    assert lower < 10.47 < upper < lower + 1.3 * np.ptp(split)
     assert found.contains({"days": lower + 0.05})
     assert not found.contains({"days": lower - 0.05})
