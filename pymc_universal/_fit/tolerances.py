@@ -54,3 +54,6 @@ ON_BOUNDARY = 17
 UNUSABLE = 18
 #: From 0: a mixture component with such a value has collapsed or emptied.
 COLLAPSED = 25
+#: Validity: a smooth climb that stalls below the best peak, with a log this far from its value
+#: there, has met rounding error on a plateau. It is not finished by the ellipsoid method.
+FAR_LOG = 15.0

@@ -381,8 +381,12 @@ class _Ascent:
             return False
         directions = self.basis[:, doubtful]
         reach = np.abs(directions).max(axis=1)
-        axes = np.diag(reach)[:, self.box.is_log_scale & (reach > 0.3)]
-        if directions.shape[1] > 1:
+        is_far = self.box.is_log_scale & (reach > 0.3)
+        axes = np.diag(reach)[:, is_far]
+        if self.is_smooth and is_far.sum() >= doubtful.sum():
+            # A concave function has nothing to gain inside from a bound that its slope presses on.
+            directions = axes[:, ~(self.gradient * self.z > 0)[is_far]]
+        elif directions.shape[1] > 1:
             directions = np.hstack([directions, axes])
         return any(self._scan(sign * vector) for vector in directions.T for sign in (1, -1))
 

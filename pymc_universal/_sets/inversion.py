@@ -23,6 +23,8 @@ FAR = 4.0 ** np.arange(11)
 #: Validity: the errors of the two root finders, in standard errors. Each end is moved outward by
 #: more than its error.
 END_ERROR, WIDENED_END_ERROR = 1e-7, 1e-4
+#: Validity: the same, where a likelihood is an integral or has more parameters than the second.
+COSTLY_END_ERROR, MANY_PARAMETERS = 5e-4, 10
 MAX_STRETCHED = 200  # stands for the very end of a support, whose log or logit is infinite
 #: How far out an end of the support is as good as reached, on the logit scale and on the log scale.
 #: A constraint cannot hold a function as close to its limit as a parameter can be fixed.
@@ -46,6 +48,7 @@ class _Inversion:
         self.outside: dict[float, bool] = {}
         self.likelihood = profiler.likelihood
         parameters = self.likelihood.parameters
+        self.is_costly = not self.likelihood.is_product or len(parameters.base) > MANY_PARAMETERS
         self.variable = variable = parameters.variables.get(entry.name)
         self.lower, self.upper = entry.lower, entry.upper
         self.bounded = math.isfinite(self.lower) or math.isfinite(self.upper)
@@ -99,9 +102,7 @@ class _Inversion:
         """Find the set, and widen it wherever the point test does not reject what it leaves out."""
         centre, error, others = self._probes()
         ends = self._ends(centre, error, others)
-        region = self.profiler.region(self.entry.fixed_at(self._value(centre)))
-        # Where the maximum is proved, each end has had that very test already.
-        if not is_proved(self.likelihood, region) or region.constraints is not None:
+        if self._is_tested_again(centre):
             ends = [self._widened(t, 1 if i % 2 else -1, centre, error) for i, t in enumerate(ends)]
         pieces = np.reshape(ends, (-1, 2))
         left_out = not ((pieces[:, 0] <= centre) & (centre <= pieces[:, 1])).any()
@@ -110,6 +111,11 @@ class _Inversion:
             pieces = np.vstack([pieces, around])
         values = [[self._value(t) for t in piece] for piece in intervals.union(pieces)]
         return np.clip(np.reshape(values, (-1, 2)), self.lower, self.upper).tolist()
+
+    def _is_tested_again(self, t: float) -> bool:
+        """Tell whether the point test may differ from the search for the ends, and must be run."""
+        region = self.profiler.region(self.entry.fixed_at(self._value(t)))
+        return not is_proved(self.likelihood, region) or region.constraints is not None
 
     def _widened(self, end: float, side: int, centre: float, error: float) -> float:
         """Move an end outward until the point test rejects it."""
@@ -247,13 +253,17 @@ class _Inversion:
         self, quick: Callable[[float], float], inside: float, outside: float, error: float
     ) -> float:
         """Find where the set ends, erring outward."""
+        precision = COSTLY_END_ERROR if self.is_costly else END_ERROR
+        # One thorough search of an end is enough, unless it is likely to find a higher peak.
+        waits = self.is_costly and not self.likelihood.on().starts().has_labels
+        waits = waits and self._is_tested_again(inside)
         for _ in range(8):
             if not quick(inside) < 0 <= quick(outside):
                 break
-            tolerance = END_ERROR * min(error, abs(outside - inside))
+            tolerance = precision * min(error, abs(outside - inside))
             root = optimize.brentq(quick, inside, outside, xtol=tolerance, rtol=1e-12)
             root += math.copysign(4 * tolerance + 4e-12 * abs(root), outside - inside)
-            if self.curve.is_outside(self._value(root)):
+            if waits or self.curve.is_outside(self._value(root)):
                 return root
             inside = root
         # The null cannot be fitted at that root, so the end is the nearest value that is rejected.

@@ -27,7 +27,7 @@ from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._likelihood.region import Region
 from pymc_universal._optimize.newton import ascend
-from pymc_universal._optimize.problem import Box
+from pymc_universal._optimize.problem import Box, Problem
 from pymc_universal._universal.paths import Path
 
 #: The weight of the terms that ignore θ, and so grow without limit away from the data.
@@ -149,6 +149,10 @@ class InverseSum(Subset):
         shares = np.exp(logs - top)
         used = shares > 1e-16
         return -top - math.log(shares.sum()), -shares[used] @ gradients[used] / shares.sum()
+
+    def problem(self, box: Box) -> Problem:
+        """Pose the search. The sum has kinks only where the likelihood has."""
+        return replace(super().problem(box), has_kinks=self._whole.problem(box).has_kinks)
 
     def rounding_error(self, z: np.ndarray) -> float:
         """Return the largest error of a denominator. The numerators are safe already."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,6 +26,8 @@ def reachable(data: Subset, region: Region, rng: np.random.Generator) -> LocalMa
         chosen = [region.subregion_at(rng.uniform(low, high)) for _ in range(SAMPLED_SUBREGIONS)]
         return _best_of(data, region, chosen, rng)
     search = VerifiedSearch(data, next(region.subregions()), rng)
+    # A smooth climb stalls only on its way to infinity, where it is high enough already.
+    search.problem = replace(search.problem, polished=search.problem.has_kinks)
     search.local_fit(search.base)
     if not search.is_settled:
         search.explore(1, most=6)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_universal._fit.search import Search, is_degenerate
-from pymc_universal._fit.tolerances import CONTENDER, ROUGH, SAME
+from pymc_universal._fit.tolerances import CONTENDER, FAR_LOG, ROUGH, SAME
 from pymc_universal._optimize.constrained import maximise_subject_to
 from pymc_universal._optimize.local import maximise
 from pymc_universal._optimize.newton import ascend
@@ -44,14 +44,28 @@ class VerifiedSearch(RoughSearch):
         # A rough fit under a constraint may overstate its peak by as much as it leaves.
         margin = 0 if self.region.constraints is None else 2 * ROUGH
         if peak.value > self.best.value - (CONTENDER if is_new else -margin):
-            return self._climb(peak.z, peak.basis, None)
+            return self._finish(peak)
         counts_rivals = not (self.problem.has_edge or self.starts.has_labels)
         if is_new and math.isnan(peak.gap) and counts_rivals:
             # A rough fit often ends on a plateau, which is not a rival peak.
             if self.region.constraints is not None:
-                return self._climb(peak.z, peak.basis, None)
+                return self._finish(peak)
             return ascend(self.problem, peak.z, peak.basis)
         return replace(peak, value=min(peak.value, self.best.value))
+
+    def _finish(self, peak: LocalMaximum) -> LocalMaximum:
+        """Verify a rough peak, unless it stalls below the best where floats have run out.
+
+        That happens as a Student-t's degrees of freedom grow, and no method could mend it.
+        """
+        problem = self.problem
+        if problem.polished and not (problem.has_edge or self.data.likelihood.kinked):
+            self.problem = replace(problem, polished=False)
+            peak, self.problem = self._climb(peak.z, peak.basis, None), problem
+            is_far = (np.abs(peak.z - self.best.z)[problem.box.is_log_scale] > FAR_LOG).any()
+            if peak.gap != math.inf or (is_far and peak.value < self.best.value - ROUGH):
+                return peak
+        return self._climb(peak.z, peak.basis, None)
 
     def fit_from_peaks(self, peaks: Iterable[LocalMaximum], rows: int) -> None:
         """Fit from peaks that were found on a different number of rows."""
