@@ -286,7 +286,9 @@ class Subset(ABC):
     def problem(self, box: Box) -> Problem:
         """Pose the maximisation within `box`."""
         has_edge = self.likelihood.support_moves or self.likelihood.hard_constraints is not None
-        has_kinks = has_edge or self.likelihood.kinked or not self.likelihood.concave_in
+        # Regressions and latent structures have level ridges, and seldom a kink that is not known.
+        has_ridges = bool(self.likelihood.concave_in) or not self.likelihood.is_product
+        has_kinks = has_edge or self.likelihood.kinked or not has_ridges
         is_smooth = self.likelihood.one_peak and not (has_edge or self.likelihood.kinked)
         return Problem(
             self, box, self.violation, has_edge, is_smooth=is_smooth, has_kinks=has_kinks

@@ -186,7 +186,8 @@ class Curve:
             self.rng,
             floor=self.profiler.floor(number),
         )
-        if region.constraints and not (search.problem.has_edge or search.data.likelihood.kinked):
+        # A search confirms whatever these fits reject, so one that stalls need not be finished.
+        if not (search.problem.has_edge or search.data.likelihood.kinked):
             search.problem = replace(search.problem, polished=False)
         for start in starts:
             search.local_fit(start.z, None if cold else start.basis)

@@ -270,7 +270,9 @@ def _fix(raw: Variable, fix: Variable, kind: str) -> Variable:
     if kind == "simplex":
         # The loose weights share what the fixed ones leave.
         left = 1 - pt.switch(loose, 0.0, fix).sum(axis=-1, keepdims=True)
-        raw = raw * left / pt.maximum((raw * loose).sum(axis=-1, keepdims=True), 1e-300)
+        # A floor by `maximum` would be taken for a kink.
+        floor = pt.switch(loose.any(axis=-1, keepdims=True), np.float64(1e-300), 1.0)
+        raw = raw * left / ((raw * loose).sum(axis=-1, keepdims=True) + floor)
     return pt.switch(loose, raw, fix)
 
 
