@@ -5,7 +5,9 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+from scipy import stats
 
+import pymc_universal as pu
 from pymc_universal._model.preparation import Options, PreparedModel
 
 _rng = np.random.default_rng(0)
@@ -98,3 +100,13 @@ def test_what_is_proved_is_true(rng, name):
 def test_bambis_links(link):
     data = pd.DataFrame({"y": COINS, "x": X})
     assert likelihood_of(bambi.Model("y ~ x", data, family="bernoulli", link=link)).one_peak
+
+
+def test_rates_with_no_events_vanish_and_the_rest_are_fitted(rng):
+    exposure = rng.uniform(0.5, 2, (6, 40))
+    counts = rng.poisson(exposure * (np.arange(40) % 4 == 0))
+    with pm.Model():
+        pm.Poisson("y", exposure * pm.Gamma("rate", 0.01, 0.01, shape=40), observed=counts)
+        found = pu.fit_mle().log_likelihood
+    best = stats.poisson.logpmf(counts, exposure * counts.sum(0) / exposure.sum(0)).sum()
+    assert found == pytest.approx(best, abs=1e-4)
