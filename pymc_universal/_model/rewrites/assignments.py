@@ -62,14 +62,20 @@ def summed_out(model_graph: ModelGraph, stand_ins: Mapping[Variable, Variable]) 
             classes = range(int(low), int(high) + 1)
             labels = [filled(free_rv, users[0], k) for k in classes]
             new = mixed(free_rv, users, labels, _weights(free_rv, labels))
-            replaced = dict(zip(users, new, strict=True))
-            model_graph = replace(
-                model_graph,
-                free_rvs=[u for u in model_graph.free_rvs if u is not free_rv],
-                observed=[replaced.get(obs, obs) for obs in model_graph.observed],
-                summed=(*model_graph.summed, name),
-            )
+            model_graph = without(model_graph, free_rv, dict(zip(users, new, strict=True)))
     return model_graph
+
+
+def without(
+    model_graph: ModelGraph, summed: FreeRV, mixtures: Mapping[ObservedRV, ObservedRV]
+) -> ModelGraph:
+    """Drop a variable that has been summed out, and put mixtures in place of those that read it."""
+    return replace(
+        model_graph,
+        free_rvs=[u for u in model_graph.free_rvs if u is not summed],
+        observed=[mixtures.get(obs, obs) for obs in model_graph.observed],
+        summed=(*model_graph.summed, summed.name),
+    )
 
 
 def is_by_row(

@@ -44,12 +44,7 @@ def summed_out(model_graph: ModelGraph, stand_ins: Mapping[Variable, Variable]) 
             old: replace(obs, dependence="past", axis=chain.value.ndim - 1)
             for old, obs in zip(users, new, strict=True)
         }
-        model_graph = replace(
-            model_graph,
-            free_rvs=[u for u in model_graph.free_rvs if u is not chain],
-            observed=[replaced.get(obs, obs) for obs in model_graph.observed],
-            summed=(*model_graph.summed, name),
-        )
+        model_graph = assignments.without(model_graph, chain, replaced)
     return model_graph
 
 
