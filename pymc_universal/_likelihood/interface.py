@@ -25,6 +25,7 @@ from pymc_universal._optimize.problem import Box, Problem
 Tables = Callable[["Subset"], Callable[[np.ndarray], list[np.ndarray]]]
 #: Validity: a call subtracts one bound on its error, and a denominator adds this many back.
 ERROR_MARGIN = 4
+MANY_PARAMETERS = 10
 THINNED = 8_000  # rows that show a likelihood's curvature to within a few per cent
 
 
@@ -48,6 +49,9 @@ class Likelihood(ABC):
         Whether every local maximum is known to be the global one.
     concave_in : frozenset of str
         The variables in which it is known to have one peak, whatever values the others have.
+    curved_in : frozenset of str
+        Those that make it a nonlinear regression, whose terms may change places and whose ridges
+        may bend far from the peak.
     support_moves : bool
         Whether the parameters decide which outcomes are possible.
     kinked : bool
@@ -81,6 +85,7 @@ class Likelihood(ABC):
     strata: tuple[range, ...]
     one_peak: bool
     concave_in: frozenset[str]
+    curved_in: frozenset[str]
     support_moves: bool
     kinked: bool
     hand_written: bool
@@ -111,6 +116,11 @@ class Likelihood(ABC):
     def predicts_in_order(self) -> bool:
         """Whether a row's prediction can take in earlier rows only, so that D1 is best the past."""
         return False
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether a fit takes long: the likelihood is an integral, or has many parameters."""
+        return not self.is_product or len(self.parameters.base) > MANY_PARAMETERS
 
     @property
     def n_units(self) -> int:

@@ -200,7 +200,14 @@ def _by_profiling(
         if math.isfinite(fit.log_likelihood + look.log_numerator):
             top = np.array([look.log_numerator + (math.log(PLUG_IN) if terms else 0)])
             profiler = Profiler(
-                look.data.likelihood, [look.data].__getitem__, top, fit, functions, alpha, seed
+                look.data.likelihood,
+                [look.data].__getitem__,
+                top,
+                look.data,
+                fit,
+                functions,
+                alpha,
+                seed,
             )
             for number, entry in enumerate(entries):
                 if len(path.sets[number]):

@@ -26,9 +26,8 @@ from pymc_universal._split.running import on_cores
 from pymc_universal._universal import moving
 from pymc_universal._universal.choice import wants_split
 
-#: With effects integrated out, or with more parameters than the first, "auto" makes the second
-#: number of splits. Each is fitted again at every value that is tried.
-MANY_PARAMETERS, FEW_SPLITS = 10, 8
+#: What "auto" makes for a costly likelihood, since each is fitted again at every value tried.
+FEW_SPLITS = 8
 SPLITS_OF_FEW_GROUPS = 16  # which differ much from each other, and carry most of the evidence
 
 
@@ -107,11 +106,12 @@ def confidence_set(
     functions = targets.functions(whole, wanted)
     comparison = Comparison.of(read, read, whole).bounded(smoothing, fit_all_rows, seed)
     divided, for_each = design.by_trial(comparison, scheme, seed), on_cores(cores, progressbar)
-    is_costly = not whole.likelihood.is_product or comparison.size > MANY_PARAMETERS
-    if not split and is_costly:
+    # The moving terms would have to be searched about every arrangement of terms that can swap.
+    swaps = bool(whole.likelihood.curved_in and comparison.full_fit and comparison.full_fit.twins)
+    if not split and (swaps or whole.likelihood.is_costly):
         scheme = Subsample(FEW_SPLITS)
     named = [entry for target in wanted.values() for entry in target.entries(whole, None)]
-    if split or not entry_tests.beat_splitting(divided, named):
+    if split or swaps or not entry_tests.beat_splitting(divided, named):
         tests: JointTests = SplitTests(comparison, wanted, functions, alpha, seed, scheme, for_each)
     elif moving.needs_splitting_too(divided):
         scheme = Subsample(SPLITS_OF_FEW_GROUPS)

@@ -23,8 +23,8 @@ FAR = 4.0 ** np.arange(11)
 #: Validity: the errors of the two root finders, in standard errors. Each end is moved outward by
 #: more than its error.
 END_ERROR, WIDENED_END_ERROR = 1e-7, 1e-4
-#: Validity: the same, where a likelihood is an integral or has more parameters than the second.
-COSTLY_END_ERROR, MANY_PARAMETERS = 5e-4, 10
+#: Validity: the same, where a likelihood is costly.
+COSTLY_END_ERROR = 5e-4
 MAX_STRETCHED = 200  # stands for the very end of a support, whose log or logit is infinite
 #: How far out an end of the support is as good as reached, on the logit scale and on the log scale.
 #: A constraint cannot hold a function as close to its limit as a parameter can be fixed.
@@ -48,7 +48,6 @@ class _Inversion:
         self.outside: dict[float, bool] = {}
         self.likelihood = profiler.likelihood
         parameters = self.likelihood.parameters
-        self.is_costly = not self.likelihood.is_product or len(parameters.base) > MANY_PARAMETERS
         self.variable = variable = parameters.variables.get(entry.name)
         self.lower, self.upper = entry.lower, entry.upper
         self.bounded = math.isfinite(self.lower) or math.isfinite(self.upper)
@@ -253,9 +252,9 @@ class _Inversion:
         self, quick: Callable[[float], float], inside: float, outside: float, error: float
     ) -> float:
         """Find where the set ends, erring outward."""
-        precision = COSTLY_END_ERROR if self.is_costly else END_ERROR
+        precision = COSTLY_END_ERROR if self.likelihood.is_costly else END_ERROR
         # One thorough search of an end is enough, unless it is likely to find a higher peak.
-        waits = self.is_costly and not self.likelihood.on().starts().has_labels
+        waits = self.likelihood.is_costly and not self.likelihood.on().starts().has_labels
         waits = waits and self._is_tested_again(inside)
         for _ in range(8):
             if not quick(inside) < 0 <= quick(outside):

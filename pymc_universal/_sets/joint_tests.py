@@ -55,8 +55,9 @@ class SplitTests:
             test.full_fit,
             _entries(wanted, comparison.null, test.full_fit),
         )
+        whole = test.null_on_d0(0) if test.smoother else test.null.on()
         self.profiler = Profiler(
-            test.null, test.null_on_d0, log_numerators, test.full_fit, functions, alpha, seed
+            test.null, test.null_on_d0, log_numerators, whole, test.full_fit, functions, alpha, seed
         )
         report = comparison.report(test.units, [test.full_fit])
         if not all(each.affine and not each.quotient for each in functions.values()):
@@ -95,8 +96,9 @@ class EntryTests:
         self.full_fit, self.entries = full_fit, _entries(wanted, comparison.null, full_fit)
         self.simultaneous = simultaneous
         share = np.array([-math.log(len(self.entries)) if simultaneous else 0.0])
+        whole = likelihood.on()
         shared = Profiler(
-            likelihood, [likelihood.on()].__getitem__, share, full_fit, functions, alpha, seed
+            likelihood, [whole].__getitem__, share, whole, full_fit, functions, alpha, seed
         )
         self.tests = entry_tests.for_entries(comparison, self.entries, shared, for_each)
         units = design.describe_units(comparison, moving.layout(comparison))

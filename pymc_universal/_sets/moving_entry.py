@@ -164,10 +164,13 @@ class _Walk:
     def _is_rejected(self, distance: float) -> bool:
         if self.excess(distance) < 0:
             return False
-        full_fit = self.test.full_fit
-        peaks = [self.fits[distance], replace(full_fit.peaks[0], basis=None)]
+        rows, region = self._problem(distance)
+        near = self.test.near(region)
+        guides = near.peaks if self.test.likelihood.curved_in else near.peaks[:1]
         try:
-            fit = supremum(*self._problem(distance), self.rng, replace(full_fit, peaks=peaks))
+            fit = supremum(
+                rows, region, self.rng, replace(near, peaks=[self.fits[distance], *guides])
+            )
         except NullFitError:
             self.unresolved += 1
             self.seen[distance] = -MARGIN  # A value that cannot be tested stays in the set.

@@ -13,8 +13,8 @@ import numpy as np
 from scipy import special
 
 from pymc_universal._core.errors import NullFitError
-from pymc_universal._core.seeds import NULL_FIT, seeded_rng
-from pymc_universal._fit.denominator.high_points import fit_past_bounds
+from pymc_universal._core.seeds import FULL_FIT, NULL_FIT, seeded_rng
+from pymc_universal._fit.denominator.high_points import fit_past_bounds, surveyed
 from pymc_universal._fit.denominator.search import VerifiedSearch
 from pymc_universal._fit.denominator.supremum import Supremum, supremum
 from pymc_universal._likelihood.bounds import Bounds
@@ -80,13 +80,16 @@ class Profiler:
         From a split's number to the likelihood of its D0.
     log_numerators : numpy.ndarray
         One entry a split.
+    whole : Subset
+        The same rows or similar ones, such as all of them.
     full_fit : Supremum
-        A thorough fit of the unrestricted model to the same or similar data.
+        A thorough fit of the unrestricted model to those.
     """
 
     likelihood: Likelihood
     data: Callable[[int], Subset]
     log_numerators: np.ndarray
+    whole: Subset
     full_fit: Supremum
     functions: Mapping[str, Quantity]
     alpha: float
@@ -95,6 +98,22 @@ class Profiler:
     def region(self, bounds: Mapping[str, Bounds]) -> Region:
         """Apply a null."""
         return restrict(self.likelihood.parameters, bounds, self.functions)
+
+    def near(self, region: Region) -> Supremum:
+        """Return the peaks from which to search a null.
+
+        Those of the unrestricted model are no guide to a nonlinear regression's null, which may
+        peak anywhere along a ridge. So that null is first searched for itself.
+        """
+        fit = self.full_fit.with_twins()
+        peaks = [replace(peak, basis=None) for peak in fit.peaks]
+        if not (self.likelihood.curved_in or self.full_fit.twins):
+            return replace(fit, peaks=peaks)
+        floor = fit.log_likelihood - 3 * (MARGIN + len(fit.z) - math.log(self.alpha))
+        own = surveyed(
+            self.whole, region.subregion_at(fit.z), floor, seeded_rng(self.seed, FULL_FIT)
+        )
+        return replace(fit, peaks=[*own, *peaks], n_peaks=max(fit.n_peaks, len(own)))
 
     def log_e_value(self, bounds: Mapping[str, Bounds]) -> float:
         """Test a null in full."""
@@ -125,9 +144,9 @@ class _OneNull:
     def __init__(self, profiler: Profiler, bounds: Mapping[str, Bounds]) -> None:
         self.profiler, self.bounds, self.region = profiler, bounds, profiler.region(bounds)
         self.n_splits = len(profiler.log_numerators)
-        self.rng, full_fit = seeded_rng(profiler.seed, NULL_FIT), profiler.full_fit
-        self.cold = [replace(peak, basis=None) for peak in (*full_fit.peaks, *full_fit.twins)]
-        self.near = replace(full_fit, peaks=self.cold, n_peaks=2)
+        self.rng = seeded_rng(profiler.seed, NULL_FIT)
+        self.near = replace(profiler.near(self.region), n_peaks=2)
+        self.cold = self.near.peaks
 
     def numerator(self, number: int) -> Numerator:
         return Numerator(self.profiler.log_numerators[number])
@@ -148,7 +167,8 @@ class _OneNull:
             except NullFitError:
                 continue
             if number == 0:
-                self.near = replace(fit, peaks=[*fit.peaks, self.cold[0]])
+                kept = self.cold if self.profiler.likelihood.curved_in else self.cold[:1]
+                self.near = replace(fit, peaks=[*fit.peaks, *kept])
             return fit
         return replace(self.near, log_likelihood=math.inf)  # The split counts as no evidence.
 
@@ -164,6 +184,7 @@ class Curve:
         self.warm: list[dict[float, LocalMaximum]] = [{} for _ in self.log_numerators]
         self.seen: dict[float, float] = {}
         self._logs: dict[float, np.ndarray] = {}  # each split's log e-value, where it was fitted
+        self._near: dict[float, Supremum] = {}
         self.unresolved = 0
         # A value whose search does not settle stays in the set, so giving up early is safe.
         self.scouting = 150 if profiler.likelihood.on().starts().has_labels else 30
@@ -197,8 +218,10 @@ class Curve:
         return self.log_numerators[number] - fit.peak.value
 
     def _search(self, number: int, value: float, region: Region, most: int) -> float:
-        peaks = [replace(peak, basis=None) for peak in (*self.full_fit.peaks, *self.full_fit.twins)]
-        near = replace(self.full_fit, peaks=[*self._starts(number, value), *peaks])
+        if value not in self._near:
+            self._near[value] = self.profiler.near(region)
+        near = self._near[value]
+        near = replace(near, peaks=[*self._starts(number, value), *near.peaks])
         fit = supremum(
             self.profiler.rows(number, self.entry.fixed_at(value)),
             region,

@@ -43,7 +43,7 @@ MIN_STRATUM = 20  # groups; smaller strata cannot be cut finely enough, and are 
 ROWS_PER_PATH = 400  # for each parameter; with more, one path is as good as several
 
 
-def is_costly(likelihood: Likelihood) -> bool:
+def has_slow_infimum(likelihood: Likelihood) -> bool:
     """Tell whether the infimum takes long enough to be left out where it could change nothing."""
     return not likelihood.is_product and len(likelihood.parameters.base) > 6
 
@@ -185,7 +185,7 @@ class MovingTest:
         z, fixed = near.point(region)
         ratio = InverseEValue.of(likelihood.on(), paths, self._terms(paths)).fix(fixed).pruned(z)
         rng, at_most = seeded_rng(seed, NULL_FIT), -ratio(z)[0]
-        if is_costly(likelihood) and not NO_EVIDENCE < at_most < AMPLE:
+        if has_slow_infimum(likelihood) and not NO_EVIDENCE < at_most < AMPLE:
             lowest = by_plug_ins(ratio, region, near, rng)
             if at_most >= AMPLE and -lowest.log_likelihood < AMPLE / 2:
                 lowest = infimum(ratio, region, near, rng)

@@ -280,7 +280,7 @@ def infimum(
     the null's maximum likelihood.
     """
     try:
-        return supremum(ratio, region, rng, near)
+        return supremum(ratio, region, rng, near.with_twins())
     except NullFitError as error:
         return replace(by_plug_ins(ratio, region, near, rng), failure=str(error))
 

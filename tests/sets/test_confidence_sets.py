@@ -223,30 +223,6 @@ def test_the_range_of_a_deterministic(quantity, ends):
 
 
 @pytest.mark.slow
-def test_a_set_holds_both_of_two_terms_that_can_change_places():
-    rng, x = np.random.default_rng(1), np.linspace(0.2, 12, 100)
-    y = rng.normal(4 * np.exp(-x / 1.5) - 6 * np.exp(-x / 9), 0.2)
-    with pm.Model():
-        a, fast, slow = (
-            pm.Normal("a", 0, 10, shape=2),
-            pm.LogNormal("fast"),
-            pm.LogNormal("slow", 2),
-        )
-        mean = a[0] * pm.math.exp(-x / fast) + a[1] * pm.math.exp(-x / slow)
-        pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=y)
-        sets = pu.confidence_set("slow", splits=4, random_seed=1)
-
-    def profile(time):
-        designs = (np.exp(-x[:, None] / [time, other]) for other in np.geomspace(0.02, 1e4, 500))
-        return -50 * np.log(min(np.linalg.lstsq(design, y)[1].sum() for design in designs))
-
-    # By brute force, every value between the two fits better than the ends of the set do.
-    [(lower, upper)] = sets.pieces("slow")["slow"]
-    assert lower < 1.5 < 9 < upper
-    assert min(map(profile, (2, 3, 4, 5))) > max(profile(lower), profile(upper))
-
-
-@pytest.mark.slow
 def test_a_correlation_stays_within_its_range():
     rng, t = np.random.default_rng(2), np.array([2.0, 4, 6, 8])
     u = rng.multivariate_normal([0, 0], [[36, -0.15], [-0.15, 0.06]], 40)

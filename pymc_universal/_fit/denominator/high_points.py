@@ -10,6 +10,7 @@ from pymc_universal._fit.denominator import prior_bounds
 from pymc_universal._fit.denominator.prior_bounds import Fit
 from pymc_universal._fit.denominator.search import RoughSearch, VerifiedSearch
 from pymc_universal._fit.search import is_degenerate, sweep
+from pymc_universal._fit.tolerances import PATIENCE
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.region import Region, check_enumerable
 from pymc_universal._optimize.problem import LocalMaximum
@@ -41,6 +42,17 @@ def reachable_anywhere(data: Subset, region: Region, rng: np.random.Generator) -
         return reachable(data, region, rng)
     check_enumerable(region)
     return _best_of(data, region, list(region.subregions()), rng)
+
+
+@np.errstate(all="ignore")
+def surveyed(
+    data: Subset, subregion: Region, floor: float, rng: np.random.Generator
+) -> list[LocalMaximum]:
+    """Search as widely as for a denominator, and return the highest peaks, unverified."""
+    search = RoughSearch(data, subregion, rng, floor)
+    search.local_fit(search.base)
+    search.explore(PATIENCE, most=4 * PATIENCE)
+    return [replace(peak, basis=None) for peak in search.highest(3) if math.isfinite(peak.value)]
 
 
 def _best_of(

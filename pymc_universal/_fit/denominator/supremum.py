@@ -70,6 +70,10 @@ class Supremum:
         """The best point."""
         return self.peaks[0].z
 
+    def with_twins(self) -> "Supremum":
+        """List the twins among the peaks, to start a search in which they are not alike."""
+        return replace(self, peaks=[*self.peaks, *self.twins], twins=())
+
     def point(self, region: Region) -> tuple[np.ndarray, np.ndarray]:
         """Return `z` and `fixed` at the best point, wherever it lies."""
         return (self.lifted.peak.z, self.lifted.fixed) if self.lifted else (self.z, region.fixed)

@@ -1,4 +1,4 @@
-"""Recognising an affine expression, and a plain mixture."""
+"""Recognising an affine expression, a nonlinear regression, and a plain mixture."""
 
 from pytensor.graph.basic import Variable
 
@@ -7,6 +7,8 @@ from pymc_universal._model.dists import arguments, dist_name, mixture_weights, p
 from pymc_universal._model.model_graph import ModelGraph
 
 LINEAR_IN_FIRST = compat.LINEAR | {"LinearFilter", "TrueDiv"}
+#: The operations by which parameters are combined.
+MEETING = {"Add", "Dot", "Mul", "Pow", "Sub", "Sum", "TrueDiv"}
 #: Symmetric laws whose last arguments are a location and a scale.
 BELLS = ("Cauchy", "Laplace", "Logistic", "Normal", "StudentT")
 
@@ -27,6 +29,30 @@ def is_affine(var: Variable, moving: set[Variable]) -> bool:
     if name == "Second":
         return is_affine(inputs[1], moving)
     return linear and all(is_affine(each, moving) for each in varying)
+
+
+def curved_in(model_graph: ModelGraph) -> frozenset[str]:
+    """Name the variables that enter a sum or a product of parameters nonlinearly, row by row.
+
+    A time constant in a sum of exponentials is one. A coefficient that only passes through a link
+    is not.
+    """
+    dists = [obs.graph for obs in model_graph.observed]
+    roots = [each.value for each in (*model_graph.free_rvs, *model_graph.effects)]
+    unknown = graph.dependents(dists, roots)
+    meetings = [
+        var
+        for var in unknown
+        if graph.op_name(var) in MEETING
+        and not all(var.broadcastable)
+        and (graph.op_name(var) in ("Dot", "Sum") or len(unknown & set(var.owner.inputs)) > 1)
+    ]
+    names = []
+    for free_rv in model_graph.free_rvs:
+        moving = graph.dependents(dists, [free_rv.value])
+        if not all(is_affine(var, moving) for var in meetings):
+            names.append(free_rv.name)
+    return frozenset(names)
 
 
 def plain_mixture(model_graph: ModelGraph) -> tuple[str, ...]:

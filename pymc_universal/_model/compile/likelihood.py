@@ -11,7 +11,7 @@ from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.interface import Likelihood, number_units
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._model import graph
-from pymc_universal._model.analysis import concavity, discontinuities, periods, terms
+from pymc_universal._model.analysis import concavity, discontinuities, periods, structure, terms
 from pymc_universal._model.compile.functions import Backend, CompiledFunction, evaluate
 from pymc_universal._model.compile.row_terms import RowTerms
 from pymc_universal._model.compile.transform import ParameterTransform
@@ -83,6 +83,9 @@ class CompiledLikelihood:
         self.concavity = (
             concavity.of(model_graph, self.comparisons) if convex else concavity.Concavity()
         )
+
+        self.concave_in = self.concavity.linear | self.concavity.logs
+        self.curved_in = structure.curved_in(model_graph) - self.concave_in
 
         bandwidths = pt.vector("bandwidths", dtype="float64")
         self.terms = self._lift(unit_dim, bandwidths, kernel)
@@ -178,7 +181,8 @@ class CompiledLikelihood:
             order=tuple(range(len(outcomes))),
             strata=strata,
             one_peak=self.concavity.one_peak,
-            concave_in=self.concavity.linear | self.concavity.logs,
+            concave_in=self.concave_in,
+            curved_in=frozenset() if self.concavity.one_peak else self.curved_in,
             support_moves=self.support_moves,
             kinked=self.kinked,
             hand_written=not all(is_normalised(obs.dist) for obs in observed),
