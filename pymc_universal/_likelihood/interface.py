@@ -8,6 +8,7 @@ they can be sent to another process. Where a likelihood is not exact, it has two
 """
 
 import math
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -23,6 +24,8 @@ from pymc_universal._optimize.problem import Box, Problem
 
 #: From some rows, to a function from any effects to a table of predictions for each variable.
 Tables = Callable[["Subset"], Callable[[np.ndarray], list[np.ndarray]]]
+#: From points, one a line, to a value and a gradient for each.
+Stacked = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 #: Validity: a call subtracts one bound on its error, and a denominator adds this many back.
 ERROR_MARGIN = 4
 MANY_PARAMETERS = 10
@@ -233,6 +236,15 @@ class Subset(ABC):
     def shortfall(self, z: np.ndarray) -> float:
         """Return the most by which a call can be below the true log-likelihood."""
         return ERROR_MARGIN * self.rounding_error(z)
+
+    def stacked(self, alike: Sequence["Subset"]) -> Stacked:
+        """Return a function that calls each of some subsets like this one at its own point."""
+
+        def in_turn(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            values, gradients = zip(*map(operator.call, alike, points), strict=True)
+            return np.array(values), np.array(gradients)
+
+        return in_turn
 
     def log_densities(self, points: np.ndarray) -> np.ndarray:
         """Return the log-likelihood at each line of `points`. A kind may do them all at once."""

@@ -33,7 +33,10 @@ class Quantity:
     size : int
         The number of entries.
     affine : bool
-        Whether both parts are affine, so that fixing the quotient leaves one peak.
+        Whether both parts are affine where the likelihood is concave, so that fixing the quotient
+        leaves one peak.
+    linear : bool
+        Whether both are affine in the free variables, whatever the likelihood's shape in those.
     quotient : bool
         Whether the divisor depends on the parameters.
     """
@@ -41,6 +44,7 @@ class Quantity:
     parts: BoundFunction
     size: int
     affine: bool
+    linear: bool
     quotient: bool
 
     def values(self, z: np.ndarray, fixed: np.ndarray) -> np.ndarray:
@@ -239,7 +243,9 @@ def restrict(
     # An interval of a quotient has a piece on each side of the pole.
     intervals = (stacked.lower < stacked.upper).any()
     convex = all(each.affine and not (each.quotient and intervals) for each, _, _ in general)
-    constraints = Constraints(stacked, stacked.lower, stacked.upper)
+    constraints = Constraints(
+        stacked, stacked.lower, stacked.upper, all(each.linear for each, _, _ in general)
+    )
     return Region(box, fixed, constraints, convex, parameters.discontinuities, prior_bounds)
 
 

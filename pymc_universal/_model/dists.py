@@ -97,3 +97,17 @@ def is_derived(dist: Variable | None) -> bool:
     loops = [var.owner.op for var in recipe if graph.op_name(var) == "Scan"]
     recipe += ancestors([var for loop in loops for var in loop.inner_outputs])
     return all(compat.is_normalised(each.owner.op) for each in filter(graph.is_random, recipe))
+
+
+def negative_binomial_mean(shape: Variable, chance: Variable) -> Variable | None:
+    """Undo either of the ways in which PyMC turns a mean into `shape / (mean + shape)`."""
+    own = mean = None
+    if (odds := graph.inside(chance, "Sigmoid")) is not None and graph.op_name(odds) == "Sub":
+        own, mean = (graph.unwrapped(each) for each in odds.owner.inputs)
+        own, mean = (
+            each.owner.inputs[0] if graph.op_name(each) == "Log" else None for each in (own, mean)
+        )
+    elif graph.op_name(chance) == "TrueDiv" and graph.op_name(chance.owner.inputs[1]) == "Add":
+        own, (mean, *added) = chance.owner.inputs[0], chance.owner.inputs[1].owner.inputs
+        own = own if len(added) == 1 and graph.is_same(own, added[0]) else None
+    return mean if own is not None and graph.is_same(own, shape) else None

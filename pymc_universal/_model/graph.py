@@ -7,7 +7,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.basic import Apply, Constant, Variable, equal_computations
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import ancestors, toposort, walk
 from pytensor.raise_op import CheckAndRaise
@@ -213,3 +213,19 @@ def gradient(total: Variable, wrt: Variable) -> Variable:
         return pt.grad(total, wrt, disconnected_inputs="ignore")
     except (NotImplementedError, TypeError):
         return pt.full_like(wrt, np.nan)
+
+
+def inside(var: Variable, *names: str) -> Variable | None:
+    """Look through a chain of operations, each of which has one input that is not known."""
+    for name in names:
+        var = unwrapped(var)
+        unknown = [each for each in value_inputs(var) if not is_known(each)]
+        if op_name(var) != name or len(unknown) != 1:
+            return None
+        var = unknown[0]
+    return var
+
+
+def is_same(first: Variable, second: Variable) -> bool:
+    """Tell whether two variables are one computation, broadcasts aside."""
+    return equal_computations([unwrapped(first)], [unwrapped(second)])

@@ -9,15 +9,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import linalg
 
 from pymc_universal._optimize.local import maximise
 from pymc_universal._optimize.newton import ascend
-from pymc_universal._optimize.problem import LocalMaximum, Problem
+from pymc_universal._optimize.problem import LocalMaximum, Objective, Problem, at_each
 
 MAX_ROUNDS = 40
 #: Validity: nats. The constraints count as met once moving onto them would cost less than the first
 #: (plus rounding error), or once that cost and the last round's change are within the second.
 MET, SETTLED = 1e-8, 1e-6
+#: Validity: the relative error within which a point on a plane must meet its equations.
+ON_PLANE = 1e-11
 EARLY = 1e-5  # nats that may be left in a round before the last ones
 STIFFNESS = 100  # of the first penalty, in units of a constraint's squared standard error
 PROGRESS = 0.1  # a round must shrink the distance to the constraints by this, or they stiffen
@@ -33,11 +36,14 @@ class Constraints:
         From a point and weights, to the function's values and the gradient of their weighted sum.
     lower, upper : numpy.ndarray
         The bounds; equal for an equality.
+    is_affine : bool
+        Whether the function is affine in the coordinates that are not logs or logits.
     """
 
     function: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
     lower: np.ndarray
     upper: np.ndarray
+    is_affine: bool = False
 
     def values(self, z: np.ndarray) -> np.ndarray:
         """Evaluate the function."""
@@ -62,6 +68,10 @@ def maximise_subject_to(
     nats seem to be left.
     """
     z = problem.box.clip(start)
+    if (on_plane := _on_plane(problem, constraints, z, basis, rough)) is not None:
+        return on_plane
+    if basis is not None and basis.shape[1] < problem.box.free.sum() and not problem.box.bounded:
+        basis = None  # It lies along the constraints, and says nothing of the way across them.
     if basis is None:
         basis = ascend(problem, z, rounds=1).basis
     stiffness, multipliers = _first_penalty(problem, constraints, z, basis)
@@ -104,6 +114,75 @@ def maximise_subject_to(
             stiffness, basis, distance = stiffness * 10, None, distance * math.sqrt(10)
         last_distance = distance
     return LocalMaximum(peak.z, -math.inf)
+
+
+def _on_plane(
+    problem: Problem,
+    constraints: Constraints,
+    z: np.ndarray,
+    basis: np.ndarray | None,
+    rough: float | None,
+) -> LocalMaximum | None:
+    """Solve linear equalities for some coordinates, and climb in the rest. None if that fails."""
+    box, count = problem.box, len(constraints.lower)
+    if (
+        problem.has_edge
+        or not constraints.is_affine
+        or (constraints.lower < constraints.upper).any()
+    ):
+        return None
+    slopes = _slopes(constraints, z) * box.free
+    unbounded = np.isinf(box.lower) & np.isinf(box.upper)
+    if slopes[:, box.is_log_scale].any() or np.linalg.matrix_rank(slopes * unbounded) < count:
+        return None
+    solved = linalg.qr(slopes * unbounded, mode="r", pivoting=True)[1][:count]
+    origin, across = z.copy(), np.zeros((len(z), count))
+    across[solved] = np.linalg.inv(slopes[:, solved])
+    origin -= across @ constraints.excess(constraints.values(z))
+    plane = _Plane(problem.objective, origin, np.eye(len(z)) - across @ slopes)
+    lower, upper = box.lower.copy(), box.upper.copy()
+    lower[solved] = upper[solved] = origin[solved]
+    if basis is not None:
+        basis = (
+            basis @ linalg.null_space(slopes @ basis) if basis.shape[1] == box.free.sum() else basis
+        )
+        basis = np.where((lower < upper)[:, None], basis, 0)
+    runaway = problem.runaway
+    flat = Problem(
+        plane,
+        replace(box, lower=lower, upper=upper),
+        runaway=runaway and (lambda point: runaway(plane.onto(point))),
+        polished=problem.polished,
+        is_smooth=problem.is_smooth,
+        has_kinks=problem.has_kinks,
+    )
+    peak = maximise(flat, origin, basis, rough=rough)
+    found = plane.onto(peak.z)
+    scale = np.abs(slopes) @ (np.abs(found) + np.abs(origin)) + 1e-300
+    is_met = (np.abs(constraints.excess(constraints.values(found))) < ON_PLANE * scale).all()
+    if not (is_met and math.isfinite(peak.value)):
+        return None
+    return replace(peak, z=found, basis=None if peak.basis is None else plane.along @ peak.basis)
+
+
+@dataclass(frozen=True)
+class _Plane:
+    """An objective on the plane through `origin`. `along` projects any step onto it."""
+
+    objective: Objective
+    origin: np.ndarray
+    along: np.ndarray
+
+    def onto(self, z: np.ndarray) -> np.ndarray:
+        return self.origin + (z - self.origin) @ self.along.T
+
+    def __call__(self, z: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = self.objective(self.onto(z))
+        return value, gradient @ self.along
+
+    def at_each(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, gradients = at_each(self.objective, self.onto(points))
+        return values, gradients @ self.along
 
 
 def _first_penalty(
@@ -159,7 +238,16 @@ class _Lagrangian:
         self.offset = float(multipliers @ self.shift) / 2
 
     def __call__(self, z: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = self.objective(z)
+        return self._penalised(z, *self.objective(z))
+
+    def at_each(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        found = map(self._penalised, points, *at_each(self.objective, points))
+        values, gradients = zip(*found, strict=True)
+        return np.array(values), np.array(gradients)
+
+    def _penalised(
+        self, z: np.ndarray, value: float, gradient: np.ndarray
+    ) -> tuple[float, np.ndarray]:
         # With one constraint, its value and its slope come from one call.
         values, slope = self.constraints.function(z, np.ones(len(self.shift)))
         excess = self.constraints.excess(values + self.shift)

@@ -14,7 +14,7 @@ import math
 import numpy as np
 from scipy.linalg import null_space
 
-from pymc_universal._optimize.problem import TOLERANCE, LocalMaximum, Problem
+from pymc_universal._optimize.problem import TOLERANCE, LocalMaximum, Problem, at_each
 
 DIFFERENCE = 1e-3  # finite-difference step, in standard errors
 LONGEST_LOG_STEP = 4.0
@@ -204,7 +204,8 @@ class _Ascent:
         """Measure the curvature and turn the basis to its axes. Return the curvature along each."""
         basis = self.basis = self.basis / np.maximum(self._log_length(self.basis), 1)
         exact = bool(np.isfinite(self.gradient[self.moving]).all())
-        changes = np.array([self._calibrate(j, exact) for j in range(basis.shape[1])])
+        first = zip(*at_each(self.objective, self.z + DIFFERENCE * basis.T), strict=True)
+        changes = np.array([self._calibrate(j, exact, ahead) for j, ahead in enumerate(first)])
         if not exact:
             here = self._slope(self.z, self.gradient)
             points = self.z + DIFFERENCE * basis.T
@@ -219,16 +220,20 @@ class _Ascent:
         self.basis = basis * stretch
         return curvature * stretch**2
 
-    def _calibrate(self, j: int, exact: bool) -> np.ndarray:
-        """Rescale one basis vector to about unit curvature. Return the gradient's fall along it."""
+    def _calibrate(self, j: int, exact: bool, ahead: tuple[float, np.ndarray]) -> np.ndarray:
+        """Rescale one basis vector to about unit curvature. Return the gradient's fall along it.
+
+        `ahead` is the objective a short step along it.
+        """
         vector = self.basis[:, j]
         change = np.zeros(len(vector))
         shrunk = False
         for attempt in range(14):
-            for step in (DIFFERENCE, -DIFFERENCE):
+            step = DIFFERENCE
+            value, gradient = self.objective(self.z + step * vector) if attempt else ahead
+            if not math.isfinite(value):
+                step = -DIFFERENCE
                 value, gradient = self.objective(self.z + step * vector)
-                if math.isfinite(value):
-                    break
             if exact:
                 change = np.where(self.moving, self.gradient - gradient, 0.0) / step
                 curvature = abs(float(change @ vector))

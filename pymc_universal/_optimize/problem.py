@@ -13,6 +13,14 @@ Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 TOLERANCE = 1e-10
 
 
+def at_each(objective: Objective, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the values and gradients at each line of `points`, at once if the objective can."""
+    if hasattr(objective, "at_each"):
+        return objective.at_each(points)
+    values, gradients = zip(*map(objective, points), strict=True)
+    return np.array(values), np.array(gradients)
+
+
 @dataclass(frozen=True)
 class Box:
     """Bounds on the coordinates. A coordinate with equal bounds is held fixed.

@@ -10,9 +10,9 @@ null. Leaving terms out only lowers it, so they may be chosen after seeing the d
 import itertools
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Self, cast
 
 import numpy as np
@@ -26,6 +26,7 @@ from pymc_universal._fit.tolerances import LOOSE
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._likelihood.region import Region
+from pymc_universal._likelihood.stack import Stack
 from pymc_universal._optimize.newton import ascend
 from pymc_universal._optimize.problem import Box, Problem
 from pymc_universal._universal.paths import Path
@@ -95,21 +96,14 @@ class Member:
         free = np.isinf(self.fixed)
         return [b.fix(np.where(free & np.isnan(b.fixed), np.inf, b.fixed)) for b in path.batches]
 
-    def log_numerator(
-        self, batches: Sequence[Subset], keep: np.ndarray, offsets: np.ndarray, z: np.ndarray
-    ) -> tuple[float, np.ndarray]:
-        """Return the log-density of some batches, and its gradient along the null."""
-        points = offsets + keep[:, None] * np.where(self.held, self.anchor, z)
+    def moved(
+        self, keep: np.ndarray, offsets: np.ndarray, z: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the points at which batches are scored, and how fast those move with `z`."""
+        points = offsets + keep * np.where(self.held, self.anchor, z)
         inside = self.box.clip(points)
-        rates = np.where(self.released, 1.0, keep[:, None] * (~self.held & (inside == points)))
-        total, gradient = 0.0, np.zeros(len(z))
-        for batch, point, rate in zip(
-            batches, np.where(self.released, z, inside), rates, strict=True
-        ):
-            value, slope = batch(point)
-            total += value
-            gradient += rate * slope
-        return total, gradient
+        rates = np.where(self.released, 1.0, keep * (~self.held & (inside == points)))
+        return np.where(self.released, z, inside), rates
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,13 +136,7 @@ class InverseSum(Subset):
         return [self._whole]
 
     def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
-        logs, gradients = self._log_terms(z)
-        top = logs.max()
-        if not math.isfinite(top):
-            return -top, np.full(len(z), np.nan)
-        shares = np.exp(logs - top)
-        used = shares > 1e-16
-        return -top - math.log(shares.sum()), -shares[used] @ gradients[used] / shares.sum()
+        return _minus_log_sum(*self._log_terms(z))
 
     def problem(self, box: Box) -> Problem:
         """Pose the search. The sum has kinks only where the likelihood has."""
@@ -210,24 +198,48 @@ class InverseEValue(InverseSum):
     def _denominators(self) -> list[Subset]:
         return [*self._scored.values(), *self._late.values()]
 
+    @cached_property
+    def _steps(self) -> tuple[np.ndarray, np.ndarray]:
+        """The moving terms' `keep` and `offsets`, by term, batch and coordinate."""
+        shape = len(self.moving), len(self.paths[0].batches), len(self._member.held)
+        keep = np.reshape([term.keep for term in self.moving], (*shape[:2], 1))
+        return keep, np.reshape([term.offsets for term in self.moving], shape)
+
+    @cached_property
+    def _stacks(self) -> Callable[[int], tuple[Stack, Stack]]:
+        """For some number of points, every numerator's batches, and every denominator."""
+        batches = [batch for term in self.moving for batch in self._batches[term.path]]
+        return cache(lambda count: (Stack(batches * count), Stack(self._denominators * count)))
+
     def _log_terms(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the log of each weighted term, the moving ones first, and its gradient."""
-        denominators = {number: scored(z) for number, scored in self._scored.items()}
-        logs, gradients = [], []
-        for term in self.moving:
-            batches = self._batches[term.path]
-            value, slope = self._member.log_numerator(batches, term.keep, term.offsets, z)
-            logs.append(term.log_weight + value - denominators[term.path][0])
-            gradients.append(slope - denominators[term.path][1])
-        for number, late in self._late.items():
-            value, slope = late(z)
-            logs.append(
-                math.log(self.plug_in_weight / len(self.paths))
-                + self.paths[number].log_plug_in
-                - value
-            )
-            gradients.append(-slope)
-        return np.fmax(logs, -np.inf), np.array(gradients)  # 0 / 0 is no evidence.
+        logs, gradients = self._log_terms_at(z[None])
+        return logs[0], gradients[0]
+
+    def _log_terms_at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return by point each weighted term's log, the moving ones first, and its gradient."""
+        (count, size), (batches, denominators) = points.shape, self._stacks(len(points))
+        moved, rates = self._member.moved(*self._steps, points[:, None, None])
+        tops, rising = batches(moved.reshape(-1, size))
+        bottoms, falling = denominators(np.repeat(points, len(self._denominators), axis=0))
+        scored = list(self._scored)
+        own = [scored.index(term.path) for term in self.moving]
+        own += range(len(scored), len(scored) + len(self._late))
+        plug_in = math.log(self.plug_in_weight / len(self.paths))
+        logs = np.array(
+            [term.log_weight for term in self.moving]
+            + [plug_in + self.paths[number].log_plug_in for number in self._late]
+        )
+        logs = logs - bottoms.reshape(count, -1)[:, own]
+        gradients = -falling.reshape(count, -1, size)[:, own]
+        logs[:, : len(self.moving)] += tops.reshape(moved.shape[:-1]).sum(axis=2)
+        gradients[:, : len(self.moving)] += (rates * rising.reshape(moved.shape)).sum(axis=2)
+        return np.fmax(logs, -np.inf), gradients  # 0 / 0 is no evidence.
+
+    @np.errstate(all="ignore")
+    def at_each(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Make a call at each line of `points`."""
+        values, gradients = zip(*map(_minus_log_sum, *self._log_terms_at(points)), strict=True)
+        return np.where(np.less(values, np.inf), values, -np.inf), np.array(gradients)
 
     @np.errstate(all="ignore")
     def pruned(self, z: np.ndarray) -> Self:
@@ -245,6 +257,15 @@ class InverseEValue(InverseSum):
             moving=list(itertools.compress(self.moving, kept)),
             plug_ins=[self.plug_ins[i] for i in best],
         )
+
+
+def _minus_log_sum(logs: np.ndarray, gradients: np.ndarray) -> tuple[float, np.ndarray]:
+    top = logs.max()
+    if not math.isfinite(top):
+        return -top, np.full(gradients.shape[1], np.nan)
+    shares = np.exp(logs - top)
+    used = shares > 1e-16
+    return -top - math.log(shares.sum()), -shares[used] @ gradients[used] / shares.sum()
 
 
 class _ShellStarts(Starts):

@@ -196,7 +196,8 @@ def _balanced(
             if member.held.any()
             else rows
         )
-        return member.log_numerator([rows], np.ones(1), step[None], origin)[1] - null(origin)[1]
+        point, rates = member.moved(np.ones(1), step, origin)
+        return rates * rows(point)[1] - null(origin)[1]
 
     offsets: list[np.ndarray] = []
     for fit, step, origin, root in zip(path.fits, steps, origins, roots, strict=True):

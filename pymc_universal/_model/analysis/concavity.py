@@ -15,7 +15,7 @@ from pytensor.graph.basic import Variable, equal_computations
 from pymc_universal._model import compat, graph
 from pymc_universal._model.analysis.structure import is_affine
 from pymc_universal._model.compile.functions import evaluate
-from pymc_universal._model.dists import arguments, dist_name, parts
+from pymc_universal._model.dists import arguments, dist_name, negative_binomial_mean, parts
 from pymc_universal._model.model_graph import FreeRV, ModelGraph
 from pymc_universal._model.rewrites import quantiles
 
@@ -106,7 +106,7 @@ def _regression(dist: Variable) -> _Regression | None:
     family = dist_name(dist)
     if family == "NegBinomial":
         shape, chance = arguments(dist)
-        mean = _negative_binomial_mean(shape, graph.unwrapped(chance))
+        mean = negative_binomial_mean(shape, graph.unwrapped(chance))
         return None if mean is None else _Regression(family, mean, True, [shape])
     place = (LOCATIONS | CHANCES | LOG_LINKED).get(family)
     if place is None:
@@ -119,23 +119,15 @@ def _regression(dist: Variable) -> _Regression | None:
     return _Regression(family, location, family in LOG_LINKED, [*given, *others])
 
 
-def _inside(var: Variable, *names: str) -> Variable | None:
-    """Look through a chain of operations, each of which has one input that is not known."""
-    for name in names:
-        var = graph.unwrapped(var)
-        unknown = [each for each in graph.value_inputs(var) if not graph.is_known(each)]
-        if graph.op_name(var) != name or len(unknown) != 1:
-            return None
-        var = unknown[0]
-    return var
-
-
 def _unlinked(chance: Variable) -> Variable:
     """Return what a chance is the logistic, the softmax, the probit or the cloglog of."""
     chance = graph.unwrapped(chance)
     # Bambi moves a chance that has been rounded to 0 or 1 just inside.
     while graph.op_name(chance) == "Switch":
-        edge, inner = _inside(chance.owner.inputs[0], "EQ"), graph.unwrapped(chance.owner.inputs[2])
+        edge, inner = (
+            graph.inside(chance.owner.inputs[0], "EQ"),
+            graph.unwrapped(chance.owner.inputs[2]),
+        )
         if (
             edge is None
             or graph.unwrapped(edge) is not inner
@@ -146,7 +138,7 @@ def _unlinked(chance: Variable) -> Variable:
     if graph.op_name(chance) in ("Sigmoid", "Softmax"):
         return chance.owner.inputs[0]
     for names in (("Mul", "Erfc"), ("Add", "Mul", "Erf"), ("Sub", "Exp", "Neg", "Exp")):
-        if (inner := _inside(chance, *names)) is not None and _spans_chances(chance, inner):
+        if (inner := graph.inside(chance, *names)) is not None and _spans_chances(chance, inner):
             return inner
     return chance
 
@@ -161,24 +153,6 @@ def _spans_chances(chance: Variable, predictor: Variable) -> bool:
     return bool(
         evaluate(pt.isclose(ends[0] * ends[1], 0).all() & pt.isclose(ends[0] + ends[1], 1).all())
     )
-
-
-def _negative_binomial_mean(shape: Variable, chance: Variable) -> Variable | None:
-    """Undo either of the ways in which PyMC turns a mean into `shape / (mean + shape)`."""
-    own = mean = None
-    if (odds := _inside(chance, "Sigmoid")) is not None and graph.op_name(odds) == "Sub":
-        own, mean = (graph.unwrapped(each) for each in odds.owner.inputs)
-        own, mean = (
-            each.owner.inputs[0] if graph.op_name(each) == "Log" else None for each in (own, mean)
-        )
-    elif graph.op_name(chance) == "TrueDiv" and graph.op_name(chance.owner.inputs[1]) == "Add":
-        own, (mean, *added) = chance.owner.inputs[0], chance.owner.inputs[1].owner.inputs
-        own = own if len(added) == 1 and _is_same(own, added[0]) else None
-    return mean if own is not None and _is_same(own, shape) else None
-
-
-def _is_same(first: Variable, second: Variable) -> bool:
-    return equal_computations([graph.unwrapped(first)], [graph.unwrapped(second)])
 
 
 def _powers(var: Variable, power: float, found: list) -> list:
@@ -249,7 +223,7 @@ def _has_one_spread(regressions: Sequence[_Regression], rest: set[Variable]) -> 
     return (
         rest == {parameter}
         and parameter not in set(elsewhere)
-        and all(_is_same(first, each) for each in others)
+        and all(graph.is_same(first, each) for each in others)
     )
 
 

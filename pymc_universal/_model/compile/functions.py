@@ -93,6 +93,8 @@ class LinkedCode:
 
     def __init__(self, code: Any, backend: Backend, token: str | None = None) -> None:
         self.code = code
+        #: The rewritten graph that NumPy code was written from. It is not pickled.
+        self.graph: tuple[list[Variable], list[Variable]] | None = None
         self.backend = backend
         self.token = token or uuid.uuid4().hex
         self._stage = numpy_linker.link(*code) if isinstance(code, tuple) else None
@@ -121,14 +123,17 @@ def _receive(token: str, pickled: bytes, backend: Backend) -> LinkedCode:
     return _received[token]
 
 
-def _compile(inputs: list[Variable], outputs: list[Variable], backend: Backend) -> Any:
+def _compile(inputs: list[Variable], outputs: list[Variable], backend: Backend) -> LinkedCode:
     if backend != "numba":
         rewritten = FunctionGraph(inputs, outputs, clone=True)
         optdb.query(REWRITES).rewrite(rewritten)
         simple = numpy_linker.inlined(rewritten.outputs)
         if not numpy_linker.has_loops(simple):
-            return numpy_linker.write(rewritten.inputs, simple)
-    return pytensor.function(inputs, outputs, mode="NUMBA", on_unused_input="ignore")
+            linked = LinkedCode(numpy_linker.write(rewritten.inputs, simple), backend)
+            linked.graph = rewritten.inputs, simple
+            return linked
+    function = pytensor.function(inputs, outputs, mode="NUMBA", on_unused_input="ignore")
+    return LinkedCode(function, backend)
 
 
 @compiling()
@@ -142,7 +147,7 @@ def _link(inputs: list[Variable], outputs: list[Variable], backend: Backend) -> 
         alike &= linked.backend == backend and len(inputs) == len(old_inputs)
         if alike and equal_computations(outputs, old_outputs, inputs, old_inputs):
             return linked
-    linked = LinkedCode(_compile(inputs, outputs, backend), backend)
+    linked = _compile(inputs, outputs, backend)
     _recent.appendleft((inputs, outputs, linked))
     return linked
 

@@ -66,7 +66,7 @@ class CompiledModel:
         self.testable = [name for name in self._expressions if name in names]
         self._likelihoods: dict[tuple, CompiledLikelihood] = {}
         self._priors: dict[Backend, CompiledFunction] = {}
-        self._functions: dict[str, tuple[CompiledFunction, bool, bool]] = {}
+        self._functions: dict[str, tuple[CompiledFunction, bool, bool, bool]] = {}
         self._predictions: CompiledPredictions | None = None
         self._moments: CompiledFunction | None = None
         self._shapes: dict[str, Reader] = {}
@@ -166,10 +166,10 @@ class CompiledModel:
         if name not in self._functions:
             with self.decisions.recorded():
                 self._functions[name] = self._compile(name, self._expressions[name])
-        function, affine, quotient = self._functions[name]
-        return Quantity(function.bind(), math.prod(self.layout(name).shape), affine, quotient)
+        function, *traits = self._functions[name]
+        return Quantity(function.bind(), math.prod(self.layout(name).shape), *traits)
 
-    def _compile(self, name: str, value: Variable) -> tuple[CompiledFunction, bool, bool]:
+    def _compile(self, name: str, value: Variable) -> tuple[CompiledFunction, bool, bool, bool]:
         transform = self.transform
         moving = graph.dependents([value], transform.values)
         jumps = any(graph.op_name(var) in (*ROUNDING, *ORDER, "Sign") for var in moving)
@@ -184,7 +184,7 @@ class CompiledModel:
         moving = graph.dependents([value, *parts], transform.values)
         # A likelihood with one peak is concave in its locations, but not jointly with its scale.
         linear = concavity.of(self.model_graph, comparisons(transform)).linear
-        affine = all(is_affine(part, moving) for part in parts) and self.parents(name) <= linear
+        is_linear = all(is_affine(part, moving) for part in parts)
         top, bottom = transform.express(
             [pt.second(value, part).astype("float64") for part in parts]
         )
@@ -194,7 +194,8 @@ class CompiledModel:
         outputs = [top, bottom, graph.gradient(total, transform.z)]
         return (
             CompiledFunction([transform.z, transform.fixed, *weights], outputs, "numpy"),
-            affine,
+            is_linear and self.parents(name) <= linear,
+            is_linear,
             quotient,
         )
 

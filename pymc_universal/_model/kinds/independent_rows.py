@@ -1,6 +1,6 @@
 """Rows whose terms multiply: independent ones, or a series with each row given the past."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from typing import Any, ClassVar
@@ -10,15 +10,19 @@ from pymc.pytensorf import rewrite_pregrad
 
 from pymc_universal._fit.starts import Starts
 from pymc_universal._likelihood.functions import BoundFunction, PartialFunction
-from pymc_universal._likelihood.interface import Likelihood, Subset
+from pymc_universal._likelihood.interface import Likelihood, Stacked, Subset
 from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._model import graph
 from pymc_universal._model.analysis import terms
 from pymc_universal._model.analysis.structure import plain_mixture
 from pymc_universal._model.compile.functions import CompiledFunction
+from pymc_universal._model.compile.stacked import StackedCode
 from pymc_universal._model.kinds.kind import Kind, ModelTerms
 from pymc_universal._model.kinds.mixture.starts import MixtureStarts
 from pymc_universal._model.model_graph import ModelGraph
+
+#: Subsets are evaluated together if they are at least the first, with at most the second outcomes.
+FEW_SUBSETS, FEW_VALUES = 3, 600
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class RowsLikelihood(Likelihood):
     """A product of terms. `function` gives the total, its gradient and error, and the terms."""
 
     function: BoundFunction
+    stacked: StackedCode
 
     def _subset(self, outcomes: tuple[Outcome, ...]) -> Subset:
         return _Rows(self, outcomes, self.parameters.nothing_fixed())
@@ -47,6 +52,26 @@ class _Rows(Subset):
         if self.copies != 1:
             return float(outputs[0]) / self.copies, outputs[1] / self.copies
         return float(outputs[0]), outputs[1]
+
+    @np.errstate(all="ignore")
+    def stacked(self, alike: Sequence[Subset]) -> Stacked:
+        likelihood, in_turn = self.likelihood, super().stacked(alike)
+        is_small = sum(outcome.values.size for outcome in self.outcomes) <= FEW_VALUES
+        is_plain = likelihood.is_product and likelihood.hard_constraints is None
+        if len(alike) < FEW_SUBSETS or not (is_small and is_plain and likelihood.stacked.code):
+            return in_turn
+        inputs = zip(*([each.fixed, *each._columns] for each in alike), strict=True)
+        staged = likelihood.stacked.code.stage(*map(np.array, inputs), *likelihood.function.data)
+
+        @np.errstate(all="ignore")
+        def together(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            try:
+                values, gradients = staged(points)
+            except np.linalg.LinAlgError:
+                return in_turn(points)
+            return np.where(values < np.inf, values / self.copies, -np.inf), gradients / self.copies
+
+        return together
 
     @np.errstate(all="ignore")
     def rounding_error(self, z: np.ndarray) -> float:
@@ -85,10 +110,13 @@ class IndependentRows(Kind):
         self.function = CompiledFunction(
             [z, fixed, *model.columns], [total, graph.gradient(total, z), *others], model.backend
         )
+        self.stacked = StackedCode(self.function.linked, 2 + len(model.columns))
         self.starts: Callable[[Subset], Starts] = Starts
         if components:
             self.starts = partial(MixtureStarts, plain_mixture(model.transform.model_graph))
 
     def bind(self, shared: dict[str, Any]) -> Likelihood:
         """Attach the current data."""
-        return self.likelihood(**shared, starts=self.starts, function=self.function.bind())
+        return self.likelihood(
+            **shared, starts=self.starts, function=self.function.bind(), stacked=self.stacked
+        )

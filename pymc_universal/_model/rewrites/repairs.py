@@ -24,6 +24,7 @@ from pytensor.tensor.random.basic import BetaBinomialRV, HyperGeometricRV, Poiss
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._model import compat, graph, measure
 from pymc_universal._model.dists import arguments, dist_name, parts, untruncated
+from pymc_universal._model.rewrites import large_shapes
 
 
 def log_density(name: str, dist: Variable, value: Variable) -> Variable:
@@ -204,6 +205,9 @@ class _BetaBinomial(BetaBinomialRV):
     """PyMC's CDF takes one value at a time."""
 
 
+compat.logprob.register(_BetaBinomial, large_shapes.beta_binomial_logp)
+
+
 class _HyperGeometric(HyperGeometricRV):
     """PyMC's CDF takes one value at a time."""
 
@@ -219,6 +223,6 @@ def _summed_logcdf(op: Any, value: Variable, *inputs: Variable, **_: Any) -> Var
     return pt.log(pt.minimum((masses * (counts <= value[..., None])).sum(axis=-1), 1))
 
 
-_DENSITIES = (_CAR, _KroneckerNormal, _StickBreakingWeights)
+_DENSITIES = (_CAR, _KroneckerNormal, _StickBreakingWeights, *large_shapes.DENSITIES)
 _CDFS = (_Wald, _Poisson, _DiscreteUniform, _SkewNormal, _BetaBinomial, _HyperGeometric)
 _REPAIRS = {subclass.__base__: subclass for subclass in (*_DENSITIES, *_CDFS)}

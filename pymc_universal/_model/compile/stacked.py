@@ -1,0 +1,65 @@
+"""A likelihood and its gradient for many sets of rows, each at its own point, in one call.
+
+On few rows, nearly all of a call's time goes on NumPy's bookkeeping, which the sets then share.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.replace import vectorize_graph
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.type import TensorType
+
+from pymc_universal._model import compat, graph
+from pymc_universal._model.compile import numpy_linker
+from pymc_universal._model.compile.functions import LinkedCode, compiling
+
+
+def _without_loops(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    """Put values into the same place of every set's array at once."""
+    if not isinstance(node.op, Blockwise) or compat.name(node.op) != "IncSubtensor":
+        return None
+    (target, values, *indices), op = inputs, node.op.core_op
+    if not all(index.broadcastable[0] for index in indices):
+        return None
+    place = compat.indices(op, [index[0] for index in indices])
+    lines = pt.zeros((values.shape[0],) + (1,) * (target.ndim - 1), target.dtype)
+    part = (target + lines if target.broadcastable[0] else target)[:, *place]
+    values = pt.expand_dims(values, tuple(range(1, 1 + part.ndim - values.ndim)))
+    return [part.set(values) if op.set_instead_of_inc else part.inc(values)]
+
+
+class StackedCode:
+    """The first two outputs of some code, with one more axis on its first `count` inputs."""
+
+    def __init__(self, single: LinkedCode, count: int) -> None:
+        self._single, self._count = single, count
+
+    @cached_property
+    @compiling()
+    def code(self) -> LinkedCode | None:
+        """The code, compiled when it is first asked for. None if it would be a loop in disguise."""
+        if self._single.graph is None:
+            return None
+        inputs, outputs = self._single.graph
+        longer = {v: TensorType(v.dtype, (None, *v.type.shape))() for v in inputs[: self._count]}
+        # Every set has the shapes of the first.
+        outputs = graph.detach_shapes(outputs[:2], {v: stack[0] for v, stack in longer.items()})
+        try:
+            stacked = vectorize_graph(outputs, longer)
+        except NotImplementedError:
+            return None
+        stacked = graph.rewrite(numpy_linker.inlined(stacked), hook=_without_loops)
+        loops = {
+            compat.name(node.op) for node in toposort(stacked) if isinstance(node.op, Blockwise)
+        }
+        if loops - {"Dot"} or [each.ndim for each in stacked] != [1, 2]:
+            return None
+        return LinkedCode(numpy_linker.write([longer.get(v, v) for v in inputs], stacked), "numpy")
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A worker must round as this process would, and has no graph to compile from.
+        return {"code": self.code}
