@@ -7,17 +7,13 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from scipy.special import logsumexp
 
-from pymc_universal._check import invariant, moving
-from pymc_universal._check.directions import directions_of, is_binary, is_count, step_of, weights_of
-from pymc_universal._check.findings import ROW_ORDER, findings
-from pymc_universal._check.method import Check, Checked
+from pymc_universal._check.directions import directions_of, is_count, step_of
 from pymc_universal._check.result import ModelCheck
-from pymc_universal._core import arguments, docstrings, evalues, ordering
+from pymc_universal._check.running import Runner
+from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.errors import UnsupportedModelError
-from pymc_universal._core.seeds import DECISION, seeded_rng
-from pymc_universal._core.splits import SplitsLike, as_scheme
+from pymc_universal._core.splits import SplitsLike, Subsample, as_scheme
 from pymc_universal._core.text import listed
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood.interface import Likelihood
@@ -32,14 +28,12 @@ from pymc_universal._model.hypothesis import Null
 from pymc_universal._model.kinds.effect_pattern import NotIntegrable
 from pymc_universal._model.rewrites import bambi, rounding
 from pymc_universal._model.rewrites.smoothing import is_continuous
-from pymc_universal._split import design, economy
-from pymc_universal._split.method import split_e_value
-from pymc_universal._split.running import run, smallest_bandwidths
-from pymc_universal._universal.choice import INVARIANT, wants_split
-from pymc_universal._universal.moving import MovingTest
+from pymc_universal._split import design
+from pymc_universal._universal.choice import N_SPLITS, wants_split
 
+#: With more parameters than this, or twice as many if nothing is integrated, "auto" splits less.
+MANY_TO_INTEGRATE, FEW_SPLITS = 10, 8
 COARSE = 0.1  # probability of one step of a grid; a Normal's is this at a quarter of its scale
-DESCRIBED = 10  # directions
 
 
 @docstrings.shared
@@ -130,85 +124,33 @@ def check_model(
     some = plain.on().sample(500, np.random.default_rng(0))
     predictor.check_cdfs(typical, some, np.zeros(compiled.transform.n_effects), gaps)
 
+    if not only_splits and splits == N_SPLITS and _is_slow(plain):
+        scheme = Subsample(FEW_SPLITS)
     comparison = Comparison.of(read, read, whole).bounded(smoothing, fit_subsample, seed)
-    suspects = exposures.candidates(whole.model.model_graph, whole.likelihood)
-    fitted = comparison.full_fit.z if comparison.full_fit else typical
-    exposures.refuse_survival(whole.likelihood, suspects, fitted, exposures.SURE)
     has_lags = screening.has_lags(reader.as_columns(whole.likelihood, added), outcomes)
     if has_lags or plain.predicts_in_order:
         comparison = replace(comparison, alternative=replace(comparison.alternative, ordered=True))
-    # Sorting is no fault of the model. Lowering an e-value is valid, whatever led to it.
-    unordered = [
-        i
-        for i, outcome in enumerate(outcomes)
-        if not comparison.alternative.ordered and ordering.sorted_rows(outcome.first_values)
-    ]
     test = design.split_test(
         comparison, read.estimator(plain), scheme, whole.region.dimension, seed
     )
-    check = Check(
-        **vars(test),
-        predictor=predictor,
-        directions=directions,
-        steps=steps,
-        binary=[is_binary(obs) for obs in observed],
-        silenced=[d.variable in unordered and d.name.endswith(ROW_ORDER) for d in directions],
-    )
-    found = run(check, cores, progressbar, split_e_value if only_splits else economy.e_value)
-    by_direction = [numerator.directions for numerator in found.numerators]
-    logs = evalues.log_ratio(by_direction, found.log_denominators[:, None])
-    values, used = np.array([evalues.log_mean(column) for column in logs.T]), None
-    report = comparison.report(test.units, found.suprema)
-    weights = (
-        np.full(len(directions), 1 / len(directions)) if only_splits else weights_of(directions)
-    )
-    if not only_splits:
-        values, used = _paying_less(comparison, check, found.numerators, values)
-    if used == MovingTest.method:
-        report = replace(report, maximum="searched")
-    if logsumexp(values, b=weights) >= -np.log(alpha):
-        exposures.refuse_survival(whole.likelihood, suspects, fitted, exposures.LIKELY)
-
-    ranked = np.argsort(np.negative(values), kind="stable")
-    best = found.numerators[int(logs[:, ranked[0]].argmax())]
-    rounded = tuple(
-        f"`{obs.name}`, which is taken as rounded to steps of {obs.step:g}"
-        for obs in observed
-        if obs.step
-    )
-    return ModelCheck(
-        directions={directions[j].name: float(values[j]) for j in ranked},
-        findings=findings(check, best, [directions[j] for j in ranked[:DESCRIBED]]),
-        alpha=alpha,
-        model=whole.statement,
-        splits=check.splits,
-        log_e_values=found.log_e_values,
-        log_denominators=found.log_denominators,
-        sorted_by=tuple(outcomes[i].name for i in unordered),
-        estimates=tuple(numerator.point for numerator in found.numerators),
-        smoothing=comparison.smoothing,
-        bandwidths=smallest_bandwidths(found.numerators),
-        report=replace(report, rounded=rounded),
-        random_seed=seed,
-        method=used,
-        weights=None if only_splits else {directions[j].name: float(weights[j]) for j in ranked},
-    )
+    runner = Runner(comparison, test, alpha, cores, progressbar, only_splits)
+    suspects = exposures.candidates(whole.model.model_graph, whole.likelihood)
+    fitted = comparison.full_fit.z if comparison.full_fit else typical
+    survival = exposures.survival_variables(whole.likelihood, suspects, fitted, exposures.SURE)
+    if not survival:
+        result = runner.by_residuals(predictor, directions)
+        # A rejection that the form of the data may explain must be confirmed by the hazards.
+        survival = exposures.survival_variables(
+            whole.likelihood, suspects, fitted, exposures.LIKELY
+        )
+        if not (result.reject and survival):
+            return result
+    return runner.by_hazards(survival, directions, fitted)
 
 
-def _paying_less(
-    comparison: Comparison, check: Check, numerators: list[Checked], by_splits: np.ndarray
-) -> tuple[np.ndarray, str | None]:
-    """Add terms that do not pay for the parameters, and name them, if the model allows any."""
-    null = invariant.linear_model(comparison)
-    if null is not None:
-        outcome, rng = comparison.alternative.outcomes[0], seeded_rng(check.seed, DECISION)
-        logs = invariant.log_e_values(null, outcome, check.directions, rng)
-        logs = np.where(check.silenced, -np.inf, logs + np.log1p(-invariant.SPLIT_SHARE))
-        return np.logaddexp(logs, by_splits + np.log(invariant.SPLIT_SHARE)), INVARIANT
-    if moving.applies(comparison, check.predictor) and comparison.full_fit:
-        logs = moving.log_e_values(check, numerators, by_splits, comparison.full_fit)
-        return logs, MovingTest.method
-    return by_splits, None
+def _is_slow(likelihood: Likelihood) -> bool:
+    size = len(likelihood.parameters.base)
+    return size > MANY_TO_INTEGRATE * (1 if not likelihood.is_product else 2)
 
 
 def _covariates(read: preparation.PreparedModel, given: Any) -> tuple[list[Covariate], Any]:

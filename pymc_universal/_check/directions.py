@@ -91,4 +91,4 @@ def weights_of(directions: Sequence[Direction]) -> np.ndarray:
     """Share out the e-value, so that many covariates do not drown a fault of shape."""
     is_shape = np.array([each.along is None for each in directions])
     each = max(min(SHAPE_WEIGHT, SHAPES_SHARE / is_shape.sum()), 1 / len(directions))
-    return np.where(is_shape, each, (1 - each * is_shape.sum()) / (~is_shape).sum())
+    return np.where(is_shape, each, (1 - each * is_shape.sum()) / max((~is_shape).sum(), 1))

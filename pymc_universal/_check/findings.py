@@ -59,7 +59,7 @@ class Finding:
     Attributes
     ----------
     kind : str
-        "trend" or "spread" along a covariate, "zeros", or a kind of shape.
+        "trend" or "spread" along a covariate, "zeros", "hazard", or a kind of shape.
     advice : str
         What is wrong, and what kind of change would address it.
     along : str
@@ -68,7 +68,8 @@ class Finding:
         Up to 600 outcomes, on the scale where a right model makes them standard Normal.
     x, curves : numpy.ndarray
         For a shape, a grid and the learned density on it. For a trend or a spread, the covariate
-        and the learned centre and scale. For zeros, the model's and the observed share.
+        and the learned centre and scale. For zeros, the model's and the observed share. For a
+        hazard, bins of the covariate and the learned ratio, with the ratio seen as `residuals`.
     """
 
     kind: str

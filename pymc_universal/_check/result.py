@@ -180,6 +180,12 @@ class ModelCheck(Evidence, HasReport, kind="model_check"):
             ax = canvas(ax, title, "", "share of zeros")
             ax.bar(["the model expects", "observed"], found.curves, width=0.5, color=["0.6", "C0"])
             return ax
+        if found.kind == "hazard":
+            ax = canvas(ax, title, found.along, "events seen over those expected")
+            ax.axhline(1, color="0.4", linestyle="--", label="if the model is right")
+            ax.plot(found.x, found.residuals, "o", color="C0", label="seen")
+            ax.plot(found.x, found.curves, color="C1", label="learned departure")
+            return legend(ax)
         if not found.along:
             ax = canvas(ax, title, RESIDUAL, "density")
             ax.hist(found.residuals, np.linspace(-4, 4, 33), density=True, color="C0", alpha=0.4)

@@ -20,12 +20,12 @@ import numpy as np
 from pymc_universal._likelihood.functions import BoundFunction
 from pymc_universal._likelihood.outcome import Outcome, with_values
 from pymc_universal._likelihood.parameters import Parameters
-from pymc_universal._optimize.problem import Box, Problem
+from pymc_universal._optimize.problem import Box, Evaluations, Problem, nearby
 
 #: From some rows, to a function from any effects to a table of predictions for each variable.
 Tables = Callable[["Subset"], Callable[[np.ndarray], list[np.ndarray]]]
 #: From points, one a line, to a value and a gradient for each.
-Stacked = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+Stacked = Callable[[np.ndarray], Evaluations]
 #: Validity: a call subtracts one bound on its error, and a denominator adds this many back.
 ERROR_MARGIN = 4
 MANY_PARAMETERS = 10
@@ -240,11 +240,11 @@ class Subset(ABC):
     def stacked(self, alike: Sequence["Subset"]) -> Stacked:
         """Return a function that calls each of some subsets like this one at its own point."""
 
-        def in_turn(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        def one_by_one(points: np.ndarray) -> Evaluations:
             values, gradients = zip(*map(operator.call, alike, points), strict=True)
             return np.array(values), np.array(gradients)
 
-        return in_turn
+        return one_by_one
 
     def log_densities(self, points: np.ndarray) -> np.ndarray:
         """Return the log-likelihood at each line of `points`. A kind may do them all at once."""
@@ -358,6 +358,14 @@ class Conditional(Subset):
     def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         (both, rising), (given, falling) = self.both(z), self.given(z)
         return both - given if given > -math.inf else -math.inf, rising - falling
+
+    @np.errstate(all="ignore")
+    def nearby(self, z: np.ndarray, steps: np.ndarray) -> Evaluations:
+        """Evaluate a short step from `z` along each line of `steps`."""
+        (both, rising), (given, falling) = (
+            nearby(each, z, steps) for each in (self.both, self.given)
+        )
+        return np.where(given > -np.inf, both - given, -np.inf), rising - falling
 
     def fails(self, z: np.ndarray) -> bool:
         """Tell whether either likelihood could not be computed, or the given units' is 0."""

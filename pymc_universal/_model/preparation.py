@@ -130,7 +130,7 @@ class PreparedModel:
         of_null = replace(planner, model=self._under_null)
         exact = of_null.exact("auto") if is_switched_off else self._fitting
         self.marginalization = of_null.for_denominator(exact)
-        if self.marginalization is exact and self.named:
+        if self.marginalization is exact and (self.named or options.predicts_rows):
             self._under_null = self._under_null.maximising(exact.maximised, self.named)
         is_mode = isinstance(options.estimator, str) and options.estimator in ("auto", "map")
         if is_mode and not options.predicts_rows:

@@ -13,7 +13,7 @@ from scipy import linalg
 
 from pymc_universal._optimize.local import maximise
 from pymc_universal._optimize.newton import ascend
-from pymc_universal._optimize.problem import LocalMaximum, Objective, Problem, at_each
+from pymc_universal._optimize.problem import Evaluations, LocalMaximum, Objective, Problem, nearby
 
 MAX_ROUNDS = 40
 #: Validity: nats. The constraints count as met once moving onto them would cost less than the first
@@ -180,8 +180,8 @@ class _Plane:
         value, gradient = self.objective(self.onto(z))
         return value, gradient @ self.along
 
-    def at_each(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        values, gradients = at_each(self.objective, self.onto(points))
+    def nearby(self, z: np.ndarray, steps: np.ndarray) -> Evaluations:
+        values, gradients = nearby(self.objective, self.onto(z), steps @ self.along.T)
         return values, gradients @ self.along
 
 
@@ -240,8 +240,8 @@ class _Lagrangian:
     def __call__(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         return self._penalised(z, *self.objective(z))
 
-    def at_each(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        found = map(self._penalised, points, *at_each(self.objective, points))
+    def nearby(self, z: np.ndarray, steps: np.ndarray) -> Evaluations:
+        found = map(self._penalised, z + steps, *nearby(self.objective, z, steps))
         values, gradients = zip(*found, strict=True)
         return np.array(values), np.array(gradients)
 

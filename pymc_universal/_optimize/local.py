@@ -35,6 +35,9 @@ def maximise(
         if entry.value == -math.inf:
             return entry
         peak = ascend(problem, entry.z, rough=rough, rounds=rounds)
+    if peak.gap == math.inf and not (rough or problem.has_kinks) and problem.polished:
+        # With no kink, the likely cause is a basis that a level ridge has stretched out of shape.
+        peak = ascend(problem, peak.z)
     # A climb that stalls at a kink is near its peak, but one that meets an edge may be far below.
     if peak.gap != math.inf or (rough and not problem.has_edge) or not problem.polished:
         return peak

@@ -14,7 +14,7 @@ import math
 import numpy as np
 from scipy.linalg import null_space
 
-from pymc_universal._optimize.problem import TOLERANCE, LocalMaximum, Problem, at_each
+from pymc_universal._optimize.problem import TOLERANCE, LocalMaximum, Problem, nearby
 
 DIFFERENCE = 1e-3  # finite-difference step, in standard errors
 LONGEST_LOG_STEP = 4.0
@@ -104,6 +104,8 @@ class _Ascent:
             left = float(slope**2 @ inverse)
             if not math.isfinite(left):
                 break
+            if left < 1 and self._leave_plateau(curvature < -FIRM_CURVATURE):
+                continue  # It was a saddle, as when all of a factor model's loadings start at 0.
             tolerance = rough or TOLERANCE + 1e-15 * abs(self.value)
             handed_on, moving = self._shortened(curvature), self.moving
             finished = self._bfgs(slope, self._tamed(inverse, slope), tolerance)
@@ -204,7 +206,7 @@ class _Ascent:
         """Measure the curvature and turn the basis to its axes. Return the curvature along each."""
         basis = self.basis = self.basis / np.maximum(self._log_length(self.basis), 1)
         exact = bool(np.isfinite(self.gradient[self.moving]).all())
-        first = zip(*at_each(self.objective, self.z + DIFFERENCE * basis.T), strict=True)
+        first = zip(*nearby(self.objective, self.z, DIFFERENCE * basis.T), strict=True)
         changes = np.array([self._calibrate(j, exact, ahead) for j, ahead in enumerate(first)])
         if not exact:
             here = self._slope(self.z, self.gradient)
@@ -391,7 +393,7 @@ class _Ascent:
         if self.is_smooth and is_far.sum() >= doubtful.sum():
             # A concave function has nothing to gain inside from a bound that its slope presses on.
             directions = axes[:, ~(self.gradient * self.z > 0)[is_far]]
-        elif directions.shape[1] > 1:
+        else:
             directions = np.hstack([directions, axes])
         return any(self._scan(sign * vector) for vector in directions.T for sign in (1, -1))
 

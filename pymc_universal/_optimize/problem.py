@@ -9,14 +9,25 @@ import numpy as np
 #: A point to the value there (-inf outside the domain, never NaN) and the gradient.
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
+#: The values at several points, and the gradients, one a line.
+Evaluations = tuple[np.ndarray, np.ndarray]
+
 #: Validity: nats. A climb ends when less than this is left to gain, and it joins the gap.
 TOLERANCE = 1e-10
 
 
-def at_each(objective: Objective, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the values and gradients at each line of `points`, at once if the objective can."""
-    if hasattr(objective, "at_each"):
-        return objective.at_each(points)
+def nearby(objective: Objective, z: np.ndarray, steps: np.ndarray) -> Evaluations:
+    """Evaluate a short step from `z` along each line of `steps`, to measure the curvature.
+
+    An objective may have a quicker way, whose changes from `z` need only be nearly right.
+    """
+    if hasattr(objective, "nearby"):
+        return objective.nearby(z, steps)
+    return in_turn(objective, z + steps)
+
+
+def in_turn(objective: Objective, points: np.ndarray) -> Evaluations:
+    """Evaluate at each line of `points`."""
     values, gradients = zip(*map(objective, points), strict=True)
     return np.array(values), np.array(gradients)
 

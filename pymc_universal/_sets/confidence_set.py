@@ -106,12 +106,12 @@ def confidence_set(
     functions = targets.functions(whole, wanted)
     comparison = Comparison.of(read, read, whole).bounded(smoothing, fit_all_rows, seed)
     divided, for_each = design.by_trial(comparison, scheme, seed), on_cores(cores, progressbar)
-    # The moving terms would have to be searched about every arrangement of terms that can swap.
-    swaps = bool(whole.likelihood.curved_in and comparison.full_fit and comparison.full_fit.twins)
-    if not split and (swaps or whole.likelihood.is_costly):
+    # Where terms can swap or factors rotate, moving terms would need a search about each version.
+    has_twins = bool(comparison.full_fit and comparison.full_fit.twins)
+    if not split and (has_twins or whole.likelihood.is_costly):
         scheme = Subsample(FEW_SPLITS)
     named = [entry for target in wanted.values() for entry in target.entries(whole, None)]
-    if split or swaps or not entry_tests.beat_splitting(divided, named):
+    if split or has_twins or not entry_tests.beat_splitting(divided, named):
         tests: JointTests = SplitTests(comparison, wanted, functions, alpha, seed, scheme, for_each)
     elif moving.needs_splitting_too(divided):
         scheme = Subsample(SPLITS_OF_FEW_GROUPS)

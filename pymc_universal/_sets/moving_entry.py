@@ -11,7 +11,7 @@ from scipy import optimize
 
 from pymc_universal._core.errors import NullFitError
 from pymc_universal._core.seeds import NULL_FIT, seeded_rng
-from pymc_universal._fit.denominator.search import RoughSearch
+from pymc_universal._fit.denominator.search import HighEnough, RoughSearch
 from pymc_universal._fit.denominator.supremum import Supremum, supremum
 from pymc_universal._fit.tolerances import ON_PLATEAU
 from pymc_universal._likelihood.bounds import Bounds
@@ -34,6 +34,8 @@ BEYOND = (1.5, 3.0)
 OUTCLASSED = 25
 PRECISION = 2e-3  # standard errors, by which an end errs outward
 WALK = 1e-3  # nats that a fit on the way to an end may leave
+#: Nats short of the threshold at which a search for evidence, and a local fit, may stop.
+NOT_REJECTED, WELL_INSIDE = 0.01, 3.0
 MAX_SEARCHES = 4  # for one end, each of which found a lower e-value than the local fits had
 
 
@@ -131,6 +133,10 @@ def _stands_alone(fit: Supremum, likelihood: Likelihood) -> bool:
     return not (rivals or fit.twins or fit.lifted)
 
 
+class _OutOfDigits(Exception):
+    """The fits have followed a ridge, as of a kernel's two scales, until floats ran out."""
+
+
 class _Walk:
     """Finds the ends by local fits, which overstate the evidence, and confirms each by a search."""
 
@@ -155,11 +161,25 @@ class _Walk:
                 start = start + self.fits[nearest].z - self.test.point_at(nearest)
                 if not search.region.box.bounded:
                     basis = self.fits[nearest].basis
-            search.rough = WALK
-            search.local_fit(start, basis)
-            self.fits[distance] = search.best
-            self.seen[distance] = float(np.clip(-search.best.value - self.level, -MARGIN, MARGIN))
+            search.rough, search.ceiling = WALK, WELL_INSIDE - self.level
+            try:
+                search.local_fit(start, basis)
+                peak = search.best
+            except HighEnough as passed:
+                peak = replace(passed.args[0], basis=basis)
+            self.fits[distance] = peak
+            self.seen[distance] = float(np.clip(-peak.value - self.level, -MARGIN, MARGIN))
+            if distance and self._is_out_of_digits(peak.z):
+                raise _OutOfDigits
         return self.seen[distance]
+
+    def _is_out_of_digits(self, z: np.ndarray) -> bool:
+        """Tell whether a covariance's scale has grown so far that its noise is lost in rounding."""
+        likelihood = self.test.likelihood
+        parameters = likelihood.parameters
+        grown = np.where(parameters.is_log_scale, z - self.test.full_fit.z, 0) > ON_PLATEAU
+        curved = (parameters.variables[name].unconstrained for name in likelihood.curved_in)
+        return not likelihood.is_product and any(grown[at].any() for at in curved)
 
     def _is_rejected(self, distance: float) -> bool:
         if self.excess(distance) < 0:
@@ -167,10 +187,9 @@ class _Walk:
         rows, region = self._problem(distance)
         near = self.test.near(region)
         guides = near.peaks if self.test.likelihood.curved_in else near.peaks[:1]
+        near = replace(near, peaks=[self.fits[distance], *guides])
         try:
-            fit = supremum(
-                rows, region, self.rng, replace(near, peaks=[self.fits[distance], *guides])
-            )
+            fit = supremum(rows, region, self.rng, near, ceiling=NOT_REJECTED - self.level)
         except NullFitError:
             self.unresolved += 1
             self.seen[distance] = -MARGIN  # A value that cannot be tested stays in the set.
@@ -180,11 +199,19 @@ class _Walk:
             # The local fits beyond here had missed this peak, so they start again from it.
             for stale in [k for k in self.seen if k / distance > 1]:
                 del self.seen[stale], self.fits[stale]
-            self.fits[distance], self.seen[distance] = fit.peaks[0], max(excess, -MARGIN)
+            self.fits[distance] = peak = fit.peaks[0]
+            self.seen[distance] = float(np.clip(-peak.value - self.level, -MARGIN, -WALK))
         return excess >= 0
 
     def end(self, side: int, limit: float) -> float:
         """Return the end on one side, or `limit` if no value there is shown to be rejected."""
+        try:
+            return self._end(side, limit)
+        except _OutOfDigits:
+            self.unresolved += 1
+            return limit
+
+    def _end(self, side: int, limit: float) -> float:
         inside = 0.0
         for _ in range(MAX_SEARCHES):
             for outside in (side * k for k in DISTANCES if k > abs(inside)):

@@ -107,7 +107,7 @@ class Profiler:
         """
         fit = self.full_fit.with_twins()
         peaks = [replace(peak, basis=None) for peak in fit.peaks]
-        if not (self.likelihood.curved_in or self.full_fit.twins):
+        if not self.likelihood.curved_in:
             return replace(fit, peaks=peaks)
         floor = fit.log_likelihood - 3 * (MARGIN + len(fit.z) - math.log(self.alpha))
         own = surveyed(
@@ -229,6 +229,7 @@ class Curve:
             near,
             self.profiler.floor(number),
             most,
+            ceiling=self.log_numerators[number] + MARGIN,
         )
         if math.isfinite(fit.log_likelihood):
             self.warm[number][value] = fit.peaks[0]

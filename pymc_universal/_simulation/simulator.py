@@ -67,7 +67,8 @@ class Simulator:
         if suspects := exposures.candidates(origin.restricted.model_graph, likelihood):
             region = restrict(likelihood.parameters, {}, {}).as_written()
             fitted = reachable(likelihood.on(), region, np.random.default_rng(0)).z
-            exposures.refuse_survival(likelihood, suspects, fitted, exposures.SURE)
+            if found := exposures.survival_variables(likelihood, suspects, fitted, exposures.SURE):
+                raise exposures.not_poisson(likelihood.outcomes[found[0]].name, "simulated")
         for each in (self.alternative, self.other):
             series = any(obs.dependence == "past" for obs in each.rewritten.model_graph.observed)
             if not series and each.likelihood(each.restricted).ordered:

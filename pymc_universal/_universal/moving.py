@@ -143,6 +143,13 @@ class Paths:
             seed,
         )
 
+    @property
+    def _cuts(self) -> np.ndarray:
+        if self.draw:
+            return paths.FEW_CUTS
+        is_cheap = self.likelihood.is_product or self.likelihood.ordered
+        return paths.CUTS if is_cheap else paths.COSTLY_CUTS
+
     def __call__(self, number: int) -> Path:
         """Follow one."""
         order = None if self.likelihood.ordered else seeded_rng(self.seed, SPLITS, number)
@@ -151,7 +158,7 @@ class Paths:
             self.likelihood,
             self.prior,
             self.draw,
-            draw_batches(self.layout, paths.FEW_CUTS if self.draw else paths.CUTS, order),
+            draw_batches(self.layout, self._cuts, order),
             rng,
         )
 

@@ -27,6 +27,8 @@ from pymc_universal._optimize.problem import LocalMaximum
 CUTS = np.array([0.07, 0.15, 0.28, 0.45, 0.63, 0.79, 0.91])
 #: The same, where later rows' covariates may be read, so that there is little to make up for.
 FEW_CUTS = np.array([0.1, 0.3, 0.65])
+#: The same, where each batch takes an integral or a factorisation.
+COSTLY_CUTS = np.array([0.12, 0.33, 0.6, 0.83])
 COPIES = 3  # of the later rows, with outcomes drawn, that stand for their expected information
 LATE = 0.25  # share of the units before which a plug-in estimate is too poor to use
 MIN_GROUPS = 8  # that are worth dividing into batches

@@ -28,7 +28,7 @@ from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._likelihood.region import Region
 from pymc_universal._likelihood.stack import Stack
 from pymc_universal._optimize.newton import ascend
-from pymc_universal._optimize.problem import Box, Problem
+from pymc_universal._optimize.problem import Box, Evaluations, Problem
 from pymc_universal._universal.paths import Path
 
 #: The weight of the terms that ignore θ, and so grow without limit away from the data.
@@ -140,7 +140,10 @@ class InverseSum(Subset):
 
     def problem(self, box: Box) -> Problem:
         """Pose the search. The sum has kinks only where the likelihood has."""
-        return replace(super().problem(box), has_kinks=self._whole.problem(box).has_kinks)
+        has_kinks = self._whole.problem(box).has_kinks
+        # A search that fails is given up safely, so a smooth integral is not worth the ellipsoids.
+        polished = has_kinks or self.likelihood.is_product
+        return replace(super().problem(box), has_kinks=has_kinks, polished=polished)
 
     def rounding_error(self, z: np.ndarray) -> float:
         """Return the largest error of a denominator. The numerators are safe already."""
@@ -236,9 +239,9 @@ class InverseEValue(InverseSum):
         return np.fmax(logs, -np.inf), gradients  # 0 / 0 is no evidence.
 
     @np.errstate(all="ignore")
-    def at_each(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Make a call at each line of `points`."""
-        values, gradients = zip(*map(_minus_log_sum, *self._log_terms_at(points)), strict=True)
+    def nearby(self, z: np.ndarray, steps: np.ndarray) -> Evaluations:
+        """Evaluate at all the points together."""
+        values, gradients = zip(*map(_minus_log_sum, *self._log_terms_at(z + steps)), strict=True)
         return np.where(np.less(values, np.inf), values, -np.inf), np.array(gradients)
 
     @np.errstate(all="ignore")

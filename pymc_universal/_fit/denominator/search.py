@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,13 +11,36 @@ from pymc_universal._fit.tolerances import CONTENDER, FAR_LOG, ROUGH, SAME
 from pymc_universal._optimize.constrained import maximise_subject_to
 from pymc_universal._optimize.local import maximise
 from pymc_universal._optimize.newton import ascend
-from pymc_universal._optimize.problem import LocalMaximum
+from pymc_universal._optimize.problem import Evaluations, LocalMaximum, Objective, nearby
+
+
+class HighEnough(Exception):
+    """A search has passed its ceiling. The argument is the point that it reached."""
+
+
+@dataclass(frozen=True)
+class _Watched:
+    """An objective that ends the search at the first point above a ceiling."""
+
+    objective: Objective
+    ceiling: float
+
+    def __call__(self, z: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = self.objective(z)
+        if value > self.ceiling:
+            raise HighEnough(LocalMaximum(z, value))
+        return value, gradient
+
+    def nearby(self, z: np.ndarray, steps: np.ndarray) -> Evaluations:
+        return nearby(self.objective, z, steps)
 
 
 class RoughSearch(Search):
     """Ranks subregions. Nothing that it finds becomes a denominator until it has been verified."""
 
     rough = ROUGH
+    #: With no constraints, a fit that passes this value raises `HighEnough`.
+    ceiling = math.inf
 
     def _maximise(self, start: np.ndarray, basis: np.ndarray | None) -> LocalMaximum:
         return self._climb(start, basis, self.rough)
@@ -28,7 +51,10 @@ class RoughSearch(Search):
         constraints = self.region.constraints
         if constraints is not None:
             return maximise_subject_to(self.problem, constraints, start, basis, self.floor, rough)
-        return maximise(self.problem, start, basis, rough=rough)
+        problem = self.problem
+        if self.ceiling < math.inf:
+            problem = replace(problem, objective=_Watched(problem.objective, self.ceiling))
+        return maximise(problem, start, basis, rough=rough)
 
 
 class VerifiedSearch(RoughSearch):

@@ -10,7 +10,7 @@ from pymc_universal._core.errors import NullFitError
 from pymc_universal._fit.denominator import prior_bounds
 from pymc_universal._fit.denominator.high_points import reachable, rough_peaks
 from pymc_universal._fit.denominator.prior_bounds import Fit
-from pymc_universal._fit.denominator.search import VerifiedSearch
+from pymc_universal._fit.denominator.search import HighEnough, VerifiedSearch
 from pymc_universal._fit.search import is_degenerate
 from pymc_universal._fit.tolerances import (
     CONTENDERS,
@@ -91,18 +91,20 @@ def supremum(
     near: Supremum | None = None,
     floor: float = -math.inf,
     most: int = MAX_STARTS,
+    ceiling: float = math.inf,
 ) -> Supremum:
     """Maximise the likelihood of `data` over `region`. The value is inf if it is unbounded.
 
     `near` is a thorough fit of similar data. Its peaks are further starts, which can only raise
     the denominator, so it may have seen any rows. Below `floor`, any upper bound will do. A
-    search that has not settled after `most` starts has failed.
+    search that has not settled after `most` starts has failed. One that passes `ceiling` may stop
+    there, with a value of inf.
     """
     with np.errstate(all="ignore"):
         if region.n_subregions > 1:
             fit = _over_subregions(data, region, rng, near)
         else:
-            fit = _in_subregion(data, next(region.subregions()), rng, near, floor, most)
+            fit = _in_subregion(data, next(region.subregions()), rng, near, floor, most, ceiling)
         if not math.isfinite(fit.log_likelihood):
             return fit
         return _past_prior_bounds(data, region.subregion_at(fit.z), rng, fit, floor)
@@ -122,8 +124,17 @@ def _in_subregion(
     near: Supremum | None,
     floor: float,
     most: int = MAX_STARTS,
+    ceiling: float = math.inf,
 ) -> Supremum:
     search = VerifiedSearch(data, subregion, rng, floor=floor)
+    search.ceiling = ceiling
+    try:
+        return _searched(search, near, most)
+    except HighEnough as passed:
+        return Supremum(math.inf, passed.args, math.inf, data.size, search.n_starts, 1)
+
+
+def _searched(search: VerifiedSearch, near: Supremum | None, most: int) -> Supremum:
     if near is None:
         search.local_fit(search.base)
     else:
@@ -143,7 +154,7 @@ def _in_subregion(
     slack = 0.0 if unbounded or best.value == -math.inf else best.gap
     slack += search.data.shortfall(best.z) if math.isfinite(best.value) else 0.0
     value = math.inf if unbounded else best.value + slack
-    counts = data.size, search.n_starts, len(search.peaks)
+    counts = search.data.size, search.n_starts, len(search.peaks)
     return Supremum(value, search.highest(4), slack, *counts, twins=search.twins())
 
 

@@ -22,7 +22,7 @@ from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.moments import Prior
 from pymc_universal._likelihood.region import Region, check_enumerable, restrict, with_priors
 from pymc_universal._optimize.local import maximise
-from pymc_universal._optimize.problem import LocalMaximum, Objective
+from pymc_universal._optimize.problem import Evaluations, LocalMaximum, Objective, in_turn, nearby
 
 DRAWS, FEW_DRAWS = 250, 30  # a chain
 MAX_R_HAT = 1.05
@@ -43,13 +43,22 @@ class Posterior:
 
     def __call__(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the value and the gradient."""
-        value, gradient = self.data(z)
+        (value, gradient), (log_prior, slope) = self.data(z), self._log_prior(z)
+        value += log_prior
+        return (value if value < math.inf else -math.inf), gradient + slope
+
+    def nearby(self, z: np.ndarray, steps: np.ndarray) -> Evaluations:
+        """Evaluate a short step from `z` along each line of `steps`."""
+        values, gradients = nearby(self.data, z, steps)
+        log_priors, slopes = in_turn(self._log_prior, z + steps)
+        return values + log_priors, gradients + slopes
+
+    def _log_prior(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         try:
             log_prior, slope, _ = self._prior(z)
         except np.linalg.LinAlgError:
-            return -math.inf, gradient
-        value += float(log_prior)
-        return (value if value < math.inf else -math.inf), gradient + slope
+            return -math.inf, np.zeros(len(z))
+        return float(log_prior), slope
 
     def natural(self, z: np.ndarray) -> np.ndarray:
         """Return the natural values."""

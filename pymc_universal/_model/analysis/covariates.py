@@ -22,6 +22,7 @@ from pymc_universal._model.compile.predictions import uncensored
 from pymc_universal._model.model_graph import ObservedRV
 
 MAX_GROUPS = 12  # of an index that the model uses, for it to be a covariate too
+COLUMN = "column"
 LAGS = (1, 2, 3)
 MAX_LEVELS = 50  # of a column of labels, for each label to name a dummy column of the model's
 
@@ -88,7 +89,7 @@ def _data_columns(model: CompiledModel) -> Iterator[tuple[str, np.ndarray]]:
             yield from zip((f"{name}[{label}]" for label in labels), values.T, strict=False)
 
 
-def _key(values: np.ndarray) -> bytes:
+def key(values: np.ndarray) -> bytes:
     """Return what a column shares with its monotone functions, or with its relabellings."""
     codes, distinct = pd.factorize(values)
     if len(distinct) > 2 * MAX_GROUPS:
@@ -146,8 +147,8 @@ def _holds_an_entry(values: np.ndarray, outcome: Outcome) -> bool:
     entries, columns = (
         a.reshape(len(outcome), -1).T[:MAX_LEVELS] for a in (outcome.values, values)
     )
-    varied = {_key(each) for each in entries if len(np.unique(each)) > 2}
-    return len(entries) > 1 and bool(varied.intersection(map(_key, columns)))
+    varied = {key(each) for each in entries if len(np.unique(each)) > 2}
+    return len(entries) > 1 and bool(varied.intersection(map(key, columns)))
 
 
 def collect(
@@ -159,13 +160,13 @@ def collect(
 ) -> list[Covariate]:
     """List a variable's distinct covariates, under the best names that can be found for them."""
     added = [each for each in added if len(each.values) == outcome.length]
-    own = _key(outcome.values.ravel())
+    own = key(outcome.values.ravel())
     for each in added:
         values = each.at(outcome)
         if not (finite := np.isfinite(values)).all():
             row = outcome.rows[finite.reshape(len(outcome), -1).all(axis=1).argmin()]
             raise ValueError(f"The covariate `{each.name}` is missing or infinite in row {row}.")
-        if _key(values) == own or _ranks(each, outcome):
+        if key(values) == own or _ranks(each, outcome):
             raise ValueError(
                 f"The covariate `{each.name}` is the outcome `{outcome.name}`, or follows from "
                 "it, and would predict it whatever the model. Leave it out of `covariates`."
@@ -179,18 +180,18 @@ def collect(
         if values.nunique() <= MAX_LEVELS
         for level, dummy in pd.get_dummies(values).items()
     ]
-    names = {_key(each.at(outcome)): each.name for each in (*levels, *named)}
+    names = {key(each.at(outcome)): each.name for each in (*levels, *named)}
     found: dict[bytes, Covariate] = {}
     for each in (*_in_model(model, model.model_graph.observed[which], outcome), *added):
         values = each.at(outcome)
         if _holds_an_entry(values, outcome):
             continue
-        if (key := _key(values)) not in found and np.isfinite(values).all() and np.ptp(values):
-            name = each.name or names.get(key, f"covariate {len(found) + 1}")
-            found[key] = replace(each, name=name)
+        if (own_key := key(values)) not in found and np.isfinite(values).all() and np.ptp(values):
+            name = each.name or names.get(own_key, f"covariate {len(found) + 1}")
+            found[own_key] = replace(each, name=name)
     if (row_shape := outcome.values.shape[1:]) and outcome.values[0].size > 1:
         places = np.arange(outcome.values[0].size, dtype=float).reshape(1, *row_shape)
-        return [*found.values(), Covariate("column", places, categorical=True)]
+        return [*found.values(), Covariate(COLUMN, places, categorical=True)]
     return list(found.values())
 
 

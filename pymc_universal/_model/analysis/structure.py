@@ -5,6 +5,7 @@ from pytensor.graph.basic import Variable
 from pymc_universal._model import compat, graph
 from pymc_universal._model.dists import arguments, dist_name, mixture_weights, parts
 from pymc_universal._model.model_graph import ModelGraph
+from pymc_universal._model.rewrites.quantiles import Quantile
 
 LINEAR_IN_FIRST = compat.LINEAR | {"LinearFilter", "TrueDiv"}
 #: The operations by which parameters are combined.
@@ -35,7 +36,7 @@ def curved_in(model_graph: ModelGraph) -> frozenset[str]:
     """Name the variables that enter a sum or a product of parameters nonlinearly, row by row.
 
     A time constant in a sum of exponentials is one. A coefficient that only passes through a link
-    is not.
+    is not, nor is the shape of a population of effects.
     """
     dists = [obs.graph for obs in model_graph.observed]
     roots = [each.value for each in (*model_graph.free_rvs, *model_graph.effects)]
@@ -47,8 +48,10 @@ def curved_in(model_graph: ModelGraph) -> frozenset[str]:
         and not all(var.broadcastable)
         and (graph.op_name(var) in ("Dot", "Sum") or len(unknown & set(var.owner.inputs)) > 1)
     ]
+    laws = [var for var in unknown if var.owner and isinstance(var.owner.op, Quantile)]
+    of_populations = model_graph.parents(*(each for var in laws for each in var.owner.inputs[1:]))
     names = []
-    for free_rv in model_graph.free_rvs:
+    for free_rv in (each for each in model_graph.free_rvs if each not in of_populations):
         moving = graph.dependents(dists, [free_rv.value])
         if not all(is_affine(var, moving) for var in meetings):
             names.append(free_rv.name)

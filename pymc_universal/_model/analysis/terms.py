@@ -145,7 +145,16 @@ def has_kinks(terms: Sequence[Variable], live: set[Variable], outcomes: Sequence
     # PyMC passes a scale through `sign` and `abs` only to keep a negative one invalid.
     scales = {var.owner.inputs[0] for var in signs if var not in of_outcomes}
     kinks = ("Abs", "Clip", "Maximum", "Minimum", "Sign")
-    return any(graph.op_name(var) in kinks and var.owner.inputs[0] not in scales for var in moving)
+    found = {v for v in moving if graph.op_name(v) in kinks and v.owner.inputs[0] not in scales}
+    covariances = set(graph.sources(v for v in moving if graph.op_name(v) == "Cholesky"))
+    return any(not (var in covariances and _guards_distances(var)) for var in found)
+
+
+def _guards_distances(var: Variable) -> bool:
+    """Recognise how a kernel keeps squared distances from being rounded below 0."""
+    if graph.op_name(var) != "Clip" or var.ndim != 2:
+        return False
+    return all(map(graph.is_constant, var.owner.inputs[1:], (0, np.inf)))
 
 
 def support_moves(term: Variable, live: set[Variable], outcome: Variable) -> bool:

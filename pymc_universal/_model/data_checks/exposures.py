@@ -13,11 +13,11 @@ from pytensor.graph.basic import Variable
 from scipy import stats
 
 from pymc_universal._core.errors import UnsupportedModelError
-from pymc_universal._likelihood.interface import Likelihood
+from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._model import graph
 from pymc_universal._model.compile.functions import Reader
 from pymc_universal._model.dists import arguments, dist_name
-from pymc_universal._model.model_graph import ModelGraph
+from pymc_universal._model.model_graph import ModelGraph, ObservedRV
 
 #: Validity: real Poisson counts look so like events with this chance. The second is enough to doubt
 #: a rejection.
@@ -35,6 +35,12 @@ def _log_exposures(rate: Variable, in_logs: bool = False) -> list[Variable]:
     return _log_exposures(inputs[0], True) if name == "Exp" and not in_logs else []
 
 
+def factors(obs: ObservedRV) -> list[np.ndarray]:
+    """Return the log of each factor of a Poisson variable's exposure, in the shape of its data."""
+    zeros = pt.zeros(obs.data.shape, "float64")
+    return Reader([zeros + part for part in _log_exposures(arguments(obs.dist)[0])])()
+
+
 def has_exposure(dist: Variable) -> bool:
     """Tell whether a distribution is a Poisson whose rate has a factor that is data alone."""
     factors = _log_exposures(arguments(dist)[0]) if dist_name(dist) == "Poisson" else []
@@ -49,33 +55,47 @@ def candidates(model_graph: ModelGraph, likelihood: Likelihood) -> dict[int, np.
     ):
         if dist_name(obs.dist) != "Poisson" or outcome.values.max() != 1 or likelihood.ordered:
             continue
-        if parts := _log_exposures(arguments(obs.dist)[0]):
-            (logs,) = Reader([pt.add(pt.zeros(obs.data.shape, "float64"), *parts)])()
-            logs = np.moveaxis(logs, outcome.axes[outcome.own], 0)[outcome.columns[0]].ravel()
+        if parts := factors(obs):
+            logs = np.moveaxis(np.sum(parts, axis=0), outcome.axes[outcome.own], 0)[
+                outcome.columns[0]
+            ].ravel()
             if np.ptp(logs[np.isfinite(logs)]):
                 found[which] = logs
     return found
 
 
-def refuse_survival(
+def rates(data: Subset, which: int, z: np.ndarray) -> np.ndarray:
+    """Return a Poisson variable's rates, with any effects at the middle of their law."""
+    outcomes, outcome = list(data.outcomes), data.outcomes[which]
+    outcomes[which] = outcome.with_column(outcome.own, 0 * outcome.values)
+    return -replace(data, outcomes=tuple(outcomes)).terms(z)[which].ravel()
+
+
+def survival_variables(
     likelihood: Likelihood, exposures: dict[int, np.ndarray], z: np.ndarray, level: float
-) -> None:
-    """Refuse counts that stop at 1, or that come with short exposures, more than chance allows."""
-    data = likelihood.on()
+) -> list[int]:
+    """List the counts that stop at 1, or come with short exposures, more than chance allows."""
+    found = []
     for which, logs in exposures.items():
-        outcomes, outcome = list(data.outcomes), data.outcomes[which]
-        outcomes[which] = outcome.with_column(outcome.own, 0 * outcome.values)
-        rates = -replace(data, outcomes=tuple(outcomes)).terms(z)[which].ravel()
-        used = np.isfinite(logs) & (rates > 0)
-        rates, logs, events = rates[used], logs[used], outcome.values.ravel()[used]
-        centred = logs - np.average(logs, weights=rates)
-        short = stats.norm.cdf(events @ centred / math.sqrt(rates @ centred**2))
-        no_twos = math.exp((np.log1p(rates) - rates).sum())
+        expected, events = (
+            rates(likelihood.on(), which, z),
+            likelihood.outcomes[which].values.ravel(),
+        )
+        used = np.isfinite(logs) & (expected > 0)
+        expected, logs, events = expected[used], logs[used], events[used]
+        centred = logs - np.average(logs, weights=expected)
+        short = stats.norm.cdf(events @ centred / math.sqrt(expected @ centred**2))
+        no_twos = math.exp((np.log1p(expected) - expected).sum())
         if min(short, no_twos) < level:
-            raise UnsupportedModelError(
-                f"`{outcome.name}` looks like survival data in Poisson form: its exposure ends at "
-                "the event, so the counts are not Poisson given the exposure. They can be tested "
-                "with `split_lrt`, but not checked or simulated. Write the times as the outcome: "
-                '`pm.Censored("time", pm.Exponential.dist(hazard), lower=None, '
-                "upper=np.where(event, np.inf, time), observed=time)`."
-            )
+            found.append(which)
+    return found
+
+
+def not_poisson(name: str, what: str) -> UnsupportedModelError:
+    """Word the refusal to do something with such a variable."""
+    return UnsupportedModelError(
+        f"`{name}` looks like survival data in Poisson form: its exposure ends at the event, so "
+        f"the counts are not Poisson given the exposure, and cannot be {what}. Write the times as "
+        'the outcome: `pm.Censored("time", pm.Exponential.dist(hazard), lower=None, '
+        "upper=np.where(event, np.inf, time), observed=time)`."
+    )

@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pytensor.tensor as pt
@@ -31,9 +31,12 @@ from pymc_universal._model.kinds.effects import (
 )
 from pymc_universal._model.model_graph import ModelGraph
 from pymc_universal._model.rewrites.latent_series import is_series
+from pymc_universal._optimize.problem import Evaluations, in_turn
 
 #: Nodes along each axis, by the number of effects in a group.
 LEVELS = {1: (7, 13, 25, 49, 97, 193), 2: (6, 9, 14, 21, 32, 48), 3: (4, 6, 9, 13, 18)}
+#: The same for a curvature, if it is measured along this many directions or more.
+FEW_NODES, MANY_STEPS = {1: 5, 2: 5, 3: 4}, 5
 #: Validity: nats between two levels at which the finer is better by orders of magnitude.
 TOLERANCE = 1e-4
 REMOTE = 5.0  # standard deviations from the mode
@@ -169,6 +172,9 @@ class Quadrature(Integrated):
         value, error, points, shares = self._integrate(z)
         if not math.isfinite(value):
             return value, np.full(len(z), np.nan)
+        return value - error, self._gradient(z, points, shares)
+
+    def _gradient(self, z: np.ndarray, points: np.ndarray, shares: np.ndarray) -> np.ndarray:
         # A node of no weight may lie where the gradient is undefined, so the mode stands in.
         points = np.where(
             shares[..., None] > 1e-14,
@@ -183,7 +189,25 @@ class Quadrature(Integrated):
             gradient += self._backward(
                 z, self._spread(points[at]), shares[at].take(of_term, axis=1)
             )[0]
-        return value - error, gradient
+        return gradient
+
+    @np.errstate(all="ignore")
+    def nearby(self, z: np.ndarray, steps: np.ndarray) -> Evaluations:
+        """Measure the changes from `z` by a small rule, whose nodes stay where they are."""
+        value, gradient = self(z)
+        if len(steps) < MANY_STEPS or not np.isfinite([value, *gradient]).all():
+            return in_turn(self, z + steps)
+        mode, root = self.centres(z)
+        nodes, log_weights, _ = _rule(FEW_NODES[mode.shape[1]], mode.shape[1])
+        points = mode + (root @ nodes.T).transpose(2, 0, 1)
+
+        def roughly(point: np.ndarray) -> tuple[float, np.ndarray]:
+            logs = self._joint(point, points) + log_weights[:, None]
+            totals = logsumexp(logs, axis=0)
+            return totals.sum(), self._gradient(point, points, np.exp(logs - totals))
+
+        values, gradients = in_turn(roughly, np.vstack([z, z + steps]))
+        return value + values[1:] - values[0], gradient + gradients[1:] - gradients[0]
 
     @np.errstate(all="ignore")
     def rounding_error(self, z: np.ndarray) -> float:
@@ -250,7 +274,8 @@ class Quadrature(Integrated):
 class QuadratureEffects(Effects):
     """Compiles each term's log-density, less its rounding error."""
 
-    subset, max_per_term = Quadrature, max(LEVELS)
+    subset: ClassVar[type[Integrated]] = Quadrature
+    max_per_term = max(LEVELS)
 
     @staticmethod
     def applies(model_graph: ModelGraph) -> bool:

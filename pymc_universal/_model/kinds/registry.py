@@ -1,5 +1,6 @@
 """The kinds of model. The first that applies is used."""
 
+from pymc_universal._model.kinds.conjugate_effects import ConjugateEffects
 from pymc_universal._model.kinds.gaussian.normal_outcomes import GaussianEffects
 from pymc_universal._model.kinds.gaussian.other_outcomes import OtherOutcomes
 from pymc_universal._model.kinds.independent_rows import IndependentRows
@@ -13,6 +14,7 @@ KINDS: tuple[type[Kind], ...] = (
     Saturated,
     OtherOutcomes,
     GaussianEffects,
+    ConjugateEffects,
     QuadratureEffects,
     JointDraw,
     IndependentRows,

@@ -1,0 +1,145 @@
+"""Running a check that has been designed, and gathering its result."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pymc_universal._check import hazards, invariant, moving
+from pymc_universal._check.directions import is_binary, step_of, weights_of
+from pymc_universal._check.findings import ROW_ORDER, Finding, findings
+from pymc_universal._check.method import Check, Checked, Direction
+from pymc_universal._check.result import ModelCheck
+from pymc_universal._core import evalues, ordering
+from pymc_universal._core.seeds import DECISION, seeded_rng
+from pymc_universal._model.comparison import Comparison
+from pymc_universal._model.compile.predictions import Predictor
+from pymc_universal._model.model_graph import ObservedRV
+from pymc_universal._split import economy
+from pymc_universal._split.method import SplitEValue, SplitTest, split_e_value
+from pymc_universal._split.running import run, smallest_bandwidths
+from pymc_universal._universal.choice import INVARIANT
+from pymc_universal._universal.moving import MovingTest
+
+DESCRIBED = 10  # directions
+
+
+@dataclass(frozen=True)
+class Runner:
+    """A model's splits, and the arguments that say how to use them."""
+
+    comparison: Comparison
+    test: SplitTest
+    alpha: float
+    cores: int
+    progressbar: bool
+    only_splits: bool
+
+    @property
+    def _observed(self) -> list[ObservedRV]:
+        return self.comparison.model.alternative.model_graph.observed
+
+    def by_residuals(self, predictor: Predictor, directions: Sequence[Direction]) -> ModelCheck:
+        """Bend the law of the residuals."""
+        likelihood = self.comparison.alternative
+        # Sorting is no fault of the model. Lowering an e-value is valid, whatever led to it.
+        unordered = {
+            i: outcome.name
+            for i, outcome in enumerate(likelihood.outcomes)
+            if not likelihood.ordered and ordering.sorted_rows(outcome.first_values)
+        }
+        check = Check(
+            **vars(self.test),
+            predictor=predictor,
+            directions=directions,
+            steps=[step_of(obs) for obs in self._observed],
+            binary=[is_binary(obs) for obs in self._observed],
+            silenced=[d.variable in unordered and d.name.endswith(ROW_ORDER) for d in directions],
+        )
+        found, method = self._run(check), None
+        values = _by_direction(found)[1]
+        if not self.only_splits:
+            values, method = _paying_less(self.comparison, check, found.numerators, values)
+        result = self._result(found, directions, values, partial(findings, check))
+        if method == MovingTest.method:
+            result = replace(result, report=replace(result.report, maximum="searched"))
+        return replace(result, method=method, sorted_by=tuple(unordered.values()))
+
+    def by_hazards(
+        self, variables: Sequence[int], directions: Sequence[Direction], z: np.ndarray
+    ) -> ModelCheck:
+        """Bend the hazards of some variables that are survival data in Poisson form."""
+        likelihood = self.comparison.alternative
+        directions = [
+            direction
+            for i in variables
+            for direction in hazards.directions_among(
+                directions, i, self._observed[i], likelihood.outcomes[i]
+            )
+        ]
+        exposures = {i: hazards.Exposure.find(likelihood, i, z) for i in variables}
+        check = hazards.HazardCheck(**vars(self.test), directions=directions, exposures=exposures)
+        found = self._run(check)
+        return self._result(found, directions, _by_direction(found)[1], check.findings)
+
+    def _run(self, check: SplitTest) -> SplitEValue:
+        e_value = split_e_value if self.only_splits else economy.e_value
+        return run(check, self.cores, self.progressbar, e_value)
+
+    def _result(
+        self,
+        found: SplitEValue,
+        directions: Sequence[Direction],
+        values: np.ndarray,
+        describe: Callable[[Any, Sequence[Direction]], dict[str, Finding]],
+    ) -> ModelCheck:
+        comparison, ranked = self.comparison, np.argsort(np.negative(values), kind="stable")
+        best = found.numerators[int(_by_direction(found)[0][:, ranked[0]].argmax())]
+        rounded = tuple(
+            f"`{obs.name}`, which is taken as rounded to steps of {obs.step:g}"
+            for obs in self._observed
+            if obs.step
+        )
+        shares = weights_of(directions)
+        weights = {directions[j].name: float(shares[j]) for j in ranked}
+        return ModelCheck(
+            directions={directions[j].name: float(values[j]) for j in ranked},
+            findings=describe(best, [directions[j] for j in ranked[:DESCRIBED]]),
+            alpha=self.alpha,
+            model=comparison.null.statement,
+            splits=self.test.splits,
+            log_e_values=found.log_e_values,
+            log_denominators=found.log_denominators,
+            sorted_by=(),
+            estimates=tuple(numerator.point for numerator in found.numerators),
+            smoothing=comparison.smoothing,
+            bandwidths=smallest_bandwidths(found.numerators),
+            report=replace(comparison.report(self.test.units, found.suprema), rounded=rounded),
+            random_seed=self.test.seed,
+            weights=None if self.only_splits else weights,
+        )
+
+
+def _by_direction(found: SplitEValue) -> tuple[np.ndarray, np.ndarray]:
+    """Return the log e-values by split and direction, and their means over the splits."""
+    tops = [numerator.directions for numerator in found.numerators]
+    logs = evalues.log_ratio(tops, found.log_denominators[:, None])
+    return logs, np.array([evalues.log_mean(column) for column in logs.T])
+
+
+def _paying_less(
+    comparison: Comparison, check: Check, numerators: list[Checked], by_splits: np.ndarray
+) -> tuple[np.ndarray, str | None]:
+    """Add terms that do not pay for the parameters, and name them, if the model allows any."""
+    null = invariant.linear_model(comparison)
+    if null is not None:
+        outcome, rng = comparison.alternative.outcomes[0], seeded_rng(check.seed, DECISION)
+        logs = invariant.log_e_values(null, outcome, check.directions, rng)
+        logs = np.where(check.silenced, -np.inf, logs + np.log1p(-invariant.SPLIT_SHARE))
+        return np.logaddexp(logs, by_splits + np.log(invariant.SPLIT_SHARE)), INVARIANT
+    if moving.applies(comparison, check.predictor) and comparison.full_fit:
+        logs = moving.log_e_values(check, numerators, by_splits, comparison.full_fit)
+        return logs, MovingTest.method
+    return by_splits, None
