@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from pymc_universal._check.directions import directions_of, is_count, step_of
+from pymc_universal._check import survivors
+from pymc_universal._check.directions import directions_of, is_count, shapes_only, step_of
 from pymc_universal._check.result import ModelCheck
 from pymc_universal._check.running import Runner
 from pymc_universal._core import arguments, docstrings
@@ -26,6 +27,7 @@ from pymc_universal._model.dists import dist_name
 from pymc_universal._model.full_fits import fit_subsample
 from pymc_universal._model.hypothesis import Null
 from pymc_universal._model.kinds.effect_pattern import NotIntegrable
+from pymc_universal._model.kinds.mixture.starts import MANY_COMPONENTS
 from pymc_universal._model.rewrites import bambi, rounding
 from pymc_universal._model.rewrites.smoothing import is_continuous
 from pymc_universal._split import design
@@ -33,6 +35,7 @@ from pymc_universal._universal.choice import N_SPLITS, wants_split
 
 #: With more parameters than this, or twice as many if nothing is integrated, "auto" splits less.
 MANY_TO_INTEGRATE, FEW_SPLITS = 10, 8
+MOST_IN_MIXTURE = 60  # parameters; the best fit of a larger one cannot be verified
 COARSE = 0.1  # probability of one step of a grid; a Normal's is this at a quarter of its scale
 
 
@@ -81,7 +84,7 @@ def check_model(
     Raises
     ------
     UnsupportedModelError
-        If a single outcome has no distribution, as in a Potential, or if the model has latent
+        If a single outcome has no distribution, as in most Potentials, or if the model has latent
         values that leave a check no power.
 
     See Also
@@ -108,15 +111,22 @@ def check_model(
     )
     read.check_informative("no check could reject this model")
     read.alternative.predictions()  # Any refusal comes before anything is fitted.
+    _check_components(read.likelihood(read.alternative))
     typical = screening.typical_points(read.likelihood(read.alternative))[0]
-    coarse = _coarse_steps(read, typical)
+    has_survivors = survivors.are_present(read, typical)
+    coarse = {} if has_survivors else _coarse_steps(read, typical)
     if coarse and not isinstance(smoothing, Smoothing):
         read, whole = _as_rounded(read, whole, coarse)
     compiled, outcomes = read.alternative, whole.likelihood.outcomes
     observed, plain = compiled.model_graph.observed, read.likelihood(read.alternative)
     added, frame = _covariates(read, covariates)
     _check_rows(whole.likelihood, added, [dist_name(obs.dist) for obs in observed])
-    directions = directions_of(read, added, frame, coarse)
+    if has_survivors and added:
+        raise ValueError(
+            "The deaths and the survivors are separate variables, so `covariates` cannot be "
+            "matched to their rows. Put all the rows in one `pm.Censored`."
+        )
+    directions = shapes_only() if has_survivors else directions_of(read, added, frame, coarse)
     predictor = compiled.predictions().bind([is_count(obs) for obs in observed])
     steps = [step_of(obs) for obs in observed]
     # A hand-written distribution of counts may hold them as floats.
@@ -225,4 +235,15 @@ def _check_rows(likelihood: Likelihood, added: list[Covariate], dist_names: list
                 f"`{outcome.name}` holds only censored rows, so the other rows were "
                 "picked by their "
                 "outcomes and would look wrong. Put all the rows in one `pm.Censored`."
+            )
+
+
+def _check_components(likelihood: Likelihood) -> None:
+    size = len(likelihood.parameters.base)
+    for outcome in likelihood.outcomes:
+        if outcome.components > MANY_COMPONENTS and size > MOST_IN_MIXTURE:
+            raise UnsupportedModelError(
+                f"`{outcome.name}` is a mixture of {outcome.components} components with {size} "
+                f"parameters, past the limit of {MOST_IN_MIXTURE} for a check. It can fit almost "
+                "any outcomes. Check a mixture of the few components that are in use."
             )

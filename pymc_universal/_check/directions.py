@@ -47,6 +47,11 @@ def directions_of(
     return directions
 
 
+def shapes_only() -> list[Direction]:
+    """List the directions for one continuous variable, with no covariates."""
+    return [Direction(name, 0, kind) for kind, name in SHAPES.items() if kind != "zeros"]
+
+
 def step_of(obs: ObservedRV) -> float:
     """Return the step between a variable's possible values; 0 if it is continuous."""
     return obs.step or float("float" not in obs.value.dtype)
@@ -91,4 +96,6 @@ def weights_of(directions: Sequence[Direction]) -> np.ndarray:
     """Share out the e-value, so that many covariates do not drown a fault of shape."""
     is_shape = np.array([each.along is None for each in directions])
     each = max(min(SHAPE_WEIGHT, SHAPES_SHARE / is_shape.sum()), 1 / len(directions))
-    return np.where(is_shape, each, (1 - each * is_shape.sum()) / max((~is_shape).sum(), 1))
+    if is_shape.all():
+        return np.full(len(directions), 1 / len(directions))
+    return np.where(is_shape, each, (1 - each * is_shape.sum()) / (~is_shape).sum())

@@ -84,7 +84,7 @@ class Finding:
 def findings(check: Check, fit: Checked, directions: Sequence[Direction]) -> dict[str, Finding]:
     """Learn some directions again, from all the rows."""
     data = check.alternative.on().fix(fit.fixed)
-    rows = list(map(Predicted, data.outcomes, check.predictor.fitted_at(fit.z, data)(data)))
+    rows = check.predicted(data, check.predictor.fitted_at(fit.z, data))
     found = {}
     for direction in directions:
         own = rows[direction.variable].thinned(MAX_TERMS)

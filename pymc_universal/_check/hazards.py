@@ -103,6 +103,10 @@ class _Bend:
         if along is not None and at_risk.sum() > 2:
             adjust = _columns(direction.adjust, outcome)[at_risk]
             features = Features.fit(along.at(outcome)[at_risk], along.categorical, adjust)
+            if along.name.endswith(OVER_TIME):  # Its curves would take up any trend in time itself.
+                features = replace(
+                    features, rotation=features.rotation[:, :1], spread=features.spread[:1]
+                )
         spread = np.r_[LEVEL_SCALE, features.spread if features else []]
         design = cls(direction, features, spread).design(outcome)[at_risk] * spread
         events, expected = outcome.values.ravel()[at_risk], expected[at_risk]

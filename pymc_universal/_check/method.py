@@ -1,18 +1,19 @@
 """A model check's numerators: the fitted model, bent in each direction as D1's residuals are."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from pymc_universal._check import tilts
+from pymc_universal._check import survivors, tilts
 from pymc_universal._check.features import Features
 from pymc_universal._check.residuals import Residuals
 from pymc_universal._check.tilts import Kind, Sample, Tilt
 from pymc_universal._core import evalues
 from pymc_universal._fit.estimators.estimate import Estimate
+from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._model.analysis.covariates import Covariate
 from pymc_universal._model.compile.predictions import (
@@ -199,6 +200,14 @@ class Check(SplitTest):
     #: Marks the directions that are given no evidence.
     silenced: Sequence[bool]
 
+    def predicted(
+        self, rows: Subset, predict: Callable[[Subset], list[np.ndarray]]
+    ) -> list[Predicted]:
+        """Predict each variable's rows. Deaths and their survivors count as one variable."""
+        if "survival" in self.predictor.sources:
+            return [Predicted(survivors.pooled(rows.outcomes), np.hstack(predict(rows)))]
+        return list(map(Predicted, rows.outcomes, predict(rows)))
+
     def numerator(self, number: int) -> Checked:
         """Fit one split's D1, learn each departure from its residuals, and score D0 by each."""
         estimate, bandwidths = self.fit_d1(number)
@@ -208,7 +217,7 @@ class Check(SplitTest):
         d0 = self.d0(self.alternative, number, bandwidths).fix(fixed)
         with np.errstate(all="ignore"):
             predict = self.predictor.fitted_at(z, d1)
-            past, rows = (list(map(Predicted, each.outcomes, predict(each))) for each in (d1, d0))
+            past, rows = (self.predicted(each, predict) for each in (d1, d0))
             past = [each.thinned(MAX_TERMS) for each in past]
             hedges = list(map(Hedge.learn, past, self.steps, self.binary))
             pairs = zip(hedges, rows, strict=True)

@@ -48,6 +48,8 @@ def applies(comparison: Comparison, predictor: Predictor) -> bool:
     likelihood = comparison.alternative
     if "density" in predictor.sources:
         return False  # A tabulated law is not the model's own, so it cannot be a denominator.
+    if "survival" in predictor.sources:
+        return False
     work = comparison.size * sum(outcome.values.size for outcome in likelihood.outcomes)
     return (
         likelihood.is_product

@@ -110,9 +110,9 @@ class PreparedModel:
         functions = self.restricted.likelihood(self.unit_dim, options.engine)
         likelihood = functions.bind()
         screening.check_units(likelihood)
-        self._checks = screening.screen(functions, likelihood)
+        self.checks = screening.screen(functions, likelihood)
         functions.reference.check(likelihood)
-        self._bound = {(self.restricted, None): self._checks.applied(likelihood)}
+        self._bound = {(self.restricted, None): self.checks.applied(likelihood)}
 
     def _plan(self) -> None:
         """Decide what becomes of the effects. The two sides differ only if some are left over."""
@@ -158,7 +158,7 @@ class PreparedModel:
             likelihood = functions.bind()
             if kernel is None:
                 functions.reference.check(likelihood)
-            self._bound[compiled, kernel] = self._checks.applied(likelihood)
+            self._bound[compiled, kernel] = self.checks.applied(likelihood)
         return self._bound[compiled, kernel]
 
     def check_possible(self, compiled: CompiledModel) -> None:

@@ -1,6 +1,9 @@
 """The classical likelihood ratio, compared with its values on data drawn from the null."""
 
+import itertools
+import math
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,13 +14,16 @@ from pymc_universal._core.parallel import parallel_map
 from pymc_universal._core.seeds import TRIALS, seeded_rng
 from pymc_universal._invariant import linear_nulls
 from pymc_universal._invariant.regression import LinearNull
+from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._likelihood.moments import Prior
 from pymc_universal._likelihood.outcome import flat_values
 from pymc_universal._model import estimates, full_fits, preparation
 from pymc_universal._model.comparison import Comparison
-from pymc_universal._simulation.ratio import ClassicalRatio, DataSet, standardised
+from pymc_universal._simulation.ratio import ClassicalRatio, DataSet, RatiosTogether, standardised
 from pymc_universal._simulation.results import MonteCarloResult
 from pymc_universal._simulation.simulator import Simulator
+
+VALUES_A_BATCH = 20_000  # outcomes, over all the data sets that are fitted together
 
 
 @docstrings.shared
@@ -93,18 +99,42 @@ def monte_carlo_lrt(
         truth = {name: point[name] for name in parameters.variables if name in point}
         basis = "bootstrap" if tested.region.box.free.any() else "point"
 
-        def data_sets() -> Iterator[DataSet]:
-            for number in range(1, draws + 1):
-                drawn = simulator.redraw(origin, truth, seeded_rng(seed, TRIALS, number)).likelihood
-                yield DataSet(number, read.likelihood(read.alternative), drawn)
+        # In a plain regression nothing but the outcomes changes, so no more need be read again.
+        is_plain = read.alternative is tested.model and tested.likelihood.one_peak
+        draw = read.alternative.draw() if is_plain else None
 
+        def data_sets() -> Iterator[DataSet]:
+            z, fixed = fit.point(tested.region)
+            rows = tested.likelihood.on().fix(fixed)
+            for number in range(1, draws + 1):
+                rng = seeded_rng(seed, TRIALS, number)
+                if draw is not None:
+                    drawn = replace(tested.likelihood, outcomes=draw(rows, z, rng).outcomes)
+                    yield DataSet(number, drawn, drawn)
+                else:
+                    drawn = simulator.redraw(origin, truth, rng).likelihood
+                    yield DataSet(number, read.likelihood(read.alternative), drawn)
+
+    remaining, size = data_sets(), _batch_size(observed.alternative)
+    batches = iter(lambda: list(itertools.islice(remaining, size)), [])
     simulated = parallel_map(
-        ratio, data_sets(), total=draws, cores=cores, progressbar=progressbar, label="Simulating"
+        RatiosTogether(ratio),
+        batches,
+        total=math.ceil(draws / size),
+        cores=cores,
+        progressbar=progressbar,
+        label="Simulating",
     )
     estimate = estimates.from_all_rows(Comparison.of(read, origin, tested))
     return MonteCarloResult(
-        statistic, np.array(simulated), alpha, tested.statement, basis, seed, estimate
+        statistic, np.concatenate(simulated), alpha, tested.statement, basis, seed, estimate
     )
+
+
+def _batch_size(likelihood: Likelihood) -> int:
+    if not likelihood.one_peak:
+        return 1
+    return math.ceil(VALUES_A_BATCH / sum(each.values.size for each in likelihood.outcomes))
 
 
 def _pivot(

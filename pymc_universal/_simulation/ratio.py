@@ -1,6 +1,7 @@
 """The classical likelihood ratio, computed alike for the data and for data drawn from the null."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,11 +10,15 @@ from pymc_universal._core.seeds import ESTIMATE, NULL_FIT, seeded_rng
 from pymc_universal._fit.denominator.high_points import reachable_anywhere
 from pymc_universal._fit.estimators import posterior
 from pymc_universal._fit.estimators.posterior import QuickSearch
+from pymc_universal._fit.tolerances import LOOSE
 from pymc_universal._invariant.regression import LinearNull
 from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._likelihood.moments import Prior
 from pymc_universal._likelihood.outcome import flat_values
 from pymc_universal._likelihood.region import Region, restrict
+from pymc_universal._likelihood.stack import Stack
+from pymc_universal._optimize.newton import ascend
+from pymc_universal._optimize.together import climb_together
 
 
 @dataclass(frozen=True)
@@ -66,3 +71,37 @@ def standardised(data_set: DataSet, linear_null: LinearNull, white: np.ndarray) 
     """Replace the outcomes by the reference member plus the residuals of some noise."""
     y = linear_null.offset + linear_null.weights * linear_null.residuals(white)
     return replace(data_set, alternative=data_set.alternative.with_values(y))
+
+
+@dataclass(frozen=True)
+class RatiosTogether:
+    """The same ratio for many data sets, fitted together where each fit has one smooth peak."""
+
+    ratio: ClassicalRatio
+
+    @np.errstate(all="ignore")
+    def __call__(self, data_sets: Sequence[DataSet]) -> list[float]:
+        """Compute it for each."""
+        found, null = np.full(len(data_sets), np.nan), self.ratio.null
+        nulls = [each.null for each in data_sets if each.null is not None]
+        if isinstance(null, Region) and len(data_sets) > 1:
+            alternatives = [each.alternative for each in data_sets]
+            whole = restrict(alternatives[0].parameters, {}, {})
+            found = 2 * (_maxima(alternatives, whole) - _maxima(nulls, null))
+        pairs = zip(found.tolist(), data_sets, strict=True)
+        return [self.ratio(each) if math.isnan(value) else value for value, each in pairs]
+
+
+def _maxima(likelihoods: Sequence[Likelihood], region: Region) -> np.ndarray:
+    """Maximise each, or give NaN. A start that they share changes no maximum that is reached."""
+    subsets = [each.on().fix(region.fixed) for each in likelihoods]
+    problem, unknown = subsets[0].problem(region.box), np.full(len(subsets), np.nan)
+    is_plain = region.constraints is None and not region.discontinuities and not region.box.bounded
+    # Only a prior's bound at 0 or 1 is sure to be the likelihood's too.
+    is_natural = all(bound.value in (0, 1) for bound in region.prior_bounds)
+    if not (problem.is_smooth and is_plain and is_natural):
+        return unknown
+    first = ascend(problem, likelihoods[0].parameters.base, rough=LOOSE)
+    if first.basis is None or first.gap == math.inf:
+        return unknown
+    return climb_together(Stack(subsets), first.z, first.basis, len(subsets))

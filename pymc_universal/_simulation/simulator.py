@@ -31,7 +31,7 @@ class SimulatedModel(preparation.PreparedModel):
         if (compiled, kernel) not in self._bound:
             return super().likelihood(compiled, kernel)
         functions = compiled.likelihood(self.unit_dim, self.options.engine, kernel)
-        return self._checks.applied(functions.bind())
+        return self.checks.applied(functions.bind())
 
     def check_possible(self, compiled: CompiledModel) -> None:
         """Accept any outcomes, since the user's may be placeholders."""

@@ -316,8 +316,9 @@ def test_survival_in_poisson_form_is_not_checked_or_simulated(rng, form):
             )
             pm.Poisson("d", rate, observed=event * 1)
         assert not pu.split_lrt({"b": 0.5}, splits=4, random_seed=0).reject
+        check = pu.check_model(splits=4, random_seed=0)
+        assert not check.reject and {each.kind for each in check.findings.values()} == {"hazard"}
         for call in (
-            pu.check_model,
             lambda: pu.monte_carlo_lrt({"b": 0}),
             lambda: pu.simulate_power({"b": 0}, truth={"a": 0, "b": 0}),
         ):

@@ -38,7 +38,7 @@ def curved_in(model_graph: ModelGraph) -> frozenset[str]:
     A time constant in a sum of exponentials is one. A coefficient that only passes through a link
     is not, nor is the shape of a population of effects.
     """
-    dists = [obs.graph for obs in model_graph.observed]
+    dists = [obs.graph if obs.dist is None else obs.dist for obs in model_graph.observed]
     roots = [each.value for each in (*model_graph.free_rvs, *model_graph.effects)]
     unknown = graph.dependents(dists, roots)
     meetings = [

@@ -16,8 +16,10 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.scalar.basic import ScalarOp
+from pytensor.tensor.blas import BatchedDot
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.shape import Shape
 
 from pymc_universal._model import compat, graph
 
@@ -145,13 +147,17 @@ class _Writer:
             written = _reduce(node, args[0])
         elif kind == "Shape_i":
             written = f"np.int64({args[0]}.shape[{op.i}])"
+        elif type(op) is Shape:
+            written = f"np.array(np.shape({args[0]}), 'int64')"
+        elif kind == "ARange":
+            written = f"np.arange({', '.join(args)}, dtype='{op.dtype}')"
         elif kind == "MakeVector":
             written = f"np.array([{', '.join(args)}], '{op.dtype}')"
         elif kind == "Alloc":
             written = f"np.full([{', '.join(args[1:])}], {args[0]}, order='F')"
         elif kind == "Join" and compat.static_axis(op) is not None:
             written = f"np.concatenate([{', '.join(args)}], {op.axis})"
-        elif kind == "Dot":
+        elif kind == "Dot" or type(op) is BatchedDot:
             written = f"{args[0]} @ {args[1]}"
         elif (
             kind == "Split"

@@ -30,8 +30,9 @@ from pymc_universal._model.rewrites.repairs import log_cdf, log_density
 #: The lines of a table of predictions, which has a column for each term.
 LOG_DENSITY, CDF, FITTED, ZERO_CDF, ZERO_MASS = range(5)
 #: Where a variable's predictions come from: its own CDF; that of each entry of a row given the
-#: earlier ones; the same for the rows of one joint draw; or its density alone.
-Source = Literal["cdf", "entries", "joint", "density"]
+#: earlier ones; the same for the rows of one joint draw; its density alone; or a Potential that is
+#: to be the chance of outliving each value.
+Source = Literal["cdf", "entries", "joint", "density", "survival"]
 
 
 def uncensored(dist: Variable) -> Variable:
@@ -66,6 +67,8 @@ def _fitted(dist: Variable) -> Variable:
 def _lines(obs: ObservedRV, index: Variable) -> list[Variable]:
     """Return the log-density, log CDF and mean; or if there is no CDF, the density alone."""
     dist, value, is_past = obs.dist, obs.value, obs.dependence == "past"
+    if dist is None:
+        return [obs.log_density(), pt.zeros(()), pt.zeros(())]
     if is_past and obs.in_turn is None and dist_name(dist) in series.GIVEN_THE_PAST:
         try:
             return [obs.log_density(), series.given_the_past(obs, _log_cdf), pt.zeros(())]
@@ -77,7 +80,7 @@ def _lines(obs: ObservedRV, index: Variable) -> list[Variable]:
         dist, value = conditionals.normal(dist, value[index], index), value[index]
     elif (in_turn := conditionals.in_turn(obs)) is not None:
         dist = in_turn
-    elif dist is None or support_ndim(dist) or (obs.term is not None and not obs.step):
+    elif support_ndim(dist) or (obs.term is not None and not obs.step):
         raise not_checkable(obs)
     density = obs.log_density() if dist is obs.dist else log_density(obs.name, dist, value)
     try:
@@ -117,6 +120,8 @@ class CompiledPredictions:
 
 
 def _source(obs: ObservedRV, has_cdf: bool) -> Source:
+    if obs.dist is None:
+        return "survival"
     if obs.dependence == "joint":
         return "joint"
     if dist_name(obs.dist) == "Dirichlet" or conditionals.in_turn(obs) is not None:
