@@ -3,7 +3,14 @@
 from importlib.metadata import version
 
 from pymc_universal._betting.differences import mean_difference_sequence, mean_difference_test
-from pymc_universal._betting.families import Bounded, MomentBound, MomentConstraints, SubGaussian
+from pymc_universal._betting.families import (
+    Bounded,
+    CentredMomentBound,
+    FiniteVariance,
+    MomentBound,
+    MomentConstraints,
+    SubGaussian,
+)
 from pymc_universal._betting.means import (
     closest_null,
     klinf,
@@ -11,11 +18,16 @@ from pymc_universal._betting.means import (
     mean_test,
     plan_mean_test,
 )
+from pymc_universal._betting.quantiles import quantile_confidence_sequence, quantile_test
 from pymc_universal._betting.results import ClosestNull, Plan
 from pymc_universal._check.check_model import check_model
 from pymc_universal._check.result import ModelCheck
 from pymc_universal._core.errors import NullFitError, SamplingWarning, UnsupportedModelError
 from pymc_universal._core.splits import AllSplits, CrossFit, Holdout, KFold, Ordered, Subsample
+from pymc_universal._experiments.arm_comparison import ArmComparison
+from pymc_universal._experiments.compare_arms import compare_arms
+from pymc_universal._experiments.randomization import randomization_test
+from pymc_universal._experiments.randomization_result import RandomizationResult
 from pymc_universal._fit.estimators.densities import Density
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._invariant.invariant_test import invariant_test
@@ -42,13 +54,16 @@ __version__ = version("pymc-universal")
 
 __all__ = [
     "AllSplits",
+    "ArmComparison",
     "Between",
     "Bounded",
+    "CentredMomentBound",
     "ClosestNull",
     "ConfidenceSequence",
     "ConfidenceSet",
     "CrossFit",
     "Density",
+    "FiniteVariance",
     "Holdout",
     "InvariantResult",
     "KFold",
@@ -62,6 +77,7 @@ __all__ = [
     "Ordered",
     "Plan",
     "Power",
+    "RandomizationResult",
     "SamplingWarning",
     "Selection",
     "SequentialResult",
@@ -73,6 +89,7 @@ __all__ = [
     "UnsupportedModelError",
     "check_model",
     "closest_null",
+    "compare_arms",
     "confidence_sequence",
     "confidence_set",
     "e_bh",
@@ -87,6 +104,9 @@ __all__ = [
     "merge_e_values",
     "monte_carlo_lrt",
     "plan_mean_test",
+    "quantile_confidence_sequence",
+    "quantile_test",
+    "randomization_test",
     "select_model",
     "sequential_lrt",
     "simulate_power",

@@ -45,9 +45,13 @@ for name, draw in LAWS.items():
     print(f"{name:16} width over the peer's at n = {SIZES}: {ratios[-1].round(2)}")
 print(f"Geometric mean: {np.exp(np.log(ratios).mean()):.3f}")
 
+SKEWED = {"Beta(2, 5)": lambda n: rng.beta(2, 5, n)}
+for name, draw in (LAWS | SKEWED).items():
+    x = draw(100_000)
+    short, other = (min(seconds(method, x) for _ in range(3)) for method in (ours, peer))
+    print(f"{name:16} 100,000 points: {short:.2f} s against {other:.2f} s, {short / other:.2f}×")
 x = rng.random(1_000_000)
-short, other, long = seconds(ours, x[:100_000]), seconds(peer, x[:100_000]), seconds(ours, x)
-print(f"100,000 points: {short:.2f} s against {other:.2f} s, a ratio of {short / other:.2f}")
+short, long = seconds(ours, x[:100_000]), seconds(ours, x)
 tracemalloc.start()
 ours(x)
 peak = tracemalloc.get_traced_memory()[1] / 1e6

@@ -1,13 +1,14 @@
-"""Mixtures of constant bets that the mean is above some value.
+"""Mixtures of bets that a mean is above some value.
 
-Every bet has the form h(x) / (the largest E h(X) at mean m). The data and the mean then enter the
-wealth separately, so one pass over the data serves every m, with no grid of means.
+The data and the mean enter each bet's wealth separately, so one pass over the data serves every
+mean, with no grid of them. A bettor's running totals are its state. States lie side by side in an
+array, with a column for each row of data.
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -16,25 +17,93 @@ CHUNK = 4096  # rows at a time, which bounds the memory
 WEALTH_MARGIN = 1e-9
 #: Validity: added to a payoff, in units of the data's scale, so that rounding leaves it positive.
 PAYOFF_MARGIN = 1e-9
+#: Nats below the richest bet at which another is left out of the sum, and is given up for good.
+NEGLIGIBLE, RUINED = 35.0, 200.0
 
 #: From some rows of a chunk and a mean for each, to the log wealth and its derivative in the mean.
-Wealth = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+Wealth = Callable[[np.ndarray | slice, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+class Bettor(ABC):
+    """Bets whose wealth is a supermartingale at the true mean, and falls as the mean rises."""
+
+    #: The lowest mean that is possible.
+    lowest: float
+
+    @abstractmethod
+    def start(self) -> np.ndarray:
+        """Return the state before any data."""
+
+    @abstractmethod
+    def after(self, state: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Return the state after each of some rows, which lie along the last axis."""
+
+    @abstractmethod
+    def wealth(self, states: np.ndarray, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the log wealth, which is convex in the mean, and its slope."""
+
+    def floor(self, states: np.ndarray) -> np.ndarray:
+        """Return the mean below which the wealth must be taken to rise no further."""
+        return np.full(states.shape[1], self.lowest)
+
+    def log_wealth(self, states: np.ndarray, mean: float) -> np.ndarray:
+        """Return the log e-value against one mean, and so against all lower ones."""
+        return self.wealth(states, np.maximum(mean, self.floor(states)))[0]
+
+    def pruned(self, state: np.ndarray, bound: float) -> np.ndarray:
+        """Return a state without the bets that have lost too much against `bound` to matter."""
+        return state
+
+    def raised(self, states: np.ndarray, bound: float, level: float) -> np.ndarray:
+        """Return for each state the mean up to which the log wealth is at least `level`."""
+        starts = np.maximum(bound, self.floor(states))
+        found = roots(lambda rows, mean: self.wealth(states[:, rows], mean), starts, level)
+        return np.where(found > starts, found, bound)
+
+
+def chunks(count: int, seen: int) -> Iterator[slice]:
+    """Divide some rows into chunks. `seen` rows came before them."""
+    start = 0
+    while start < count:
+        # Short chunks at first, while the confidence bound is still moving quickly.
+        stop = start + min(max((seen + start) // 2, 16), CHUNK)
+        yield slice(start, stop)
+        start = stop
+
+
+def running(state: np.ndarray, increments: np.ndarray) -> np.ndarray:
+    """Add increments to totals, in place. The sums are the same wherever a stream is cut."""
+    increments[:, 0] += state
+    return np.cumsum(increments, axis=1, out=increments)
+
+
+def mixed(logs: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the log of the sum of the bets' wealths, and its slope."""
+    top = np.maximum(logs.max(axis=0), -1e300)
+    logs = logs - top
+    kept = ~(logs.max(axis=1) < -NEGLIGIBLE)
+    shares = np.exp(np.maximum(logs[kept], -700))
+    total = shares.sum(axis=0)
+    slopes = np.broadcast_to(slopes[kept], shares.shape)
+    return np.where(top > -1e300, top + np.log(total), -np.inf), np.einsum(
+        "kn,kn->n", shares, slopes
+    ) / total
 
 
 @dataclass(frozen=True)
-class Bets:
-    """Bets h(x) / (offset + m), where h is non-negative and rises like x.
+class Bets(Bettor):
+    """Constant bets h(x) / (offset + mean), where h is non-negative and rises like x.
+
+    The state is the count of rows, and each bet's log weight plus its log payoffs.
 
     Attributes
     ----------
     payoff : callable
-        From a column of values to h, one column a bet.
+        From values to h, with a line for each bet.
     offsets : numpy.ndarray
         The largest E h(X) in the family, less the mean.
     log_weights : numpy.ndarray
         The share of the wealth that each bet starts with.
-    lowest : float
-        The lowest mean in the family.
     """
 
     payoff: Callable[[np.ndarray], np.ndarray]
@@ -42,100 +111,64 @@ class Bets:
     log_weights: np.ndarray
     lowest: float
 
-    def gains(self, x: np.ndarray) -> np.ndarray:
-        """Return each bet's log payoff on each value."""
-        return np.log(np.maximum(self.payoff(x[:, None]), 0))
+    def start(self) -> np.ndarray:
+        """Return the state before any data."""
+        return np.r_[0.0, self.log_weights]
 
-    def cost(self, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the log of each bet's fair price at each mean, and its derivative."""
-        price = np.maximum(self.offsets + mean[:, None], 1e-300)
-        return np.log(price), 1 / price
+    def after(self, state: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Return the state after each of some values."""
+        first, states = _n_ruined(state), np.empty((len(state), len(rows)))
+        states[0], states[1 : 1 + first] = state[0] + 1 + np.arange(len(rows)), -np.inf
+        payoffs = self.payoff(rows)[first:]
+        np.log(np.maximum(payoffs, 0, out=payoffs), out=states[1 + first :])
+        running(state[1 + first :], states[1 + first :])
+        return states
 
-    def totals(self, x: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield the counts of rows and the running weighted log payoffs, a chunk at a time."""
-        carried, start = self.log_weights, 0
-        while start < len(x):
-            # Short chunks at first, while the confidence bound is still moving quickly.
-            rows = x[start : start + min(max(start // 2, 16), CHUNK)]
-            totals = carried + np.cumsum(self.gains(rows), axis=0)
-            yield start + 1 + np.arange(len(rows)), totals
-            carried, start = totals[-1], start + len(rows)
+    def pruned(self, state: np.ndarray, bound: float) -> np.ndarray:
+        """Give up the boldest bets once they are ruined. A higher mean only ruins them more."""
+        logs = state[1:] - state[0] * np.log(np.maximum(self.offsets + bound, 1e-300))
+        is_ruined = np.logical_and.accumulate(logs < logs.max() - RUINED)
+        return np.where(np.r_[False, is_ruined], -np.inf, state)
 
-    def wealth(
-        self, counts: np.ndarray, totals: np.ndarray, mean: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the log wealth, which is convex and falling in the mean, and its slope."""
-        cost, rate = self.cost(mean)
-        logs = totals - counts[:, None] * cost
-        top = np.maximum(logs.max(axis=1), -1e300)
-        shares = np.exp(logs - top[:, None])
-        total = shares.sum(axis=1)
-        return top + np.log(total), -counts * (shares * rate).sum(axis=1) / total
+    def raised(self, states: np.ndarray, bound: float, level: float) -> np.ndarray:
+        """Return for each state the mean up to which all are rejected. Few rows raise a bound."""
+        first, found = _n_ruined(states[:, 0]), np.full(states.shape[1], bound)
+        prices = np.maximum(self.offsets[first:, None] + bound, 1e-300)
+        logs = (states[1 + first :] - states[0] * np.log(prices)).astype("float32")
+        roughly = np.exp(np.maximum(logs, -60, out=logs), out=logs).sum(axis=0)
+        if len(rows := np.flatnonzero(roughly > 0.99 * math.exp(min(level, 50)))):
+            found[rows] = super().raised(states[:, rows], bound, level)
+        return found
 
-    def path(self, x: np.ndarray, mean: float) -> np.ndarray:
-        """Return the log wealth against one mean after every row."""
-        return np.concatenate(
-            [self.wealth(*chunk, np.array([mean]))[0] for chunk in self.totals(x)]
-        )
-
-    def lower_bounds(self, x: np.ndarray, level: float) -> np.ndarray:
-        """Return, after every row, the mean below which the log wealth has ever reached `level`."""
-        bound, found = self.lowest, []
-        for counts, totals in self.totals(x):
-            wealth = partial(self._wealth_at, counts, totals)
-            found.append(raised(wealth, len(counts), bound, level, x[0]))
-            bound = found[-1][-1]
-        return np.concatenate(found)
-
-    def _wealth_at(
-        self, counts: np.ndarray, totals: np.ndarray, rows: np.ndarray, mean: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        return self.wealth(counts[rows], totals[rows], mean)
+    def wealth(self, states: np.ndarray, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the log wealth and its slope."""
+        # While a bound stands still, the prices need working out only once.
+        mean = mean[:1] if mean.min() == mean.max() else mean
+        counts, prices = states[0], np.maximum(self.offsets[:, None] + mean, 1e-300)
+        value, slope = mixed(states[1:] - counts * np.log(prices), 1 / prices)
+        return value, -counts * slope
 
 
-@dataclass(frozen=True)
-class Tilts(Bets):
-    """Bets exp(η(x − m) − (η·scale)²/2), for sub-Gaussian values. `offsets` holds η."""
-
-    scale: float
-
-    def gains(self, x: np.ndarray) -> np.ndarray:
-        """Return each bet's log payoff on each value."""
-        return self.offsets * (self.payoff(x[:, None]) - self.offsets * self.scale**2 / 2)
-
-    def cost(self, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the log of each bet's fair price at each mean, and its derivative."""
-        return self.offsets * mean[:, None], self.offsets
+def _n_ruined(state: np.ndarray) -> int:
+    return int(np.argmax(state[1:] > -np.inf))
 
 
-def raised(
-    wealth: Wealth,
-    size: int,
-    bound: float,
-    level: float,
-    guess: float = 0.0,
-    tolerance: float = 1e-7,
-) -> np.ndarray:
-    """Raise a lower bound through a chunk of rows, as far as the wealth at each allows.
+def roots(wealth: Wealth, starts: np.ndarray, level: float, tolerance: float = 1e-8) -> np.ndarray:
+    """Raise each start for as long as the log wealth there is above `level`.
 
     A convex falling function lies above its tangents, so Newton's steps never pass the root: the
     error of stopping early is on the wide side.
     """
-    rows, means = np.arange(size), np.full(size, bound)
-    if bound == -math.inf:
-        value, slope = wealth(rows, np.full(size, guess))
-        means = guess - (value - level) / slope
-    for turn in range(200):
-        # At first every row has the same mean, whose prices need working out only once.
-        all_alike = turn == 0 and bound > -math.inf
-        value, slope = wealth(rows, means[:1] if all_alike else means[rows])
+    means, rows = starts.copy(), np.flatnonzero(starts > -math.inf)
+    for _ in range(200):
+        if not len(rows):
+            break
+        value, slope = wealth(slice(None) if len(rows) == len(means) else rows, means[rows])
         excess = value - level - WEALTH_MARGIN
         going = excess > tolerance
         rows = rows[going]
-        if not len(rows):
-            break
         means[rows] = np.minimum(means[rows] - np.nan_to_num(excess[going] / slope[going]), 1e300)
-    return np.maximum.accumulate(means)
+    return means
 
 
 def normalised(weights: np.ndarray) -> np.ndarray:

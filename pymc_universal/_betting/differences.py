@@ -1,29 +1,35 @@
-"""Anytime-valid inference on the difference of two bounded means."""
+"""Anytime-valid inference on the difference of two means."""
 
 import math
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pymc_universal._betting.families import Bounded
-from pymc_universal._betting.means import ALTERNATIVES, in_order, sample, sequence
-from pymc_universal._betting.two_arms import Arms
-from pymc_universal._core import arguments
-from pymc_universal._core.text import shown
+from pymc_universal._betting import inputs
+from pymc_universal._betting.families import Bounded, Family
+from pymc_universal._betting.inputs import ALTERNATIVES
+from pymc_universal._betting.means import SIDES
+from pymc_universal._betting.two_arms import Arms, States
+from pymc_universal._core import arguments, docstrings
+from pymc_universal._core.streams import Stream
 from pymc_universal._sequential.results import ConfidenceSequence, SequentialResult
 
 LABEL = "mean(x) − mean(y)"
 
 
+@docstrings.shared
 def mean_difference_test(
     x: ArrayLike,
     y: ArrayLike,
     difference: float = 0.0,
     *,
-    family: Bounded,
+    family: Family,
     order: ArrayLike | None = None,
     alternative: str = "two-sided",
+    resume: SequentialResult | None = None,
     alpha: float = 0.05,
 ) -> SequentialResult:
     """Test ``mean(x) - mean(y)`` after every observation. The arms may be of any sizes.
@@ -34,14 +40,15 @@ def mean_difference_test(
         Each arm's observations, in order of arrival.
     difference : float, default 0
         The null difference.
-    family : Bounded
-        The interval that holds both arms' values.
+    {family}
+        It must hold for each arm.
     order : array_like of bool, optional
         For every observation in order of arrival, whether it belongs to `x`. Without it, arms of
         one size are taken to have arrived in turn. Arms of unequal sizes then have one look, at
         all their rows, and you may call this again as they grow.
     alternative : {"two-sided", "greater", "less"}, default "two-sided"
         With "greater", the null is that the difference is at most `difference`.
+    {stream_resume}
     alpha : float, default 0.05
         The chance of ever rejecting a true null.
 
@@ -49,26 +56,37 @@ def mean_difference_test(
     -------
     SequentialResult
         Its `times` count the observations of both arms.
+
+    See Also
+    --------
+    compare_arms : For randomised arms, which may be many, with covariates and drift.
     """
-    alpha, arms = arguments.proportion("alpha", alpha), _arms(x, y, family, order)
+    settings = _settings("mean_difference_test", family, alpha)
     sides, relation = arguments.choice("alternative", alternative, ALTERNATIVES)
-    width = family.upper - family.lower
-    gap = Bounded(-width, width)._check_mean(difference)
+    lowest, highest = family._means
+    gap = Bounded(max(lowest - highest, -1e300), min(highest - lowest, 1e300))._check_mean(
+        difference
+    )
+    stream = Stream.of(resume, settings | {"difference": gap, "alternative": alternative})
+    rows, arrays, paths = _Rows.read(x, y, family, order, stream), dict(stream.arrays), []
     with np.errstate(all="ignore"):
-        paths = [arms[side].path(side * gap) for side in sides]
+        for side in sides:
+            arms = Arms(family._bets(1), family._bets(-1))
+            found = [arms.log_wealth(each, side * gap) for each in rows.looks(arms, side, arrays)]
+            paths.append(np.concatenate([np.zeros(0), *found]))
         path = np.logaddexp.reduce(paths) - math.log(len(sides))
     null = f"{LABEL} {relation} {gap:g}, for {family}"
-    times = np.arange(1, len(path) + 1)
-    looks = slice(None) if _has_order(arms[1], order) else slice(-1, None)
-    return SequentialResult(times[looks], path[looks], alpha, null, "bets on both arms")
+    return inputs.test_result(resume, path, null, "bets on both arms", rows.taken(stream, arrays))
 
 
+@docstrings.shared
 def mean_difference_sequence(
     x: ArrayLike,
     y: ArrayLike,
     *,
-    family: Bounded,
+    family: Family,
     order: ArrayLike | None = None,
+    resume: ConfidenceSequence | None = None,
     alpha: float = 0.05,
 ) -> ConfidenceSequence:
     """Find nested intervals, one after every observation, that all cover ``mean(x) - mean(y)``.
@@ -77,11 +95,12 @@ def mean_difference_sequence(
     ----------
     x, y : array_like
         Each arm's observations, in order of arrival.
-    family : Bounded
-        The interval that holds both arms' values.
+    {family}
+        It must hold for each arm.
     order : array_like of bool, optional
         For every observation in order of arrival, whether it belongs to `x`. Without it, arms of
         one size are taken to have arrived in turn, and others have one look, at all their rows.
+    {stream_resume}
     alpha : float, default 0.05
         The chance that any interval ever misses.
 
@@ -89,40 +108,99 @@ def mean_difference_sequence(
     -------
     ConfidenceSequence
         Its `times` count the observations of both arms.
+
+    See Also
+    --------
+    compare_arms : For randomised arms, which may be many, with covariates and drift.
     """
-    alpha, arms = arguments.proportion("alpha", alpha), _arms(x, y, family, order)
-    method, level = f"bets on both arms, for {family}", math.log(2 / alpha)
-    with np.errstate(all="ignore"):
-        if _has_order(arms[1], order):
-            lower, upper = (side * arms[side].lower_bounds(level) for side in (1, -1))
-            return sequence(lower, upper, alpha, LABEL, method)
-        lower, upper = (side * arms[side].last_lower_bound(level) for side in (1, -1))
-    last = np.array([len(arms[1].values)])
-    return replace(sequence(lower, upper, alpha, LABEL, method), times=last)
+    stream = Stream.of(resume, _settings("mean_difference_sequence", family, alpha))
+    rows, arrays, ends = _Rows.read(x, y, family, order, stream), dict(stream.arrays), []
+    for side, name in SIDES.items():
+        arms = Arms(family._bets(1), family._bets(-1))
+        bounds = [arrays.get(f"{name}_bound", np.array([arms.lowest]))]
+        with np.errstate(all="ignore"):
+            for states in rows.looks(arms, side, arrays):
+                found = arms.raised(states, bounds[-1][-1], math.log(2 / alpha))
+                bounds.append(np.maximum.accumulate(found))
+        arrays[f"{name}_bound"] = bounds[-1][-1:]
+        ends.append(side * np.concatenate(bounds)[1:])
+    method = f"bets on both arms, for {family}"
+    return inputs.sequence_result(resume, np.array(ends), LABEL, method, rows.taken(stream, arrays))
 
 
-def _has_order(arms: Arms, order: ArrayLike | None) -> bool:
-    """Tell whether the order of arrival is known. The last e-value is the same in any order."""
-    return order is not None or 2 * arms.in_high.sum() == len(arms.values)
+def _settings(function: str, family: Family, alpha: Any) -> dict[str, Any]:
+    alpha = arguments.proportion("alpha", alpha)
+    return inputs.settings_of(family) | {"function": function, "alpha": alpha}
 
 
-def _arms(x: ArrayLike, y: ArrayLike, family: Bounded, order: ArrayLike | None) -> dict[int, Arms]:
-    if not isinstance(family, Bounded):
-        raise TypeError(f"Two arms need `family=Bounded(lower, upper)`, not {shown(family)}.")
-    first, second = sample(x, family), sample(y, family, "y")
-    n_x, n_y = len(first), len(second)
-    in_turn = np.argsort(np.r_[np.arange(n_x), np.arange(n_y)], kind="stable") < n_x
-    marks = arguments.floats("`order`", in_turn if order is None else order)
-    if marks.shape != in_turn.shape or (marks == 1).sum() != n_x or (marks == 0).sum() != n_y:
-        raise ValueError(
-            f"`order` must be True {n_x} times, for `x`, and False {n_y} times, for `y`."
+@dataclass(frozen=True)
+class _Rows:
+    """The new rows of both arms. Unless they are `in_order`, there is one look, after them all."""
+
+    values: np.ndarray
+    in_x: np.ndarray
+    in_order: bool
+
+    @classmethod
+    def read(cls, x: Any, y: Any, family: Family, order: Any, stream: Stream) -> "_Rows":
+        first, second = (
+            inputs.sample(values, family, name, may_be_empty=stream.count > 0)
+            for name, values in (("x", x), ("y", y))
         )
-    if order is not None or n_x == n_y:
-        in_order(first, family)
-        in_order(second, family, "y")
-    values, in_x = np.empty(len(marks)), marks == 1
-    values[in_x], values[~in_x] = first, second
-    return {
-        side: Arms(values, in_x == (side > 0), family._bets(1), family._bets(-1))
-        for side in (1, -1)
-    }
+        old = [_own(stream, name).n_old(v, name) for name, v in (("x", first), ("y", second))]
+        # An arm with too few rows to be recognised is passed as the other is.
+        old = [_own(stream, name).count if any(old) else 0 for name in "xy"]
+        n_x, n_y = len(first), len(second)
+        if order is None:
+            turns = np.r_[np.arange(n_x - old[0]), np.arange(n_y - old[1])]
+            in_x = np.argsort(turns, kind="stable") < n_x - old[0]
+        else:
+            marks = arguments.floats("`order`", order)
+            if (
+                marks.shape != (n_x + n_y,)
+                or (marks == 1).sum() != n_x
+                or (marks == 0).sum() != n_y
+            ):
+                raise ValueError(
+                    f"`order` must be True {n_x} times, for `x`, and False {n_y} times, for `y`."
+                )
+            in_x = marks[sum(old) :] == 1
+        first, second = first[old[0] :], second[old[1] :]
+        in_order = order is not None or len(first) == len(second)
+        # Where bets are sized by earlier rows, even the last e-value depends on the order.
+        if in_order or family._means[0] == -math.inf:
+            inputs.check_order(first)
+            inputs.check_order(second, "y")
+        values = np.empty(len(in_x))
+        values[in_x], values[~in_x] = first, second
+        return cls(values, in_x, in_order)
+
+    def looks(self, arms: Arms, side: int, arrays: dict[str, np.ndarray]) -> Iterator[States]:
+        """Yield the states at the looks, a chunk at a time, and leave the last in `arrays`."""
+        high, low = (f"{SIDES[side]}_{arm}" for arm in ("high", "low"))
+        last = arrays.get(high, arms.up.start()), arrays.get(low, arms.down.start())
+        for states in arms.chunks(last, self.values, self.in_x == (side > 0)):
+            arrays[high], arrays[low] = (each[:, -1].copy() for each in states)
+            if self.in_order:
+                yield states
+        if len(self.values) and not self.in_order:
+            yield arrays[high][:, None], arrays[low][:, None]
+
+    def taken(self, stream: Stream, arrays: dict[str, np.ndarray]) -> Stream:
+        """Return the stream that has taken these rows in."""
+        for name, own in (("x", self.in_x), ("y", ~self.in_x)):
+            arm = _own(stream, name).after(self.values[own], {})
+            arrays |= {
+                f"{name}_count": np.array([arm.count]),
+                f"{name}_first": arm.first,
+                f"{name}_last": arm.last,
+            }
+        return stream.after(self.values, arrays)
+
+
+def _own(stream: Stream, name: str) -> Stream:
+    """Return what a stream remembers of one arm's rows."""
+    if not stream.count:
+        return Stream({})
+    count, first, last = (stream.arrays[f"{name}_{part}"] for part in ("count", "first", "last"))
+    return Stream({}, int(count[0]), first, last)

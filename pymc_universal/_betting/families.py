@@ -1,27 +1,29 @@
 """What is assumed of the distribution, other than its mean."""
 
 import math
-import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import gammaln
 
 from pymc_universal._betting import dual, running
-from pymc_universal._betting.bets import PAYOFF_MARGIN, Bets, Tilts, normalised
+from pymc_universal._betting.bets import PAYOFF_MARGIN, Bets, Bettor, normalised
+from pymc_universal._betting.linear_bets import (
+    ClippedBets,
+    StudentisedBets,
+    Tilts,
+    WithoutReplacement,
+)
 from pymc_universal._betting.support import Support
 from pymc_universal._core import arguments
 from pymc_universal._core.text import shown
 
-
-def _finite(name: str, value: Any) -> float:
-    if not isinstance(value, numbers.Real) or not math.isfinite(value):
-        raise ValueError(f"`{name}` must be a finite number, not {shown(value)}.")
-    return float(value)
+#: A path, and the totals from which it can go on.
+Best = tuple[np.ndarray, np.ndarray]
 
 
 def _uniform_regret(n: np.ndarray, constraints: int) -> np.ndarray:
@@ -32,16 +34,42 @@ def _uniform_regret(n: np.ndarray, constraints: int) -> np.ndarray:
 class Family(ABC):
     """A set of distributions. A `side` is 1 to bet on a higher mean, and -1 on a lower."""
 
+    #: Whether tests hold at every sample size.
+    _is_exact: ClassVar[bool] = True
+
     @abstractmethod
-    def _bets(self, side: int, fine: bool = False) -> Bets:
+    def _bets(self, side: int) -> Bettor:
         """Return bets that the mean of `side * x` is high."""
 
     @abstractmethod
     def _solve(self, x: np.ndarray, weights: np.ndarray, mean: float) -> dual.Solution:
         """Find KLinf by its dual."""
 
+    @property
+    def _identity(self) -> tuple:
+        """What a resumed stream compares, as plain values."""
+        return type(self).__name__, *map(float, vars(self).values())
+
+    def _against(self, side: int, mean: float) -> Bettor:
+        """Return the bets for a test of one mean."""
+        return self._bets(side)
+
+    def _without_replacement(self, side: int, population_size: int) -> Bettor:
+        """Return the bets for draws from a finite population."""
+        bets = self._bets(side)
+        if not isinstance(bets, Bets):
+            raise ValueError(
+                f"A population can be in {self} though the part of it that is left is not, so it "
+                "cannot be sampled without replacement. Use `Bounded` or `MomentBound`."
+            )
+        return WithoutReplacement(bets, population_size)
+
     def _outside(self, x: np.ndarray) -> np.ndarray:
         """Mark the values that no distribution in the family can give."""
+        return np.zeros(len(x), dtype=bool)
+
+    def _is_ruled_out(self, x: np.ndarray, mean: float, side: int) -> np.ndarray:
+        """Mark the values that no distribution in the family with this mean can give."""
         return np.zeros(len(x), dtype=bool)
 
     @property
@@ -50,33 +78,25 @@ class Family(ABC):
 
     def _check_mean(self, mean: Any) -> float:
         lowest, highest = self._means
-        if not lowest < _finite("mean", mean) < highest:
+        if not lowest < arguments.finite("mean", mean) < highest:
             raise ValueError(
                 f"{self} contradicts a mean of {mean:g}: it allows only means strictly between "
                 f"{lowest:g} and {highest:g}."
             )
         return float(mean)
 
-    def _wealth(self, x: np.ndarray, mean: float, side: int) -> np.ndarray:
-        """Return the mixture's log wealth after every row."""
-        return self._bets(side).path(side * x, side * mean)
-
-    def _best(self, x: np.ndarray, mean: float, side: int) -> np.ndarray:
+    def _best(self, x: np.ndarray, mean: float, side: int, carried: np.ndarray | None) -> Best:
         """Return n times KLinf after every row, on one side, or a little less."""
-        bets = self._bets(side, fine=True)
-        prices = bets.offsets + side * mean
-        fractions = [1, 0.85, 0.7, 0.5, 0.3, 0.1]
-        return running.best_of(
-            lambda at: bets.payoff(at[:, None]) / prices - 1, side * x, fractions
-        )
+        raise ValueError(f'{self} has no threshold for KLinf. Use `method="mixture"`.')
 
     def _regret(self, n: np.ndarray) -> np.ndarray:
         """Bound how far the best bet in hindsight can beat a uniform mixture of them all."""
         return _uniform_regret(n, 2)
 
-    def _threshold_path(self, x: np.ndarray, mean: float, sides: Sequence[int]) -> np.ndarray:
-        best = np.max([self._best(x, mean, side) for side in sides], axis=0)
-        return best - self._regret(np.arange(1, len(x) + 1))
+
+def _best_among(bets: Bets, x: np.ndarray, mean: float, carried: np.ndarray | None) -> Best:
+    prices, fractions = bets.offsets + mean, [1, 0.85, 0.7, 0.5, 0.3, 0.1]
+    return running.best_of(lambda rows: bets.payoff(rows).T / prices - 1, x, fractions, carried)
 
 
 @dataclass(frozen=True)
@@ -93,7 +113,7 @@ class Bounded(Family):
     upper: float
 
     def __post_init__(self) -> None:
-        if not _finite("lower", self.lower) < _finite("upper", self.upper):
+        if not arguments.finite("lower", self.lower) < arguments.finite("upper", self.upper):
             raise ValueError(
                 f"`lower` must be below `upper`, but they are {self.lower} and {self.upper}."
             )
@@ -101,41 +121,38 @@ class Bounded(Family):
     def _end(self, side: int) -> float:
         return float(self.lower if side > 0 else -self.upper)
 
-    def _bets(self, side: int, fine: bool = False) -> Bets:
+    def _bets(self, side: int) -> Bets:
         # A cushion a stakes the fraction m / (m + a). The smallest serve rates near 0.
         cushions = np.r_[10.0 ** np.arange(-9, -2, 1 / 2), 0.01 * 1.7 ** np.arange(24)]
         weights = np.gradient(np.log(cushions)) / (cushions**-0.5 + cushions**0.5 + 1e-9)
         weights = np.maximum(weights, 3e-3 * weights.max() * (cushions < 1))
         end, width = self._end(side), self.upper - self.lower
         return Bets(
-            lambda x: x - end + width * cushions, width * cushions - end, normalised(weights), end
+            lambda x: x - end + width * cushions[:, None],
+            width * cushions - end,
+            normalised(weights),
+            end,
         )
 
     def _outside(self, x: np.ndarray) -> np.ndarray:
         return (x < self.lower) | (x > self.upper)
 
     def _check_mean(self, mean: Any) -> float:
-        if not self.lower <= _finite("mean", mean) <= self.upper:
+        if not self.lower <= arguments.finite("mean", mean) <= self.upper:
             raise ValueError(f"The null mean {mean:g} is outside {self}.")
         return float(mean)
 
     def _solve(self, x: np.ndarray, weights: np.ndarray, mean: float) -> dual.Solution:
         return dual.on_interval(x, weights, mean, self.lower, self.upper)
 
-    def _at_end(self, x: np.ndarray, side: int) -> np.ndarray:
-        """A mean on an endpoint allows no other value, so one is conclusive."""
-        return np.where(np.logical_or.accumulate(side * x > self._end(side)), np.inf, 0.0)
+    def _is_ruled_out(self, x: np.ndarray, mean: float, side: int) -> np.ndarray:
+        # A mean on an endpoint allows no other value.
+        return (side * x > self._end(side)) & (side * mean == self._end(side))
 
-    def _wealth(self, x: np.ndarray, mean: float, side: int) -> np.ndarray:
-        if side * mean == self._end(side):
-            return self._at_end(x, side)
-        return super()._wealth(x, mean, side)
-
-    def _best(self, x: np.ndarray, mean: float, side: int) -> np.ndarray:
+    def _best(self, x: np.ndarray, mean: float, side: int, carried: np.ndarray | None) -> Best:
         end = self._end(side)
-        if side * mean == end:
-            return self._at_end(x, side)
-        return running.best_fraction((side * x - end) / (side * mean - end) - 1)
+        returns = (side * x - end) / (side * mean - end) - 1 if side * mean > end else 0 * x
+        return running.best_fraction(returns, carried)
 
     def _regret(self, n: np.ndarray) -> np.ndarray:
         # That of the Jeffreys mixture. The often quoted log(n) is too small to be valid.
@@ -146,8 +163,8 @@ class Bounded(Family):
 class MomentBound(Family):
     """Every distribution with ``E|X| ** order <= bound``, however heavy its tails.
 
-    The moment is about 0, so subtract a known typical value first. A rejection may mean that the
-    bound is wrong.
+    The moment is about 0. For one about the mean, use `CentredMomentBound`. A rejection may mean
+    that the bound is wrong.
 
     Parameters
     ----------
@@ -161,27 +178,30 @@ class MomentBound(Family):
     bound: float
 
     def __post_init__(self) -> None:
-        if not _finite("order", self.order) > 1:
+        if not arguments.finite("order", self.order) > 1:
             raise ValueError(
                 f"`order` must be above 1, not {self.order}: no test of a mean is possible "
                 "otherwise."
             )
-        if not _finite("bound", self.bound) > 0:
+        if not arguments.finite("bound", self.bound) > 0:
             raise ValueError(f"`bound` must be positive, not {self.bound}.")
 
     @property
     def _scale(self) -> float:
         return self.bound ** (1 / self.order)
 
-    def _bets(self, side: int, fine: bool = False) -> Bets:
+    def _best(self, x: np.ndarray, mean: float, side: int, carried: np.ndarray | None) -> Best:
+        return _best_among(self._bets(side, spacing=0.1), side * x, side * mean, carried)
+
+    def _bets(self, side: int, spacing: float = 0.5) -> Bets:
         # By Young's inequality each payoff is non-negative, and 0 at x = -touch * scale.
         order, scale = self.order, self._scale
-        touch = np.exp(np.arange(-4, 20, 0.1 if fine else 0.5) / order)
+        touch = np.exp(np.arange(-4, 20, spacing) / order)
         constant, curve = touch * (1 - 1 / order) + PAYOFF_MARGIN, touch ** (1 - order) / order
         weights = 1 / (touch**order + touch ** (-order / 4)) ** 0.3
 
         def payoff(x: np.ndarray) -> np.ndarray:
-            return x + scale * (constant + curve * np.abs(x / scale) ** order)
+            return x + scale * (constant[:, None] + curve[:, None] * np.abs(x / scale) ** order)
 
         return Bets(payoff, scale * (constant + curve), normalised(weights), -scale)
 
@@ -193,6 +213,66 @@ class MomentBound(Family):
 
         found = dual.with_moments(x, weights, features, scale * np.r_[-far[::-1], 0, far])
         return replace(found, multipliers=found.multipliers / [scale, self.bound])
+
+
+@dataclass(frozen=True)
+class CentredMomentBound(Family):
+    """Every distribution with ``E|X - mean| ** order <= bound``, whatever its mean.
+
+    With an order of 2, the bound is on the variance. A rejection may mean that it is wrong.
+
+    Parameters
+    ----------
+    order : float
+        Above 1. Below 2, the variance may be infinite. Above 2, tests use the bound on the variance
+        that follows.
+    bound : float
+        Positive, and known before seeing the data.
+
+    Examples
+    --------
+    A standard deviation of at most 40: ``CentredMomentBound(2, 40**2)``.
+    """
+
+    order: float
+    bound: float
+
+    def __post_init__(self) -> None:
+        MomentBound(self.order, self.bound)
+
+    def _bets(self, side: int) -> ClippedBets:
+        return ClippedBets(min(self.order, 2), self.bound ** (1 / self.order))
+
+    def _against(self, side: int, mean: float) -> Bettor:
+        return replace(self._bets(side), origin=side * mean)
+
+    def _solve(self, x: np.ndarray, weights: np.ndarray, mean: float) -> dual.Solution:
+        found = MomentBound(self.order, self.bound)._solve(x - mean, weights, 0.0)
+        return replace(found, extra_points=found.extra_points + mean)
+
+
+@dataclass(frozen=True)
+class FiniteVariance(Family):
+    """Every distribution with a finite variance. Its guarantee is asymptotic.
+
+    With no bound of any kind, no test of a mean can hold at every sample size. This family is for
+    when none can be stated. Its error rate approaches `alpha` as the rows grow, and may be higher
+    with few rows or very skewed data. Its results have ``exact == False``, and say so in print.
+    """
+
+    _is_exact = False
+
+    def _bets(self, side: int) -> Bettor:
+        return StudentisedBets()
+
+    def _without_replacement(self, side: int, population_size: int) -> Bettor:
+        return StudentisedBets(population_size)
+
+    def _solve(self, x: np.ndarray, weights: np.ndarray, mean: float) -> dual.Solution:
+        raise ValueError(
+            "With no bound, a distribution with any mean lies as close to the data as you like, so "
+            "KLinf is 0. State one, as with `CentredMomentBound(2, variance)`."
+        )
 
 
 @dataclass(frozen=True)
@@ -210,13 +290,11 @@ class SubGaussian(Family):
     scale: float
 
     def __post_init__(self) -> None:
-        if not _finite("scale", self.scale) > 0:
+        if not arguments.finite("scale", self.scale) > 0:
             raise ValueError(f"`scale` must be positive, not {self.scale}.")
 
-    def _bets(self, side: int, fine: bool = False) -> Bets:
-        tilts = 4 * 1.5 ** -np.arange(28.0)
-        weights = np.minimum(tilts, 1) ** 0.5
-        return Tilts(lambda x: x, tilts / self.scale, normalised(weights), -math.inf, self.scale)
+    def _bets(self, side: int) -> Bettor:
+        return Tilts(self.scale)
 
     def _solve(self, x: np.ndarray, weights: np.ndarray, mean: float) -> dual.Solution:
         shift, nothing = weights @ (x - mean) / self.scale, np.zeros(0)
@@ -224,10 +302,11 @@ class SubGaussian(Family):
             shift**2 / 2, np.array([shift / self.scale]), nothing, nothing, nothing
         )
 
-    def _best(self, x: np.ndarray, mean: float, side: int) -> np.ndarray:
+    def _best(self, x: np.ndarray, mean: float, side: int, carried: np.ndarray | None) -> Best:
         # No regret covers unbounded bets. Shrunk by n / (n + 1), this gives their Normal mixture.
-        total = np.maximum(side * np.cumsum(x - mean) / self.scale, 0)
-        return total**2 / (2 * np.arange(2, len(x) + 2))
+        before = np.zeros(2) if carried is None else carried
+        totals = before[:, None] + np.cumsum([np.ones(len(x)), side * (x - mean)], axis=1)
+        return np.maximum(totals[1] / self.scale, 0) ** 2 / (2 * (totals[0] + 1)), totals[:, -1]
 
     def _regret(self, n: np.ndarray) -> np.ndarray:
         return np.log1p(n) / 2
@@ -284,8 +363,17 @@ class MomentConstraints(Family):
             self.functions, np.array(self.bounds, dtype=float), *map(float, self.support)
         )
 
-    def _bets(self, side: int, fine: bool = False) -> Bets:
+    @property
+    def _identity(self) -> tuple:
+        # The functions cannot be saved, but the prices of the bets follow from them.
+        prices = (float(f"{each:.6g}") for side in (1, -1) for each in self._bets(side).offsets[:9])
+        return repr(self), *prices
+
+    def _bets(self, side: int) -> Bets:
         return self._support.bets[side]
+
+    def _best(self, x: np.ndarray, mean: float, side: int, carried: np.ndarray | None) -> Best:
+        return _best_among(self._bets(side), side * x, side * mean, carried)
 
     def _outside(self, x: np.ndarray) -> np.ndarray:
         return (x < self.support[0]) | (x > self.support[1])

@@ -7,16 +7,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import optimize
 
+from pymc_universal._betting import inputs
+from pymc_universal._betting.bets import Bettor, chunks
 from pymc_universal._betting.families import Family, SubGaussian
+from pymc_universal._betting.inputs import ALTERNATIVES, observations, sample
 from pymc_universal._betting.results import ClosestNull, Plan
-from pymc_universal._core import arguments, docstrings, ordering
+from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.arguments import choice
 from pymc_universal._core.seeds import seeded_rng
-from pymc_universal._core.text import shown
+from pymc_universal._core.streams import Stream
 from pymc_universal._sequential.results import ConfidenceSequence, SequentialResult
 
-#: For each alternative, the sides to bet on and the null's relation.
-ALTERNATIVES = {"two-sided": ((1, -1), "="), "greater": ((1,), "≤"), "less": ((-1,), "≥")}
+SIDES = {1: "up", -1: "down"}  # their names in a stream's state
 METHODS = {"mixture": "mixture of bets", "klinf": "KLinf threshold"}
 LEAST_RATE = 1e-12  # a smaller KLinf is rounding error, and the assumed mean meets the null
 MAX_SIMULATED, MAX_LENGTH = 1e6, 20_000  # rows that a plan simulates in all, and in one stream
@@ -66,7 +68,7 @@ def closest_null(x: ArrayLike, mean: float, *, family: Family) -> ClosestNull:
     x : array_like
         The observations.
     {mean}
-    family : Bounded, MomentBound or MomentConstraints
+    family : Bounded, MomentBound, CentredMomentBound or MomentConstraints
         What is assumed of the distribution. The KLinf of `SubGaussian` is that of a bet alone.
 
     Returns
@@ -102,12 +104,14 @@ def mean_test(
     family: Family,
     method: str = "mixture",
     alternative: str = "two-sided",
+    population_size: int | None = None,
+    resume: SequentialResult | None = None,
     alpha: float = 0.05,
 ) -> SequentialResult:
     """Test a mean after every observation, with the right to stop at any time.
 
     The observations need not be independent or alike: it is enough that each, given those before
-    it, is in `family` and has the null mean. Call it again on the longer data as they grow.
+    it, is in `family` and has the null mean. As the data grow, pass the new rows with `resume`.
 
     Parameters
     ----------
@@ -119,6 +123,7 @@ def mean_test(
         usually stops sooner.
     alternative : {"two-sided", "greater", "less"}, default "two-sided"
         With "greater", the null is that the mean is at most `mean`.
+    {population_size, stream_resume}
     alpha : float, default 0.05
         The chance of ever rejecting a true null.
 
@@ -143,27 +148,70 @@ def mean_test(
     >>> pu.mean_test(covered, 0.9, family=pu.Bounded(0, 1), alternative="less").reject
     True
     """
-    alpha, values = arguments.proportion("alpha", alpha), in_order(x, family)
+    values = sample(x, family, may_be_empty=resume is not None)
     sides, relation = choice("alternative", alternative, ALTERNATIVES)
     name, mean = choice("method", method, METHODS), family._check_mean(mean)
-    path = _path(values, mean, family, method, sides)
-    return SequentialResult(
-        np.arange(1, len(path) + 1), path, alpha, f"mean {relation} {mean:g}, for {family}", name
-    )
+    settings = _settings("mean_test", family, population_size, alpha)
+    settings |= {"mean": mean, "method": method, "alternative": alternative}
+    if method == "klinf" and population_size is not None:
+        raise ValueError('Sampling without replacement needs `method="mixture"`.')
+    stream = Stream.of(resume, settings)
+    path, stream = _path(inputs.new_rows(values, stream), family, sides, stream)
+    return inputs.test_result(resume, path, f"mean {relation} {mean:g}, for {family}", name, stream)
+
+
+def _settings(function: str, family: Family, population_size: Any, alpha: Any) -> dict[str, Any]:
+    return inputs.settings_of(family) | {
+        "function": function,
+        "population_size": inputs.population(population_size),
+        "alpha": arguments.proportion("alpha", alpha),
+    }
+
+
+def _bettor(family: Family, side: int, settings: dict[str, Any]) -> Bettor:
+    if (size := settings.get("population_size")) is not None:
+        return family._without_replacement(side, size)
+    return family._against(side, settings["mean"]) if "mean" in settings else family._bets(side)
 
 
 @np.errstate(all="ignore")
 def _path(
-    x: np.ndarray, mean: float, family: Family, method: str, sides: tuple[int, ...]
-) -> np.ndarray:
-    if method == "klinf":
-        return family._threshold_path(x, mean, sides)
-    paths = [family._wealth(x, mean, side) for side in sides]
-    return np.logaddexp.reduce(paths) - math.log(len(sides))
+    x: np.ndarray, family: Family, sides: tuple[int, ...], stream: Stream
+) -> tuple[np.ndarray, Stream]:
+    """Return the log e-value after each new row, and the stream that has taken them in."""
+    if not len(x):
+        return x, stream
+    mean, is_klinf = stream.settings["mean"], stream.settings["method"] == "klinf"
+    arrays, paths = dict(stream.arrays), []
+    for side in sides:
+        name = SIDES[side]
+        if is_klinf:
+            path, arrays[name] = family._best(x, mean, side, arrays.get(name))
+        else:
+            bettor, parts = _bettor(family, side, stream.settings), []
+            state = arrays.get(name, bettor.start())
+            for rows in chunks(len(x), stream.count):
+                states = bettor.after(state, side * x[rows])
+                parts.append(bettor.log_wealth(states, side * mean))
+                state = states[:, -1]
+            path, arrays[name] = np.concatenate(parts), state.copy()
+        is_over = np.logical_or.accumulate(family._is_ruled_out(x, mean, side))
+        paths.append(np.where(is_over | arrays.get("is_over", False), np.inf, path))
+    if is_klinf:
+        path = np.max(paths, axis=0) - family._regret(stream.count + 1 + np.arange(len(x)))
+    else:
+        path = np.logaddexp.reduce(paths) - math.log(len(sides))
+    return path, stream.after(x, arrays | {"is_over": np.isposinf(path[-1:])})
 
 
+@docstrings.shared
 def mean_confidence_sequence(
-    x: ArrayLike, *, family: Family, alpha: float = 0.05
+    x: ArrayLike,
+    *,
+    family: Family,
+    population_size: int | None = None,
+    resume: ConfidenceSequence | None = None,
+    alpha: float = 0.05,
 ) -> ConfidenceSequence:
     """Find nested intervals, one after every observation, that all cover the mean.
 
@@ -171,8 +219,7 @@ def mean_confidence_sequence(
     ----------
     x : array_like
         The observations, in order of arrival.
-    family : Bounded, MomentBound, SubGaussian or MomentConstraints
-        What is assumed of the distribution.
+    {family, population_size, stream_resume}
     alpha : float, default 0.05
         The chance that any interval ever misses.
 
@@ -189,24 +236,24 @@ def mean_confidence_sequence(
     >>> bool(0.23 < found.lower[-1] < 0.25 < found.upper[-1] < 0.27)
     True
     """
-    alpha, values = arguments.proportion("alpha", alpha), in_order(x, family)
-    with np.errstate(all="ignore"):
-        lower, upper = (
-            side * family._bets(side).lower_bounds(side * values, math.log(2 / alpha))
-            for side in (1, -1)
-        )
-    return sequence(lower, upper, alpha, "mean", f"mixture of bets, for {family}")
-
-
-def sequence(
-    lower: np.ndarray, upper: np.ndarray, alpha: float, label: str, method: str
-) -> ConfidenceSequence:
-    """Record bounds at every observation. Once they have crossed, the set is empty."""
-    lower, upper = np.where(lower > upper, np.nan, [lower, upper + 0.0])
-    pieces = np.array([[lower[-1], upper[-1]]]) if lower[-1] <= upper[-1] else np.zeros((0, 2))
-    return ConfidenceSequence(
-        np.arange(1, len(lower) + 1), lower, upper, alpha, (label,), (pieces,), method
-    )
+    values = sample(x, family, may_be_empty=resume is not None)
+    settings = _settings("mean_confidence_sequence", family, population_size, alpha)
+    stream = Stream.of(resume, settings)
+    values, arrays, ends = inputs.new_rows(values, stream), dict(stream.arrays), []
+    for side, name in SIDES.items():
+        bettor = _bettor(family, side, settings)
+        state = arrays.get(name, bettor.start())
+        bounds = [arrays.get(f"{name}_bound", np.array([bettor.lowest]))]
+        with np.errstate(all="ignore"):
+            for rows in chunks(len(values), stream.count):
+                states = bettor.after(state, side * values[rows])
+                found = bettor.raised(states, bounds[-1][-1], math.log(2 / alpha))
+                bounds.append(np.maximum.accumulate(found))
+                state = bettor.pruned(states[:, -1], bounds[-1][-1])
+        arrays[name], arrays[f"{name}_bound"] = state.copy(), bounds[-1][-1:]
+        ends.append(side * np.concatenate(bounds)[1:])
+    method, stream = f"mixture of bets, for {family}", stream.after(values, arrays)
+    return inputs.sequence_result(resume, np.array(ends), "mean", method, stream)
 
 
 @docstrings.shared
@@ -266,7 +313,7 @@ def plan_mean_test(
         x, crossed = np.zeros(0), np.zeros(0, dtype=bool)
         while not crossed.any() and len(x) < 1e3 * needed + 1e4:
             x = np.r_[x, rng.choice(values, max(len(x), int(1.5 * needed) + 8), p=weights)]
-            crossed = _path(x, mean, family, method, sides) >= level
+            crossed = _path(x, family, sides, Stream({"mean": mean, "method": method}))[0] >= level
         times.append(crossed.argmax() + 1 if crossed.any() else math.inf)
     null = f"mean {relation} {mean:g}, for {family}"
     return Plan(rate, level / rate, needed, np.array(times, dtype=float), alpha, null, name)
@@ -275,7 +322,7 @@ def plan_mean_test(
 def _atoms(assumed: Any) -> tuple[np.ndarray, np.ndarray]:
     """Turn pilot data or a distribution into values with probabilities."""
     if not hasattr(assumed, "ppf"):
-        values, counts = np.unique(_checked(assumed, "assumed"), return_counts=True)
+        values, counts = np.unique(observations(assumed, "assumed"), return_counts=True)
         return values, counts / counts.sum()
     tail = np.geomspace(1e-10, 1e-2, 400)
     edges = np.unique(np.r_[0, tail, np.linspace(0.01, 0.99, 2000), 1 - tail, 1])
@@ -285,40 +332,3 @@ def _atoms(assumed: Any) -> tuple[np.ndarray, np.ndarray]:
     else:
         weights = np.bincount(codes, np.diff(edges))
     return values, weights / weights.sum()
-
-
-def sample(x: Any, family: Family, name: str = "x") -> np.ndarray:
-    """Read observations, and check them against a family."""
-    if not isinstance(family, Family):
-        raise TypeError(
-            "`family` must be one such as `Bounded(0, 1)` or `MomentBound(2, 100)`, "
-            f"not {shown(family)}."
-        )
-    values = _checked(x, name)
-    if len(outside := np.flatnonzero(family._outside(values))):
-        at = outside[0]
-        raise ValueError(f"`{name}` has the value {values[at]} at position {at}, outside {family}.")
-    return values
-
-
-def in_order(x: Any, family: Family, name: str = "x") -> np.ndarray:
-    """Read observations whose order matters."""
-    values = sample(x, family, name)
-    if ordering.sorted_rows(values):
-        raise ValueError(ordering.refusal(name))
-    return values
-
-
-def _checked(x: Any, name: str) -> np.ndarray:
-    values = arguments.floats(f"`{name}`", x)
-    if values.ndim != 1 and values.shape[1:] != (1,):
-        raise ValueError(
-            f"`{name}` must be one column of observations, but has shape {values.shape}."
-        )
-    values = values.ravel()
-    if not len(values):
-        raise ValueError(f"`{name}` is empty.")
-    if not np.isfinite(values).all():
-        at = np.isfinite(values).argmin()
-        raise ValueError(f"`{name}` has the value {values[at]} at position {at}. Drop it.")
-    return values

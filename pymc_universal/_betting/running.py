@@ -1,4 +1,7 @@
-"""The best constant bet in hindsight, after every row."""
+"""The best constant bet in hindsight, after every row.
+
+Each function takes the totals that earlier rows left, and returns them with its path.
+"""
 
 from collections.abc import Callable
 
@@ -12,37 +15,44 @@ MAX_VALUES = 200  # distinct returns, up to which the best fraction is found exa
 
 
 def best_of(
-    returns: Callable[[np.ndarray], np.ndarray], x: np.ndarray, fractions: ArrayLike
-) -> np.ndarray:
+    returns: Callable[[np.ndarray], np.ndarray],
+    x: np.ndarray,
+    fractions: ArrayLike,
+    carried: np.ndarray | None,
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the highest log wealth among some bets, each staked at some fractions."""
-    carried, found = 0.0, []
+    totals, found = np.zeros((1, 1)) if carried is None else carried[None], [np.zeros(0)]
     for start in range(0, len(x), 256):
         stakes = np.multiply.outer(np.maximum(returns(x[start : start + 256]), -1), fractions)
-        totals = carried + np.cumsum(np.log1p(stakes.reshape(len(stakes), -1)), axis=0)
+        totals = totals[-1] + np.cumsum(np.log1p(stakes.reshape(len(stakes), -1)), axis=0)
         found.append(totals.max(axis=1, initial=0))
-        carried = totals[-1]
-    return np.concatenate(found)
+    return np.concatenate(found), totals[-1]
 
 
-def best_fraction(returns: np.ndarray) -> np.ndarray:
+def best_fraction(returns: np.ndarray, carried: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """Return the highest log wealth from staking a constant fraction on one bet.
 
-    It is exact while the returns have taken at most `MAX_VALUES` values, and then errs low.
+    It is exact while the returns have taken at most `MAX_VALUES` values, and then errs low. Until
+    then the totals are two lines, of the values and their counts.
     """
-    values, first, codes = np.unique(returns, return_index=True, return_inverse=True)
-    if len(values) <= MAX_VALUES:
-        exact, found = len(returns), np.zeros(len(returns))
-    else:
-        exact = int(np.sort(first)[MAX_VALUES])
-        found = best_of(lambda rows: rows, returns, FRACTIONS)
-    kinds = np.flatnonzero(first < exact)
-    values, carried = values[kinds], np.zeros(len(kinds))
+    if carried is not None and carried.ndim == 1:
+        return best_of(lambda rows: rows, returns, FRACTIONS, carried)
+    old, counts = np.zeros((2, 0)) if carried is None else carried
+    values, first = np.unique(np.r_[old, returns], return_index=True)
+    values, first = values[np.argsort(first)], np.sort(first) - len(old)
+    exact = len(returns) if len(values) <= MAX_VALUES else int(first[MAX_VALUES])
+    values, found = values[:MAX_VALUES], np.zeros(exact)
+    counts = np.r_[counts, np.zeros(len(values) - len(old))]
     for start in range(0, exact, 4096):
-        counts = carried + np.cumsum(codes[start : min(start + 4096, exact), None] == kinds, axis=0)
-        carried, rows = counts[-1], np.flatnonzero(counts @ values > 0)
-        counts, fraction = counts[rows], np.full((len(rows), 1), 0.5)
+        seen = counts + np.cumsum(returns[start : min(start + 4096, exact), None] == values, axis=0)
+        counts, rows = seen[-1], np.flatnonzero(seen @ values > 0)
+        seen, fraction = seen[rows], np.full((len(rows), 1), 0.5)
         for halving in range(2, 46):
-            slope = (counts * values / (1 + fraction * values)).sum(axis=1, keepdims=True)
+            slope = (seen * values / (1 + fraction * values)).sum(axis=1, keepdims=True)
             fraction += np.copysign(0.5**halving, slope)
-        found[start + rows] = (counts * np.log1p(fraction * values)).sum(axis=1)
-    return np.maximum(found, 0)
+        found[start + rows] = np.maximum((seen * np.log1p(fraction * values)).sum(axis=1), 0)
+    if exact == len(returns):
+        return found, np.array([values, counts])
+    so_far = counts @ np.log1p(np.outer(np.maximum(values, -1), FRACTIONS))
+    later, totals = best_of(lambda rows: rows, returns[exact:], FRACTIONS, so_far)
+    return np.r_[found, later], totals

@@ -108,7 +108,7 @@ class Support:
         offsets = constants + multipliers @ (self.bounds - self.floors)
 
         def payoff(x: np.ndarray) -> np.ndarray:
-            return constants + x + (self.moments(side * x[:, 0]) - self.floors) @ multipliers.T
+            return constants[:, None] + x + multipliers @ (self.moments(side * x) - self.floors).T
 
         lowest = -offsets.min() + PAYOFF_MARGIN * width
         return Bets(payoff, offsets, normalised(np.array(weights)), lowest)

@@ -1,19 +1,26 @@
-"""The difference of two bounded means.
+"""The difference of two means.
 
 Bet that one arm's mean is high and the other's low. The product of the two wealths is a martingale
 at the true means whichever arm each row comes from, and its least value over the null is no larger.
+
+Where a mean can be anything, the search stops at each bettor's floor. Each arm's own wealth then
+has a small share of the e-value too, which covers the means below its floor.
 """
 
-from collections import deque
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from pymc_universal._betting.bets import Bets, raised
+from pymc_universal._betting.bets import Bettor, chunks, roots
 
-PRECISION = 1e-6  # nats by which the least wealth over the null may be understated
+PRECISION = 1e-7  # nats by which the least wealth over the null may be understated
+OWN_SHARE = 0.02
+
+#: The states of the bettor on the high arm, and of that on the low.
+States = tuple[np.ndarray, np.ndarray]
 
 
 class _Tangent(NamedTuple):
@@ -31,88 +38,84 @@ class _Tangent(NamedTuple):
 
 @dataclass(frozen=True)
 class Arms:
-    """Bets that the mean of `high` exceeds that of `low`.
+    """Bets that one arm's mean exceeds another's: `up` on its x, and `down` on the other's -x."""
 
-    Attributes
-    ----------
-    values : numpy.ndarray
-        The rows of both arms in order of arrival.
-    in_high : numpy.ndarray
-        Marks the rows of the arm that is bet to be higher.
-    up, down : Bets
-        On a high mean of x, and on a high mean of -x.
-    """
+    up: Bettor
+    down: Bettor
 
-    values: np.ndarray
-    in_high: np.ndarray
-    up: Bets
-    down: Bets
+    @property
+    def lowest(self) -> float:
+        """The lowest difference that is possible."""
+        return self.up.lowest + self.down.lowest
 
-    def _chunks(self) -> Iterator[tuple[np.ndarray, ...]]:
-        counts, totals, start = np.zeros(2), [self.up.log_weights, self.down.log_weights], 0
-        while start < len(self.values):
-            rows = slice(start, start + min(max(start // 4, 16), 2048))
-            x, parts = self.values[rows], []
-            high = self.in_high[rows]
-            for i, (bets, side, own) in enumerate([(self.up, 1, high), (self.down, -1, ~high)]):
-                count = counts[i] + np.cumsum(own)
-                total = totals[i] + np.cumsum(bets.gains(side * x) * own[:, None], axis=0)
-                parts += [count, total]
-                counts[i], totals[i] = count[-1], total[-1]
-            yield tuple(parts)
-            start = rows.stop
+    def chunks(self, last: States, values: np.ndarray, in_high: np.ndarray) -> Iterator[States]:
+        """Yield both states after each row, a chunk at a time."""
+        for rows in chunks(len(values), 0):
+            x, high = values[rows], in_high[rows]
+            found = _filled(self.up, last[0], x, high), _filled(self.down, last[1], -x, ~high)
+            yield found
+            last = found[0][:, -1], found[1][:, -1]
 
-    def _least(
-        self, chunk: tuple[np.ndarray, ...], gap: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _least(self, states: States, gap: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the least log wealth over pairs of means that differ by `gap`, and its slope."""
-        lower, upper = self.up.lowest, -self.down.lowest
-        up_counts, up_totals, down_counts, down_totals = chunk
-        gap = np.broadcast_to(np.clip(gap, lower - upper, upper - lower), len(up_counts))
+        high, low = states
+        lower, upper = self.up.floor(high), -self.down.floor(low)
+        gap = np.clip(gap, lower - upper, -self.lowest)
 
         def at(mean: np.ndarray) -> _Tangent:
-            first, falling = self.up.wealth(up_counts, up_totals, mean)
-            second, rising = self.down.wealth(down_counts, down_totals, gap - mean)
+            first, falling = self.up.wealth(high, mean)
+            second, rising = self.down.wealth(low, gap - mean)
             return _Tangent(mean, first + second, falling - rising, falling, rising)
 
-        left, right = at(np.maximum(lower, lower + gap)), at(np.minimum(upper, upper + gap))
+        left = at(np.maximum(lower, self.up.lowest + gap))
+        right = at(np.minimum(-self.down.lowest, upper + gap))
         at_left = left.slope >= 0
         on_edge, edge = at_left | (right.slope <= 0), left.where(at_left, right)
-        for _ in range(60):
+        for _ in range(80):
             # Both tangents lie below a convex function, so where they cross is below its minimum.
             width = right.mean - left.mean
             cross = (right.value - left.value - right.slope * width) / (left.slope - right.slope)
             floor = left.value + left.slope * cross
-            if (on_edge | (np.minimum(left.value, right.value) - floor < PRECISION)).all():
+            if not (~on_edge & (np.minimum(left.value, right.value) - floor >= PRECISION)).any():
                 break
             middle = at(left.mean + np.clip(np.nan_to_num(cross), 0.2 * width, 0.8 * width))
             falls = middle.slope < 0
             left, right = middle.where(falls, left), right.where(falls, middle)
         # On an edge, widening the gap moves whichever mean is not held by that edge.
-        edge_slope = np.where(at_left == (gap > 0), edge.falling, edge.rising)
+        holds_high = np.where(at_left, edge.mean == lower, edge.mean == -self.down.lowest)
+        edge_slope = np.where(holds_high, edge.rising, edge.falling)
         slope = np.where(on_edge, edge_slope, np.minimum(left.falling, right.rising))
-        return np.where(on_edge, edge.value, floor), slope
+        share = math.log1p(-2 * OWN_SHARE) if self.lowest == -math.inf else 0.0
+        return np.where(on_edge, edge.value, floor) + share, slope
 
-    def path(self, gap: float) -> np.ndarray:
-        """Return the log e-value, after every row, against a difference of at most `gap`."""
-        return np.concatenate([self._least(chunk, np.array(gap))[0] for chunk in self._chunks()])
+    def _beyond_floors(self, states: States) -> np.ndarray:
+        """Return the least log e-value where either mean is below its floor."""
+        if self.lowest > -math.inf:
+            return np.full(states[0].shape[1], np.inf)
+        pairs = zip((self.up, self.down), states, strict=True)
+        floors = [(bettor, own, bettor.floor(own)) for bettor, own in pairs]
+        logs = [
+            np.where(at > -np.inf, each.wealth(own, at)[0], -np.inf) for each, own, at in floors
+        ]
+        return np.min(logs, axis=0) + math.log(OWN_SHARE)
 
-    def lower_bounds(self, level: float) -> np.ndarray:
-        """Return, after every row, the difference below which log e has reached `level`."""
-        bound, found = self.up.lowest + self.down.lowest, []
-        for chunk in self._chunks():
-            found.append(self._raised(chunk, bound, level))
-            bound = found[-1][-1]
-        return np.concatenate(found)
+    def log_wealth(self, states: States, gap: float) -> np.ndarray:
+        """Return the log e-value against a difference of at most `gap`."""
+        return np.fmin(self._least(states, np.array(gap))[0], self._beyond_floors(states))
 
-    def last_lower_bound(self, level: float) -> np.ndarray:
-        """Return that difference for the last row alone, which owes nothing to the order."""
-        (chunk,) = deque(self._chunks(), maxlen=1)
-        last = tuple(part[-1:] for part in chunk)
-        return self._raised(last, self.up.lowest + self.down.lowest, level)
+    def raised(self, states: States, bound: float, level: float) -> np.ndarray:
+        """Return for each state the difference up to which the log e-value is at least `level`."""
+        starts = np.maximum(bound, self.up.floor(states[0]) + self.down.floor(states[1]))
+        starts = np.where(self._beyond_floors(states) >= level, starts, -np.inf)
 
-    def _raised(self, chunk: tuple[np.ndarray, ...], bound: float, level: float) -> np.ndarray:
-        def wealth(rows: np.ndarray, gap: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            return self._least(tuple(part[rows] for part in chunk), gap)
+        def wealth(rows: np.ndarray | slice, gap: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return self._least((states[0][:, rows], states[1][:, rows]), gap)
 
-        return raised(wealth, len(chunk[0]), bound, level, tolerance=1e-4)
+        found = roots(wealth, starts, level, tolerance=1e-6)
+        return np.where(found > starts, found, bound)
+
+
+def _filled(bettor: Bettor, state: np.ndarray, x: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """Return one arm's state after each row of either arm."""
+    states = np.c_[state, bettor.after(state, x[own])] if own.any() else state[:, None]
+    return states[:, np.cumsum(own)]

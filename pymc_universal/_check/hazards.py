@@ -73,6 +73,8 @@ def directions_among(
         # Files are often sorted by the time of the event.
         if along.name in (FITTED_MEAN, ROW_ORDER) or key(along.at(outcome)) in of_exposure:
             continue
+        known = tuple(each for each in direction.adjust if key(each.at(outcome)) not in of_exposure)
+        direction = replace(direction, adjust=known)
         if along.name == COLUMN:
             along = replace(along, name="time", categorical=False)
             direction = replace(direction, name=direction.name.replace(COLUMN, "time"), along=along)

@@ -33,6 +33,7 @@ from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood.parameters import Point
 
 RESIDUAL = "residual, on the Normal scale"
+RANDOMISED = "If a treatment was randomised, `randomization_test` holds even so."
 USUAL_GAIN = 0.3  # the quantile of the directions' log e-values that a failed one must stand above
 FINDING = Schema("kind advice along residuals x curves").of(Finding)
 
@@ -165,6 +166,7 @@ class ModelCheck(Evidence, HasReport, kind="model_check"):
             *self._verdict("the model"),
             *zip(("Worst", "Next", "Then"), lines, strict=False),
             ("Note", several if len(failed) > 1 else ""),
+            ("Experiments", RANDOMISED if self.reject else ""),
             ("Directions", f"{len(self.directions)}: {listed(list(self.directions), 6)}"),
             ("Row order", left_out if self.sorted_by else ""),
             ("Method", f"The split test, with {self.method}." if self.method else ""),

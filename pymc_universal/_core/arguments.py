@@ -1,5 +1,6 @@
 """Checks and conversions for the arguments that entry points share."""
 
+import math
 import numbers
 from collections.abc import Mapping
 from typing import Any
@@ -18,6 +19,13 @@ def proportion(name: str, value: Any) -> float:
         raise TypeError(f"`{name}` must be a number between 0 and 1, not {shown(value)}.")
     if not 0 < float(value) < 1:
         raise ValueError(f"`{name}` must be strictly between 0 and 1, not {value}.")
+    return float(value)
+
+
+def finite(name: str, value: Any) -> float:
+    """Return `value` if it is a finite number."""
+    if not isinstance(value, numbers.Real) or not math.isfinite(value):
+        raise ValueError(f"`{name}` must be a finite number, not {shown(value)}.")
     return float(value)
 
 

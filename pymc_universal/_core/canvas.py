@@ -8,6 +8,7 @@ import numpy as np
 
 #: Matplotlib's `Axes`, which is not imported until something is drawn.
 Axes = Any
+MAX_BANDS, MAX_STEPS = 10, 4000  # the entries and the looks that a picture shows
 
 
 def canvas(ax: Axes | None, title: str, x: str, y: str = "") -> Axes:
@@ -61,3 +62,34 @@ def plot_combination(
     ax.xaxis.get_major_locator().set_params(integer=True)
     threshold(ax, alpha)
     return legend(ax)
+
+
+def bands(
+    ax: Axes,
+    times: np.ndarray,
+    ends: np.ndarray,
+    labels: Sequence[str],
+    estimates: Sequence[float] | np.ndarray,
+    null: float,
+) -> None:
+    """Draw confidence sequences, with `ends` by end, look and entry, and the last estimates."""
+    # The first intervals are so wide that they would flatten the rest.
+    later = ends[:, times >= 0.05 * times.max(initial=0)]
+    finite = next((e[np.isfinite(e)] for e in (later, ends) if np.isfinite(e).any()), np.zeros(1))
+    width = np.ptp(finite) or 1.0
+    if finite.min() - width < null < finite.max() + width:
+        finite = np.r_[finite, null]
+        ax.axhline(null, color="0.4", linewidth=1, label=f"{null:g}")
+    span = (finite.min() - 0.15 * width, finite.max() + 0.15 * width)
+    rows = np.unique(np.linspace(0, len(times) - 1, min(len(times), MAX_STEPS), dtype=int))
+    for i, label in enumerate(labels[:MAX_BANDS]):
+        band, colour = np.clip(ends[:, rows, i], *span), f"C{i}"
+        ax.fill_between(
+            times[rows], *band, step="post", color=colour, alpha=0.35, label=f" {label}"
+        )
+        if len(times) and np.isfinite(estimates[i]):
+            ax.plot(times[-1], estimates[i], "o", color=colour, label="" if i else "estimate")
+    ax.set_ylim(span)
+    if np.isnan(ends).any():
+        when = times[np.isnan(ends).any(axis=(0, 2)).argmax()]
+        ax.axvline(when, color="0.4", linestyle="--", label=f"empty from {when:,}")

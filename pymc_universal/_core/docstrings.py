@@ -50,10 +50,19 @@ backend : {"auto", "numpy", "numba"}, default "auto"
     10 to 60 seconds. "auto" uses it for the estimators that sample the posterior.
 mean : float
     The null mean.
-family : Bounded, MomentBound, SubGaussian or MomentConstraints
-    What is assumed of the distribution.
+family : Family
+    What is assumed of the distribution: `Bounded`, `CentredMomentBound`, `MomentBound`,
+    `SubGaussian`, `MomentConstraints`, or the asymptotic `FiniteVariance`.
+population_size : int, optional
+    The size of the population, if the rows are drawn from it at random without replacement.
+stream_resume : result, optional
+    An earlier result of this function. The rows are then those that have arrived since.
+entry_times : array_like, optional
+    For censored lifetimes, the calendar time at which each row's follow-up began, in the units of
+    the outcome. Looks are then at events, and a resumed run accepts longer follow-up of old rows.
 """
 SHARED = {text.partition(" ")[0]: text for text in re.split(r"\n(?=\S)", _DESCRIPTIONS.strip())}
+SHARED["stream_resume"] = SHARED["stream_resume"].removeprefix("stream_")
 SHARED["universal_inference"] = (
     'Wasserman, Ramdas and Balakrishnan (2020). "Universal inference". PNAS.'
 )

@@ -69,7 +69,6 @@ class Starts:
         Tell whether the best peak was reached often enough to believe that none is higher.
         """
         fresh, waited_from = self._fresh(search), search.n_starts
-        exchanged_at = -1 if not search.shared else math.inf
         if (others := _not_concave(search)) is not None:
             fresh = _along(others, search, fresh)
             patience = min(patience, (1 + int(others.sum())) * (1 if search.shared else 2))
@@ -78,12 +77,11 @@ class Starts:
             waited = search.n_starts - max(search.improved_at, waited_from)
             needed = patience + min(PER_RIVAL * len(rivals), MOST_FOR_RIVALS)
             if waited >= needed and _is_covered(search, rivals):
-                if exchanged_at >= search.improved_at:
-                    return True
-                exchanged_at = search.n_starts
-                for start in _exchanges(search):
+                improved_at = search.improved_at
+                for start in () if search.shared else _exchanges(search):
                     search.local_fit(start)
-                continue
+                if search.improved_at == improved_at:
+                    return True
             search.local_fit(next(fresh), self._basis(search))
         return False
 

@@ -267,6 +267,10 @@ class Subset(ABC):
         """Return each mixture's weighted log-densities: a line a term, a column a component."""
         return []
 
+    def likely_effects(self, z: np.ndarray) -> np.ndarray:
+        """Return the values that these rows suggest for any effects that are integrated out."""
+        return np.zeros(0)
+
     def terms_given(self, z: np.ndarray, effects: np.ndarray) -> list[np.ndarray]:
         """Return the log-densities given the values of any effects that are integrated out."""
         return self.terms(z)

@@ -7,8 +7,11 @@ from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pymc as pm
+import pytensor
 
+from pymc_universal._model import graph
 from pymc_universal._model.analysis import populations
 from pymc_universal._model.compile.functions import Decisions, decide
 from pymc_universal._model.compile.model import CompiledModel
@@ -22,6 +25,7 @@ from pymc_universal._model.rewrites import (
     free_coefficients,
     hidden_chain,
     latent_rows,
+    lifetimes,
     loading,
     missing,
     potentials,
@@ -33,7 +37,9 @@ from pymc_universal._model.sampler import OutcomeSampler
 
 #: The variant of a model whose priors keep every bound, and are not recomputed from D1.
 AS_WRITTEN = "as written"
-#: None, that, or the step to which each of some observed variables was rounded.
+#: The variant whose censored lifetimes are negative, so that a row's follow-up is one number.
+SIGNED = "signed"
+#: None, one of those, or the step to which each of some observed variables was rounded.
 Variant = str | tuple[tuple[str, float], ...] | None
 
 
@@ -82,6 +88,18 @@ def read_copy(
     return _cached(ModelCopy, model, dict(roles or {}), dict(attempts or {}))
 
 
+def read_with(
+    data: Mapping[str, np.ndarray],
+    model: Any,
+    roles: Mapping[str, str] | None = None,
+    attempts: Mapping[str, int] | None = None,
+) -> "RewrittenModel":
+    """Read a model as if some of its `pm.Data` held other values. The model is not changed."""
+    decisions = Decisions()
+    with decisions.recorded():
+        return RewrittenModel(model, dict(roles or {}), dict(attempts or {}), decisions, data)
+
+
 def _cached(kind: type, model: Any, roles: dict[str, str], attempts: dict[str, int]) -> Any:
     """Return the model as it was last read, if reading it again would give the same."""
     known_models, which = _cache.models.setdefault(model, {}), (kind, *attempts.items())
@@ -120,6 +138,22 @@ class Integration:
 NOTHING = Integration()
 
 
+def _holding(model_graph: ModelGraph, data: Mapping[str, np.ndarray]) -> ModelGraph:
+    """Put containers of our own in place of some `pm.Data`."""
+    if not data:
+        return model_graph
+    old = [model_graph.data[name] for name in data]
+    new = {
+        var: pytensor.shared(np.asarray(values, var.dtype), var.name, shape=var.type.shape)
+        for var, values in zip(old, data.values(), strict=True)
+    }
+    changed = model_graph.substituted(new)
+    observed = [replace(obs, data=graph.rewrite([obs.data], new)[0]) for obs in changed.observed]
+    return replace(
+        changed, observed=observed, data={k: new.get(v, v) for k, v in model_graph.data.items()}
+    )
+
+
 class RewrittenModel:
     """A model rewritten into rows, before its group effects are dealt with."""
 
@@ -129,12 +163,13 @@ class RewrittenModel:
         roles: dict[str, str],
         attempts: dict[str, int],
         decisions: Decisions,
+        data: Mapping[str, np.ndarray] | None = None,
     ) -> None:
         self.key, self.decisions = _key(model, roles), decisions
         built = bambi.build(model) if bambi.is_bambi(model) else model
         self.coords = dict(built.coords)
         self.potentials = [var.name for var in built.potentials]
-        model_graph, scaled = missing.dropped(loading.read(built)), {}
+        model_graph, scaled = missing.dropped(_holding(loading.read(built), data or {})), {}
         if bambi.is_bambi(model):
             model_graph = bambi.with_centred_priors(model, bambi.without_guards(model_graph))
             scaled = dict(bambi.scaled_priors(model, model_graph))
@@ -192,6 +227,8 @@ class RewrittenModel:
                 )
                 if isinstance(variant, tuple):
                     model_graph = rounding.rounded(model_graph, dict(variant))
+                if variant == SIGNED:
+                    model_graph = lifetimes.signed(model_graph)
                 if variant != AS_WRITTEN:
                     model_graph = data_priors.from_d1(model_graph, self._matches)
                 self._compiled[key] = CompiledModel(

@@ -11,6 +11,7 @@ from pymc_universal._core.text import plural
 from pymc_universal._fit.report import ASSUMES, REPORT, SMOOTHING, ModelReport, smoothing_fact
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood.parameters import Point
+from pymc_universal._sequential.follow_up import FollowUp
 from pymc_universal._sequential.process import Progress
 
 ESTIMATORS = {"point": "fixed point", "density": "user's density", "function": "user's function"}
@@ -65,6 +66,8 @@ class Checkpoint:
         What a version 1 file has in place of the fingerprints, until its run is resumed.
     steps : dict or None
         Those that moving numerators have taken, or the rows that set an invariant run's priors.
+    follow_up : FollowUp or None
+        For lifetimes with entry times, the data as they have been used.
     """
 
     progress: Progress
@@ -79,12 +82,18 @@ class Checkpoint:
     draws: Draws | None = None
     version_1: dict[str, Any] | None = None
     steps: dict[str, Any] | None = None
+    follow_up: FollowUp | None = None
+
+    @property
+    def unit(self) -> str:
+        """What the times count."""
+        return "observation" if self.follow_up is None else "event"
 
     def facts(self) -> Facts:
         """Put it in words."""
         estimator = self.settings["estimator"]
         settings = (
-            f"burn-in of {plural(sum(self.progress.start), 'observation')}; estimator: "
+            f"burn-in of {plural(sum(self.progress.start), self.unit)}; estimator: "
             f"{ESTIMATORS.get(estimator, estimator)}; random_seed={self.random_seed}"
         )
         widths = np.concatenate([np.zeros(0), *self.progress.bandwidths])
@@ -96,6 +105,7 @@ CHECKPOINT = Schema(
     "batch_size burn_in random_seed settings statement version_1 steps",
     progress=Schema("start anchor seen log_numerator bandwidths").of(Progress),
     smoothing=SMOOTHING,
+    follow_up=Schema("", entry_times=array("row"), snapshots=array("call", "row")).of(FollowUp),
     report=REPORT,
     fingerprints=tuple_of(Schema("outcomes covariates points values").of(Fingerprint)),
     draws=Schema("r_hat ess", values=dict_of(array("draw")), log_weights=array("draw")).of(Draws),

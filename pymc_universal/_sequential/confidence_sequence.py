@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pymc as pm
+from numpy.typing import ArrayLike
 
 from pymc_universal._core import arguments, docstrings, intervals
 from pymc_universal._core.errors import NullFitError
@@ -17,13 +18,14 @@ from pymc_universal._likelihood.region import Quantity
 from pymc_universal._model import estimates, preparation
 from pymc_universal._model.comparison import Comparison
 from pymc_universal._model.hypothesis import Null
+from pymc_universal._model.rewriting import SIGNED
 from pymc_universal._sequential.checkpoint import Checkpoint
 from pymc_universal._sequential.linear import LinearStream
 from pymc_universal._sequential.moving import EFFECTS, PLUG_IN
 from pymc_universal._sequential.process import NullFitter
 from pymc_universal._sequential.results import ConfidenceSequence
 from pymc_universal._sequential.resuming import checkpoint_of
-from pymc_universal._sequential.run import METHODS, Run
+from pymc_universal._sequential.run import METHODS, Run, in_calendar_time
 from pymc_universal._sets import targets
 from pymc_universal._sets.entry_tests import have_coordinates
 from pymc_universal._sets.inversion import invert
@@ -44,6 +46,7 @@ def confidence_sequence(
     estimator: estimate.EstimatorLike = "auto",
     batch_size: int | None = None,
     burn_in: int | None = None,
+    entry_times: ArrayLike | None = None,
     resume: ConfidenceSequence | None = None,
     smoothing: Smoothing | str | None = "auto",
     potentials: Mapping[str, str] | None = None,
@@ -69,7 +72,7 @@ def confidence_sequence(
         its method.
     {estimator}
         Here D1 is the past.
-    {batch_size, burn_in}
+    {batch_size, burn_in, entry_times}
     resume : ConfidenceSequence, optional
         An earlier result. The model must now hold its rows, followed by new ones.
     {smoothing}
@@ -108,12 +111,14 @@ def confidence_sequence(
     name, *others = targets.read_names(var_name)
     if others:
         raise ValueError("`var_name` must be one variable. Call this once for each.")
-    options = preparation.Options(estimator, None, potentials, integrate, backend)
+    variant = None if entry_times is None else SIGNED
+    options = preparation.Options(estimator, None, potentials, integrate, backend, variant)
     read, whole, wanted = targets.read([name], model, options)
     narrow = wanted[name].entries(whole, None)
     entries = wanted[name].entries(whole, _fit_past_bounds(whole))
     functions = targets.functions(whole, wanted)
-    comparison, streams, best = Comparison.of(read, read, whole), [], None
+    plain, streams, best = Comparison.of(read, read, whole), [], None
+    comparison = in_calendar_time(plain, entry_times, earlier)
     if not wants_split(method, estimator) and have_coordinates(entries, whole.likelihood):
         found = (LinearStream.of_entry(comparison, entry, functions) for entry in entries)
         streams = [stream for stream in found if stream]
@@ -142,7 +147,7 @@ def confidence_sequence(
         method=METHODS[run.method],
         checkpoint=checkpoint,
         dims=wanted[name].dims(whole),
-        estimate=estimates.from_all_rows(comparison, _all_fixed(entries)),
+        estimate=estimates.from_all_rows(plain, _all_fixed(entries)),
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_universal._core.canvas import Axes, canvas, legend, plot_log_e_values, threshold
+from pymc_universal._core.canvas import Axes, bands, canvas, legend, plot_log_e_values, threshold
 from pymc_universal._core.intervals import written
 from pymc_universal._core.result import MAX_SHOWN, Evidence, Facts, Result
 from pymc_universal._core.schema import (
@@ -16,24 +16,23 @@ from pymc_universal._core.schema import (
     Schema,
     array,
 )
+from pymc_universal._core.streams import STREAM, Stream, guarantee_fact, is_exact
 from pymc_universal._core.text import from_log, plural
 from pymc_universal._fit.report import estimate_fact
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._sequential.checkpoint import CHECKPOINT, Checkpoint
 
-MAX_BANDS, MAX_STEPS = 10, 4000  # the entries and the looks that a picture shows
-
 
 @dataclass(frozen=True, repr=False, eq=False)
 class SequentialResult(Evidence, kind="sequential_test"):
-    """The result of `sequential_lrt`, `mean_test` or `mean_difference_test`.
+    """The result of `sequential_lrt`, or of a test of a mean, a difference or a quantile.
 
     If the null is true, the chance that the e-value ever reaches ``1 / alpha`` is at most `alpha`.
 
     Attributes
     ----------
     times : numpy.ndarray
-        The number of observations seen at each look.
+        The number of observations seen at each look; with `entry_times`, of events.
     log_e_values : numpy.ndarray
         The log e-value at each look.
     stopping_time : int or None
@@ -57,6 +56,7 @@ class SequentialResult(Evidence, kind="sequential_test"):
     method: str
     checkpoint: Checkpoint | None = None
     estimate: dict[str, float] | None = None
+    stream: Stream | None = None
 
     _schema = Schema(
         "alpha null method estimate",
@@ -64,6 +64,7 @@ class SequentialResult(Evidence, kind="sequential_test"):
         time=array("time"),
         log_e_values=array("time"),
         checkpoint=CHECKPOINT,
+        stream=STREAM,
     )
 
     def _variables(self) -> dict[str, Any]:
@@ -91,6 +92,11 @@ class SequentialResult(Evidence, kind="sequential_test"):
         return self.checkpoint.smoothing if self.checkpoint else None
 
     @property
+    def exact(self) -> bool:
+        """Whether the guarantee holds at every sample size: false only for `FiniteVariance`."""
+        return is_exact(self.stream)
+
+    @property
     def maximum(self) -> str:
         """Whether a model's maxima were "proved" to be the highest, or "searched" for."""
         return self.checkpoint.report.maximum if self.checkpoint else ""
@@ -109,7 +115,7 @@ class SequentialResult(Evidence, kind="sequential_test"):
         return f"Sequential test: {self.method}"
 
     def _facts(self) -> Facts:
-        crossing = f"First crossed at {plural(self.stopping_time or 0, 'observation')}"
+        crossing = f"First crossed at {plural(self.stopping_time or 0, _unit(self))}"
         highest = f"The highest e-value was {from_log(self._log_evidence)}."
         return [
             ("Null", self.null),
@@ -121,12 +127,13 @@ class SequentialResult(Evidence, kind="sequential_test"):
                 if self.reject
                 else f"Not crossed; more data may be added. {highest}",
             ),
-            ("Looks", _looks(self.times)),
+            ("Looks", _looks(self.times, _unit(self))),
+            guarantee_fact(self.stream),
             *(self.checkpoint.facts() if self.checkpoint else []),
         ]
 
     def _draw(self, ax: Axes) -> Axes:
-        ax = canvas(ax, f"Evidence against {self.null}", "observations", "log e-value")
+        ax = canvas(ax, f"Evidence against {self.null}", f"{_unit(self)}s", "log e-value")
         times, values = self.times, self.log_e_values
         ax.plot(times, values, drawstyle="steps-post", color="C0", label="e-process")
         if np.isposinf(values).any():
@@ -138,22 +145,26 @@ class SequentialResult(Evidence, kind="sequential_test"):
         return legend(ax)
 
 
-def _looks(times: np.ndarray) -> str:
+def _unit(result: "SequentialResult | ConfidenceSequence") -> str:
+    return result.checkpoint.unit if result.checkpoint else "observation"
+
+
+def _looks(times: np.ndarray, unit: str) -> str:
     if not len(times):
-        return "None yet: every row so far is in the burn-in."
-    return f"{len(times):,}, up to {plural(int(times[-1]), 'observation')}"
+        return f"None yet: every {unit} so far is in the burn-in."
+    return f"{len(times):,}, up to {plural(int(times[-1]), unit)}"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ConfidenceSequence(Result, kind="confidence_sequence"):
-    """The result of `confidence_sequence`, `mean_confidence_sequence` or its two-arm form.
+    """The result of `confidence_sequence`, or a sequence for a mean, a difference or a quantile.
 
     With probability at least ``1 - alpha``, the true value is in every one of the intervals.
 
     Attributes
     ----------
     times : numpy.ndarray
-        The number of observations seen at each look.
+        The number of observations seen at each look; with `entry_times`, of events.
     lower, upper : numpy.ndarray
         The nested intervals: a look along the first axis, then the variable's shape. Both are NaN
         once the set is empty.
@@ -177,6 +188,7 @@ class ConfidenceSequence(Result, kind="confidence_sequence"):
     checkpoint: Checkpoint | None = None
     dims: Dims = ()
     estimate: dict[str, float] | None = None
+    stream: Stream | None = None
 
     _schema = Schema(
         "alpha labels pieces method dims estimate",
@@ -185,6 +197,7 @@ class ConfidenceSequence(Result, kind="confidence_sequence"):
         lower=array("time"),
         upper=array("time"),
         checkpoint=CHECKPOINT,
+        stream=STREAM,
     )
 
     def _variables(self) -> dict[str, Any]:
@@ -196,6 +209,11 @@ class ConfidenceSequence(Result, kind="confidence_sequence"):
     def empty(self) -> bool:
         """Whether every value has been rejected, which is evidence against the assumptions."""
         return any(not len(each) for each in self.pieces)
+
+    @property
+    def exact(self) -> bool:
+        """Whether the guarantee holds at every sample size: false only for `FiniteVariance`."""
+        return is_exact(self.stream)
 
     @property
     def maximum(self) -> str:
@@ -212,37 +230,26 @@ class ConfidenceSequence(Result, kind="confidence_sequence"):
         return f"{100 * (1 - self.alpha):g}% confidence sequence: {self.method}"
 
     def _facts(self) -> Facts:
-        wrong = "the model" if self.checkpoint else "a constant mean in this family"
+        wrong = "the model" if self.checkpoint else "a constant value in this family"
         rejected = f"Every value has been rejected, which is evidence against {wrong}."
         sets = list(zip(self.labels, map(written, self.pieces), strict=True))
         return [
             *sets[:MAX_SHOWN],
             estimate_fact(self.estimate),
             ("Empty", rejected if self.empty else ""),
-            ("Looks", _looks(self.times)),
+            ("Looks", _looks(self.times, _unit(self))),
+            guarantee_fact(self.stream),
             *(self.checkpoint.facts() if self.checkpoint else []),
         ]
 
     def _draw(self, ax: Axes) -> Axes:
-        ax = canvas(ax, f"{100 * (1 - self.alpha):g}% confidence sequence", "observations")
+        ax = canvas(
+            ax,
+            f"{100 * (1 - self.alpha):g}% confidence sequence",
+            f"{_unit(self)}s",
+            self.labels[0] if len(self.labels) == 1 else "value",
+        )
         ends = np.array([self.lower, self.upper]).reshape(2, len(self.times), len(self.labels))
-        # The first intervals are so wide that they would flatten the rest.
-        later = ends[:, self.times >= 0.05 * self.times.max(initial=0)]
-        finite = next(
-            (e[np.isfinite(e)] for e in (later, ends) if np.isfinite(e).any()), np.zeros(1)
-        )
-        pad = 0.15 * (np.ptp(finite) or 1.0)
-        span = (finite.min() - pad, finite.max() + pad)
-        rows = np.unique(
-            np.linspace(0, len(self.times) - 1, min(len(self.times), MAX_STEPS), dtype=int)
-        )
-        for i, label in enumerate(self.labels[:MAX_BANDS]):
-            band = np.clip(ends[:, rows, i], *span)
-            ax.fill_between(
-                self.times[rows], *band, step="post", color=f"C{i}", alpha=0.35, label=f" {label}"
-            )
-        ax.set_ylim(span)
-        if np.isnan(ends).any():
-            when = self.times[np.isnan(ends).any(axis=(0, 2)).argmax()]
-            ax.axvline(when, color="0.4", linestyle="--", label=f"empty from {when:,}")
+        estimates = [(self.estimate or {}).get(label, math.nan) for label in self.labels]
+        bands(ax, self.times, ends, self.labels, estimates, 0.0)
         return legend(ax)

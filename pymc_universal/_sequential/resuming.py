@@ -19,6 +19,7 @@ from pymc_universal._fit.estimators.densities import Density
 from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.parameters import Parameter, Parameters
 from pymc_universal._model.compile.model import CompiledModel
+from pymc_universal._model.dists import dist_name
 from pymc_universal._model.hypothesis import Null
 from pymc_universal._model.user_data import arrays_behind
 from pymc_universal._sequential.checkpoint import Checkpoint, Draws, Fingerprint
@@ -35,6 +36,10 @@ MIN_ROWS = 8  # with fewer, a shape or a vector of constants could pass for a co
 CHANGED_ROWS = (
     "Cannot resume: the rows that were already seen have changed, in their outcomes or their "
     "covariates. Covariates that are standardised must keep their old centre and scale."
+)
+LONGER_FOLLOW_UP = (
+    "Cannot resume: the outcomes of rows that were already seen have changed. If censored rows "
+    "have been followed for longer, start again with `entry_times`, which allows that."
 )
 ANOTHER_MODEL = (
     "Cannot resume: this is another model, or its covariates have changed. Its likelihood of the "
@@ -142,7 +147,9 @@ def stop(
             if sum(math.isfinite(each[0]) for each in values) == N_PROBES:
                 break
         covariates = {
-            each.name: tuple(sorted(set(_columns(model, each.name, each.length, longer=False))))
+            each.name: ()
+            if checkpoint.follow_up
+            else tuple(sorted(set(_columns(model, each.name, each.length, longer=False))))
             for each in likelihood.outcomes
         }
         outcomes = _outcomes(process, likelihood, progress)
@@ -260,7 +267,8 @@ def _check_fingerprint(
     progress: Progress,
 ) -> None:
     if _outcomes(process, likelihood, progress) != old.outcomes:
-        raise ValueError(CHANGED_ROWS)
+        is_censored = any(dist_name(obs.dist) == "Censored" for obs in model.model_graph.observed)
+        raise ValueError(LONGER_FOLLOW_UP if is_censored else CHANGED_ROWS)
     for outcome, which in zip(likelihood.outcomes, likelihood.order, strict=True):
         columns = set(_columns(model, outcome.name, progress.seen[which], longer=True))
         if not columns.issuperset(old.covariates[outcome.name]):

@@ -8,6 +8,7 @@ from pymc_universal._core import arguments
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._core.parallel import tracked
 from pymc_universal._fit.denominator.supremum import is_proved
+from pymc_universal._fit.estimators.densities import Density
 from pymc_universal._fit.estimators.posterior import warn_of_poor_mixing
 from pymc_universal._likelihood import trials
 from pymc_universal._likelihood.region import Region, restrict
@@ -18,6 +19,7 @@ from pymc_universal._model.data_checks import screening
 from pymc_universal._model.preparation import PreparedModel
 from pymc_universal._sequential import linear, moving, resuming
 from pymc_universal._sequential.checkpoint import Checkpoint
+from pymc_universal._sequential.follow_up import FollowUp, InCalendarTime
 from pymc_universal._sequential.linear import LinearProcess, LinearStream
 from pymc_universal._sequential.looks import Schedule, unpaired
 from pymc_universal._sequential.moving import MovingProcess, Stepper
@@ -68,6 +70,7 @@ class Run:
         comparison = plain.bounded(smoothing, full_fits.screen, seed)
         alternative, smoother = comparison.alternative, comparison.smoother
         size = restrict(alternative.parameters, {}, {}).dimension
+        follow_up = alternative.follow_up if isinstance(alternative, InCalendarTime) else None
         _check_order(prepared, comparison, size)
         fitter, own = prepared.estimator(alternative), comparison.null.likelihood
         if earlier is not None and len(set(earlier.progress.seen)) > 1:
@@ -116,6 +119,7 @@ class Run:
             smoothing=smoother.smoothing if smoother else None,
             report=report,
             steps=earlier.steps if earlier else None,
+            follow_up=follow_up,
         )
         return cls(process, models, checkpoint)
 
@@ -160,6 +164,31 @@ class Run:
         """Record where the process has got to."""
         checkpoint = replace(self.checkpoint, steps=terms.state if terms else None)
         return resuming.stop(checkpoint, self.process, self.models, progress)
+
+
+def in_calendar_time(plain: Comparison, entry_times: Any, earlier: Checkpoint | None) -> Comparison:
+    """Read the `entry_times` argument. The models must have been read with signed lifetimes."""
+    if earlier is not None and (earlier.follow_up is None) != (entry_times is None):
+        began = "without" if earlier.follow_up is None else "with"
+        raise ValueError(f"Cannot resume: this run began {began} `entry_times`, and must go on so.")
+    if entry_times is None:
+        return plain
+    estimator = plain.model.options.estimator
+    if callable(estimator) or isinstance(estimator, Density):
+        raise ValueError(
+            "An estimator of your own would see the rows' later follow-up. With `entry_times`, use "
+            'a named one, such as "auto".'
+        )
+    times = plain.alternative.outcomes[0].values
+    follow_up = FollowUp.of(entry_times, times, earlier.follow_up if earlier else None)
+    if not follow_up.events:
+        raise ValueError(
+            "There has been no event yet, so there is nothing to test. Look again later."
+        )
+    alternative, null = (
+        InCalendarTime.of(each, follow_up) for each in (plain.alternative, plain.null.likelihood)
+    )
+    return replace(plain, alternative=alternative, null=replace(plain.null, likelihood=null))
 
 
 def _resumed_method(began: str | None, best: str | None) -> str | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+from numpy.typing import ArrayLike
 
 from pymc_universal._core import arguments, docstrings, evalues
 from pymc_universal._fit.estimators import estimate
@@ -12,13 +13,14 @@ from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._model import estimates, preparation
 from pymc_universal._model.comparison import Comparison
 from pymc_universal._model.hypothesis import Null
+from pymc_universal._model.rewriting import SIGNED
 from pymc_universal._sequential import moving
 from pymc_universal._sequential.checkpoint import Checkpoint
 from pymc_universal._sequential.linear import LinearStream
 from pymc_universal._sequential.process import NullFitter
 from pymc_universal._sequential.results import SequentialResult
 from pymc_universal._sequential.resuming import checkpoint_of
-from pymc_universal._sequential.run import METHODS, Run
+from pymc_universal._sequential.run import METHODS, Run, in_calendar_time
 from pymc_universal._universal import steps
 from pymc_universal._universal.choice import wants_split
 from pymc_universal._universal.moving import tested_by
@@ -35,6 +37,7 @@ def sequential_lrt(
     estimator: estimate.EstimatorLike = "auto",
     batch_size: int | None = None,
     burn_in: int | None = None,
+    entry_times: ArrayLike | None = None,
     resume: SequentialResult | None = None,
     smoothing: Smoothing | str | None = "auto",
     potentials: Mapping[str, str] | None = None,
@@ -63,7 +66,7 @@ def sequential_lrt(
     {estimator}
         Here D1 is the past. A fixed point gives Wald's test, which for a point null looks at
         every row by default.
-    {batch_size, burn_in}
+    {batch_size, burn_in, entry_times}
     resume : SequentialResult, optional
         An earlier result. The model must now hold its rows, followed by new ones.
     {smoothing}
@@ -99,9 +102,11 @@ def sequential_lrt(
     alpha, earlier = arguments.proportion("alpha", alpha), checkpoint_of(resume, SequentialResult)
     if null is None:
         raise preparation.not_a_null(null)
-    options = preparation.Options(estimator, None, potentials, integrate, backend)
+    variant = None if entry_times is None else SIGNED
+    options = preparation.Options(estimator, None, potentials, integrate, backend, variant)
     alternative, other, tested = preparation.read(null, model, options)
-    comparison, stream, best = Comparison.of(alternative, other, tested), None, None
+    plain, stream, best = Comparison.of(alternative, other, tested), None, None
+    comparison = in_calendar_time(plain, entry_times, earlier)
     if not wants_split(method, estimator):
         stream = LinearStream.against_null(comparison)
         best = "invariant" if stream else "moving"
@@ -120,7 +125,7 @@ def sequential_lrt(
         tested.statement,
         METHODS[run.method],
         checkpoint,
-        estimates.from_all_rows(comparison),
+        estimates.from_all_rows(plain),
     )
 
 

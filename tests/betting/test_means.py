@@ -104,10 +104,9 @@ def crossing_counts(mean, method, horizon):
             sides = []
             for side in (1, -1):
                 bets = UNIT._bets(side)
-                totals = bets.log_weights + np.c_[k, n - k] @ bets.gains(
-                    side * np.array([1.0, 0.0])
-                )
-                sides.append(bets.wealth(n, totals, np.array([side * mean]))[0])
+                gains = np.log(bets.payoff(side * np.array([1.0, 0.0])))
+                totals = bets.log_weights[:, None] + gains @ [k, n - k]
+                sides.append(bets.log_wealth(np.vstack([n, totals]), side * mean))
             return np.logaddexp(*sides) - np.log(2)
 
     x = np.random.default_rng(0).binomial(1, 0.3, horizon)
@@ -191,7 +190,7 @@ def test_no_bet_can_lose_more_than_everything(family):
     x = np.r_[np.linspace(-4, 6, 20001), np.geomspace(1, 1e9, 999), -np.geomspace(1, 1e9, 999)]
     x = x[~family._outside(x)]
     for side in (1, -1):
-        assert family._bets(side).payoff(side * x[:, None]).min() > -1e-9
+        assert family._bets(side).payoff(side * x).min() > -1e-9
 
 
 def test_coverage_with_infinite_variance(rng):

@@ -24,8 +24,12 @@ def at(likelihood, **point):
 
 @pytest.mark.parametrize("shape", [0.3, 999.0, 1001.0, 1e9, 1e18, 1e100])
 def test_large_shapes_keep_their_digits(shape):
+    one = pytensor.tensor.dscalar()
+
     def ours(dist, value):
-        return log_density("y", dist, pm.math.constant(value)).eval(mode="FAST_COMPILE")
+        return log_density("y", dist, pm.math.constant(value)).eval(
+            {one: 1.0}, mode="FAST_COMPILE", on_unused_input="ignore"
+        )
 
     with mpmath.workdps(150):
         a, gamma, log = mpmath.mpf(shape), mpmath.loggamma, mpmath.log
@@ -37,7 +41,7 @@ def test_large_shapes_keep_their_digits(shape):
     shape, two = np.float64(shape), np.float64(2)
     found = [
         ours(pm.StudentT.dist(nu=shape, mu=1.0, sigma=two), 4.0),
-        ours(pm.NegativeBinomial.dist(mu=pytensor.shared(3.0), alpha=pytensor.shared(shape)), 7),
+        ours(pm.NegativeBinomial.dist(mu=3 * one, alpha=shape * one), 7),
         ours(pm.BetaBinomial.dist(shape, 2 * shape, 10), 3),
         ours(pm.DirichletMultinomial.dist(10, np.array([shape, 2 * shape])), np.array([3, 7])),
     ]

@@ -132,6 +132,10 @@ class Integrated(Subset):
     ) -> Sequence[np.ndarray]:
         return self.likelihood.backward(z, self.fixed, nodes, *weights, *self._columns)
 
+    def likely_effects(self, z: np.ndarray) -> np.ndarray:
+        """Return the effects' prior means, unless a kind knows better."""
+        return np.zeros(len(self.likelihood.pattern.block))
+
     def _by_outcome(self, values: np.ndarray) -> list[np.ndarray]:
         shapes = [(len(outcome), *outcome.row_shape) for outcome in self.outcomes]
         pieces = np.split(values, np.cumsum([np.prod(shape) for shape in shapes])[:-1])

@@ -218,6 +218,10 @@ class Quadrature(Integrated):
         """Return each outcome's log-density with the effects at 0."""
         return self.terms_given(z, np.zeros(len(self.likelihood.pattern.block)))
 
+    def likely_effects(self, z: np.ndarray) -> np.ndarray:
+        """Return each group's mode."""
+        return self._spread(self.centres(z)[0][None])[0]
+
     def terms_given(self, z: np.ndarray, effects: np.ndarray) -> list[np.ndarray]:
         """Return each outcome's log-density given the effects."""
         return self._by_outcome(self._forward(z, effects[None])[0][0])

@@ -1,6 +1,7 @@
 """Bambi models, under Bambi's own names. Bambi itself is never imported."""
 
 import copy
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -62,6 +63,38 @@ def kept_rows(model: Any) -> np.ndarray:
     """Mark the rows of the user's table that are left once `dropna` has had its effect."""
     design = _components(model)[model.family.likelihood.parent].design
     return model.data[list(design.data.columns)].notna().all(axis=1).to_numpy()
+
+
+def on_data(model: Any, data: Any) -> Any:
+    """Return the same formula, family and priors on another table."""
+    parent = model.family.likelihood.parent
+    formulas = " ".join([model.formula.main, *model.formula.additionals])
+    namespace, used = (
+        _components(model)[parent].design.env.namespace,
+        set(re.findall(r"\w+", formulas)),
+    )
+    priors: dict[str, Any] = {}
+    for name, component in _components(model).items():
+        terms = getattr(component, "terms", None)
+        given = {
+            n: t.prior
+            for n, t in (terms or {}).items()
+            if not getattr(t.prior, "auto_scale", t.prior is None)
+        }
+        if terms is None and not getattr(component.prior, "auto_scale", False):
+            priors[name] = component.prior
+        elif given:
+            priors |= given if name == parent else {name: given}
+    return type(model)(
+        model.formula,
+        data,
+        family=model.family,
+        priors=priors,
+        dropna=model.dropna,
+        noncentered=model.noncentered,
+        center_predictors=model.center_predictors,
+        extra_namespace={name: namespace[name] for name in used if name in namespace},
+    )
 
 
 def with_centred_priors(model: Any, model_graph: ModelGraph) -> ModelGraph:

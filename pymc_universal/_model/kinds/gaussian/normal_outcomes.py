@@ -63,6 +63,19 @@ class Gaussian(LinearPredictors):
         width = np.sqrt(1 + (loading**2).sum(axis=1))
         return self._by_outcome(_table(self._y, mean, sigma * width)[0])
 
+    def likely_effects(self, z: np.ndarray) -> np.ndarray:
+        """Return the effects' posterior means, unless some are the states of a series."""
+        pattern = self.likelihood.pattern
+        if self.likelihood.chains is not None:
+            return super().likely_effects(z)
+        means, sigma = self._forward(z, self._probes)
+        noise = self._integral(self._y, sigma, means, [])[0].noise
+        pulls = ((means[1:] - means[0]) * noise / sigma).T
+        size = len(pattern.block)
+        return np.bincount(
+            pattern.index[self.numbers].ravel() % (size + 1), pulls.ravel(), size + 1
+        )[:size]
+
     def terms_given(self, z: np.ndarray, effects: np.ndarray) -> list[np.ndarray]:
         """Return the log-densities given the effects."""
         means, sigma, *_ = self._forward(z, self._probes)

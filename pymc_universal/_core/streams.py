@@ -1,0 +1,107 @@
+"""What a result with no model keeps, so that it can go on from new rows alone."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from pymc_universal._core.schema import Schema
+
+REMEMBERED = 2048  # rows at each end, by which old rows are recognised
+#: Validity: rows are taken to be old if new ones would match them by a chance of this many nats.
+NO_COINCIDENCE = 20.0
+
+
+@dataclass(frozen=True)
+class Stream:
+    """The state of a stream.
+
+    Attributes
+    ----------
+    settings : dict
+        Everything that must not change, as plain values.
+    count : int
+        The rows so far.
+    first, last : numpy.ndarray
+        The first and the last of them.
+    arrays : dict
+        The method's running totals.
+    """
+
+    settings: dict[str, Any]
+    count: int = 0
+    first: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    last: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, resume: Any, settings: Mapping[str, Any]) -> "Stream":
+        """Read the `resume` argument, and refuse it unless the settings are the same."""
+        if resume is None:
+            return cls(dict(settings))
+        stream = getattr(resume, "stream", None)
+        if not isinstance(stream, cls) or stream.settings["function"] != settings["function"]:
+            raise TypeError(
+                f"`resume` must be an earlier result of `{settings['function']}`. For one that was "
+                "saved, pass `load(path)`. One from before streams could resume has no state: "
+                "call once more with all the rows."
+            )
+        for name, new in settings.items():
+            if (old := stream.settings.get(name)) != new:
+                raise ValueError(
+                    f"Cannot resume: `{name}` was {old} and is now {new}. Start a new stream."
+                )
+        return stream
+
+    def n_old(self, values: np.ndarray, name: str) -> int:
+        """Count the old rows at the start of some values: none, or else all of them.
+
+        To count a row twice would be false evidence, so any other repeat is refused.
+        """
+        if _repeats(self.first, values):
+            if np.array_equal(values[self.count - len(self.last) : self.count], self.last):
+                return self.count
+        elif not _repeats(self.last[::-1], values[::-1]) and not self._overlaps(values):
+            return 0
+        raise ValueError(
+            f"Cannot resume: `{name}` repeats some of the {self.count:,} rows that were already "
+            "seen. Pass the new rows alone, or all the old rows followed by the new."
+        )
+
+    def _overlaps(self, values: np.ndarray) -> bool:
+        """Tell whether the values start with the last few old rows."""
+        starts = np.flatnonzero(np.isin(self.last, values[:1]))
+        probe = min(len(values), 8)
+        likely = (i for i in starts if np.array_equal(self.last[i : i + probe], values[:probe]))
+        return any(_repeats(self.last[i:], values) for i in likely)
+
+    def after(self, values: np.ndarray, arrays: Mapping[str, np.ndarray]) -> "Stream":
+        """Take in new rows, and the totals that they led to."""
+        first = np.r_[self.first, values[: REMEMBERED - len(self.first)]]
+        last = np.r_[self.last, values[-REMEMBERED:]][-REMEMBERED:]
+        count = self.count + len(values)
+        return replace(self, count=count, first=first, last=last, arrays=dict(arrays))
+
+
+def _repeats(old: np.ndarray, new: np.ndarray) -> bool:
+    """Tell whether two runs of values start alike, beyond what chance could explain."""
+    shared = old[: len(new)]
+    if not np.array_equal(shared, new[: len(shared)]):
+        return False
+    counts = np.unique(shared, return_counts=True)[1]
+    return bool(-counts @ np.log(counts / max(len(shared), 1)) > NO_COINCIDENCE)
+
+
+def is_exact(stream: Stream | None) -> bool:
+    """Tell whether a result's guarantee holds at every sample size."""
+    return stream is None or not stream.settings.get("asymptotic")
+
+
+def guarantee_fact(stream: Stream | None) -> tuple[str, str]:
+    """Say so, if it does not."""
+    words = "Asymptotic only. With few rows or very skewed data, the error rate can exceed α."
+    return "Guarantee", "" if is_exact(stream) else words
+
+
+STREAM = Schema("settings count first last arrays").of(Stream)

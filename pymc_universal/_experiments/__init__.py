@@ -1,0 +1,1 @@
+"""Randomised experiments, whose guarantee comes from the randomisation alone."""

@@ -1,0 +1,172 @@
+"""How a treatment was assigned, so that it can be assigned again."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import gammaln
+
+from pymc_universal._core import arguments, columns
+from pymc_universal._core.columns import Label
+from pymc_universal._experiments import propensities
+
+#: Validity: a column follows from the assignment if it matches it by a chance of this many nats.
+NO_COINCIDENCE = 14.0
+VALUES_AT_ONCE = 500_000
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """The units that were randomised, and how.
+
+    Attributes
+    ----------
+    unit : numpy.ndarray
+        The unit of each entry of the treatment.
+    arm, stratum : numpy.ndarray
+        Those of each unit.
+    chances : numpy.ndarray
+        By arm and unit.
+    is_complete : bool
+        Whether each stratum's counts were fixed. Otherwise each unit was drawn on its own.
+    """
+
+    unit: np.ndarray
+    arm: np.ndarray
+    stratum: np.ndarray
+    chances: np.ndarray
+    is_complete: bool
+
+    @classmethod
+    def read(
+        cls, arm: np.ndarray, arms: Sequence[Label], strata: Any, groups: Any, propensity: Any
+    ) -> "Assignment":
+        """Read the arguments that describe the design."""
+        length = len(arm)
+        unit = np.arange(length) if groups is None else columns.codes("groups", groups, length)[0]
+        stratum = (
+            np.zeros(length, int) if strata is None else columns.codes("strata", strata, length)[0]
+        )
+        arm, stratum = _by_unit("The treatment", arm, unit), _by_unit("`strata`", stratum, unit)
+        if propensity is None:
+            counts = np.zeros((len(arms), stratum.max() + 1))
+            np.add.at(counts, (arm, stratum), 1)
+            return cls(unit, arm, stratum, (counts / counts.sum(axis=0))[:, stratum], True)
+        chances = _by_unit("`propensity`", _chances(propensity, arms, length), unit)
+        shuffled = np.random.default_rng(0).permutation(len(arm))  # The file may be sorted by arm.
+        propensities.check_counts(arm[shuffled], chances[:, shuffled], arms)
+        return cls(unit, arm, stratum, chances, False)
+
+    @property
+    def log_count(self) -> float:
+        """The log of the number of possible assignments."""
+        if not self.is_complete:
+            return len(self.arm) * math.log(len(self.chances))
+        cells = np.bincount(self.stratum * len(self.chances) + self.arm)
+        return float(gammaln(np.bincount(self.stratum) + 1).sum() - gammaln(cells + 1).sum())
+
+    def every(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return every possible assignment, one a line, and the chance of each."""
+        size = len(self.arm)
+        if not self.is_complete:
+            arms = np.array(list(itertools.product(range(len(self.chances)), repeat=size)))
+            return arms, self.chances[arms, np.arange(size)].prod(axis=1)
+        members = [np.flatnonzero(self.stratum == each) for each in range(self.stratum.max() + 1)]
+        ways = itertools.product(*(_arrangements(self.arm[each]) for each in members))
+        arms = np.array([np.concatenate(each) for each in ways])[
+            :, np.argsort(np.concatenate(members))
+        ]
+        return arms, np.full(len(arms), 1 / len(arms))
+
+    def drawn(self, count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        """Yield new assignments, one a line, a few at a time."""
+        size, order = len(self.arm), np.argsort(self.stratum, kind="stable")
+        step = max(VALUES_AT_ONCE // size, 1)
+        for start in range(0, count, step):
+            uniform = rng.random((min(step, count - start), size))
+            if self.is_complete:
+                arms = np.empty(uniform.shape, int)
+                arms[:, order] = self.arm[np.argsort(self.stratum + uniform, axis=1)]
+                yield arms
+            else:
+                yield np.sum([uniform > edge for edge in self.chances.cumsum(axis=0)[:-1]], axis=0)
+
+    def centred(self, values: np.ndarray) -> np.ndarray:
+        """Take out of values by arm, unit and column whatever the design fixes of their sum."""
+        values = values - np.einsum("au,aud->ud", self.chances, values)
+        if not self.is_complete:
+            return values
+        by_stratum = (pd.DataFrame(each).groupby(self.stratum).transform("mean") for each in values)
+        return values - np.array([each.to_numpy() for each in by_stratum])
+
+    def explains(self, column: np.ndarray, n_columns: int) -> bool:
+        """Tell whether a column, by unit, is tied to the assignment beyond what chance allows."""
+        own = self.chances[self.arm, np.arange(len(self.arm))]
+        least = NO_COINCIDENCE + math.log(n_columns * len(self.chances))
+        _, first, levels = np.unique(column, return_index=True, return_inverse=True)
+        if (self.arm == self.arm[first][levels]).all() and -np.log(
+            np.delete(own, first)
+        ).sum() > least:
+            return True
+        for arm, chances in enumerate(self.chances):
+            inside = column[self.arm == arm]
+            if len(inside) and not np.ptp(inside):
+                # An interaction is 0 throughout the control arm.
+                others = column != inside[0]
+                if (
+                    min(-np.log1p(-chances[others]).sum(), -len(inside) * np.log1p(-others.mean()))
+                    > least
+                ):
+                    return True
+        return False
+
+    def __str__(self) -> str:
+        units = f"{len(self.arm):,} {'rows' if len(self.arm) == len(self.unit) else 'groups'}"
+        if not self.is_complete:
+            return f"{units}, each assigned on its own with the given propensities"
+        strata = f" in each of {self.stratum.max() + 1:,} strata" if self.stratum.any() else ""
+        return f"{units}, assigned with fixed counts{strata}"
+
+
+def _by_unit(what: str, values: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    found = values[..., np.unique(unit, return_index=True)[1]]
+    if len(wrong := np.nonzero(found[..., unit] != values)[-1]):
+        raise ValueError(
+            f"{what} differs in row {wrong[0]} from the first row of its group, but `groups` are "
+            "the clusters that were assigned whole. For blocks within which rows were, use "
+            "`strata`."
+        )
+    return found
+
+
+def _chances(propensity: Any, arms: Sequence[Label], length: int) -> np.ndarray:
+    if not isinstance(propensity, Mapping):
+        if len(arms) != 2 or any(isinstance(arm, str) for arm in arms):
+            raise TypeError("For these arms, `propensity` must be a dict from each to its chance.")
+        treated = arguments.floats("`propensity`", propensity)
+        return propensities.read({arms[1]: treated, arms[0]: 1 - treated}, length)[::-1]
+    given = {columns.label(key): value for key, value in propensity.items()}
+    if set(given) != set(arms):
+        raise ValueError(
+            f"`propensity` has the arms {list(given)}, but the treatment has {list(arms)}."
+        )
+    return propensities.read({arm: given[arm] for arm in arms}, length)
+
+
+def _arrangements(values: np.ndarray) -> list[np.ndarray]:
+    """List the distinct orders of some values."""
+    own = values == values[0]
+    if own.all():
+        return [values]
+    found, others = [], _arrangements(values[~own])
+    for places, rest in itertools.product(
+        itertools.combinations(range(len(values)), own.sum()), others
+    ):
+        order = np.full(len(values), values[0])
+        order[np.delete(np.arange(len(values)), places)] = rest
+        found.append(order)
+    return found

@@ -1,0 +1,250 @@
+"""Bets that one randomised arm beats another.
+
+Weighted by its inverse propensity, a row's residual has the mean of the residuals that all rows
+would have in its arm. A drift that the arms share cancels from their difference, row by row.
+A stake may depend on earlier rows and on the propensities, but never on the row's covariates.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp
+
+from pymc_universal._betting import linear_bets
+from pymc_universal._betting.bets import (
+    PAYOFF_MARGIN,
+    WEALTH_MARGIN,
+    Bets,
+    Bettor,
+    normalised,
+    roots,
+    running,
+)
+from pymc_universal._betting.families import Family
+from pymc_universal._betting.linear_bets import (
+    BOLDEST,
+    CAUTION,
+    STAKES,
+    UNSTAKED,
+    ClippedBets,
+    Increments,
+    LinearBettor,
+    Tilts,
+    clipped,
+)
+from pymc_universal._experiments.predictions import Predicted
+
+#: Validity: the most of its wealth that a bet on a ratio can lose on a row.
+MOST_LOST = 0.9
+HALVINGS = 44  # of the range in which a ratio's bound lies
+
+
+class Rows(NamedTuple):
+    """Some rows, as a comparison of a `high` arm with a `low` one sees them.
+
+    Attributes
+    ----------
+    weights : numpy.ndarray
+        For each of the two arms, its rows' inverse propensities, and 0 for other rows.
+    chances, levels, counts, errors : numpy.ndarray
+        The two arms' propensities, and their lines of the predictions.
+    """
+
+    y: np.ndarray
+    weights: np.ndarray
+    chances: np.ndarray
+    levels: np.ndarray
+    counts: np.ndarray
+    errors: np.ndarray
+    predicted: Predicted
+
+    @classmethod
+    def of(
+        cls,
+        y: np.ndarray,
+        arm: np.ndarray,
+        chances: np.ndarray,
+        predicted: Predicted,
+        pair: list[int],
+    ) -> "Rows":
+        """Pick out two arms."""
+        weights = (arm == np.array(pair)[:, None]) / chances[pair]
+        levels, counts, errors = (
+            each[pair] for each in (predicted.levels, predicted.counts, predicted.errors)
+        )
+        return cls(y, weights, chances[pair], levels, counts, errors, predicted)
+
+
+class _Parts(NamedTuple):
+    """By bet and row: two terms whose means are at most μ(high) - level and level - μ(low).
+
+    Neither is below -1 / stakes, and nor is their sum.
+    """
+
+    high: np.ndarray
+    low: np.ndarray
+    levels: np.ndarray
+    stakes: np.ndarray
+
+
+@dataclass(frozen=True)
+class _ByPayoffs:
+    """For a family whose own bets have payoffs that are bounded below."""
+
+    up: Bets
+    down: Bets
+
+    @property
+    def log_weights(self) -> np.ndarray:
+        return normalised(np.exp(self.up.log_weights[: len(self.down.offsets)]))
+
+    def parts(self, rows: Rows) -> _Parts:
+        size, adjustment = len(self.log_weights), rows.predicted.adjustment
+        levels = np.clip(rows.levels, self.up.lowest, -self.down.lowest)
+        terms, reaches = [], []
+        for i, (side, bets) in enumerate(((1, self.up), (-1, self.down))):
+            expected = bets.offsets[:size, None] + side * levels[i]
+            payoffs = np.maximum(bets.payoff(side * rows.y)[:size], 0)
+            terms.append(
+                rows.weights[i] * (payoffs - expected - side * adjustment) + side * adjustment
+            )
+            reaches.append((expected + rows.predicted.spread) / rows.chances[i])
+        stakes = (1 - PAYOFF_MARGIN) / (np.maximum(*reaches) + rows.predicted.spread)
+        return _Parts(terms[0], terms[1], levels, stakes)
+
+    def log_payoffs(self, returns: np.ndarray) -> np.ndarray:
+        return np.log1p(returns)
+
+    def curvatures(self, worst: np.ndarray) -> np.ndarray:
+        """Return ψ such that log(1 + x) >= x - ψx² for every x above -worst (Fan et al., 2015)."""
+        worst = np.maximum(worst, 1e-3)
+        return -(np.log1p(-worst) + worst) / worst**2
+
+
+class _Studentised:
+    """For outcomes with only a finite variance. The bound on the terms is only typical."""
+
+    log_weights = linear_bets.weights_of(STAKES[STAKES < BOLDEST])
+
+    def parts(self, rows: Rows) -> _Parts:
+        adjustment, noise = rows.predicted.adjustment, rows.predicted.noise
+        high, low = rows.weights * (rows.y - rows.levels - adjustment) + adjustment
+        is_staked = noise > 0 and 2 * rows.counts.min() >= UNSTAKED
+        stakes = STAKES[STAKES < BOLDEST, None] * rows.chances.min(axis=0)
+        return _Parts(high, -low, rows.levels, stakes / noise if is_staked else 0 * stakes)
+
+    def log_payoffs(self, returns: np.ndarray) -> np.ndarray:
+        return linear_bets.nearly_fair(returns)
+
+    def curvatures(self, worst: np.ndarray) -> np.ndarray:
+        return np.full(worst.shape, 0.5)
+
+
+class _Difference(LinearBettor):
+    def __init__(self, bets: _ByPayoffs | _Studentised, lowest: float) -> None:
+        self.bets, self.log_weights, self.lowest = bets, bets.log_weights, lowest
+
+    def _increments(self, extras: np.ndarray, rows: Rows) -> tuple[Increments, np.ndarray]:  # type: ignore[override]
+        high, low, levels, stakes = self.bets.parts(rows)
+        gains = self.bets.log_payoffs(stakes * (high + low)) + stakes * (levels[0] - levels[1])
+        return Increments(gains, stakes, np.full(len(rows.y), self.lowest)), np.zeros(
+            (0, len(rows.y))
+        )
+
+    def raised(self, states: np.ndarray, bound: float, level: float) -> np.ndarray:
+        """Start from where the boldest bet alone would reject, if there is no bound yet."""
+        size = len(self.log_weights)
+        alone = np.fmax((states[0] - level - 1) / states[size], -np.inf)
+        starts = np.maximum(bound, np.where(states[size] > 0, alone, -np.inf))
+        return roots(lambda rows, mean: self.wealth(states[:, rows], mean), starts, level)
+
+
+class _ClippedDifference(LinearBettor):
+    """For a bounded centred moment. Both arms are clipped alike, so any shared mean is allowed."""
+
+    log_weights = ClippedBets.log_weights
+
+    def __init__(self, order: float, scale: float) -> None:
+        self.order, self.scale = order, scale
+
+    def _increments(self, extras: np.ndarray, rows: Rows) -> tuple[Increments, np.ndarray]:  # type: ignore[override]
+        limits, is_staked = self.scale * linear_bets.clipping_limits(self.order), rows.counts.all()
+        error = self.scale * (1 / np.maximum(rows.counts, 1)).sum() ** (1 - 1 / self.order)
+        half = CAUTION * max(error, math.hypot(*rows.errors)) / 2
+        origins, centre = rows.levels + np.array([[-half], [half]]), clipped(np.array(half), limits)
+        adjustment = np.clip(rows.predicted.adjustment, -limits, limits)
+        high = rows.weights[0] * (clipped(rows.y - origins[0], limits) - centre - adjustment)
+        low = rows.weights[1] * (clipped(rows.y - origins[1], limits) + centre - adjustment)
+        reach = limits + centre + np.minimum(rows.predicted.spread, limits)
+        stakes = is_staked * (1 - PAYOFF_MARGIN) * rows.chances.min(axis=0) / reach
+        gap, bias = (
+            origins[0] - origins[1],
+            linear_bets.clipping_bias(self.order, self.scale, limits),
+        )
+        gains = np.log1p(stakes * (high - low)) + stakes * (gap + 2 * centre - 2 * bias)
+        return Increments(gains, stakes, np.where(is_staked, gap, -np.inf)), np.zeros((0, len(gap)))
+
+
+class _Ratio(Bettor):
+    """Bets on (1 - s) μ(high) - s μ(low), which is 0 when the ratio is s / (1 - s).
+
+    Each bet's log wealth is bounded below by a concave quadratic in s. The state holds its five
+    sums.
+    """
+
+    lowest = 0.0
+
+    def __init__(self, bets: _ByPayoffs | _Studentised) -> None:
+        self.bets = bets
+
+    def start(self) -> np.ndarray:
+        return np.zeros(5 * len(self.bets.log_weights))
+
+    def after(self, state: np.ndarray, rows: Rows) -> np.ndarray:  # type: ignore[override]
+        high, low, levels, stakes = self.bets.parts(rows)
+        stakes = stakes * (MOST_LOST if isinstance(self.bets, _ByPayoffs) else 2)
+        # To give up part of a large gain is valid, and keeps its square from cancelling it.
+        high, low = np.minimum(stakes * high, 1), np.minimum(stakes * low, 1)
+        curvature = self.bets.curvatures(-np.minimum(high, low))
+        sums = [high + stakes * levels[0], low - stakes * levels[1]]
+        sums += [curvature * each for each in (high**2, high * low, low**2)]
+        return running(state, np.vstack(sums))
+
+    def wealth(self, states: np.ndarray, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        high, low, highs, both, lows = np.split(states, 5)
+        rest = 1 - mean
+        logs = rest * high + mean * low - rest**2 * highs - 2 * rest * mean * both - mean**2 * lows
+        # A concave function is least at an end, so this holds for every smaller ratio too.
+        logs = np.minimum(logs, high - highs) + self.bets.log_weights[:, None]
+        return logsumexp(logs, axis=0), np.zeros(0)
+
+    def log_wealth(self, states: np.ndarray, mean: float) -> np.ndarray:
+        return self.wealth(states, np.array(mean / (1 + mean)))[0]
+
+    def raised(self, states: np.ndarray, bound: float, level: float) -> np.ndarray:
+        found = np.full(states.shape[1], bound)
+        rows = np.flatnonzero(self.log_wealth(states, bound) > level + WEALTH_MARGIN)
+        shares, states = np.zeros(len(rows)), states[:, rows]
+        for halving in range(1, HALVINGS if len(rows) else 0):
+            tried = shares + 0.5**halving
+            shares = np.where(self.wealth(states, tried)[0] > level + WEALTH_MARGIN, tried, shares)
+        found[rows] = np.maximum(shares / (1 - shares), bound)
+        return found
+
+
+def bettor(family: Family, contrast: str) -> Bettor:
+    """Return the bets on a difference or a ratio. They take `Rows`."""
+    up, down = family._bets(1), family._bets(-1)
+    if isinstance(up, ClippedBets | Tilts):
+        if contrast == "ratio":
+            raise ValueError(
+                f"{family} does not bound the means, so it cannot bound their ratio. Use `Bounded` "
+                "or `MomentBound`, or compare the differences."
+            )
+        return _ClippedDifference(up.order if isinstance(up, ClippedBets) else 2, up.scale)
+    bets = (
+        _ByPayoffs(up, down) if isinstance(up, Bets) and isinstance(down, Bets) else _Studentised()
+    )
+    return _Ratio(bets) if contrast == "ratio" else _Difference(bets, up.lowest + down.lowest)

@@ -1,0 +1,103 @@
+"""The result of `randomization_test`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_universal._core import evalues
+from pymc_universal._core.canvas import Axes, canvas, legend
+from pymc_universal._core.result import Facts, Result, decision
+from pymc_universal._core.schema import Labelled, Schema, array
+from pymc_universal._core.text import from_log, plural
+
+FIGURES = ("statistic", "p_value", "e_value", "log_e_value", "reject", "alpha")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class RandomizationResult(Result, kind="randomization_test"):
+    """The result of `randomization_test`.
+
+    Attributes
+    ----------
+    p_value : float
+        The share of the assignments, the real one included, whose statistic is at least as large.
+    reject : bool
+        Whether that is at most `alpha`.
+    e_value, log_e_value : float
+        Evidence that can be multiplied with another experiment's. It is at most ``draws + 1``.
+    statistic : float
+        The studentised score statistic of the real assignment.
+    simulated : numpy.ndarray
+        Those of the others.
+    degrees_of_freedom : int
+        The number of directions in which the treatment enters the model.
+    is_enumerated : bool
+        Whether every possible assignment was used.
+    random_seed : int
+        Pass this to get the same result again.
+    """
+
+    p_value: float
+    log_e_value: float
+    statistic: float
+    simulated: np.ndarray
+    degrees_of_freedom: int
+    is_enumerated: bool
+    treatment: str
+    design: str
+    alpha: float
+    random_seed: int
+
+    _schema = Schema(
+        "p_value log_e_value statistic degrees_of_freedom is_enumerated treatment design alpha "
+        "random_seed",
+        simulated=array("draw"),
+    )
+
+    def _variables(self) -> dict[str, Any]:
+        figures = {name: getattr(self, name) for name in FIGURES}
+        return figures | {"simulated": Labelled(self.simulated, (("draw", None),))}
+
+    @property
+    def e_value(self) -> float:
+        """The evidence against the null. Its mean is at most 1 if the null is true."""
+        return evalues.exp(self.log_e_value)
+
+    @property
+    def reject(self) -> bool:
+        """Whether the p-value is at most `alpha`."""
+        return self.p_value <= self.alpha
+
+    def summary(self) -> pd.DataFrame:
+        """Return the statistic, the p-value, the e-value and the decision."""
+        figures = {name: getattr(self, name) for name in FIGURES}
+        return pd.DataFrame(figures, pd.Index([self.treatment], name="treatment"))
+
+    def _headline(self) -> str:
+        return "Randomization test"
+
+    def _facts(self) -> Facts:
+        count = plural(len(self.simulated), "assignment")
+        drawn = f"all {count}" if self.is_enumerated else f"{count}; random_seed={self.random_seed}"
+        return [
+            ("Null", f"{self.treatment} changed no outcome"),
+            ("p-value", f"{self.p_value:.3g}"),
+            ("e-value", from_log(self.log_e_value)),
+            decision(self.reject, self.alpha),
+            (
+                "Statistic",
+                f"{self.statistic:.4g}, in {plural(self.degrees_of_freedom, 'direction')}",
+            ),
+            ("Compared with", drawn),
+            ("Assumes", f"{self.design}. The model need not be right."),
+        ]
+
+    def _draw(self, ax: Axes) -> Axes:
+        ax = canvas(
+            ax, f"{self.treatment}: p = {self.p_value:.3g}", "score statistic", "assignments"
+        )
+        ax.hist(self.simulated, 40, color="C0", alpha=0.5, label="assigned again")
+        ax.axvline(self.statistic, color="C1", label="as assigned")
+        return legend(ax)

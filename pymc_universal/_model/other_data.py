@@ -1,0 +1,45 @@
+"""A user's model with other values in its data. The model itself is never changed."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_universal._core.text import listed
+from pymc_universal._model import graph, rewriting
+from pymc_universal._model.preparation import Options, PreparedModel
+from pymc_universal._model.rewrites import bambi
+
+
+def named(model: Any) -> dict[str, Any]:
+    """Return a Bambi model's columns, or the values of a PyMC model's `pm.Data`."""
+    if bambi.is_bambi(model):
+        return dict(model.data[bambi.kept_rows(model)].items())
+    return {var.name: graph.data_value(var) for var in model.data_vars}
+
+
+def column(model: Any, argument: str, name: str) -> Any:
+    """Look up one of those."""
+    if name not in (known := named(model)):
+        kind = "column of the model's table" if bambi.is_bambi(model) else "`pm.Data` of the model"
+        raise ValueError(
+            f"`{argument}` names `{name}`, which is no {kind}. Those are: "
+            f"{listed(list(known)) or 'none, so wrap the array in `pm.Data`'}."
+        )
+    return known[name]
+
+
+class _WithData(PreparedModel):
+    def __init__(self, model: Any, options: Options, data: Mapping[str, np.ndarray]) -> None:
+        self._reader = partial(rewriting.read_with, data)
+        super().__init__(model, options)
+
+
+def prepared(model: Any, data: Mapping[str, Any], options: Options) -> PreparedModel:
+    """Read a model with new values for some of the arrays that `named` lists."""
+    if bambi.is_bambi(model):
+        table = pd.DataFrame({**named(model), **data})
+        return PreparedModel(bambi.on_data(model, table), options)
+    return _WithData(model, options, data)
