@@ -60,6 +60,11 @@ def mean_difference_test(
     See Also
     --------
     compare_arms : For randomised arms, which may be many, with covariates and drift.
+
+    References
+    ----------
+    Waudby-Smith and Ramdas (2024). "Estimating means of bounded random variables by betting".
+    Journal of the Royal Statistical Society B.
     """
     settings = _settings("mean_difference_test", family, alpha)
     sides, relation = arguments.choice("alternative", alternative, ALTERNATIVES)
@@ -112,6 +117,11 @@ def mean_difference_sequence(
     See Also
     --------
     compare_arms : For randomised arms, which may be many, with covariates and drift.
+
+    References
+    ----------
+    Waudby-Smith and Ramdas (2024). "Estimating means of bounded random variables by betting".
+    Journal of the Royal Statistical Society B.
     """
     stream = Stream.of(resume, _settings("mean_difference_sequence", family, alpha))
     rows, arrays, ends = _Rows.read(x, y, family, order, stream), dict(stream.arrays), []

@@ -75,6 +75,10 @@ def closest_null(x: ArrayLike, mean: float, *, family: Family) -> ClosestNull:
     -------
     ClosestNull
         KLinf, the optimal multipliers, and the distribution with any extra mass.
+
+    References
+    ----------
+    Honda and Takemura (2010), and Agrawal, Juneja and Koolen (2021), for KLinf.
     """
     values, counts = np.unique(sample(x, family), return_counts=True)
     if isinstance(family, SubGaussian):
@@ -140,6 +144,9 @@ def mean_test(
     References
     ----------
     Honda and Takemura (2010), and Agrawal, Juneja and Koolen (2021), for KLinf.
+
+    Waudby-Smith and Ramdas (2024). "Estimating means of bounded random variables by betting".
+    Journal of the Royal Statistical Society B.
 
     Examples
     --------
@@ -228,6 +235,11 @@ def mean_confidence_sequence(
     ConfidenceSequence
         The ends after every observation. Any numerical error widens them.
 
+    References
+    ----------
+    Waudby-Smith and Ramdas (2024). "Estimating means of bounded random variables by betting".
+    Journal of the Royal Statistical Society B.
+
     Examples
     --------
     >>> import numpy as np, pymc_universal as pu
@@ -289,6 +301,10 @@ def plan_mean_test(
     -------
     Plan
         KLinf, the lower bound ``log(1 / alpha) / KLinf``, and the expected stopping time.
+
+    References
+    ----------
+    Honda and Takemura (2010), and Agrawal, Juneja and Koolen (2021), for KLinf.
     """
     alpha = arguments.proportion("alpha", alpha)
     n_sims = arguments.count("n_sims", n_sims, minimum=0)

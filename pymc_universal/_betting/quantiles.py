@@ -193,6 +193,11 @@ def quantile_confidence_sequence(
     --------
     quantile_test : The test that this inverts.
 
+    References
+    ----------
+    Howard and Ramdas (2022). "Sequential estimation of quantiles with applications to A/B testing
+    and best-arm identification". Bernoulli.
+
     Examples
     --------
     >>> import numpy as np, pymc_universal as pu

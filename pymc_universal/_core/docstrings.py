@@ -9,21 +9,22 @@ Function = TypeVar("Function", bound=Callable)
 
 _DESCRIPTIONS = """
 null : dict or pymc.Model
-    A second model of the same data; or a dict from the name of a free variable or a
-    Deterministic to a value, to a `Between`, or to a dict from coordinate label to either.
+    The claim to be tested. Either a second model of the same data, or a dict from the name of a
+    free variable or a Deterministic to a value, to a `Between`, or to a dict from coordinate
+    label to either.
 model : pymc.Model or bambi.Model, optional
     The full model, which is a test's alternative. By default, the model in context.
 method : {"auto", "split"}, default "auto"
     "auto" uses the e-value that `universal_test` chooses, unless `estimator` or `splits` is
     given. "split" uses that of `split_lrt`.
 estimator : str, dict, callable or Density, default "auto"
-    How D1 is fitted: "auto", "map", "posterior_mean", "predictive", a point fixed before
-    seeing the data, a function from D1's indices to a point, or any `Density`.
+    How the training rows, D1, are fitted: "auto", "map", "posterior_mean", "predictive", a point
+    fixed before seeing the data, a function from D1's indices to a point, or any `Density`.
 splits : int, scheme or list of arrays, default 32
     A number of random splits; `Holdout`, `CrossFit`, `KFold`, `Subsample`, `AllSplits` or
-    `Ordered`; or the D0 indices of each split.
+    `Ordered`; or for each split, the indices of the held-out rows, D0.
 groups : array_like, dict or str, optional
-    Rows that stay on one side together: a label for each row, a dict of those by observed
+    Rows that stay on the same side of a split: a label for each row, a dict of those by observed
     variable, or the name of a dim.
 batch_size : int, optional
     The rows of each variable between looks. By default the row count grows by a tenth, to the
@@ -36,9 +37,9 @@ smoothing : "auto", None or Smoothing, default "auto"
 potentials : dict, optional
     The role of each `pm.Potential`: "likelihood", "prior" or "constraint".
 integrate : "auto" or list of str, default "auto"
-    The Normal group effects to integrate out. Others are maximised over.
+    The group effects to integrate out. Others are maximised over, which loses power.
 alpha : float, default 0.05
-    The level of the test.
+    The level: the largest chance of an error that you accept.
 random_seed : int or numpy.random.Generator, optional
     Reproduces the result. Choose it once: trying seeds until one rejects voids the guarantee.
 progressbar : bool, default True

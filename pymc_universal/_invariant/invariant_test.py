@@ -58,6 +58,11 @@ def invariant_test(
     --------
     split_lrt : A test of any null.
 
+    References
+    ----------
+    Pérez-Ortiz, Lardy, de Heide and Grünwald (2024). "E-statistics, group invariance and
+    anytime-valid testing". Annals of Statistics.
+
     Examples
     --------
     >>> import numpy as np, pymc as pm, pymc_universal as pu

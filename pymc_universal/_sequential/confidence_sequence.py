@@ -97,6 +97,9 @@ def confidence_sequence(
     ----------
     {universal_inference}
 
+    Pérez-Ortiz, Lardy, de Heide and Grünwald (2024). "E-statistics, group invariance and
+    anytime-valid testing". Annals of Statistics.
+
     Examples
     --------
     >>> import numpy as np, pymc as pm, pymc_universal as pu

@@ -89,6 +89,9 @@ def sequential_lrt(
     ----------
     {universal_inference}
 
+    Pérez-Ortiz, Lardy, de Heide and Grünwald (2024). "E-statistics, group invariance and
+    anytime-valid testing". Annals of Statistics.
+
     Examples
     --------
     >>> import numpy as np, pymc as pm, pymc_universal as pu

@@ -1,5 +1,6 @@
 """The size and power of a test, by simulation from the user's own model."""
 
+from pymc_universal._likelihood import entries
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -85,6 +86,10 @@ def simulate_power(
     See Also
     --------
     plan_mean_test : The sample size for a test of a mean.
+
+    References
+    ----------
+    {universal_inference}
 
     Examples
     --------
@@ -180,10 +185,10 @@ def _truths(simulator: Simulator, truth: Any, vary: Any) -> tuple[str, np.ndarra
     if not path or isinstance(vary, Mapping) or np.ndim(vary) == 0 or not len(vary):
         raise ValueError('`vary` must give one variable a list of values: `{"slope": [0, 0.5]}`.')
     values, (name,) = arguments.floats("`vary`", vary), variable_names(path[:1])
-    truth, compiled = (
-        dict(zip(variable_names(truth), truth.values(), strict=True)),
-        read.rewritten.compiled(),
-    )
+    truth, compiled = read.rewritten.by_variable(truth), read.rewritten.compiled()
+    if entry := entries.find(name, compiled.testable, compiled.layout):
+        name, labels = entry[0].name, entry[0].labels
+        path = [name, *(axis[i] for axis, i in zip(labels, entry[1], strict=True))]
     layout = simulator.layout(read, name)
     # A Deterministic in the truth, as in a fitted point, would be stale at every other value.
     kept = {

@@ -38,10 +38,14 @@ def universal_test(
 ) -> UniversalResult:
     """Test a null, with an error rate that holds at every sample size.
 
-    The e-value is chosen from the model's structure, the covariates and the sizes, and the result
-    says which it is. A Normal linear null gets the invariant e-value. Any other smooth part of the
-    model gets numerators that move with the null, which pay little for nuisance parameters. The
-    rest get the split test.
+    The evidence against the null is an e-value, and the test rejects if it reaches ``1 / alpha``.
+    If the null is true, that happens with probability at most `alpha`. The model need not be
+    sampled. Its priors affect only the power, except for the distribution of any group effects.
+
+    The kind of e-value is chosen from the model's structure, the covariates and the sizes, and the
+    result says which it is. A null that is a Normal linear model gets the invariant e-value. Any
+    other restriction of a smooth model gets numerators that move with the null, which lose little
+    power for the parameters that are not tested. The rest get the split test.
 
     Parameters
     ----------
@@ -64,6 +68,13 @@ def universal_test(
     --------
     confidence_set : Every value that this test does not reject.
     split_lrt : The split test, with a choice of estimator, splits and smoothing.
+
+    References
+    ----------
+    {universal_inference}
+
+    Pérez-Ortiz, Lardy, de Heide and Grünwald (2024). "E-statistics, group invariance and
+    anytime-valid testing". Annals of Statistics.
 
     Examples
     --------
