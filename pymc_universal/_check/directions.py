@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from pymc_universal._check.findings import ROW_ORDER
+from pymc_universal._check import serial
+from pymc_universal._check.advice import ROW_ORDER, Family
 from pymc_universal._check.method import FITTED_MEAN, Direction
 from pymc_universal._check.tilts import Kind
 from pymc_universal._likelihood.outcome import Outcome
-from pymc_universal._model.analysis import covariates
+from pymc_universal._model.analysis import covariates, formula_terms
 from pymc_universal._model.analysis.covariates import Covariate
-from pymc_universal._model.dists import dist_name, support_ndim
+from pymc_universal._model.dists import describe, dist_name, nested, support_ndim
 from pymc_universal._model.model_graph import ObservedRV
 from pymc_universal._model.preparation import PreparedModel
+from pymc_universal._model.rewrites import bambi
 
 SHAPES: dict[Kind, str] = {
     "level": "level",
@@ -26,6 +28,15 @@ SHAPES: dict[Kind, str] = {
 }
 #: The weight of each of those, and the most that they may have together.
 SHAPE_WEIGHT, SHAPES_SHARE = 0.11, 0.55
+MIN_SERIAL_ROWS = 10
+#: A covariate in the order of the rows stands for it, if no value has over this share of them.
+LARGEST_TIE = 0.05
+POSITIVE = (
+    "ChiSquared", "Exponential", "Gamma", "HalfCauchy", "HalfNormal", "HalfStudentT", "InvGamma",
+    "InverseGamma", "LogNormal", "Pareto", "Wald", "Weibull", "WeibullBeta",
+)  # fmt: skip
+BOUNDED = ("Beta", "Dirichlet", "Kumaraswamy", "LogitNormal", "Triangular", "Uniform")
+SUCCESSES = ("BetaBinomial", "Binomial", "DirichletMultinomial", "Multinomial")
 
 
 def directions_of(
@@ -34,9 +45,13 @@ def directions_of(
     """List them for every variable. Those in `coarse` were recorded on a grid."""
     compiled, directions = model.alternative, []
     outcomes = model.likelihood(model.restricted).outcomes
+    # With effects or a series, a row's residual may read the outcome of the row after it.
+    is_product = model.likelihood(compiled).is_product
+    terms = formula_terms.read(model.model) if bambi.is_bambi(model.model) else []
     for i, (obs, outcome) in enumerate(zip(compiled.model_graph.observed, outcomes, strict=True)):
-        along = covariates.collect(compiled, i, outcome, added, frame)
-        varies = bool(model.rewritten.effects) or sum(each.in_model for each in along) > 1
+        along = covariates.collect(compiled, i, outcome, added, frame, terms)
+        n_columns = sum(each.basis_size or each.in_model for each in along)
+        varies = bool(model.rewritten.effects) or n_columns > 1
         if varies and obs.dependence == "none":
             along.append(Covariate(FITTED_MEAN, np.zeros(0), in_model=True))
         prefix = f"{outcome.name}: " if len(outcomes) > 1 else ""
@@ -44,6 +59,8 @@ def directions_of(
             # The modes would be the grid's.
             if not (each.kind == "modes" and outcome.name in coarse and not step_of(obs)):
                 directions.append(replace(each, name=prefix + each.name))
+        if is_product and obs.dependence == "none" and len(outcome) >= MIN_SERIAL_ROWS:
+            directions.append(Direction(prefix + serial.NAME, i, "serial"))
     return directions
 
 
@@ -71,6 +88,40 @@ def is_count(obs: ObservedRV) -> bool:
     )
 
 
+def family_of(obs: ObservedRV, outcome: Outcome) -> Family:
+    """Tell what kind of outcome a variable is, for the wording of advice and for nothing else."""
+    if is_binary(obs):
+        return "binary"
+    names = {name for dist in nested(obs.dist) for name in (dist_name(dist), describe(dist))}
+    is_positive = bool(names.intersection(POSITIVE))
+    if "Unknown" in names and outcome.values.min() > 0:
+        is_positive = True
+    if dist_name(obs.dist) == "Censored" and is_positive and _is_censored_above(outcome):
+        return "lifetimes"
+    if "float" not in obs.value.dtype:
+        if "Categorical" in names:
+            return "categories"
+        return "successes" if names.intersection(SUCCESSES) else "counts"
+    if names.intersection(BOUNDED):
+        return "bounded"
+    return "positive" if is_positive else "real"
+
+
+def _is_censored_above(outcome: Outcome) -> bool:
+    """Tell lifetimes from measurements whose censored values all lie at a limit of detection."""
+    y, seen = outcome.values, outcome.continuous
+    return not seen.any() or bool((y[~seen] > np.median(y[seen])).any())
+
+
+def _runs_with_the_rows(covariate: Covariate) -> bool:
+    if covariate.categorical or covariate.values.ndim != 1:
+        return False
+    steps, counts = np.diff(covariate.values), np.unique(covariate.values, return_counts=True)[1]
+    # No value may fill so many rows that a trend among them would go unseen.
+    is_fine = counts.max() <= LARGEST_TIE * counts.sum()
+    return bool(is_fine and ((steps >= 0).all() or (steps <= 0).all()))
+
+
 def _directions(
     variable: int, outcome: Outcome, along: list[Covariate], binary: bool, counts: bool
 ) -> Iterator[Direction]:
@@ -80,7 +131,9 @@ def _directions(
     own = tuple(each for each in along if each.in_model and each.values.size)
     adjust = own if len(own) < len(outcome) / 20 else ()
     taken: set[str] = set()
-    for each in (*along, Covariate(ROW_ORDER, np.arange(float(outcome.length)))):
+    if not any(map(_runs_with_the_rows, along)):
+        along = [*along, Covariate(ROW_ORDER, np.arange(float(outcome.length)))]
+    for each in along:
         name = each.name
         while name in taken:
             name += "′"
@@ -94,7 +147,7 @@ def _directions(
 
 def weights_of(directions: Sequence[Direction]) -> np.ndarray:
     """Share out the e-value, so that many covariates do not drown a fault of shape."""
-    is_shape = np.array([each.along is None for each in directions])
+    is_shape = np.array([each.kind in SHAPES for each in directions])
     each = max(min(SHAPE_WEIGHT, SHAPES_SHARE / is_shape.sum()), 1 / len(directions))
     if is_shape.all():
         return np.full(len(directions), 1 / len(directions))

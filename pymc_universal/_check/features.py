@@ -7,7 +7,7 @@ import numpy as np
 FEW = 4  # distinct values, up to which each gets a column
 MAX_LEVELS = 50  # the commonest categories; the others share what is left
 KNOTS = np.linspace(0, 1, 21)
-WAVES = np.pi * np.arange(1, 6)
+N_WAVES, MOST_WAVES = 5, 30
 MIN_NEW_VARIANCE = 0.02  # a column is dropped if the earlier ones explain all but this share of it
 
 
@@ -23,6 +23,8 @@ class Features:
         From the raw columns to the final ones.
     spread : numpy.ndarray
         The prior scale of each column's coefficient.
+    n_waves : int
+        How many cosines of the covariate's rank are among the raw columns.
     """
 
     levels: np.ndarray
@@ -30,10 +32,17 @@ class Features:
     centre: np.ndarray
     rotation: np.ndarray
     spread: np.ndarray
+    n_waves: int
 
     @classmethod
-    def fit(cls, x: np.ndarray, categorical: bool, adjust: np.ndarray) -> "Features":
-        """Choose the columns. Whatever `adjust` explains of them is taken out."""
+    def fit(
+        cls, x: np.ndarray, categorical: bool, adjust: np.ndarray, basis_size: int = 0
+    ) -> "Features":
+        """Choose the columns. Whatever `adjust` explains of them is taken out.
+
+        A model with a basis in `x` has the slow waves already, so faster ones are added.
+        """
+        n_waves = min(N_WAVES + basis_size, MOST_WAVES)
         values, counts = np.unique(x, return_counts=True)
         nothing = np.zeros(0)
         if categorical or len(values) <= FEW:
@@ -41,7 +50,7 @@ class Features:
         else:
             levels, knots = nothing, np.quantile(x, KNOTS)
             knots[[0, -1]] = np.quantile(x, [0.002, 0.998], method="nearest")
-        raw = _raw(x, adjust, levels, knots)
+        raw = _raw(x, adjust, levels, knots, n_waves)
         centre = raw.mean(axis=0)
         gram = (raw - centre).T @ (raw - centre) / len(x)
         rotation, own = np.zeros((len(gram), 0)), []
@@ -53,18 +62,22 @@ class Features:
                 own.append(j >= adjust.shape[1])
         rotation = rotation[:, np.array(own, dtype=bool)]
         size = rotation.shape[1]
-        spread = 0.5 / np.sqrt(np.full(size, size) if len(levels) else 1 + np.arange(size) ** 2)
-        return cls(levels, knots, centre, rotation, spread)
+        roughness = np.arange(size) * N_WAVES / n_waves
+        spread = 0.5 / np.sqrt(np.full(size, size) if len(levels) else 1 + roughness**2)
+        return cls(levels, knots, centre, rotation, spread, n_waves)
 
     def __call__(self, x: np.ndarray, adjust: np.ndarray) -> np.ndarray:
         """Evaluate the columns."""
-        return (_raw(x, adjust, self.levels, self.knots) - self.centre) @ self.rotation
+        raw = _raw(x, adjust, self.levels, self.knots, self.n_waves)
+        return (raw - self.centre) @ self.rotation
 
 
-def _raw(x: np.ndarray, adjust: np.ndarray, levels: np.ndarray, knots: np.ndarray) -> np.ndarray:
+def _raw(
+    x: np.ndarray, adjust: np.ndarray, levels: np.ndarray, knots: np.ndarray, n_waves: int
+) -> np.ndarray:
     if len(levels):
         return np.column_stack([adjust, x[:, None] == levels])
     # Nothing is extrapolated: beyond D1's range, the columns stay as they are at its ends.
     scaled = (np.clip(x, knots[0], knots[-1]) - knots[len(knots) // 2]) / (np.ptp(knots) or 1.0)
-    waves = np.cos(np.interp(x, knots, KNOTS)[:, None] * WAVES)
+    waves = np.cos(np.interp(x, knots, KNOTS)[:, None] * (np.pi * np.arange(1, n_waves + 1)))
     return np.column_stack([adjust, scaled, scaled**2, waves])

@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import optimize
 
+from pymc_universal._check.advice import ROW_ORDER
 from pymc_universal._check.features import Features
-from pymc_universal._check.findings import ROW_ORDER, Finding
+from pymc_universal._check.findings import Finding
 from pymc_universal._check.method import FITTED_MEAN, Direction
 from pymc_universal._core import evalues
 from pymc_universal._fit.estimators.estimate import Estimate
@@ -181,7 +182,7 @@ class HazardCheck(SplitTest):
             outcome, along = data.outcomes[direction.variable], direction.along
             expected = exposures.rates(data, direction.variable, fit.z)
             learned = expected * np.exp(_Bend.learn(direction, data, fit.z).log_ratios(outcome))
-            x, at_risk = along.at(outcome) if along else 0 * expected, expected > 0
+            x, at_risk = along.as_shown().at(outcome) if along else 0 * expected, expected > 0
             edges = np.quantile(x[at_risk], np.linspace(0, 1, N_BINS + 1)[1:], method="higher")
             bins = np.unique(np.searchsorted(edges, x[at_risk]), return_inverse=True)[1]
             sums = [

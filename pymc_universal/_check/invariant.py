@@ -14,6 +14,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from pymc_universal._check import serial
 from pymc_universal._check.features import Features
 from pymc_universal._check.method import Direction
 from pymc_universal._core import evalues
@@ -102,10 +103,12 @@ def log_e_values(
         columns, along = ones * scale, direction.along
         if along is not None:
             values = along.at(outcome) if along.values.size else fitted
-            features = Features.fit(values, along.categorical, nothing)
+            features = Features.fit(values, along.categorical, nothing, direction.basis_size)
             columns = features(values, nothing) * features.spread * 2 * scale
         if direction.kind in ("level", "trend"):
             found.append(_against_trend(null, residuals, columns))
+        elif direction.kind == "serial":
+            found.append(serial.log_bayes_factor(null, outcome, residuals))
         elif direction.kind in SHAPES:
             logs = [
                 math.log(weight)

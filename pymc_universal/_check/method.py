@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pymc_universal._check import survivors, tilts
+from pymc_universal._check import serial, survivors, tilts
 from pymc_universal._check.features import Features
 from pymc_universal._check.residuals import Residuals
 from pymc_universal._check.tilts import Kind, Sample, Tilt
@@ -47,6 +47,11 @@ class Direction:
     kind: Kind
     along: Covariate | None = None
     adjust: tuple[Covariate, ...] = ()
+
+    @property
+    def basis_size(self) -> int:
+        """How many basis functions of the covariate the model's mean has, if this is a trend."""
+        return self.along.basis_size if self.along and self.kind == "trend" else 0
 
 
 @dataclass(frozen=True)
@@ -103,10 +108,14 @@ class Departure:
     direction: Direction
     tilt: Tilt | None
     features: Features | None = None
+    autoregression: serial.Autoregression | None = None
 
     @classmethod
     def learn(cls, direction: Direction, rows: Predicted, discrete: bool) -> "Departure":
         """Fit it."""
+        if direction.kind == "serial" and len(rows.outcome):
+            found = serial.Autoregression.learn(rows.outcome, rows.sample.residuals)
+            return cls(direction, None, autoregression=found)
         blank = cls.blank(direction, rows)
         if blank is None:
             return cls(direction, None)
@@ -122,7 +131,7 @@ class Departure:
         if along is None:
             return cls(direction, None)
         adjust = rows.columns(direction.adjust)
-        features = Features.fit(rows.values(along), along.categorical, adjust)
+        features = Features.fit(rows.values(along), along.categorical, adjust, direction.basis_size)
         return cls(direction, None, features) if len(features.spread) else None
 
     @property
@@ -141,9 +150,13 @@ class Departure:
 
     def log_density(self, rows: Predicted) -> np.ndarray:
         """Return the log-density of each outcome."""
-        if self.tilt is None or (self.tilt.kind == "zeros" and rows.sample.zero is None):
+        if self.autoregression and len(rows.outcome):
+            log_ratio = self.autoregression.log_ratio(rows.outcome, rows.sample.residuals)
+        elif self.tilt is None or (self.tilt.kind == "zeros" and rows.sample.zero is None):
             return rows.log_density
-        logs = rows.log_density + self.tilt.log_ratio(self.sample(rows))
+        else:
+            log_ratio = self.tilt.log_ratio(self.sample(rows))
+        logs = rows.log_density + log_ratio
         return np.where(np.isnan(logs), -np.inf, logs)
 
 
@@ -217,16 +230,20 @@ class Check(SplitTest):
         d0 = self.d0(self.alternative, number, bandwidths).fix(fixed)
         with np.errstate(all="ignore"):
             predict = self.predictor.fitted_at(z, d1)
-            past, rows = (self.predicted(each, predict) for each in (d1, d0))
-            past = [each.thinned(MAX_TERMS) for each in past]
+            whole_past, rows = (self.predicted(each, predict) for each in (d1, d0))
+            past = [each.thinned(MAX_TERMS) for each in whole_past]
             hedges = list(map(Hedge.learn, past, self.steps, self.binary))
             pairs = zip(hedges, rows, strict=True)
             plain = [hedge.mixed(each, each.log_density).sum() for hedge, each in pairs]
             totals, departures = [], []
             for direction in self.directions:
                 i = direction.variable
-                departures.append(Departure.learn(direction, past[i], self.steps[i] > 0))
-                bent = departures[-1].log_density(rows[i])
+                # Thinning would leave no row with a neighbour.
+                known = whole_past[i] if direction.kind == "serial" else past[i]
+                departure = Departure.learn(direction, known, self.steps[i] > 0)
+                bent = departure.log_density(rows[i])
+                # It holds all of D1's residuals, which no later step needs.
+                departures.append(replace(departure, autoregression=None))
                 totals.append(hedges[i].mixed(rows[i], bent).sum() + np.delete(plain, i).sum())
         logs = np.where(self.silenced, -np.inf, np.array(totals) / d0.copies)
         mean = evalues.log_mean(logs)

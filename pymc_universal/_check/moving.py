@@ -153,7 +153,10 @@ def log_e_values(
     shared = {"tables": check.predictor, "log_weights": np.log(weights), "nudges": _nudges(rows, z)}
     rng, candidates = seeded_rng(check.seed, DECISION), []
     for j, silenced in enumerate(check.silenced):
-        if not silenced and (bends := _bends(check, j, scored, at_fit, rng)):
+        # A serial bend reads the other rows, so it cannot be applied to each row on its own.
+        if silenced or check.directions[j].kind == "serial":
+            continue
+        if bends := _bends(check, j, scored, at_fit, rng):
             ratio = InverseCheck.around(rows, bends=bends, **shared)
             candidates.append((np.logaddexp.reduce(ratio.log_terms(at_fit, 1))[0], j, ratio))
     promising = [each for each in candidates if each[0] + log_weights[each[1]] > NO_EVIDENCE]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -71,7 +72,22 @@ class Residuals:
             total = total + weight * mass
         return np.log(np.maximum(total, 1e-300)) - self.log_mass
 
-    def jittered(self, rng: np.random.Generator) -> np.ndarray:
-        """Draw a point from each interval, to look at."""
-        low, high = ndtr(self.ends)
-        return ndtri(low + rng.random(len(low)) * (high - low))
+    @cached_property
+    def means(self) -> np.ndarray:
+        """Each point, and the mean of a standard Normal within each interval."""
+        if self.point.all():
+            return self.ends[0]
+        low, high = np.exp(-(self.ends**2) / 2) / math.sqrt(2 * math.pi)
+        within = np.clip((low - high) * np.exp(-self.log_mass), *self.ends)
+        return np.where(self.point, self.ends[0], within)
+
+    def jittered(
+        self,
+        rng: np.random.Generator,
+        centre: np.ndarray | float = 0.0,
+        scale: np.ndarray | float = 1.0,
+    ) -> np.ndarray:
+        """Draw a point from each interval by a Normal density, to look at."""
+        low, high = ndtr((self.ends - centre) / scale)
+        drawn = centre + scale * ndtri(low + rng.random(len(low)) * (high - low))
+        return np.clip(drawn, *self.ends)

@@ -33,9 +33,11 @@ from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood.parameters import Point
 
 RESIDUAL = "residual, on the Normal scale"
+SPREAD = "censored, placed by the learned curve"
+BIN_WIDTH = 0.25
 RANDOMISED = "If a treatment was randomised, `randomization_test` holds even so."
 USUAL_GAIN = 0.3  # the quantile of the directions' log e-values that a failed one must stand above
-FINDING = Schema("kind advice along residuals x curves").of(Finding)
+FINDING = Schema("kind advice along residuals x curves censored").of(Finding)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -62,7 +64,8 @@ class ModelCheck(Evidence, HasReport, kind="model_check"):
         The split test's, one entry a split. One that could not matter may be left at an e-value
         of 0, except with `method="split"`.
     sorted_by : tuple of str
-        The outcomes that were found sorted, for which row order counts as no evidence.
+        The outcomes by which, or by whose residuals, the rows were found sorted. Serial
+        correlation, and in most cases a trend along row order, then count as no evidence.
     estimates : tuple of dict
         The estimate from each D1.
     random_seed : int
@@ -154,10 +157,13 @@ class ModelCheck(Evidence, HasReport, kind="model_check"):
 
     def _facts(self) -> Facts:
         failed = self.failed
+        # Several shapes may point to one remedy, which is printed with the first of them.
+        first: dict[str, str] = {}
+        for name in filter(self.findings.__contains__, failed):
+            first.setdefault(self.findings[name].advice, name)
         lines = [
-            f"{name} (e-value {from_log(self.directions[name])}). {self.findings[name].advice}"
-            for name in failed[:3]
-            if name in self.findings
+            f"{name} (e-value {from_log(self.directions[name])}). {advice}"
+            for advice, name in first.items()
         ]
         several = "One fault can show in several directions: repair the first, and check again."
         left_out = f"Left out: the rows are sorted by {listed(self.sorted_by)}."
@@ -188,16 +194,31 @@ class ModelCheck(Evidence, HasReport, kind="model_check"):
             ax.plot(found.x, found.residuals, "o", color="C0", label="seen")
             ax.plot(found.x, found.curves, color="C1", label="learned departure")
             return legend(ax)
+        parts, colours, labels = [np.ones(len(found.residuals), dtype=bool)], ["C0"], [""]
+        if found.censored is not None:
+            censored = np.asarray(found.censored, dtype=bool)
+            parts, colours, labels = [~censored, censored], ["C0", "0.6"], ["seen", SPREAD]
         if not found.along:
             ax = canvas(ax, title, RESIDUAL, "density")
-            ax.hist(found.residuals, np.linspace(-4, 4, 33), density=True, color="C0", alpha=0.4)
+            # Residuals beyond the axis keep their share, as they do in the curves.
+            weights = [np.full(part.sum(), 1 / BIN_WIDTH / len(part)) for part in parts]
+            ax.hist(
+                [found.residuals[part] for part in parts],
+                np.arange(-4, 4 + BIN_WIDTH, BIN_WIDTH),
+                weights=weights,
+                stacked=True,
+                color=colours,
+                alpha=0.4,
+                label=labels,
+            )
             ax.plot(
                 found.x, stats.norm.pdf(found.x), "--", color="0.4", label="if the model is right"
             )
             ax.plot(found.x, found.curves, color="C1", label="learned departure")
             return legend(ax)
         ax = canvas(ax, title, found.along, RESIDUAL)
-        ax.plot(found.x, found.residuals, ".", color="C0", alpha=0.4)
+        for part, colour, label in zip(parts, colours, labels, strict=True):
+            ax.plot(found.x[part], found.residuals[part], ".", color=colour, alpha=0.4, label=label)
         # Other covariates move the learned curves from row to row, so they are averaged in bins.
         edges = np.unique(np.quantile(found.x, np.linspace(0, 1, 31), method="nearest"))
         bins = np.unique(np.searchsorted(edges, found.x), return_inverse=True)[1]

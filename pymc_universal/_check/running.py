@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from pymc_universal._check import hazards, invariant, moving
-from pymc_universal._check.directions import is_binary, step_of, weights_of
-from pymc_universal._check.findings import ROW_ORDER, Finding, findings
-from pymc_universal._check.method import Check, Checked, Direction
+from pymc_universal._check import hazards, invariant, moving, sorting
+from pymc_universal._check.advice import ROW_ORDER, Family
+from pymc_universal._check.directions import family_of, is_binary, step_of, weights_of
+from pymc_universal._check.findings import Finding, findings
+from pymc_universal._check.method import Check, Checked, Direction, Predicted
 from pymc_universal._check.result import ModelCheck
-from pymc_universal._core import evalues, ordering
+from pymc_universal._core import evalues
 from pymc_universal._core.seeds import DECISION, seeded_rng
 from pymc_universal._model.comparison import Comparison
-from pymc_universal._model.compile.predictions import Predictor
+from pymc_universal._model.compile.predictions import FITTED, Predictor
 from pymc_universal._model.model_graph import ObservedRV
 from pymc_universal._split import economy
 from pymc_universal._split.method import SplitEValue, SplitTest, split_e_value
@@ -44,11 +45,12 @@ class Runner:
     def by_residuals(self, predictor: Predictor, directions: Sequence[Direction]) -> ModelCheck:
         """Bend the law of the residuals."""
         likelihood = self.comparison.alternative
-        # Sorting is no fault of the model. Lowering an e-value is valid, whatever led to it.
-        unordered = {
-            i: outcome.name
-            for i, outcome in enumerate(likelihood.outcomes)
-            if not likelihood.ordered and ordering.sorted_rows(outcome.first_values)
+        sortings = self._sortings(predictor, directions)
+        silenced = [_is_silenced(each, sortings[each.variable]) for each in directions]
+        sorted_by = {
+            likelihood.outcomes[each.variable].name: None
+            for each, is_silenced in zip(directions, silenced, strict=True)
+            if is_silenced
         }
         check = Check(
             **vars(self.test),
@@ -56,16 +58,50 @@ class Runner:
             directions=directions,
             steps=[step_of(obs) for obs in self._observed],
             binary=[is_binary(obs) for obs in self._observed],
-            silenced=[d.variable in unordered and d.name.endswith(ROW_ORDER) for d in directions],
+            silenced=silenced,
         )
         found, method = self._run(check), None
         values = _by_direction(found)[1]
         if not self.only_splits:
             values, method = _paying_less(self.comparison, check, found.numerators, values)
-        result = self._result(found, directions, values, partial(findings, check))
+        families: list[Family] = ["lifetimes"]
+        if "survival" not in predictor.sources:
+            families = list(map(family_of, self._observed, likelihood.outcomes))
+        result = self._result(found, directions, values, partial(findings, check, families))
         if method == MovingTest.method:
             result = replace(result, report=replace(result.report, maximum="searched"))
-        return replace(result, method=method, sorted_by=tuple(unordered.values()))
+        return replace(result, method=method, sorted_by=tuple(sorted_by))
+
+    @np.errstate(all="ignore")
+    def _sortings(
+        self, predictor: Predictor, directions: Sequence[Direction]
+    ) -> list[sorting.Sorting]:
+        """Tell for each variable whether its rows were put in order by their outcomes."""
+        likelihood, fit = self.comparison.alternative, self.comparison.full_fit
+        if likelihood.ordered:
+            return [sorting.Sorting(False, False)] * len(likelihood.outcomes)
+        tables = None
+        if fit and any(each.kind == "serial" for each in directions):
+            z, fixed = fit.point(self.test.region)
+            rows = likelihood.on().fix(fixed)
+            tables = predictor.fitted_at(z, rows)(rows)
+        found = []
+        for i, outcome in enumerate(likelihood.outcomes):
+            fitted = residuals = np.zeros(outcome.values.size)
+            if tables:
+                fitted = np.nan_to_num(tables[i][FITTED], posinf=0, neginf=0)
+                residuals = Predicted(outcome, tables[i]).sample.residuals.means
+            columns = [
+                each.along.at(outcome)
+                for each in directions
+                if each.variable == i and each.kind == "trend" and each.along
+                if each.along.values.size and each.along.name != ROW_ORDER
+            ]
+            fitted, residuals, *columns = (
+                each.reshape(len(outcome), -1)[:, 0] for each in (fitted, residuals, *columns)
+            )
+            found.append(sorting.detect(outcome.first_values, fitted, residuals, columns))
+        return found
 
     def by_hazards(
         self, variables: Sequence[int], directions: Sequence[Direction], z: np.ndarray
@@ -120,6 +156,12 @@ class Runner:
             random_seed=self.test.seed,
             weights=None if self.only_splits else weights,
         )
+
+
+def _is_silenced(direction: Direction, found: sorting.Sorting) -> bool:
+    if direction.kind == "serial":
+        return found.serial
+    return found.row_order and direction.name.endswith(ROW_ORDER)
 
 
 def _by_direction(found: SplitEValue) -> tuple[np.ndarray, np.ndarray]:

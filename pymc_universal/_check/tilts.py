@@ -14,7 +14,9 @@ from scipy.special import expit, logit
 
 from pymc_universal._check.residuals import Component, Residuals
 
-Kind = Literal["level", "dispersion", "tails", "skew", "modes", "zeros", "trend", "spread"]
+Kind = Literal[
+    "level", "dispersion", "tails", "skew", "modes", "zeros", "trend", "spread", "serial"
+]
 
 # What a coefficient can move. The last two mean something else for "modes" and for "zeros".
 LOCATION, SCALE, SKEW, TAILS = range(4)

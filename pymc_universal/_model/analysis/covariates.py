@@ -1,14 +1,13 @@
 """The covariates along which a model is checked: its own, and those that the user adds."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pytensor.graph.basic import Variable
-from pytensor.tensor.type import TensorType
 
 from pymc_universal._core import arguments
 from pymc_universal._core.ordering import is_sorted
@@ -16,25 +15,41 @@ from pymc_universal._core.text import listed
 from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._model import graph
-from pymc_universal._model.compile.functions import Reader
+from pymc_universal._model.analysis import bases, design_arrays
+from pymc_universal._model.analysis.design_arrays import DesignArray
+from pymc_universal._model.analysis.formula_terms import Term
 from pymc_universal._model.compile.model import CompiledModel
-from pymc_universal._model.compile.predictions import uncensored
 from pymc_universal._model.model_graph import ObservedRV
 
 MAX_GROUPS = 12  # of an index that the model uses, for it to be a covariate too
 COLUMN = "column"
+NUMBERED = re.compile(r"\[\d+\]$")
 LAGS = (1, 2, 3)
 MAX_LEVELS = 50  # of a column of labels, for each label to name a dummy column of the model's
 
 
 @dataclass(frozen=True)
 class Covariate:
-    """A value for each of a variable's outcomes, with the user's rows along the first axis."""
+    """A value for each of a variable's outcomes, with the user's rows along the first axis.
+
+    Attributes
+    ----------
+    basis_size : int
+        How many basis functions of it the model has, as in a spline; otherwise 0.
+    shown : numpy.ndarray or None
+        The user's own column of that name, if the model reads a monotone function of it.
+    """
 
     name: str
     values: np.ndarray
     categorical: bool = False
     in_model: bool = False
+    basis_size: int = 0
+    shown: np.ndarray | None = None
+
+    def as_shown(self) -> "Covariate":
+        """Return it in the units of the column that it is named after."""
+        return self if self.shown is None else replace(self, values=self.shown)
 
     def at(self, outcome: Outcome) -> np.ndarray:
         """Return the value for each term of some rows."""
@@ -98,41 +113,129 @@ def key(values: np.ndarray) -> bytes:
     return hashlib.sha256(codes.astype(np.int64).tobytes()).digest()
 
 
-def _in_model(model: CompiledModel, obs: ObservedRV, outcome: Outcome) -> Iterator[Covariate]:
-    """Find the largest expressions of data that the distribution reads row by row."""
-    model_graph, axis = model.model_graph, outcome.axes[outcome.own]
-    assert obs.dist is not None
-    dist, others = uncensored(obs.dist), {each.value: each.data for each in model_graph.observed}
-    # A hidden chain's filter reads every outcome, though each row's chances use only earlier ones.
-    filters = [var for var in graph.sources([dist]) if graph.op_name(var) == "ForwardFilter"]
-    used = [var for var in graph.sources([dist], stop=filters) if var not in filters]
-    roots = [each.value for each in (*model_graph.free_rvs, *model_graph.effects)]
-    live = graph.dependents([dist], [*roots, *filter(graph.is_random, used)])
-    is_index: dict[Variable, bool] = {}
-    for var in (var for var in used if var in live):
-        for each in graph.value_inputs(var):
-            if each not in live and isinstance(each.type, TensorType) and each.ndim:
-                is_index[each] = "Subtensor" in graph.op_name(var)
-    graphs = graph.rewrite(list(is_index), model.centres.stand_ins | others)
-    data, *found = Reader([obs.data, *graphs])()
-    # Where PyMC has flattened the data, the graph's rows are not the user's.
+def _in_model(
+    model: CompiledModel, obs: ObservedRV, outcome: Outcome, names: "_Names"
+) -> Iterator[Covariate]:
+    """Find what the distribution reads row by row, with each basis collapsed to its variable."""
+    axis = outcome.axes[outcome.own]
+    data, arrays = design_arrays.read(model, obs, axis)
     size = data.shape[axis]
-    if size != outcome.length:
-        found = []
-    for values, index in zip(found, is_index.values(), strict=False):
-        if values.shape == data.shape:
-            columns = [np.moveaxis(values, axis, 0)]
-        elif size in values.shape:
-            columns = list(np.moveaxis(values, values.shape.index(size), 0).reshape(size, -1).T)
-        else:
-            continue
-        for column in columns:
-            if not index or len(np.unique(column)) <= MAX_GROUPS:
-                yield Covariate("", column.astype(float), index, in_model=True)
+    # Where PyMC has flattened the data, the graph's rows are not the user's.
+    if size == outcome.length:
+        lone = [each.columns[0] for each in arrays if len(each.columns) == 1 and not each.is_index]
+        variables = [*names.variables, *(each.astype(float) for each in lone if each.ndim == 1)]
+        for array in arrays:
+            yield from _of_array(array, names, variables)
     if obs.dependence == "past":
         for lag in LAGS:
             earlier = np.moveaxis(data, axis, 0)[np.maximum(np.arange(size) - lag, 0)]
             yield Covariate(f"lag {lag}", earlier.astype(float), in_model=True)
+
+
+def _of_array(
+    array: DesignArray, names: "_Names", variables: list[np.ndarray]
+) -> Iterator[Covariate]:
+    columns = {j: column.astype(float) for j, column in enumerate(array.columns)}
+    if array.inputs:
+        for j, column in enumerate(array.inputs):
+            role = array.role if len(array.inputs) == 1 else f"input {j} of {array.role}"
+            covariate = Covariate(role, column.astype(float), in_model=True)
+            yield names.named(replace(covariate, basis_size=len(columns)))
+        return
+    for j in list(columns) if names.bases else ():
+        if found := names.bases.get(names.key(columns[j])):
+            yield from found
+            del columns[j]
+    # Columns that have names of their own are no basis, however alike they are.
+    while len(loose := [j for j in columns if not names.is_labelled(columns[j])]) > 2:
+        basis = bases.find(np.column_stack([columns[j] for j in loose]), variables)
+        if array.is_index or basis is None:
+            break
+        x, marks = basis
+        covariate = Covariate(array.role, x, in_model=True, basis_size=int(marks.sum()))
+        yield names.named(covariate, numbered=False)
+        columns = {j: c for j, c in columns.items() if j not in np.array(loose)[marks]}
+    for j, column in columns.items():
+        if array.is_index and len(np.unique(column)) > MAX_GROUPS:
+            continue
+        label = array.labels[j] if array.labels else str(j)
+        role = array.role if len(array.columns) == 1 else f"{array.role}[{label}]"
+        covariate = names.named(Covariate(role, column, array.is_index, in_model=True))
+        if not label.isdigit() and not names.is_labelled(column):
+            covariate = replace(covariate, name=label)
+        yield covariate
+
+
+@dataclass(frozen=True)
+class _Names:
+    """The user's columns, each under the `key` that it shares with its monotone functions.
+
+    Attributes
+    ----------
+    bases : dict
+        For each column of a basis in a formula, the variables that it stands for.
+    variables : list of numpy.ndarray
+        The numbers that the user added, which may be what a basis was made from.
+    """
+
+    outcome: Outcome
+    columns: dict[bytes, Covariate]
+    bases: dict[bytes, list[Covariate]]
+    variables: list[np.ndarray]
+
+    @classmethod
+    def of(
+        cls,
+        model: CompiledModel,
+        outcome: Outcome,
+        added: list[Covariate],
+        frame: Mapping[Any, Any],
+        terms: Sequence[Term],
+    ) -> "_Names":
+        size = outcome.length
+        table = {str(k): v for k, v in (*_data_columns(model), *frame.items()) if len(v) == size}
+        own = {name: _column(name, values) for name, values in table.items()}
+        levels = [
+            Covariate(f"{name}[{level}]", dummy.to_numpy(float))
+            for name, values in frame.items()
+            if values.dtype.kind == "O" and len(values) == size
+            if values.nunique() <= MAX_LEVELS
+            for level, dummy in pd.get_dummies(values).items()
+        ]
+        names = cls(outcome, {}, {}, [each.values for each in added if not each.categorical])
+        in_formula, of_terms = [], []
+        for term in terms:
+            variables = [own[name] for name in term.variables if name in own]
+            columns = {label: v for label, v in term.columns.items() if len(v) == size}
+            in_formula += variables
+            if not term.is_basis:
+                of_terms += [Covariate(label, values) for label, values in columns.items()]
+                continue
+            variables = [
+                replace(each, in_model=True, basis_size=0 if each.categorical else len(columns))
+                for each in variables
+            ]
+            names.bases.update(dict.fromkeys(map(names.key, columns.values()), variables))
+        # The later names are the better: row numbers can match a sorted column by accident.
+        for each in (*own.values(), *of_terms, *levels, *in_formula, *added):
+            names.columns[names.key(each.values)] = each
+        return names
+
+    def key(self, values: np.ndarray) -> bytes:
+        return key(Covariate("", values).at(self.outcome))
+
+    def is_labelled(self, values: np.ndarray) -> bool:
+        """Tell whether a column has a name, other than its number in a matrix."""
+        found = self.columns.get(self.key(values))
+        return found is not None and not NUMBERED.search(found.name)
+
+    def named(self, covariate: Covariate, numbered: bool = True) -> Covariate:
+        """Give a covariate the name, and for pictures the units, of any column that it matches."""
+        found = self.columns.get(self.key(covariate.values))
+        if found is None or (not numbered and NUMBERED.search(found.name)):
+            return covariate
+        is_number = not found.categorical and np.isfinite(found.at(self.outcome)).all()
+        return replace(covariate, name=found.name, shown=found.values if is_number else None)
 
 
 def _ranks(covariate: Covariate, outcome: Outcome) -> bool:
@@ -157,6 +260,7 @@ def collect(
     outcome: Outcome,
     added: list[Covariate],
     frame: Mapping[Any, Any],
+    terms: Sequence[Term] = (),
 ) -> list[Covariate]:
     """List a variable's distinct covariates, under the best names that can be found for them."""
     added = [each for each in added if len(each.values) == outcome.length]
@@ -171,24 +275,16 @@ def collect(
                 f"The covariate `{each.name}` is the outcome `{outcome.name}`, or follows from "
                 "it, and would predict it whatever the model. Leave it out of `covariates`."
             )
-    columns = [*_data_columns(model), *frame.items()]
-    named = [_column(str(name), v) for name, v in columns if len(v) == outcome.length] + added
-    levels = [
-        Covariate(f"{name}[{level}]", dummy.to_numpy(float))
-        for name, values in frame.items()
-        if values.dtype.kind == "O" and len(values) == outcome.length
-        if values.nunique() <= MAX_LEVELS
-        for level, dummy in pd.get_dummies(values).items()
-    ]
-    names = {key(each.at(outcome)): each.name for each in (*levels, *named)}
+    names = _Names.of(model, outcome, added, frame, terms)
     found: dict[bytes, Covariate] = {}
-    for each in (*_in_model(model, model.model_graph.observed[which], outcome), *added):
+    for each in (*_in_model(model, model.model_graph.observed[which], outcome, names), *added):
         values = each.at(outcome)
-        if _holds_an_entry(values, outcome):
+        # Validity: what a basis was made from may be a whole table, with the outcome in it.
+        if _holds_an_entry(values, outcome) or (each.basis_size and key(values) == own):
             continue
-        if (own_key := key(values)) not in found and np.isfinite(values).all() and np.ptp(values):
-            name = each.name or names.get(own_key, f"covariate {len(found) + 1}")
-            found[own_key] = replace(each, name=name)
+        if np.isfinite(values).all() and np.ptp(values):
+            first = found.setdefault(own_key := key(values), each)
+            found[own_key] = replace(first, basis_size=max(first.basis_size, each.basis_size))
     if (row_shape := outcome.values.shape[1:]) and outcome.values[0].size > 1:
         places = np.arange(outcome.values[0].size, dtype=float).reshape(1, *row_shape)
         return [*found.values(), Covariate(COLUMN, places, categorical=True)]

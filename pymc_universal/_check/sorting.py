@@ -1,0 +1,64 @@
+"""Recognising rows that were put in order by their outcomes, which is no fault of the model.
+
+The directions that read the order of the rows are then given no evidence. Lowering an e-value is
+valid whatever led to it, so all of this may look at the outcomes.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_universal._core import ordering
+
+#: Rows were sorted within unknown groups if the steps one way outnumber the others by the first
+#: share of all, and outnumber those of the fitted mean by the second share and by the third number
+#: of standard errors,
+LOPSIDED, UNEXPLAINED, ERRORS = 0.25, 0.1, 2.5
+#: and if at most this share of the steps back follow another. In a real series, many do.
+REPEATED = 0.15
+MIN_PAIRS = 10  # of adjacent rows that share a covariate's value, for their order to tell
+
+
+@dataclass(frozen=True)
+class Sorting:
+    """Which of the directions that read the order of one variable's rows cannot be trusted."""
+
+    row_order: bool
+    serial: bool
+
+
+def detect(
+    y: np.ndarray, fitted: np.ndarray, residuals: np.ndarray, covariates: Sequence[np.ndarray]
+) -> Sorting:
+    """Look for sorting by the outcome or by the residual, throughout or within groups."""
+    is_sorted = bool(ordering.sorted_rows(y))
+    steps, expected, own = (np.sign(np.diff(each.astype(float))) for each in (y, fitted, residuals))
+    changes = [np.diff(x) for x in covariates]
+    if any((change > 0).all() or (change < 0).all() for change in changes):
+        return Sorting(is_sorted, False)  # The order is a covariate's, such as time.
+    in_blocks = any(_one_way(steps[change == 0], expected[change == 0]) for change in changes)
+    if is_sorted or in_blocks or ordering.is_sorted(residuals):
+        return Sorting(True, True)
+    return Sorting(False, _in_runs(steps, expected) or _in_runs(own, 0 * own))
+
+
+def _one_way(steps: np.ndarray, expected: np.ndarray) -> bool:
+    """Tell whether steps never go back, although those of the fitted mean do not account for it."""
+    moves = np.count_nonzero(steps)
+    if len(steps) < MIN_PAIRS or moves < 2 or abs(steps.sum()) < moves:
+        return False
+    return bool((steps * expected).sum() < moves)
+
+
+def _in_runs(steps: np.ndarray, expected: np.ndarray) -> bool:
+    """Tell whether steps make runs in one direction, each ended by a single step back."""
+    way, moves = np.sign(steps.sum()), np.count_nonzero(steps)
+    lead, back = way * steps.sum(), steps == -way
+    unexplained = lead - max(way * expected.sum(), 0)
+    return bool(
+        lead > LOPSIDED * moves
+        and unexplained > max(UNEXPLAINED * moves, ERRORS * math.sqrt(moves))
+        and (back[1:] & back[:-1]).sum() <= REPEATED * back.sum()
+    )
