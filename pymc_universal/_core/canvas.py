@@ -9,6 +9,7 @@ import numpy as np
 #: Matplotlib's `Axes`, which is not imported until something is drawn.
 Axes = Any
 MAX_BANDS, MAX_STEPS = 10, 4000  # the entries and the looks that a picture shows
+FARTHEST_NULL = 4  # widths of a picture, by which it is stretched at most to show a null value
 
 
 def canvas(ax: Axes | None, title: str, x: str, y: str = "") -> Axes:
@@ -34,6 +35,30 @@ def threshold(ax: Axes, alpha: float, vertical: bool = False) -> None:
     line = ax.axvline if vertical else ax.axhline
     label = f"threshold, α = {alpha:g}"
     line(-math.log(alpha), color="0.4", linestyle="--", linewidth=1, label=label)
+
+
+def mark_null(
+    ax: Axes, null: float, span: tuple[float, float], vertical: bool = False
+) -> tuple[float, float]:
+    """Mark the null value, and return a range of values that is wide enough to show it.
+
+    One so far off that it would flatten the picture is named in the legend alone.
+    """
+    (low, high), label = span, f"null value, {null:g}"
+    reach, pad = FARTHEST_NULL * (high - low), 0.05 * (max(high, null) - min(low, null))
+    if not low - reach < null < high + reach:
+        ax.plot([], [], color="0.4", linewidth=1, label=f"{label} (off the axis)")
+        return span
+    (ax.axvline if vertical else ax.axhline)(null, color="0.4", linewidth=1, label=label)
+    return min(low, null - pad), max(high, null + pad)
+
+
+def shared_name(labels: Sequence[str]) -> str:
+    """Name an axis of values after the one variable whose entries it shows, if there is one."""
+    names = {label.partition("[")[0] for label in labels}
+    if len(labels) == 1:
+        return labels[0]
+    return names.pop() if len(names) == 1 and all(s.endswith("]") for s in labels) else "value"
 
 
 def legend(ax: Axes) -> Axes:
@@ -77,10 +102,8 @@ def bands(
     later = ends[:, times >= 0.05 * times.max(initial=0)]
     finite = next((e[np.isfinite(e)] for e in (later, ends) if np.isfinite(e).any()), np.zeros(1))
     width = np.ptp(finite) or 1.0
-    if finite.min() - width < null < finite.max() + width:
-        finite = np.r_[finite, null]
-        ax.axhline(null, color="0.4", linewidth=1, label=f"{null:g}")
-    span = (finite.min() - 0.15 * width, finite.max() + 0.15 * width)
+    finite = np.r_[finite, [each for each in estimates[:MAX_BANDS] if np.isfinite(each)]]
+    span = mark_null(ax, null, (finite.min() - 0.15 * width, finite.max() + 0.15 * width))
     rows = np.unique(np.linspace(0, len(times) - 1, min(len(times), MAX_STEPS), dtype=int))
     for i, label in enumerate(labels[:MAX_BANDS]):
         band, colour = np.clip(ends[:, rows, i], *span), f"C{i}"
@@ -89,6 +112,7 @@ def bands(
         )
         if len(times) and np.isfinite(estimates[i]):
             ax.plot(times[-1], estimates[i], "o", color=colour, label="" if i else "estimate")
+            ax.axhline(estimates[i], color=colour, linestyle=":", linewidth=1)
     ax.set_ylim(span)
     if np.isnan(ends).any():
         when = times[np.isnan(ends).any(axis=(0, 2)).argmax()]

@@ -14,6 +14,7 @@ from pymc_universal._core.schema import (
 )
 from pymc_universal._core.splits import Splits
 from pymc_universal._core.text import listed
+from pymc_universal._fit.denominator.prior_bounds import matters
 from pymc_universal._fit.denominator.supremum import Supremum
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood.interface import Likelihood
@@ -125,7 +126,10 @@ def _bounds_fact(at_bounds: tuple[str, ...]) -> tuple[str, str]:
 
 
 def resting_on_bounds(likelihood: Likelihood, region: Region, fit: Supremum) -> list[str]:
-    """Name the variables that a fit presses against a bound chosen in their prior."""
+    """Name the variables that a fit presses against a bound chosen in their prior.
+
+    One that has no bearing on the likelihood there, as under a weight of 0, is left out.
+    """
     parameters = likelihood.parameters
     if not math.isfinite(fit.log_likelihood):
         return []
@@ -140,8 +144,7 @@ def resting_on_bounds(likelihood: Likelihood, region: Region, fit: Supremum) -> 
     for name, variable in parameters.variables.items():
         for end, marked in zip((lower, upper), chosen, strict=True):
             resting = marked & np.isnan(region.fixed) & (np.abs(natural - end) < AT_BOUND * width)
-            found += [
-                f"{name} = {v:g}"
-                for v in np.unique(end[variable.natural][resting[variable.natural]])
-            ]
+            places = np.arange(len(natural))[variable.natural][resting[variable.natural]]
+            ends = [end[i] for i in places if matters(likelihood.on(), fit.z, region.fixed, i)]
+            found += [f"{name} = {v:g}" for v in np.unique(ends)]
     return found

@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_universal._core.canvas import Axes, bands, canvas, legend, plot_log_e_values, threshold
+from pymc_universal._core.canvas import (
+    Axes,
+    bands,
+    canvas,
+    legend,
+    plot_log_e_values,
+    shared_name,
+    threshold,
+)
 from pymc_universal._core.intervals import written
 from pymc_universal._core.result import MAX_SHOWN, Evidence, Facts, Result
 from pymc_universal._core.schema import (
@@ -142,6 +150,13 @@ class SequentialResult(Evidence, kind="sequential_test"):
         stop = self.stopping_time
         if stop is not None:
             ax.axvline(stop, color="C1", linewidth=1, label=f"first crossing, at {stop:,}")
+        if self.estimate:
+            ax.plot(
+                [],
+                [],
+                " ",
+                label=f"estimate: {estimate_fact(dict(list(self.estimate.items())[:3]))[1]}",
+            )
         return legend(ax)
 
 
@@ -247,7 +262,7 @@ class ConfidenceSequence(Result, kind="confidence_sequence"):
             ax,
             f"{100 * (1 - self.alpha):g}% confidence sequence",
             f"{_unit(self)}s",
-            self.labels[0] if len(self.labels) == 1 else "value",
+            shared_name(self.labels),
         )
         ends = np.array([self.lower, self.upper]).reshape(2, len(self.times), len(self.labels))
         estimates = [(self.estimate or {}).get(label, math.nan) for label in self.labels]

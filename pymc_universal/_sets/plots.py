@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.interpolate import RectBivariateSpline
 
-from pymc_universal._core.canvas import Axes, canvas, legend, name_rows, threshold
+from pymc_universal._core.canvas import (
+    Axes,
+    canvas,
+    legend,
+    mark_null,
+    name_rows,
+    shared_name,
+    threshold,
+)
 from pymc_universal._likelihood.bounds import Between
 from pymc_universal._sets.profile import EntrySet
 
@@ -52,8 +60,12 @@ def _level(result: "ConfidenceSet") -> str:
 def _intervals(
     result: "ConfidenceSet", ax: Axes, places: Places, sections: list[EntrySet], draws: list
 ) -> Axes:
-    ax = canvas(ax, f"{_level(result)} confidence sets", "value")
-    span = _span(sections, 0.1)
+    dims = {
+        tuple(dim for dim, _ in result.variables[name].dims if dim) for name, _ in places.values()
+    }
+    rows_name = ", ".join(dims.pop()) if len(dims) == 1 else ""
+    ax = canvas(ax, f"{_level(result)} confidence sets", shared_name(list(places)), rows_name)
+    span = mark_null(ax, 0.0, _span(sections, 0.1), vertical=True)
     shift = 0.1 if draws else 0.0  # makes room for the posterior's interval beside each set
     pieces = np.vstack([each.pieces for each in sections])
     rows = np.repeat(np.arange(len(sections)), [len(each.pieces) for each in sections]) - shift
@@ -62,7 +74,8 @@ def _intervals(
         endless = rows[np.isinf(pieces[:, side])]
         ax.plot(0 * endless + span[side], endless, marker, color="C0", markersize=9)
     middle = np.arange(len(sections))
-    ax.plot([each.estimate for each in sections], middle - shift, "o", color="C0", markersize=8)
+    estimates = [each.estimate for each in sections]
+    ax.plot(estimates, middle - shift, "o", color="C0", markersize=8, label="estimate")
     if draws:
         low, median, high = np.quantile(
             draws, [result.alpha / 2, 0.5, 1 - result.alpha / 2], axis=1
@@ -90,6 +103,8 @@ def _profile(
     for values in draws:
         ends = np.quantile(values, [result.alpha / 2, 1 - result.alpha / 2])
         ax.axvspan(*ends, color="C1", alpha=0.25, label="posterior interval")
+    if np.isfinite(section.estimate):
+        ax.axvline(section.estimate, color="C0", linestyle=":", linewidth=1, label="estimate")
     threshold(ax, result.alpha)
     return ax
 

@@ -35,6 +35,7 @@ from pymc_universal._fit.report import (
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood.parameters import Point
 
+MIN_SPLITS_FOR_NOISE = 5  # resampling fewer says little of what other splits would give
 RULES = {
     "mean": "",
     "exchangeable": "Reject if the mean of the first k splits reaches the threshold, for any k.",
@@ -177,6 +178,8 @@ class SplitResult(Evidence, HasReport, kind="split_test"):
         values = self.log_e_values
         if len(values) == 1:
             return "Unknown from one split."
+        if len(values) < MIN_SPLITS_FOR_NOISE:
+            return f"Unknown from {len(values)} splits. It is shown from {MIN_SPLITS_FOR_NOISE} on."
         means = evalues.resampled_means(values, np.random.default_rng(0))
         low, high = np.quantile(means, [0.05, 0.95], method="nearest")
         agree = np.mean(

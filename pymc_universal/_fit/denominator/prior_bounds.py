@@ -19,6 +19,7 @@ Maximiser = Callable[[Region, np.ndarray], LocalMaximum | None]
 
 #: Validity: a fit rests on a bound if it loses at most this many nats on moving there.
 RESTING = 1e-2
+NO_CHANGE = 1e-12  # of a log-likelihood, as a share of it: rounding error
 GAIN = 1e-6  # nats that make it worth reporting a point beyond the bound
 #: Validity: a log or logit with a smaller standard error has not run to a bound, which gives 1.
 FLAT = 0.25
@@ -62,11 +63,28 @@ def lifted(data: Subset, region: Region, peak: LocalMaximum, maximise: Maximiser
     z, fixed = best.z.copy(), region.fixed.copy()
     for bound in passed:
         fixed[bound.place], z[bound.coordinate] = z[bound.coordinate], peak.z[bound.coordinate]
+    # A parameter with no bearing rests on any bound, and is carried past it with the others.
+    idle = [bound for bound in passed if not matters(data, z, fixed, bound.place)]
+    if len(idle) < len(passed):  # Validity: a fit that passed no bound would not be used.
+        fixed[[bound.place for bound in idle]] = np.nan
+        passed = [bound for bound in passed if not np.isnan(fixed[bound.place])]
     fit = Fit(replace(best, z=z, basis=None) if passed else peak, fixed, tuple(passed))
     for bound in region.prior_bounds:
         if bound.coordinate in parameters.discontinuities and math.isnan(fit.fixed[bound.place]):
             fit = _stepped_past(data, region, fit, bound, maximise)
     return fit
+
+
+@np.errstate(all="ignore")
+def matters(data: Subset, z: np.ndarray, fixed: np.ndarray, place: int) -> bool:
+    """Tell whether the likelihood changes when one natural value moves into its prior's range."""
+    parameters = data.likelihood.parameters
+    here, moved = data.fix(fixed)(z)[0], fixed.copy()
+    for shift in (-0.7, 0.4):
+        moved[place] = parameters.natural(parameters.base + shift, fixed * np.nan)[place]
+        if not abs(data.fix(moved)(z)[0] - here) <= NO_CHANGE * (1 + abs(here)):
+            return True
+    return False
 
 
 def _moved_to(bounds: list[PriorBound], z: np.ndarray) -> np.ndarray:
