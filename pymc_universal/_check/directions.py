@@ -114,7 +114,7 @@ def _is_censored_above(outcome: Outcome) -> bool:
 
 
 def _runs_with_the_rows(covariate: Covariate) -> bool:
-    if covariate.categorical or covariate.values.ndim != 1:
+    if covariate.categorical or covariate.values.ndim != 1 or not covariate.values.size:
         return False
     steps, counts = np.diff(covariate.values), np.unique(covariate.values, return_counts=True)[1]
     # No value may fill so many rows that a trend among them would go unseen.
