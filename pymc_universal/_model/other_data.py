@@ -1,11 +1,13 @@
-"""A user's model with other values in its data. The model itself is never changed."""
+"""A user's model with other data, or one more Deterministic. The model itself is never changed."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pymc as pm
+from pytensor.graph.basic import Variable
 
 from pymc_universal._core.text import listed
 from pymc_universal._model import graph, rewriting
@@ -43,3 +45,15 @@ def prepared(model: Any, data: Mapping[str, Any], options: Options) -> PreparedM
         table = pd.DataFrame({**named(model), **data})
         return PreparedModel(bambi.on_data(model, table), options)
     return _WithData(model, options, data)
+
+
+def with_deterministic(model: Any, name: str, expression: Callable[[pm.Model], Variable]) -> Any:
+    """Return a model that shares the user's variables, and has one more that is made from them."""
+    if bambi.is_bambi(model):
+        return bambi.with_deterministic(model, name, expression)
+    # PyMC's own `copy` refuses ordinary models, such as one with initial values.
+    extended, added = object.__new__(type(model)), expression(model).copy(name)
+    vars(extended).update(vars(model))
+    extended.deterministics = [*model.deterministics, added]
+    extended.named_vars = {**model.named_vars, name: added}
+    return extended

@@ -2,18 +2,24 @@
 
 import copy
 import re
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
 
+from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._model import compat, graph
 from pymc_universal._model.dists import arguments, dist_name
 from pymc_universal._model.model_graph import ModelGraph
 from pymc_universal._model.rewrites.data_priors import Matches, as_mean, as_spread
+
+#: The attribute in which a copy of ours keeps the Deterministics that it is to gain.
+_ADDED = "_pymc_universal_deterministics"
 
 
 def is_bambi(candidate: Any) -> bool:
@@ -28,7 +34,23 @@ def build(model: Any) -> pm.Model:
     # Inside an empty model, so that the one in context does not gain the new variables.
     with pm.Model(model=None):
         uncentred.build()
-    return uncentred.backend.model
+        built = uncentred.backend.model
+        for name, expression in getattr(model, _ADDED, {}).items():
+            with built:
+                pm.Deterministic(name, expression(built))
+    return built
+
+
+def with_deterministic(model: Any, name: str, expression: Callable[[pm.Model], Variable]) -> Any:
+    """Return a copy that has one more Deterministic, made from the model that `build` gives."""
+    extended = copy.copy(model)
+    setattr(extended, _ADDED, {**getattr(model, _ADDED, {}), name: expression})
+    return extended
+
+
+def response_term(model: Any) -> Any:
+    """Return the left side of the formula."""
+    return getattr(model, "response_term", None) or model.response_component.term
 
 
 def _components(model: Any) -> Any:
@@ -97,6 +119,112 @@ def on_data(model: Any, data: Any) -> Any:
     )
 
 
+def _terms(model: Any) -> Iterator[Any]:
+    for component in _components(model).values():
+        yield from getattr(component, "terms", {}).values()
+
+
+def _grouped_by(term: Any) -> set[str]:
+    """Name the columns after the bar of a group-specific term."""
+    return set(term.term.factor.var_names) if hasattr(term.term, "factor") else set()
+
+
+def grouping_columns(model: Any) -> frozenset[str]:
+    """Name the columns by which some effects are grouped."""
+    return frozenset(name for term in _terms(model) for name in _grouped_by(term))
+
+
+def trials_column(model: Any) -> str | None:
+    """Name the column that holds a binomial outcome's numbers of trials, if one does."""
+    (component,) = response_term(model).term.components
+    return getattr(component.call.args[1], "name", None) if component.kind == "proportion" else None
+
+
+def predictors(model: Any, left_out: Collection[str] = ()) -> list[str]:
+    """Name the columns that the terms read, if the effects of some groupings are left out."""
+    kept = [term for term in _terms(model) if not _grouped_by(term) & set(left_out)]
+    used = {name for term in kept for name in term.term.var_names}
+    return [name for name in model.data.columns if name in used]
+
+
+def is_factor(model: Any, name: str) -> bool:
+    """Tell whether a column's values are levels."""
+    if model.data[name].dtype.kind not in "iuf" or name in grouping_columns(model):
+        return True
+    formulas = " ".join([model.formula.main.partition("~")[2], *model.formula.additionals])
+    return bool(re.search(rf"\b[CST]\(\s*`?{re.escape(name)}`?\s*[,)]", formulas))
+
+
+def at_rows(model: Any, table: pd.DataFrame, index: pd.Index, left_out: Collection[str]) -> Any:
+    """Return a copy with the design of new rows, made-up outcomes, and the same parameters.
+
+    Transforms such as `scale` and `bs` keep what they learnt from the model's own table.
+    """
+    moved, components = copy.copy(model), {}
+    for name, component in _components(model).items():
+        components[name] = copy.copy(component)
+        if hasattr(component, "terms"):
+            components[name].terms = {
+                key: _term_at(term, table, index)
+                for key, term in component.terms.items()
+                if not _grouped_by(term) & set(left_out)
+            }
+    prefix = "_" if "_components" in vars(model) else ""
+    response = copy.copy(getattr(model, f"{prefix}response_component"))
+    response.term = _response_at(response.term, table, index)
+    setattr(moved, f"{prefix}components", components)
+    setattr(moved, f"{prefix}response_component", response)
+    return moved
+
+
+def _term_at(term: Any, table: pd.DataFrame, index: pd.Index) -> Any:
+    if type(term).__name__ == "HSGPTerm":
+        raise UnsupportedModelError(
+            f"`{term.name}` cannot be evaluated at new rows. Use a spline, such as `bs(x, df=6)`."
+        )
+
+    def evaluated(part: Any) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            values = np.asarray(part.eval_new_data(table))
+        if not (finite := np.isfinite(values).reshape(len(table), -1).all(axis=1)).all():
+            raise ValueError(
+                f"`{term.name}` is undefined in row {index[finite.argmin()]} of `new_data`."
+            )
+        return values
+
+    moved = copy.copy(term)
+    if not _grouped_by(term):
+        moved.data = np.squeeze(evaluated(term.term))
+        return moved
+    moved.term = own = copy.copy(term.term)
+    own.expr, own.factor = copy.copy(own.expr), copy.copy(own.factor)
+    own.expr.data, own.factor.data = evaluated(own.expr), evaluated(own.factor)
+    moved.data, moved.group_index = own.eval_new_data(table), own.factor.data.argmax(axis=1)
+    return moved
+
+
+def _response_at(response: Any, table: pd.DataFrame, index: pd.Index) -> Any:
+    old, (component,) = np.asarray(response.term.data), response.term.components
+    values = old[np.zeros(len(table), int)]
+    if component.kind == "proportion":
+        trials = np.asarray(component.eval_new_data(table))
+        if (wrong := (trials < 0) | (trials % 1 != 0)).any():
+            raise ValueError(
+                f"`{response.name}` has {trials[wrong][0]:g} trials in row {index[wrong.argmax()]} "
+                "of `new_data`, which is no count."
+            )
+        values = np.c_[0 * trials, trials].astype(old.dtype)
+    elif component.kind == "numeric" and old.ndim == 2 and (old[:, 1:] != old[0, 1:]).any():
+        raise UnsupportedModelError(
+            f"`{response.name}` has bounds or weights that differ by row, which cannot be set for "
+            "new rows. Write the model in PyMC, with those in a `pm.Data`."
+        )
+    moved = copy.copy(response)
+    moved.term = copy.copy(response.term)
+    moved.term.data = values
+    return moved
+
+
 def with_centred_priors(model: Any, model_graph: ModelGraph) -> ModelGraph:
     """Put each intercept's prior where Bambi does: on its value at the predictors' means.
 
@@ -146,7 +274,7 @@ def scaled_priors(model: Any, model_graph: ModelGraph) -> Matches:
     if getattr(getattr(sigma, "prior", None), "auto_scale", False):
         automatic[sigma.alias or "sigma"] = "HalfStudentT"
 
-    response = getattr(model, "response_term", None) or model.response_component.term
+    response = response_term(model)
     # For a censored outcome this is over its codes too, and it is what Bambi used.
     spread, (observed,) = float(np.std(response.data)), model_graph.observed
     intercept = _name(parent.intercept_term) if parent.intercept_term else None

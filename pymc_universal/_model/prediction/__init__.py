@@ -1,0 +1,1 @@
+"""A model at rows that it has not seen: their distributions, and their mean curve."""

@@ -1,0 +1,266 @@
+"""A model's mean at some new rows, as a function of its parameters."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.rewriting.basic import MergeOptimizer
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.elemwise import Elemwise
+
+from pymc_universal._core.errors import UnsupportedModelError
+from pymc_universal._model import graph, other_data
+from pymc_universal._model.analysis import linear
+from pymc_universal._model.analysis.structure import is_affine
+from pymc_universal._model.compile.functions import CompiledFunction, Reader, compiling
+from pymc_universal._model.compile.transform import MAX_PARAMETERS, Centres
+from pymc_universal._model.dists import arguments, redrawn
+from pymc_universal._model.model_graph import ModelGraph
+from pymc_universal._model.prediction import means, predictive
+from pymc_universal._model.prediction.from_arrays import Arrays
+from pymc_universal._model.prediction.regression import Regression
+from pymc_universal._model.prediction.rows import NewData, Values, at_values
+
+#: The name of the Deterministic that holds a curve's entries.
+NAME = "the mean curve"
+#: The operations with which an inverse link begins.
+LINKS = ("Erf", "Erfc", "Exp", "Sigmoid", "Softplus")
+#: The linear predictors at which a link is checked, and beyond which it may not be computable.
+TRIED = np.linspace(-15, 15, 61)
+FAR = 2.0**40  # the step over which a slope is measured, clear of any constant
+
+
+@dataclass(frozen=True)
+class Affine:
+    """The values ``offset + slopes @ θ``."""
+
+    offset: np.ndarray
+    slopes: np.ndarray
+
+
+@dataclass(frozen=True)
+class LinearModel:
+    """Normal outcomes whose mean and curve are affine in the same coefficients.
+
+    Attributes
+    ----------
+    weights : numpy.ndarray
+        Each outcome's standard deviation, up to one unknown factor if `is_scaled`.
+    """
+
+    y: np.ndarray
+    mean: Affine
+    weights: np.ndarray
+    is_scaled: bool
+    curve: Affine
+
+
+class Curve:
+    """The mean at some rows. Where it is a monotone link of a predictor, that is worked with.
+
+    Attributes
+    ----------
+    predictor : Variable
+        The linear predictor at each row, or else the mean itself.
+    affine : Affine or None
+        The same, if it is affine in the free variables.
+    """
+
+    @compiling()
+    def __init__(self, regression: Regression, new: NewData) -> None:
+        self.regression, self.rows = regression, regression.at(new)
+        self.model_graph, mean = self.rows.model_graph, means.of(self.rows.dist)
+        self._points = _arbitrary_points(regression)
+        parents = self.model_graph.parents(mean)
+        if summed := [each.name for each in parents if each.name not in self._points[0]]:
+            raise UnsupportedModelError(
+                f"The mean depends on `{summed[0]}`, which is a class for each row and is unknown "
+                "in a new one. Write the model with `pm.Mixture`."
+            )
+        if isinstance(regression.covariates, Arrays):
+            regression.covariates.check_complete(lambda d, y: means.of(d), self._points[0])
+        predictor, self._link = self._split(mean)
+        self.predictor = self.rows.joined(predictor)
+        self._parents = self.model_graph.parents(self.predictor)
+        roots = [each.value for each in self._parents]
+        shapes = [self._points[0][each.name].shape for each in self._parents]
+        self.affine = _affine(self.predictor, roots, shapes)
+
+    @compiling()
+    def examples(self) -> np.ndarray:
+        """Evaluate the predictor at some arbitrary parameters, one point a line."""
+        graphs = [at_values(self.model_graph, at, [self.predictor])[0] for at in self._points]
+        return np.array(Reader(graphs)())
+
+    def _split(self, mean: Variable) -> tuple[Variable, Callable[[np.ndarray], np.ndarray] | None]:
+        """Find the predictor whose link gives the mean, with no other parameter's help."""
+        moving = graph.dependents([mean], [each.value for each in self.model_graph.free_rvs])
+        for node in toposort([mean]):
+            inner = node.inputs[0] if graph.op_name(node.outputs[0]) in LINKS else None
+            is_by_row = inner in moving and inner.broadcastable == (False,)
+            if not is_by_row or not _acts_by_entry(mean, inner):
+                continue
+            links = [self._as_function(mean, inner, at) for at in self._points]
+            tables = np.array([[f(np.full(self.rows.count, x)) for x in TRIED] for f in links])
+            steps = np.diff(tables[0], axis=0)
+            is_monotone = ((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)).all()
+            if is_monotone and np.allclose(tables, tables[0], rtol=1e-6, atol=0):
+                return inner, links[0]
+        return mean, None
+
+    def _as_function(
+        self, mean: Variable, inner: Variable, values: Values
+    ) -> Callable[[np.ndarray], np.ndarray]:
+        size = self.rows.batch_size
+        given = pt.tensor(dtype="float64", shape=(size,))
+        (outer,) = graph.rewrite([mean], {inner: inner.type.filter_variable(given)})
+        outputs = at_values(self.model_graph, values, [outer + pt.zeros(size, "float64")])
+        batches = list(self.rows.bound([given], outputs))
+
+        @np.errstate(all="ignore")
+        def link(predictor: np.ndarray) -> np.ndarray:
+            pieces = np.split(predictor, np.arange(size, len(predictor), size))
+            pairs = zip(batches, pieces, strict=True)
+            return np.concatenate([f(np.resize(piece, size))[0][:n] for (f, n), piece in pairs])
+
+        return link
+
+    def mean(self, predictor: np.ndarray) -> np.ndarray:
+        """Return the mean at each row, given its predictor."""
+        return predictor if self._link is None else self._link(predictor)
+
+    def mean_between(self, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Turn bounds on the predictor into bounds on the mean."""
+        first, last = (self.mean(np.full(len(lower), end)) for end in TRIED[[0, -1]])
+        is_rising = first <= last
+        low, high = (
+            self.mean(np.where(is_rising, *ends)) for ends in ((lower, upper), (upper, lower))
+        )
+        # Far out, a link may overflow. An empty band stays empty.
+        is_empty = np.isnan(lower)
+        low[np.isnan(low) & ~is_empty], high[np.isnan(high) & ~is_empty] = -np.inf, np.inf
+        return low, high
+
+    @compiling()
+    def model_with(self, places: np.ndarray) -> Any:
+        """Return the model with the predictor at some of the rows as the Deterministic `NAME`."""
+        entries = self.predictor[places]
+        if self.affine is not None:
+            flat = pt.concatenate([each.value.ravel() for each in self._parents])
+            entries = self.affine.offset[places] + pt.dot(self.affine.slopes[places], flat)
+
+        def expression(model: pm.Model) -> Variable:
+            own = {}
+            for each in self._parents:
+                variable = model.named_vars[each.name]
+                if hasattr(variable.type, "dims"):
+                    variable = variable.transpose(*self.model_graph.dims[each.name]).values
+                own[each.value] = each.value.type.filter_variable(variable)
+            return graph.rewrite([entries], own)[0]
+
+        return other_data.with_deterministic(self.regression.model, NAME, expression)
+
+    @compiling()
+    def linear_model(self) -> LinearModel | None:
+        """Return the model as a Normal linear one, if it is. Any effects count as coefficients."""
+        old = self.regression.old_rows
+        model_graph, (obs,) = old.model_graph, old.model_graph.observed
+        if linear.not_normal(model_graph) or self._link or not _has_one_scale(model_graph):
+            return None
+        mean, scale = map(old.joined, arguments(obs.dist))
+        # A Bambi model was built again for the new rows, with placeholders of its own.
+        twins = {each.name: each.value for each in model_graph.free_rvs}
+        (curve,) = graph.rewrite([self.predictor], {u.value: twins[u.name] for u in self._parents})
+        merged = FunctionGraph(outputs=[mean, curve], copy_inputs=False, copy_orphans=False)
+        MergeOptimizer().rewrite(merged)
+        (mean, curve), stand_ins = merged.outputs, Centres(model_graph).stand_ins
+        roots = _coefficients(mean, curve, list(twins.values()))
+        y, weights, *shapes = Reader(
+            graph.rewrite([obs.data, scale, *(each.shape for each in roots)], stand_ins)
+        )()
+        both = _affine(pt.concatenate([mean, curve]), roots, [tuple(each) for each in shapes])
+        if both is None or not (np.isfinite(weights) & (weights > 0)).all():
+            return None
+        kept = self.regression.likelihood.outcomes[0].columns[0]
+        return LinearModel(
+            y[kept].astype(float),
+            Affine(both.offset[kept], both.slopes[kept]),
+            weights[kept],
+            not linear.has_known_scale(model_graph),
+            Affine(both.offset[len(y) :], both.slopes[len(y) :]),
+        )
+
+
+def _arbitrary_points(regression: Regression) -> list[Values]:
+    """Return some values of the parameters, with nothing special about them."""
+    compiled, parameters = regression.prepared.alternative, regression.likelihood.parameters
+    named, rng = predictive.by_name(compiled), np.random.default_rng(0)
+    return [
+        named(
+            parameters.base + rng.uniform(-0.3, 0.3, len(parameters.base)),
+            parameters.nothing_fixed(),
+            rng.normal(size=compiled.transform.n_effects),
+        )
+        for _ in range(3)
+    ]
+
+
+def _acts_by_entry(outer: Variable, inner: Variable) -> bool:
+    """Tell whether each entry of `outer` reads only the same entry of `inner`."""
+    return all(
+        var is inner or isinstance(var.owner.op, Elemwise) or graph.unwrapped(var) is not var
+        for var in graph.dependents([outer], [inner])
+    )
+
+
+def _has_one_scale(model_graph: ModelGraph) -> bool:
+    """Tell whether a Normal outcome's scale is known, up to one factor for all the rows."""
+    (obs,) = model_graph.observed
+    level = redrawn(obs.dist, [pt.constant(0.0), arguments(obs.dist)[1]])
+    return not linear.not_linear(replace(model_graph, observed=[replace(obs, dist=level)]))
+
+
+def _coefficients(mean: Variable, curve: Variable, values: Sequence[Variable]) -> list[Variable]:
+    """List the last expressions of the parameters that old and new rows share, as `scale * raw`.
+
+    To let those vary freely can only add to the curves that the model allows.
+    """
+    own, other = (graph.dependents([each], values) for each in (mean, curve))
+    shared = own & other
+
+    def is_coefficient(var: Variable) -> bool:
+        return var.owner is None or (var in shared and not is_affine(var, shared))
+
+    ends = [var for var in own | other if is_coefficient(var)]
+    return [var for var in graph.sources([mean, curve], stop=ends) if var in ends]
+
+
+def _affine(
+    expression: Variable, roots: Sequence[Variable], shapes: Sequence[tuple[int, ...]]
+) -> Affine | None:
+    """Write an expression in terms of all the entries of some variables, if it is affine in them."""
+    ends = [0, *itertools.accumulate(map(math.prod, shapes))]
+    if not 0 < ends[-1] <= MAX_PARAMETERS or any("float" not in each.dtype for each in roots):
+        return None
+    flat, holders = pt.vector(dtype="float64"), [each.type() for each in roots]
+    (expression,) = graph.rewrite([expression], dict(zip(roots, holders, strict=True)))
+    if not is_affine(expression, graph.dependents([expression], holders)):
+        return None
+    blocks = {
+        each: each.type.filter_variable(flat[start:stop].reshape(shape).astype(each.dtype))
+        for each, shape, (start, stop) in zip(
+            holders, shapes, itertools.pairwise(ends), strict=True
+        )
+    }
+    outputs = graph.rewrite([expression], blocks, graph.double_precision)
+    function = CompiledFunction([flat], outputs).bind()
+    (offset,) = function(np.zeros(ends[-1]))
+    columns = [(function(FAR * step)[0] - offset) / FAR for step in np.eye(ends[-1])]
+    return Affine(offset, np.column_stack(columns))

@@ -1,0 +1,45 @@
+"""The mean of an outcome's distribution."""
+
+from pymc.distributions.moments.means import mean
+from pymc.exceptions import UndefinedMomentException
+from pytensor.graph.basic import Variable
+
+from pymc_universal._core.errors import UnsupportedModelError
+from pymc_universal._model import graph
+from pymc_universal._model.analysis.structure import BELLS
+from pymc_universal._model.dists import arguments, describe, dist_name, parts
+
+
+def is_share(dist: Variable) -> bool:
+    """Tell whether an outcome counts successes, so that its curve is that of one trial's chance."""
+    return dist_name(dist) in ("Binomial", "BetaBinomial")
+
+
+def of(dist: Variable) -> Variable:
+    """Return the mean; the centre of a symmetric law that may have none; or a trial's chance."""
+    name = dist_name(dist)
+    if name in BELLS:
+        return arguments(dist)[-2]
+    if name in ("Bernoulli", "Binomial", "Poisson"):
+        return arguments(dist)[-1]
+    if name == "BetaBinomial":
+        _, successes, failures = arguments(dist)
+        return successes / (successes + failures)
+    if name == "Categorical":
+        raise UnsupportedModelError(
+            "The outcome is categorical, so it has no mean curve. Model whether it is in one "
+            "category, as a Bernoulli outcome, or use `prediction_set`."
+        )
+    if name == "Hurdle":
+        weights, positive = dist.owner.inputs[-3], parts(dist)[1]
+        return weights[..., 1] * of(positive)
+    try:
+        found = mean(dist)
+        if not any(map(graph.is_random, graph.sources([found]))):
+            return found
+    except (NotImplementedError, UndefinedMomentException):
+        pass
+    raise UnsupportedModelError(
+        f"The mean of {describe(dist)} is not known. Make the curve at your points a "
+        "`pm.Deterministic`, and pass its name to `confidence_set`."
+    )

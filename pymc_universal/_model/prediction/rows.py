@@ -1,0 +1,180 @@
+"""An outcome's distribution at some rows, as a graph of the model's parameters."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+
+from pymc_universal._core.errors import UnsupportedModelError
+from pymc_universal._core.text import listed
+from pymc_universal._likelihood.functions import BoundFunction
+from pymc_universal._model import graph
+from pymc_universal._model.compile.functions import CompiledFunction, Reader
+from pymc_universal._model.dists import describe, dist_name, nested, support_ndim
+from pymc_universal._model.model_graph import ModelGraph, ObservedRV
+
+#: The value of each free variable, by name and on the natural scale.
+Values = Mapping[str, np.ndarray]
+
+
+def only_outcome(model_graph: ModelGraph, function: str) -> ObservedRV:
+    """Return the observed variable, if there is just one, and it has one number in each row."""
+    obs, *others = model_graph.observed
+    if others:
+        names = listed([f"`{each.name}`" for each in model_graph.observed])
+        raise UnsupportedModelError(
+            f"The model observes {names}, but `{function}` takes one outcome. Write a model of the "
+            "outcome that you want, with the others as covariates."
+        )
+    if obs.dist is None:
+        raise UnsupportedModelError(
+            f"`{obs.name}` is a Potential, which gives `{function}` no distribution for a new row. "
+            "Write it as an observed variable, with `pm.CustomDist` if need be."
+        )
+    if obs.dependence != "none":
+        raise UnsupportedModelError(
+            f"`{obs.name}` is a series or one joint draw ({describe(obs.dist)}). `{function}` "
+            "needs rows that could have come in any order. Write a Gaussian process with an HSGP."
+        )
+    if any(dist_name(each) == "Censored" for each in nested(obs.dist)):
+        raise UnsupportedModelError(
+            f"`{obs.name}` is censored, so some outcomes were never seen, and `{function}` needs "
+            "them all. `confidence_set` gives intervals for a censored model's parameters."
+        )
+    if obs.data.ndim != 1 or support_ndim(obs.dist) or obs.term is not None:
+        raise UnsupportedModelError(
+            f"`{function}` needs one number in each row, and `{obs.name}` is not of that form. "
+            "Reshape the data so that each outcome has a row of its own."
+        )
+    return obs
+
+
+def at_values(
+    model_graph: ModelGraph, values: Values, graphs: Sequence[Variable]
+) -> list[Variable]:
+    """Put numbers in place of the free variables."""
+    constants = {}
+    for free_rv in model_graph.parents(*graphs):
+        number = pt.constant(np.asarray(values[free_rv.name], free_rv.value.dtype))
+        constants[free_rv.value] = free_rv.value.type.filter_variable(number)
+    return graph.rewrite(graphs, constants, graph.double_precision)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some rows, and their distribution.
+
+    A PyMC graph may have its number of rows built in. So new rows go through it in batches of that
+    length, and the last batch is filled up with repeats.
+
+    Attributes
+    ----------
+    model_graph : ModelGraph
+        The model whose placeholders `dist` is written in.
+    dist : Variable
+        The distribution of one batch.
+    batch_size, count : int
+        The number of rows in a batch, and in all.
+    contents : dict
+        For each container that `dist` reads, the values of all the rows, and their axis.
+    """
+
+    model_graph: ModelGraph
+    dist: Variable
+    batch_size: int
+    count: int
+    contents: Mapping[Variable, tuple[np.ndarray, int]] = field(default_factory=dict)
+
+    @classmethod
+    def observed(cls, model_graph: ModelGraph) -> "Rows":
+        """Return the rows that a model observes."""
+        (obs,) = model_graph.observed
+        size = len(Reader([obs.data])()[0])
+        return cls(model_graph, obs.dist, size, size)
+
+    def _batches(self) -> Iterator[tuple[dict[Variable, np.ndarray], int]]:
+        for start in range(0, self.count, self.batch_size):
+            count = min(self.batch_size, self.count - start)
+            places = start + np.arange(self.batch_size) % count
+            yield {k: v.take(places, axis) for k, (v, axis) in self.contents.items()}, count
+
+    def bound(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable]
+    ) -> Iterator[tuple[BoundFunction, int]]:
+        """Compile some graphs. Yield them bound to each batch, with its count of real rows."""
+        function = CompiledFunction(inputs, outputs)
+        for contents, count in self._batches():
+            for container, values in contents.items():
+                container.set_value(values)
+            yield function.bind(), count
+
+    def joined(self, expression: Variable) -> Variable:
+        """Turn an expression with an entry for each row of a batch into one for all the rows."""
+        expression, pieces = expression + pt.zeros(self.batch_size, "float64"), []
+        for contents, count in self._batches():
+            constants = {
+                container: container.type.constant_type(container.type, values)
+                for container, values in contents.items()
+            }
+            pieces.append(graph.rewrite([expression], constants)[0][:count])
+        return pieces[0] if len(pieces) == 1 else pt.concatenate(pieces)
+
+
+@dataclass(frozen=True)
+class NewData:
+    """The user's new rows, checked.
+
+    Attributes
+    ----------
+    columns : dict
+        The values under the user's names.
+    index : pandas.Index
+        A label for each row.
+    """
+
+    columns: dict[str, np.ndarray]
+    index: pd.Index
+
+
+def as_columns(new_data: object) -> tuple[dict[str, object], pd.Index]:
+    """Read a table or a dict. Return its columns, and its own index or else an empty one."""
+    if isinstance(new_data, pd.DataFrame):
+        if not len(new_data):
+            raise ValueError("`new_data` has no rows.")
+        if new_data.columns.has_duplicates:
+            name = new_data.columns[new_data.columns.duplicated()][0]
+            raise ValueError(f"`new_data` has two columns named `{name}`.")
+        return {str(name): values for name, values in new_data.items()}, new_data.index
+    if isinstance(new_data, Mapping):
+        return {str(getattr(k, "name", k)): v for k, v in new_data.items()}, pd.RangeIndex(0)
+    if hasattr(new_data, "columns"):
+        return {str(name): new_data[name].to_list() for name in new_data.columns}, pd.RangeIndex(0)  # type: ignore[index]
+    raise TypeError(
+        "`new_data` must be a DataFrame, or a dict from the name of each column or `pm.Data` to "
+        f"its new values, not {type(new_data).__name__}."
+    )
+
+
+def common_index(lengths: Mapping[str, int], index: pd.Index) -> pd.Index:
+    """Label the new rows, whose columns must agree in length. With no column, there is one row."""
+    if len(set(lengths.values())) > 1:
+        sizes = listed([f"`{name}` has {length:,}" for name, length in lengths.items()])
+        raise ValueError(f"The columns of `new_data` differ in their numbers of rows: {sizes}.")
+    if 0 in lengths.values():
+        raise ValueError("`new_data` has no rows.")
+    return index if len(index) else pd.RangeIndex(max(lengths.values(), default=1))
+
+
+def check_present(name: str, values: np.ndarray, index: pd.Index) -> None:
+    """Refuse a missing or infinite value. The rows lie along the first axis."""
+    wrong, problem = pd.isna(values), "missing"
+    if not wrong.any() and values.dtype.kind == "f":
+        wrong, problem = np.isinf(values), "infinite"
+    if wrong.any():
+        row = index[wrong.reshape(len(index), -1).any(axis=1).argmax()]
+        raise ValueError(
+            f"`{name}` is {problem} in row {row} of `new_data`. Fill it in, or drop that row."
+        )

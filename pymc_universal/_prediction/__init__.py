@@ -1,0 +1,1 @@
+"""Prediction sets for new outcomes, and confidence bands for a mean curve."""

@@ -1,0 +1,104 @@
+"""The result of `confidence_band`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_universal._core.canvas import Axes
+from pymc_universal._core.columns import Label
+from pymc_universal._core.result import Facts, Result
+from pymc_universal._core.schema import Labelled, Schema, array
+from pymc_universal._core.text import listed, plural
+from pymc_universal._prediction.axis import AXIS, Axis, draw
+
+MOST_PRINTED = 7  # points, evenly spread; `summary` has them all
+LINES = ("estimate", "lower", "upper")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ConfidenceBand(Result, kind="confidence_band"):
+    """The result of `confidence_band`: bounds on the mean that hold at all its points at once.
+
+    Attributes
+    ----------
+    estimate, lower, upper : numpy.ndarray
+        The fitted mean at each point, and the band's ends there. An end is infinite if the data do
+        not bound the mean. Both are NaN if every curve of the model is ruled out.
+    held : tuple of str
+        The covariates that are the same at every point.
+    method : str
+        How the band was found, in words.
+    alpha : float
+        One minus the coverage.
+    random_seed : int
+        Pass this to get the same result again.
+    """
+
+    outcome: str
+    quantity: str
+    index: tuple[Label, ...]
+    estimate: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    held: tuple[str, ...]
+    method: str
+    alpha: float
+    random_seed: int
+    axis: Axis | None = None
+
+    _schema = Schema(
+        "outcome quantity index held method alpha random_seed",
+        estimate=array("row"),
+        lower=array("row"),
+        upper=array("row"),
+        axis=AXIS,
+    )
+
+    def _variables(self) -> dict[str, Any]:
+        dims = (("row", self.index),)
+        return {"alpha": self.alpha} | {name: Labelled(getattr(self, name), dims) for name in LINES}
+
+    def summary(self) -> pd.DataFrame:
+        """Return the estimate and the ends at each point, beside the covariate that varies."""
+        table = pd.DataFrame({name: getattr(self, name) for name in LINES}, pd.Index(self.index))
+        if self.axis is not None:
+            name = self.axis.name
+            table.insert(0, f"{name} (covariate)" if name in LINES else name, self.axis.values)
+        return table
+
+    def _headline(self) -> str:
+        return f"{100 * (1 - self.alpha):g}% confidence band for {self.quantity}"
+
+    def _point(self, place: int) -> str:
+        if self.axis is None:
+            return f"Row {self.index[place]}"
+        value = self.axis.values[place]
+        return f"{self.axis.name} = {value if self.axis.levels else format(value, '.4g')}"
+
+    def _facts(self) -> Facts:
+        count = len(self.index)
+        places = np.unique(np.linspace(0, count - 1, MOST_PRINTED).round().astype(int))
+        facts = [
+            (
+                self._point(i),
+                f"[{self.lower[i]:.4g}, {self.upper[i]:.4g}]; estimate {self.estimate[i]:.4g}",
+            )
+            for i in places
+        ]
+        if np.isnan(self.lower).any():
+            facts = [("Empty", "Every curve of the model is ruled out. See `check_model`.")]
+        listing = "; summary() lists them" if len(places) < count else ""
+        return [
+            *facts,
+            ("Holds", f"at {plural(count, 'point')} at once{listing}"),
+            ("With", listed(self.held)),
+            ("Method", self.method),
+            ("Assumes", "The model is right for some value of its parameters."),
+        ]
+
+    def _draw(self, ax: Axes) -> Axes:
+        lines, names = (self.lower, self.estimate, self.upper), ("band", "estimate")
+        title, outcome = self._headline(), self.outcome
+        return draw(ax, self.axis, self.index, lines, outcome=outcome, title=title, names=names)

@@ -1,0 +1,121 @@
+"""Two ways to bound a curve at all its points at once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg, optimize, stats
+
+from pymc_universal._invariant.regression import RANK_ERROR
+from pymc_universal._model.prediction.curve import Affine, LinearModel
+
+#: Validity: a point whose slopes lie further than this share outside the design's span is one about
+#: which the data say nothing.
+OUTSIDE_THE_SPAN = 1e-8
+#: A point needs no interval of its own if its slopes have this cosine with those of one that has.
+NEARLY_PARALLEL = 0.98
+ANCHORS_FOR_EACH_COEFFICIENT = 3
+
+#: For each point: the estimate, the lower end and the upper end.
+Ends = np.ndarray
+
+
+@dataclass(frozen=True)
+class LinearBand:
+    """The band of a Normal linear model, and the name of the bound that it rests on."""
+
+    ends: Ends
+    method: str
+
+
+def of_linear_model(model: LinearModel, alpha: float) -> LinearBand | None:
+    """Return Scheffé's band, or Bonferroni's if narrower. The design alone decides which is.
+
+    Both are exact consequences of the Normal law. There is none if no residual is left.
+    """
+    design = model.mean.slopes / model.weights[:, None]
+    lengths = np.linalg.norm(design, axis=0)
+    lengths[lengths == 0] = 1
+    left, values, right = _reduced(design / lengths)
+    degrees, slopes = len(model.y) - len(values), model.curve.slopes / lengths
+    if degrees < 1 and model.is_scaled:
+        return None
+    white = (model.y - model.mean.offset) / model.weights
+    residuals = white - left @ (left.T @ white)
+    scale = np.sqrt(residuals @ residuals / degrees) if model.is_scaled else 1.0
+    loadings = slopes @ right.T / values
+    outside = np.linalg.norm(slopes - slopes @ right.T @ right, axis=1)
+    is_known = outside <= OUTSIDE_THE_SPAN * np.linalg.norm(slopes, axis=1)
+
+    rank = max(len(_reduced(_unit_rows(loadings[is_known]))[1]), 1)
+    tail = alpha / 2 / max(len(np.unique(slopes[is_known], axis=0)), 1)
+    if model.is_scaled:
+        scheffe = np.sqrt(rank * stats.f.isf(alpha, rank, degrees))
+        bonferroni = stats.t.isf(tail, degrees)
+    else:
+        scheffe, bonferroni = np.sqrt(stats.chi2.isf(alpha, rank)), stats.norm.isf(tail)
+    estimate = model.curve.offset + loadings @ (left.T @ white)
+    half = min(scheffe, bonferroni) * scale * np.linalg.norm(loadings, axis=1)
+    ends = np.array([estimate, estimate - half, estimate + half])
+    ends[:, ~is_known] = [[np.nan], [-np.inf], [np.inf]]
+    bound = "Scheffé's" if scheffe <= bonferroni else "Bonferroni's"
+    return LinearBand(ends, f"{bound} bound for a Normal linear model")
+
+
+def _reduced(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the singular value decomposition, less what is rounding error."""
+    left, values, right = np.linalg.svd(matrix, full_matrices=False)
+    kept = values > RANK_ERROR * max(*matrix.shape, 10) * values.max(initial=0)
+    return left[:, kept], values[kept], right[kept]
+
+
+def _unit_rows(matrix: np.ndarray) -> np.ndarray:
+    lengths = np.linalg.norm(matrix, axis=1, keepdims=True)
+    return matrix / np.where(lengths > 0, lengths, 1)
+
+
+def from_anchors(curve: Affine, bound: Callable[[np.ndarray], Ends]) -> Ends:
+    """Bound an affine curve at a few of its points, and find what that implies for the others.
+
+    Validity: the anchors are chosen from the covariates alone. Wherever their intervals all hold,
+    so do the implied ones.
+    """
+    basis = _reduced(_unit_rows(curve.slopes.T).T)[0]
+    basis[~curve.slopes.any(axis=1)] = 0
+    if not basis.size:
+        return np.tile(curve.offset, (3, 1))
+    anchors = _anchors(basis)
+    estimate, lower, upper = bound(anchors) - curve.offset[anchors]
+    centre = basis @ np.linalg.lstsq(basis[anchors], np.nan_to_num(estimate, posinf=0, neginf=0))[0]
+    reach = np.full((2, len(basis)), np.nan)
+    if not np.isnan(lower).any():
+        sides = np.vstack([basis[anchors], -basis[anchors]])
+        limits = np.r_[upper - centre[anchors], centre[anchors] - lower]
+        sides, limits = sides[np.isfinite(limits)], limits[np.isfinite(limits)]
+        unit = np.median(np.abs(limits)) if limits.any() else 1.0
+        for side, sign in enumerate((-1, 1)):
+            reach[side] = [unit * _highest(sign * row, sides, limits / unit) for row in basis]
+    return curve.offset + np.array([centre, centre - reach[0], centre + reach[1]])
+
+
+def _anchors(basis: np.ndarray) -> np.ndarray:
+    """Choose points that determine the curve, and then those least like any chosen so far."""
+    rank, directions = basis.shape[1], _unit_rows(basis)
+    chosen = list(linalg.qr(basis.T, mode="r", pivoting=True)[1][:rank])
+    while len(chosen) < ANCHORS_FOR_EACH_COEFFICIENT * rank:
+        cosines = np.abs(directions @ directions[chosen].T).max(axis=1)
+        cosines[~basis.any(axis=1)] = 1
+        if cosines.min() > NEARLY_PARALLEL:
+            break
+        chosen.append(cosines.argmin())
+    return np.sort(chosen)
+
+
+def _highest(row: np.ndarray, sides: np.ndarray, limits: np.ndarray) -> float:
+    """Maximise ``row @ w`` where ``sides @ w <= limits``. That is NaN if no `w` is allowed."""
+    if not len(limits):
+        return np.inf if row.any() else 0.0
+    found = optimize.linprog(-row, sides, limits, bounds=(None, None), options={"presolve": False})
+    if found.status == 2:
+        return np.nan
+    return -found.fun if found.success else np.inf

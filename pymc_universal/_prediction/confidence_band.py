@@ -1,0 +1,207 @@
+"""A band for a model's mean curve, which holds at all its points at once."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+from pymc_universal._core import arguments, columns, docstrings
+from pymc_universal._core.text import listed
+from pymc_universal._model import preparation
+from pymc_universal._model.prediction import curve as curves
+from pymc_universal._model.prediction.regression import Regression
+from pymc_universal._model.prediction.rows import NewData, as_columns
+from pymc_universal._prediction import bands
+from pymc_universal._prediction.axis import along
+from pymc_universal._prediction.band_result import ConfidenceBand
+from pymc_universal._sets.confidence_set import confidence_set
+from pymc_universal._sets.targets import MAX_ENTRIES
+
+
+@docstrings.shared
+def confidence_band(
+    new_data: str | pd.DataFrame | Mapping[str, Any],
+    *,
+    model: pm.Model | None = None,
+    points: int = 25,
+    potentials: Mapping[str, str] | None = None,
+    integrate: str | Iterable[str] | None = "auto",
+    alpha: float = 0.05,
+    random_seed: arguments.Seed = None,
+    progressbar: bool = True,
+    cores: int = 1,
+) -> ConfidenceBand:
+    """Bound the mean of the outcome along a covariate, at all points at once.
+
+    If the model is right, the band holds the true mean at every one of its points with probability
+    at least ``1 - alpha``, at every sample size. So any curve that leaves the band is ruled out.
+
+    Parameters
+    ----------
+    new_data : str, pandas.DataFrame or dict
+        The name of a covariate: a Bambi model's column, or a `pm.Data`. The others are then held
+        at their medians or their commonest levels. Or the covariates of each point, as for
+        `prediction_set`. Bambi's group effects are 0 unless their grouping column is given.
+    model : pymc.Model or bambi.Model, optional
+        A model of one outcome. By default, the model in context.
+    points : int, default 25
+        With the name of a numeric covariate, how many points to spread evenly over its range.
+    {potentials, integrate}
+    alpha : float, default 0.05
+        One minus the coverage.
+    {random_seed, progressbar, cores}
+
+    Returns
+    -------
+    ConfidenceBand
+        It has `estimate`, `lower` and `upper`, and its `plot` draws them over the data. For a
+        binomial outcome they are the chance of success.
+
+    Raises
+    ------
+    UnsupportedModelError
+        For a series, a censored or categorical outcome, or several outcomes.
+    ValueError
+        If `new_data` lacks a column, or holds a missing value or an unseen level.
+
+    See Also
+    --------
+    prediction_set : Sets for new outcomes, which hold even if the model is wrong.
+    check_model : Whether the model is right, as this band assumes.
+
+    Notes
+    -----
+    A Normal linear model, splines included, gets Scheffé's band, or Bonferroni's if that is
+    narrower. Any other gets the simultaneous intervals of `confidence_set`, on the scale of the
+    link. If the curve is linear there, a few points' intervals imply those of all the rest.
+
+    References
+    ----------
+    Scheffé (1959). "The Analysis of Variance".
+    {universal_inference}
+
+    Examples
+    --------
+    >>> import numpy as np, pymc as pm, pymc_universal as pu
+    >>> dose = np.linspace(0, 4, 80)
+    >>> y = np.random.default_rng(0).normal(1 + 0.5 * dose)
+    >>> with pm.Model():
+    ...     mean = pm.Normal("a", 0, 5) + pm.Normal("b", 0, 5) * pm.Data("dose", dose)
+    ...     _ = pm.Normal("y", mean, pm.HalfNormal("sigma", 5), observed=y)
+    ...     band = pu.confidence_band("dose")
+    >>> bool(band.upper[0] < band.lower[-1])  # No level line fits in the band.
+    True
+    """
+    alpha, seed = arguments.proportion("alpha", alpha), arguments.seed(random_seed)
+    points, cores = arguments.count("points", points, 2), arguments.count("cores", cores)
+    options = preparation.Options("auto", None, potentials, integrate)
+    name = new_data if isinstance(new_data, str) else None
+    if hasattr(new_data, "get_value"):
+        name = new_data.name  # type: ignore[union-attr]
+    supplied = list(as_columns(new_data)[0]) if name is None else [name]
+    regression = Regression.for_means(model, options, supplied)
+    new = regression.read(new_data) if name is None else _along(regression, name, points)
+    curve, methods = curves.Curve(regression, new), []
+
+    def bound(places: np.ndarray) -> bands.Ends:
+        if len(places) > MAX_ENTRIES:
+            raise ValueError(
+                f"This curve needs an interval at each of {len(places):,} points, past the limit "
+                f"of {MAX_ENTRIES}. Ask for fewer points."
+            )
+        found = confidence_set(
+            curves.NAME,
+            model=curve.model_with(places),
+            simultaneous=True,
+            potentials=potentials,
+            integrate=integrate,
+            alpha=alpha,
+            random_seed=seed,
+            progressbar=progressbar,
+            cores=cores,
+        )
+        methods.append(f"confidence sets at {len(places)} of the points, which hold together")
+        estimates = [each.estimate for each in found.variables[curves.NAME].sections]
+        return np.array([estimates, *found.interval(curves.NAME)])
+
+    linear_model = curve.linear_model()
+    exact = None if linear_model is None else bands.of_linear_model(linear_model, alpha)
+    # Where effects count as coefficients, the data may not tell them from their population's mean.
+    if exact and (np.isfinite(exact.ends).all() or not regression.prepared.rewritten.effects):
+        ends, methods = exact.ends, [exact.method]
+    elif curve.affine is not None:
+        ends = bands.from_anchors(curve.affine, bound)
+    else:
+        examples = curve.examples()
+        # A point that no parameter moves, as where a curve starts from 0, needs no interval.
+        moving = np.flatnonzero((examples != examples[0]).any(axis=0) | (examples[0] != 0))
+        ends = np.zeros((3, len(new.index)))
+        if len(moving):
+            ends[:, moving] = bound(moving)
+    lower, upper = curve.mean_between(ends[1], ends[2])
+    return ConfidenceBand(
+        outcome=regression.name,
+        quantity=regression.curve_name,
+        index=tuple(map(columns.label, new.index)),
+        estimate=curve.mean(ends[0]),
+        lower=lower,
+        upper=upper,
+        held=_held(regression, new),
+        method=methods[0] if methods else "none: no parameter moves these points",
+        alpha=alpha,
+        random_seed=seed,
+        axis=along(regression, new, regression.on_scale_of_curve()),
+    )
+
+
+def _along(regression: Regression, name: str, points: int) -> NewData:
+    """Make rows in which one covariate spans its range, and the others are typical."""
+    covariates = regression.covariates
+    if name not in covariates.needed:
+        raise ValueError(
+            f"The mean does not read `{name}`. Its covariates are: "
+            f"{listed(covariates.needed) or 'none, so wrap each in `pm.Data`'}. If one was computed "
+            f"from `{name}` outside the model, as a spline's basis is, pass a dict of new values."
+        )
+    rows = regression.likelihood.outcomes[0].columns[0]
+    old = covariates.column(name)[rows]
+    if old.size != len(old):
+        raise ValueError(
+            f"`{name}` has several columns, so it is no axis. Pass a dict with its new values."
+        )
+    if name in covariates.levels:
+        grid = regression.levels(name)
+    elif len(distinct := np.unique(old)) <= 2:
+        grid = distinct
+    else:
+        grid = np.linspace(old.min(), old.max(), points)
+    typical = {
+        other: np.repeat(
+            _typical(covariates.column(other)[rows], other in covariates.levels), len(grid), 0
+        )
+        for other in covariates.needed
+    }
+    return NewData(typical | {name: grid.reshape(-1, *old.shape[1:])}, pd.RangeIndex(len(grid)))
+
+
+def _typical(values: np.ndarray, is_factor: bool) -> np.ndarray:
+    """Return one row that holds the commonest level, or else a median that occurs."""
+    if is_factor and values.ndim == 1:
+        codes = pd.factorize(values)[0]
+        return values[codes == np.bincount(codes).argmax()][:1]
+    return np.quantile(values.astype(float), [0.5], axis=0, method="lower").astype(values.dtype)
+
+
+def _held(regression: Regression, new: NewData) -> tuple[str, ...]:
+    """Say what is the same at every point."""
+    held = []
+    for name, values in new.columns.items():
+        if (values == values[:1]).all():
+            shown = [
+                f"{each:.5g}" if isinstance(each, float) else each
+                for each in values[:1].ravel().tolist()
+            ]
+            held.append(f"{name} = {listed(shown, 5)}")
+    return (*held, *(f"the effects of {name} = 0" for name in regression.left_out))
