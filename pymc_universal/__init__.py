@@ -33,6 +33,10 @@ from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._invariant.invariant_test import invariant_test
 from pymc_universal._invariant.result import InvariantResult
 from pymc_universal._likelihood.bounds import Between
+from pymc_universal._prediction.band_result import ConfidenceBand
+from pymc_universal._prediction.confidence_band import confidence_band
+from pymc_universal._prediction.prediction_set import prediction_set
+from pymc_universal._prediction.set_result import PredictionSet
 from pymc_universal._sequential.confidence_sequence import confidence_sequence
 from pymc_universal._sequential.results import ConfidenceSequence, SequentialResult
 from pymc_universal._sequential.sequential_lrt import sequential_lrt
@@ -45,10 +49,14 @@ from pymc_universal._split.result import SplitResult
 from pymc_universal._split.split_lrt import split_lrt
 from pymc_universal._universal.result import UniversalResult
 from pymc_universal._universal.universal_test import universal_test
+from pymc_universal._workflow.compare import ModelComparison, compare
+from pymc_universal._workflow.equivalence import equivalence_test
 from pymc_universal._workflow.loading import load
 from pymc_universal._workflow.many import MergedEvidence, e_bh, merge_e_values
 from pymc_universal._workflow.mle import MLEResult, fit_mle
 from pymc_universal._workflow.selection import Selection, select_model
+from pymc_universal._workflow.summary import summary
+from pymc_universal._workflow.summary_result import Summary
 
 __version__ = version("pymc-universal")
 
@@ -59,6 +67,7 @@ __all__ = [
     "Bounded",
     "CentredMomentBound",
     "ClosestNull",
+    "ConfidenceBand",
     "ConfidenceSequence",
     "ConfidenceSet",
     "CrossFit",
@@ -70,6 +79,7 @@ __all__ = [
     "MLEResult",
     "MergedEvidence",
     "ModelCheck",
+    "ModelComparison",
     "MomentBound",
     "MomentConstraints",
     "MonteCarloResult",
@@ -77,6 +87,7 @@ __all__ = [
     "Ordered",
     "Plan",
     "Power",
+    "PredictionSet",
     "RandomizationResult",
     "SamplingWarning",
     "Selection",
@@ -85,14 +96,18 @@ __all__ = [
     "SplitResult",
     "SubGaussian",
     "Subsample",
+    "Summary",
     "UniversalResult",
     "UnsupportedModelError",
     "check_model",
     "closest_null",
+    "compare",
     "compare_arms",
+    "confidence_band",
     "confidence_sequence",
     "confidence_set",
     "e_bh",
+    "equivalence_test",
     "fit_mle",
     "invariant_test",
     "klinf",
@@ -104,6 +119,7 @@ __all__ = [
     "merge_e_values",
     "monte_carlo_lrt",
     "plan_mean_test",
+    "prediction_set",
     "quantile_confidence_sequence",
     "quantile_test",
     "randomization_test",
@@ -111,5 +127,6 @@ __all__ = [
     "sequential_lrt",
     "simulate_power",
     "split_lrt",
+    "summary",
     "universal_test",
 ]

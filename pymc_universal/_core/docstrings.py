@@ -9,9 +9,10 @@ Function = TypeVar("Function", bound=Callable)
 
 _DESCRIPTIONS = """
 null : dict or pymc.Model
-    The claim to be tested. Either a second model of the same data, or a dict from the name of a
-    free variable or a Deterministic to a value, to a `Between`, or to a dict from coordinate
-    label to either.
+    The claim to be tested. Either a second model of the same data, or a dict from names to
+    values or ranges (`Between`). A name is that of a free variable or a Deterministic, one entry
+    such as "dose[mid]", or arithmetic such as "dose[mid] - dose[lo]". A variable's value may be
+    a dict by coordinate label.
 model : pymc.Model or bambi.Model, optional
     The full model, which is a test's alternative. By default, the model in context.
 method : {"auto", "split"}, default "auto"

@@ -8,7 +8,9 @@ import pymc as pm
 from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.splits import SplitsLike, as_scheme
 from pymc_universal._core.text import listed
+from pymc_universal._invariant.coefficient import RangeTest
 from pymc_universal._invariant.design import closed_form, equivariant, linear_null_of
+from pymc_universal._invariant.method import ClosedForm, EquivariantSplits
 from pymc_universal._invariant.result import InvariantResult
 from pymc_universal._model import estimates, preparation
 from pymc_universal._model.comparison import Comparison
@@ -37,7 +39,8 @@ def invariant_test(
     ----------
     {null}
         Under it, the outcomes must be Normal, with a mean that is linear in the free parameters
-        and at most one unknown scale. Bounds set by priors are ignored.
+        and at most one unknown scale. Bounds set by priors are ignored. A range is taken for one
+        coefficient or contrast, if the null says nothing else.
     {model}
     splits : int, scheme or list of arrays, default 64
         Used if the alternative is not linear: a number of random splits, a scheme such as
@@ -82,16 +85,18 @@ def invariant_test(
     comparison = Comparison.of(
         *preparation.read(null, model, preparation.Options(potentials=potentials))
     )
-    linear_null = linear_null_of(comparison)
-    test = closed_form(comparison, linear_null) or equivariant(
-        comparison, linear_null, scheme, seed
-    )
+    test: RangeTest | ClosedForm | EquivariantSplits | None = RangeTest.of(comparison)
+    if test is None:
+        linear_null = linear_null_of(comparison)
+        test = closed_form(comparison, linear_null) or equivariant(
+            comparison, linear_null, scheme, seed
+        )
     return InvariantResult(
         test.log_e_values(on_cores(cores, progressbar)),
         alpha,
         comparison.null.statement,
         listed(comparison.model.alternative.dist_names),
-        linear_null.columns.shape[1],
+        test.linear_null.columns.shape[1],
         test.n_added,
         seed,
         estimates.from_all_rows(comparison),

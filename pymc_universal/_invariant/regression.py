@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import stats
 from scipy.special import logsumexp
 
 #: Powers of 2 by which the prior's variance is spread about its centre, and their weights.
@@ -69,8 +70,12 @@ class LinearNull:
         deviance = size * (1 + np.log(squares / size)) if self.scaled else squares
         return float(-(deviance + size * math.log(2 * math.pi)) / 2 - np.log(self.weights).sum())
 
-    def log_e_value(self, y: np.ndarray, added: np.ndarray) -> float:
-        """Test against orthonormal added columns, under a fixed mixture of g-priors on β / σ."""
+    def log_e_value(self, y: np.ndarray, added: np.ndarray, side: int = 0) -> float:
+        """Test against orthonormal added columns, under a fixed mixture of g-priors on β / σ.
+
+        With one column, `side` may give the sign of β. The e-value then rises with the t statistic,
+        so it holds too against every β of the other sign.
+        """
         residual, count = self.residuals(self.whitened(y)), added.shape[1]
         explained = added.T @ residual
         # About the variance that suits an effect which the test can only just see.
@@ -79,4 +84,13 @@ class LinearNull:
         if self.scaled:
             left = np.sum((residual - added @ explained) ** 2) + explained @ explained / (1 + g)
             gain = -self.degrees / 2 * np.log(left / self.degrees)
+        if side:
+            # Half of the prior has twice the weight, times that half's share of the posterior.
+            z = side * explained[0] * np.sqrt(g / (1 + g))
+            law = (
+                stats.t(self.degrees, 0, np.sqrt(left / self.degrees))
+                if self.scaled
+                else stats.norm
+            )
+            gain = gain + math.log(2) + law.logcdf(z)
         return float(logsumexp(LOG_WEIGHTS - count / 2 * np.log1p(g) + gain))

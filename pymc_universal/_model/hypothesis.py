@@ -1,6 +1,5 @@
 """A null, checked against its model and ready to be maximised."""
 
-import difflib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,6 +13,7 @@ from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._likelihood.region import Region, needs_function, restrict
+from pymc_universal._model.arithmetic import no_variable
 from pymc_universal._model.compile.model import CompiledModel
 from pymc_universal._model.dists import arguments, dist_name, nested
 
@@ -53,11 +53,11 @@ def layouts(
     found = {}
     for name in names:
         if name not in model.names:
-            close = difflib.get_close_matches(str(name), model.testable, n=1)
-            hint = f" Did you mean `{close[0]}`?" if close else ""
+            raise no_variable(name, model)
+        if any(name == obs.name for obs in model.model_graph.observed):
             raise ValueError(
-                f"The model has no variable `{name}`.{hint} Its parameters and Deterministics "
-                f"are {listed(model.testable)}."
+                f"`{name}` is an outcome, and not a parameter of the likelihood. To predict it in "
+                "new rows, use `prediction_set`."
             )
         used = [v.name for v in likelihood.parameters.variables.values() if v.in_likelihood]
         if name in model.model_graph.summed:
@@ -154,11 +154,15 @@ def _space(
     return tuple(lines)
 
 
+class NotSameData(UnsupportedModelError):
+    """Two models do not observe the same outcomes."""
+
+
 def of_same_data(null: Likelihood, alternative: Likelihood) -> Likelihood:
     """Number a second model's units as the first does, once its data are shown to be the same."""
     unmatched = dict(enumerate(alternative.outcomes))
     if len(null.outcomes) != len(unmatched):
-        raise UnsupportedModelError(
+        raise NotSameData(
             "The two models must observe the same data, but one observes "
             f"{listed([o.name for o in null.outcomes])} and the other "
             f"{listed([o.name for o in alternative.outcomes])}."
@@ -168,7 +172,7 @@ def of_same_data(null: Likelihood, alternative: Likelihood) -> Likelihood:
         candidates = sorted(unmatched, key=lambda i: unmatched[i].name != outcome.name)
         match = next((i for i in candidates if _same_values(outcome, unmatched[i])), None)
         if match is None:
-            raise UnsupportedModelError(
+            raise NotSameData(
                 f"`{outcome.name}` does not have the same data in the two models, and a "
                 "likelihood ratio needs the same values in the same order. In place of a model "
                 "of transformed data, such as log(y), use the matching distribution of y, such "

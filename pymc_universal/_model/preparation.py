@@ -104,7 +104,8 @@ class PreparedModel:
     def _read(self, attempts: Mapping[str, int]) -> None:
         """Read the model, and make every check of the user's data."""
         options = self.options
-        self.rewritten = self._reader(self.model, options.potentials, attempts)
+        as_written = self._reader(self.model, options.potentials, attempts)
+        self.rewritten = as_written.with_arithmetic(self.named)
         self.unit_dim = units.unit_dim(self.rewritten.model_graph, options.groups)
         self._plan()
         functions = self.restricted.likelihood(self.unit_dim, options.engine)
@@ -242,7 +243,8 @@ def read(
         prepared = other = prepare(model, options, named)
         tested = prepared.whole()
     elif isinstance(null, Mapping):
-        names = variable_names(null)
+        null = prepare._reader(rewriting.model_in_use(model), options.potentials).by_variable(null)
+        names = list(null)
         zeros = frozenset(itertools.compress(names, map(_is_zero, null.values())))
         prepared = other = prepare(model, options, names, zeros)
         tested = hypothesis.restricted(

@@ -11,7 +11,9 @@ import numpy as np
 import pymc as pm
 import pytensor
 
-from pymc_universal._model import graph
+from pymc_universal._likelihood import entries
+from pymc_universal._likelihood.bounds import variable_names
+from pymc_universal._model import arithmetic, graph
 from pymc_universal._model.analysis import populations
 from pymc_universal._model.compile.functions import Decisions, decide
 from pymc_universal._model.compile.model import CompiledModel
@@ -252,6 +254,25 @@ class RewrittenModel:
                 model_graph, gone = switched_off.without(self.model_graph, shapes, zeros)
             self._others[zeros] = self._with(model_graph, gone) if gone else self
         return self._others[zeros]
+
+    def by_variable(self, given: Mapping[Any, Any]) -> dict[str, Any]:
+        """Gather what is said of printed entries, such as `dose[mid]`, under their variables."""
+        if all(getattr(name, "name", name) in self.names for name in given):
+            return dict(zip(variable_names(given), given.values(), strict=True))
+        return entries.by_variable(given, self.compiled().testable, self.compiled().layout)
+
+    def with_arithmetic(self, named: Collection[str]) -> "RewrittenModel":
+        """Return the model with a Deterministic for each name that is arithmetic on its own."""
+        texts = tuple(name for name in named if isinstance(name, str) and name not in self.names)
+        if texts and ("arithmetic", texts) not in self._others:
+            parsed = {text: arithmetic.parse(text, self.compiled()) for text in texts}
+            old = self.model_graph
+            values = old.deterministics | {text: each.value for text, each in parsed.items()}
+            dims = old.dims | {text: each.dims for text, each in parsed.items()}
+            other = self._with(replace(old, deterministics=values, dims=dims), ())
+            other.names = [*self.names, *texts]
+            self._others["arithmetic", texts] = other
+        return self._others["arithmetic", texts] if texts else self
 
     def about(self, named: Collection[str]) -> "RewrittenModel":
         """Return the model in the form that best suits a question about some variables."""

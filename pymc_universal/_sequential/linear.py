@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from pymc_universal._invariant import linear_nulls
+from pymc_universal._invariant.coefficient import FAR_VALUE, with_bounds
 from pymc_universal._invariant.regression import RANK_ERROR_BEYOND, LinearNull, span
 from pymc_universal._invariant.stream import FIRST_ROWS, InvariantLook, Regression
 from pymc_universal._likelihood.outcome import flat_values
@@ -16,7 +17,6 @@ from pymc_universal._model.analysis import linear
 from pymc_universal._model.comparison import Comparison
 from pymc_universal._sequential.looks import Counts, Schedule
 from pymc_universal._sequential.process import Progress
-from pymc_universal._sets.linear_entry import FAR_VALUE, fixed_at
 from pymc_universal._sets.profile import Entry
 
 
@@ -58,7 +58,8 @@ class LinearStream:
         if not _is_plain_regression(comparison):
             return None
         near, far = (
-            _linear_null(fixed_at(comparison, entry, v, functions)) for v in (0, FAR_VALUE)
+            _linear_null(with_bounds(comparison, entry.fixed_at(v), functions))
+            for v in (0, FAR_VALUE)
         )
         if near is None or far is None or _alternative(comparison, near) is None:
             return None

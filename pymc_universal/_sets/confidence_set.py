@@ -59,8 +59,9 @@ def confidence_set(
     Parameters
     ----------
     var_names : str or list of str, optional
-        Free variables, Deterministics, or single entries such as "beta[age]"; up to 200 entries.
-        By default, every parameter that is not integrated out.
+        Free variables, Deterministics, single entries such as "beta[age]", or arithmetic on
+        those, such as "dose[mid] - dose[lo]"; up to 200 entries. By default, every parameter that
+        is not integrated out.
     {model}
     simultaneous : bool, default True
         If False, each entry's set covers on its own, and is narrower. The split test's sets are
@@ -145,7 +146,7 @@ def confidence_set(
         estimator=estimate.describe(estimator),
         smoothing=comparison.smoothing,
         random_seed=seed,
-        _test=_PointTest(tests, whole.likelihood.parameters, wanted),
+        _test=_PointTest(tests, whole.likelihood.parameters, targets.with_entries(wanted)),
         **tests.recorded,
     )
 

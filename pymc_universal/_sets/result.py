@@ -125,9 +125,13 @@ class ConfidenceSet(Result, HasReport, kind="confidence_set"):
 
     def _variable(self, name: Any) -> VariableSets:
         name = getattr(name, "name", name)
-        if name not in self.variables:
-            raise ValueError(f"This set is for {listed(list(self.variables))}, not `{name}`.")
-        return self.variables[name]
+        if name in self.variables:
+            return self.variables[name]
+        for each in self.variables.values():
+            if name in each.labels:
+                i = each.labels.index(name)
+                return VariableSets((), (name,), (each.sections[i],), each.owner, each.first + i)
+        raise ValueError(f"This set is for {listed(list(self.variables))}, not `{name}`.")
 
     def interval(self, name: str) -> tuple[Any, Any]:
         """Return the smallest intervals that hold a variable's set.
@@ -135,7 +139,7 @@ class ConfidenceSet(Result, HasReport, kind="confidence_set"):
         Parameters
         ----------
         name : str
-            One of `var_names`.
+            One of `var_names`, or one of their entries as `summary` labels it.
 
         Returns
         -------
@@ -153,7 +157,7 @@ class ConfidenceSet(Result, HasReport, kind="confidence_set"):
         Parameters
         ----------
         name : str
-            One of `var_names`.
+            One of `var_names`, or one of their entries as `summary` labels it.
 
         Returns
         -------

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from pymc_universal._core.schema import Dims
-from pymc_universal._core.text import listed, shown
+from pymc_universal._core.text import shown
 from pymc_universal._fit.denominator.supremum import Supremum
+from pymc_universal._likelihood import entries
 from pymc_universal._likelihood.bounds import Bounds, Layout, variable_names
 from pymc_universal._likelihood.region import Quantity
 from pymc_universal._model import hypothesis, preparation, rewriting
@@ -106,14 +107,17 @@ def read(
     names: Sequence[str], model: Any, options: preparation.Options
 ) -> tuple[preparation.PreparedModel, Null, dict[str, Target]]:
     """Read a model, and look the names up in it."""
-    known = rewriting.read_model(rewriting.model_in_use(model), options.potentials).names
-    owners = {}
-    for name in names:
-        possible = [each for each in known if name == each or str(name).startswith(f"{each}[")]
-        owners[name] = max(possible, key=len, default=name)
-    found, _, whole = preparation.read(None, model, options, list(owners.values()))
-    layouts = hypothesis.layouts(whole.model, whole.likelihood, owners.values())
-    targets = {name: _target(name, layouts[owner]) for name, owner in owners.items()}
+    as_written = rewriting.read_model(rewriting.model_in_use(model), options.potentials)
+    places: dict[str, tuple[str, int | None]] = {name: (name, None) for name in names}
+    for name in set(names) - set(as_written.names):
+        compiled = as_written.compiled()
+        if entry := entries.find(name, compiled.testable, compiled.layout):
+            layout, index = entry
+            places[name] = layout.name, int(np.ravel_multi_index(index, layout.shape))
+    owners = [owner for owner, _ in places.values()]
+    found, _, whole = preparation.read(None, model, options, list(dict.fromkeys(owners)))
+    layouts = hypothesis.layouts(whole.model, whole.likelihood, owners)
+    targets = {name: Target(layouts[owner], position) for name, (owner, position) in places.items()}
     if (count := sum(math.prod(each.shape) for each in targets.values())) > MAX_ENTRIES:
         raise ValueError(
             f"These variables have {count:,} entries, past the limit of {MAX_ENTRIES}. Name the "
@@ -122,12 +126,14 @@ def read(
     return found, whole, targets
 
 
-def _target(name: str, layout: Layout) -> Target:
-    if name == layout.name:
-        return Target(layout)
-    if name not in (labels := layout.entries()):
-        raise ValueError(f"There is no entry `{name}`. The entries are {listed(labels)}.")
-    return Target(layout, labels.index(name))
+def with_entries(targets: Mapping[str, Target]) -> dict[str, Target]:
+    """Add each single entry of some targets, under its printed name."""
+    single = {
+        label: Target(each.layout, position)
+        for each in targets.values()
+        for label, position in zip(each.labels, each._positions, strict=True)
+    }
+    return single | dict(targets)
 
 
 def functions(whole: Null, targets: Mapping[str, Target]) -> dict[str, Quantity]:

@@ -1,6 +1,5 @@
 """The size and power of a test, by simulation from the user's own model."""
 
-from pymc_universal._likelihood import entries
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -18,6 +17,7 @@ from pymc_universal._core.splits import Explicit, SplitsLike, as_scheme
 from pymc_universal._core.text import listed
 from pymc_universal._fit.estimators import estimate
 from pymc_universal._fit.smoothing import Smoothing
+from pymc_universal._likelihood import entries
 from pymc_universal._likelihood.bounds import variable_names
 from pymc_universal._likelihood.interface import Likelihood, number_units
 from pymc_universal._likelihood.outcome import Outcome

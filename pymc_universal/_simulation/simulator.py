@@ -9,7 +9,7 @@ import numpy as np
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._core.text import listed
 from pymc_universal._fit.denominator.high_points import reachable
-from pymc_universal._likelihood.bounds import Layout, check_support, variable_names
+from pymc_universal._likelihood.bounds import Layout, check_support
 from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._likelihood.region import restrict
 from pymc_universal._model import hypothesis, preparation, rewriting
@@ -90,7 +90,7 @@ class Simulator:
             raise TypeError(
                 f"`truth` must be a dict from names to values, not {type(given).__name__}."
             )
-        given = dict(zip(variable_names(given), given.values(), strict=True))
+        given = origin.rewritten.by_variable(given)
         rewritten, compiled = origin.rewritten, origin.rewritten.compiled()
         likelihood = origin.likelihood(compiled)
         parameters, truth, derived = likelihood.parameters, Truth(), Truth()

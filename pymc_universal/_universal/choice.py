@@ -9,6 +9,7 @@ import numpy as np
 
 from pymc_universal._core import arguments, evalues
 from pymc_universal._core.splits import Subsample
+from pymc_universal._invariant.coefficient import RangeTest
 from pymc_universal._invariant.design import closed_form, equivariant, linear_null_of
 from pymc_universal._invariant.linear_nulls import NotInvariant
 from pymc_universal._invariant.method import ClosedForm, EquivariantSplits
@@ -33,6 +34,8 @@ def most_powerful(comparison: Comparison, seed: int) -> Test:
     """Design a test of a comparison that is smoothed already, if it has to be."""
     linear_null = None
     if comparison.model.options.groups is None and not comparison.smoother:
+        if of_range := RangeTest.of(comparison):
+            return Invariant(of_range, INVARIANT)
         try:
             linear_null = linear_null_of(comparison)
             if exact := closed_form(comparison, linear_null):
@@ -69,17 +72,17 @@ def wants_split(method: Any, estimator: Any, splits: Any = N_SPLITS) -> bool:
 class Invariant:
     """An e-value that is the same against every member of the null."""
 
-    test: ClosedForm | EquivariantSplits
+    test: ClosedForm | RangeTest | EquivariantSplits
     method: str
     units: ClassVar[str] = ""
     maximum: ClassVar[str] = "proved"
 
     def run(self, for_each: Map = in_turn) -> Found:
         """Find the e-value."""
-        if isinstance(self.test, ClosedForm):
-            log_e_value = float(self.test.log_e_values()[0])
-        else:
+        if isinstance(self.test, EquivariantSplits):
             log_e_value = self._by_splits(self.test, for_each)
+        else:
+            log_e_value = float(self.test.log_e_values()[0])
         return Found(log_e_value, lambda natural: log_e_value)
 
     @staticmethod

@@ -16,6 +16,7 @@ from pymc_universal._core.schema import (
     array,
 )
 from pymc_universal._core.text import plural, shown
+from pymc_universal._experiments.randomization_result import RandomizationResult
 
 ROUNDING = 1e-12  # so that an e-value exactly at its threshold still passes once both are logs
 
@@ -69,7 +70,7 @@ class MergedEvidence(Evidence, kind="merged_evidence"):
         return plot_combination(ax, self.log_e_values, self.log_e_value, self.alpha, names)
 
 
-def e_bh(e_values: Iterable[Any], *, alpha: float = 0.05) -> np.ndarray:
+def e_bh(e_values: Iterable[Any], *, alpha: float = 0.05) -> Any:
     """Choose discoveries among many tests, with a false discovery rate of at most `alpha`.
 
     This is the e-BH procedure of Wang and Ramdas (2022). It holds under any dependence between
@@ -84,8 +85,13 @@ def e_bh(e_values: Iterable[Any], *, alpha: float = 0.05) -> np.ndarray:
 
     Returns
     -------
-    numpy.ndarray of bool
-        Marks the discoveries, in the order given.
+    pandas.Series or numpy.ndarray of bool
+        Marks the discoveries, in the order given. A dict or a Series gives a Series with its
+        labels.
+
+    References
+    ----------
+    Wang and Ramdas (2022). "False discovery rate control with e-values". JRSS B.
 
     Examples
     --------
@@ -96,7 +102,12 @@ def e_bh(e_values: Iterable[Any], *, alpha: float = 0.05) -> np.ndarray:
     alpha, logs = arguments.proportion("alpha", alpha), _logs(e_values)
     thresholds = np.log(logs.size / (alpha * np.arange(1, logs.size + 1))) - ROUNDING
     passing = np.sort(logs, axis=None)[::-1] >= thresholds
-    return logs >= thresholds[passing][-1] if passing.any() else np.zeros(logs.shape, dtype=bool)
+    found = logs >= thresholds[passing][-1] if passing.any() else np.zeros(logs.shape, dtype=bool)
+    if isinstance(e_values, pd.Series):
+        return pd.Series(found, e_values.index, name="discovery")
+    if isinstance(e_values, Mapping):
+        return pd.Series(found, list(e_values), name="discovery")
+    return found
 
 
 def merge_e_values(
@@ -143,7 +154,7 @@ def _logs(e_values: Any) -> np.ndarray:
 
 
 def _log(position: int, item: Any) -> float:
-    if isinstance(item, Evidence):
+    if isinstance(item, Evidence | RandomizationResult):
         return item.log_e_value
     if isinstance(item, Result):
         raise TypeError(f"The {type(item).__name__} at position {position} has no e-value.")

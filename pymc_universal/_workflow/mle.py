@@ -25,6 +25,7 @@ from pymc_universal._fit.report import (
     _bounds_fact,
     resting_on_bounds,
 )
+from pymc_universal._likelihood.bounds import Layout
 from pymc_universal._likelihood.parameters import Point
 from pymc_universal._model import full_fits, preparation, rewriting
 from pymc_universal._model.hypothesis import degeneracy_note
@@ -78,11 +79,14 @@ class MLEResult(Result, HasReport, kind="maximum_likelihood"):
 
     def summary(self) -> pd.DataFrame:
         """Return the estimate, one row an entry."""
-        entries = {
-            name + (str(list(index)) if index else ""): np.asarray(values)[index]
-            for name, values in self.point.items()
-            for index in np.ndindex(np.shape(values))
-        }
+        entries: dict[str, float] = {}
+        for name, values in self.point.items():
+            shape = np.shape(values)
+            axes = [labels for _, labels in self.dims.get(name, ())] or map(range, shape)
+            labels = Layout(name, shape, (), tuple(axes)).entries()
+            if len(set(labels)) < len(labels):
+                labels = Layout(name, shape, (), tuple(map(range, shape))).entries()
+            entries |= dict(zip(labels, np.ravel(values), strict=True))
         return pd.DataFrame({"estimate": entries})
 
     def _headline(self) -> str:

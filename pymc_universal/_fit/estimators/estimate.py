@@ -12,7 +12,8 @@ from scipy.special import logsumexp
 from pymc_universal._core.text import listed
 from pymc_universal._fit.estimators.densities import Density, FittedDensity
 from pymc_universal._fit.estimators.linearised import Linearised
-from pymc_universal._likelihood.bounds import Layout, check_support, variable_names
+from pymc_universal._likelihood.bounds import Layout, check_support
+from pymc_universal._likelihood.entries import by_variable
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.parameters import Parameters, Point
 
@@ -85,7 +86,7 @@ def fix_point(
     """Check that a point gives every parameter of the likelihood a possible value, and pin it."""
     if not isinstance(point, Mapping):
         raise TypeError(f"{what} must be a dict from names to values, not {type(point).__name__}.")
-    point = dict(zip(variable_names(point), point.values(), strict=True))
+    point = by_variable(point, layouts, layouts.__getitem__)
     fixed = parameters.nothing_fixed()
     for name, variable in parameters.variables.items():
         if name not in point and not variable.in_likelihood:

@@ -123,6 +123,10 @@ class CompiledModel:
         """Return a way to draw outcomes, if that cannot leak the real ones."""
         return self._draws.bind() if self._draws else None
 
+    def expression(self, name: str) -> Variable:
+        """Return a variable in terms of the free variables' placeholders."""
+        return self._expressions[name]
+
     def parents(self, name: str) -> set[str]:
         """Name the free variables that a variable is a function of."""
         return {free_rv.name for free_rv in self.model_graph.parents(self._expressions[name])}

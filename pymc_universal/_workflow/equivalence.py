@@ -1,0 +1,125 @@
+"""Showing that an effect is small."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from pymc_universal._core import arguments, docstrings
+from pymc_universal._likelihood.bounds import Between
+from pymc_universal._model import preparation
+from pymc_universal._sets import targets
+from pymc_universal._universal.result import UniversalResult
+from pymc_universal._universal.universal_test import universal_test
+
+
+@docstrings.shared
+def equivalence_test(
+    var_name: str,
+    lower: float,
+    upper: float,
+    *,
+    model: pm.Model | None = None,
+    groups: Any = None,
+    potentials: Mapping[str, str] | None = None,
+    integrate: str | Iterable[str] | None = "auto",
+    alpha: float = 0.05,
+    random_seed: arguments.Seed = None,
+    progressbar: bool = True,
+    cores: int = 1,
+) -> UniversalResult:
+    """Test the null that an effect lies outside a range. To reject it shows that it lies inside.
+
+    Each side of the range gets a one-sided `universal_test`. The smaller of their e-values is an
+    e-value against the effect lying on either side.
+
+    Parameters
+    ----------
+    var_name : str
+        A variable, one entry such as "dose[mid]", or arithmetic such as "dose[mid] - dose[lo]".
+        For a variable with several entries, the null is that some entry lies outside.
+    lower, upper : float
+        The ends of the range, chosen before seeing the data. One may be infinite, which gives a
+        test of non-inferiority.
+    {model, groups, potentials, integrate}
+    {alpha, random_seed, progressbar, cores}
+
+    Returns
+    -------
+    UniversalResult
+        `reject` is true if the effect is shown to lie inside the range.
+
+    See Also
+    --------
+    confidence_set : Every value that the data do not rule out.
+
+    References
+    ----------
+    Schuirmann (1987). "A comparison of the two one-sided tests procedure and the power approach for
+    assessing the equivalence of average bioavailability". J. Pharmacokinetics and Biopharmaceutics.
+
+    Examples
+    --------
+    >>> import numpy as np, pymc as pm, pymc_universal as pu
+    >>> x, y = np.random.default_rng(0).normal(size=(2, 400))
+    >>> with pm.Model():
+    ...     _ = pm.Normal("y", pm.Normal("slope") * x, pm.HalfNormal("sigma"), observed=y)
+    ...     result = pu.equivalence_test("slope", -0.25, 0.25)
+    >>> result.reject
+    True
+    """
+    seed, ends = (
+        arguments.seed(random_seed),
+        arguments.floats("`lower` and `upper`", [lower, upper]),
+    )
+    if ends.shape != (2,) or not ends[0] < ends[1]:
+        raise ValueError(
+            f"`lower` must be a number below `upper`, but they are {lower} and {upper}."
+        )
+    name, *others = targets.read_names(var_name)
+    if others:
+        raise ValueError("`var_name` must be one variable. Call this once for each.")
+    options = preparation.Options("auto", groups, potentials, integrate)
+    _, whole, wanted = targets.read([name], model, options)
+    nulls = []
+    for entry in wanted[name].entries(whole, None):
+        # Nothing lies beyond the end of a variable's own range, such as a scale's 0.
+        if ends[0] > entry.lower:
+            nulls.append(entry.between(-np.inf, ends[0]))
+        if ends[1] < entry.upper:
+            nulls.append(entry.between(ends[1], np.inf))
+    if not nulls:
+        raise ValueError(f"`{name}` cannot lie outside that range, so there is nothing to test.")
+    tests = [
+        universal_test(
+            {owner: Between(*bounds) for owner, bounds in null.items()},
+            model=model,
+            groups=groups,
+            potentials=potentials,
+            integrate=integrate,
+            alpha=alpha,
+            random_seed=seed,
+            progressbar=progressbar,
+            cores=cores,
+        )
+        for null in nulls
+    ]
+    outside = f"some entry of {name} is outside the range {ends[0]:g} to {ends[1]:g}"
+    return replace(
+        min(tests, key=lambda test: test.log_e_value),
+        null=" or ".join(test.null for test in tests) if len(tests) <= 2 else outside,
+        estimate={label: value for test in tests for label, value in test.estimate.items()},
+        _at=lambda point: _at(tests, point),
+    )
+
+
+def _at(tests: list[UniversalResult], point: Mapping[Any, Any]) -> float:
+    """Return the evidence against a point, from the test of a side that it lies on."""
+    for test in tests[:-1]:
+        try:
+            return test.log_e_value_at(point)
+        except ValueError:
+            continue
+    return tests[-1].log_e_value_at(point)

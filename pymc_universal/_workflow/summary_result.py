@@ -1,0 +1,151 @@
+"""The result of `summary`."""
+
+import html
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_universal._check.result import ModelCheck
+from pymc_universal._core import evalues
+from pymc_universal._core.canvas import Axes, legend
+from pymc_universal._core.result import MAX_SHOWN, Facts, Result
+from pymc_universal._core.schema import Labelled, Schema, array
+from pymc_universal._core.text import from_log, listed, plural
+from pymc_universal._sets.result import ConfidenceSet
+
+BESIDE = 0.22  # of a line, by which the posterior's interval is drawn below the set
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Summary(Result, kind="summary"):
+    """The result of `summary`.
+
+    Attributes
+    ----------
+    terms : pandas.DataFrame
+        For each variable, the test that all its entries are 0.
+    sets : ConfidenceSet
+        The sets behind the intervals.
+    check : ModelCheck or None
+        The result of `check_model`; None if the model cannot be checked.
+    log_e_values : numpy.ndarray
+        Each entry's evidence against 0; NaN where 0 means nothing.
+    term_log_e_values : dict
+        The same for each whole variable.
+    posterior : numpy.ndarray or None
+        The lower end, the median and the upper end of each entry's posterior.
+    unchecked : str
+        Why there is no check.
+    """
+
+    sets: ConfidenceSet
+    log_e_values: np.ndarray
+    term_log_e_values: dict[str, float]
+    unchecked: str
+    check: ModelCheck | None = None
+    posterior: np.ndarray | None = None
+
+    _schema = Schema(
+        "term_log_e_values unchecked",
+        sets=ConfidenceSet._schema.of(ConfidenceSet),
+        log_e_values=array("row"),
+        check=ModelCheck._schema.of(ModelCheck),
+        posterior=array("row"),
+    )
+
+    def summary(self) -> pd.DataFrame:
+        """Return each entry's estimate, interval and e-value against 0, and any posterior's."""
+        table = self.sets.summary().rename(columns={"mle": "estimate"}).drop(columns="set")
+        table["e_value"] = [
+            math.nan if math.isnan(log) else evalues.exp(log) for log in self.log_e_values
+        ]
+        if self.posterior is not None:
+            table[["posterior_lower", "posterior_median", "posterior_upper"]] = self.posterior
+        return table
+
+    @property
+    def terms(self) -> pd.DataFrame:
+        """The test that all the entries of a variable are 0, for each variable that has one."""
+        rows = {
+            name: (
+                len(self.sets.variables[name].labels),
+                evalues.exp(log),
+                evalues.p_value(log),
+                log >= -math.log(self.sets.alpha),
+            )
+            for name, log in self.term_log_e_values.items()
+        }
+        columns = ["entries", "e_value", "p_value", "reject"]
+        return pd.DataFrame(list(rows.values()), list(rows), columns)
+
+    def _variables(self) -> dict[str, Any]:
+        table = self.summary()
+        found = {key: Labelled(table[key], (("entry", table.index),)) for key in table}
+        return found | {"alpha": self.sets.alpha}
+
+    def _headline(self) -> str:
+        return f"Estimates, {100 * (1 - self.sets.alpha):g}% intervals, and e-values against 0"
+
+    def _shown(self) -> pd.DataFrame:
+        table = self.summary().map("{:.4g}".format)
+        table["e_value"] = ["" if math.isnan(log) else from_log(log) for log in self.log_e_values]
+        return table.head(MAX_SHOWN)
+
+    def _facts(self) -> Facts:
+        alpha, count = self.sets.alpha, len(self.log_e_values)
+        whole = [
+            f"{name}: e-value {from_log(log)}"
+            for name, log in self.term_log_e_values.items()
+            if len(self.sets.variables[name].labels) > 1
+        ]
+        reading = f"An e-value of {1 / alpha:g} or more rules out 0 at α = {alpha:g}."
+        adjusted = (
+            f"The intervals hold all at once, and the e-values are adjusted for the "
+            f"{plural(count, 'row')}: the chance of any false finding in the table is at most "
+            f"{alpha:g}. The same holds among the tests of terms."
+        )
+        separate = "Each interval and each e-value holds on its own, with no adjustment."
+        shapes = self.sets.summary()["set"]
+        irregular = list(shapes.index[shapes.str.contains("disconnected|empty")])
+        gaps = f"{listed(irregular)}. See `sets.pieces`." if irregular else ""
+        return [
+            ("…", "See `summary()` for the rest." if count > MAX_SHOWN else ""),
+            ("Reading", reading),
+            ("Whole terms", "; ".join(whole)),
+            ("Multiplicity", separate if self.sets.separate else adjusted),
+            ("Not intervals", gaps),
+            ("Model check", self._verdict()),
+            ("Seed", f"random_seed={self.sets.random_seed}"),
+        ]
+
+    def _verdict(self) -> str:
+        if self.check is None:
+            return f"Not made, and the table assumes that the model is right. {self.unchecked}"
+        evidence = f"e-value {from_log(self.check.log_e_value)}"
+        if not self.check.reject:
+            return f"No fault found ({evidence}). The table assumes that the model is right."
+        first = self.check.failed[0]
+        return (
+            f"The model is rejected ({evidence}), so the table is not to be trusted. "
+            f"{self.check.findings[first].advice}"
+        )
+
+    def __repr__(self) -> str:
+        headline, facts = super().__repr__().split("\n", 1)
+        return f"{headline}\n{self._shown().to_string()}\n\n{facts}"
+
+    def _repr_html_(self) -> str:
+        end = f"{html.escape(self._headline())}</strong>"
+        return super()._repr_html_().replace(end, end + self._shown().to_html(), 1)
+
+    def _draw(self, ax: Axes) -> Axes:
+        ax = self.sets.plot(ax=ax)
+        if self.posterior is not None:
+            lines = np.arange(len(self.posterior)) + BESIDE
+            low, median, high = self.posterior.T
+            ax.hlines(lines, low, high, color="C1", linewidth=3, label="posterior interval")
+            ax.plot(median, lines, "o", color="C1", markersize=8)
+        return legend(ax)
