@@ -58,8 +58,9 @@ def check_model(
     """Test whether a model is wrong, and find out how.
 
     Each split fits the model to D1, and learns from the residuals there how to bend it in each of
-    several directions. The bent models compete on D0 with the model at its best parameters. A right
-    model is rejected with probability at most `alpha`, at every sample size.
+    several directions: their level, spread and shape, trends along each covariate, and correlation
+    between neighbouring rows. The bent models compete on D0 with the model at its best parameters.
+    A right model is rejected with probability at most `alpha`, at every sample size.
 
     Parameters
     ----------
@@ -69,7 +70,7 @@ def check_model(
         Columns that the model left out, with a value for each row in the same order, or the names
         of `pm.Data`. They may be numbers, categories, times or earlier outcomes, but must not be
         computed from the row's own outcome. The model's own covariates are found without this;
-        passing them too gives them their names.
+        passing them too gives names to NumPy arrays, and to the variable behind a spline.
     method : {"auto", "split"}, default "auto"
         "auto" pays little for the model's parameters. It adds invariant e-values for a Normal
         linear model, and numerators that move with the parameters for another smooth one. "split"

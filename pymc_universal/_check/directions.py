@@ -45,8 +45,7 @@ def directions_of(
     """List them for every variable. Those in `coarse` were recorded on a grid."""
     compiled, directions = model.alternative, []
     outcomes = model.likelihood(model.restricted).outcomes
-    # With effects or a series, a row's residual may read the outcome of the row after it.
-    is_product = model.likelihood(compiled).is_product
+    has_serial = serial.applies(model.likelihood(compiled))
     terms = formula_terms.read(model.model) if bambi.is_bambi(model.model) else []
     for i, (obs, outcome) in enumerate(zip(compiled.model_graph.observed, outcomes, strict=True)):
         along = covariates.collect(compiled, i, outcome, added, frame, terms)
@@ -59,7 +58,7 @@ def directions_of(
             # The modes would be the grid's.
             if not (each.kind == "modes" and outcome.name in coarse and not step_of(obs)):
                 directions.append(replace(each, name=prefix + each.name))
-        if is_product and obs.dependence == "none" and len(outcome) >= MIN_SERIAL_ROWS:
+        if has_serial and obs.dependence == "none" and len(outcome) >= MIN_SERIAL_ROWS:
             directions.append(Direction(prefix + serial.NAME, i, "serial"))
     return directions
 

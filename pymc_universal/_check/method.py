@@ -13,6 +13,7 @@ from pymc_universal._check.residuals import Residuals
 from pymc_universal._check.tilts import Kind, Sample, Tilt
 from pymc_universal._core import evalues
 from pymc_universal._fit.estimators.estimate import Estimate
+from pymc_universal._fit.smoothing import Bandwidths
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._model.analysis.covariates import Covariate
@@ -221,6 +222,19 @@ class Check(SplitTest):
             return [Predicted(survivors.pooled(rows.outcomes), np.hstack(predict(rows)))]
         return list(map(Predicted, rows.outcomes, predict(rows)))
 
+    def _in_row_order(
+        self, number: int, estimate: Estimate, bandwidths: Bandwidths
+    ) -> list[Predicted]:
+        """Predict each row of D0 from D1 and from the rows above it in its group.
+
+        Validity: a group's rows are otherwise taken in a shuffled order, in which the residual of
+        the row above may depend on a row's own outcome.
+        """
+        likelihood = replace(self.alternative, ordered=True)
+        d1 = likelihood.on(self.splits.sides(number)[1]).fix(estimate.fixed)
+        d0 = self.d0(likelihood, number, bandwidths).fix(estimate.fixed)
+        return self.predicted(d0, self.predictor.fitted_at(estimate.z[0], d1))
+
     def numerator(self, number: int) -> Checked:
         """Fit one split's D1, learn each departure from its residuals, and score D0 by each."""
         estimate, bandwidths = self.fit_d1(number)
@@ -241,10 +255,16 @@ class Check(SplitTest):
                 # Thinning would leave no row with a neighbour.
                 known = whole_past[i] if direction.kind == "serial" else past[i]
                 departure = Departure.learn(direction, known, self.steps[i] > 0)
-                bent = departure.log_density(rows[i])
+                own, autoregression = rows[i], departure.autoregression
+                if autoregression and not self.alternative.is_product:
+                    if autoregression.is_clear:
+                        own = self._in_row_order(number, estimate, bandwidths)[i]
+                    else:
+                        departure = Departure(direction, None)
+                bent = departure.log_density(own)
                 # It holds all of D1's residuals, which no later step needs.
                 departures.append(replace(departure, autoregression=None))
-                totals.append(hedges[i].mixed(rows[i], bent).sum() + np.delete(plain, i).sum())
+                totals.append(hedges[i].mixed(own, bent).sum() + np.delete(plain, i).sum())
         logs = np.where(self.silenced, -np.inf, np.array(totals) / d0.copies)
         mean = evalues.log_mean(logs)
         return Checked(

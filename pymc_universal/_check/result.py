@@ -33,7 +33,7 @@ from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood.parameters import Point
 
 RESIDUAL = "residual, on the Normal scale"
-SPREAD = "censored, placed by the learned curve"
+SPREAD = "censored, placed by the curve"
 BIN_WIDTH = 0.25
 RANDOMISED = "If a treatment was randomised, `randomization_test` holds even so."
 USUAL_GAIN = 0.3  # the quantile of the directions' log e-values that a failed one must stand above
@@ -166,7 +166,10 @@ class ModelCheck(Evidence, HasReport, kind="model_check"):
             for advice, name in first.items()
         ]
         several = "One fault can show in several directions: repair the first, and check again."
-        left_out = f"Left out: the rows are sorted by {listed(self.sorted_by)}."
+        left_out = (
+            f"Left out: the rows seem to be sorted by {listed(self.sorted_by)} or by the "
+            "residuals, throughout or within groups."
+        )
         return [
             ("Model", self.model),
             *self._verdict("the model"),
@@ -215,6 +218,7 @@ class ModelCheck(Evidence, HasReport, kind="model_check"):
                 found.x, stats.norm.pdf(found.x), "--", color="0.4", label="if the model is right"
             )
             ax.plot(found.x, found.curves, color="C1", label="learned departure")
+            ax.set_ylim(top=1.25 * ax.get_ylim()[1])  # leaves room for the legend
             return legend(ax)
         ax = canvas(ax, title, found.along, RESIDUAL)
         for part, colour, label in zip(parts, colours, labels, strict=True):

@@ -17,6 +17,7 @@ from pymc_universal._core import evalues
 from pymc_universal._core.seeds import DECISION, seeded_rng
 from pymc_universal._model.comparison import Comparison
 from pymc_universal._model.compile.predictions import FITTED, Predictor
+from pymc_universal._model.kinds.effects import EffectsLikelihood
 from pymc_universal._model.model_graph import ObservedRV
 from pymc_universal._split import economy
 from pymc_universal._split.method import SplitEValue, SplitTest, split_e_value
@@ -85,7 +86,10 @@ class Runner:
             z, fixed = fit.point(self.test.region)
             rows = likelihood.on().fix(fixed)
             tables = predictor.fitted_at(z, rows)(rows)
-        found = []
+        found, groups = [], []
+        if isinstance(likelihood, EffectsLikelihood) and tables:
+            effects = likelihood.pattern.index[likelihood.numbers(likelihood.outcomes)]
+            groups = list(effects[:: likelihood.outcomes[0].values[0].size].T)
         for i, outcome in enumerate(likelihood.outcomes):
             fitted = residuals = np.zeros(outcome.values.size)
             if tables:
@@ -100,7 +104,7 @@ class Runner:
             fitted, residuals, *columns = (
                 each.reshape(len(outcome), -1)[:, 0] for each in (fitted, residuals, *columns)
             )
-            found.append(sorting.detect(outcome.first_values, fitted, residuals, columns))
+            found.append(sorting.detect(outcome.first_values, fitted, residuals, columns, groups))
         return found
 
     def by_hazards(

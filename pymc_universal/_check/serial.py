@@ -13,13 +13,25 @@ from scipy.special import logsumexp
 
 from pymc_universal._check.residuals import Residuals
 from pymc_universal._invariant.regression import LinearNull
+from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._likelihood.outcome import Outcome
+from pymc_universal._model.kinds.effects import EffectsLikelihood
 
 NAME = "serial correlation"
 PRIOR_PAIRS = 6  # uncorrelated pairs that are added to D1's, to shrink its estimate toward 0
+CLEAR = 2.0  # standard errors, from which a correlation is worth predicting D0 a second time
 HIGHEST = 0.97  # correlation that is tried
 WILDEST = 3.0  # residual that a neighbour follows, so that an outlier misleads only a little
 N_SIZES, POSITIVE_SHARE = 16, 0.8  # of the correlations over which a Bayes factor is averaged
+
+
+def applies(likelihood: Likelihood) -> bool:
+    """Tell whether each row can be predicted from D1 and the rows above it, and from no others."""
+    if likelihood.is_product:
+        return True
+    # A series of effects, or a joint draw, has a dependence of its own and is predicted by that.
+    has_groups = isinstance(likelihood, EffectsLikelihood) and not likelihood.predicts_in_order
+    return has_groups and len(likelihood.outcomes) == 1
 
 
 def follows_previous(rows: np.ndarray) -> np.ndarray:
@@ -42,6 +54,8 @@ class Autoregression:
     ----------
     centre, variance : float
         Of the residuals. An interval counts as its mean, so a discrete outcome's vary less than 1.
+    is_clear : bool
+        Whether the correlation stands out from its own noise.
     known : numpy.ndarray
         D1's centred residuals by the user's row number, and NaN elsewhere. It has one spare row,
         which stands before the first and after the last.
@@ -50,6 +64,7 @@ class Autoregression:
     correlation: float
     centre: float
     variance: float
+    is_clear: bool
     known: np.ndarray
 
     @classmethod
@@ -63,7 +78,8 @@ class Autoregression:
         by_row = (scores - centre).reshape(len(outcome), -1)
         known = np.full((max(outcome.length, outcome.rows.max() + 1) + 1, by_row.shape[1]), np.nan)
         known[outcome.rows] = by_row
-        return cls(correlation, centre, min(variance, 1), known)
+        is_clear = abs(earlier @ later) > CLEAR * variance * math.sqrt(len(later))
+        return cls(correlation, centre, min(variance, 1), bool(is_clear), known)
 
     def log_ratio(self, outcome: Outcome, residuals: Residuals) -> np.ndarray:
         """Return each outcome's log-density less the model's, for rows that D1 does not hold."""

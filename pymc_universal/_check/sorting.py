@@ -30,7 +30,11 @@ class Sorting:
 
 
 def detect(
-    y: np.ndarray, fitted: np.ndarray, residuals: np.ndarray, covariates: Sequence[np.ndarray]
+    y: np.ndarray,
+    fitted: np.ndarray,
+    residuals: np.ndarray,
+    covariates: Sequence[np.ndarray],
+    groups: Sequence[np.ndarray],
 ) -> Sorting:
     """Look for sorting by the outcome or by the residual, throughout or within groups."""
     is_sorted = bool(ordering.sorted_rows(y))
@@ -38,6 +42,7 @@ def detect(
     changes = [np.diff(x) for x in covariates]
     if any((change > 0).all() or (change < 0).all() for change in changes):
         return Sorting(is_sorted, False)  # The order is a covariate's, such as time.
+    changes += [np.diff(group) for group in groups]
     in_blocks = any(_one_way(steps[change == 0], expected[change == 0]) for change in changes)
     if is_sorted or in_blocks or ordering.is_sorted(residuals):
         return Sorting(True, True)

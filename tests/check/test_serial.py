@@ -23,11 +23,14 @@ LAWS = {
 }
 
 
-def regression(law, n=N):
+def regression(law, n=N, group_size=0):
     with pm.Model() as model:
         dtype = float if law in ("normal", "gamma") else int
         y = pm.Data("y_data", np.ones(n, dtype))
         eta = pm.Normal("a") + pm.Normal("b") * pm.Data("x", np.zeros(n))
+        if group_size:
+            effects = pm.Normal("u", 0, pm.HalfNormal("tau"), shape=n // group_size)
+            eta += effects[np.arange(n) // group_size]
         if law == "normal":
             pm.Normal("y", eta, pm.HalfNormal("s"), observed=y)
         elif law == "gamma":
@@ -105,9 +108,27 @@ def test_discrete_outcomes_that_are_sorted_within_groups(models, rng, law, size)
     assert not pu.check_model(model, covariates={"site": site.astype(str)}, **QUICK).reject
 
 
-def test_the_numerator_sums_to_one_over_neighbouring_rows(monkeypatch, rng):
+@pytest.mark.parametrize("law", ["normal", "poisson"])
+def test_within_the_groups_of_a_hierarchy(rng, law):
+    model, x = regression(law, 600, group_size=30), rng.normal(size=600)
+    eta = 0.5 * x + np.repeat(rng.normal(0, 0.5, 20), 30)
+    y = LAWS[law](eta).ppf(special.ndtr(errors(rng, 0.6, 600)))
+    assert pu.check_model(load(model, x, y), **QUICK).failed[0] == "serial correlation"
+
+
+@pytest.mark.parametrize(("law", "size"), [("normal", 2), ("bernoulli", 15)])
+def test_a_hierarchy_that_is_sorted_within_its_groups(rng, law, size):
+    x, y = draw(law, rng, 0)
+    order = np.lexsort((y, np.arange(N) // size))
+    check = pu.check_model(load(regression(law, N, size), x[order], y[order]), **QUICK)
+    assert check.directions["serial correlation"] == -np.inf
+    assert not check.reject
+
+
+@pytest.mark.parametrize("group_size", [0, 20])
+def test_the_numerator_sums_to_one_over_neighbouring_rows(monkeypatch, rng, group_size):
     monkeypatch.setattr(SplitTest, "null_on_d0", lambda self, number: self.null.on())
-    model, (x, y) = regression("bernoulli", 80), draw("bernoulli", rng, 0.9, 80)
+    model, (x, y) = regression("bernoulli", 160, group_size), draw("bernoulli", rng, 0.85, 160)
     d0, found = [0, 5, 6, 7], []
     for values in itertools.product([0, 1], repeat=len(d0)):
         y[d0] = values

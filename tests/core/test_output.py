@@ -60,3 +60,14 @@ def test_no_advice_about_a_parameter_that_the_null_makes_irrelevant(rng, scale):
         result = pu.split_lrt({"w": 0}, splits=8, random_seed=0)
     named = (*result.at_bounds, *result.report.lifted)
     assert {bound.split()[0] for bound in named} == ({"sd"} if scale > 4 else set())
+
+
+def test_nor_about_a_switchpoint_between_equal_rates():
+    time = np.arange(100)
+    counts = np.random.default_rng(1).poisson(np.where(time < 40, 3, 1))
+    with pm.Model():
+        early, late = pm.Exponential("early", 1), pm.Exponential("late", 1)
+        pm.Deterministic("change", early - late)
+        rate = pm.math.switch(pm.DiscreteUniform("switch", 5, 95) >= time, early, late)
+        pm.Poisson("y", rate, observed=counts)
+        assert pu.split_lrt({"change": 0}, splits=6, random_seed=0).at_bounds == ()

@@ -19,7 +19,7 @@ Maximiser = Callable[[Region, np.ndarray], LocalMaximum | None]
 
 #: Validity: a fit rests on a bound if it loses at most this many nats on moving there.
 RESTING = 1e-2
-NO_CHANGE = 1e-12  # of a log-likelihood, as a share of it: rounding error
+NO_CHANGE = 1e-4  # nats; a null that is a constraint holds only to within a tolerance
 GAIN = 1e-6  # nats that make it worth reporting a point beyond the bound
 #: Validity: a log or logit with a smaller standard error has not run to a bound, which gives 1.
 FLAT = 0.25
@@ -82,7 +82,7 @@ def matters(data: Subset, z: np.ndarray, fixed: np.ndarray, place: int) -> bool:
     here, moved = data.fix(fixed)(z)[0], fixed.copy()
     for shift in (-0.7, 0.4):
         moved[place] = parameters.natural(parameters.base + shift, fixed * np.nan)[place]
-        if not abs(data.fix(moved)(z)[0] - here) <= NO_CHANGE * (1 + abs(here)):
+        if not abs(data.fix(moved)(z)[0] - here) <= NO_CHANGE:
             return True
     return False
 
