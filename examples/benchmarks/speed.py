@@ -234,9 +234,18 @@ def model_check():
         report(f"check_model on {name}, pm.sample", ours, peer, 1)
 
 
+def summary():
+    rng = np.random.default_rng(0)
+    x = np.c_[np.ones(1000), rng.normal(size=(1000, 9))]
+    case = x, rng.binomial(1, expit(x @ np.linspace(-0.3, 0.6, 10))), "bernoulli"
+    ours = seconds(lambda: pu.summary(regression(*case), **QUIET), 2)
+    peer = seconds(lambda: sample(regression(*case)), 2)
+    report("summary of a logistic regression, pm.sample", ours, peer, 1)
+
+
 JOBS = [default_call, one_more_split, logistic, posterior_mean]
 JOBS += [intervals, mixed_logistic, plain_logistic, bootstrap, local_level]
-JOBS += [groups, stream, model_check]
+JOBS += [groups, stream, model_check, summary]
 
 if __name__ == "__main__":
     logging.getLogger("pymc").setLevel(logging.CRITICAL)

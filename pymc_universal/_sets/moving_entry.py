@@ -23,7 +23,7 @@ from pymc_universal._sets.profile import MARGIN, Entry, EntrySet, Profiler
 from pymc_universal._universal import steps
 from pymc_universal._universal.moving import MovingTest
 from pymc_universal._universal.paths import PastFit
-from pymc_universal._universal.ratio import InverseEValue
+from pymc_universal._universal.ratio import RIPPLE, InverseEValue
 from pymc_universal._universal.steps import Tested
 
 #: Standard errors from the estimate at which an end is sought. The first is about where it lies.
@@ -168,7 +168,9 @@ class _Walk:
             except HighEnough as passed:
                 peak = replace(passed.args[0], basis=basis)
             self.fits[distance] = peak
-            self.seen[distance] = float(np.clip(-peak.value - self.level, -MARGIN, MARGIN))
+            # The search that confirms an end allows for kinks, and the walk must expect it to.
+            excess = -peak.value - RIPPLE * self.test.likelihood.kinked - self.level
+            self.seen[distance] = float(np.clip(excess, -MARGIN, MARGIN))
             if distance and self._is_out_of_digits(peak.z):
                 raise _OutOfDigits
         return self.seen[distance]

@@ -110,7 +110,7 @@ def test_other_nulls_are_refused(rng, design):
         pm.Normal("y", mean, pm.HalfNormal("sigma", shape=2)[np.arange(60) % 2], observed=y)
     for null, model, reason in [
         ({"mu": 0}, student_model(y), "not Normal"),
-        ({"mu": pu.Between(upper=0)}, normal_model(y), "bounded"),
+        ({"mu": pu.Between(upper=0), "sigma": 1}, normal_model(y), "bounded"),
         ({"a": 0}, curved, "not linear"),
         ({"b": 0}, curved, "more than one unknown scale"),
     ]:
