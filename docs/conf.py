@@ -35,6 +35,24 @@ numpydoc_show_class_members = False
 smartquotes = False  # It would curl the quotes of an option such as "auto".
 toc_object_entries_show_parents = "hide"
 
+CLASSES = {
+    name: public
+    for name, public in inspect.getmembers(pymc_universal, inspect.isclass)
+    if name in pymc_universal.__all__
+}
+autosummary_context = {
+    "properties": {
+        name: [key for key in dir(cls) if isinstance(getattr(cls, key, None), property)]
+        for name, cls in CLASSES.items()
+    }
+}
+# The pages of `Summary` and `summary` would be one file on macOS and Windows.
+autosummary_filename_map = {
+    f"pymc_universal.{name}": f"pymc_universal.{name}-class"
+    for name in CLASSES
+    if name.lower() in pymc_universal.__all__
+}
+
 html_theme = "pydata_sphinx_theme"
 html_title = project
 html_static_path = ["_static"]

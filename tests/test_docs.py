@@ -87,4 +87,4 @@ def test_help_describes_every_parameter(name):
     section = re.search(r"Parameters\n-+\n(.*?)(\n\n|$)", text, re.DOTALL)[1]
     entries = re.findall(r"(?m)^(\w[\w, ]*) : .+\n +\S", section)
     assert ", ".join(entries).split(", ") == list(inspect.signature(function).parameters)
-    assert not re.search(r"(?m)[Aa]s for `|^\{", text)
+    assert not re.search(r"(?m)[Aa]s for `|^\{[\w, ]+\}$", text)
