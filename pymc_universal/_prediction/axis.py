@@ -13,6 +13,7 @@ from pymc_universal._model.prediction.rows import NewData
 MOST_DRAWN = 2_000  # old rows that a result keeps for its picture
 FEWEST_FOR_A_CURVE = 5  # points; fewer are drawn as bars
 MOST_NAMED = 30  # rows whose labels fit along an axis
+MOST_LETTERS = 50  # that fit side by side
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,11 @@ class Axis:
     def values(self) -> list[Label] | np.ndarray:
         """Its values in the new rows, as the user has them."""
         return [self.levels[int(place)] for place in self.new] if self.levels else self.new
+
+    def at(self, row: int) -> str:
+        """Say where a new row lies."""
+        value = self.levels[int(self.new[row])] if self.levels else f"{self.new[row]:.4g}"
+        return f"{self.name} = {value}"
 
 
 AXIS = Schema("name levels", new=array("row"), old=array("old_row"), outcomes=array("old_row")).of(
@@ -84,8 +90,13 @@ def draw(
     ax = canvas(ax, title, "row of the new data" if axis is None else axis.name, outcome)
     x = np.arange(len(index), dtype=float) if axis is None else axis.new
     ticks = index if axis is None else axis.levels
+    if is_ranked := axis is None and len(index) > MOST_NAMED:
+        x[np.argsort(lines[1], kind="stable")] = np.arange(len(index))
+        ax.set_xlabel(f"new rows, in order of their {names[1]}")
     if 0 < len(ticks) <= MOST_NAMED:
-        ax.set_xticks(range(len(ticks)), list(map(str, ticks)), parse_math=False)
+        texts = list(map(str, ticks))
+        rotation = 90 if len(texts) * max(map(len, texts)) > MOST_LETTERS else 0
+        ax.set_xticks(range(len(ticks)), texts, parse_math=False, rotation=rotation)
         ax.set_xlim(-0.5, len(ticks) - 0.5)
     seen = [*lines]
     if axis is not None:
@@ -98,7 +109,7 @@ def draw(
     order = np.argsort(x, kind="stable")
     # An infinite end runs to the edge of the picture.
     lower, centre, upper = (np.clip(each, low - margin, high + margin)[order] for each in lines)
-    if axis is None or axis.levels or len(x) < FEWEST_FOR_A_CURVE:
+    if not is_ranked and (axis is None or axis.levels or len(x) < FEWEST_FOR_A_CURVE):
         ax.vlines(x[order], lower, upper, color="C0", linewidth=2, label=names[0])
         ax.plot(x[order], centre, "o", color="C0", label=names[1])
     else:

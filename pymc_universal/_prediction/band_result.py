@@ -72,10 +72,7 @@ class ConfidenceBand(Result, kind="confidence_band"):
         return f"{100 * (1 - self.alpha):g}% confidence band for {self.quantity}"
 
     def _point(self, place: int) -> str:
-        if self.axis is None:
-            return f"Row {self.index[place]}"
-        value = self.axis.values[place]
-        return f"{self.axis.name} = {value if self.axis.levels else format(value, '.4g')}"
+        return f"Row {self.index[place]}" if self.axis is None else self.axis.at(place)
 
     def _facts(self) -> Facts:
         count = len(self.index)

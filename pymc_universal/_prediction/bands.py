@@ -14,7 +14,6 @@ from pymc_universal._model.prediction.curve import Affine, LinearModel
 OUTSIDE_THE_SPAN = 1e-8
 #: A point needs no interval of its own if its slopes have this cosine with those of one that has.
 NEARLY_PARALLEL = 0.98
-ANCHORS_FOR_EACH_COEFFICIENT = 3
 
 #: For each point: the estimate, the lower end and the upper end.
 Ends = np.ndarray
@@ -74,17 +73,17 @@ def _unit_rows(matrix: np.ndarray) -> np.ndarray:
     return matrix / np.where(lengths > 0, lengths, 1)
 
 
-def from_anchors(curve: Affine, bound: Callable[[np.ndarray], Ends]) -> Ends:
+def from_anchors(curve: Affine, bound: Callable[[np.ndarray], Ends], is_costly: bool) -> Ends:
     """Bound an affine curve at a few of its points, and find what that implies for the others.
 
     Validity: the anchors are chosen from the covariates alone. Wherever their intervals all hold,
-    so do the implied ones.
+    so do the implied ones. Each takes a search, so a costly likelihood gets fewer.
     """
     basis = _reduced(_unit_rows(curve.slopes.T).T)[0]
     basis[~curve.slopes.any(axis=1)] = 0
     if not basis.size:
         return np.tile(curve.offset, (3, 1))
-    anchors = _anchors(basis)
+    anchors = _anchors(basis, basis.shape[1] * (1 if is_costly else 2) + 1)
     estimate, lower, upper = bound(anchors) - curve.offset[anchors]
     centre = basis @ np.linalg.lstsq(basis[anchors], np.nan_to_num(estimate, posinf=0, neginf=0))[0]
     reach = np.full((2, len(basis)), np.nan)
@@ -98,11 +97,11 @@ def from_anchors(curve: Affine, bound: Callable[[np.ndarray], Ends]) -> Ends:
     return curve.offset + np.array([centre, centre - reach[0], centre + reach[1]])
 
 
-def _anchors(basis: np.ndarray) -> np.ndarray:
+def _anchors(basis: np.ndarray, most: int) -> np.ndarray:
     """Choose points that determine the curve, and then those least like any chosen so far."""
     rank, directions = basis.shape[1], _unit_rows(basis)
     chosen = list(linalg.qr(basis.T, mode="r", pivoting=True)[1][:rank])
-    while len(chosen) < ANCHORS_FOR_EACH_COEFFICIENT * rank:
+    while len(chosen) < most:
         cosines = np.abs(directions @ directions[chosen].T).max(axis=1)
         cosines[~basis.any(axis=1)] = 1
         if cosines.min() > NEARLY_PARALLEL:

@@ -19,13 +19,15 @@ from pymc_universal._prediction.band_result import ConfidenceBand
 from pymc_universal._sets.confidence_set import confidence_set
 from pymc_universal._sets.targets import MAX_ENTRIES
 
+POINTS, SEARCHED_POINTS = 25, 8
+
 
 @docstrings.shared
 def confidence_band(
     new_data: str | pd.DataFrame | Mapping[str, Any],
     *,
     model: pm.Model | None = None,
-    points: int = 25,
+    points: int | None = None,
     potentials: Mapping[str, str] | None = None,
     integrate: str | Iterable[str] | None = "auto",
     alpha: float = 0.05,
@@ -46,8 +48,10 @@ def confidence_band(
         `prediction_set`. Bambi's group effects are 0 unless their grouping column is given.
     model : pymc.Model or bambi.Model, optional
         A model of one outcome. By default, the model in context.
-    points : int, default 25
-        With the name of a numeric covariate, how many points to spread evenly over its range.
+    points : int, optional
+        With the name of a numeric covariate, how many points to spread evenly over its range. By
+        default 25; or 8 if the curve is not linear in the parameters, even on the scale of a link,
+        since each point then takes a search of its own.
     {potentials, integrate}
     alpha : float, default 0.05
         One minus the coverage.
@@ -95,15 +99,21 @@ def confidence_band(
     True
     """
     alpha, seed = arguments.proportion("alpha", alpha), arguments.seed(random_seed)
-    points, cores = arguments.count("points", points, 2), arguments.count("cores", cores)
+    cores = arguments.count("cores", cores)
+    count = POINTS if points is None else arguments.count("points", points, 2)
     options = preparation.Options("auto", None, potentials, integrate)
     name = new_data if isinstance(new_data, str) else None
     if hasattr(new_data, "get_value"):
         name = new_data.name  # type: ignore[union-attr]
     supplied = list(as_columns(new_data)[0]) if name is None else [name]
     regression = Regression.for_means(model, options, supplied)
-    new = regression.read(new_data) if name is None else _along(regression, name, points)
-    curve, methods = curves.Curve(regression, new), []
+    new = regression.read(new_data) if name is None else _along(regression, name, count)
+    curve = curves.Curve(regression, new)
+    exact = _closed_form(curve, alpha)
+    if name is not None and points is None and exact is None and curve.affine is None:
+        new = _along(regression, name, SEARCHED_POINTS)
+        curve = curves.Curve(regression, new)
+    methods = []
 
     def bound(places: np.ndarray) -> bands.Ends:
         if len(places) > MAX_ENTRIES:
@@ -126,13 +136,10 @@ def confidence_band(
         estimates = [each.estimate for each in found.variables[curves.NAME].sections]
         return np.array([estimates, *found.interval(curves.NAME)])
 
-    linear_model = curve.linear_model()
-    exact = None if linear_model is None else bands.of_linear_model(linear_model, alpha)
-    # Where effects count as coefficients, the data may not tell them from their population's mean.
-    if exact and (np.isfinite(exact.ends).all() or not regression.prepared.rewritten.effects):
+    if exact is not None:
         ends, methods = exact.ends, [exact.method]
     elif curve.affine is not None:
-        ends = bands.from_anchors(curve.affine, bound)
+        ends = bands.from_anchors(curve.affine, bound, not regression.likelihood.is_product)
     else:
         examples = curve.examples()
         # A point that no parameter moves, as where a curve starts from 0, needs no interval.
@@ -156,14 +163,23 @@ def confidence_band(
     )
 
 
+def _closed_form(curve: curves.Curve, alpha: float) -> bands.LinearBand | None:
+    linear_model = curve.linear_model()
+    found = None if linear_model is None else bands.of_linear_model(linear_model, alpha)
+    # Where effects count as coefficients, the data may not tell them from their population's mean.
+    if found and curve.regression.prepared.rewritten.effects and np.isinf(found.ends).any():
+        return None
+    return found
+
+
 def _along(regression: Regression, name: str, points: int) -> NewData:
     """Make rows in which one covariate spans its range, and the others are typical."""
     covariates = regression.covariates
     if name not in covariates.needed:
         raise ValueError(
             f"The mean does not read `{name}`. Its covariates are: "
-            f"{listed(covariates.needed) or 'none, so wrap each in `pm.Data`'}. If one was computed "
-            f"from `{name}` outside the model, as a spline's basis is, pass a dict of new values."
+            f"{listed(covariates.needed) or 'none, so wrap each in `pm.Data`'}. If one was "
+            f"made from `{name}` outside the model, as a spline's basis is, pass its new values."
         )
     rows = regression.likelihood.outcomes[0].columns[0]
     old = covariates.column(name)[rows]

@@ -19,6 +19,7 @@ DOUBLINGS, HALVINGS = 40, 44  # of the range in which a quantile is sought
 #: two coincide where most of the mass is on one point.
 LEAST_REACH = 1e-9
 SMALLEST_TAIL = 1e-6
+MOST_COUNTS = 1_000  # at which a law with no CDF is evaluated
 #: Validity: a score within this of the threshold is kept, so that rounding cannot break a tie.
 TIE = 1e-9
 
@@ -48,7 +49,11 @@ class Quantiles:
         found = []
         for batch in batches:
             find = _quantile_function(batch, d1, is_discrete)
-            found.append([*map(find, (tail, 0.5, 1 - tail)), batch.lowest, batch.highest])
+            low, median, high = map(find, (tail, 0.5, 1 - tail))
+            # Parameters out of range show as a density that is undefined, or a chance above 1.
+            at_median = batch.log_density(np.round(median) if is_discrete else median)
+            median[~(at_median <= (TIE if is_discrete else np.inf))] = np.nan
+            found.append([low, median, high, batch.lowest, batch.highest])
         low, median, high, lowest, highest = np.hstack(found)
         least = LEAST_REACH * (np.abs(d1.values - np.median(d1.values)).mean() or 1.0)
         below, above = np.maximum(median - low, least), np.maximum(high - median, least)
@@ -88,9 +93,15 @@ def _quantile_function(
     batch: Predictive, d1: Outcome, is_discrete: bool
 ) -> Callable[[float], np.ndarray]:
     size = len(batch.lowest)
-    if batch.log_cdf is None:
-        return _tabulated(batch.log_density, size, tabulated.grid(d1), is_discrete)
-    return partial(_bisected, batch.log_cdf, size, d1.values, is_discrete)
+    if batch.log_cdf is not None:
+        return partial(_bisected, batch.log_cdf, size, d1.values, is_discrete)
+    if is_discrete and np.isfinite(counts := batch.highest - batch.lowest + 1).all():
+        # Each row has a grid of its own, as its number of trials may be unlike any in D1.
+        steps = np.ceil(counts / MOST_COUNTS)
+        grid = batch.lowest + steps * np.arange(np.max(counts / steps) + 1)[:, None]
+    else:
+        grid = np.tile(tabulated.grid(d1)[:, None], size)
+    return _tabulated(batch.log_density, grid, is_discrete)
 
 
 def _bisected(
@@ -123,18 +134,19 @@ def _bisected(
 
 
 def _tabulated(
-    log_density: ByRow, size: int, grid: np.ndarray, is_discrete: bool
+    log_density: ByRow, grid: np.ndarray, is_discrete: bool
 ) -> Callable[[float], np.ndarray]:
-    """Invert the sums of a density over a grid."""
-    logs = np.array([log_density(np.full(size, point)) for point in grid])
+    """Invert the sums of a density over a grid, which has a column for each row."""
+    logs = np.array([log_density(points) for points in grid])
     logs = np.where(logs < np.inf, logs, -np.inf)
-    masses = np.exp(logs - logs.max(axis=0))
+    heights = np.exp(logs - logs.max(axis=0))
     if is_discrete:
-        edges = np.r_[grid - 0.5, grid[-1] + 0.5]
+        edges, masses = grid - 0.5, heights[:-1]
     else:
-        edges, masses = grid, np.diff(grid)[:, None] * (masses[1:] + masses[:-1])
-    cdfs = np.vstack([np.zeros(size), np.cumsum(masses, axis=0)]) / masses.sum(axis=0)
-    return lambda share: np.array([np.interp(share, cdf, edges) for cdf in cdfs.T])
+        edges, masses = grid, np.diff(grid, axis=0) * (heights[1:] + heights[:-1])
+    cdfs = np.pad(np.cumsum(masses, axis=0), [(1, 0), (0, 0)]) / masses.sum(axis=0)
+    pairs = list(zip(cdfs.T, edges.T, strict=True))
+    return lambda share: np.array([np.interp(share, *pair) for pair in pairs])
 
 
 @np.errstate(all="ignore")

@@ -133,12 +133,12 @@ class PredictionSet(Result, kind="prediction_set"):
 
     def _facts(self) -> Facts:
         facts = []
-        for name, row in self.summary().head(MOST_PRINTED).iterrows():
+        for place, (name, row) in enumerate(self.summary().head(MOST_PRINTED).iterrows()):
             if self.categories:
                 text = f"{{{listed(row['labels'])}}}; the likeliest is {row['prediction']}"
             else:
                 text = f"[{row['lower']:.5g}, {row['upper']:.5g}]; median {row['prediction']:.5g}"
-            facts.append((f"Row {name}", text))
+            facts.append((f"Row {name}" if self.axis is None else self.axis.at(place), text))
         if (left := len(self.index) - MOST_PRINTED) > 0:
             facts.append(("…", f"and {plural(left, 'more row')}, in summary()"))
         return [

@@ -245,7 +245,7 @@ def _coefficients(mean: Variable, curve: Variable, values: Sequence[Variable]) -
 def _affine(
     expression: Variable, roots: Sequence[Variable], shapes: Sequence[tuple[int, ...]]
 ) -> Affine | None:
-    """Write an expression in terms of all the entries of some variables, if it is affine in them."""
+    """Write an expression in terms of the entries of some variables, if it is affine in them."""
     ends = [0, *itertools.accumulate(map(math.prod, shapes))]
     if not 0 < ends[-1] <= MAX_PARAMETERS or any("float" not in each.dtype for each in roots):
         return None

@@ -223,6 +223,6 @@ class Arrays:
             raise UnsupportedModelError(
                 f"`{self.obs.name}` depends on something that differs by row and that `new_data` "
                 "cannot set: a plain array, a variable with an entry for each row, or other rows. "
-                "Wrap each covariate and index in `pm.Data`, and give its new values. The `pm.Data` "
+                "Wrap each covariate and index in `pm.Data`, and give its new values. Those "
                 f"that it reads by row are: {listed(self.needed) or 'none'}."
             )

@@ -115,7 +115,7 @@ def outcome_labels(model: Any) -> tuple[Label, ...]:
         by_text = {str(each): each for each in own}
         return tuple(by_text.get(str(each), label(each)) for each in response.levels)
     if not response.categorical:
-        return tuple(own) if own == [0, 1] else (0, 1)
+        return (False, True) if any(each is True for each in own) else (0, 1)
     success = next((e for e in own if str(e) == str(response.success)), label(response.success))
     others = [each for each in own if each != success]
     return (others[0] if len(others) == 1 else f"not {success}"), success

@@ -160,7 +160,7 @@ def _effects_mode(compiled: CompiledModel, d1: Subset, z: np.ndarray) -> np.ndar
     """Find the effects' mode given D1, for the kinds of model that do not supply it."""
     transform, model_graph, (outcome,) = compiled.transform, compiled.model_graph, d1.outcomes
     (obs,), places = model_graph.observed, outcome.columns[0]
-    # Validity: the other rows hold one of D1's outcomes, not their own, and their terms are dropped.
+    # Validity: the other rows hold one of D1's outcomes, and their terms are dropped.
     y = np.full(Rows.observed(model_graph).count, outcome.values.min(), obs.value.dtype)
     y[places] = outcome.values
     priors = [each.log_prior().sum() for each in model_graph.effects]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Apply, Variable
 
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._core.text import listed
@@ -60,7 +60,12 @@ def at_values(
     for free_rv in model_graph.parents(*graphs):
         number = pt.constant(np.asarray(values[free_rv.name], free_rv.value.dtype))
         constants[free_rv.value] = free_rv.value.type.filter_variable(number)
-    return graph.rewrite(graphs, constants, graph.double_precision)
+    return graph.rewrite(graph.rewrite(graphs, hook=_unchecked), constants, graph.double_precision)
+
+
+def _unchecked(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    """Drop PyMC's checks of parameters, by which one bad row would spoil all the others."""
+    return inputs[:1] if graph.is_parameter_check(node.outputs[0]) else None
 
 
 @dataclass(frozen=True)

@@ -161,11 +161,13 @@ def at_rows(model: Any, table: pd.DataFrame, index: pd.Index, left_out: Collecti
     Transforms such as `scale` and `bs` keep what they learnt from the model's own table.
     """
     moved, components = copy.copy(model), {}
+    old = model.data[kept_rows(model)].reindex(columns=table.columns)
+    both = pd.concat([old, table], ignore_index=True)
     for name, component in _components(model).items():
         components[name] = copy.copy(component)
         if hasattr(component, "terms"):
             components[name].terms = {
-                key: _term_at(term, table, index)
+                key: _term_at(term, both, index)
                 for key, term in component.terms.items()
                 if not _grouped_by(term) & set(left_out)
             }
@@ -177,7 +179,9 @@ def at_rows(model: Any, table: pd.DataFrame, index: pd.Index, left_out: Collecti
     return moved
 
 
-def _term_at(term: Any, table: pd.DataFrame, index: pd.Index) -> Any:
+def _term_at(term: Any, both: pd.DataFrame, index: pd.Index) -> Any:
+    """Evaluate a term at the new rows, which follow the old ones in `both`."""
+    n_old = len(both) - len(index)
     if type(term).__name__ == "HSGPTerm":
         raise UnsupportedModelError(
             f"`{term.name}` cannot be evaluated at new rows. Use a spline, such as `bs(x, df=6)`."
@@ -185,10 +189,17 @@ def _term_at(term: Any, table: pd.DataFrame, index: pd.Index) -> Any:
 
     def evaluated(part: Any) -> np.ndarray:
         with np.errstate(all="ignore"):
-            values = np.asarray(part.eval_new_data(table))
-        if not (finite := np.isfinite(values).reshape(len(table), -1).all(axis=1)).all():
+            values = np.asarray(part.eval_new_data(both))
+        again, values = values[:n_old].ravel(), values[n_old:]
+        if not (finite := np.isfinite(values).reshape(len(index), -1).all(axis=1)).all():
             raise ValueError(
                 f"`{term.name}` is undefined in row {index[finite.argmin()]} of `new_data`."
+            )
+        known = np.asarray(part.data, float).ravel()
+        if not np.allclose(again, known, rtol=1e-6, atol=1e-6 * np.abs(known).max()):
+            raise UnsupportedModelError(
+                f"`{term.name}` is computed over all the rows, so new ones would change it. Use "
+                "`center` or `scale`, which remember the old rows, or make it a column."
             )
         return values
 
@@ -198,7 +209,8 @@ def _term_at(term: Any, table: pd.DataFrame, index: pd.Index) -> Any:
         return moved
     moved.term = own = copy.copy(term.term)
     own.expr, own.factor = copy.copy(own.expr), copy.copy(own.factor)
-    own.expr.data, own.factor.data = evaluated(own.expr), evaluated(own.factor)
+    table = both.iloc[n_old:]
+    own.expr.data, own.factor.data = evaluated(own.expr), own.factor.eval_new_data(table)
     moved.data, moved.group_index = own.eval_new_data(table), own.factor.data.argmax(axis=1)
     return moved
 
