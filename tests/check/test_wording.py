@@ -1,5 +1,7 @@
 """A check speaks of the user's own columns and kind of outcome, and its pictures agree with it."""
 
+import inspect
+
 import bambi
 import numpy as np
 import pandas as pd
@@ -41,6 +43,16 @@ def test_the_terms_of_a_formula(rng):
     assert covariates_of(check) == {"age", "dose", "bmi:dose", "arm"}
     # The picture is along the dose, and not its log.
     np.testing.assert_array_equal(check.findings["trend along dose"].x, data.dose)
+
+
+@pytest.mark.skipif(
+    "drop_first" not in inspect.signature(pm.gp.HSGP).parameters,
+    reason="Bambi cannot build an HSGP on this version of PyMC",
+)
+def test_an_hsgp_in_a_formula(rng):
+    data = pd.DataFrame(rng.uniform(0, 5, (80, 3)), columns=["y", "east", "north"])
+    check = pu.check_model(bambi.Model("y ~ hsgp(east, north, m=3, c=1.5)", data), **QUICK)
+    assert covariates_of(check) == {"east", "north"}
 
 
 def hsgp(x):

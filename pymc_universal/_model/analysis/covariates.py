@@ -124,8 +124,13 @@ def _in_model(
     if size == outcome.length:
         lone = [each.columns[0] for each in arrays if len(each.columns) == 1 and not each.is_index]
         variables = [*names.variables, *(each.astype(float) for each in lone if each.ndim == 1)]
+        for weights, inputs in names.processes.items():
+            widths = [len(each.columns) for each in arrays if weights in each.role]
+            for each in inputs:
+                yield replace(each, basis_size=0 if each.categorical else max(widths, default=1))
         for array in arrays:
-            yield from _of_array(array, names, variables)
+            if not any(weights in array.role for weights in names.processes):
+                yield from _of_array(array, names, variables)
     if obs.dependence == "past":
         for lag in LAGS:
             earlier = np.moveaxis(data, axis, 0)[np.maximum(np.arange(size) - lag, 0)]
@@ -147,8 +152,10 @@ def _of_array(
             yield from found
             del columns[j]
     # Columns that have names of their own are no basis, however alike they are.
-    while len(loose := [j for j in columns if not names.is_labelled(columns[j])]) > 2:
-        basis = bases.find(np.column_stack([columns[j] for j in loose]), variables)
+    labelled = {j: column for j, column in columns.items() if names.is_labelled(column)}
+    while len(loose := [j for j in columns if j not in labelled]) >= bases.MIN_COLUMNS:
+        candidates = [*variables, *labelled.values()]
+        basis = bases.find(np.column_stack([columns[j] for j in loose]), candidates)
         if array.is_index or basis is None:
             break
         x, marks = basis
@@ -161,7 +168,7 @@ def _of_array(
         label = array.labels[j] if array.labels else str(j)
         role = array.role if len(array.columns) == 1 else f"{array.role}[{label}]"
         covariate = names.named(Covariate(role, column, array.is_index, in_model=True))
-        if not label.isdigit() and not names.is_labelled(column):
+        if not label.isdigit() and j not in labelled:
             covariate = replace(covariate, name=label)
         yield covariate
 
@@ -174,6 +181,8 @@ class _Names:
     ----------
     bases : dict
         For each column of a basis in a formula, the variables that it stands for.
+    processes : dict
+        The same for each HSGP in a formula, by the name of its coefficients.
     variables : list of numpy.ndarray
         The numbers that the user added, which may be what a basis was made from.
     """
@@ -181,6 +190,7 @@ class _Names:
     outcome: Outcome
     columns: dict[bytes, Covariate]
     bases: dict[bytes, list[Covariate]]
+    processes: dict[str, list[Covariate]]
     variables: list[np.ndarray]
 
     @classmethod
@@ -202,7 +212,7 @@ class _Names:
             if values.nunique() <= MAX_LEVELS
             for level, dummy in pd.get_dummies(values).items()
         ]
-        names = cls(outcome, {}, {}, [each.values for each in added if not each.categorical])
+        names = cls(outcome, {}, {}, {}, [each.values for each in added if not each.categorical])
         in_formula, of_terms = [], []
         for term in terms:
             variables = [own[name] for name in term.variables if name in own]
@@ -215,6 +225,8 @@ class _Names:
                 replace(each, in_model=True, basis_size=0 if each.categorical else len(columns))
                 for each in variables
             ]
+            if term.weights:
+                names.processes[term.weights] = variables
             names.bases.update(dict.fromkeys(map(names.key, columns.values()), variables))
         # The later names are the better: row numbers can match a sorted column by accident.
         for each in (*own.values(), *of_terms, *levels, *in_formula, *added):

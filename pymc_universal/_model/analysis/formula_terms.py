@@ -20,11 +20,14 @@ class Term:
         Its columns of the design matrix, by Bambi's label.
     is_basis : bool
         Whether it spreads a number over several columns, as a spline or a polynomial does.
+    weights : str
+        For an HSGP, whose basis is in no design matrix, how its coefficients' names begin.
     """
 
     variables: list[str]
     columns: dict[str, np.ndarray]
     is_basis: bool
+    weights: str = ""
 
 
 def read(model: Any) -> list[Term]:
@@ -34,6 +37,9 @@ def read(model: Any) -> list[Term]:
         for term in getattr(component, "terms", {}).values():
             variables = sorted(name for name in term.term.var_names if name in model.data)
             factors = getattr(term.term, "components", [])
+            if type(term).__name__ == "HSGPTerm":
+                found.append(Term(variables, {}, True, f"{term.alias or term.name}_weights"))
+                continue
             if not factors:  # An intercept or a group effect has no columns to name.
                 found.append(Term(variables, {}, False))
                 continue
