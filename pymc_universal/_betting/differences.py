@@ -135,7 +135,10 @@ def mean_difference_sequence(
         arrays[f"{name}_bound"] = bounds[-1][-1:]
         ends.append(side * np.concatenate(bounds)[1:])
     method = f"bets on both arms, for {family}"
-    return inputs.sequence_result(resume, np.array(ends), LABEL, method, rows.taken(stream, arrays))
+    stream = rows.taken(stream, arrays)
+    first, second = (stream.arrays[f"{arm}_total"] / stream.arrays[f"{arm}_count"] for arm in "xy")
+    estimate = {LABEL: (first - second).item()}
+    return inputs.sequence_result(resume, np.array(ends), estimate, method, stream)
 
 
 def _settings(function: str, family: Family, alpha: Any) -> dict[str, Any]:
@@ -202,6 +205,7 @@ class _Rows:
             arm = _own(stream, name).after(self.values[own], {})
             arrays |= {
                 f"{name}_count": np.array([arm.count]),
+                f"{name}_total": arrays.get(f"{name}_total", np.zeros(1)) + self.values[own].sum(),
                 f"{name}_first": arm.first,
                 f"{name}_last": arm.last,
             }

@@ -90,7 +90,11 @@ def test_result(
 
 
 def sequence_result(
-    resume: ConfidenceSequence | None, ends: np.ndarray, label: str, method: str, stream: Stream
+    resume: ConfidenceSequence | None,
+    ends: np.ndarray,
+    estimate: dict[str, float],
+    method: str,
+    stream: Stream,
 ) -> ConfidenceSequence:
     """Record the lower and upper ends likewise. Once they have crossed, the set is empty."""
     times = _times(resume, ends.shape[1], stream)
@@ -99,7 +103,15 @@ def sequence_result(
     pieces = np.array([[lower[-1], upper[-1]]]) if lower[-1] <= upper[-1] else np.zeros((0, 2))
     alpha = stream.settings["alpha"]
     return ConfidenceSequence(
-        times, lower, upper, alpha, (label,), (pieces,), method, stream=stream
+        times,
+        lower,
+        upper,
+        alpha,
+        tuple(estimate),
+        (pieces,),
+        method,
+        estimate=estimate,
+        stream=stream,
     )
 
 

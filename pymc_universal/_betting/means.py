@@ -264,8 +264,10 @@ def mean_confidence_sequence(
                 state = bettor.pruned(states[:, -1], bounds[-1][-1])
         arrays[name], arrays[f"{name}_bound"] = state.copy(), bounds[-1][-1:]
         ends.append(side * np.concatenate(bounds)[1:])
+    arrays["total"] = arrays.get("total", np.zeros(1)) + values.sum()
     method, stream = f"mixture of bets, for {family}", stream.after(values, arrays)
-    return inputs.sequence_result(resume, np.array(ends), "mean", method, stream)
+    estimate = {"mean": arrays["total"].item() / stream.count}
+    return inputs.sequence_result(resume, np.array(ends), estimate, method, stream)
 
 
 @docstrings.shared

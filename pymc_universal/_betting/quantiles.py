@@ -224,8 +224,12 @@ def quantile_confidence_sequence(
         # A bound that passes the other end leaves the set empty, so no value beyond that matters.
         waiting = np.sort(arrays[name][2:])
         arrays[name] = np.r_[arrays[name][:2], waiting[waiting <= -arrays[other][0]]]
-    label, stream = f"{q:g}-quantile", stream.after(values, arrays)
-    return inputs.sequence_result(resume, np.array(ends), label, "bets on ranks", stream)
+    stream, (lower, passed, *inside) = stream.after(values, arrays), arrays["up"].tolist()
+    # The sample quantile; or the nearer end, if it lies outside the set.
+    kept = [lower, *inside, -float(arrays["down"][0])]
+    place = np.clip(math.ceil(q * stream.count) - int(passed), 0, len(kept) - 1)
+    estimate = {f"{q:g}-quantile": kept[place]}
+    return inputs.sequence_result(resume, np.array(ends), estimate, "bets on ranks", stream)
 
 
 def _rising(

@@ -133,3 +133,15 @@ def test_a_quantile_sequence_inverts_the_test_even_with_ties(rng):
             for side in ("greater", "less")
         )
         assert (above, below) == (value < found.lower[times - 1], value > found.upper[times - 1])
+
+
+def test_a_resumed_sequence_shows_the_estimate_from_all_the_rows(rng):
+    x, y = rng.beta(2, 5, (2, 500))
+    mean = partial(pu.mean_confidence_sequence, family=UNIT)
+    assert mean(x[200:], resume=mean(x[:200])).estimate == {"mean": pytest.approx(x.mean())}
+    gap = partial(pu.mean_difference_sequence, family=UNIT)
+    (found,) = gap(x[200:], y[200:], resume=gap(x[:200], y[:200])).estimate.values()
+    assert found == pytest.approx(x.mean() - y.mean())
+    quantile = partial(pu.quantile_confidence_sequence, q=0.75)
+    (found,) = quantile(x[200:], resume=quantile(x[:200])).estimate.values()
+    assert found == np.quantile(x, 0.75, method="inverted_cdf")

@@ -37,7 +37,11 @@ def expected(version, kind):
 def test_an_old_file_opens_whole(kind, version):
     loaded = pu.load(DATA / version / f"{kind}.nc")
     assert type(loaded).__name__ == expected(version, kind)["type"]
-    assert loaded.summary().to_csv(float_format="%.10g") == expected(version, kind)["summary"]
+    table = expected(version, kind)["summary"]
+    if (version, kind) == ("version_2", "mle"):
+        # The file has the coordinates, by which its rows are now labelled.
+        table = table.replace("[0]", "[a/b]").replace("[1]", "[é $x$]")
+    assert loaded.summary().to_csv(float_format="%.10g") == table
     assert "<b>" not in loaded._repr_html_()
     assert loaded.plot(ax=Figure().subplots()).has_data()
 

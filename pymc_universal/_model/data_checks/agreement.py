@@ -21,6 +21,9 @@ from pymc_universal._model.rewrites.repairs import log_density
 
 #: Validity: the relative error allowed. A fault in compiling is gross, and rounding is far smaller.
 TOLERANCE = 1e-6
+#: The lengths of the step from the priors' centre to the point at which the two are compared.
+FAR, NEAR = 0.3, 1e-3
+CHANCE_ERROR = 1e-15  # of a chance that PyMC computes as one minus another
 MAX_ROWS, SAMPLED_ROWS = 20_000, 2000  # beyond the first, a sample of the rows is compared
 
 
@@ -56,13 +59,26 @@ class Reference:
     def _whole(self) -> Callable:
         return self._function([], self._whole_terms, stable=False)
 
-    @np.errstate(all="ignore")
     def check(self, likelihood: Likelihood) -> None:
         """Refuse a likelihood that differs from the model's."""
+        faults = self._compare(likelihood, FAR)
+        # A covariate in large units takes the point so far into a tail that PyMC loses digits.
+        if faults and not self._compare(likelihood, FAR, CHANCE_ERROR):
+            faults = self._compare(likelihood, NEAR)
+        if faults:
+            raise UnsupportedModelError(
+                f"The compiled likelihood differs from PyMC's own: {faults[0]}. That is a fault in "
+                "pymc-universal, so please report it. Meanwhile, give the data as float64 and "
+                'pass `backend="numba"`.'
+            )
+
+    @np.errstate(all="ignore")
+    def _compare(self, likelihood: Likelihood, length: float, error: float = 0) -> list[str]:
+        """List the differences at one point, less those that an `error` in a chance explains."""
         data, parameters = likelihood.on(), likelihood.parameters
         step = np.sin(1.0 + np.arange(len(parameters.base)))
         step[list(parameters.discontinuities)] = 0
-        z = parameters.box.clip(parameters.base + 0.3 * step)
+        z = parameters.box.clip(parameters.base + length * step)
         point = [z, data.fixed, np.cos(1.0 + np.arange(self.transform.n_effects))]
         if data.size <= MAX_ROWS:
             inputs, terms, function = [], self._whole_terms, self._whole
@@ -75,19 +91,14 @@ class Reference:
             columns = [column for outcome in data.outcomes for column in outcome.columns]
         try:
             ours = data.terms_given(z, point[2])
-            faults = self._faults(data, z, ours, function(*point, *columns), bool(columns))
+            faults = self._faults(data, z, ours, function(*point, *columns), bool(columns), error)
             if faults:
                 # Far in a tail, only the rewrites that PyMC also applies keep the digits.
                 theirs = self._function(inputs, terms, stable=True)(*point, *columns)
-                faults = self._faults(data, z, ours, theirs, bool(columns))
+                faults = self._faults(data, z, ours, theirs, bool(columns), error)
         except np.linalg.LinAlgError:
-            return  # The model has no value at this point, so there is nothing to compare.
-        if faults:
-            raise UnsupportedModelError(
-                f"The compiled likelihood differs from PyMC's own: {faults[0]}. That is a fault in "
-                "pymc-universal, so please report it. Meanwhile, give the data as float64 and "
-                'pass `backend="numba"`.'
-            )
+            return []  # The model has no value at this point, so there is nothing to compare.
+        return faults
 
     def _faults(
         self,
@@ -96,6 +107,7 @@ class Reference:
         ours: Sequence[np.ndarray],
         theirs: Sequence[np.ndarray],
         sampled: bool,
+        error: float,
     ) -> list[str]:
         pairs: list[tuple[str, Any, Any]] = []
         for each, outcome, own, other in zip(
@@ -114,6 +126,7 @@ class Reference:
             own, other = np.ravel(own), np.ravel(other)
             # Where PyMC has overflowed, it has no value to hold ours to.
             wrong = np.isfinite(other) & ~np.isclose(own, other, TOLERANCE, TOLERANCE)
+            wrong &= ~(np.abs(np.exp(own) - np.exp(other)) < error)
             if wrong.any():
                 faults.append(f"{what} is {own[wrong][0]:.8g} for PyMC's {other[wrong][0]:.8g}")
         return faults
