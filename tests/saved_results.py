@@ -83,6 +83,15 @@ RESULTS = {
         splits=2,
         **SEED,
     ),
+    "prediction_set": lambda: pu.prediction_set({"x": [-1, 0, 2]}, model=formula(120), **SEED),
+    "predicted_labels": lambda: pu.prediction_set(
+        {"x": [-1, 9]},
+        model=bambi.Model(
+            "y ~ x", pd.DataFrame({"x": X, "y": np.where(LINE > 0, "<b>", "$é$")}), "bernoulli"
+        ),
+        **SEED,
+    ),
+    "band": lambda: pu.confidence_band("x", model=formula(120), points=6, **SEED),
     "array_sequence": lambda: pu.confidence_sequence(
         "μ|<b> x", model=awkward_names(), batch_size=10, **SEED
     ),

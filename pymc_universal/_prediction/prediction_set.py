@@ -185,8 +185,9 @@ def _fit(regression: Regression, d1: Subset, seed: int) -> Values:
     mode = posterior.modes(d1, compiled.prior(), rng)[0]
     if not mode.value > -math.inf:
         raise UnsupportedModelError(
-            "The model could not be fitted: no value of its parameters was found at which the "
-            "outcomes are possible. Use a distribution whose support holds them all."
+            "The model could not be fitted: no value of its parameters was found at which both "
+            "the prior and the likelihood are positive. Check that the priors' arguments are "
+            "finite, and that the distribution's support holds all the outcomes."
         )
     fit = posterior.unless_priors_conflict(d1, mode, rng)
     values = predictive.fitted_values(compiled, d1.fix(fit.fixed), fit.peak.z)

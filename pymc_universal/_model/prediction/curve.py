@@ -103,7 +103,9 @@ class Curve:
         """Find the predictor whose link gives the mean, with no other parameter's help."""
         moving = graph.dependents([mean], [each.value for each in self.model_graph.free_rvs])
         for node in toposort([mean]):
-            inner = node.inputs[0] if graph.op_name(node.outputs[0]) in LINKS else None
+            if graph.op_name(node.outputs[0]) not in LINKS:
+                continue
+            (inner,) = node.inputs
             is_by_row = inner in moving and inner.broadcastable == (False,)
             if not is_by_row or not _acts_by_entry(mean, inner):
                 continue

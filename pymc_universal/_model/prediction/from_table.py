@@ -63,7 +63,7 @@ class Table:
                 raise ValueError(
                     f"`{name}` must be one column, but has shape {np.shape(given[name])}."
                 )
-        lengths = {name: len(each) for name, each in given.items() if np.ndim(each)}  # type: ignore[arg-type]
+        lengths = {name: len(each) for name, each in given.items() if np.ndim(each)}
         index, columns = rows.common_index(lengths, index), {}
         for name in self.needed:
             if name in self.levels:

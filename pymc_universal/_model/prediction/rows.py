@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -144,7 +145,7 @@ class NewData:
     index: pd.Index
 
 
-def as_columns(new_data: object) -> tuple[dict[str, object], pd.Index]:
+def as_columns(new_data: Any) -> tuple[dict[str, Any], pd.Index]:
     """Read a table or a dict. Return its columns, and its own index or else an empty one."""
     if isinstance(new_data, pd.DataFrame):
         if not len(new_data):
@@ -156,7 +157,7 @@ def as_columns(new_data: object) -> tuple[dict[str, object], pd.Index]:
     if isinstance(new_data, Mapping):
         return {str(getattr(k, "name", k)): v for k, v in new_data.items()}, pd.RangeIndex(0)
     if hasattr(new_data, "columns"):
-        return {str(name): new_data[name].to_list() for name in new_data.columns}, pd.RangeIndex(0)  # type: ignore[index]
+        return {str(name): new_data[name].to_list() for name in new_data.columns}, pd.RangeIndex(0)
     raise TypeError(
         "`new_data` must be a DataFrame, or a dict from the name of each column or `pm.Data` to "
         f"its new values, not {type(new_data).__name__}."
