@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 CHUNK = 4096  # rows at a time, which bounds the memory
+FEW_ROWS = 128  # that are solved together, before a raised bound rules out some of the rest
 #: Validity: nats taken off a log wealth before a bound is raised, so that rounding errs wide.
 WEALTH_MARGIN = 1e-9
 #: Validity: added to a payoff, in units of the data's scale, so that rounding leaves it positive.
@@ -131,14 +132,23 @@ class Bets(Bettor):
         return np.where(np.r_[False, is_ruined], -np.inf, state)
 
     def raised(self, states: np.ndarray, bound: float, level: float) -> np.ndarray:
-        """Return for each state the mean up to which all are rejected. Few rows raise a bound."""
-        first, found = _n_ruined(states[:, 0]), np.full(states.shape[1], bound)
-        prices = np.maximum(self.offsets[first:, None] + bound, 1e-300)
+        """Return means whose running maximum is the bound at each state. Few rows raise it."""
+        found, rows = np.full(states.shape[1], bound), self._may_reject(states, bound, level)
+        while len(rows):
+            first, rows = np.split(rows, [max(len(rows) // 3, FEW_ROWS)])
+            found[first] = super().raised(states[:, first], bound, level)
+            bound = found.max()
+            if len(rows):
+                rows = rows[self._may_reject(states[:, rows], bound, level)]
+        return found
+
+    def _may_reject(self, states: np.ndarray, mean: float, level: float) -> np.ndarray:
+        """List the states whose log wealth against a mean is near `level`, or above it."""
+        first = _n_ruined(states[:, 0])
+        prices = np.maximum(self.offsets[first:, None] + mean, 1e-300)
         logs = (states[1 + first :] - states[0] * np.log(prices)).astype("float32")
         roughly = np.exp(np.maximum(logs, -60, out=logs), out=logs).sum(axis=0)
-        if len(rows := np.flatnonzero(roughly > 0.99 * math.exp(min(level, 50)))):
-            found[rows] = super().raised(states[:, rows], bound, level)
-        return found
+        return np.flatnonzero(roughly > 0.99 * math.exp(min(level, 50)))
 
     def wealth(self, states: np.ndarray, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the log wealth and its slope."""
