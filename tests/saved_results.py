@@ -21,6 +21,7 @@ LINE = _rng.normal(0.5 * X)
 CLUSTERS = _rng.normal(_rng.choice([-2.0, 2.0], 120), 0.7)
 GROUP = np.arange(120) // 4
 GROUPED = _rng.normal(0.5 + _rng.normal(size=30)[GROUP])
+ARM = _rng.choice(["<b>", "$é$"], 120)
 SEED = {"random_seed": 1}
 
 
@@ -92,6 +93,15 @@ RESULTS = {
         **SEED,
     ),
     "band": lambda: pu.confidence_band("x", model=formula(120), points=6, **SEED),
+    "summary": lambda: pu.summary(awkward_names(), **SEED),
+    "comparison": lambda: pu.compare({"<b>": normal_model(LINE), "$é$": line(120)}, **SEED),
+    "randomization": lambda: pu.randomization_test(
+        "arm", model=bambi.Model("y ~ arm", pd.DataFrame({"arm": ARM, "y": LINE})), **SEED
+    ),
+    "arms": lambda: pu.compare_arms(
+        LINE, ARM, control="<b>", propensity={"<b>": 0.5, "$é$": 0.5}, family=pu.SubGaussian(2)
+    ),
+    "quantile_sequence": lambda: pu.quantile_confidence_sequence(LINE, q=0.5),
     "array_sequence": lambda: pu.confidence_sequence(
         "μ|<b> x", model=awkward_names(), batch_size=10, **SEED
     ),

@@ -1,14 +1,15 @@
 """Split conformal prediction, with a score from the model's own fitted distribution."""
 
+import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 
-from pymc_universal._core import arguments, columns, docstrings
+from pymc_universal._core import arguments, columns, docstrings, parallel
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._core.seeds import ESTIMATE, SPLITS, seeded_rng
 from pymc_universal._core.text import plural
@@ -39,6 +40,7 @@ def prediction_set(
     integrate: str | Iterable[str] | None = "auto",
     alpha: float = 0.05,
     random_seed: arguments.Seed = None,
+    progressbar: bool = True,
 ) -> PredictionSet:
     """Predict the outcomes of new rows, with sets that cover whether or not the model is right.
 
@@ -62,6 +64,7 @@ def prediction_set(
         One minus the coverage.
     random_seed : int or numpy.random.Generator, optional
         Reproduces the split. Choose it once: trying seeds for narrow sets voids the guarantee.
+    {progressbar}
 
     Returns
     -------
@@ -118,7 +121,10 @@ def prediction_set(
     n_held_out = _calibration_size(len(outcome), alpha, calibration)
     d0, d1 = outcome.take(order[:n_held_out]), likelihood.on(outcome.rows[order[n_held_out:]])
     values = _fit(regression, d1, seed)
-    batches = [predictive.predictives(each, values) for each in (regression.old_rows, new_rows)]
+    batches = [
+        _tracked(predictive.predictives(rows, values), progressbar, label)
+        for rows, label in ((regression.old_rows, "Calibrating"), (new_rows, "Predicting"))
+    ]
 
     sets: dict[str, Any]
     if categories := regression.categories:
@@ -147,6 +153,13 @@ def prediction_set(
         random_seed=seed,
         **sets,
     )
+
+
+def _tracked(
+    batches: list[predictive.Predictive], progressbar: bool, label: str
+) -> Iterator[predictive.Predictive]:
+    done = itertools.count(1)
+    return parallel.tracked(batches, lambda _: next(done), len(batches), progressbar, label)
 
 
 def conformal_threshold(held_out: np.ndarray, alpha: float) -> float:

@@ -4,7 +4,7 @@ Any score that is the same function of every row gives the coverage. These make 
 the model's own, when it is right.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
@@ -42,7 +42,7 @@ class Quantiles:
     @classmethod
     @np.errstate(all="ignore")
     def of(
-        cls, batches: Sequence[Predictive], d1: Outcome, alpha: float, is_discrete: bool
+        cls, batches: Iterable[Predictive], d1: Outcome, alpha: float, is_discrete: bool
     ) -> "Quantiles":
         """Find the quantiles. D1's outcomes say only where to start looking."""
         tail = max(alpha / 2, SMALLEST_TAIL)
@@ -150,7 +150,7 @@ def _tabulated(
 
 
 @np.errstate(all="ignore")
-def of_categories(batches: Sequence[Predictive], count: int) -> np.ndarray:
+def of_categories(batches: Iterable[Predictive], count: int) -> np.ndarray:
     """Score each category of each row, by the log-odds of the likeliest category against it."""
     logs = np.hstack(
         [[each.log_density(np.full(len(each.lowest), k)) for k in range(count)] for each in batches]

@@ -90,3 +90,11 @@ def test_names_stay_text():
         page = pu.summary(random_seed=1)._repr_html_()
     assert "&lt;b&gt;$x$" in page
     assert "<b>" not in page
+
+
+def test_a_formula_with_no_covariates(rng):
+    k = rng.poisson(3, 100)
+    model = bmb.Model("k ~ 1", pd.DataFrame({"k": k}), family="poisson")
+    row = pu.summary(model, random_seed=1).summary().loc["Intercept"]
+    assert row["estimate"] == pytest.approx(np.log(k.mean()), abs=1e-4)
+    assert 1 < (row["upper"] - row["lower"]) / (2 * 1.96 / np.sqrt(k.sum())) < 2

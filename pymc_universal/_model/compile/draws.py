@@ -1,5 +1,7 @@
 """Outcomes drawn at any point, for a model whose covariates owe nothing to its outcomes."""
 
+from pymc.distributions.shape_utils import change_dist_size
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.random.type import RandomType
 
@@ -10,7 +12,7 @@ from pymc_universal._model.compile.functions import CompiledFunction
 from pymc_universal._model.compile.transform import ParameterTransform
 from pymc_universal._model.data_checks import exposures
 from pymc_universal._model.dists import dist_name, is_normalised, nested, support_ndim
-from pymc_universal._model.model_graph import ModelGraph
+from pymc_universal._model.model_graph import ModelGraph, ObservedRV
 
 
 def can_draw(model_graph: ModelGraph) -> bool:
@@ -30,11 +32,19 @@ def can_draw(model_graph: ModelGraph) -> bool:
     return is_normalised(obs.dist) and not is_bounded and not exposures.has_exposure(obs.dist)
 
 
+def _for_each_row(obs: ObservedRV) -> Variable:
+    """Return a variable's distribution, repeated if one serves all the rows."""
+    assert obs.dist is not None
+    if obs.dist.broadcastable == obs.data.broadcastable:
+        return obs.dist
+    return change_dist_size(obs.dist, obs.data.shape[: obs.data.ndim - support_ndim(obs.dist)])
+
+
 class CompiledDraws:
     """The graph from a point to new outcomes."""
 
     def __init__(self, transform: ParameterTransform) -> None:
-        dists = transform.express([obs.dist for obs in transform.model_graph.observed])
+        dists = transform.express(list(map(_for_each_row, transform.model_graph.observed)))
         # The model's own generators must not move, so each is replaced by an input.
         generators = {v: v.type() for v in graph_inputs(dists) if isinstance(v.type, RandomType)}
         outputs = numpy_linker.inlined(graph.rewrite(dists, generators))
