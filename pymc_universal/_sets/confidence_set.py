@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from pymc_universal._fit.estimators import estimate
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood.bounds import Bounds, OutsideSupport, check_support, variable_names
 from pymc_universal._likelihood.parameters import Parameters
-from pymc_universal._model import preparation
+from pymc_universal._model import draws, preparation
 from pymc_universal._model.comparison import Comparison
 from pymc_universal._model.full_fits import fit_all_rows
 from pymc_universal._sets import entry_tests, targets
@@ -147,6 +148,7 @@ def confidence_set(
         smoothing=comparison.smoothing,
         random_seed=seed,
         _test=_PointTest(tests, whole.likelihood.parameters, targets.with_entries(wanted)),
+        _draws=partial(draws.of, model=whole.model),
         **tests.recorded,
     )
 

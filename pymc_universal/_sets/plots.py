@@ -32,14 +32,20 @@ def draw(result: "ConfidenceSet", ax: Axes, kind: str, places: Places, posterior
     sections = [result.variables[name].sections[i] for name, i in places.values()]
     draws = []
     if posterior is not None:
-        draws = [_draws(posterior, result.variables[name], i) for name, i in places.values()]
+        draws = [
+            _draws(result, posterior, result.variables[name], i) for name, i in places.values()
+        ]
     plot = {"intervals": _intervals, "profile": _profile, "region": _region}[kind]
     return legend(plot(result, ax, places, sections, draws))
 
 
-def _draws(posterior: Any, variable: "VariableSets", position: int) -> np.ndarray:
+def _draws(
+    result: "ConfidenceSet", posterior: Any, variable: "VariableSets", position: int
+) -> np.ndarray:
     group, name = getattr(posterior, "posterior", posterior), variable.owner
     if name not in getattr(group, "data_vars", ()):
+        if result._draws is not None:
+            return result._draws(posterior, name)[:, variable.first + position]
         raise ValueError(f"`posterior` must be what `pm.sample` returns, with draws of `{name}`.")
     values = group[name].transpose("chain", "draw", ...).to_numpy()
     return values.reshape(values.shape[0] * values.shape[1], -1)[:, variable.first + position]

@@ -102,6 +102,7 @@ class ConfidenceSet(Result, HasReport, kind="confidence_set"):
     method: str | None = None
     separate: bool | None = None  # whether each entry's set holds only on its own
     _test: Callable[[Mapping[Any, Any]], float] | None = None  # needs the model, so it is not saved
+    _draws: Callable[[Any, str], np.ndarray] | None = None  # likewise; it computes contrasts
 
     _schema = Schema(
         "alpha estimator random_seed method separate",

@@ -126,10 +126,9 @@ class ModelComparison(Result, kind="model_comparison"):
         longest = -DRAWN * math.log(self.alpha)
         colours = ["C0" if name in self.retained else "C1" for name in self.names]
         values = np.clip(self._logs, -longest, longest)
-        bars = ax.barh(range(len(values)), values, height=0.5, color=colours)
-        ax.bar_label(bars, [f"e = {from_log(log)}" for log in self._logs], padding=3)
-        ax.margins(x=0.25)
-        name_rows(ax, self.names)
+        ax.barh(range(len(values)), values, height=0.5, color=colours)
+        pairs = zip(self.names, self._logs, strict=True)
+        name_rows(ax, [f"{name}\ne-value {from_log(log)}" for name, log in pairs])
         threshold(ax, self.alpha, vertical=True)
         return legend(ax)
 

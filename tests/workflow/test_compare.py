@@ -45,7 +45,7 @@ def test_the_true_model_is_retained_and_the_evidence_is_that_of_the_tests(models
     assert result.e_values["gamma"] == pytest.approx(expected)
     result.save(tmp_path / "comparison.nc")
     assert repr(pu.load(tmp_path / "comparison.nc")) == repr(result)
-    assert [t.get_text() for t in result.plot().get_yticklabels()] == list(models)
+    assert [t.get_text().splitlines()[0] for t in result.plot().get_yticklabels()] == list(models)
 
 
 def test_every_model_can_be_wrong(models, rng):

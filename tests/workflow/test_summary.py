@@ -60,6 +60,8 @@ def test_a_posterior_stands_beside_entries_and_contrasts(looms):
     expected = np.quantile(np.c_[flat, flat[:, 0] - flat[:, 1]], 0.975, axis=0)
     assert result.summary()["posterior_upper"].tolist() == pytest.approx(expected)
     assert "posterior interval" in [t.get_text() for t in result.plot().get_legend().get_texts()]
+    lines = result.sets.plot(names[1], posterior=posterior).collections[-1].get_segments()
+    assert lines[0][1, 0] == pytest.approx(expected[-1])
     with pytest.raises(ValueError, match="draws of `wool`"):
         pu.summary(looms[1], var_names="wool", posterior=posterior)
 
