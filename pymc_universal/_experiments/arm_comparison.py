@@ -144,11 +144,12 @@ class ArmComparison(Result, kind="arm_comparison"):
                 text = "Empty: the effect has changed over time, or the family is wrong."
             lines.append((self._name(arm), f"{text} Differs, from row {time:,}." if time else text))
         best = f"{self.best}, where {self.stream.settings['better']} is better."
+        names = tuple(self.stream.settings["covariates"])
         return [
             *lines,
             ("Best", "Not yet known; more rows may be added." if self.best is None else best),
             ("Data", f"{plural(len(self.lower), 'row')}, in {self.family}"),
-            ("Covariates", listed(self.stream.settings["covariates"])),
+            ("Covariates", "one column" if names == ("covariates",) else listed(names)),
             guarantee_fact(self.stream),
         ]
 

@@ -103,9 +103,9 @@ class Summary(Result, kind="summary"):
         ]
         reading = f"An e-value of {1 / alpha:g} or more rules out 0 at α = {alpha:g}."
         adjusted = (
-            f"The intervals hold all at once, and the e-values are adjusted for the "
+            "The intervals hold all at once, and the e-values are adjusted for the "
             f"{plural(count, 'row')}: the chance of any false finding in the table is at most "
-            f"{alpha:g}. The same holds among the tests of terms."
+            f"{alpha:g}.{' The same holds among the whole terms.' if whole else ''}"
         )
         separate = "Each interval and each e-value holds on its own, with no adjustment."
         shapes = self.sets.summary()["set"]
