@@ -46,6 +46,7 @@ class Finding:
     x: np.ndarray
     curves: np.ndarray
     censored: np.ndarray | None = None
+    levels: tuple[str, ...] | None = None  # the labels of `x`, if it numbers some categories
 
 
 @np.errstate(all="ignore")
@@ -87,7 +88,8 @@ def _finding(departure: Departure, rows: Predicted, family: Family) -> Finding:
         x = shown.values(along.as_shown())
         curves = np.array([settings[LOCATION] + 0 * x, np.exp(settings[SCALE]) + 0 * x])
         words = advice.on_covariate(family, kind, along)
-        return Finding(kind, words, along.name, intervals.jittered(rng, *curves), x, curves)
+        points = intervals.jittered(rng, *curves)
+        return Finding(kind, words, along.name, points, x, curves, levels=along.levels)
     if rows.sample.zero is not None and rows.sample.is_zero is not None and kind == "zeros":
         shares = np.array([np.exp(rows.sample.zero.log_mass).mean(), rows.sample.is_zero.mean()])
         words = advice.on_shape(family, kind, shares[1] - shares[0])

@@ -10,7 +10,7 @@ from scipy import stats
 
 from pymc_universal._check.findings import Finding
 from pymc_universal._core.canvas import Axes, canvas, legend
-from pymc_universal._core.result import Evidence, Facts
+from pymc_universal._core.result import MAX_SHOWN, Evidence, Facts
 from pymc_universal._core.schema import (
     POINTS,
     Labelled,
@@ -37,7 +37,7 @@ SPREAD = "censored, placed by the curve"
 BIN_WIDTH = 0.25
 RANDOMISED = "If a treatment was randomised, `randomization_test` holds even so."
 USUAL_GAIN = 0.3  # the quantile of the directions' log e-values that a failed one must stand above
-FINDING = Schema("kind advice along residuals x curves censored").of(Finding)
+FINDING = Schema("kind advice along residuals x curves censored levels").of(Finding)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -221,6 +221,8 @@ class ModelCheck(Evidence, HasReport, kind="model_check"):
             ax.set_ylim(top=1.25 * ax.get_ylim()[1])  # leaves room for the legend
             return legend(ax)
         ax = canvas(ax, title, found.along, RESIDUAL)
+        if found.levels and len(found.levels) <= MAX_SHOWN:
+            ax.set_xticks(range(len(found.levels)), found.levels, parse_math=False)
         for part, colour, label in zip(parts, colours, labels, strict=True):
             ax.plot(found.x[part], found.residuals[part], ".", color=colour, alpha=0.4, label=label)
         # Other covariates move the learned curves from row to row, so they are averaged in bins.

@@ -1,7 +1,7 @@
 """Confidence sets, by inverting a test."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -19,10 +19,13 @@ from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._model import draws, preparation
 from pymc_universal._model.comparison import Comparison
 from pymc_universal._model.full_fits import fit_all_rows
+from pymc_universal._model.rewrites.free_coefficients import idle_scales
 from pymc_universal._sets import entry_tests, targets
 from pymc_universal._sets.joint_tests import BothTests, EntryTests, JointTests, SplitTests
+from pymc_universal._sets.profile import Entry, EntrySet
 from pymc_universal._sets.result import ConfidenceSet, VariableSets
 from pymc_universal._split import design
+from pymc_universal._split.method import Map
 from pymc_universal._split.running import on_cores
 from pymc_universal._universal import moving
 from pymc_universal._universal.choice import wants_split
@@ -110,7 +113,7 @@ def confidence_set(
     divided, for_each = design.by_trial(comparison, scheme, seed), on_cores(cores, progressbar)
     # Where terms can swap or factors rotate, moving terms would need a search about each version.
     has_twins = bool(comparison.full_fit and comparison.full_fit.twins)
-    if not split and (has_twins or whole.likelihood.is_costly):
+    if not split and (has_twins or whole.likelihood.is_costly or comparison.alternative.is_costly):
         scheme = Subsample(FEW_SPLITS)
     named = [entry for target in wanted.values() for entry in target.entries(whole, None)]
     if split or has_twins or not entry_tests.beat_splitting(divided, named):
@@ -123,13 +126,7 @@ def confidence_set(
         )
     else:
         tests = EntryTests(divided, wanted, functions, alpha, seed, bool(simultaneous), for_each)
-    by_entry = dict(
-        zip(
-            tests.entries,
-            for_each(tests.invert, range(len(tests.entries)), "Finding the ends"),
-            strict=True,
-        )
-    )
+    by_entry = _inverted(tests, idle_scales(whole.model.model_graph), for_each)
     variables = {
         name: VariableSets(
             target.shape,
@@ -151,6 +148,17 @@ def confidence_set(
         _draws=partial(draws.of, model=whole.model),
         **tests.recorded,
     )
+
+
+def _inverted(tests: JointTests, idle: Collection[str], for_each: Map) -> dict[Entry, EntrySet]:
+    """Find each entry's set. An idle scale has its whole range and no estimate, with no search."""
+    searched = [i for i, entry in enumerate(tests.entries) if entry.name not in idle]
+    found = dict(zip(searched, for_each(tests.invert, searched, "Finding the ends"), strict=True))
+    return {
+        entry: found.get(i)
+        or EntrySet(np.array([[entry.lower, entry.upper]]), np.zeros((0, 2)), math.nan, 0)
+        for i, entry in enumerate(tests.entries)
+    }
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,11 @@ def monte_carlo_lrt(
     --------
     split_lrt : A test whose error rate holds for any null.
 
+    References
+    ----------
+    McLachlan (1987). "On bootstrapping the likelihood ratio test statistic for the number of
+    components in a normal mixture". Applied Statistics.
+
     Examples
     --------
     >>> import pymc as pm, pymc_universal as pu

@@ -38,6 +38,8 @@ class Covariate:
         How many basis functions of it the model has, as in a spline; otherwise 0.
     shown : numpy.ndarray or None
         The user's own column of that name, if the model reads a monotone function of it.
+    levels : tuple of str or None
+        The labels for which the values 0, 1, 2 and so on stand.
     """
 
     name: str
@@ -46,6 +48,7 @@ class Covariate:
     in_model: bool = False
     basis_size: int = 0
     shown: np.ndarray | None = None
+    levels: tuple[str, ...] | None = None
 
     def as_shown(self) -> "Covariate":
         """Return it in the units of the column that it is named after."""
@@ -89,8 +92,8 @@ def _column(name: str, values: Any) -> Covariate:
         column = (column - column.min()).dt.total_seconds()
     if column.dtype.kind in "biuf":
         return Covariate(name, arguments.floats(f"`{name}`", column))
-    codes = pd.factorize(column)[0]
-    return Covariate(name, np.where(codes < 0, np.nan, codes), categorical=True)
+    codes, levels = pd.factorize(column)
+    return Covariate(name, np.where(codes < 0, np.nan, codes), True, levels=tuple(map(str, levels)))
 
 
 def _data_columns(model: CompiledModel) -> Iterator[tuple[str, np.ndarray]]:
@@ -246,8 +249,11 @@ class _Names:
         found = self.columns.get(self.key(covariate.values))
         if found is None or (not numbered and NUMBERED.search(found.name)):
             return covariate
-        is_number = not found.categorical and np.isfinite(found.at(self.outcome)).all()
-        return replace(covariate, name=found.name, shown=found.values if is_number else None)
+        if (found.categorical and not found.levels) or not np.isfinite(
+            found.at(self.outcome)
+        ).all():
+            return replace(covariate, name=found.name, shown=None, levels=None)
+        return replace(covariate, name=found.name, shown=found.values, levels=found.levels)
 
 
 def _ranks(covariate: Covariate, outcome: Outcome) -> bool:

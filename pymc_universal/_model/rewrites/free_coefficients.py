@@ -92,6 +92,16 @@ def unscaled(model_graph: ModelGraph, arrays: Collection[str], kept: Collection[
     return model_graph
 
 
+def idle_scales(model_graph: ModelGraph) -> set[str]:
+    """Name the scales that only multiply a free array, whose size then makes no difference."""
+    arrays = [each.name for each in model_graph.free_rvs if each.value.ndim]
+    before, after = (
+        {each.name for each in form.parents(*(obs.graph for obs in form.observed))}
+        for form in (model_graph, unscaled(model_graph, arrays, ()))
+    )
+    return before - after
+
+
 def _scaling(model_graph: ModelGraph, var: Variable, raw: FreeRV) -> tuple[Variable, FreeRV] | None:
     """If `var` is a scalar variable times a linear function of `raw`, return those two."""
     if graph.op_name(var) != "Mul" or len(var.owner.inputs) != 2:

@@ -1,0 +1,17 @@
+"""Scales of effects that are maximised over, about which a set can say nothing."""
+
+import numpy as np
+import pytest
+from helpers import sleep
+
+import pymc_universal as pu
+
+
+@pytest.mark.parametrize("centred", [False, True])
+def test_the_set_is_the_whole_range_and_zero_is_still_tested(centred):
+    found = pu.confidence_set("subject_sd", model=sleep(centred), integrate=[], random_seed=1)
+    assert found.interval("subject_sd") == (0, np.inf)
+    assert np.isnan(found.summary().loc["subject_sd", "mle"])
+    assert found.contains({"subject_sd": 1e4})
+    assert not found.contains({"subject_sd": 0})
+    assert found.plot().has_data()
