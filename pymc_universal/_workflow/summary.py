@@ -1,7 +1,7 @@
 """One table for a model: its estimates, intervals, tests and check."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,8 +11,9 @@ import pymc as pm
 from pymc_universal._check.check_model import check_model
 from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.errors import NullFitError, UnsupportedModelError
-from pymc_universal._likelihood.bounds import OutsideSupport
+from pymc_universal._likelihood.bounds import Between, OutsideSupport
 from pymc_universal._model import draws, preparation
+from pymc_universal._model.hypothesis import Null
 from pymc_universal._sets import targets
 from pymc_universal._sets.confidence_set import confidence_set
 from pymc_universal._sets.profile import Entry
@@ -92,13 +93,14 @@ def summary(
         targets.every_name(model, options) if var_names is None else targets.read_names(var_names)
     )
     read, whole, wanted = targets.read(names, model, options)
-    by_name = {name: target.entries(whole, None) for name, target in wanted.items()}
-    labels = {e: k for n, t in wanted.items() for e, k in zip(by_name[n], t.labels, strict=True)}
-    quantiles = None
-    if posterior is not None:
-        levels, owners = [alpha / 2, 0.5, 1 - alpha / 2], {entry.name for entry in labels}
-        sampled = {name: draws.of(posterior, name, whole.model) for name in owners}
-        quantiles = np.array([np.quantile(sampled[e.name][:, e.position], levels) for e in labels])
+    by_name = {
+        name: target.entries(whole, None)
+        for name, target in wanted.items()
+        # An entry that is asked for with its variable has one row, and one share of the error rate.
+        if target.position is None or target.layout.name not in wanted
+    }
+    rows = [entry for entries in by_name.values() for entry in entries]
+    quantiles = None if posterior is None else _quantiles(posterior, rows, whole, alpha)
     common: dict[str, Any] = dict(
         model=model,
         groups=groups,
@@ -109,15 +111,17 @@ def summary(
         progressbar=progressbar,
         cores=cores,
     )
-    sets = confidence_set(names, simultaneous=simultaneous, **common)
+    sets = confidence_set(list(by_name), simultaneous=simultaneous, **common)
 
-    logs = dict.fromkeys(labels, math.nan)
-    for entry, label in labels.items():
-        if entry.lower < 0 < entry.upper or _is_scale_of_effects(entry, read):
-            logs[entry] = _if_possible(partial(sets.log_e_value, {label: 0}))
+    logs = dict.fromkeys(rows, math.nan)
+    for name, entries in by_name.items():
+        for entry in entries:
+            if entry.lower < 0 < entry.upper or _is_scale_of_effects(entry, read):
+                zero = Between(*entry.fixed_at(0)[entry.name]) if wanted[name].shape else 0
+                logs[entry] = _if_possible(partial(sets.log_e_value, {name: zero}))
 
     def test(name: str) -> float:
-        share = 1 if sets.separate else len(by_name[name]) / len(labels)
+        share = 1 if sets.separate else len(by_name[name]) / len(rows)
         return universal_test({name: 0}, **common).log_e_value + math.log(share)
 
     terms = {}
@@ -132,6 +136,13 @@ def summary(
         check, unchecked = None, str(error)
     terms = {name: float(log) for name, log in terms.items() if not math.isnan(log)}
     return Summary(sets, np.array(list(logs.values())), terms, unchecked, check, quantiles)
+
+
+def _quantiles(posterior: Any, rows: Sequence[Entry], whole: Null, alpha: float) -> np.ndarray:
+    """Return each entry's equal-tailed posterior interval, with its median between the ends."""
+    sampled = {name: draws.of(posterior, name, whole.model) for name in {e.name for e in rows}}
+    levels = [alpha / 2, 0.5, 1 - alpha / 2]
+    return np.array([np.quantile(sampled[e.name][:, e.position], levels) for e in rows])
 
 
 def _is_scale_of_effects(entry: Entry, read: preparation.PreparedModel) -> bool:

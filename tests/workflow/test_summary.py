@@ -100,3 +100,16 @@ def test_a_formula_with_no_covariates(rng):
     row = pu.summary(model, random_seed=1).summary().loc["Intercept"]
     assert row["estimate"] == pytest.approx(np.log(k.mean()), abs=1e-4)
     assert 1 < (row["upper"] - row["lower"]) / (2 * 1.96 / np.sqrt(k.sum())) < 2
+
+
+def test_entries_with_one_label_have_their_own_e_values(rng):
+    with pm.Model(coords={"arm": ["same", "same"]}):
+        pm.Normal("y", pm.Normal("mu", dims="arm"), 1, observed=rng.normal([0, 2], size=(40, 2)))
+        table = pu.summary(random_seed=1).summary()
+    assert (table["e_value"] > 20).tolist() == [False, True]
+
+
+def test_an_entry_named_with_its_variable_counts_once(looms):
+    result = pu.summary(looms[1], var_names=["tension[M]", "tension"], random_seed=1)
+    assert list(result.summary().index) == ["tension[L]", "tension[M]"]
+    assert list(result.terms.index) == ["tension"]
