@@ -16,7 +16,7 @@ from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.parameters import Parameter, Parameters
 from pymc_universal._model import compat, graph
 from pymc_universal._model.compile.functions import Backend, CompiledFunction, Reader, decide
-from pymc_universal._model.dists import dist_name
+from pymc_universal._model.dists import arguments, dist_name
 from pymc_universal._model.model_graph import FreeRV, ModelGraph
 from pymc_universal._model.rewrites.assignments import integer_support
 
@@ -62,6 +62,10 @@ def _centre(prior: Variable) -> Variable:
         start, steps = inputs[2], inputs[3 if kind == "AutoRegressive" else 1]
         first = pt.atleast_1d(support_point(start))
         return pt.concatenate([first, pt.repeat(first[..., -1:], steps, axis=-1)], axis=-1)
+    if kind == "TruncatedNormal":
+        # Validity: PyMC's own ignores `mu`, which may be all that leads a search to the best peak.
+        mu, _, lower, upper = arguments(prior)
+        return pt.switch((lower < mu) & (mu < upper), mu, support_point(prior))
     try:
         return support_point(prior)
     except NotImplementedError:
