@@ -12,9 +12,10 @@ from typing import Any, Literal, TypeVar
 import cloudpickle
 import numpy as np
 import pytensor
+from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile.mode import optdb
 from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph.basic import Constant, Variable, equal_computations
+from pytensor.graph.basic import Constant, Variable, clone, equal_computations
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.traversal import graph_inputs, toposort, walk
@@ -22,10 +23,13 @@ from pytensor.tensor.type import TensorType
 
 from pymc_universal._likelihood.functions import BoundFunction, PartialFunction
 from pymc_universal._model import compat, graph
-from pymc_universal._model.compile import numpy_linker
+from pymc_universal._model.compile import numpy_linker, store
+from pymc_universal._model.compile.store import Graph
 
 #: "plain" skips the rewrites, for graphs that run only a few times a call.
 Backend = Literal["plain", "numpy", "numba"]
+#: From a graph whose data are inputs, to the outputs that are to be compiled.
+Derivation = Callable[[Graph], list[Variable]]
 Answer = TypeVar("Answer")
 
 FOR_COMPILERS = ["cxx_only", "BlasOpt", "fusion", "inplace", "scalarize"]
@@ -35,7 +39,7 @@ REWRITES = RewriteDatabaseQuery(
 
 MAX_KEPT = 64  # compiled functions that a process keeps for use again
 
-_recent: deque[tuple[list[Variable], list[Variable], "LinkedCode"]] = deque(maxlen=MAX_KEPT)
+_recent: deque[tuple[Graph, Derivation, "LinkedCode"]] = deque(maxlen=MAX_KEPT)
 _received: OrderedDict[str, "LinkedCode"] = OrderedDict()
 _lock = threading.RLock()
 _recording: ContextVar[list | None] = ContextVar("decisions", default=None)
@@ -43,8 +47,11 @@ _recording: ContextVar[list | None] = ContextVar("decisions", default=None)
 
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
-    """Build graphs in double precision, in one thread at a time, as PyTensor's state is shared."""
-    with _lock, pytensor.config.change_flags(floatX="float64"):
+    """Build graphs in double precision, in one thread at a time, as PyTensor's state is shared.
+
+    Meanwhile no variable notes the stack that made it, which is slow.
+    """
+    with _lock, pytensor.config.change_flags(floatX="float64", traceback__limit=0):
         yield
 
 
@@ -94,7 +101,7 @@ class LinkedCode:
     def __init__(self, code: Any, backend: Backend, token: str | None = None) -> None:
         self.code = code
         #: The rewritten graph that NumPy code was written from. It is not pickled.
-        self.graph: tuple[list[Variable], list[Variable]] | None = None
+        self.graph: Graph | None = None
         self.backend = backend
         self.token = token or uuid.uuid4().hex
         self._stage = numpy_linker.link(*code) if isinstance(code, tuple) else None
@@ -123,32 +130,50 @@ def _receive(token: str, pickled: bytes, backend: Backend) -> LinkedCode:
     return _received[token]
 
 
-def _compile(inputs: list[Variable], outputs: list[Variable], backend: Backend) -> LinkedCode:
+def as_given(given: Graph) -> list[Variable]:
+    """Derive nothing."""
+    return given.outputs
+
+
+def with_gradient(given: Graph) -> list[Variable]:
+    """Put the outputs in a stable form, and follow the first by its gradient in the first input."""
+    # The rewrites work in place, and other graphs share these nodes.
+    total, *others = rewrite_pregrad(clone(*given, copy_inputs=False)[1])
+    return [total, graph.gradient(total, given.inputs[0]), *others]
+
+
+def _simplified(given: Graph, derive: Derivation) -> Graph:
+    rewritten = FunctionGraph(given.inputs, derive(given), clone=True)
+    optdb.query(REWRITES).rewrite(rewritten)
+    return Graph(rewritten.inputs, numpy_linker.inlined(rewritten.outputs))
+
+
+def _compile(given: Graph, derive: Derivation, backend: Backend) -> LinkedCode:
     if backend != "numba":
-        rewritten = FunctionGraph(inputs, outputs, clone=True)
-        optdb.query(REWRITES).rewrite(rewritten)
-        simple = numpy_linker.inlined(rewritten.outputs)
-        if not numpy_linker.has_loops(simple):
-            linked = LinkedCode(numpy_linker.write(rewritten.inputs, simple), backend)
-            linked.graph = rewritten.inputs, simple
+        simple = store.rewritten(_simplified, given, derive)
+        if not numpy_linker.has_loops(simple.outputs):
+            linked = LinkedCode(numpy_linker.write(*simple), backend)
+            linked.graph = simple
             return linked
-    function = pytensor.function(inputs, outputs, mode="NUMBA", on_unused_input="ignore")
+    outputs = derive(given)
+    function = pytensor.function(given.inputs, outputs, mode="NUMBA", on_unused_input="ignore")
     return LinkedCode(function, backend)
 
 
 @compiling()
-def _link(inputs: list[Variable], outputs: list[Variable], backend: Backend) -> LinkedCode:
+def _link(given: Graph, derive: Derivation, backend: Backend) -> LinkedCode:
     """Compile, unless the same graph was compiled lately."""
+    inputs, outputs = given
     if backend == "plain":
-        return LinkedCode(numpy_linker.write(inputs, numpy_linker.inlined(outputs)), backend)
+        return LinkedCode(numpy_linker.write(inputs, numpy_linker.inlined(derive(given))), backend)
     types = [var.type for var in (*inputs, *outputs)]
-    for old_inputs, old_outputs, linked in _recent:
-        alike = types == [var.type for var in (*old_inputs, *old_outputs)]
-        alike &= linked.backend == backend and len(inputs) == len(old_inputs)
-        if alike and equal_computations(outputs, old_outputs, inputs, old_inputs):
+    for old, old_derive, linked in _recent:
+        alike = types == [var.type for var in (*old.inputs, *old.outputs)]
+        alike &= (linked.backend, old_derive, len(old.inputs)) == (backend, derive, len(inputs))
+        if alike and equal_computations(outputs, old.outputs, inputs, old.inputs):
             return linked
-    linked = _compile(inputs, outputs, backend)
-    _recent.appendleft((inputs, outputs, linked))
+    linked = _compile(given, derive, backend)
+    _recent.appendleft((given, derive, linked))
     return linked
 
 
@@ -159,7 +184,8 @@ class Reader:
         self.dtypes = [var.dtype for var in expressions]
         graphs = graph.rewrite(numpy_linker.inlined(expressions), hook=graph.checks_as_values)
         self.shared = [var for var in graph_inputs(graphs) if isinstance(var, SharedVariable)]
-        self.linked = _link([TensorType("int8", ())(), *self.shared], graphs, "plain")
+        unused = TensorType("int8", ())()
+        self.linked = _link(Graph([unused, *self.shared], graphs), as_given, "plain")
 
     def __call__(self) -> list[np.ndarray]:
         """Return the values, in the one memory layout that compiled code expects."""
@@ -179,13 +205,17 @@ class CompiledFunction:
     """A graph of `inputs` and of the model's data, compiled with the data as further inputs."""
 
     def __init__(
-        self, inputs: Sequence[Variable], outputs: Sequence[Variable], backend: Backend = "plain"
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        backend: Backend = "plain",
+        derive: Derivation = as_given,
     ) -> None:
         outputs = graph.rewrite(outputs, hook=graph.checks_as_values)
         data = _data_in(inputs, outputs)
         holders = [var.type() for var in data]
         outputs = graph.rewrite(outputs, dict(zip(data, holders, strict=True)))
-        self.linked = _link([*inputs, *holders], outputs, backend)
+        self.linked = _link(Graph([*inputs, *holders], outputs), derive, backend)
         self.read = Reader(data)
 
     def bind(self) -> BoundFunction:

@@ -14,8 +14,9 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.type import TensorType
 
 from pymc_universal._model import compat, graph
-from pymc_universal._model.compile import numpy_linker
+from pymc_universal._model.compile import numpy_linker, store
 from pymc_universal._model.compile.functions import LinkedCode, compiling
+from pymc_universal._model.compile.store import Graph
 
 
 def _without_loops(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
@@ -32,6 +33,20 @@ def _without_loops(node: Apply, inputs: list[Variable]) -> list[Variable] | None
     return [part.set(values) if op.set_instead_of_inc else part.inc(values)]
 
 
+def _vectorised(single: Graph, count: int) -> Graph:
+    """Give the first `count` inputs one more axis. There are no outputs if that cannot be done."""
+    inputs = single.inputs
+    longer = {v: TensorType(v.dtype, (None, *v.type.shape))() for v in inputs[:count]}
+    # Every set has the shapes of the first.
+    outputs = graph.detach_shapes(single.outputs, {v: stack[0] for v, stack in longer.items()})
+    try:
+        stacked = vectorize_graph(outputs, longer)
+    except NotImplementedError:
+        return Graph([], [])
+    stacked = graph.rewrite(numpy_linker.inlined(stacked), hook=_without_loops)
+    return Graph([longer.get(v, v) for v in inputs], stacked)
+
+
 class StackedCode:
     """The first two outputs of some code, with one more axis on its first `count` inputs."""
 
@@ -45,20 +60,13 @@ class StackedCode:
         if self._single.graph is None:
             return None
         inputs, outputs = self._single.graph
-        longer = {v: TensorType(v.dtype, (None, *v.type.shape))() for v in inputs[: self._count]}
-        # Every set has the shapes of the first.
-        outputs = graph.detach_shapes(outputs[:2], {v: stack[0] for v, stack in longer.items()})
-        try:
-            stacked = vectorize_graph(outputs, longer)
-        except NotImplementedError:
-            return None
-        stacked = graph.rewrite(numpy_linker.inlined(stacked), hook=_without_loops)
+        inputs, stacked = store.rewritten(_vectorised, Graph(inputs, outputs[:2]), self._count)
         loops = {
             compat.name(node.op) for node in toposort(stacked) if isinstance(node.op, Blockwise)
         }
         if loops - {"Dot"} or [each.ndim for each in stacked] != [1, 2]:
             return None
-        return LinkedCode(numpy_linker.write([longer.get(v, v) for v in inputs], stacked), "numpy")
+        return LinkedCode(numpy_linker.write(inputs, stacked), "numpy")
 
     def __getstate__(self) -> dict[str, Any]:
         # A worker must round as this process would, and has no graph to compile from.

@@ -9,13 +9,18 @@ import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
 from pymc.distributions.transforms import Ordered
 from pymc.logprob.transforms import ChainedTransform, CircularTransform, SimplexTransform
-from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.basic import Variable
 
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.parameters import Parameter, Parameters
 from pymc_universal._model import compat, graph
-from pymc_universal._model.compile.functions import Backend, CompiledFunction, Reader, decide
+from pymc_universal._model.compile.functions import (
+    Backend,
+    CompiledFunction,
+    Reader,
+    decide,
+    with_gradient,
+)
 from pymc_universal._model.dists import arguments, dist_name
 from pymc_universal._model.model_graph import FreeRV, ModelGraph
 from pymc_universal._model.rewrites.assignments import integer_support
@@ -217,11 +222,9 @@ class ParameterTransform:
         terms = [free_rv.log_prior().sum() for free_rv in self.model_graph.free_rvs]
         total = sum([*terms, *self.model_graph.priors], pt.constant(0.0, dtype="float64"))
         total += weight * sum(term.sum() for term in self._log_jacobians)
-        (total,) = graph.rewrite(self.express([total]), hook=graph.checks_as_values)
-        total = rewrite_pregrad(total)
-        outputs = [total, graph.gradient(total, self.z), self.natural]
+        outputs = [*self.express([total]), self.natural]
         inputs = [self.z, self.fixed, weight, *self.model_graph.training.values()]
-        return CompiledFunction(inputs, outputs, backend)
+        return CompiledFunction(inputs, outputs, backend, with_gradient)
 
     def bind(self, used: set[Variable]) -> Parameters:
         """Describe the parameters in numbers. `used` holds the placeholders in the likelihood."""

@@ -6,7 +6,6 @@ from functools import cached_property, lru_cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
-from pymc.pytensorf import rewrite_pregrad
 
 from pymc_universal._fit.starts import Starts
 from pymc_universal._likelihood.functions import BoundFunction, PartialFunction
@@ -15,7 +14,7 @@ from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._model import graph
 from pymc_universal._model.analysis import terms
 from pymc_universal._model.analysis.structure import plain_mixture
-from pymc_universal._model.compile.functions import CompiledFunction
+from pymc_universal._model.compile.functions import CompiledFunction, with_gradient
 from pymc_universal._model.compile.stacked import StackedCode
 from pymc_universal._model.kinds.kind import Kind, ModelTerms
 from pymc_universal._model.kinds.mixture.starts import MixtureStarts
@@ -106,10 +105,8 @@ class IndependentRows(Kind):
         components = [each.components for each in model.lifted if each.components is not None]
         outputs = [sum(term.sum() for term in rows) - error, error, *rows, *components]
         outputs = graph.rewrite(outputs, model.transform.no_effects)
-        total, *others = rewrite_pregrad(graph.rewrite(outputs, hook=graph.checks_as_values))
-        self.function = CompiledFunction(
-            [z, fixed, *model.columns], [total, graph.gradient(total, z), *others], model.backend
-        )
+        inputs = [z, fixed, *model.columns]
+        self.function = CompiledFunction(inputs, outputs, model.backend, with_gradient)
         self.stacked = StackedCode(self.function.linked, 2 + len(model.columns))
         self.starts: Callable[[Subset], Starts] = Starts
         if components:
