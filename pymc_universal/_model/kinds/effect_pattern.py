@@ -113,10 +113,23 @@ class Pattern:
             colour, index, connected_components(_links(terms, ranges, size), directed=False)[1]
         )
 
+    def copied(self, numbers: np.ndarray, owner: np.ndarray) -> "Pattern":
+        """Return the pattern of some terms, with a copy of the effects for each owner."""
+        size, count, index = len(self.block), owner.max(initial=0) + 1, self.index[numbers]
+        index = np.where(index < size, index + size * owner[:, None], size * count)
+        block = self.block + size * np.arange(count)[:, None]
+        return Pattern(np.tile(self.colour, count), index, block.ravel())
+
     @property
     def position(self) -> np.ndarray:
         """Each effect's place in its block."""
         return pd.Series(self.block).groupby(self.block).cumcount().to_numpy()
+
+    @cached_property
+    def by_position(self) -> np.ndarray:
+        """Vectors of effects: none, and then those that have each place in their blocks."""
+        position = self.position
+        return (np.arange(-1, position.max() + 1)[:, None] == position).astype(float)
 
     @cached_property
     def block_of_term(self) -> np.ndarray:

@@ -20,13 +20,16 @@ from pymc_universal._fit.starts import Starts
 from pymc_universal._likelihood.functions import BoundFunction
 from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.outcome import Outcome
+from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._model import graph
 from pymc_universal._model.analysis import terms
+from pymc_universal._model.analysis.structure import is_affine
 from pymc_universal._model.compile import numpy_linker
 from pymc_universal._model.compile.functions import CompiledFunction, compiling
 from pymc_universal._model.kinds.effect_pattern import NotIntegrable, Pattern, traced
 from pymc_universal._model.kinds.gaussian.state_space import Chains
 from pymc_universal._model.kinds.kind import Kind, ModelTerms
+from pymc_universal._model.kinds.predictors import CoefficientCode, Coefficients, suits_design
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,10 @@ class EffectsLikelihood(Likelihood):
         For each observed variable and row, the numbers of its terms in `pattern`.
     forward : BoundFunction
         From `z`, `fixed`, the effects (a line a node) and the rows, to a line of values a node.
-    backward : BoundFunction
+    backward : BoundFunction or None
         The same with weights after the effects, to the gradients of the values' weighted sum.
+    coefficients : Coefficients or None
+        In its place, the natural values, if the values are affine in those.
     chains : Chains or None
         The effects in time, if some are the states of a series and so not standard Normal.
     """
@@ -56,7 +61,8 @@ class EffectsLikelihood(Likelihood):
     pattern: Pattern
     term_numbers: tuple[np.ndarray, ...]
     forward: BoundFunction
-    backward: BoundFunction
+    backward: BoundFunction | None = None
+    coefficients: Coefficients | None = None
     chains: Chains | None = None
 
     @property
@@ -107,6 +113,9 @@ def remembered(method: Callable[[Any], Any]) -> Any:
 class Integrated(Subset):
     """The likelihood of some units with the effects integrated out."""
 
+    #: Whether it needs only a table of predictors, which a design matrix might give.
+    reads_table: ClassVar[bool] = False
+
     likelihood: EffectsLikelihood
 
     def fix(self, fixed: np.ndarray) -> Self:
@@ -130,6 +139,7 @@ class Integrated(Subset):
     def _backward(
         self, z: np.ndarray, nodes: np.ndarray, *weights: np.ndarray
     ) -> Sequence[np.ndarray]:
+        assert self.likelihood.backward is not None
         return self.likelihood.backward(z, self.fixed, nodes, *weights, *self._columns)
 
     def likely_effects(self, z: np.ndarray) -> np.ndarray:
@@ -206,20 +216,49 @@ class Effects(Kind):
             0
         ]
 
+    def _table_in_model(self) -> list[Variable]:
+        """Return the predictors and any scales, as graphs of the model's placeholders."""
+        raise NotImplementedError
+
     @cached_property
     @compiling()
-    def _functions(self) -> tuple[CompiledFunction, CompiledFunction]:
-        """Compile late, since that is costly and the effects may prove too many."""
-        model, nodes = self.model, pt.matrix("nodes", dtype="float64")
-        outputs, varying = self._outputs(nodes)
+    def _graph(self) -> tuple[list[Variable], list[Variable], list[Variable]]:
+        """The first inputs, and `_outputs`. They wait, since the effects may prove too many."""
+        transform, nodes = self.model.transform, pt.matrix("nodes", dtype="float64")
+        return [transform.z, transform.fixed, nodes], *self._outputs(nodes)
+
+    @cached_property
+    @compiling()
+    def _forward(self) -> CompiledFunction:
+        first, outputs, _ = self._graph
+        return CompiledFunction([*first, *self.model.columns], outputs, self.model.backend)
+
+    @cached_property
+    @compiling()
+    def _backward(self) -> CompiledFunction:
+        model, (first, outputs, varying) = self.model, self._graph
         weights = [pt.TensorType("float64", (None,) * each.ndim)() for each in outputs]
         total = pt.add(*((each * w).sum() for each, w in zip(outputs, weights, strict=True)))
         slopes = [graph.gradient(total, each) for each in varying]
-        first = [model.transform.z, model.transform.fixed, nodes]
-        return (
-            CompiledFunction([*first, *model.columns], outputs, model.backend),
-            CompiledFunction([*first, *weights, *model.columns], slopes, model.backend),
-        )
+        return CompiledFunction([*first, *weights, *model.columns], slopes, model.backend)
+
+    @cached_property
+    @compiling()
+    def _coefficient_code(self) -> CoefficientCode | None:
+        """Compile the natural values, if the graph shows that the table is affine in them."""
+        transform, table = self.model.transform, self._table_in_model()
+        moving = graph.dependents(table, [each.value for each in transform.model_graph.free_rvs])
+        if not all(is_affine(each, moving) for each in table):
+            return None
+        return CoefficientCode(transform, self.model.backend)
+
+    def _derivatives(
+        self, subset: type[Integrated], parameters: Parameters, pattern: Pattern
+    ) -> dict[str, Any]:
+        """Return the likelihood's field that gives gradients: by a design, if it can have one."""
+        if subset.reads_table and suits_design(parameters, pattern) and self._coefficient_code:
+            return {"coefficients": self._coefficient_code.bind(parameters)}
+        return {"backward": self._backward.bind()}
 
     @np.errstate(all="ignore")
     def _pattern(self, z: np.ndarray, fixed: np.ndarray, columns: list[np.ndarray]) -> Pattern:
@@ -239,7 +278,7 @@ class Effects(Kind):
         z = np.where([j in parameters.discontinuities for j in range(len(z))], parameters.base, z)
         columns = [np.zeros(0), *(column for outcome in outcomes for column in outcome.columns)]
         pattern = self._pattern(z, parameters.nothing_fixed(), columns)
-        arranged = self._arranged(pattern)
+        arranged: dict[str, Any] = {"subset": self.subset} | self._arranged(pattern)
         numbers, count = [], 0
         for outcome in outcomes:
             width = math.prod(outcome.row_shape)
@@ -247,15 +286,13 @@ class Effects(Kind):
             table[outcome.columns[0]] = count + np.arange(len(outcome) * width).reshape(-1, width)
             numbers.append(table)
             count += len(outcome) * width
-        forward, backward = self._functions
         return self.likelihood(
             **shared,
             starts=self.starts,
-            subset=self.subset,
             **arranged,
             term_numbers=tuple(numbers),
-            forward=forward.bind(),
-            backward=backward.bind(),
+            forward=self._forward.bind(),
+            **self._derivatives(arranged["subset"], parameters, pattern),
         )
 
 

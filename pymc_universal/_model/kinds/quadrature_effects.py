@@ -39,6 +39,8 @@ LEVELS = {1: (7, 13, 25, 49, 97, 193), 2: (6, 9, 14, 21, 32, 48), 3: (4, 6, 9, 1
 FEW_NODES, MANY_STEPS = {1: 5, 2: 5, 3: 4}, 5
 #: Validity: nats between two levels at which the finer is better by orders of magnitude.
 TOLERANCE = 1e-4
+#: Validity: nats that are allowed for the error of that finer level.
+SETTLED_ERROR = TOLERANCE / 40
 REMOTE = 5.0  # standard deviations from the mode
 #: Newton's step, in standard deviations, at which a mode is found, and within which it is trusted.
 CENTRED, NEAR = 0.05, 2.0
@@ -48,7 +50,7 @@ CHUNK = 1_000_000  # nodes times terms in one evaluation
 
 
 @functools.cache
-def _rule(points: int, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def hermite_rule(points: int, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return nodes, log weights for an integrand with the Normal's exponent, and the remote."""
     nodes, weights = roots_hermitenorm(points)
     grid = np.array(list(itertools.product(range(points), repeat=size)))
@@ -153,7 +155,7 @@ class Quadrature(Integrated):
         volume = np.log(root[:, 0, 0]) if size == 1 else np.linalg.slogdet(root)[1]
         previous = np.full(len(mode), np.inf)
         for level in LEVELS[size]:
-            nodes, log_weights, remote = _rule(level, size)
+            nodes, log_weights, remote = hermite_rule(level, size)
             points = mode + (root @ nodes.T).transpose(2, 0, 1)
             logs = self._joint(z, points) + log_weights[:, None]
             # A link may overflow far out. Near the mode, a failure would hide part of the integral.
@@ -198,7 +200,7 @@ class Quadrature(Integrated):
         if len(steps) < MANY_STEPS or not np.isfinite([value, *gradient]).all():
             return in_turn(self, z + steps)
         mode, root = self.centres(z)
-        nodes, log_weights, _ = _rule(FEW_NODES[mode.shape[1]], mode.shape[1])
+        nodes, log_weights, _ = hermite_rule(FEW_NODES[mode.shape[1]], mode.shape[1])
         points = mode + (root @ nodes.T).transpose(2, 0, 1)
 
         def roughly(point: np.ndarray) -> tuple[float, np.ndarray]:
@@ -212,7 +214,7 @@ class Quadrature(Integrated):
     @np.errstate(all="ignore")
     def rounding_error(self, z: np.ndarray) -> float:
         """Return the error of the quadrature, with an allowance for that of a settled rule."""
-        return self._integrate(z)[1] + TOLERANCE / 40
+        return self._integrate(z)[1] + SETTLED_ERROR
 
     def terms(self, z: np.ndarray) -> list[np.ndarray]:
         """Return each outcome's log-density with the effects at 0."""

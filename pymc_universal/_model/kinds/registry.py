@@ -1,5 +1,6 @@
 """The kinds of model. The first that applies is used."""
 
+from pymc_universal._model.kinds.canonical_effects import CanonicalEffects
 from pymc_universal._model.kinds.conjugate_effects import ConjugateEffects
 from pymc_universal._model.kinds.gaussian.normal_outcomes import GaussianEffects
 from pymc_universal._model.kinds.gaussian.other_outcomes import OtherOutcomes
@@ -15,6 +16,7 @@ KINDS: tuple[type[Kind], ...] = (
     OtherOutcomes,
     GaussianEffects,
     ConjugateEffects,
+    CanonicalEffects,
     QuadratureEffects,
     JointDraw,
     IndependentRows,

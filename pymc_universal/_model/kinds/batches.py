@@ -1,0 +1,134 @@
+"""Integrating the effects of many sets of rows, each at its own point, in one pass.
+
+On few rows, nearly all of a call's time goes on NumPy's bookkeeping, which the sets then share. A
+fit's curvature and a sum of likelihood ratios both ask for many at once.
+"""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+
+from pymc_universal._likelihood.functions import PartialFunction
+from pymc_universal._likelihood.interface import Stacked, Subset
+from pymc_universal._model.kinds.effects import Integrated, remembered
+from pymc_universal._model.kinds.predictors import (
+    ByDesign,
+    ByGraph,
+    Predictors,
+    design_of,
+    table_of,
+)
+from pymc_universal._optimize.problem import Evaluations
+
+#: From some subsets' tables of predictors, to each one's value and the gradient along the tables.
+Integrals = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+MOST_TERMS = 5_000  # in one pass; with more, the arrays outgrow the processor's cache
+
+
+@dataclass(frozen=True)
+class Batched(Integrated):
+    """Terms that depend on the parameters only through a table of predictors."""
+
+    reads_table = True
+
+    @property
+    @abstractmethod
+    def probes(self) -> np.ndarray:
+        """No effects, and then some sets of them, each of which has one at most of any term's."""
+
+    @abstractmethod
+    def _integrals(self, alike: Sequence[Any]) -> Integrals:
+        """Prepare to integrate some subsets like this one."""
+
+    @cached_property
+    def at_probes(self) -> PartialFunction:
+        """From `z`, to what the graph gives at each probe."""
+        return self.likelihood.forward.stage(self.fixed, self.probes, *self._columns)
+
+    @remembered
+    def design(self) -> tuple[np.ndarray, np.ndarray]:
+        """The table as an affine function of the natural values."""
+        likelihood, z = self.likelihood, self.likelihood.parameters.base
+        assert likelihood.coefficients is not None
+
+        def table(natural: np.ndarray) -> Any:
+            return table_of(likelihood.forward(z, natural, self.probes, *self._columns))
+
+        return design_of(table, len(self.fixed), likelihood.coefficients.used)
+
+    @np.errstate(all="ignore")
+    def _predictors_of(self, alike: Sequence[Subset]) -> Predictors:
+        coefficients = self.likelihood.coefficients
+        return ByGraph(alike) if coefficients is None else ByDesign(alike, coefficients)
+
+    @cached_property
+    def _predictors(self) -> Predictors:
+        return self._predictors_of([self])
+
+    @remembered
+    def _alone(self) -> Any:
+        return self._integrals([self])
+
+    @np.errstate(all="ignore")
+    def _table(self, z: np.ndarray) -> np.ndarray:
+        return self._predictors(z[None])[0]
+
+    def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
+        table, chain_rule = self._predictors(z[None])
+        values, by_table = self._alone(table)
+        return float(values[0]), chain_rule(by_table)[0]
+
+    @property
+    def stacks_with(self) -> Hashable:
+        """Any subset of the same likelihood, whatever its length."""
+        return type(self), id(self.likelihood.forward)
+
+    def stacked(self, alike: Sequence[Any]) -> Stacked:
+        """Return a function that calls each of some subsets at its own point, many in a pass."""
+        if self.likelihood.hard_constraints is not None:
+            return super().stacked(alike)
+        starts, count = [], math.inf
+        for place, each in enumerate(alike):
+            count += len(each.numbers)
+            if count > MOST_TERMS:
+                starts.append(place)
+                count = len(each.numbers)
+        spans = list(map(slice, starts, [*starts[1:], None]))
+        passes = [self._one_pass(alike[span]) for span in spans]
+
+        def together(points: np.ndarray) -> Evaluations:
+            found = [each(points[span]) for each, span in zip(passes, spans, strict=True)]
+            values, gradients = map(np.concatenate, zip(*found, strict=True))
+            return values, gradients
+
+        return together
+
+    def _one_pass(self, alike: Sequence[Subset]) -> Stacked:
+        in_turn = Subset.stacked(self, alike)
+        if len(alike) == 1:
+            return in_turn
+        predictors, integrals = self._predictors_of(alike), self._integrals(alike)
+
+        @np.errstate(all="ignore")
+        def together(points: np.ndarray) -> Evaluations:
+            try:
+                table, chain_rule = predictors(points)
+                values, by_table = integrals(table)
+                return np.where(values < np.inf, values, -np.inf), chain_rule(by_table)
+            except np.linalg.LinAlgError:
+                return in_turn(points)
+
+        return together
+
+    @cached_property
+    def _repeated(self) -> Callable[[int], Stacked]:
+        return cache(lambda count: self.stacked([self] * count))
+
+    def nearby(self, z: np.ndarray, steps: np.ndarray) -> Evaluations:
+        """Evaluate at all the points together."""
+        return self._repeated(len(steps))(z + steps)
