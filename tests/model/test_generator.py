@@ -91,6 +91,19 @@ STRUCTURAL = {
     "set": lambda x: x[0].set(x[1]),
     "add at": lambda x: (1.0 * x)[[0, 0]].inc(x),
     "add to a slice": lambda x: (1.0 * x)[:, 1:].inc(x[:, :1]),
+    "add at pairs": lambda x: (1.0 * x)[[0, 0, -1], [1, 1, 2]].inc(x[0, 0]),
+    "add at, in one column": lambda x: (1.0 * x)[[1, 1], 0].inc(x[:, 1]),
+    "set at pairs": lambda x: x[[0, 1], [2, 1]].set(x[:, 0]),
+    "pick pairs": lambda x: x[[0, 1, 1], [2, 1, 1]],
+    "mask": lambda x: x[:, np.array([True, False, True])],
+    "diagonal": lambda x: x.diagonal(1),
+    "fill zeros in turn": lambda x: pt.zeros(x.shape)[0].inc(x[1])[:, 0].inc(x[:, 2]),
+    "fill one array twice": lambda x: (z := pt.zeros(x.shape))[0].inc(x[1]) - z[1].inc(x[0]) + z,
+    "one entry, with axes": lambda x: pt.concatenate([2.0 * x[0, 0][None, None], x[:1, :1]]),
+    "a condition that always holds": lambda x: pt.switch(pt.eq(x, x), x, 2.5),
+    "one that never does": lambda x: pt.switch(pt.neq(x, x)[0], x[0], x),
+    "long logistic": lambda x: pt.sigmoid(pt.tile(x.astype("float64"), (1, 100))),
+    "softplus of both signs": lambda x: pt.softplus(y := x.astype("float64")) * pt.softplus(-y),
     "join": lambda x: pt.concatenate([x, 0.5 * x], axis=1),
     "split": lambda x: pt.split(x, [1, 2], n_splits=2, axis=1)[1],
     "stack": lambda x: pt.stack([x[0, 0], 2.5, x[1, 2]]),
@@ -177,6 +190,14 @@ def test_structural_operations(rng, name, dtype):
     assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
     np.testing.assert_allclose(found, expected, rtol=1e-6)
     np.testing.assert_array_equal(array, original)
+
+
+def test_what_is_staged_is_not_changed_by_a_call(rng):
+    x, y = pt.vector(), pt.vector()
+    staged = numpy_linker.link(*numpy_linker.write([x, y], [pt.zeros(y.shape)[:2].inc(x)]))
+    function = staged(np.ones(3))
+    first, second = function(np.array([1.0, 2.0]))[0], function(np.array([3.0, 4.0]))[0]
+    assert (first.tolist(), second.tolist()) == ([1, 2, 0], [3, 4, 0])
 
 
 @pytest.mark.parametrize("held", [np.asarray, lambda a: pt.as_tensor(a)])

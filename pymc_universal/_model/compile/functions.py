@@ -12,10 +12,9 @@ from typing import Any, Literal, TypeVar
 import cloudpickle
 import numpy as np
 import pytensor
-from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile.mode import optdb
 from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph.basic import Constant, Variable, clone, equal_computations
+from pytensor.graph.basic import Constant, Variable, equal_computations
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.traversal import graph_inputs, toposort, walk
@@ -24,6 +23,7 @@ from pytensor.tensor.type import TensorType
 from pymc_universal._likelihood.functions import BoundFunction, PartialFunction
 from pymc_universal._model import compat, graph
 from pymc_universal._model.compile import numpy_linker, store
+from pymc_universal._model.compile.stable import stabilised
 from pymc_universal._model.compile.store import Graph
 
 #: "plain" skips the rewrites, for graphs that run only a few times a call.
@@ -137,8 +137,7 @@ def as_given(given: Graph) -> list[Variable]:
 
 def with_gradient(given: Graph) -> list[Variable]:
     """Put the outputs in a stable form, and follow the first by its gradient in the first input."""
-    # The rewrites work in place, and other graphs share these nodes.
-    total, *others = rewrite_pregrad(clone(*given, copy_inputs=False)[1])
+    total, *others = stabilised(given.outputs)
     return [total, graph.gradient(total, given.inputs[0]), *others]
 
 

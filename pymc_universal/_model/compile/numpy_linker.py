@@ -7,6 +7,7 @@ when arrays are small: this was 13 times faster.
 
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ import scipy.special
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort
+from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar.basic import ScalarOp
 from pytensor.tensor.blas import BatchedDot
 from pytensor.tensor.blockwise import Blockwise
@@ -22,6 +24,7 @@ from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.shape import Shape
 
 from pymc_universal._model import compat, graph
+from pymc_universal._model.compile.numpy_source import Source, is_single
 
 OPERATORS = {
     "Add": "+", "Sub": "-", "Mul": "*", "TrueDiv": "/", "AND": "&", "OR": "|",
@@ -33,7 +36,6 @@ FORMULAS = {
     "Sqr": "{0} * {0}",
     "Identity": "{0}",
     "Second": "np.broadcast_arrays({0}, {1})[1]",
-    "Softplus": "np.maximum({0}, 0) + np.log1p(np.exp(-abs({0})))",
     "Log1mexp": "np.where({0} < -0.7, np.log1p(-np.exp({0})), np.log(-np.expm1({0})))",
     "Clip": "np.where({0} < {1}, {1}, np.where({0} > {2}, {2}, {0}))[()]",
     "TriGamma": "special.polygamma(1, {0})",
@@ -41,6 +43,9 @@ FORMULAS = {
 REDUCTIONS = {"All", "Any", "Max", "Min", "Prod", "Sum"}
 UNCHANGED = {"SpecifyShape", "ScalarFromTensor", "TensorFromScalar", "ViewOp", "DeepCopyOp"}
 UNCHANGED |= {"DisconnectedGrad", "TensorFromXTensor", "XTensorFromTensor"}
+#: The operations whose result is written as a new array, which nothing else refers to.
+FRESH = compat.INSERTING | {"Alloc"}
+LONG = 400  # entries, beyond which NumPy's exponential beats SciPy's logistic function
 
 
 def inlined(outputs: Sequence[Variable]) -> list[Variable]:
@@ -55,12 +60,16 @@ def inlined(outputs: Sequence[Variable]) -> list[Variable]:
 def has_loops(outputs: Sequence[Variable]) -> bool:
     """Tell whether some operation would run as a Python loop over the rows."""
     for node in toposort(list(outputs)):
-        args = ["x"] * len(node.inputs)
-        if isinstance(node.op, Elemwise) and _Writer().elementwise(node, args) is None:
+        if isinstance(node.op, Elemwise) and not _has_formula(node.op.scalar_op):
             return True
         if compat.name(node.op) == "Scan":
             return True
     return False
+
+
+def _has_formula(scalar: ScalarOp) -> bool:
+    named = (*OPERATORS, *FORMULAS, "Cast", "Softplus", "Switch")
+    return compat.name(scalar) in named or bool(getattr(scalar, "nfunc_spec", None))
 
 
 def write(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> tuple[str, dict[str, Any]]:
@@ -68,36 +77,25 @@ def write(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> tuple[str,
 
     What does not depend on the first input is computed once, by `stage`.
     """
-    writer = _Writer()
-    names = {var: f"i{i}" for i, var in enumerate(inputs)}
-    live = set(inputs[:1])
-    nodes = list(toposort(list(outputs), blockers=list(inputs)))
-    last_use = {var: node for node in nodes for var in node.inputs if var not in outputs}
+    source, nodes = Source(inputs), list(toposort(list(outputs), blockers=list(inputs)))
+    uses = Counter([*outputs, *(var for node in nodes for var in node.inputs)])
     tables = {var for node in nodes if isinstance(node.op, Elemwise) for var in node.inputs}
-    tables = {var for var in tables if var.ndim > 1}
-    fixed = [f"{names[v]} = np.asfortranarray({names[v]})" for v in inputs[1:] if v in tables]
-    moving: list[str] = []
-
-    def name(var: Variable) -> str:
-        if var not in names:
-            assert isinstance(var, Constant), var
-            names[var] = writer.constant(var.data[()] if getattr(var, "ndim", 1) == 0 else var.data)
-        return names[var]
-
+    for var in inputs[1:]:
+        if var in tables and var.ndim > 1:
+            source.set_array(var, source.shared(f"np.asfortranarray({source.array(var)})"))
     for node in nodes:
-        expression = writer.expression(node, [name(var) for var in node.inputs])
-        for var in node.outputs:
-            names[var] = f"v{len(names)}"
-        lines = moving if live.intersection(node.inputs) else fixed
-        lines.append(f"{', '.join(names[var] for var in node.outputs)} = {expression}")
-        if lines is moving:
-            live.update(node.outputs)
-            done = [v for v in set(node.inputs) & live if last_use.get(v) is node and v.owner]
-            lines += [f"del {names[var]}" for var in done if getattr(var, "ndim", 0)]
-    body = [f"    {line}" for line in (*moving, f"return [{', '.join(map(name, outputs))}]")]
-    lines = [*fixed, "def run(i0):", *body, "return run"]
-    head = f"def stage({', '.join(names[var] for var in inputs[1:])}):"
-    return "\n    ".join([head, *lines]), writer.constants
+        _write_node(source, node, uses)
+    for var in outputs:
+        # A switch may pass on a view of an input, which the caller is free to change.
+        if _is_switched(var) and not is_single(var):
+            source.set_array(var, source.assign(f"np.array({source.array(var)})")[0])
+    return source.text(outputs), source.constants
+
+
+def _is_switched(var: Variable) -> bool:
+    while graph.op_name(var) in compat.REARRANGING:
+        var = var.owner.inputs[0]
+    return graph.op_name(var) == "Switch"
 
 
 def link(source: str, constants: dict[str, Any]) -> Callable[..., Callable]:
@@ -107,6 +105,7 @@ def link(source: str, constants: dict[str, Any]) -> Callable[..., Callable]:
         "special": scipy.special,
         "perform": _perform,
         "add_at": _add_at,
+        "sigmoid": _sigmoid,
         **constants,
     }
     exec(source, scope)
@@ -120,148 +119,197 @@ def _perform(node: Apply, *inputs: Any) -> Any:
     return storage[0][0] if len(storage) == 1 else [slot[0] for slot in storage]
 
 
-class _Writer:
-    def __init__(self) -> None:
-        self.constants: dict[str, Any] = {}
-
-    def constant(self, value: Any) -> str:
-        name = f"c{len(self.constants)}"
-        self.constants[name] = value
-        return name
-
-    def expression(self, node: Apply, args: list[str]) -> str:
-        op, kind = node.op, compat.name(node.op)
-        # An operation over a batch of arrays is not the operation on one, but a product is alike.
-        if isinstance(op, Blockwise) and kind != "Dot":
-            kind = ""
-        written = None
-        if isinstance(op, Elemwise | ScalarOp):
-            written = self.elementwise(node, args)
-        elif kind in UNCHANGED:
-            written = args[0]
-        elif kind == "DimShuffle":
-            written = _shuffle(op, args[0], node.inputs[0].ndim)
-        elif kind in REDUCTIONS or (
-            type(op) is CAReduce and compat.name(op.scalar_op) in OPERATORS
-        ):
-            written = _reduce(node, args[0])
-        elif kind == "Shape_i":
-            written = f"np.int64({args[0]}.shape[{op.i}])"
-        elif type(op) is Shape:
-            written = f"np.array(np.shape({args[0]}), 'int64')"
-        elif kind == "ARange":
-            written = f"np.arange({', '.join(args)}, dtype='{op.dtype}')"
-        elif kind == "MakeVector":
-            written = f"np.array([{', '.join(args)}], '{op.dtype}')"
-        elif kind == "Alloc":
-            written = f"np.full([{', '.join(args[1:])}], {args[0]}, order='F')"
-        elif kind == "Join" and compat.static_axis(op) is not None:
-            written = f"np.concatenate([{', '.join(args)}], {op.axis})"
-        elif kind == "Dot" or type(op) is BatchedDot:
-            written = f"{args[0]} @ {args[1]}"
-        elif (
-            kind == "Split"
-            and compat.static_axis(op) is not None
-            and isinstance(node.inputs[1], Constant)
-        ):
-            ends = np.cumsum([0, *node.inputs[1].data])
-            before = ":, " * (op.axis % node.inputs[0].ndim)
-            written = ", ".join(f"{args[0]}[{before}{a}:{b}]" for a, b in itertools.pairwise(ends))
-        elif kind == "IfElse":
-            pairs = zip(args[1 : 1 + op.n_outs], args[1 + op.n_outs :], strict=True)
-            written = ", ".join(f"{first} if {args[0]} else {second}" for first, second in pairs)
-        elif kind == "Subtensor":
-            written = f"{args[0]}[{_index(op, args[1:])}]"
-        elif kind in ("AdvancedSubtensor", "AdvancedSubtensor1") and (taken := _taken(node, 1)):
-            written = f"{args[0]}.take({args[taken[1]]}, {taken[0]})"
-        elif kind == "AdvancedIncSubtensor" and _adds_lines(node) and (taken := _taken(node, 2)):
-            written = f"add_at({args[0]}, {args[1]}, {args[taken[1]]}, {taken[0]})"
-        elif kind == "Reshape":
-            written = f"{args[0]}.reshape({args[1]})"
-        elif kind == "IncSubtensor":
-            target = f"v[{_index(op, args[2:])}] {'' if op.set_instead_of_inc else '+'}="
-            written = f"v = np.array({args[0]}); {target} {args[1]}"
-        elif kind == "AdvancedIncSubtensor1" and not op.set_instead_of_inc:
-            # PyTensor 2's own version mistakes a single row for a broadcast, and raises.
-            written = f"v = np.array({args[0]}); np.add.at(v, {args[2]}, {args[1]})"
-        if written is None:
-            bare = op.make_node(*(v if isinstance(v, Constant) else v.type() for v in node.inputs))
-            written = f"perform({', '.join([self.constant(bare), *args])})"
-        return written
-
-    def elementwise(self, node: Apply, args: list[str]) -> str | None:
-        scalar = getattr(node.op, "scalar_op", node.op)
-        kind, dtype = compat.name(scalar), node.outputs[0].type.dtype
-        if kind == "Cast":
-            return f"np.asarray({args[0]}, '{dtype}')[()]"
-        pattern = getattr(node.outputs[0], "broadcastable", ())
-        full = [getattr(var, "broadcastable", ()) == pattern for var in node.inputs]
-        if kind == "Switch" and pattern:
-            return _switch(node, args, full)
-        if kind == "Switch":
-            return f"np.{dtype}({args[1]} if {args[0]} else {args[2]})"
-        if kind == "Second" and full[0]:
-            return f"np.full_like({args[0]}, {args[1]}, '{dtype}')[()]"
-        # NumPy works in the type of the first two operands, in which int8 wraps and + can mean OR.
-        dtypes = [var.type.dtype for var in node.inputs]
-        if dtype != "bool" and (dtype not in dtypes[:2] or len(args) > 2):
-            pairs = zip(args, dtypes, strict=True)
-            args = [arg if own == dtype else f"np.asarray({arg}, '{dtype}')" for arg, own in pairs]
-        if kind in OPERATORS and len(args) == 2 and not any(full):
-            # Rows against components: NumPy is quick only if the long axis is the inner one.
-            return f"np.{scalar.nfunc_spec[0]}({args[0]}, {args[1]}, order='F')"
-        if kind in OPERATORS:
-            return f" {OPERATORS[kind]} ".join(args)
-        if kind in FORMULAS:
-            return FORMULAS[kind].format(*args)
-        if not getattr(scalar, "nfunc_spec", None):
-            return None
-        function, arity, _ = scalar.nfunc_spec
-        function = function.removeprefix("scipy.") if "." in function else f"np.{function}"
-        if arity == 2:
-            return functools.reduce(lambda a, b: f"{function}({a}, {b})", args)
-        return f"{function}({', '.join(args)})"
+def _write_node(source: Source, node: Apply, uses: Counter[Variable]) -> None:
+    op, kind, output = node.op, compat.name(node.op), node.outputs[0]
+    # An operation over a batch of arrays is not the operation on one, but these are alike.
+    if isinstance(op, Blockwise) and kind not in ("Dot", "ViewOp"):
+        kind = ""
+    if isinstance(op, Elemwise | ScalarOp) and _has_formula(getattr(op, "scalar_op", op)):
+        name = source.shared(_elementwise(source, node))
+        (source.set_scalar if is_single(output) else source.set_array)(output, name)
+    elif (kind == "DimShuffle" or kind in UNCHANGED) and is_single(node.inputs[0]):
+        source.set_scalar(output, source.operand(node.inputs[0]))
+    elif kind in UNCHANGED:
+        source.set_array(output, source.array(node.inputs[0]))
+    elif kind == "All" and not output.ndim and (truths := _truths(node.inputs[0])):
+        source.set_scalar(output, source.shared(" & ".join(map(source.operand, truths))))
+    elif kind in compat.INSERTING:
+        source.set_array(output, _inserted(source, node, uses))
+    else:
+        args = [source.array(var) for var in node.inputs]
+        names = source.assign(_expression(source, node, kind, args), len(node.outputs))
+        for var, name in zip(node.outputs, names, strict=True):
+            source.set_array(var, name)
 
 
-def _switch(node: Apply, args: list[str], full: list[bool]) -> str:
-    """Choose between arrays, with no copy when one condition decides for all their entries."""
-    written = f"np.where({', '.join(args)})"
-    if all(node.inputs[0].broadcastable):
-        for branch, test in ((1, ""), (2, "not ")):
-            if full[branch] and node.inputs[branch].dtype == node.outputs[0].dtype:
-                written = f"{args[branch]} if {test}{args[0]} else {written}"
+def _truths(var: Variable) -> list[Variable]:
+    """List the single truth values that an array is made of, if it is made so."""
+    parts = var.owner.inputs if graph.op_name(var) == "MakeVector" else [var]
+    return parts if all(is_single(each) and each.dtype == "bool" for each in parts) else []
+
+
+def _expression(source: Source, node: Apply, kind: str, args: list[str]) -> str:
+    """Write an operation that is not elementwise. PyTensor runs any that is not known here."""
+    op, dtype = node.op, getattr(node.outputs[0], "dtype", None)
+    axis = compat.static_axis(op)
+    if kind == "DimShuffle":
+        return _shuffle(op, args[0], node.inputs[0].ndim)
+    if kind in REDUCTIONS or (type(op) is CAReduce and compat.name(op.scalar_op) in OPERATORS):
+        return _reduce(node, args[0])
+    if kind == "Shape_i":
+        return f"np.int64({args[0]}.shape[{op.i}])"
+    if type(op) is Shape:
+        return f"np.array(np.shape({args[0]}), 'int64')"
+    if kind == "ARange":
+        return f"np.arange({', '.join(args)}, dtype='{op.dtype}')"
+    if kind == "MakeVector":
+        return f"np.array([{', '.join(args)}], '{op.dtype}')"
+    if kind == "Alloc" and graph.is_constant(node.inputs[0], 0):
+        return f"np.zeros([{', '.join(args[1:])}], '{dtype}', 'F')"
+    if kind == "Alloc":
+        return f"np.full([{', '.join(args[1:])}], {args[0]}, order='F')"
+    if kind == "Join" and axis is not None:
+        return f"np.concatenate([{', '.join(args)}], {axis})"
+    if kind == "Dot" or type(op) is BatchedDot:
+        return f"{args[0]} @ {args[1]}"
+    if kind == "Split" and axis is not None and isinstance(node.inputs[1], Constant):
+        ends = np.cumsum([0, *node.inputs[1].data])
+        before = ":, " * (axis % node.inputs[0].ndim)
+        return ", ".join(f"{args[0]}[{before}{a}:{b}]" for a, b in itertools.pairwise(ends))
+    if kind == "IfElse":
+        pairs = zip(args[1 : 1 + op.n_outs], args[1 + op.n_outs :], strict=True)
+        return ", ".join(f"{first} if {args[0]} else {second}" for first, second in pairs)
+    if kind in ("AdvancedSubtensor", "AdvancedSubtensor1") and (taken := _taken(node)):
+        return f"{args[0]}.take({args[taken[1]]}, {taken[0]})"
+    if kind in ("Subtensor", "AdvancedSubtensor"):
+        return f"{args[0]}[{_index(op, args[1:])}]"
+    if kind == "Reshape":
+        return f"{args[0]}.reshape({args[1]})"
+    if kind == "ExtractDiag":
+        return f"{args[0]}.diagonal({op.offset}, {op.axis1}, {op.axis2}).copy()"
+    if kind == "CumSum" and axis is not None and dtype == "float64":
+        return f"{args[0]}.cumsum({axis})"
+    bare = op.make_node(*(v if isinstance(v, Constant) else v.type() for v in node.inputs))
+    performed = f"perform({', '.join([source.constant(bare), *args])})"
+    if isinstance(op, CheckAndRaise):
+        return f"{args[0]} if {' and '.join(args[1:])} else {performed}"
+    return performed
+
+
+def _inserted(source: Source, node: Apply, uses: Counter[Variable]) -> str:
+    """Write the putting of values into part of an array, and name the result."""
+    op, (target, values, *indices) = node.op, node.inputs
+    name, added = source.array(target), source.array(values)
+    index = _index(op, [source.array(var) for var in indices])
+    is_slice = compat.name(op) == "IncSubtensor"
+    may_repeat = not (is_slice or op.set_instead_of_inc or getattr(op, "ignore_duplicates", False))
+    if may_repeat and target.dtype == values.dtype == "float64":
+        places = source.shared(f"np.arange({name}.size).reshape({name}.shape)[{index}]")
+        return source.assign(f"add_at({name}, {places}, {added})")[0]
+    # An array that was made for this alone, and is made anew each time, need not be copied.
+    moves = source.moves(f"{name} {added} {index}")
+    is_spare = uses[target] == 1 and graph.op_name(target) in FRESH and target.ndim
+    if not (
+        is_spare and source.moves(name) == moves and not isinstance(target.owner.op, Blockwise)
+    ):
+        (name,) = source.assign(f"np.array({name})", moves=moves)
+    if may_repeat:
+        source.add(f"np.add.at({name}, np.s_[{index}], {added})")
+    else:
+        source.add(f"{name}[{index}] {'' if op.set_instead_of_inc else '+'}= {added}")
+    return name
+
+
+def _elementwise(source: Source, node: Apply) -> str:
+    scalar, output = getattr(node.op, "scalar_op", node.op), node.outputs[0]
+    kind, dtype = compat.name(scalar), output.type.dtype
+    args = [source.operand(var) for var in node.inputs]
+    pattern = getattr(output, "broadcastable", ())
+    full = [getattr(var, "broadcastable", ()) == pattern for var in node.inputs]
+    if kind == "Cast":
+        return f"np.asarray({args[0]}, '{dtype}')[()]"
+    if kind == "Switch":
+        return _switch(source, node, args, full)
+    if kind == "Second" and full[0]:
+        return f"np.full_like({args[0]}, {args[1]}, '{dtype}')[()]"
+    # NumPy works in the type of the first two operands, in which int8 wraps and + can mean OR.
+    dtypes = [var.type.dtype for var in node.inputs]
+    if dtype != "bool" and (dtype not in dtypes[:2] or len(args) > 2):
+        args = [
+            arg if own == dtype else source.shared(f"np.asarray({arg}, '{dtype}')[()]")
+            for arg, own in zip(args, dtypes, strict=True)
+        ]
+    if kind in OPERATORS and len(args) == 2 and not any(full):
+        # Rows against components: NumPy is quick only if the long axis is the inner one.
+        return f"np.{scalar.nfunc_spec[0]}({args[0]}, {args[1]}, order='F')"
+    if kind in OPERATORS:
+        return f" {OPERATORS[kind]} ".join(args)
+    if kind in FORMULAS:
+        return FORMULAS[kind].format(*args)
+    if kind == "Softplus":
+        # The costly part is the same for x and for -x, which a Binomial both has.
+        (x,), unsigned = node.inputs, args[0]
+        if graph.op_name(x) == "Neg" and dtypes == [dtype]:
+            unsigned = source.operand(x.owner.inputs[0])
+        tail = source.shared(f"np.log1p(np.exp(-abs({unsigned})))")
+        return f"np.maximum({args[0]}, 0) + {tail}"
+    if kind == "Sigmoid" and not all(pattern):
+        return f"sigmoid({args[0]})"
+    function, arity, _ = scalar.nfunc_spec
+    function = function.removeprefix("scipy.") if "." in function else f"np.{function}"
+    if arity == 2:
+        return functools.reduce(lambda a, b: f"{function}({a}, {b})", args)
+    return f"{function}({', '.join(args)})"
+
+
+def _sigmoid(x: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-x)) if x.size > LONG else scipy.special.expit(x)
+
+
+def _switch(source: Source, node: Apply, args: list[str], full: list[bool]) -> str:
+    """Choose between arrays, with no copy when the condition is the same for all their entries."""
+    (condition, first, second), output = args, node.outputs[0]
+    fits = [
+        fit and var.type.dtype == output.type.dtype
+        for fit, var in zip(full, node.inputs, strict=True)
+    ]
+    if all(getattr(output, "broadcastable", ())):
+        chosen = f"{first} if {condition} else {second}"
+        # An input may be one of Python's own numbers.
+        are_numpy = all(var.owner or isinstance(var, Constant) for var in node.inputs[1:])
+        return chosen if fits[1] and fits[2] and are_numpy else f"np.{output.type.dtype}({chosen})"
+    written = f"np.where({condition}, {first}, {second})"
+    if is_single(node.inputs[0]):
+        tests = [condition, f"not {condition}"]
+    elif fits[1] or fits[2]:
+        count = source.shared(f"np.count_nonzero({condition})")
+        tests = [
+            f"{count} == {condition}.size <= {first}.size",
+            f"{count} == 0 < {condition}.size <= {second}.size",
+        ]
+    for branch in (1, 2):
+        if fits[branch]:
+            written = f"{args[branch]} if {tests[branch - 1]} else {written}"
     return written
 
 
-def _taken(node: Apply, first: int) -> tuple[int, int] | None:
+def _taken(node: Apply) -> tuple[int, int] | None:
     """If indexing picks along one axis by a vector of integers, return the axis and that input."""
     picking = [
         (axis, index)
-        for axis, index in enumerate(compat.indices(node.op, node.inputs[first:]))
+        for axis, index in enumerate(compat.indices(node.op, node.inputs[1:]))
         if not (isinstance(index, slice) and index == slice(None))
     ]
     if len(picking) != 1 or not isinstance(index := picking[0][1], Variable):
         return None
     is_vector = getattr(index, "ndim", 0) == 1 and index.dtype.startswith("int")
-    return (picking[0][0], node.inputs.index(index, first)) if is_vector else None
+    return (picking[0][0], node.inputs.index(index, 1)) if is_vector else None
 
 
-def _adds_lines(node: Apply) -> bool:
-    target, added = node.inputs[:2]
-    is_plain = not (node.op.set_instead_of_inc or node.op.ignore_duplicates)
-    return (
-        is_plain
-        and target.ndim == added.ndim <= 2
-        and target.dtype == added.dtype == "float64"
-        and not any(added.broadcastable)
-    )
-
-
-def _add_at(target: np.ndarray, added: np.ndarray, index: np.ndarray, axis: int) -> np.ndarray:
-    """Do what `np.add.at` does along one axis of a vector or a matrix, several times faster."""
-    length, others = target.shape[axis], np.arange(target.size // max(target.shape[axis], 1))
-    index = np.where(index < 0, index + length, index.astype(int))
-    places = others[:, None] * length + index if axis else index[:, None] * len(others) + others
+def _add_at(target: np.ndarray, places: np.ndarray, added: np.ndarray) -> np.ndarray:
+    """Do what `np.add.at` does, several times faster. `places` number the target's entries."""
+    if np.shape(added) != places.shape:
+        added = np.broadcast_to(added, places.shape)
     return target + np.bincount(places.ravel(), added.ravel(), target.size).reshape(target.shape)
 
 

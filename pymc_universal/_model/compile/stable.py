@@ -1,0 +1,44 @@
+"""A log-density in the form in which it is best differentiated."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.graph.basic import Apply, Variable, clone
+from pytensor.graph.traversal import graph_inputs
+
+from pymc_universal._model import graph
+
+
+def stabilised(outputs: Sequence[Variable]) -> list[Variable]:
+    """Apply PyMC's own rewrites, and spare the logistic function where it is not needed."""
+    # Those rewrites work in place, and other graphs share these nodes.
+    copies = clone(list(graph_inputs(outputs)), list(outputs), copy_inputs=False)[1]
+    return graph.rewrite(rewrite_pregrad(copies), hook=_fewer_exponentials)
+
+
+def _fewer_exponentials(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    name, output = graph.op_name(node.outputs[0]), node.outputs[0]
+    simpler = None
+    if name == "LE" and graph.op_name(inputs[0]) == "Sigmoid" and graph.is_constant(inputs[1], 1):
+        simpler = inputs[0].owner.inputs[0] <= np.float64(np.inf)  # Either is false only of NaN.
+    elif name == "Switch":
+        # A binary outcome chooses between two such terms, of which one alone need be computed.
+        first, second = (_inside(each, "Neg", "Softplus") for each in inputs[1:])
+        if second is not None and first is not None and _inside(first, "Neg") is second:
+            simpler = -pt.softplus(pt.switch(inputs[0], -1.0, 1.0).astype(second.dtype) * second)
+    return [simpler] if simpler is not None and simpler.type == output.type else None
+
+
+def _inside(var: Variable, *names: str) -> Variable | None:
+    for name in names:
+        if name == "Neg" and graph.op_name(var) == "Mul" and len(var.owner.inputs) == 2:
+            factor, var = var.owner.inputs
+            if not graph.is_constant(factor, -1):
+                return None
+        elif graph.op_name(var) == name:
+            (var,) = var.owner.inputs
+        else:
+            return None
+    return var
