@@ -11,7 +11,6 @@ from typing import Any, ClassVar, Self
 import joblib
 import numpy as np
 import pytensor.tensor as pt
-from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import vectorize_graph
 
@@ -26,6 +25,7 @@ from pymc_universal._model.analysis import terms
 from pymc_universal._model.analysis.structure import is_affine
 from pymc_universal._model.compile import numpy_linker
 from pymc_universal._model.compile.functions import CompiledFunction, compiling
+from pymc_universal._model.compile.stable import stabilised
 from pymc_universal._model.kinds.effect_pattern import NotIntegrable, Pattern, traced
 from pymc_universal._model.kinds.gaussian.state_space import Chains
 from pymc_universal._model.kinds.kind import Kind, ModelTerms
@@ -211,7 +211,7 @@ class Effects(Kind):
         """Return the likelihood's fields that say how the effects lie, unless they are too many."""
 
     def _at_nodes(self, values: Variable, nodes: Variable) -> Variable:
-        stable = rewrite_pregrad(graph.rewrite([values], hook=graph.checks_as_values))
+        stable = stabilised(graph.rewrite([values], hook=graph.checks_as_values))
         return vectorize_graph(numpy_linker.inlined(stable), {self.model.transform.effects: nodes})[
             0
         ]

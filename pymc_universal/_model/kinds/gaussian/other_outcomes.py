@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import toposort
@@ -27,6 +26,7 @@ from pymc_universal._model.analysis.structure import is_affine
 from pymc_universal._model.compile import numpy_linker
 from pymc_universal._model.compile.functions import CompiledFunction, compiling
 from pymc_universal._model.compile.row_terms import RowTerms
+from pymc_universal._model.compile.stable import stabilised
 from pymc_universal._model.kinds.effect_pattern import NotIntegrable, Pattern
 from pymc_universal._model.kinds.effects import EffectsLikelihood, flattened, remembered
 from pymc_universal._model.kinds.gaussian.linear_effects import LinearEffects, LinearPredictors
@@ -251,7 +251,7 @@ class OtherOutcomes(LinearEffects):
             own = line[start : start + zeros.size].reshape(zeros.shape, ndim=zeros.ndim)
             parts.append(graph.rewrite([term], {predictor: own})[0])
             start += zeros.size
-        stable = rewrite_pregrad(graph.rewrite([flattened(parts)], hook=graph.checks_as_values))
+        stable = stabilised(graph.rewrite([flattened(parts)], hook=graph.checks_as_values))
         nodes, weights = pt.matrix(dtype="float64"), pt.vector(dtype="float64")
         (terms,) = vectorize_graph(numpy_linker.inlined(stable), {line: nodes})
         total, first = (
