@@ -27,7 +27,7 @@ def _fewer_exponentials(node: Apply, inputs: list[Variable]) -> list[Variable] |
         # A binary outcome chooses between two such terms, of which one alone need be computed.
         first, second = (_inside(each, "Neg", "Softplus") for each in inputs[1:])
         if second is not None and first is not None and _inside(first, "Neg") is second:
-            simpler = -pt.softplus(pt.switch(inputs[0], -1.0, 1.0).astype(second.dtype) * second)
+            simpler = -pt.softplus(pt.switch(inputs[0], np.float64(-1), np.float64(1)) * second)
     return [simpler] if simpler is not None and simpler.type == output.type else None
 
 
