@@ -7,10 +7,12 @@ equality to rounding error, on more rows than chance could explain.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Literal
 
 import numpy as np
 import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, special
 
 #: Which outcomes a covariate holds, as seen from its own row.
@@ -21,6 +23,7 @@ MAX_SORTED = 20_000  # rows of a covariate whose values are looked up among the 
 MAX_LAG = 60  # of those that are all tried; longer ones are tried where correlations point
 WINDOWS = (*range(2, 121), 150, 180, 200, 250, 252)
 COMPARED = 100  # last rows of the head, on which the lags and windows are ranked
+GLANCE = 40  # rows on which most candidates fail, and which are therefore compared first
 #: Validity: nats against chance that an identity needs; the many comparisons use up about ten. One
 #: that is missed leaves D0's outcomes in D1's covariates. So do those beyond the limits above.
 EVIDENCE = 18.0
@@ -52,6 +55,7 @@ def find(columns: np.ndarray, y: np.ndarray) -> Identity | None:
     outcome = _Outcome(y)
     usable = [x for x in columns.T if np.isfinite(x).all() and x.min() < x.max()]
     groupings = [x for x in usable if len(y) <= MAX_SORTED and _is_grouping(x)]
+    groups = _Groups(groupings)
     # The model may hold a cause of the outcome and its lag, and the lag then tracks the outcome's.
     order = np.argsort(y[:HEAD], kind="stable")
     determined = any(
@@ -59,7 +63,7 @@ def find(columns: np.ndarray, y: np.ndarray) -> Identity | None:
     )
     found = []
     for x in usable:
-        identity = _group_summary(x, y, groupings) or _copied_values(x, outcome)
+        identity = _group_summary(x, y, groups) or _copied_values(x, outcome)
         may_be_cause = determined and not outcome.is_fine and _is_grouping(x)
         if identity is None and not may_be_cause:
             identity = _by_position(x, outcome, groupings)
@@ -81,8 +85,14 @@ class _Outcome:
         usable[-1] = y.min() < 0
         self.transforms = [each for each, use in zip(head, usable, strict=True) if use]
         self.is_fine = len(np.unique(y[:HEAD])) > FINE * len(y[:HEAD])
-        self.features, self.meanings = zip(*_features(self.transforms), strict=True)
-        self.bends = _bends(np.array([each[-COMPARED - MAX_LAG :] for each in self.features]))
+
+    @cached_property
+    def features(self) -> "_Features":
+        return _Features(self.transforms)
+
+    @cached_property
+    def steps(self) -> "_Steps":
+        return _Steps(self.transforms[0])
 
 
 def _shifted(values: np.ndarray, lag: int) -> np.ndarray:
@@ -97,39 +107,70 @@ def _lag(lag: int) -> Identity:
     return Identity("earlier" if lag > 0 else "later", "a lag")
 
 
-def _features(transforms: list[np.ndarray]) -> Iterator[tuple[np.ndarray, Identity]]:
-    """List what people compute from a series, on its first rows."""
-    y = transforms[0][:HEAD]
-    for i, values in enumerate(transforms):
-        for lag in range(1, min(MAX_LAG if i == 0 else 12, len(y) // 2) + 1):
-            yield _shifted(values[:HEAD], lag), _lag(lag)
-            yield _shifted(values[:HEAD], -lag), _lag(-lag)
-    centred = y - y.mean()
-    sums, squares = (np.r_[0, np.cumsum(centred**power)] for power in (1, 2))
-    expanding = sums[1:] / np.arange(1, len(y) + 1)
-    yield expanding, Identity("own", "a running mean")
-    yield _shifted(expanding, 1), Identity("earlier", "a running mean")
-    for width in (width for width in WINDOWS if width < len(y) - 8):
+class _Features:
+    """What people compute from a series, on its first rows. Each is a line of a table, shifted."""
+
+    def __init__(self, transforms: list[np.ndarray]) -> None:
+        y = transforms[0][:HEAD]
+        self.lines, self.shifts, self.meanings = _recipes(len(y), len(transforms))
+        centred, widths = y - y.mean(), np.array(_widths(len(y)), int)
+        sums, squares = (np.append(0, np.cumsum(centred**power)) for power in (1, 2))
+        expanding = sums[1:] / np.arange(1, len(y) + 1)
         mean, square = (
-            np.r_[np.full(width - 1, np.nan), (each[width:] - each[:-width]) / width]
+            (each[1:] - _all_shifts(each, widths)[:, 1:]) / widths[:, None]
             for each in (sums, squares)
         )
-        for values, what in (
-            (mean, "a rolling mean"),
-            (np.sqrt(square - mean**2), "a rolling spread"),
-        ):
-            yield values, Identity("own", what)
-            yield _shifted(values, 1), Identity("earlier", what)
+        heads = [each[:HEAD] for each in transforms]
+        self.table = np.vstack([*heads, expanding, mean, np.sqrt(square - mean**2)])
+        # Shifting a line shifts its bends, so those of each line are computed once.
+        bends = np.pad(_bends(self.table), ((0, 0), (MAX_LAG, MAX_LAG)), constant_values=np.nan)
+        count = min(len(y), COMPARED + MAX_LAG) - 2
+        starts = MAX_LAG + len(y) - 2 - count - self.shifts
+        self.bends = sliding_window_view(bends, count, axis=1)[self.lines, starts]
+
+    def __getitem__(self, place: int) -> np.ndarray:
+        return _shifted(self.table[self.lines[place]], int(self.shifts[place]))
+
+
+def _widths(length: int) -> list[int]:
+    return [width for width in WINDOWS if width < length - 8]
+
+
+def _all_shifts(values: np.ndarray, lags: np.ndarray) -> np.ndarray:
+    """Shift some values by each of some positive lags, one a line."""
+    padded = np.append(np.full(len(values), np.nan), values)
+    return sliding_window_view(padded, len(values))[len(values) - lags]
+
+
+@lru_cache(maxsize=16)
+def _recipes(length: int, n_transforms: int) -> tuple[np.ndarray, np.ndarray, tuple[Identity, ...]]:
+    """Return each feature's line in the table, its shift, and its meaning."""
+    recipes = []
+    for line in range(n_transforms):
+        for lag in range(1, min(MAX_LAG if line == 0 else 12, length // 2) + 1):
+            recipes += [(line, lag, _lag(lag)), (line, -lag, _lag(-lag))]
+
+    def add(line: int, what: str) -> None:
+        recipes.extend([(line, 0, Identity("own", what)), (line, 1, Identity("earlier", what))])
+
+    add(n_transforms, "a running mean")
+    widths = _widths(length)
+    for line, width in enumerate(widths, n_transforms + 1):
+        add(line, "a rolling mean")
+        add(line + len(widths), "a rolling spread")
         if width <= MAX_LAG:
             for shift in {width // 2, (width - 1) // 2} - {0}:
-                yield _shifted(mean, -shift), Identity("own", "a centred rolling mean")
+                recipes.append((line, -shift, Identity("own", "a centred rolling mean")))
+    lines, shifts, meanings = zip(*recipes, strict=True)
+    return np.array(lines), np.array(shifts), meanings
 
 
 def _bends(values: np.ndarray) -> np.ndarray:
     """Return the ratio of each step to the one before, which no change of units alters."""
-    steps = np.diff(values, axis=-1)
+    steps = values[..., 1:] - values[..., :-1]
     ratios = (steps[..., 1:] / steps[..., :-1]).astype(np.float32)
-    return np.where(np.isfinite(ratios) & (ratios != 0), ratios, np.nan)
+    ratios[np.isinf(ratios) | (ratios == 0)] = np.nan
+    return ratios
 
 
 def _tolerance(x: np.ndarray) -> float:
@@ -187,8 +228,11 @@ def _surprise(x: np.ndarray, fitted: np.ndarray, equal: np.ndarray) -> float:
 def _is_periodic(x: np.ndarray) -> bool:
     """Tell whether a column repeats itself, as a design or a calendar does."""
     x = x[:HEAD]
-    returns = np.flatnonzero(np.abs(x[1 : len(x) // 2 + 1] - x[0]) <= _tolerance(x)) + 1
-    return any(np.abs(x[period:] - x[:-period]).max() <= _tolerance(x) for period in returns)
+    tolerance = _tolerance(x)
+    returns = np.flatnonzero(np.abs(x[1 : len(x) // 2 + 1] - x[0]) <= tolerance) + 1
+    first = np.arange(min(GLANCE, len(x) // 2))
+    returns = returns[(np.abs(x[returns[:, None] + first] - x[first]) <= tolerance).all(axis=1)]
+    return any(np.abs(x[period:] - x[:-period]).max() <= tolerance for period in returns)
 
 
 def _holds(
@@ -212,15 +256,23 @@ def _holds(
     return bool((known & ~_agreement(x, y)[1]).sum() >= 2 * unexplained + 5)
 
 
-def _long_lags(x: np.ndarray, y: np.ndarray) -> list[int]:
+class _Steps:
+    """A column's steps from row to row, by frequency."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        steps = np.diff(values)
+        steps -= steps.mean()
+        self.size = fft.next_fast_len(2 * len(steps), real=True)
+        self.spectrum, self.norm = fft.rfft(steps, self.size), np.linalg.norm(steps)
+
+
+def _long_lags(x: _Steps, y: _Steps) -> list[int]:
     """Return the shift at which the steps of two columns are most alike, if they plainly are."""
-    first, second = (np.diff(each) - np.diff(each).mean() for each in (x, y))
-    size = fft.next_fast_len(2 * len(first), real=True)
-    products = fft.irfft(fft.rfft(first, size) * fft.rfft(second, size).conj(), size)
+    products = fft.irfft(x.spectrum * y.spectrum.conj(), x.size)
     products[0] = 0
     best = int(np.abs(products).argmax())
-    plain = abs(products[best]) > 0.2 * np.linalg.norm(first) * np.linalg.norm(second)
-    return [best if best < size / 2 else best - size] if plain else []
+    plain = abs(products[best]) > 0.2 * x.norm * y.norm
+    return [best if best < x.size / 2 else best - x.size] if plain else []
 
 
 def _by_position(x: np.ndarray, outcome: _Outcome, groupings: list[np.ndarray]) -> Identity | None:
@@ -230,35 +282,35 @@ def _by_position(x: np.ndarray, outcome: _Outcome, groupings: list[np.ndarray]) 
     if _is_periodic(x) or not np.ptp(np.diff(x)):
         return None
     bends = _bends(head[-COMPARED - MAX_LAG :])
-    counts = (np.abs(outcome.bends - bends) <= BEND_ERROR * np.abs(bends)).sum(axis=1)
+    known, features, steps = np.isfinite(bends), outcome.features, _Steps(x)
+    gaps = np.abs(features.bends[:, known] - bends[known])
+    counts = np.count_nonzero(gaps <= BEND_ERROR * np.abs(bends[known]), axis=1)
     for i in np.argsort(-counts, kind="stable")[:3]:
-        meaning, feature = outcome.meanings[i], outcome.features[i]
-        if counts[i] >= MIN_BENDS and _holds(head, feature, y[:HEAD], meaning.reach, groupings):
+        meaning = features.meanings[i]
+        if counts[i] >= MIN_BENDS and _holds(head, features[i], y[:HEAD], meaning.reach, groupings):
             return meaning
-    for lag in _long_lags(x, y):
+    for lag in _long_lags(steps, outcome.steps):
         meaning = _lag(lag)
         for values in outcome.transforms:
             if _holds(x, _shifted(values, lag), y, meaning.reach, groupings):
                 return meaning
-    return _accumulated(x, y) or _filtered(head, y[:HEAD])
+    return _accumulated(x, steps, y) or _filtered(head, y[:HEAD])
 
 
-def _accumulated(x: np.ndarray, y: np.ndarray) -> Identity | None:
+def _accumulated(x: np.ndarray, steps: _Steps, y: np.ndarray) -> Identity | None:
     """Look for a level whose changes are the outcomes."""
-    for lag in {1, *(abs(each) for each in _long_lags(x, x))}:
+    for lag in {1, *(abs(each) for each in _long_lags(steps, steps))}:
         rows = slice(0, HEAD + lag)
         level, before = x[rows], _shifted(x[rows], lag)
-        for change in (level - before, np.log(level / before), level / before):
-            bends = _bends(change)
-            for shift in (lag, 0):
-                feature = _shifted(y[rows], shift)
-                if (
-                    np.abs(_bends(feature) - bends) <= BEND_ERROR * np.abs(bends)
-                ).sum() < MIN_BENDS:
-                    continue
-                varies = not _is_periodic(change[lag:])
-                if varies and _surprise(change, *_agreement(change, feature)) > EVIDENCE:
-                    return Identity("earlier" if shift else "own", "a running total")
+        changes = np.array([level - before, np.log(level / before), level / before])
+        features = np.array([_shifted(y[rows], lag), y[rows]])
+        bends = _bends(changes)[:, None]
+        counts = (np.abs(_bends(features) - bends) <= BEND_ERROR * np.abs(bends)).sum(axis=-1)
+        for i, is_own in np.argwhere(counts >= MIN_BENDS):
+            change = changes[i]
+            varies = not _is_periodic(change[lag:])
+            if varies and _surprise(change, *_agreement(change, features[is_own])) > EVIDENCE:
+                return Identity("own" if is_own else "earlier", "a running total")
     return None
 
 
@@ -318,13 +370,21 @@ def _monotone(x: np.ndarray, y: np.ndarray) -> bool:
 def _monotone_lag(x: np.ndarray, y: np.ndarray) -> Identity | None:
     """Look for any monotone function of a nearby outcome, such as whether it was positive."""
     # Two series that mostly rise are in the same order by no coincidence.
-    if min(_reversals(x), _reversals(y)) < 10 or _is_periodic(x):
+    if min(_reversals(x), _reversals(y)) < 10:
         return None
+    # At such a lag, the two always step in the same direction, or always in opposite ones.
+    first, second = np.sign(np.diff(x)), np.sign(np.diff(y))
+    alike = np.abs(np.correlate(first, second, "full"))
+    is_possible = alike == np.correlate(np.abs(first), np.abs(second), "full")
     for lag in range(1, min(12, len(y) // 4) + 1):
-        if _monotone(x[lag:], y[:-lag]) and np.ptp(x[lag:]):
-            return _lag(lag)
-        if len(np.unique(x)) > 20 and _monotone(x[:-lag], y[lag:]):
-            return _lag(-lag)
+        if is_possible[len(first) - 1 + lag] and _monotone(x[lag:], y[:-lag]) and np.ptp(x[lag:]):
+            return None if _is_periodic(x) else _lag(lag)
+        if (
+            is_possible[len(first) - 1 - lag]
+            and len(np.unique(x)) > 20
+            and _monotone(x[:-lag], y[lag:])
+        ):
+            return None if _is_periodic(x) else _lag(-lag)
     return None
 
 
@@ -407,14 +467,33 @@ def _is_grouping(x: np.ndarray) -> bool:
     return len(np.unique(x)) <= COARSE * len(x)
 
 
-def _group_summary(x: np.ndarray, y: np.ndarray, groupings: list[np.ndarray]) -> Identity | None:
+class _Groups:
+    """The columns that may label groups, and each row's group under each."""
+
+    def __init__(self, columns: list[np.ndarray]) -> None:
+        self.columns = columns
+        self.numbers = [pd.factorize(each)[0] for each in columns]
+        # Under each, the first row of the group of each of some rows spread over the data.
+        length = len(columns[0]) if columns else 0
+        self._rows = np.arange(0, length, max(length // (4 * GLANCE), 1))
+        firsts = [np.unique(each, return_index=True)[1][each[self._rows]] for each in self.numbers]
+        self._firsts = np.array(firsts, int).reshape(len(columns), len(self._rows))
+
+    def level_in(self, x: np.ndarray, tolerance: float) -> list[np.ndarray]:
+        """Return the other groupings, less some within whose groups a column plainly varies."""
+        gaps = np.abs(x[self._firsts] - x[self._rows]).max(axis=1, initial=0)
+        places = np.flatnonzero(gaps <= 3 * tolerance)
+        return [self.numbers[i] for i in places if self.columns[i] is not x]
+
+
+def _group_summary(x: np.ndarray, y: np.ndarray, groups: _Groups) -> Identity | None:
     """Look for the mean or the total of a group's outcomes, with or without the row's own."""
     if len(y) > 10 * MAX_SORTED:
-        x, y, groupings = x[:MAX_SORTED], y[:MAX_SORTED], []
+        x, y = x[:MAX_SORTED], y[:MAX_SORTED]
     if _is_grouping(x):
-        runs = np.r_[0, np.cumsum(np.diff(x) != 0)]
-        for labels in (x, runs, *(each for each in groupings if each is not x)):
-            if _is_summary(x, y, pd.factorize(labels)[0]):
+        runs, tolerance = np.append(0, np.cumsum(np.diff(x) != 0)), 4 * _tolerance(x)
+        for group in (pd.factorize(x)[0], runs, *groups.level_in(x, tolerance)):
+            if _is_summary(x, y, group, tolerance):
                 return GROUP_MEAN
         return None
     # Within a group, the mean of the others and the distance from the mean are linear in y.
@@ -423,7 +502,7 @@ def _group_summary(x: np.ndarray, y: np.ndarray, groupings: list[np.ndarray]) ->
         return None
     pairs = [
         np.arange(len(head)),
-        *(np.argsort(each[: len(head)], kind="stable") for each in groupings[:10]),
+        *(np.argsort(each[: len(head)], kind="stable") for each in groups.columns[:10]),
     ]
     for order in pairs:
         slopes = np.diff(head[order]) / np.diff(values[order])
@@ -435,10 +514,9 @@ def _group_summary(x: np.ndarray, y: np.ndarray, groupings: list[np.ndarray]) ->
     return None
 
 
-def _is_summary(x: np.ndarray, y: np.ndarray, group: np.ndarray) -> bool:
+def _is_summary(x: np.ndarray, y: np.ndarray, group: np.ndarray, tolerance: float) -> bool:
     sizes = np.bincount(group)
     level = np.bincount(group, x) / sizes
-    tolerance = 4 * _tolerance(x)
     if len(sizes) < 2 or np.abs(level[group] - x).max() > tolerance:
         return False
     means = np.bincount(group, y) / sizes
