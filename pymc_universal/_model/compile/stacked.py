@@ -19,8 +19,20 @@ from pymc_universal._model.compile.functions import LinkedCode, compiling
 from pymc_universal._model.compile.store import Graph
 
 
+def _joined(parts: list[Variable], axis: int) -> Variable:
+    """Join each set's arrays, of which some may be the same for every set."""
+    own = next(part for part in parts if not part.broadcastable[0])
+    lines = pt.zeros((own.shape[0],) + (1,) * (own.ndim - 1), own.dtype)
+    whole = [part + lines if part.broadcastable[0] else part for part in parts]
+    return pt.concatenate(whole, axis % (own.ndim - 1) + 1)
+
+
 def _without_loops(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
-    """Put values into the same place of every set's array at once."""
+    """Join every set's arrays at once, or put values into the same place of each."""
+    if isinstance(node.op, Blockwise) and compat.name(node.op) == "Join":
+        axis = compat.static_axis(node.op.core_op)
+        is_plain = axis is not None and not node.outputs[0].broadcastable[0]
+        return [_joined(inputs, axis)] if is_plain and node.op.batch_ndim(node) == 1 else None
     if not isinstance(node.op, Blockwise) or compat.name(node.op) != "IncSubtensor":
         return None
     (target, values, *indices), op = inputs, node.op.core_op
