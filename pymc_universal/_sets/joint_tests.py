@@ -20,7 +20,7 @@ from pymc_universal._sets import entry_tests, targets
 from pymc_universal._sets.inversion import invert
 from pymc_universal._sets.profile import Entry, EntrySet, Profiler
 from pymc_universal._split import design
-from pymc_universal._split.method import Map
+from pymc_universal._split.method import Map, fit_numerators
 from pymc_universal._split.running import smallest_bandwidths
 from pymc_universal._universal import moving
 
@@ -44,7 +44,7 @@ class SplitTests:
     ) -> None:
         dimension = max(comparison.null.region.dimension - 1, 0)
         test = design.default_test(comparison, scheme, dimension, seed)
-        numerators = for_each(test.numerator, range(test.n_splits), "Fitting D1")
+        numerators = fit_numerators(test, for_each, range(test.n_splits))
         warn_of_poor_mixing(numerators)
         test, log_numerators = (
             test.given(dict(enumerate(numerators))),

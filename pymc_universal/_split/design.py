@@ -16,6 +16,7 @@ from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._model import units
 from pymc_universal._model.comparison import Comparison
 from pymc_universal._model.data_checks import screening
+from pymc_universal._model.kinds.mixture import together
 from pymc_universal._split.method import SplitTest
 
 
@@ -57,7 +58,7 @@ def best_estimator(comparison: Comparison) -> Estimator:
     crowded = is_crowded(comparison.size, likelihood.n_units) and not comparison.smoother
     if crowded and isinstance(estimator, Auto) and model.is_normal(likelihood):
         return replace(estimator, moments=model.alternative.moments())
-    return estimator
+    return estimator if comparison.smoother else together.if_plain(estimator, likelihood)
 
 
 def split_test(

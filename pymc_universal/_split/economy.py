@@ -14,7 +14,7 @@ from pymc_universal._core.seeds import NULL_FIT, seeded_rng
 from pymc_universal._fit.denominator.search import RoughSearch
 from pymc_universal._fit.denominator.supremum import Supremum, is_proved
 from pymc_universal._optimize.problem import LocalMaximum
-from pymc_universal._split.method import Map, SplitEValue, SplitTest, split_e_value
+from pymc_universal._split.method import Map, SplitEValue, SplitTest, fit_numerators, split_e_value
 
 KEPT = 0.95  # the share of the bounds' mean that the searched splits make up
 #: If that mean's log is below the first, there is no evidence to lose, and so few are searched.
@@ -25,7 +25,7 @@ def e_value(test: SplitTest, for_each: Map, splits: range) -> SplitEValue:
     """Return what `split_e_value` would, or a little less."""
     if is_proved(test.null, test.region):
         return split_e_value(test, for_each, splits)
-    numerators = for_each(test.numerator, splits, "Fitting D1")
+    numerators = fit_numerators(test, for_each, splits)
     test = test.given(dict(zip(splits, numerators, strict=True)))
     peaks = for_each(_LocalFit(test), splits, "Fitting the null")
     bounds = evalues.log_ratio([each.log_density for each in numerators], [p.value for p in peaks])

@@ -9,6 +9,7 @@ owes nothing to D0. So each ratio has a mean of at most 1, and so does their mea
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -23,11 +24,13 @@ from pymc_universal._fit.smoothing import Bandwidths, Smoother
 from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.parameters import Point
 from pymc_universal._likelihood.region import Region
+from pymc_universal._likelihood.stack import Stack
 from pymc_universal._model.full_fits import bounded_fit
 from pymc_universal._optimize.problem import LocalMaximum
 
 #: Applies a function to the number of each split, perhaps on several cores. It may show the label.
 Map = Callable[[Callable[[int], Any], Sequence[int], str], list]
+BATCH = 100  # splits whose D1 are fitted together
 
 
 def in_turn(function: Callable[[int], Any], numbers: Sequence[int], label: str) -> list:
@@ -40,9 +43,33 @@ def split_e_value(
 ) -> "SplitEValue":
     """Fit each D1 and score its D0, maximise the null on each D0, subtract, and average."""
     splits = splits or range(test.n_splits)
-    numerators = for_each(test.numerator, splits, "Fitting D1")
+    numerators = fit_numerators(test, for_each, splits)
     test = test.given(dict(zip(splits, numerators, strict=True)))
     return SplitEValue.of(numerators, for_each(test.denominator, splits, "Fitting the null"))
+
+
+def fit_numerators(test: Any, for_each: Map, splits: range) -> list:
+    """Fit each D1 and score its D0, many at a time if the estimator can."""
+    if not hasattr(getattr(test, "estimator", None), "together"):
+        return for_each(test.numerator, splits, "Fitting D1")
+    fit = partial(_together, test, splits)
+    batches = for_each(fit, range(0, len(splits), BATCH), "Fitting D1")
+    return [numerator for batch in batches for numerator in batch]
+
+
+def _together(test: Any, splits: range, first: int) -> list["Numerator"]:
+    numbers, model = splits[first : first + BATCH], test.alternative
+    sides = [test.splits.sides(number) for number in numbers]
+    if len({len(d1) for _, d1 in sides}) > 1:
+        return [test.numerator(number) for number in numbers]
+    rngs = [seeded_rng(test.seed, ESTIMATE, number) for number in numbers]
+    estimates = test.estimator.together([model.on(d1) for _, d1 in sides], rngs)
+    points = np.array([model.parameters.base if e is None else e.z[0] for e in estimates])
+    log_densities = Stack([model.on(d0, d1) for d0, d1 in sides])(points)[0]
+    return [
+        test.numerator(number) if estimate is None else Numerator(float(value), estimate.point)
+        for number, estimate, value in zip(numbers, estimates, log_densities, strict=True)
+    ]
 
 
 @dataclass(frozen=True)

@@ -1,67 +1,118 @@
 """A start for a plain mixture of bell-shaped laws, by Normal EM on the outcomes themselves.
 
-It is within a few steps of the mode, and needs no evaluation of the model's likelihood.
+It is within a few steps of the mode, and needs no evaluation of the model's likelihood. Many sets
+of rows are done at once, and none of them has any bearing on another's start.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from pymc_universal._likelihood.interface import Subset
+from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._model.kinds.mixture import assignments
 
 MAX_STEPS = 60
+STEP = 1e-3  # standard errors, over which the transforms' slopes are measured
 
 
-def start(
-    names: tuple[str, ...], data: Subset, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray] | None:
-    """Return a point and a basis, or None for another kind of model or if priors forbid it."""
-    parameters = data.likelihood.parameters
-    count = data.outcomes[0].components
-    if not names or data.size < 3 * count or not np.ptp(y := data.outcomes[0].values):
-        return None
+def applies(names: tuple[str, ...], data: Subset) -> bool:
+    """Tell whether each component has a weight and a mean of its own, and a few rows."""
+    count, variables = data.outcomes[0].components, data.likelihood.parameters.variables
+    if not names or data.size < 3 * count:
+        return False
+    return all(variables[name].shape == (count,) for name in names[:2])
+
+
+def starts(
+    names: tuple[str, ...], subsets: Sequence[Subset], rngs: Sequence[np.random.Generator]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return a point and a basis for each of some subsets of one length.
+
+    They are not finite if the outcomes are all equal, or if the priors forbid the point.
+    """
+    parameters = subsets[0].likelihood.parameters
+    count, size = subsets[0].outcomes[0].components, subsets[0].size
+    y = np.array([each.outcomes[0].values for each in subsets], dtype=float)
+    order = np.argsort(y, axis=1, kind="stable")
+    y = np.take_along_axis(y, order, axis=1)
+    shares = _cuts(y, count)
+    if count > 2:
+        drawn = [
+            [assignments.at_random(data, rng)[0][own].T for _ in range(3 * (count - 2))]
+            for data, rng, own in zip(subsets, rngs, order, strict=True)
+        ]
+        shares = np.concatenate([shares, drawn], axis=1)
     w, mu, sigma = places = [parameters.variables[name].natural for name in names]
-    if w.stop - w.start != count or mu.stop - mu.start != count:
-        return None
-    rules = [assignments.by_quantile(data), assignments.by_gaps(data)]
-    rules += [assignments.at_random(data, rng) for _ in range(3 * (count - 2))]
-    shares = np.array([rule[0].T for rule in rules], dtype=float)
-    centre, spread = y.mean(), y.std()
-    weights, means, scales = _em((y - centre) / spread, shares, sigma.stop - sigma.start == 1)
+    is_tied = sigma.stop - sigma.start == 1
+    centre, spread = y.mean(axis=1, keepdims=True), y.std(axis=1, keepdims=True)
+    found = _em((y - centre) / spread, shares.astype(float), is_tied)
     # The components take the order that the priors give their means.
-    order = np.argsort(means)[np.argsort(np.argsort(parameters.centre[mu], kind="stable"))]
-    natural, steps = parameters.centre.copy(), np.zeros(len(parameters.centre))
-    natural[w], natural[mu] = weights[order], centre + spread * means[order]
-    natural[sigma] = spread * scales[order][: sigma.stop - sigma.start]
-    rows = natural[w] * data.size
-    steps[w], steps[mu] = natural[w] / np.sqrt(rows), natural[sigma] / np.sqrt(rows)
-    steps[sigma] = natural[sigma] / np.sqrt(2 * (rows if len(natural[sigma]) > 1 else data.size))
-    moved = [natural]
-    for j in np.delete(np.r_[tuple(places)], count - 1):
-        moved.append(natural + 1e-3 * steps[j] * (np.arange(len(natural)) == j))
-        moved[-1][w.stop - 1] += 1 - moved[-1][w].sum()
-    z = np.array([parameters.unconstrained(each) for each in moved])
-    return (z[0], 1e3 * (z[1:] - z[0]).T) if np.isfinite(z).all() else None
+    ranks = np.argsort(np.argsort(parameters.centre[mu], kind="stable"))
+    weights, means, scales = np.take_along_axis(found, np.argsort(found[1])[None, :, ranks], 2)
+    natural = np.tile(parameters.centre, (len(y), 1))
+    natural[:, w], natural[:, mu] = weights, centre + spread * means
+    natural[:, sigma] = spread * scales[:, : sigma.stop - sigma.start]
+    rows, errors = weights * size, np.zeros(natural.shape)
+    errors[:, w], errors[:, mu] = weights / np.sqrt(rows), natural[:, sigma] / np.sqrt(rows)
+    errors[:, sigma] = natural[:, sigma] / np.sqrt(2 * (size if is_tied else rows))
+    return _unconstrained(parameters, natural, errors, places)
 
 
-def _em(y: np.ndarray, shares: np.ndarray, tied: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Run EM from several starts at once. A light penalty keeps every weight and scale positive."""
-    previous, count = -np.inf, shares.shape[1]
-    for _ in range(MAX_STEPS):
-        rows = shares.sum(axis=2, keepdims=True) + 1e-12
-        means = (shares @ y)[..., None] / rows
+def _cuts(y: np.ndarray, count: int) -> np.ndarray:
+    """Assign sorted outcomes in equal shares, and by their widest gaps."""
+    ranks = np.arange(y.shape[1]) + 0.5
+    equal = np.searchsorted(np.arange(1, count) / count * len(ranks), ranks)
+    gaps = np.argsort(np.diff(y))[:, ::-1][:, : count - 1]
+    by_gaps = (ranks > gaps[:, :, None] + 1).sum(axis=1)
+    labels = np.stack([np.broadcast_to(equal, y.shape), by_gaps], axis=1)
+    return labels[:, :, None, :] == np.arange(count)[:, None]
+
+
+def _unconstrained(
+    parameters: Parameters, natural: np.ndarray, errors: np.ndarray, places: list[slice]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return `z`, and a step of a standard error for each value but the last weight."""
+    w = places[0]
+    moving = np.delete(np.r_[tuple(places)], w.stop - w.start - 1)
+    steps = np.vstack([np.zeros(natural.shape[1]), np.eye(natural.shape[1])[moving]])
+    moved = natural[:, None] + STEP * errors[:, None] * steps
+    moved[:, 1:, w.stop - 1] += 1 - moved[:, 1:, w].sum(axis=2)
+    z = np.array([[parameters.unconstrained(each) for each in own] for own in moved])
+    return z[:, 0], (z[:, 1:] - z[:, :1]).mT / STEP
+
+
+def _em(y: np.ndarray, shares: np.ndarray, tied: bool) -> np.ndarray:
+    """Return each subset's best weights, means and scales. A light penalty keeps them positive.
+
+    `shares` is by subset, start, component and row.
+    """
+    (n_subsets, n_starts, count, size), y = shares.shape, y[:, None, None, :]
+    found, running = np.empty((3, n_subsets, count)), np.arange(n_subsets)
+    previous = np.full((n_subsets, n_starts), -np.inf)
+    for step in range(MAX_STEPS):
+        rows = shares.sum(axis=3, keepdims=True) + 1e-12
+        means = (shares * y).sum(axis=3, keepdims=True) / rows
         squares = (y - means) ** 2
-        sums = (shares * squares).sum(axis=2, keepdims=True) + 0.1 / len(y)
+        sums = (shares * squares).sum(axis=3, keepdims=True) + 0.1 / size
         if tied:
-            variances = sums.sum(axis=1, keepdims=True) / len(y) + 0 * rows
+            variances = sums.sum(axis=2, keepdims=True) / size + 0 * rows
         else:
             variances = np.where(rows > 2.5, sums / rows, (sums + 0.1) / (rows + 1))
-        weights = (rows + 1) / (len(y) + count)
+        weights = (rows + 1) / (size + count)
         heights = np.exp(squares * (-0.5 / variances)) * (weights / np.sqrt(variances)) + 1e-300
-        total = heights.sum(axis=1, keepdims=True)
-        values = np.log(total).sum(axis=(1, 2)) + np.log(weights).sum(axis=(1, 2))
+        total = heights.sum(axis=2, keepdims=True)
+        values = np.log(total).sum(axis=(2, 3)) + np.log(weights).sum(axis=(2, 3))
+        shares = heights / total
         # A start is given up once 15 more steps like its last would not put it in front.
-        if (values + 15 * (values - previous) < values.max() + 0.2).all():
+        hopes = values + 15 * (values - previous)
+        goes_on = (hopes.max(axis=1) >= values.max(axis=1) + 0.2) & (step < MAX_STEPS - 1)
+        if not goes_on.all():
+            ended = np.flatnonzero(~goes_on)
+            best = np.array([weights, means, np.sqrt(variances)])[..., 0]
+            found[:, running[ended]] = best[:, ended, values[ended].argmax(axis=1)]
+            running, y, shares, values = (each[goes_on] for each in (running, y, shares, values))
+        if not len(running):
             break
-        shares, previous = heights / total, values
-    best = values.argmax()
-    return weights[best, :, 0], means[best, :, 0], np.sqrt(variances[best, :, 0])
+        previous = values
+    return found

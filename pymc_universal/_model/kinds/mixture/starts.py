@@ -45,8 +45,10 @@ class MixtureStarts(Starts):
 
     def direct(self, search: Search) -> None:
         """Fit from EM's solution, if the model is a plain mixture of bell-shaped laws."""
-        if start := em.start(self.names, self.data, search.rng):
-            search.local_fit(*start)
+        if em.applies(self.names, self.data):
+            (start,), (basis,) = em.starts(self.names, [self.data], [search.rng])
+            if np.isfinite(basis).all():
+                search.local_fit(start, basis)
 
     def first(self, search: Search) -> None:
         """Fit from two plain assignments, and from random ones if there are many components."""
