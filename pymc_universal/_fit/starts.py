@@ -3,27 +3,25 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
 
+from pymc_universal._fit import curves, scanning
 from pymc_universal._fit.search import Search
 from pymc_universal._fit.tolerances import (
-    MAX_EXCHANGES,
     MOST_FOR_RIVALS,
     ON_PLATEAU,
+    PATIENCE,
     PER_RIVAL,
     RELEVANT,
     SAME,
     SCALE_JUMPS,
-    START,
     UNSEEN,
     UNUSABLE,
 )
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.region import Region
-from pymc_universal._optimize.newton import ascend
 from pymc_universal._optimize.problem import Box, LocalMaximum
 
 
@@ -69,7 +67,9 @@ class Starts:
         Tell whether the best peak was reached often enough to believe that none is higher.
         """
         fresh, waited_from = self._fresh(search), search.n_starts
-        if (others := _not_concave(search)) is not None:
+        if self._is_curve(search):
+            fresh = curves.new_bends(search, fresh)
+        elif (others := _not_concave(search)) is not None:
             fresh = _along(others, search, fresh)
             patience = min(patience, (1 + int(others.sum())) * (1 if search.shared else 2))
         while search.n_starts < most:
@@ -78,12 +78,22 @@ class Starts:
             needed = patience + min(PER_RIVAL * len(rivals), MOST_FOR_RIVALS)
             if waited >= needed and _is_covered(search, rivals):
                 improved_at = search.improved_at
-                for start in () if search.shared else _exchanges(search):
+                for start in self._last_starts(search, patience):
                     search.local_fit(start)
                 if search.improved_at == improved_at:
                     return True
             search.local_fit(next(fresh), self._basis(search))
         return False
+
+    def _last_starts(self, search: Search, patience: int) -> list[np.ndarray]:
+        """Return the starts that are tried about the best peak before it is believed."""
+        if search.shared:
+            return []
+        is_scanned = patience >= PATIENCE and self._is_curve(search)
+        return curves.exchanges(search) + (scanning.best_bends(search) if is_scanned else [])
+
+    def _is_curve(self, search: Search) -> bool:
+        return self.data.likelihood.is_product and bool(curves.bending(search).any())
 
     def _basis(self, search: Search) -> np.ndarray | None:
         # Where only a few scales move, the curvature in the other parameters hardly changes.
@@ -117,38 +127,6 @@ def _along(others: np.ndarray, search: Search, fresh: Iterator[np.ndarray]) -> I
             yield np.where(others, next(fresh), search.best.z)
     for start in fresh:
         yield np.where(others, start, search.best.z)
-
-
-def _exchanges(search: Search) -> list[np.ndarray]:
-    """Make starts from the best peak by swapping two values, as of two time constants."""
-    likelihood, box = search.data.likelihood, search.region.box
-    parameters, best = likelihood.parameters, search.best
-    places = [
-        (variable.natural.start + i, variable.unconstrained.start + i)
-        for name, variable in parameters.variables.items()
-        if name in likelihood.curved_in and variable.kind == "elementwise"
-        for i in np.flatnonzero(box.free[variable.unconstrained])
-    ]
-    pairs = list(itertools.combinations(places, 2)) if math.isfinite(best.value) else []
-    starts = []
-    for number in search.rng.permutation(len(pairs))[:MAX_EXCHANGES]:
-        (i, j), coordinates = np.transpose(pairs[number])
-        natural = parameters.natural(best.z, parameters.nothing_fixed())
-        natural[[i, j]] = natural[[j, i]]
-        start = best.z.copy()
-        start[coordinates] = parameters.unconstrained(natural)[coordinates]
-        if np.isfinite(start).all():
-            starts.append(_with_others_refitted(search, box.clip(start), coordinates))
-    return starts
-
-
-def _with_others_refitted(search: Search, start: np.ndarray, held: np.ndarray) -> np.ndarray:
-    """Let the other parameters follow a swap, which the first steps would otherwise undo."""
-    box = search.region.box
-    lower, upper = box.lower.copy(), box.upper.copy()
-    lower[held] = upper[held] = start[held]
-    problem = replace(search.problem, box=replace(box, lower=lower, upper=upper))
-    return ascend(problem, start, rough=START, rounds=6).z
 
 
 def _rivals(search: Search) -> list[tuple[LocalMaximum, int]]:

@@ -21,6 +21,9 @@ EDGE_PATIENCE, REGULAR_EDGE_PATIENCE = 12, 1
 SCALE_JUMPS = (-3.0, 2.0)
 #: Validity: the pairs of nonlinear parameters whose values a thorough search tries swapping.
 MAX_EXCHANGES = 15
+#: Validity: the bends of a curve that a thorough search scans, for each pair of the parameters that
+#: bend it and in all, and the best of them from which it climbs.
+SCANNED_BENDS, MOST_BENDS, BEST_BENDS = 200, 2_000, 5
 #: Validity: rows for each parameter that count as plentiful.
 PLENTIFUL = 15
 #: Validity: further idle starts for each rival peak, and the most that they can add.

@@ -237,6 +237,11 @@ class Subset(ABC):
         """Return the most by which a call can be below the true log-likelihood."""
         return ERROR_MARGIN * self.rounding_error(z)
 
+    @property
+    def is_stacked(self) -> bool:
+        """Whether `stacked` is quicker than one call after another."""
+        return False
+
     def stacked(self, alike: Sequence["Subset"]) -> Stacked:
         """Return a function that calls each of some subsets like this one at its own point."""
 

@@ -66,6 +66,8 @@ class Parameters:
         jumps or passes half a cycle, or None if it is an integer.
     open_ended : tuple of int
         The entries of `z` that set a frequency with no upper limit, and so cannot be scanned whole.
+    initial : numpy.ndarray or None
+        The user's initial values. They may have seen any rows, so only a denominator may use them.
     """
 
     variables: dict[str, Parameter]
@@ -78,6 +80,7 @@ class Parameters:
     _backward: BoundFunction
     _forward: BoundFunction
     open_ended: tuple[int, ...] = ()
+    initial: np.ndarray | None = None
 
     @property
     def support(self) -> tuple[np.ndarray, np.ndarray]:

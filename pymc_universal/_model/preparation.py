@@ -14,7 +14,7 @@ from pymc_universal._fit.estimators import bayesian, densities, estimate
 from pymc_universal._fit.report import ModelReport
 from pymc_universal._likelihood.bounds import variable_names
 from pymc_universal._likelihood.interface import Likelihood
-from pymc_universal._model import hypothesis, rewriting, units
+from pymc_universal._model import hypothesis, initial_values, rewriting, units
 from pymc_universal._model.analysis import linear
 from pymc_universal._model.compile.functions import Backend
 from pymc_universal._model.compile.model import CompiledModel
@@ -113,7 +113,10 @@ class PreparedModel:
         screening.check_units(likelihood)
         self.checks = screening.screen(functions, likelihood)
         functions.reference.check(likelihood)
-        self._bound = {(self.restricted, None): self.checks.applied(likelihood)}
+        self._bound = {(self.restricted, None): self._marked(likelihood)}
+
+    def _marked(self, likelihood: Likelihood) -> Likelihood:
+        return initial_values.attached(self.checks.applied(likelihood), self.model)
 
     def _plan(self) -> None:
         """Decide what becomes of the effects. The two sides differ only if some are left over."""
@@ -159,7 +162,7 @@ class PreparedModel:
             likelihood = functions.bind()
             if kernel is None:
                 functions.reference.check(likelihood)
-            self._bound[compiled, kernel] = self.checks.applied(likelihood)
+            self._bound[compiled, kernel] = self._marked(likelihood)
         return self._bound[compiled, kernel]
 
     def check_possible(self, compiled: CompiledModel) -> None:

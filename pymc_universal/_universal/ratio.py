@@ -276,6 +276,9 @@ class _ShellStarts(Starts):
 
     CANDIDATES = 4  # points that are compared for each start
 
+    def _is_curve(self, search: Search) -> bool:
+        return False
+
     def _basis(self, search: Search) -> np.ndarray | None:
         return None if search.region.box.bounded else search.best.basis
 

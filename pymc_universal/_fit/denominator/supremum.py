@@ -139,6 +139,9 @@ def _searched(search: VerifiedSearch, near: Supremum | None, most: int) -> Supre
         search.local_fit(search.base)
     else:
         search.fit_from_peaks(near.peaks, near.n_rows)
+    initial = search.data.likelihood.parameters.initial
+    if initial is not None and not search.is_settled:
+        search.local_fit(initial)
     _check_kink(search)
     if near is None and is_degenerate(search.data, search.best):
         search.explore(8, most=24)  # With a floor under the density, a spike may be a poor fit.

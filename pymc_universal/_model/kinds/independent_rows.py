@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._model import graph
 from pymc_universal._model.analysis import terms
 from pymc_universal._model.analysis.structure import plain_mixture
-from pymc_universal._model.compile.functions import CompiledFunction, with_gradient
+from pymc_universal._model.compile.functions import CompiledFunction, LinkedCode, with_gradient
 from pymc_universal._model.compile.stacked import StackedCode
 from pymc_universal._model.kinds.kind import Kind, ModelTerms
 from pymc_universal._model.kinds.mixture.starts import MixtureStarts
@@ -52,15 +52,22 @@ class _Rows(Subset):
             return float(outputs[0]) / self.copies, outputs[1] / self.copies
         return float(outputs[0]), outputs[1]
 
+    @property
+    def is_stacked(self) -> bool:
+        likelihood = self.likelihood
+        is_small = sum(outcome.values.size for outcome in self.outcomes) <= FEW_VALUES
+        is_plain = likelihood.is_product and likelihood.hard_constraints is None
+        return is_small and is_plain and likelihood.stacked.code is not None
+
     @np.errstate(all="ignore")
     def stacked(self, alike: Sequence[Subset]) -> Stacked:
         likelihood, in_turn = self.likelihood, super().stacked(alike)
-        is_small = sum(outcome.values.size for outcome in self.outcomes) <= FEW_VALUES
-        is_plain = likelihood.is_product and likelihood.hard_constraints is None
-        if len(alike) < FEW_SUBSETS or not (is_small and is_plain and likelihood.stacked.code):
+        if len(alike) < FEW_SUBSETS or not self.is_stacked:
             return in_turn
         inputs = zip(*([each.fixed, *each._columns] for each in alike), strict=True)
-        staged = likelihood.stacked.code.stage(*map(np.array, inputs), *likelihood.function.data)
+        staged = cast(LinkedCode, likelihood.stacked.code).stage(
+            *map(np.array, inputs), *likelihood.function.data
+        )
 
         @np.errstate(all="ignore")
         def together(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,111 @@
+"""A scan of many bends of a nonlinear regression at once, for the starts of a thorough search.
+
+A narrow feature, such as a line in a spectrum, draws a climb only from close by.
+"""
+
+import itertools
+
+import numpy as np
+
+from pymc_universal._fit import curves
+from pymc_universal._fit.search import Search
+from pymc_universal._fit.tolerances import BEST_BENDS, MOST_BENDS, SCANNED_BENDS, UNUSABLE
+from pymc_universal._likelihood.interface import Stacked
+from pymc_universal._likelihood.stack import Stack
+
+ROWS = 300  # on which bends are compared
+MOST_COLUMNS = 20
+ONE_BY_ONE = 16  # times fewer bends are tried if each needs a call of its own
+#: The most parameters, apart from the bends, that are fitted to each bend.
+MOST_FITTED = 12
+DIFFERENCE, LOG_STEPS = 1e-4, (-3, -1.5, -0.7, 0.7, 1.5, 3)
+
+
+def best_bends(search: Search) -> list[np.ndarray]:
+    """Try bends on the covariates' own scales, and return the best few as starts."""
+    rows = search.data.sample(ROWS, search.rng)
+    tables = (each.covariates().T[:MOST_COLUMNS] for each in rows.outcomes if len(each))
+    columns = [c for table in tables for c in table if np.isfinite(c).all() and c.std()]
+    if not columns:
+        return []
+    bending = curves.bending(search)
+    pairs = list(itertools.combinations(np.flatnonzero(bending), 2)) if bending.sum() > 2 else []
+    count = min(SCANNED_BENDS * (2 + len(pairs)), MOST_BENDS)
+    bends = _on_scales_of(columns, search, count if rows.is_stacked else count // ONE_BY_ONE)
+    # The best fit may have all its terms right but one, whose place and width are then both wrong.
+    for bend, pair in zip(bends[len(bends) // 4 :], itertools.cycle(pairs), strict=False):
+        kept = ~np.isin(np.arange(len(bend)), pair)
+        bend[kept] = search.best.z[kept]
+
+    points, values = _with_rest_fitted(Stack([rows] * len(bends)), bends, search)
+    return [curves.with_bend_of(search, z).z for z in points[np.argsort(-values)[:BEST_BENDS]]]
+
+
+def _with_rest_fitted(
+    together: Stacked, bends: np.ndarray, search: Search
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fit the other parameters to each bend, well enough to rank them. Return points and values."""
+    box, bending = search.region.box, curves.bending(search)
+    rest, plain = box.free & ~bending, curves.with_bend_of(search, search.base).z
+    if rest.sum() > MOST_FITTED:
+        points = box.clip(np.where(bending, bends, search.best.z))
+        return points, together(points)[0]
+    is_usable = box.is_log_scale & (np.abs(plain - search.base) < UNUSABLE)
+    points = box.clip(np.where(bending, bends, np.where(is_usable, plain, search.base)))
+    values, gradients = together(points)
+
+    def keep_if_higher(tried: np.ndarray) -> None:
+        tried = box.clip(tried)
+        higher, slopes = together(tried)
+        rose = higher > values
+        points[rose], values[rose], gradients[rose] = tried[rose], higher[rose], slopes[rose]
+
+    if (linear := rest & ~box.is_log_scale).any():
+        keep_if_higher(points + _newton_steps(together, points, gradients, linear))
+    # Newton's step in a log would overshoot for the best bends alone, and so spoil the ranking.
+    for direction in np.eye(len(rest))[rest & box.is_log_scale]:
+        before = points.copy()
+        for step in LOG_STEPS:
+            keep_if_higher(before + step * direction)
+    return points, values
+
+
+def _on_scales_of(columns: list[np.ndarray], search: Search, count: int) -> np.ndarray:
+    """Draw points whose coordinates are places along a covariate, widths, or rates."""
+    rng, box, shape = search.rng, search.region.box, (count, len(search.base))
+    chosen = [columns[i] for i in rng.integers(len(columns), size=count)]
+    places = np.array([column[rng.integers(len(column), size=shape[1])] for column in chosen])
+    widths = np.exp(rng.uniform(-3.5, 0.5, shape)) * [[column.std()] for column in chosen]
+    scales = np.where(rng.random(shape) < 0.7, widths, 1 / widths) * rng.choice([-1, 1], shape)
+    is_place = rng.random(shape) < np.where(box.is_log_scale, 0.25, 0.75)
+    values = np.where(is_place, places, scales)
+    points = np.where(box.is_log_scale, np.log(np.abs(values) + (values == 0)), values)
+    # A parameter with two bounds is spread over its own range instead.
+    parameters = search.data.likelihood.parameters
+    for variable in parameters.variables.values():
+        if variable.kind == "elementwise":
+            lower, upper = (end[variable.natural] for end in parameters.support)
+            own = points[:, variable.unconstrained]
+            own[:] = np.where(np.isfinite(upper - lower), rng.logistic(size=own.shape), own)
+    return points
+
+
+def _newton_steps(
+    together: Stacked, points: np.ndarray, gradients: np.ndarray, moving: np.ndarray
+) -> np.ndarray:
+    """Return an uphill step in some coordinates from each point."""
+    slopes, falls = gradients[:, moving], []
+    for j in np.flatnonzero(moving):
+        ahead, step = points.copy(), DIFFERENCE * (1 + np.abs(points[:, j]))
+        ahead[:, j] += step
+        falls.append((slopes - together(ahead)[1][:, moving]) / step[:, None])
+    curvature = np.stack(falls, axis=1)
+    units = 1 / np.sqrt(np.abs(np.diagonal(curvature, axis1=1, axis2=2)))
+    scaled = (curvature + curvature.mT) / 2 * units[:, :, None] * units[:, None, :]
+    sizes, axes = np.linalg.eigh(np.nan_to_num(scaled, posinf=0, neginf=0))
+    units = np.nan_to_num(units, posinf=0)
+    along = np.einsum("pi,pij->pj", np.nan_to_num(slopes * units), axes)
+    along /= np.maximum(np.abs(sizes), 1e-6)
+    steps = np.zeros(points.shape)
+    steps[:, moving] = units * (axes @ along[..., None])[..., 0]
+    return steps
