@@ -10,7 +10,7 @@ they can be sent to another process. Where a likelihood is not exact, it has two
 import math
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
@@ -242,6 +242,11 @@ class Subset(ABC):
         """Whether `stacked` is quicker than one call after another."""
         return False
 
+    @property
+    def stacks_with(self) -> Hashable:
+        """What another subset must share with this one, for them to be evaluated together."""
+        return type(self), self.copies, *map(len, self.outcomes)
+
     def stacked(self, alike: Sequence["Subset"]) -> Stacked:
         """Return a function that calls each of some subsets like this one at its own point."""
 
@@ -375,6 +380,23 @@ class Conditional(Subset):
             nearby(each, z, steps) for each in (self.both, self.given)
         )
         return np.where(given > -np.inf, both - given, -np.inf), rising - falling
+
+    @property
+    def stacks_with(self) -> Hashable:
+        """What both likelihoods need."""
+        return type(self), self.both.stacks_with, self.given.stacks_with
+
+    def stacked(self, alike: Sequence[Any]) -> Stacked:
+        """Evaluate together each of the two likelihoods of some subsets like this one."""
+        tops = self.both.stacked([each.both for each in alike])
+        bottoms = self.given.stacked([each.given for each in alike])
+
+        @np.errstate(all="ignore")
+        def together(points: np.ndarray) -> Evaluations:
+            (both, rising), (given, falling) = tops(points), bottoms(points)
+            return np.where(given > -np.inf, both - given, -np.inf), rising - falling
+
+        return together
 
     def fails(self, z: np.ndarray) -> bool:
         """Tell whether either likelihood could not be computed, or the given units' is 0."""

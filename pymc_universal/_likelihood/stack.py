@@ -14,7 +14,7 @@ class Stack:
     def __init__(self, subsets: Sequence[Subset]) -> None:
         by_shape = defaultdict(list)
         for place, subset in enumerate(subsets):
-            by_shape[type(subset), subset.copies, *map(len, subset.outcomes)].append(place)
+            by_shape[subset.stacks_with].append(place)
         self._parts = [
             (places, subsets[places[0]].stacked([subsets[place] for place in places]))
             for places in by_shape.values()
