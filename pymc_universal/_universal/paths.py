@@ -20,7 +20,7 @@ from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.moments import Draw, Prior
 from pymc_universal._likelihood.region import with_priors
 from pymc_universal._optimize.newton import ascend
-from pymc_universal._optimize.problem import LocalMaximum
+from pymc_universal._optimize.problem import LocalMaximum, nearby
 
 #: The shares of the units that come before each batch. The first only train. The last batches are
 #: small, since whatever they get wrong cannot be made up for.
@@ -185,8 +185,7 @@ def _root(past: Subset, ahead: list[Subset], share: float, peak: LocalMaximum) -
     basis = basis * math.sqrt(share)
 
     def curvature(rows: Subset) -> np.ndarray:
-        here = rows(z)[1]
-        changes = np.array([here - rows(z + STEP * step)[1] for step in basis.T])
+        changes = rows(z)[1] - nearby(rows, z, STEP * basis.T)[1]
         return np.nan_to_num(changes @ basis / STEP, posinf=0, neginf=0)
 
     total = curvature(past)
