@@ -1,8 +1,10 @@
 """Smooth functions of a covariate, fixed from D1's values of it."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.polynomial.chebyshev import chebvander
 
 FEW = 4  # distinct values, up to which each gets a column
 MAX_LEVELS = 50  # the commonest categories; the others share what is left
@@ -48,19 +50,20 @@ class Features:
         if categorical or len(values) <= FEW:
             levels, knots = values[np.argsort(-counts, kind="stable")[:MAX_LEVELS]], nothing
         else:
-            levels, knots = nothing, np.quantile(x, KNOTS)
-            knots[[0, -1]] = np.quantile(x, [0.002, 0.998], method="nearest")
+            ordered, places = values.repeat(counts), KNOTS * (len(x) - 1)
+            places[[0, -1]] = np.round(np.array([0.002, 0.998]) * (len(x) - 1))
+            levels, knots = nothing, np.interp(places, np.arange(len(x)), ordered)
         raw = _raw(x, adjust, levels, knots, n_waves)
         centre = raw.mean(axis=0)
-        gram = (raw - centre).T @ (raw - centre) / len(x)
-        rotation, own = np.zeros((len(gram), 0)), []
+        raw -= centre
+        gram = raw.T @ raw / len(x)
+        rotation, is_new = np.zeros(gram.shape), np.zeros(len(gram), dtype=bool)
         for j, column in enumerate(np.eye(len(gram))):
-            column = column - rotation @ (rotation.T @ gram[j])
+            column = column - rotation @ (gram[j] @ rotation)
             left = column @ gram @ column
             if left > MIN_NEW_VARIANCE * gram[j, j] + 1e-300:
-                rotation = np.c_[rotation, column / np.sqrt(left)]
-                own.append(j >= adjust.shape[1])
-        rotation = rotation[:, np.array(own, dtype=bool)]
+                rotation[:, j], is_new[j] = column / math.sqrt(left), j >= adjust.shape[1]
+        rotation = rotation[:, is_new]
         size = rotation.shape[1]
         roughness = np.arange(size) * N_WAVES / n_waves
         spread = 0.5 / np.sqrt(np.full(size, size) if len(levels) else 1 + roughness**2)
@@ -78,6 +81,9 @@ def _raw(
     if len(levels):
         return np.column_stack([adjust, x[:, None] == levels])
     # Nothing is extrapolated: beyond D1's range, the columns stay as they are at its ends.
-    scaled = (np.clip(x, knots[0], knots[-1]) - knots[len(knots) // 2]) / (np.ptp(knots) or 1.0)
-    waves = np.cos(np.interp(x, knots, KNOTS)[:, None] * (np.pi * np.arange(1, n_waves + 1)))
-    return np.column_stack([adjust, scaled, scaled**2, waves])
+    scaled = (np.minimum(np.maximum(x, knots[0]), knots[-1]) - knots[len(knots) // 2]) / (
+        (knots[-1] - knots[0]) or 1.0
+    )
+    # A Chebyshev polynomial of the cosine of an angle is the cosine of a multiple of it.
+    waves = chebvander(np.cos(np.pi * np.interp(x, knots, KNOTS)), n_waves).T[1:]
+    return np.vstack([adjust.T, scaled, scaled**2, waves]).T

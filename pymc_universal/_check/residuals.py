@@ -58,17 +58,27 @@ class Residuals:
         ends, beyond = self.ends[:, places], self.beyond[:, places]
         return Residuals(ends, beyond, self.point[places], self.log_mass[places])
 
+    @cached_property
+    def _n_points(self) -> int:
+        return int(np.count_nonzero(self.point))
+
     def log_ratio(self, components: Sequence[Component]) -> np.ndarray:
         """Return the log of a density, or of its integral over an interval, over the Normal's."""
         total: np.ndarray | float = 0.0
         for weight, (low, high), log_slope in components:
-            mass = np.exp(log_slope[0] - low**2 / 2) / math.sqrt(2 * math.pi)
-            if not self.point.all():
-                under, over = ndtr(low), ndtr(-high)
-                flip = low > 0
-                inside = ndtr(np.where(flip, -low, high)) - np.where(flip, over, under)
-                outside = self.beyond[0] * under + self.beyond[1] * over
-                mass = np.where(self.point, mass, inside + outside)
+            mass: np.ndarray | float = 0.0
+            if self._n_points:
+                mass = np.exp(log_slope[0] - low**2 / 2) / math.sqrt(2 * math.pi)
+            if self._n_points < len(self.point):
+                # Each end's nearer tail keeps its digits, and so does their difference.
+                below, above = ndtr(-np.abs(low)), ndtr(-np.abs(high))
+                under = np.where(low > 0, 1 - below, below)
+                over = np.where(high > 0, above, 1 - above)
+                inside = np.where(
+                    low > 0, below - over, np.where(high > 0, 1 - above, above) - under
+                )
+                of_interval = inside + self.beyond[0] * under + self.beyond[1] * over
+                mass = np.where(self.point, mass, of_interval) if self._n_points else of_interval
             total = total + weight * mass
         return np.log(np.maximum(total, 1e-300)) - self.log_mass
 

@@ -61,7 +61,8 @@ class Outcome:
     @property
     def values(self) -> np.ndarray:
         """The outcomes, with rows along the first axis."""
-        return np.moveaxis(self.columns[self.own], self.axes[self.own], 0)
+        column, axis = self.columns[self.own], self.axes[self.own]
+        return np.moveaxis(column, axis, 0) if axis else column
 
     @property
     def first_values(self) -> np.ndarray:

@@ -57,6 +57,8 @@ class Covariate:
     def at(self, outcome: Outcome) -> np.ndarray:
         """Return the value for each term of some rows."""
         chosen = self.values[outcome.rows if len(self.values) > 1 else 0 * outcome.rows]
+        if chosen.shape == outcome.values.shape:
+            return chosen.ravel()
         wide = chosen.reshape(chosen.shape + (1,) * (outcome.values.ndim - chosen.ndim))
         return np.broadcast_to(wide, outcome.values.shape).ravel()
 
