@@ -16,7 +16,8 @@ from scipy.special import gammaln
 
 from pymc_universal._likelihood.functions import BoundFunction
 from pymc_universal._likelihood.outcome import flat_values
-from pymc_universal._model import compat, graph
+from pymc_universal._model import graph
+from pymc_universal._model.analysis.links import LINKS, predictor
 from pymc_universal._model.analysis.structure import is_affine
 from pymc_universal._model.compile.functions import CompiledFunction, compiling
 from pymc_universal._model.dists import arguments, dist_name
@@ -32,8 +33,6 @@ from pymc_universal._model.kinds.quadrature_effects import (
 from pymc_universal._model.model_graph import ModelGraph
 from pymc_universal._model.rewrites.latent_series import is_series
 
-#: For each law, the inverse of its canonical link.
-LINKS = {"Bernoulli": "Sigmoid", "Binomial": "Sigmoid", "Poisson": "Exp"}
 #: An infinite predictor is taken to be the first, and a value below minus the second to be -inf.
 HUGE, IMPOSSIBLE = 1e200, 1e150
 
@@ -133,26 +132,6 @@ class _Canonical(Batched, Quadrature):
         return self._by_outcome(counts.constant + linear - counts.trials * cumulants)
 
 
-def _predictor(mean: Variable, link: str, moving: set[Variable]) -> Variable | None:
-    """Return the logit of a chance or the log of a rate, if the link is its last real step."""
-    name, inputs = graph.op_name(mean), mean.owner.inputs if mean.owner else []
-    if name == link and mean in moving:
-        return inputs[0]
-    varying = [each for each in inputs if each in moving]
-    if len(varying) != 1 or (inner := _predictor(varying[0], link, moving)) is None:
-        return None
-    others = [each for each in inputs if each not in moving]
-    if name in compat.REARRANGING and varying[0] is inputs[0]:
-        return graph.rebuild(mean.owner, [inner, *others])[0]
-    if name == "Cast" and "float" in mean.dtype:
-        return inner
-    if name == "Add" and all(graph.is_constant(each, 0) for each in others):
-        return pt.add(inner, *others)  # This is how a mean is given its outcome's shape.
-    if name == "Mul" and link == "Exp":
-        return pt.add(inner, *(pt.log(each.astype("float64")) for each in others))
-    return None
-
-
 class CanonicalEffects(QuadratureEffects):
     """Compiles each term's predictor and its number of trials."""
 
@@ -186,7 +165,7 @@ class CanonicalEffects(QuadratureEffects):
     def _lifted(self) -> Variable:
         transform, means = self.model.transform, [each.moments[-1] for each in self.model.lifted]
         moving = graph.dependents(means, [transform.z, transform.effects])
-        return flattened([_predictor(mean, self._link, moving) for mean in means])
+        return flattened([predictor(mean, self._link, moving) for mean in means])
 
     def _values(self) -> Variable:
         return self._lifted
@@ -218,4 +197,4 @@ def _in_model(model_graph: ModelGraph) -> list[Any]:
     dists = [obs.dist for obs in model_graph.observed]
     unknown = [each.value for each in (*model_graph.free_rvs, *model_graph.effects)]
     moving = graph.dependents(dists, unknown)
-    return [_predictor(arguments(dist)[-1], LINKS[dist_name(dist)], moving) for dist in dists]
+    return [predictor(arguments(dist)[-1], LINKS[dist_name(dist)], moving) for dist in dists]
