@@ -23,7 +23,7 @@ from pymc_universal._simulation.ratio import ClassicalRatio, DataSet, RatiosToge
 from pymc_universal._simulation.results import MonteCarloResult
 from pymc_universal._simulation.simulator import Simulator
 
-VALUES_A_BATCH = 20_000  # outcomes, over all the data sets that are fitted together
+VALUES_A_BATCH = 40_000  # outcomes, over all the data sets that are fitted together
 
 
 @docstrings.shared

@@ -1,12 +1,14 @@
 """Outcomes drawn at any point, for a model whose covariates owe nothing to its outcomes."""
 
+import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import graph_inputs
+from pytensor.tensor.random.basic import BinomialRV
 from pytensor.tensor.random.type import RandomType
 
 from pymc_universal._likelihood.moments import Draw
-from pymc_universal._model import graph
+from pymc_universal._model import compat, graph
 from pymc_universal._model.compile import numpy_linker
 from pymc_universal._model.compile.functions import CompiledFunction
 from pymc_universal._model.compile.transform import ParameterTransform
@@ -40,6 +42,15 @@ def _for_each_row(obs: ObservedRV) -> Variable:
     return change_dist_size(obs.dist, obs.data.shape[: obs.data.ndim - support_ndim(obs.dist)])
 
 
+def _as_binomial(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    """Draw binary outcomes from NumPy itself. SciPy gives the same ones, several times slower."""
+    if compat.dist_name(node.op) != "Bernoulli":
+        return None
+    generator, size, chance = inputs
+    # The generator is spawned for one call, so it need not be copied first.
+    return BinomialRV(inplace=True).make_node(generator, size, pt.constant(1), chance).outputs
+
+
 class CompiledDraws:
     """The graph from a point to new outcomes."""
 
@@ -47,7 +58,7 @@ class CompiledDraws:
         dists = transform.express(list(map(_for_each_row, transform.model_graph.observed)))
         # The model's own generators must not move, so each is replaced by an input.
         generators = {v: v.type() for v in graph_inputs(dists) if isinstance(v.type, RandomType)}
-        outputs = numpy_linker.inlined(graph.rewrite(dists, generators))
+        outputs = numpy_linker.inlined(graph.rewrite(dists, generators, _as_binomial))
         inputs = [transform.z, transform.fixed, transform.effects, *generators.values()]
         self.function = CompiledFunction(inputs, outputs)
         self.sizes = transform.n_effects, len(generators)
