@@ -285,9 +285,13 @@ class Splits(Sequence[np.ndarray]):
         bits = [np.packbits(mask) for mask in scheme._masks(units, rng)]
         return cls(np.array(bits), len(units.group))
 
+    def mask(self, number: int) -> np.ndarray:
+        """Mark the units of D0."""
+        return np.unpackbits(self.bits[number], count=self.n_units).view(bool)
+
     def sides(self, number: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the indices of D0 and of D1."""
-        mask = np.unpackbits(self.bits[number], count=self.n_units).view(bool)
+        mask = self.mask(number)
         return np.flatnonzero(mask), np.flatnonzero(~mask)
 
     def __len__(self) -> int:

@@ -17,6 +17,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from pymc_universal._likelihood.counts import CountRegressions
 from pymc_universal._likelihood.functions import BoundFunction
 from pymc_universal._likelihood.outcome import Outcome, with_values
 from pymc_universal._likelihood.parameters import Parameters
@@ -145,6 +146,10 @@ class Likelihood(ABC):
             return alone
         both, past = self.on(np.concatenate([units, given])), self.on(given)
         return Conditional(self, alone.outcomes, alone.fixed, alone=alone, both=both, given=past)
+
+    def count_regression(self) -> CountRegressions | None:
+        """Return the closed form of a small logistic or Poisson regression on `z`."""
+        return None
 
     def with_values(self, values: np.ndarray) -> Self:
         """Replace the outcomes, which are given in the order of their terms."""

@@ -19,6 +19,7 @@ from pymc_universal._core.errors import NullFitError
 from pymc_universal._core.seeds import ESTIMATE, FULL_FIT, NOISE_D0, NOISE_D1, NULL_FIT, seeded_rng
 from pymc_universal._core.splits import Splits
 from pymc_universal._fit.denominator.supremum import Supremum, supremum
+from pymc_universal._fit.estimators.bayesian import Auto
 from pymc_universal._fit.estimators.estimate import Estimator, Fitted
 from pymc_universal._fit.smoothing import Bandwidths, Smoother
 from pymc_universal._likelihood.interface import Likelihood, Subset
@@ -27,6 +28,7 @@ from pymc_universal._likelihood.region import Region
 from pymc_universal._likelihood.stack import Stack
 from pymc_universal._model.full_fits import bounded_fit
 from pymc_universal._optimize.problem import LocalMaximum
+from pymc_universal._split import regressions
 
 #: Applies a function to the number of each split, perhaps on several cores. It may show the label.
 Map = Callable[[Callable[[int], Any], Sequence[int], str], list]
@@ -45,16 +47,33 @@ def split_e_value(
     splits = splits or range(test.n_splits)
     numerators = fit_numerators(test, for_each, splits)
     test = test.given(dict(zip(splits, numerators, strict=True)))
-    return SplitEValue.of(numerators, for_each(test.denominator, splits, "Fitting the null"))
+    return SplitEValue.of(numerators, fit_denominators(test, for_each, splits))
 
 
 def fit_numerators(test: Any, for_each: Map, splits: range) -> list:
     """Fit each D1 and score its D0, many at a time if the estimator can."""
     if not hasattr(getattr(test, "estimator", None), "together"):
-        return for_each(test.numerator, splits, "Fitting D1")
+        # A subclass has a numerator or a denominator of its own.
+        known = test.numerators_in_closed_form(splits) if type(test) is SplitTest else {}
+        return _completed(known, test.numerator, for_each, splits, "Fitting D1")
     fit = partial(_together, test, splits)
     batches = for_each(fit, range(0, len(splits), BATCH), "Fitting D1")
     return [numerator for batch in batches for numerator in batch]
+
+
+def fit_denominators(test: "Ratio", for_each: Map, splits: range) -> list[Supremum]:
+    """Maximise the null on each D0, many at a time if it is a regression of counts."""
+    known = test.denominators_in_closed_form(splits) if type(test) is SplitTest else {}
+    return _completed(known, test.denominator, for_each, splits, "Fitting the null")
+
+
+def _completed(
+    known: dict[int, Any], function: Callable[[int], Any], for_each: Map, splits: range, label: str
+) -> list:
+    """List each split's answer, and find those that are not known one by one."""
+    if rest := [number for number in splits if number not in known]:
+        known = known | dict(zip(rest, for_each(function, rest, label), strict=True))
+    return [known[number] for number in splits]
 
 
 def _together(test: Any, splits: range, first: int) -> list["Numerator"]:
@@ -170,6 +189,23 @@ class SplitTest:
         except NullFitError as error:
             start = LocalMaximum(self.region.box.clip(self.null.parameters.base), -math.inf)
             return Supremum(math.inf, [start], math.inf, data.size, 0, 0, failure=str(error))
+
+    def numerators_in_closed_form(self, numbers: Sequence[int]) -> dict[int, Numerator]:
+        """Return the numerators that `regressions` can find."""
+        if not isinstance(self.estimator, Auto) or self.smoother:
+            return {}
+        parameters, prior = self.alternative.parameters, self.estimator.prior
+        found = regressions.scored_modes(self.alternative, prior, self.splits, numbers)
+        return {
+            number: Numerator(log_density, parameters.point(z, parameters.nothing_fixed()))
+            for number, (z, log_density) in found.items()
+        }
+
+    def denominators_in_closed_form(self, numbers: Sequence[int]) -> dict[int, Supremum]:
+        """Return the denominators that `regressions` can find."""
+        if self.full_fit is None or self.smoother:
+            return {}
+        return regressions.suprema(self.null, self.region, self.full_fit.z, self.splits, numbers)
 
     def fit_d1(self, number: int) -> tuple[Fitted, Bandwidths]:
         """Fit one split's D1. The likelihood that the estimator is given holds no other row."""

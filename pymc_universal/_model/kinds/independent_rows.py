@@ -6,16 +6,26 @@ from functools import cached_property, lru_cache, partial
 from typing import Any, ClassVar, cast
 
 import numpy as np
+import pytensor.tensor as pt
 
 from pymc_universal._fit.starts import Starts
+from pymc_universal._likelihood.counts import CountRegressions
 from pymc_universal._likelihood.functions import BoundFunction, PartialFunction
 from pymc_universal._likelihood.interface import Likelihood, Stacked, Subset
 from pymc_universal._likelihood.outcome import Outcome
+from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._model import graph
-from pymc_universal._model.analysis import terms
+from pymc_universal._model.analysis import links, terms
 from pymc_universal._model.analysis.structure import plain_mixture
-from pymc_universal._model.compile.functions import CompiledFunction, LinkedCode, with_gradient
+from pymc_universal._model.compile import design
+from pymc_universal._model.compile.functions import (
+    CompiledFunction,
+    LinkedCode,
+    compiling,
+    with_gradient,
+)
 from pymc_universal._model.compile.stacked import StackedCode
+from pymc_universal._model.dists import dist_name
 from pymc_universal._model.kinds.kind import Kind, ModelTerms
 from pymc_universal._model.kinds.mixture.starts import MixtureStarts
 from pymc_universal._model.model_graph import ModelGraph
@@ -30,6 +40,18 @@ class RowsLikelihood(Likelihood):
 
     function: BoundFunction
     stacked: StackedCode
+    #: For a small regression of counts, each row's predictor and whether it is a logit.
+    predictor: tuple[BoundFunction, bool] | None
+
+    @cached_property
+    def _regression(self) -> CountRegressions | None:
+        if self.predictor is None or self.ordered:
+            return None
+        return design.regression(self, *self.predictor)
+
+    def count_regression(self) -> CountRegressions | None:
+        """Return the closed form of a small logistic or Poisson regression on `z`."""
+        return self._regression
 
     def _subset(self, outcomes: tuple[Outcome, ...]) -> Subset:
         return _Rows(self, outcomes, self.parameters.nothing_fixed())
@@ -104,6 +126,7 @@ class IndependentRows(Kind):
         return True
 
     def __init__(self, model: ModelTerms) -> None:
+        self.transform = model.transform
         z, fixed = model.transform.z, model.transform.fixed
         rows = [each.term for each in model.lifted]
         error = sum(
@@ -119,8 +142,35 @@ class IndependentRows(Kind):
         if components:
             self.starts = partial(MixtureStarts, plain_mixture(model.transform.model_graph))
 
+    @cached_property
+    @compiling()
+    def _predictor(self) -> CompiledFunction | None:
+        transform = self.transform
+        if (predictor := links.linear_predictor(transform.model_graph)) is None:
+            return None
+        zeros = pt.zeros(transform.model_graph.observed[0].data.shape, "float64")
+        return CompiledFunction(
+            [transform.z, transform.fixed], transform.express([predictor + zeros])
+        )
+
     def bind(self, shared: dict[str, Any]) -> Likelihood:
         """Attach the current data."""
+        parameters, predictor = shared["parameters"], None
+        is_small = shared["outcomes"][0].length * len(parameters.base) <= design.MAX_ENTRIES
+        if is_small and _are_coefficients(parameters) and self._predictor:
+            law = dist_name(self.transform.model_graph.observed[0].dist)
+            predictor = self._predictor.bind(), law != "Poisson"
         return self.likelihood(
-            **shared, starts=self.starts, function=self.function.bind(), stacked=self.stacked
+            **shared,
+            starts=self.starts,
+            function=self.function.bind(),
+            stacked=self.stacked,
+            predictor=predictor,
         )
+
+
+def _are_coefficients(parameters: Parameters) -> bool:
+    """Tell whether `z` holds the natural values themselves, which may be any real numbers."""
+    is_plain = all(v.kind == "elementwise" and not v.hidden for v in parameters.variables.values())
+    is_real = not (parameters.discontinuities or np.isfinite(parameters.support).any())
+    return is_plain and is_real and len(parameters.base) > 0
