@@ -5,7 +5,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytest
-from scipy import integrate, special, stats
+from scipy import integrate, optimize, special, stats
 
 import pymc_universal as pu
 from pymc_universal._likelihood.stack import Stack
@@ -124,3 +124,23 @@ def test_an_estimate_leaves_the_saddle_where_all_loadings_are_zero(rng):
         pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=table)
         result = pu.split_lrt({"sigma": 0.5}, splits=2, random_seed=0)
     assert all(abs(each["sigma"] - 0.5) < 0.1 for each in result.estimates)
+
+
+def test_entries_of_one_draw_given_others_beside_independent_rows(rng):
+    near, (y, w) = 0.6 ** np.abs(np.subtract.outer(*[np.arange(14)] * 2)), rng.normal(size=(2, 14))
+    with pm.Model() as model:
+        mu, scale = pm.Normal("mu"), pm.HalfNormal("scale")
+        pm.MvStudentT("y", nu=4, mu=mu * np.ones(14), scale=scale * near, observed=y)
+        pm.Normal("w", mu, observed=w)
+
+    def exact(z, rows):
+        law = stats.multivariate_t(z[0] + 0 * y[rows], np.exp(z[1]) * near[rows][:, rows], df=4)
+        return law.logpdf(y[rows]) + stats.norm.logpdf(w[rows], z[0]).sum()
+
+    def conditional(z):
+        return exact(z, order[:11]) - exact(z, order[6:11])
+
+    order, z = rng.permutation(14), np.array([0.3, -0.4])
+    value, gradient = likelihood_of(model).on(order[:6], order[6:11])(z)
+    assert value == pytest.approx(conditional(z))
+    np.testing.assert_allclose(gradient, optimize.approx_fprime(z, conditional), atol=1e-5)
