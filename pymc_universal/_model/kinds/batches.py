@@ -30,6 +30,28 @@ Integrals = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 MOST_TERMS = 5_000  # in one pass; with more, the arrays outgrow the processor's cache
 
 
+class Grouping:
+    """The terms of some subsets, sorted by group.
+
+    Attributes
+    ----------
+    count : int
+        The number of subsets.
+    order, back : numpy.ndarray
+        The permutation that sorts the terms, and its inverse.
+    sizes, owner : numpy.ndarray
+        Each group's number of terms, and its subset.
+    """
+
+    def __init__(self, subsets: Sequence["Batched"]) -> None:
+        n_groups = np.array([each.group.max(initial=-1) + 1 for each in subsets])
+        pairs = zip(subsets, n_groups.cumsum() - n_groups, strict=True)
+        group = np.concatenate([each.group + first for each, first in pairs])
+        self.count, self.order = len(subsets), np.argsort(group, kind="stable")
+        self.back = np.argsort(self.order)
+        self.sizes, self.owner = np.bincount(group), np.arange(self.count).repeat(n_groups)
+
+
 @dataclass(frozen=True)
 class Batched(Integrated):
     """Terms that depend on the parameters only through a table of predictors."""
@@ -37,9 +59,15 @@ class Batched(Integrated):
     reads_table = True
 
     @property
-    @abstractmethod
     def probes(self) -> np.ndarray:
-        """No effects, and then some sets of them, each of which has one at most of any term's."""
+        """No effects, and then those that have each place in their groups."""
+        return self.likelihood.pattern.by_position
+
+    @remembered
+    def group(self) -> np.ndarray:
+        """Each term's group, from 0. The terms with no effect make one more."""
+        blocks = self.likelihood.pattern.block_of_term[self.numbers]
+        return np.unique(blocks, return_inverse=True)[1]
 
     @abstractmethod
     def _integrals(self, alike: Sequence[Any]) -> Integrals:
@@ -77,6 +105,14 @@ class Batched(Integrated):
     @np.errstate(all="ignore")
     def _table(self, z: np.ndarray) -> np.ndarray:
         return self._predictors(z[None])[0]
+
+    def _shifted(self, table: np.ndarray, effects: np.ndarray) -> np.ndarray:
+        """Return each term's predictor given the effects."""
+        pattern, size = self.likelihood.pattern, len(self.probes) - 1
+        by_block = np.zeros((size, pattern.block.max() + 2))
+        by_block[pattern.position, pattern.block] = effects
+        own = by_block[:, pattern.block_of_term[self.numbers]]
+        return table[0] + (table[1 : 1 + size] * own).sum(axis=0)
 
     def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         table, chain_rule = self._predictors(z[None])

@@ -21,7 +21,7 @@ from pymc_universal._model.analysis.links import LINKS, predictor
 from pymc_universal._model.analysis.structure import is_affine
 from pymc_universal._model.compile.functions import CompiledFunction, compiling
 from pymc_universal._model.dists import arguments, dist_name
-from pymc_universal._model.kinds.batches import Batched
+from pymc_universal._model.kinds.batches import Batched, Grouping
 from pymc_universal._model.kinds.effect_pattern import Pattern
 from pymc_universal._model.kinds.effects import EffectsLikelihood, flattened, remembered
 from pymc_universal._model.kinds.group_integrals import BINOMIAL, POISSON, Groups
@@ -61,21 +61,14 @@ class _Integrals:
             np.concatenate([each.counts[i] for each in subsets]) for i in range(3)
         )
         self.constants = np.array([each.counts.constant.sum() for each in subsets])
-        n_groups = np.array([len(each._groups.effects) for each in subsets])
-        firsts = n_groups.cumsum() - n_groups
-        group = np.concatenate(
-            [each._groups.of_term + first for each, first in zip(subsets, firsts, strict=True)]
-        )
-        self.order = np.argsort(group, kind="stable")
-        self.back = np.argsort(self.order)
-        self.owner = np.arange(len(subsets)).repeat(n_groups)
+        self.grouping = grouping = Grouping(subsets)
         family = BINOMIAL if subsets[0].likelihood.is_binomial else POISSON
-        self.groups = Groups(family, y[self.order], trials[self.order], np.bincount(group))
-        self.mode = np.zeros((len(subsets[0].probes) - 1, len(self.owner)))
+        self.groups = Groups(family, y[grouping.order], trials[grouping.order], grouping.sizes)
+        self.mode = np.zeros((len(subsets[0].probes) - 1, len(grouping.sizes)))
 
     def centred(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the table sorted by group, and the frame at the groups' modes."""
-        table = (table * self.sign).take(self.order, axis=1)
+        table = (table * self.sign).take(self.grouping.order, axis=1)
         np.minimum(np.maximum(table[0], -HUGE), HUGE, out=table[0])
         frame = self.groups.frame(table, self.mode)
         self.mode = np.where(np.isfinite(frame[0]), frame[0], 0.0)
@@ -83,21 +76,17 @@ class _Integrals:
 
     def with_errors(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return each subset's value and error, and the gradient along the table."""
-        return self.groups.integrate(*self.centred(table), self.owner, len(self.constants))
+        return self.groups.integrate(*self.centred(table), self.grouping.owner, self.grouping.count)
 
     def __call__(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values, errors, gradient = self.with_errors(table)
         values = np.where(values < -IMPOSSIBLE, -np.inf, values + self.constants - errors)
-        return values, gradient.take(self.back, axis=1) * self.sign
+        return values, gradient.take(self.grouping.back, axis=1) * self.sign
 
 
 @dataclass(frozen=True)
 class _Canonical(Batched, Quadrature):
     likelihood: _CanonicalLikelihood
-
-    @property
-    def probes(self) -> np.ndarray:
-        return self.likelihood.pattern.by_position
 
     @remembered
     def counts(self) -> _Counts:
@@ -124,9 +113,8 @@ class _Canonical(Batched, Quadrature):
 
     @np.errstate(all="ignore")
     def terms_given(self, z: np.ndarray, effects: np.ndarray) -> list[np.ndarray]:
-        table, groups, counts = self._table(z), self._groups, self.counts
-        own = np.append(effects, 0)[groups.effects[groups.of_term]]
-        eta = counts.sign * (table[0] + (table[1:].T * own).sum(axis=1))
+        counts = self.counts
+        eta = counts.sign * self._shifted(self._table(z), effects)
         cumulants = self._alone.groups.family.cumulant(np.clip(eta, -HUGE, HUGE))
         linear = np.where(counts.y > 0, counts.y * eta, 0.0)
         return self._by_outcome(counts.constant + linear - counts.trials * cumulants)

@@ -113,13 +113,6 @@ class Pattern:
             colour, index, connected_components(_links(terms, ranges, size), directed=False)[1]
         )
 
-    def copied(self, numbers: np.ndarray, owner: np.ndarray) -> "Pattern":
-        """Return the pattern of some terms, with a copy of the effects for each owner."""
-        size, count, index = len(self.block), owner.max(initial=0) + 1, self.index[numbers]
-        index = np.where(index < size, index + size * owner[:, None], size * count)
-        block = self.block + size * np.arange(count)[:, None]
-        return Pattern(np.tile(self.colour, count), index, block.ravel())
-
     @property
     def position(self) -> np.ndarray:
         """Each effect's place in its block."""

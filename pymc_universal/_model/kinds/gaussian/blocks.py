@@ -38,34 +38,23 @@ class Blocks:
 
     def __call__(self, residual: np.ndarray, loading: np.ndarray) -> Solution:
         """Integrate."""
-        own, spread, penalties = self.posterior(residual, loading)
-        return Solution.of_posterior(residual, loading, own, spread, penalties.sum())
-
-    def posterior(self, residual: np.ndarray, loading: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Return what `Solution.of_posterior` takes, with each effect's share of the penalty."""
         outer = loading[:, :, None] * loading[:, None, :]
         total = sum(size * size * count for size, count in self.sizes)
         matrices = np.bincount(self.pairs.ravel(), outer.ravel(), total)
         pull = np.bincount(self.place.ravel(), (loading * residual[:, None]).ravel())
-        (effects, pivots), line, at = np.empty((2, len(pull))), 0, 0
+        effects, log_determinant, line, at = np.empty(len(pull)), 0.0, 0, 0
         for size, count in self.sizes:
             blocks = matrices[line : line + count * size * size].reshape(count, size, size)
+            blocks += np.eye(size)
+            if size == 1:
+                log_determinant += np.log(blocks).sum()
+                blocks[...] = 1 / blocks
+            else:
+                log_determinant += 2 * np.log(np.linalg.cholesky(blocks).diagonal(0, 1, 2)).sum()
+                blocks[...] = np.linalg.inv(blocks)
             span = slice(at, at + count * size)
-            pivots[span] = _invert(blocks).ravel()
-            effects[span] = np.einsum("bij,bj->bi", blocks, pull[span].reshape(count, size)).ravel()
+            effects[span] = (blocks @ pull[span].reshape(count, size, 1)).ravel()
             line, at = line + blocks.size, span.stop
-        spread = np.einsum("nij,nj->ni", matrices.take(self.pairs), loading)
-        return effects.take(self.place), spread, np.log(pivots) + effects**2
-
-
-def _invert(blocks: np.ndarray) -> np.ndarray:
-    """Replace each matrix by the inverse of I plus it. Return the determinants' factors."""
-    size = blocks.shape[1]
-    if size == 1:
-        pivots = blocks + 1
-        np.reciprocal(pivots, out=blocks)
-        return pivots
-    blocks += np.eye(size)
-    pivots = np.linalg.cholesky(blocks).diagonal(0, 1, 2) ** 2
-    blocks[...] = np.linalg.inv(blocks)
-    return pivots
+        spread = np.einsum("nij,nj->ni", matrices[self.pairs], loading)
+        penalty = log_determinant + float(effects @ effects)
+        return Solution.of_posterior(residual, loading, effects[self.place], spread, penalty)

@@ -16,21 +16,20 @@ from pymc_universal._likelihood.outcome import flat_values
 from pymc_universal._model import graph
 from pymc_universal._model.analysis.structure import is_affine
 from pymc_universal._model.dists import arguments, dist_name
-from pymc_universal._model.kinds.batches import Batched
+from pymc_universal._model.kinds.batches import Batched, Grouping
 from pymc_universal._model.kinds.effect_pattern import Pattern
 from pymc_universal._model.kinds.effects import flattened, last_rows, remembered
-from pymc_universal._model.kinds.gaussian.blocks import Blocks
+from pymc_universal._model.kinds.gaussian.hierarchy import NormalIntegrals
 from pymc_universal._model.kinds.gaussian.linear_effects import (
     MAX_BLOCK,
     LinearEffects,
     LinearPredictors,
 )
-from pymc_universal._model.kinds.gaussian.solution import Solution
 from pymc_universal._model.kinds.gaussian.state_space import StateSpace
 from pymc_universal._model.model_graph import ModelGraph
 
 STRIDE = 32  # rows of a block that a prediction takes in at once
-SMALL_BLOCK = 6  # linked effects, up to which the blocks of many subsets are factored together
+SMALL_BLOCK = 4  # linked effects, up to which the blocks of many subsets are factored together
 
 
 @dataclass(frozen=True)
@@ -158,49 +157,16 @@ class Gaussian(LinearPredictors):
         return _table(mean + sigma * residual, mean + sigma * shift, sigma * width)
 
 
-class _Integrals:
-    """Integrates the blocks of some subsets, as if they were one data set."""
-
-    def __init__(self, subsets: Sequence["_Hierarchy"]) -> None:
-        pattern, self.count = subsets[0].likelihood.pattern, len(subsets)
-        self.y = np.concatenate([each._y for each in subsets])
-        self.owner = np.arange(self.count).repeat([len(each.numbers) for each in subsets])
-        numbers = np.concatenate([each.numbers for each in subsets])
-        self.blocks = Blocks(pattern.copied(numbers, self.owner), np.arange(len(numbers)))
-        # The spare effect, which all may share, adds nothing.
-        self.owner_of_effect = np.zeros(self.blocks.place.max(initial=-1) + 1, dtype=int)
-        self.owner_of_effect[self.blocks.place] = self.owner[:, None]
-
-    def __call__(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        is_valid = table[-1] > 0
-        sigma = np.where(is_valid, table[-1], np.inf)
-        residual, loading = (self.y - table[0]) / sigma, (table[1:-1] / sigma).T
-        own, spread, penalties = self.blocks.posterior(residual, loading)
-        found = Solution.of_posterior(residual, loading, own, spread, 0.0)
-        squares = found.noise**2
-        by_term = squares + 2 * np.log(sigma) + math.log(2 * math.pi)
-        values = np.bincount(self.owner, by_term, self.count)
-        values = values + np.bincount(self.owner_of_effect, penalties, self.count)
-        by_table = np.vstack([found.noise, found.by_loading.T, squares + found.leverage - 1])
-        return -values / 2, by_table / np.where(is_valid, sigma, np.nan)
-
-
 @dataclass(frozen=True)
 class _Hierarchy(Batched, Gaussian):
     """The same where few effects are linked, so that many subsets can be done in one pass."""
 
-    @property
-    def probes(self) -> np.ndarray:
-        return self._probes
-
-    def _integrals(self, alike: Sequence[Any]) -> _Integrals:
-        return _Integrals(alike)
+    def _integrals(self, alike: Sequence[Any]) -> NormalIntegrals:
+        return NormalIntegrals(Grouping(alike), np.concatenate([each._y for each in alike]))
 
     def terms_given(self, z: np.ndarray, effects: np.ndarray) -> list[np.ndarray]:
         table = self._table(z)
-        own = np.append(effects, 0)[self.likelihood.pattern.index[self.numbers]]
-        means = table[0] + (table[1:-1].T * own).sum(axis=1)
-        return self._by_outcome(_table(self._y, means, table[-1])[0])
+        return self._by_outcome(_table(self._y, self._shifted(table, effects), table[-1])[0])
 
 
 def _table(y: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
