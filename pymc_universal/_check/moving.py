@@ -149,7 +149,7 @@ def log_e_values(
     rows = check.alternative.on().fix(fixed)
     at_fit = _predicted(check.predictor, rows, z[None])
     scored = [_Scored.of(check, *pair) for pair in enumerate(numerators[:N_SPLITS])]
-    weights = [*np.divide(list(LEANS.values()), len(scored)), SPLIT_SHARE / len(numerators)]
+    weights = [*np.divide(list(LEANS.values()), len(scored)), SPLIT_SHARE / check.n_splits]
     shared = {"tables": check.predictor, "log_weights": np.log(weights), "nudges": _nudges(rows, z)}
     rng, candidates = seeded_rng(check.seed, DECISION), []
     for j, silenced in enumerate(check.silenced):

@@ -22,7 +22,7 @@ from pymc_universal._model.model_graph import ObservedRV
 from pymc_universal._split import economy
 from pymc_universal._split.method import SplitEValue, SplitTest, split_e_value
 from pymc_universal._split.running import run, smallest_bandwidths
-from pymc_universal._universal.choice import INVARIANT
+from pymc_universal._universal.choice import INVARIANT, N_SPLITS
 from pymc_universal._universal.moving import MovingTest
 
 DESCRIBED = 10  # directions
@@ -62,7 +62,7 @@ class Runner:
             silenced=silenced,
         )
         found, method = self._run(check), None
-        values = _by_direction(found)[1]
+        values = self._means(found)
         if not self.only_splits:
             values, method = _paying_less(self.comparison, check, found.numerators, values)
         families: list[Family] = ["lifetimes"]
@@ -122,11 +122,20 @@ class Runner:
         exposures = {i: hazards.Exposure.find(likelihood, i, z) for i in variables}
         check = hazards.HazardCheck(**vars(self.test), directions=directions, exposures=exposures)
         found = self._run(check)
-        return self._result(found, directions, _by_direction(found)[1], check.findings)
+        return self._result(found, directions, self._means(found), check.findings)
 
     def _run(self, check: SplitTest) -> SplitEValue:
-        e_value = split_e_value if self.only_splits else economy.e_value
+        e_value: Callable[..., SplitEValue] = economy.e_value
+        if self.only_splits:
+            e_value = split_e_value
+        elif check.n_splits >= N_SPLITS and not check.alternative.ordered:
+            e_value = economy.unless_hopeless
         return run(check, self.cores, self.progressbar, e_value)
+
+    def _means(self, found: SplitEValue) -> np.ndarray:
+        """Average each direction over the splits. Any that were not run count as 0."""
+        share = np.log(len(found.numerators) / self.test.n_splits)
+        return np.array([evalues.log_mean(column) for column in _by_direction(found).T]) + share
 
     def _result(
         self,
@@ -136,7 +145,7 @@ class Runner:
         describe: Callable[[Any, Sequence[Direction]], dict[str, Finding]],
     ) -> ModelCheck:
         comparison, ranked = self.comparison, np.argsort(np.negative(values), kind="stable")
-        best = found.numerators[int(_by_direction(found)[0][:, ranked[0]].argmax())]
+        best = found.numerators[int(_by_direction(found)[:, ranked[0]].argmax())]
         rounded = tuple(
             f"`{obs.name}`, which is taken as rounded to steps of {obs.step:g}"
             for obs in self._observed
@@ -149,7 +158,7 @@ class Runner:
             findings=describe(best, [directions[j] for j in ranked[:DESCRIBED]]),
             alpha=self.alpha,
             model=comparison.null.statement,
-            splits=self.test.splits,
+            splits=self.test.splits[: len(found.numerators)],
             log_e_values=found.log_e_values,
             log_denominators=found.log_denominators,
             sorted_by=(),
@@ -168,11 +177,10 @@ def _is_silenced(direction: Direction, found: sorting.Sorting) -> bool:
     return found.row_order and direction.name.endswith(ROW_ORDER)
 
 
-def _by_direction(found: SplitEValue) -> tuple[np.ndarray, np.ndarray]:
-    """Return the log e-values by split and direction, and their means over the splits."""
+def _by_direction(found: SplitEValue) -> np.ndarray:
+    """Return the log e-values by split and direction."""
     tops = [numerator.directions for numerator in found.numerators]
-    logs = evalues.log_ratio(tops, found.log_denominators[:, None])
-    return logs, np.array([evalues.log_mean(column) for column in logs.T])
+    return evalues.log_ratio(tops, found.log_denominators[:, None])
 
 
 def _paying_less(

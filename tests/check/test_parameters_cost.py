@@ -168,3 +168,17 @@ def test_weighted_draws_stand_for_the_prior(rng):
     locations = np.array([tilt.coefficients[0] for tilt, _ in drawn])
     mass = np.mean(np.exp([weight for _, weight in drawn]) * (np.abs(locations) < 0.5))
     assert mass == pytest.approx(2 * stats.norm.cdf(0.5 / tilts.PRIOR_SCALE) - 1, abs=0.03)
+
+
+def test_splits_that_are_skipped_count_as_nothing(rng, monkeypatch):
+    x = rng.normal(size=(200, 16))
+    with pm.Model() as model:
+        pm.Poisson("y", pm.math.exp(x @ pm.Normal("b", shape=16)), observed=rng.poisson(1, 200))
+    stopped = pu.check_model(model, random_seed=0)
+    monkeypatch.setattr("pymc_universal._split.economy.HOPELESS", -np.inf)
+    whole = pu.check_model(model, random_seed=0)
+    assert (len(stopped.splits), len(stopped.estimates), len(whole.splits)) == (8, 8, 32)
+    np.testing.assert_allclose(stopped.log_e_values, whole.log_e_values[:8])
+    assert all(stopped.directions[name] <= value for name, value in whole.directions.items())
+    shares = np.exp(list(stopped.directions.values()))
+    assert shares.mean() == pytest.approx(0.4 * np.exp(stopped.log_e_values).sum() / 32)
