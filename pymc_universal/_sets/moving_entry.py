@@ -36,6 +36,8 @@ PRECISION = 2e-3  # standard errors, by which an end errs outward
 WALK = 1e-3  # nats that a fit on the way to an end may leave
 #: Nats short of the threshold at which a search for evidence, and a local fit, may stop.
 NOT_REJECTED, WELL_INSIDE = 0.01, 3.0
+SLOPE = 3.0  # nats by which log e rises over one standard error, near an end
+MAX_SECANTS = 4
 MAX_SEARCHES = 4  # for one end, each of which found a lower e-value than the local fits had
 
 
@@ -216,17 +218,10 @@ class _Walk:
     def _end(self, side: int, limit: float) -> float:
         inside = 0.0
         for _ in range(MAX_SEARCHES):
-            for outside in (side * k for k in DISTANCES if k > abs(inside)):
-                if self.excess(outside) >= 0:
-                    break
-                inside = outside
-            else:
+            end = None if inside else self._by_secants(side)
+            end = end or self._by_bracketing(side, inside)
+            if end is None:
                 return limit
-            if not inside and self.excess(outside * 0.8) < 0:
-                inside = outside * 0.8
-            end = (
-                optimize.brentq(self.excess, inside, outside, xtol=PRECISION / 2) + side * PRECISION
-            )
             if not self._is_rejected(end):
                 inside = end
             elif kept := [end * each for each in BEYOND if self.excess(end * each) < 0]:
@@ -235,3 +230,32 @@ class _Walk:
                 return self.test.value_at(end)
         rejected = (k for k in DISTANCES if k > abs(inside) and self._is_rejected(side * k))
         return next((self.test.value_at(side * k) for k in rejected), limit)
+
+    def _by_secants(self, side: int) -> float | None:
+        """Find an end in a few fits, if log e rises about as steadily as a Normal model's does."""
+        distance, slope = DISTANCES[0], SLOPE
+        excess = self.excess(side * distance)
+        for _ in range(MAX_SECANTS):
+            step = (PRECISION * slope - excess) / slope
+            if not (abs(step) < 1.5 and DISTANCES[0] / 2 < distance + step):
+                return None
+            distance, before = distance + step, excess
+            excess = self.excess(side * distance)
+            if PRECISION * slope / 4 < excess < 2 * PRECISION * slope:
+                return side * distance
+            slope = (excess - before) / step if abs(step) > 10 * PRECISION else slope
+            if not SLOPE / 3 < slope < 3 * SLOPE:
+                return None
+        return None
+
+    def _by_bracketing(self, side: int, inside: float) -> float | None:
+        """Find an end beyond a distance that is inside the set, if there is one."""
+        for outside in (side * k for k in DISTANCES if k > abs(inside)):
+            if self.excess(outside) >= 0:
+                break
+            inside = outside
+        else:
+            return None
+        if not inside and self.excess(outside * 0.8) < 0:
+            inside = outside * 0.8
+        return optimize.brentq(self.excess, inside, outside, xtol=PRECISION / 2) + side * PRECISION
