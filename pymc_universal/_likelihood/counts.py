@@ -90,6 +90,11 @@ class CountRegressions:
         means = self.trials * likelier * np.maximum(odds, is_success)
         return terms.sum(axis=1), means, self.trials * odds * likelier**2
 
+    def cumulants(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the cumulant and the mean for one trial, quickly. A large `eta` overflows."""
+        odds = np.exp(eta)
+        return (np.log1p(odds), odds / (1 + odds)) if self.is_binomial else (odds, odds)
+
     def values(self, points: np.ndarray) -> np.ndarray:
         """Return each log-likelihood at its own line of `points`."""
         return self._moments(points)[0] + self.constants()

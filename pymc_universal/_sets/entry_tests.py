@@ -15,8 +15,9 @@ from pymc_universal._sets.moving_entry import MovingEntry, as_tested
 from pymc_universal._sets.profile import Entry, EntrySet, Profiler
 from pymc_universal._split.method import Map
 from pymc_universal._universal import moving, steps
+from pymc_universal._universal.count_ratio import inverse_e_value
 from pymc_universal._universal.paths import Path
-from pymc_universal._universal.ratio import PLUG_IN, InverseEValue
+from pymc_universal._universal.ratio import PLUG_IN
 
 
 class EntryTest(Protocol):
@@ -68,6 +69,6 @@ def for_entries(
             terms = steps.along(
                 paths, as_tested(entry, profiler.functions), (1, -1), math.log1p(-PLUG_IN)
             )
-        ratio = InverseEValue.of(profiler.likelihood.on(), paths, terms)
+        ratio = inverse_e_value(profiler.likelihood.on(), paths, terms)
         tests.append(MovingEntry(**vars(profiler), entry=entry, ratio=ratio))
     return tests

@@ -21,6 +21,7 @@ from pymc_universal._model.hypothesis import Null
 from pymc_universal._split.design import describe_units
 from pymc_universal._split.method import Map, in_turn
 from pymc_universal._universal import paths, steps
+from pymc_universal._universal.count_ratio import inverse_e_value
 from pymc_universal._universal.found import Found
 from pymc_universal._universal.paths import MIN_GROUPS, Path, draw_batches, follow
 from pymc_universal._universal.ratio import (
@@ -190,7 +191,7 @@ class MovingTest:
         paths = for_each(self.paths, range(self.paths.count), "Fitting the batches")
         near = self.full_fit or bounded_fit(likelihood.on(), region, seeded_rng(seed, FULL_FIT))
         z, fixed = near.point(region)
-        ratio = InverseEValue.of(likelihood.on(), paths, self._terms(paths)).fix(fixed).pruned(z)
+        ratio = inverse_e_value(likelihood.on(), paths, self._terms(paths)).fix(fixed).pruned(z)
         rng, at_most = seeded_rng(seed, NULL_FIT), -ratio(z)[0]
         if has_slow_infimum(likelihood) and not NO_EVIDENCE < at_most < AMPLE:
             lowest = by_plug_ins(ratio, region, near, rng)

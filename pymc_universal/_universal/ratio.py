@@ -7,7 +7,6 @@ Each batch's offset comes from earlier batches. So if θ is true, each product h
 null. Leaving terms out only lowers it, so they may be chosen after seeing the data.
 """
 
-import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -136,7 +135,7 @@ class InverseSum(Subset):
         return [self._whole]
 
     def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
-        return _minus_log_sum(*self._log_terms(z))
+        return minus_log_sum(*self._log_terms(z))
 
     def problem(self, box: Box) -> Problem:
         """Pose the search. The sum has kinks only where the likelihood has."""
@@ -214,6 +213,11 @@ class InverseEValue(InverseSum):
         batches = [batch for term in self.moving for batch in self._batches[term.path]]
         return cache(lambda count: (Stack(batches * count), Stack(self._denominators * count)))
 
+    @cached_property
+    def _log_weights(self) -> np.ndarray:
+        plug_in = math.log(self.plug_in_weight / len(self.paths))
+        return np.array([term.log_weight for term in self.moving] + [plug_in] * len(self.plug_ins))
+
     def _log_terms(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         logs, gradients = self._log_terms_at(z[None])
         return logs[0], gradients[0]
@@ -227,11 +231,8 @@ class InverseEValue(InverseSum):
         scored = list(self._scored)
         own = [scored.index(term.path) for term in self.moving]
         own += range(len(scored), len(scored) + len(self._late))
-        plug_in = math.log(self.plug_in_weight / len(self.paths))
-        logs = np.array(
-            [term.log_weight for term in self.moving]
-            + [plug_in + self.paths[number].log_plug_in for number in self._late]
-        )
+        plug_ins = [self.paths[number].log_plug_in for number in self._late]
+        logs = self._log_weights + np.r_[np.zeros(len(self.moving)), plug_ins]
         logs = logs - bottoms.reshape(count, -1)[:, own]
         gradients = -falling.reshape(count, -1, size)[:, own]
         logs[:, : len(self.moving)] += tops.reshape(moved.shape[:-1]).sum(axis=2)
@@ -241,7 +242,7 @@ class InverseEValue(InverseSum):
     @np.errstate(all="ignore")
     def nearby(self, z: np.ndarray, steps: np.ndarray) -> Evaluations:
         """Evaluate at all the points together."""
-        values, gradients = zip(*map(_minus_log_sum, *self._log_terms_at(z + steps)), strict=True)
+        values, gradients = zip(*map(minus_log_sum, *self._log_terms_at(z + steps)), strict=True)
         return np.where(np.less(values, np.inf), values, -np.inf), np.array(gradients)
 
     @np.errstate(all="ignore")
@@ -254,15 +255,18 @@ class InverseEValue(InverseSum):
         if not self.likelihood.is_product:
             kept[np.argsort(-moving)[MAX_COSTLY_TERMS:]] = False
         kept[np.flatnonzero(leaning)[np.argsort(-moving[leaning])[:FAR_TERMS]]] = True
-        best = np.argsort(-plug_in)[:FAR_TERMS].tolist()
+        return self._keeping(np.flatnonzero(kept), np.argsort(-plug_in)[:FAR_TERMS])
+
+    def _keeping(self, moving: np.ndarray, plug_ins: np.ndarray) -> Self:
         return replace(
             self,
-            moving=list(itertools.compress(self.moving, kept)),
-            plug_ins=[self.plug_ins[i] for i in best],
+            moving=[self.moving[i] for i in moving],
+            plug_ins=[self.plug_ins[i] for i in plug_ins],
         )
 
 
-def _minus_log_sum(logs: np.ndarray, gradients: np.ndarray) -> tuple[float, np.ndarray]:
+def minus_log_sum(logs: np.ndarray, gradients: np.ndarray) -> tuple[float, np.ndarray]:
+    """Return minus the log of a sum and its gradient, from the logs of its terms and theirs."""
     top = logs.max()
     if not math.isfinite(top):
         return -top, np.full(gradients.shape[1], np.nan)
