@@ -83,14 +83,18 @@ def _intervals(
     estimates = [each.estimate for each in sections]
     ax.plot(estimates, middle - shift, "o", color="C0", markersize=8, label="estimate")
     if draws:
-        low, median, high = np.quantile(
-            draws, [result.alpha / 2, 0.5, 1 - result.alpha / 2], axis=1
-        )
-        ax.hlines(middle + shift, low, high, color="C1", linewidth=3, label="posterior interval")
-        ax.plot(median, middle + shift, "o", color="C1", markersize=8)
+        levels = [result.alpha / 2, 0.5, 1 - result.alpha / 2]
+        posterior_intervals(ax, middle + shift, np.quantile(draws, levels, axis=1).T)
     pairs = zip(places, sections, strict=True)
     name_rows(ax, [label if len(each.pieces) else f"{label} (empty)" for label, each in pairs])
     return ax
+
+
+def posterior_intervals(ax: Axes, lines: np.ndarray, quantiles: np.ndarray) -> None:
+    """Draw on each line of a forest a posterior's lower end, median and upper end."""
+    low, median, high = quantiles.T
+    ax.hlines(lines, low, high, color="C1", linewidth=3, label="posterior interval")
+    ax.plot(median, lines, "o", color="C1", markersize=8)
 
 
 def _profile(

@@ -14,6 +14,7 @@ from pymc_universal._core.canvas import Axes, legend
 from pymc_universal._core.result import MAX_SHOWN, Facts, Result
 from pymc_universal._core.schema import Labelled, Schema, array
 from pymc_universal._core.text import from_log, listed, plural
+from pymc_universal._sets.plots import posterior_intervals
 from pymc_universal._sets.result import ConfidenceSet
 
 BESIDE = 0.22  # of a line, by which the posterior's interval is drawn below the set
@@ -144,8 +145,5 @@ class Summary(Result, kind="summary"):
     def _draw(self, ax: Axes) -> Axes:
         ax = self.sets.plot(ax=ax)
         if self.posterior is not None:
-            lines = np.arange(len(self.posterior)) + BESIDE
-            low, median, high = self.posterior.T
-            ax.hlines(lines, low, high, color="C1", linewidth=3, label="posterior interval")
-            ax.plot(median, lines, "o", color="C1", markersize=8)
+            posterior_intervals(ax, np.arange(len(self.posterior)) + BESIDE, self.posterior)
         return legend(ax)
