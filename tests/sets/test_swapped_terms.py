@@ -61,3 +61,10 @@ def test_only_nonlinear_terms_are_taken_to_bend(two_exponentials):
         mean = pm.math.exp(pm.Normal("a") + pm.Normal("b") * X)
         pm.StudentT("y", nu=4, mu=mean, sigma=pm.HalfNormal("sigma"), observed=X)
     assert not curved_in(read_model(model).compiled().model_graph)
+
+
+def test_an_ordinal_regression_does_not_bend():
+    with pm.Model() as model:
+        cuts = pm.Normal("cuts", [-1, 1], transform=pm.distributions.transforms.ordered)
+        pm.OrderedLogistic("y", pm.Normal("b") * X, cuts, observed=np.arange(100) % 3)
+    assert not curved_in(read_model(model).compiled().model_graph)

@@ -46,6 +46,7 @@ def curved_in(model_graph: ModelGraph) -> frozenset[str]:
         for var in unknown
         if graph.op_name(var) in MEETING
         and not all(var.broadcastable)
+        and not _is_differenced(var)
         and (graph.op_name(var) in ("Dot", "Sum") or len(unknown & set(var.owner.inputs)) > 1)
     ]
     laws = [var for var in unknown if var.owner and isinstance(var.owner.op, Quantile)]
@@ -56,6 +57,13 @@ def curved_in(model_graph: ModelGraph) -> frozenset[str]:
         if not all(is_affine(var, moving) for var in meetings):
             names.append(free_rv.name)
     return frozenset(names)
+
+
+def _is_differenced(var: Variable) -> bool:
+    """Recognise the steps of one array, as from cumulative chances to those of categories."""
+    parts = var.owner.inputs
+    are_slices = graph.op_name(var) == "Sub" and all(graph.op_name(p) == "Subtensor" for p in parts)
+    return are_slices and parts[0].owner.inputs[0] is parts[1].owner.inputs[0]
 
 
 def plain_mixture(model_graph: ModelGraph) -> tuple[str, ...]:
