@@ -10,6 +10,7 @@ import matplotlib.pyplot as plt
 import pytest
 
 import pymc_universal as pu
+from pymc_universal._core.result import KINDS
 
 ROOT = Path(__file__).parent.parent
 TEXTS = {
@@ -75,9 +76,15 @@ def test_links_lead_somewhere():
 @pytest.mark.parametrize("name", pu.__all__)
 def test_reference_lists_every_name_and_argument(name):
     reference, public = TEXTS[ROOT / "docs" / "reference.md"], getattr(pu, name)
-    assert f"`{name}" in reference
+    assert re.search(rf"`{name}\b", reference)
     for argument in inspect.signature(public).parameters if inspect.isfunction(public) else ():
         assert re.search(rf"\b{argument}\b", reference)
+
+
+def test_reference_lists_every_kind_of_saved_result():
+    table = TEXTS[ROOT / "docs" / "reference.md"].partition("| `kind` | Main variables")[2]
+    first_cells = "".join(re.findall(r"(?m)^\|([^|]*)\|", table))
+    assert set(re.findall(r"`(\w+)`", first_cells)) == set(KINDS)
 
 
 @pytest.mark.parametrize("name", [n for n in pu.__all__ if inspect.isfunction(getattr(pu, n))])

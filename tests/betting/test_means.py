@@ -95,9 +95,9 @@ def crossing_counts(mean, method, horizon):
     if method == "klinf":
 
         def log_e(k):
-            return n * special.rel_entr([k / n, 1 - k / n], [[mean], [1 - mean]]).sum(
-                axis=0
-            ) - UNIT._regret(n)
+            divergence = special.rel_entr([k / n, 1 - k / n], [[mean], [1 - mean]]).sum(axis=0)
+            # The threshold allows for the chance that Jeffreys' prior gives to n equal outcomes.
+            return n * divergence + stats.betabinom.logpmf(n, n, 0.5, 0.5)
     else:
 
         def log_e(k):
@@ -143,10 +143,12 @@ def test_exact_error_rate(mean, method):
 
 
 def test_exact_stopping_time_and_its_plan():
-    assert round(1 + survival(0.6, *crossing_counts(0.5, "klinf", 4000)).sum()) == 278
+    exact = 1 + survival(0.6, *crossing_counts(0.5, "klinf", 4000)).sum()
     plan = pu.plan_mean_test(stats.bernoulli(0.6), 0.5, family=UNIT, method="klinf", random_seed=0)
     assert plan.lower_bound == pytest.approx(np.log(20) / stats.entropy([0.6, 0.4], [0.5, 0.5]))
-    assert plan.expected_stopping_time == pytest.approx(278, abs=3 * stats.sem(plan.stopping_times))
+    assert plan.expected_stopping_time == pytest.approx(
+        exact, abs=3 * stats.sem(plan.stopping_times)
+    )
 
 
 @pytest.mark.parametrize("method", ["mixture", "klinf"])

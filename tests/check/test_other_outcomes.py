@@ -30,6 +30,7 @@ ROWS = {
 }
 
 
+@np.errstate(all="ignore")
 def table_at_centre(model):
     """Return the predictions of all the rows, and their log-likelihood."""
     read = PreparedModel(model, Options())

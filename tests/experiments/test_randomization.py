@@ -60,7 +60,10 @@ def test_the_error_rate_and_mean_e_value_over_every_assignment(design, rng):
     p_values = np.array([result.p_value for result in results])
     assert all(chances[possible] @ (p_values <= level) <= level + 1e-12 for level in p_values)
     mean = chances[possible] @ [result.e_value for result in results]
-    assert mean == pytest.approx(1) if design == "strata" else 0.5 < mean <= 1
+    if design == "strata":
+        assert mean == pytest.approx(1)
+    else:
+        assert 0.5 < mean <= 1
 
 
 def test_the_statistic_is_the_classical_score(rng):

@@ -173,7 +173,7 @@ def test_second_model_may_order_its_variables_differently(rng):
     np.testing.assert_allclose(result.log_denominators, expected, atol=1e-6)
 
 
-def test_initial_values_are_ignored(rng):
+def test_no_estimate_starts_from_the_initial_values(rng):
     y, group = rng.normal(size=12), np.repeat(np.arange(4), 3)
     with pm.Model():
         effects = pm.Flat("effects", shape=4, initval=y.reshape(4, 3).mean(axis=1))

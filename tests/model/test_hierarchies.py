@@ -156,7 +156,7 @@ def test_zero_sum_effects(rng):
         u = pm.ZeroSumNormal("u", sigma=pm.HalfNormal("tau", 3), shape=3)
         pm.Normal("y", pm.Normal("mu") + u[group], pm.HalfNormal("sigma"), observed=y)
         assert pu.fit_mle({"tau": 0}).log_likelihood == pytest.approx(normal_maximum(y - y.mean()))
-        assert np.isfinite(pu.split_lrt({"tau": 0}, **QUICK).log_e_value)
+        assert pu.split_lrt({"tau": 0}, **QUICK).reject
         assert pu.split_lrt({"u": 0}, **QUICK).reject
         with pytest.raises(ValueError, match="outside its support"):
             pu.fit_mle({"u": [1, 2, 3]})

@@ -243,7 +243,7 @@ def test_a_standardised_lag_in_a_panel_is_no_case_for_the_exact_tests(rng):
         pu.invariant_test({"b": 0}, model=model)
     with pytest.raises(pu.UnsupportedModelError, match="earlier outcomes"):
         pu.monte_carlo_lrt({"b": 0}, model=model)
-    result = pu.split_lrt({"b": 0}, model=model, splits=3)
+    result = pu.split_lrt({"b": 0}, model=model, splits=3, random_seed=0)
     assert "time order" in result.report.units
     assert not result.reject
 
@@ -255,7 +255,7 @@ def test_a_rolling_mean_is_refused_and_its_remedy_works(rng):
         with pytest.raises(pu.UnsupportedModelError, match=r"row's own.*shift\(1\)"):
             pu.split_lrt({"b": 0}, model=regression(own[10:].to_numpy(), y[10:]), splits=splits)
     model = regression(earlier[10:].to_numpy(), y[10:])
-    assert not pu.split_lrt({"b": 0}, model=model, splits=3).reject
+    assert not pu.split_lrt({"b": 0}, model=model, splits=3, random_seed=0).reject
     with pytest.raises(pu.UnsupportedModelError, match="row's own"):
         pu.check_model(regression(np.arange(190.0), y[10:]), covariates={"mean": own[10:]})
 
@@ -299,7 +299,7 @@ def test_a_sorted_file_is_no_stream(rng):
 
 
 @pytest.mark.parametrize("form", ["exposure", "offset", "periods"])
-def test_survival_in_poisson_form_is_not_checked_or_simulated(rng, form):
+def test_survival_in_poisson_form_is_checked_by_its_hazard_and_not_simulated(rng, form):
     x = rng.normal(size=200)
     life, limit = rng.exponential(np.exp(-0.5 * x)), rng.uniform(0, 3, 200)
     time, event = np.minimum(life, limit), life < limit

@@ -212,7 +212,8 @@ def bambi_outcome(family, rng, n):
     counts = rng.integers(0, 5, n)
     if "multinomial" in family:
         table = rng.multinomial(4, [0.3, 0.3, 0.4], n)
-        return "c(a, b, c)", dict(zip("abc", table.T, strict=True)), None
+        stack = "counts" if hasattr(bambi.transformations, "counts") else "c"  # in older Bambi
+        return f"{stack}(a, b, c)", dict(zip("abc", table.T, strict=True)), None
     if family.endswith("binomial") and "negative" not in family:
         return "p(y, n)", {"y": counts, "n": np.full(n, 4)}, np.arange(5)
     if family in ("categorical", "cumulative", "sratio"):

@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 import pytest
 import statsmodels.api as sm
 from helpers import normal_maximum, normal_model, ols_maximum
-from pytensor.ifelse import ifelse
+from pytensor import ifelse
 from scipy import stats
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 

@@ -1,5 +1,7 @@
 """Group effects with any law, effects that variables share, and missing covariates."""
 
+from functools import partial
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -7,7 +9,7 @@ import pytest
 from helpers import gradient_error, log_likelihood
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import integrate, special, stats
+from scipy import integrate, optimize, special, stats
 
 import pymc_universal as pu
 from pymc_universal._model.compile.functions import Reader
@@ -64,7 +66,9 @@ def test_a_beta_binomial(rng):
         pm.Binomial(
             "hits", 40, pm.Beta("p", mean * size, (1 - mean) * size, shape=30), observed=hits
         )
-    peer = stats.fit(stats.betabinom, hits, {"n": (40, 40), "a": (0.1, 50), "b": (0.1, 150)})
+    bounds = {"n": (40, 40), "a": (0.1, 50), "b": (0.1, 150)}
+    seeded = partial(optimize.differential_evolution, rng=0)
+    peer = stats.fit(stats.betabinom, hits, bounds, optimizer=seeded)
     assert pu.fit_mle(model).log_likelihood == pytest.approx(-peer.nllf(), abs=1e-3)
     assert gradient_error(model) < 1e-4
     assert pu.split_lrt({"mean": 0.5}, model=model, splits=2, **SEED).reject

@@ -216,11 +216,11 @@ def test_a_bound_that_is_the_hypothesis_stays(rng):
 
 
 def test_an_outcome_that_equals_a_bound_changes_no_support():
-    for least in (126.0, 125.0, 125.3751):
+    for least, bound in [(126.0, 125.0), (125.0, 125.0), (125.3751, 125.3751)]:
         with pm.Model():
-            mu = pm.Uniform("mu", 0.0, min(least, 125.3751) if least % 1 else 125.0)
+            mu = pm.Uniform("mu", 0.0, bound)
             pm.Normal("y", mu, 30, observed=np.r_[least, np.arange(170.0, 230)])
-            assert pu.fit_mle().point["mu"] == pytest.approx(least if least % 1 else 125)
+            assert pu.fit_mle().point["mu"] == pytest.approx(bound)
 
 
 def test_earlier_calls_change_nothing(rng):

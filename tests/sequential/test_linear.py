@@ -138,7 +138,7 @@ def test_several_entries_share_the_error_rate(model):
 def test_equal_outcomes_are_no_evidence_against_their_own_value(model):
     y = np.r_[np.full(20, 3.3), Y[20:]]
     result = pu.sequential_lrt(NULL, **on(model, X, y))
-    assert (result.log_e_values[result.times <= 20] < 0.1).all()
+    assert result.log_e_values[result.times <= 20].max() < 0.1
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import pandas as pd
 import pymc as pm
 import pytensor
 import pytest
-from helpers import mixture_model, normal_model
+from helpers import known_scale, mixture_model, normal_model
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -17,17 +17,15 @@ WALD = {"estimator": {"mu": 0.5}, "splits": pu.Holdout(), "random_seed": 0}
 
 
 @pytest.fixture(scope="module")
-def known_scale():
-    with pm.Model() as model:
-        pm.Normal("y", pm.Normal("mu"), 1, observed=np.zeros(60))
-    return model
+def one_mean():
+    return known_scale(np.zeros(60))
 
 
-def test_curves_match_the_closed_form(known_scale):
+def test_curves_match_the_closed_form(one_mean):
     means, sizes = np.array([0, 0.3, 0.5]), np.array([30, 150])
     power = pu.simulate_power(
         {"mu": 0},
-        model=known_scale,
+        model=one_mean,
         truth={},
         vary={"mu": means},
         sample_sizes=sizes,
@@ -98,24 +96,24 @@ def test_totals_censoring_and_series():
         assert pu.simulate_power({"rho": 0}, truth={"rho": 0.9}, **options).rejection_rate == 1
 
 
-def test_a_minibatch_is_simulated_in_full(known_scale):
+def test_a_minibatch_is_simulated_in_full(one_mean):
     with pm.Model() as batched:
         y = pm.Minibatch(np.zeros(60), batch_size=5)
         pm.Normal("y", pm.Normal("mu"), 1, observed=y, total_size=60)
     first, second = (
         pu.simulate_power({"mu": 0}, model=model, truth={"mu": 1}, n_sims=3, **WALD).log_e_values
-        for model in (batched, known_scale)
+        for model in (batched, one_mean)
     )
     np.testing.assert_allclose(first, second)
 
 
-def test_bad_truths(known_scale):
+def test_bad_truths(one_mean):
     for truth, message in [
         ({"nu": 1}, "no variable `nu`"),
         ({"mu": pu.Between(0, 1)}, "one value"),
     ]:
         with pytest.raises(ValueError, match=message):
-            pu.simulate_power({"mu": 0}, model=known_scale, truth=truth)
+            pu.simulate_power({"mu": 0}, model=one_mean, truth=truth)
 
 
 @given(st.lists(st.floats(1e-3, 1e3), min_size=1, max_size=30))

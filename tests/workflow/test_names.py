@@ -160,7 +160,10 @@ def test_a_one_sided_e_value_has_a_mean_of_one_on_the_boundary_and_less_inside(e
 
     # The prior's heavy tail keeps a few percent of the mean beyond any such range.
     mean = integrate.quad(lambda u: weighted(np.sinh(u)) * np.cosh(u), -5, 12, limit=200)[0]
-    assert 0.95 < mean <= 1 if effect == 0 else mean < 0.7
+    if effect == 0:
+        assert 0.95 < mean <= 1
+    else:
+        assert mean < 0.7
 
 
 def test_the_two_one_sided_tests_average_to_the_two_sided_one(teeth):

@@ -73,9 +73,8 @@ def test_a_wrong_model_is_said_to_be_wrong(looms):
 
 
 def test_the_scale_of_group_effects_is_tested_against_zero():
-    model = sleep(centred=False)
-    name = next(rv.name for rv in model.free_RVs if rv.name.endswith("sd"))
-    assert pu.summary(model, var_names=name, random_seed=1).summary().loc[name, "e_value"] > 1e6
+    table = pu.summary(sleep(centred=False), var_names="subject_sd", random_seed=1).summary()
+    assert table.loc["subject_sd", "e_value"] > 1e6
 
 
 def test_it_is_saved_whole(found, tmp_path):
