@@ -99,10 +99,20 @@ def modes(data: Subset, prior: Prior, rng: np.random.Generator) -> list[LocalMax
     search.starts.direct(search)
     if search.best.value == -math.inf:
         search.starts.first(search)
-    enough = data.likelihood.one_peak or search.starts.first_suffices
+    enough = data.likelihood.one_peak or search.starts.first_suffices or _only_scales_bend(search)
     if search.region.box.free.any() and (not enough or search.best.value == -math.inf):
         search.explore(1, most=8)
     return _in_every_subregion(posterior, search.best, rng)
+
+
+def _only_scales_bend(search: Search) -> bool:
+    """Tell whether a fit has ended, in a likelihood that is concave in all but some scales."""
+    likelihood, others = search.data.likelihood, search.region.box.free.copy()
+    for name in likelihood.concave_in:
+        others[likelihood.parameters.variables[name].unconstrained] = False
+    is_regression = bool(likelihood.concave_in) and not likelihood.curved_in
+    has_ended = search.best.gap != math.inf
+    return is_regression and has_ended and bool(search.region.box.is_log_scale[others].all())
 
 
 def map_estimate(data: Subset, prior: Prior, rng: np.random.Generator) -> LocalMaximum:
