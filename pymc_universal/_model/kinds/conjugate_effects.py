@@ -127,8 +127,10 @@ class ConjugateEffects(QuadratureEffects):
             counts = [e.moments[0] if len(e.moments) > 1 else pt.ones_like(v) for e, v in pairs]
             misses = flattened(counts) - y
             own = pt.gammaln(y + misses + 1) - pt.gammaln(y + 1) - pt.gammaln(misses + 1)
-            shared = log_rising(shapes[0], by_group(y)) + log_rising(shapes[1], by_group(misses))
-            shared -= log_rising(shapes[0] + shapes[1], by_group(y + misses))
+            # The three ratios of gamma functions make one array, which takes a third of the calls.
+            starts = pt.stack([shapes[0], shapes[1], shapes[0] + shapes[1]])[:, None]
+            rising = log_rising(starts, pt.stack([by_group(n) for n in (y, misses, y + misses)]))
+            shared = rising[0] + rising[1] - rising[2]
             is_possible = (misses >= 0).all() & (y >= 0).all()
         is_possible &= pt.all([shape > 0 for shape in shapes])
         total = pt.switch(is_possible, own.sum() + shared.sum(), -np.inf)
