@@ -3,6 +3,7 @@
 import html
 import math
 import os
+import re
 import textwrap
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
@@ -113,7 +114,7 @@ class Result(ABC):
         # `tex2jax_ignore` keeps a notebook from reading dollar signs in names as mathematics.
         cell = 'style="text-align:left;vertical-align:top"'
         rows = "".join(
-            f"<tr><th {cell}>{html.escape(label)}</th><td {cell}>{html.escape(text)}</td></tr>"
+            f"<tr><th {cell}>{html.escape(label)}</th><td {cell}>{_as_html(text)}</td></tr>"
             for label, text in self._facts()
             if text
         )
@@ -121,6 +122,11 @@ class Result(ABC):
             '<div class="tex2jax_ignore mathjax_ignore">'
             f"<strong>{html.escape(self._headline())}</strong><table>{rows}</table></div>"
         )
+
+
+def _as_html(text: str) -> str:
+    """Set what is in backticks as code. It is escaped first, so a user's name is never markup."""
+    return re.sub(r"`([^`]+)`", r"<code>\1</code>", html.escape(text))
 
 
 class Evidence(Result):

@@ -127,6 +127,9 @@ def test_a_result_reads_well_and_is_frozen(arms):
     result = pu.split_lrt({"mu": {"<i>c</i>": 2}}, model=arms, splits=4, random_seed=0)
     assert "not evidence for the null" in repr(result)
     assert "mu[&lt;i&gt;c&lt;/i&gt;] = 2" in result._repr_html_()
+    assert "<code>check_model</code>" in result._repr_html_()
+    marked = dataclasses.replace(result, null="`<b>x</b>` = 0")
+    assert "<code>&lt;b&gt;x&lt;/b&gt;</code> = 0" in marked._repr_html_()
     assert result.summary().p_value.item() == result.p_value
     with pytest.raises(dataclasses.FrozenInstanceError):
         result.alpha = 0.5
