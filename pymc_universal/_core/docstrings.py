@@ -58,16 +58,29 @@ family : Family
 population_size : int, optional
     The size of the population, if the rows are drawn from it at random without replacement.
 stream_resume : result, optional
-    An earlier result of this function. The rows are then those that have arrived since.
+    An earlier result of this function. Pass the rows that have arrived since. If all the old rows
+    come first they are skipped, unless they are so few or so alike that they could be new ones.
 entry_times : array_like, optional
     For censored lifetimes, the calendar time at which each row's follow-up began, in the units of
     the outcome. Looks are then at events, and a resumed run accepts longer follow-up of old rows.
 """
 SHARED = {text.partition(" ")[0]: text for text in re.split(r"\n(?=\S)", _DESCRIPTIONS.strip())}
 SHARED["stream_resume"] = SHARED["stream_resume"].removeprefix("stream_")
-SHARED["universal_inference"] = (
-    'Wasserman, Ramdas and Balakrishnan (2020). "Universal inference". PNAS.'
-)
+#: The sources that several functions cite.
+SHARED |= {
+    "universal_inference": (
+        'Wasserman, Ramdas and Balakrishnan (2020). "Universal inference". PNAS.'
+    ),
+    "group_invariance": (
+        'Pérez-Ortiz, Lardy, de Heide and Grünwald (2024). "E-statistics, group invariance and\n'
+        'anytime-valid testing". Annals of Statistics.'
+    ),
+    "betting": (
+        'Waudby-Smith and Ramdas (2024). "Estimating means of bounded random variables by\n'
+        'betting". Journal of the Royal Statistical Society B.'
+    ),
+    "klinf": "Honda and Takemura (2010), and Agrawal, Juneja and Koolen (2021), for KLinf.",
+}
 
 
 def shared(function: Function) -> Function:

@@ -1,7 +1,7 @@
 """Nulls about one coefficient of a Normal linear model: any value of it, or a range."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from pymc_universal._core import evalues
 from pymc_universal._invariant.design import closed_form, linear_null_of
-from pymc_universal._invariant.linear_nulls import NotInvariant
+from pymc_universal._invariant.linear_nulls import NotInvariant, NotLinear, distributions
 from pymc_universal._invariant.method import ClosedForm
 from pymc_universal._invariant.regression import LinearNull
 from pymc_universal._likelihood.bounds import Bounds
@@ -28,6 +28,23 @@ def with_bounds(
     return replace(comparison, null=replace(comparison.null, region=region, bounds=bounds))
 
 
+def slope_of_mean(
+    comparison: Comparison,
+    fixed_at: Callable[[float], Mapping[str, Bounds]],
+    functions: Mapping[str, Quantity],
+    at_zero: LinearNull,
+) -> np.ndarray:
+    """Return how far one unit of an entry moves each term's mean. It must move no scale.
+
+    `fixed_at` gives the null that the entry has some value, and `at_zero` is that null at 0. No
+    outcome is read: so far from the data, they would be lost in rounding.
+    """
+    at_far = distributions(with_bounds(comparison, fixed_at(FAR_VALUE), functions).null)
+    if not np.array_equal(at_zero.weights, at_far.weights):
+        raise NotLinear("the value that it fixes moves the scale")
+    return (at_far.offset - at_zero.offset) / FAR_VALUE
+
+
 @dataclass(frozen=True)
 class Coefficient:
     """The invariant e-value of one entry. Another value of it only moves the null's offset."""
@@ -44,20 +61,17 @@ class Coefficient:
         functions: Mapping[str, Quantity],
     ) -> Self | None:
         """Return the test of a variable's marked entry, if the model is linear throughout."""
+
+        def fixed_at(value: float) -> dict[str, Bounds]:
+            return {name: (np.where(marked, value, -np.inf), np.where(marked, value, np.inf))}
+
+        near = with_bounds(comparison, fixed_at(0), functions)
         try:
-            near, far = (
-                with_bounds(
-                    comparison,
-                    {name: (np.where(marked, value, -np.inf), np.where(marked, value, np.inf))},
-                    functions,
-                )
-                for value in (0, FAR_VALUE)
-            )
-            at_zero, at_far = linear_null_of(near), linear_null_of(far)
+            at_zero = linear_null_of(near)
+            slope = slope_of_mean(comparison, fixed_at, functions, at_zero)
             test = closed_form(near, at_zero)
         except NotInvariant:
             return None
-        slope = (at_far.offset - at_zero.offset) / FAR_VALUE
         # A group's scale adds many columns, and moves no mean.
         return cls(test, slope) if test and test.n_added == 1 and slope.any() else None
 

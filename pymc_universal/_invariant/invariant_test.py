@@ -63,8 +63,7 @@ def invariant_test(
 
     References
     ----------
-    Pérez-Ortiz, Lardy, de Heide and Grünwald (2024). "E-statistics, group invariance and
-    anytime-valid testing". Annals of Statistics.
+    {group_invariance}
 
     Examples
     --------

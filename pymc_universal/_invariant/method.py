@@ -8,6 +8,7 @@ import numpy as np
 
 from pymc_universal._core.seeds import ESTIMATE, seeded_rng
 from pymc_universal._fit.estimators.linearised import log_student
+from pymc_universal._invariant.linear_nulls import EXACT_FIT
 from pymc_universal._invariant.regression import LinearNull
 from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.outcome import flat_values
@@ -15,6 +16,8 @@ from pymc_universal._split.method import Map, SplitTest, in_turn
 
 #: For an alternative of positive outcomes: where to try D1's smallest, in the reference's scales.
 FLOORS = (0.05, 0.5, 2.0, 6.0)
+#: A unit direction of the null that is shorter than this on D1 cannot be fitted there.
+UNSEEN_IN_D1 = 1e-7
 
 
 def needs_positive(likelihood: Likelihood) -> bool:
@@ -68,13 +71,13 @@ class EquivariantSplits:
         past, white = np.isin(units, d1), linear_null.whitened(flat_values(likelihood.outcomes))
         left, values, right = np.linalg.svd(linear_null.columns[past], full_matrices=False)
         degrees = past.sum() - linear_null.columns.shape[1]
-        if degrees < 1 or (values < 1e-7).any():
+        if degrees < 1 or (values < UNSEEN_IN_D1).any():
             return -math.inf  # D1 lacks some level of a factor, so it cannot fit the null.
         loadings = linear_null.columns @ (right.T / values)
         rest = white - loadings @ (left.T @ white[past])
         if linear_null.scaled:
             scale = math.sqrt(rest[past] @ rest[past] / degrees)
-            if scale <= 1e-13 * np.abs(white[past]).max():
+            if scale <= EXACT_FIT * np.abs(white[past]).max():
                 return -math.inf
             rest /= scale
         log_denominator = log_student(

@@ -9,11 +9,7 @@ import pandas as pd
 from pymc_universal._core import evalues
 from pymc_universal._core.canvas import Axes, canvas, plot_combination
 from pymc_universal._core.result import Evidence, Facts
-from pymc_universal._core.schema import (
-    Schema,
-    array,
-    by_split,
-)
+from pymc_universal._core.schema import Schema, array, by_split
 from pymc_universal._core.text import plural
 from pymc_universal._fit.report import ASSUMES, estimate_fact
 

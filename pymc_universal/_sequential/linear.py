@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from pymc_universal._invariant import linear_nulls
-from pymc_universal._invariant.coefficient import FAR_VALUE, with_bounds
+from pymc_universal._invariant.coefficient import slope_of_mean, with_bounds
 from pymc_universal._invariant.regression import RANK_ERROR_BEYOND, LinearNull, span
 from pymc_universal._invariant.stream import FIRST_ROWS, InvariantLook, Regression
 from pymc_universal._likelihood.outcome import flat_values
@@ -57,16 +57,14 @@ class LinearStream:
         """Return the stream for any value of one entry, if that only moves a linear mean."""
         if not _is_plain_regression(comparison):
             return None
-        near, far = (
-            _linear_null(with_bounds(comparison, entry.fixed_at(v), functions))
-            for v in (0, FAR_VALUE)
-        )
-        if near is None or far is None or _alternative(comparison, near) is None:
+        at_zero = _linear_null(with_bounds(comparison, entry.fixed_at(0), functions))
+        if at_zero is None or _alternative(comparison, at_zero) is None:
             return None
-        if not np.array_equal(near.weights, far.weights):
+        try:
+            slope = slope_of_mean(comparison, entry.fixed_at, functions, at_zero)
+        except linear_nulls.NotLinear:
             return None
-        slope = (far.offset - near.offset) / FAR_VALUE / near.weights
-        return cls._of(comparison, near, slope[:, None])
+        return cls._of(comparison, at_zero, (slope / at_zero.weights)[:, None])
 
     @classmethod
     def _of(cls, comparison: Comparison, null: LinearNull, added: np.ndarray) -> Self:
@@ -135,6 +133,10 @@ class LinearProcess:
         """The rows of each variable from which each prior was made."""
         return {"prior_rows": tuple(self._prior_rows)}
 
+    @property
+    def _rows_of_next_prior(self) -> int:
+        return self.n_parameters + FIRST_ROWS * 2 ** len(self._prior_rows)
+
     def looks(self, progress: Progress) -> Iterator[tuple[Progress, list[InvariantLook]]]:
         """Go through the rows not yet seen."""
         so_far = [stream.up_to(progress.seen) for stream in self.streams]
@@ -145,9 +147,7 @@ class LinearProcess:
             progress = replace(progress, seen=later, anchor=later if scheduled else progress.anchor)
             if later == seen:
                 continue
-            while (size := self.n_parameters + FIRST_ROWS * 2 ** len(self._prior_rows)) <= max(
-                later
-            ):
+            while (size := self._rows_of_next_prior) <= max(later):
                 self._prior_rows.append(tuple(min(count, size) for count in later))
             found = []
             for i, (stream, own) in enumerate(zip(self.streams, priors, strict=True)):

@@ -169,3 +169,10 @@ def test_mean_e_value_across_nuisance_values(rng, level, scale):
         found.append([closed.e_value, split.e_value])
     print(f"mean e {np.mean(found, axis=0).round(2)} ± {stats.sem(found).round(2)}")
     assert (np.mean(found, axis=0) <= 1 + 3 * stats.sem(found)).all()
+
+
+def test_a_coefficient_that_others_can_stand_in_for_is_unbounded(rng):
+    arm = np.arange(60) % 3
+    model = linear_model(np.c_[np.ones(60), np.eye(3)[arm]], rng.normal(arm))
+    found = pu.confidence_set("b[0]", model=model, random_seed=1)
+    assert found.interval("b[0]") == (-np.inf, np.inf)
