@@ -86,9 +86,8 @@ def mixed(logs: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     shares = np.exp(np.maximum(logs[kept], -700))
     total = shares.sum(axis=0)
     slopes = np.broadcast_to(slopes[kept], shares.shape)
-    return np.where(top > -1e300, top + np.log(total), -np.inf), np.einsum(
-        "kn,kn->n", shares, slopes
-    ) / total
+    log_total = np.where(top > -1e300, top + np.log(total), -np.inf)
+    return log_total, np.einsum("kn,kn->n", shares, slopes) / total
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pymc_universal._betting import inputs
-from pymc_universal._betting.families import Bounded, Family
-from pymc_universal._betting.inputs import ALTERNATIVES
-from pymc_universal._betting.means import SIDES
+from pymc_universal._betting import inputs, looks
+from pymc_universal._betting.families import Family
+from pymc_universal._betting.inputs import ALTERNATIVES, SIDES
 from pymc_universal._betting.two_arms import Arms, States
 from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.streams import Stream
@@ -63,15 +62,25 @@ def mean_difference_test(
 
     References
     ----------
-    Waudby-Smith and Ramdas (2024). "Estimating means of bounded random variables by betting".
-    Journal of the Royal Statistical Society B.
+    {betting}
+
+    Examples
+    --------
+    >>> import numpy as np, pymc_universal as pu
+    >>> rng = np.random.default_rng(0)
+    >>> new, old = rng.random(500) < 0.5, rng.random(500) < 0.3
+    >>> pu.mean_difference_test(new, old, family=pu.Bounded(0, 1)).reject
+    True
     """
     settings = _settings("mean_difference_test", family, alpha)
     sides, relation = arguments.choice("alternative", alternative, ALTERNATIVES)
     lowest, highest = family._means
-    gap = Bounded(max(lowest - highest, -1e300), min(highest - lowest, 1e300))._check_mean(
-        difference
-    )
+    gap = arguments.finite("difference", difference)
+    if abs(gap) > highest - lowest:
+        raise ValueError(
+            f"The null difference {gap:g} is outside what {family} allows: two of its means differ "
+            f"by at most {highest - lowest:g}."
+        )
     stream = Stream.of(resume, settings | {"difference": gap, "alternative": alternative})
     rows, arrays, paths = _Rows.read(x, y, family, order, stream), dict(stream.arrays), []
     with np.errstate(all="ignore"):
@@ -81,7 +90,7 @@ def mean_difference_test(
             paths.append(np.concatenate([np.zeros(0), *found]))
         path = np.logaddexp.reduce(paths) - math.log(len(sides))
     null = f"{LABEL} {relation} {gap:g}, for {family}"
-    return inputs.test_result(resume, path, null, "bets on both arms", rows.taken(stream, arrays))
+    return looks.test_result(resume, path, null, "bets on both arms", rows.taken(stream, arrays))
 
 
 @docstrings.shared
@@ -120,8 +129,16 @@ def mean_difference_sequence(
 
     References
     ----------
-    Waudby-Smith and Ramdas (2024). "Estimating means of bounded random variables by betting".
-    Journal of the Royal Statistical Society B.
+    {betting}
+
+    Examples
+    --------
+    >>> import numpy as np, pymc_universal as pu
+    >>> rng = np.random.default_rng(0)
+    >>> new, old = rng.random(500) < 0.5, rng.random(500) < 0.3
+    >>> gain = pu.mean_difference_sequence(new, old, family=pu.Bounded(0, 1))
+    >>> bool(0 < gain.lower[-1] < 0.2 < gain.upper[-1])
+    True
     """
     stream = Stream.of(resume, _settings("mean_difference_sequence", family, alpha))
     rows, arrays, ends = _Rows.read(x, y, family, order, stream), dict(stream.arrays), []
@@ -138,7 +155,7 @@ def mean_difference_sequence(
     stream = rows.taken(stream, arrays)
     first, second = (stream.arrays[f"{arm}_total"] / stream.arrays[f"{arm}_count"] for arm in "xy")
     estimate = {LABEL: (first - second).item()}
-    return inputs.sequence_result(resume, np.array(ends), estimate, method, stream)
+    return looks.sequence_result(resume, np.array(ends), estimate, method, stream)
 
 
 def _settings(function: str, family: Family, alpha: Any) -> dict[str, Any]:
@@ -160,9 +177,7 @@ class _Rows:
             inputs.sample(values, family, name, may_be_empty=stream.count > 0)
             for name, values in (("x", x), ("y", y))
         )
-        old = [_own(stream, name).n_old(v, name) for name, v in (("x", first), ("y", second))]
-        # An arm with too few rows to be recognised is passed as the other is.
-        old = [_own(stream, name).count if any(old) else 0 for name in "xy"]
+        old = _n_old(stream, {"x": first, "y": second})
         n_x, n_y = len(first), len(second)
         if order is None:
             turns = np.r_[np.arange(n_x - old[0]), np.arange(n_y - old[1])]
@@ -209,6 +224,8 @@ class _Rows:
                 f"{name}_first": arm.first,
                 f"{name}_last": arm.last,
             }
+            if arm.checksum is not None:
+                arrays[f"{name}_checksum"] = np.array([arm.checksum])
         return stream.after(self.values, arrays)
 
 
@@ -217,4 +234,23 @@ def _own(stream: Stream, name: str) -> Stream:
     if not stream.count:
         return Stream({})
     count, first, last = (stream.arrays[f"{name}_{part}"] for part in ("count", "first", "last"))
-    return Stream({}, int(count[0]), first, last)
+    checksum = stream.arrays.get(f"{name}_checksum")
+    if checksum is None:
+        return Stream({}, int(count[0]), first, last)
+    return Stream({}, int(count[0]), first, last, checksum=int(checksum[0]))
+
+
+def _n_old(stream: Stream, given: dict[str, np.ndarray]) -> list[int]:
+    """Count the old rows at the start of each arm: none in both, or else all in both."""
+    arms = {name: _own(stream, name) for name in given}
+    counts = [arms[name].n_old(values, name) for name, values in given.items()]
+    if not any(counts):
+        return counts
+    # An arm with too few rows to be recognised is taken to be passed as the other is.
+    for name, values in given.items():
+        if not arms[name].ends_match(values):
+            raise ValueError(
+                f"Cannot resume: `{name}` does not start with its old rows, but the other arm "
+                "does. Pass the new rows alone for both, or all the rows for both."
+            )
+    return [arm.count for arm in arms.values()]

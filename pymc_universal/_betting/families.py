@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import gammaln
 
-from pymc_universal._betting import dual, running
+from pymc_universal._betting import dual, hindsight
 from pymc_universal._betting.bets import PAYOFF_MARGIN, Bets, Bettor, normalised
 from pymc_universal._betting.linear_bets import (
     ClippedBets,
@@ -21,6 +21,8 @@ from pymc_universal._betting.linear_bets import (
 from pymc_universal._betting.support import Support
 from pymc_universal._core import arguments
 from pymc_universal._core.text import shown
+
+MAX_CONSTRAINTS = 10
 
 #: A path, and the totals from which it can go on.
 Best = tuple[np.ndarray, np.ndarray]
@@ -95,8 +97,9 @@ class Family(ABC):
 
 
 def _best_among(bets: Bets, x: np.ndarray, mean: float, carried: np.ndarray | None) -> Best:
+    """Return the highest log wealth from a constant stake on any one of some bets."""
     prices, fractions = bets.offsets + mean, [1, 0.85, 0.7, 0.5, 0.3, 0.1]
-    return running.best_of(lambda rows: bets.payoff(rows).T / prices - 1, x, fractions, carried)
+    return hindsight.best_of(lambda rows: bets.payoff(rows).T / prices - 1, x, fractions, carried)
 
 
 @dataclass(frozen=True)
@@ -152,7 +155,7 @@ class Bounded(Family):
     def _best(self, x: np.ndarray, mean: float, side: int, carried: np.ndarray | None) -> Best:
         end = self._end(side)
         returns = (side * x - end) / (side * mean - end) - 1 if side * mean > end else 0 * x
-        return running.best_fraction(returns, carried)
+        return hindsight.best_fraction(returns, carried)
 
     def _regret(self, n: np.ndarray) -> np.ndarray:
         # That of the Jeffreys mixture. The often quoted log(n) is too small to be valid.
@@ -238,7 +241,7 @@ class CentredMomentBound(Family):
     bound: float
 
     def __post_init__(self) -> None:
-        MomentBound(self.order, self.bound)
+        MomentBound(self.order, self.bound)  # which checks both arguments
 
     def _bets(self, side: int) -> ClippedBets:
         return ClippedBets(min(self.order, 2), self.bound ** (1 / self.order))
@@ -344,9 +347,10 @@ class MomentConstraints(Family):
         bounds = arguments.floats("`bounds`", self.bounds)
         ends = arguments.floats("`support`", self.support)
         one_each = bounds.shape == (len(self.functions),)
-        if not (one_each and np.isfinite(bounds).all() and len(bounds) <= 10):
+        if not (one_each and np.isfinite(bounds).all() and len(bounds) <= MAX_CONSTRAINTS):
             raise ValueError(
-                "`bounds` must hold one finite number for each function, and at most 10."
+                "`bounds` must hold one finite number for each function, and at most "
+                f"{MAX_CONSTRAINTS}."
             )
         if ends.shape != (2,) or not ends[0] < ends[1]:
             raise ValueError(

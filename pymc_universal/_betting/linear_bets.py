@@ -148,11 +148,12 @@ class ClippedBets(LinearBettor):
 
     def _increments(self, extras: np.ndarray, rows: np.ndarray) -> tuple[Increments, np.ndarray]:
         (past, extras), limits = Past.of(extras, rows), self.scale * clipping_limits(self.order)
-        is_staked = past.count >= (self.origin is None)
         if self.origin is None:
+            is_staked = past.count > 0  # The first row has no running mean to be measured from.
             gap = CAUTION * self.scale * np.maximum(past.count, 1) ** (1 / self.order - 1)
             origin, centre = past.mean - gap, clipped(gap, limits)
         else:
+            is_staked = np.ones(len(rows), dtype=bool)
             origin, centre = np.full(len(rows), self.origin), np.zeros(1)
         stakes = is_staked * (1 - PAYOFF_MARGIN) / (limits + centre)
         gains = np.log1p(stakes * (clipped(rows - origin, limits) - centre))
@@ -212,9 +213,8 @@ class WithoutReplacement(LinearBettor):
         before, left = np.c_[extras[4:], totals[:, :-1]], self.size - past.count
         # The smallest offset is about minus the lowest mean, so this keeps every price positive.
         room = np.median(offsets) - offsets.min()
-        centre = self.lowest + (room + past.count * np.maximum(past.mean - self.lowest, 0)) / (
-            past.count + 1
-        )
+        total_above = room + past.count * np.maximum(past.mean - self.lowest, 0)
+        centre = self.lowest + total_above / (past.count + 1)
         stakes = (1 - PAYOFF_MARGIN) / (offsets + centre)
         gains = np.log1p(stakes * (values - centre)) + stakes * (centre + before / left)
         found = Increments(gains, stakes * self.size / left, np.full(len(rows), self.lowest))

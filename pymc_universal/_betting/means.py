@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import optimize
 
-from pymc_universal._betting import inputs
+from pymc_universal._betting import inputs, looks
 from pymc_universal._betting.bets import Bettor, chunks
 from pymc_universal._betting.families import Family, SubGaussian
-from pymc_universal._betting.inputs import ALTERNATIVES, observations, sample
+from pymc_universal._betting.inputs import ALTERNATIVES, SIDES, observations, sample
 from pymc_universal._betting.results import ClosestNull, Plan
 from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.arguments import choice
@@ -18,7 +18,6 @@ from pymc_universal._core.seeds import seeded_rng
 from pymc_universal._core.streams import Stream
 from pymc_universal._sequential.results import ConfidenceSequence, SequentialResult
 
-SIDES = {1: "up", -1: "down"}  # their names in a stream's state
 METHODS = {"mixture": "mixture of bets", "klinf": "KLinf threshold"}
 LEAST_RATE = 1e-12  # a smaller KLinf is rounding error, and the assumed mean meets the null
 MAX_SIMULATED, MAX_LENGTH = 1e6, 20_000  # rows that a plan simulates in all, and in one stream
@@ -47,7 +46,7 @@ def klinf(x: ArrayLike, mean: float, *, family: Family) -> float:
 
     References
     ----------
-    Honda and Takemura (2010), and Agrawal, Juneja and Koolen (2021), for KLinf.
+    {klinf}
 
     Examples
     --------
@@ -78,7 +77,16 @@ def closest_null(x: ArrayLike, mean: float, *, family: Family) -> ClosestNull:
 
     References
     ----------
-    Honda and Takemura (2010), and Agrawal, Juneja and Koolen (2021), for KLinf.
+    {klinf}
+
+    Examples
+    --------
+    Among the laws with a mean of a half, the closest to three successes in five is a fair coin.
+
+    >>> import pymc_universal as pu
+    >>> found = pu.closest_null([1, 1, 1, 0, 0], 0.5, family=pu.Bounded(0, 1))
+    >>> found.probabilities.round(3).tolist()
+    [0.5, 0.5]
     """
     values, counts = np.unique(sample(x, family), return_counts=True)
     if isinstance(family, SubGaussian):
@@ -143,10 +151,9 @@ def mean_test(
 
     References
     ----------
-    Honda and Takemura (2010), and Agrawal, Juneja and Koolen (2021), for KLinf.
+    {klinf}
 
-    Waudby-Smith and Ramdas (2024). "Estimating means of bounded random variables by betting".
-    Journal of the Royal Statistical Society B.
+    {betting}
 
     Examples
     --------
@@ -164,7 +171,7 @@ def mean_test(
         raise ValueError('Sampling without replacement needs `method="mixture"`.')
     stream = Stream.of(resume, settings)
     path, stream = _path(inputs.new_rows(values, stream), family, sides, stream)
-    return inputs.test_result(resume, path, f"mean {relation} {mean:g}, for {family}", name, stream)
+    return looks.test_result(resume, path, f"mean {relation} {mean:g}, for {family}", name, stream)
 
 
 def _settings(function: str, family: Family, population_size: Any, alpha: Any) -> dict[str, Any]:
@@ -237,8 +244,7 @@ def mean_confidence_sequence(
 
     References
     ----------
-    Waudby-Smith and Ramdas (2024). "Estimating means of bounded random variables by betting".
-    Journal of the Royal Statistical Society B.
+    {betting}
 
     Examples
     --------
@@ -267,7 +273,7 @@ def mean_confidence_sequence(
     arrays["total"] = arrays.get("total", np.zeros(1)) + values.sum()
     method, stream = f"mixture of bets, for {family}", stream.after(values, arrays)
     estimate = {"mean": arrays["total"].item() / stream.count}
-    return inputs.sequence_result(resume, np.array(ends), estimate, method, stream)
+    return looks.sequence_result(resume, np.array(ends), estimate, method, stream)
 
 
 @docstrings.shared
@@ -306,7 +312,16 @@ def plan_mean_test(
 
     References
     ----------
-    Honda and Takemura (2010), and Agrawal, Juneja and Koolen (2021), for KLinf.
+    {klinf}
+
+    Examples
+    --------
+    No valid test can tell a rate of 0.6 from one of 0.5 in fewer rows than this, on average.
+
+    >>> import pymc_universal as pu
+    >>> plan = pu.plan_mean_test([1, 1, 1, 0, 0], 0.5, family=pu.Bounded(0, 1), n_sims=0)
+    >>> round(plan.lower_bound)
+    149
     """
     alpha = arguments.proportion("alpha", alpha)
     n_sims = arguments.count("n_sims", n_sims, minimum=0)

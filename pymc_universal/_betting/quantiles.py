@@ -14,10 +14,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit, gammaln, logit
 
-from pymc_universal._betting import inputs
+from pymc_universal._betting import inputs, looks
 from pymc_universal._betting.bets import CHUNK, WEALTH_MARGIN, normalised
-from pymc_universal._betting.inputs import ALTERNATIVES
-from pymc_universal._betting.means import SIDES
+from pymc_universal._betting.inputs import ALTERNATIVES, SIDES
 from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.streams import Stream
 from pymc_universal._sequential.results import ConfidenceSequence, SequentialResult
@@ -39,10 +38,10 @@ class _Counts:
         null, size = self.chance, self.population_size
         higher = expit(logit(null) + np.minimum(SHIFTS / math.sqrt(null * (1 - null)), 30))[:, None]
         if size is None:
-            logs = events * np.log(higher / null) + (rows - events) * np.log(
-                (1 - higher) / (1 - null)
-            )
+            for_event, for_other = np.log(higher / null), np.log((1 - higher) / (1 - null))
+            logs = events * for_event + (rows - events) * for_other
             return np.logaddexp.reduce(logs + LOG_WEIGHTS)
+        # The most events that the null allows in the population, and each alternative's number.
         most = math.floor(size * null * (1 + 1e-12))
         totals = np.clip(np.ceil(size * higher), min(most + 1, size), size)
         logs = _log_ways(totals, events) + _log_ways(size - totals, rows - events)
@@ -54,6 +53,7 @@ class _Counts:
         """Return the least count of events that reaches `level`; `rows + 1` if none does."""
         low = np.floor(rows * self.chance) - 1
         high = rows + 1.0
+        # A guess a little above the answer saves most of the halvings.
         near = np.minimum(np.ceil(low + (4 + level) * (1 + np.sqrt(rows) / 4)), rows)
         high = np.where(self.log_wealth(rows, near) >= level + WEALTH_MARGIN, near, high)
         while (high - low > 1).any():
@@ -157,7 +157,7 @@ def quantile_test(
         paths.append(np.concatenate([np.zeros(0), *parts]))
     path = np.logaddexp.reduce(paths) - math.log(len(sides))
     null, stream = f"the {q:g}-quantile {relation} {value:g}", stream.after(values, arrays)
-    return inputs.test_result(resume, path, null, "bets on ranks", stream)
+    return looks.test_result(resume, path, null, "bets on ranks", stream)
 
 
 @docstrings.shared
@@ -229,7 +229,7 @@ def quantile_confidence_sequence(
     kept = [lower, *inside, -float(arrays["down"][0])]
     place = np.clip(math.ceil(q * stream.count) - int(passed), 0, len(kept) - 1)
     estimate = {f"{q:g}-quantile": kept[place]}
-    return inputs.sequence_result(resume, np.array(ends), estimate, "bets on ranks", stream)
+    return looks.sequence_result(resume, np.array(ends), estimate, "bets on ranks", stream)
 
 
 def _rising(

@@ -8,11 +8,7 @@ import pandas as pd
 
 from pymc_universal._core.canvas import Axes, canvas, legend
 from pymc_universal._core.result import Facts, Result
-from pymc_universal._core.schema import (
-    Labelled,
-    Schema,
-    array,
-)
+from pymc_universal._core.schema import Labelled, Schema, array
 from pymc_universal._core.text import listed
 
 

@@ -115,4 +115,4 @@ class Support:
 
 
 class _Unbounded(Exception):
-    pass
+    """A payoff keeps falling to the end of the grid, so no constant makes it non-negative."""

@@ -17,7 +17,7 @@ import numpy as np
 from pymc_universal._betting.bets import Bettor, chunks, roots
 
 PRECISION = 1e-7  # nats by which the least wealth over the null may be understated
-OWN_SHARE = 0.02
+OWN_SHARE = 0.02  # of the e-value, for each arm's own wealth
 
 #: The states of the bettor on the high arm, and of that on the low.
 States = tuple[np.ndarray, np.ndarray]

@@ -1,7 +1,8 @@
 """What a result with no model keeps, so that it can go on from new rows alone."""
 
+import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ class Stream:
         The first and the last of them.
     arrays : dict
         The method's running totals.
+    checksum : int or None
+        That of all the rows so far. A stream that an older release began has none.
     """
 
     settings: dict[str, Any]
@@ -34,6 +37,7 @@ class Stream:
     first: np.ndarray = field(default_factory=lambda: np.zeros(0))
     last: np.ndarray = field(default_factory=lambda: np.zeros(0))
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    checksum: int | None = None
 
     @classmethod
     def of(cls, resume: Any, settings: Mapping[str, Any]) -> "Stream":
@@ -59,8 +63,12 @@ class Stream:
 
         To count a row twice would be false evidence, so any other repeat is refused.
         """
+        start = values[: self.count]
+        # Where events are rare, the rows at the two ends may hold too few to be recognised.
+        if _checksum(start) == self.checksum and _is_distinctive(start):
+            return self.count
         if _repeats(self.first, values):
-            if np.array_equal(values[self.count - len(self.last) : self.count], self.last):
+            if self.ends_match(values):
                 return self.count
         elif not _repeats(self.last[::-1], values[::-1]) and not self._overlaps(values):
             return 0
@@ -68,6 +76,11 @@ class Stream:
             f"Cannot resume: `{name}` repeats some of the {self.count:,} rows that were already "
             "seen. Pass the new rows alone, or all the old rows followed by the new."
         )
+
+    def ends_match(self, values: np.ndarray) -> bool:
+        """Tell whether some values could be all the old rows, followed by any others."""
+        first, last = values[: len(self.first)], values[self.count - len(self.last) : self.count]
+        return np.array_equal(first, self.first) and np.array_equal(last, self.last)
 
     def _overlaps(self, values: np.ndarray) -> bool:
         """Tell whether the values start with the last few old rows."""
@@ -80,17 +93,27 @@ class Stream:
         """Take in new rows, and the totals that they led to."""
         first = np.r_[self.first, values[: REMEMBERED - len(self.first)]]
         last = np.r_[self.last, values[-REMEMBERED:]][-REMEMBERED:]
-        count = self.count + len(values)
-        return replace(self, count=count, first=first, last=last, arrays=dict(arrays))
+        checksum = None
+        if not self.count or self.checksum is not None:
+            checksum = _checksum(values, self.checksum or 0)
+        return Stream(self.settings, self.count + len(values), first, last, dict(arrays), checksum)
+
+
+def _checksum(values: np.ndarray, before: int = 0) -> int:
+    """Continue a checksum, which is the same wherever the rows are cut. -0.0 counts as 0.0."""
+    return zlib.crc32((values + 0.0).astype("<f8").tobytes(), before)
 
 
 def _repeats(old: np.ndarray, new: np.ndarray) -> bool:
     """Tell whether two runs of values start alike, beyond what chance could explain."""
     shared = old[: len(new)]
-    if not np.array_equal(shared, new[: len(shared)]):
-        return False
-    counts = np.unique(shared, return_counts=True)[1]
-    return bool(-counts @ np.log(counts / max(len(shared), 1)) > NO_COINCIDENCE)
+    return np.array_equal(shared, new[: len(shared)]) and _is_distinctive(shared)
+
+
+def _is_distinctive(values: np.ndarray) -> bool:
+    """Tell whether new rows from the same law would hardly ever be just these."""
+    counts = np.unique(values, return_counts=True)[1]
+    return bool(-counts @ np.log(counts / max(len(values), 1)) > NO_COINCIDENCE)
 
 
 def is_exact(stream: Stream | None) -> bool:
@@ -104,4 +127,4 @@ def guarantee_fact(stream: Stream | None) -> tuple[str, str]:
     return "Guarantee", "" if is_exact(stream) else words
 
 
-STREAM = Schema("settings count first last arrays").of(Stream)
+STREAM = Schema("settings count first last arrays checksum").of(Stream)

@@ -145,3 +145,30 @@ def test_a_resumed_sequence_shows_the_estimate_from_all_the_rows(rng):
     quantile = partial(pu.quantile_confidence_sequence, q=0.75)
     (found,) = quantile(x[200:], resume=quantile(x[:200])).estimate.values()
     assert found == np.quantile(x, 0.75, method="inverted_cdf")
+
+
+def test_old_rows_are_skipped_though_their_ends_hold_no_event(tmp_path):
+    x = np.zeros(9000)
+    x[3000:6000:300] = 1
+    calls = (
+        lambda n, **resume: pu.mean_test(x[:n], 0.001, family=UNIT, **resume),
+        lambda n, **resume: pu.mean_difference_test(x[:n], x[:n], family=UNIT, **resume),
+    )
+    for call in calls:
+        call(8500, resume=call(7000)).save(tmp_path / "rare.nc")
+        resumed = call(9000, resume=pu.load(tmp_path / "rare.nc"))
+        np.testing.assert_array_equal(resumed.times, call(9000).times)
+
+
+def test_both_arms_must_be_passed_alike(rng):
+    x, y = rng.random((2, 300))
+    first = pu.mean_difference_test(x[:100], y[:100], family=UNIT)
+    with pytest.raises(ValueError, match="`y` does not start with its old rows"):
+        pu.mean_difference_test(x, y[100:], family=UNIT, resume=first)
+
+
+def test_an_impossible_difference_is_named():
+    with pytest.raises(ValueError, match="null difference 2 is outside"):
+        pu.mean_difference_test([0.1], [0.2], 2, family=UNIT)
+    with pytest.raises(ValueError, match="`difference` must be a finite number"):
+        pu.mean_difference_test([0.1], [0.2], np.nan, family=UNIT)
