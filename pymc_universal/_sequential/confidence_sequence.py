@@ -18,6 +18,7 @@ from pymc_universal._likelihood.region import Quantity
 from pymc_universal._model import estimates, preparation
 from pymc_universal._model.comparison import Comparison
 from pymc_universal._model.hypothesis import Null
+from pymc_universal._model.rewrites.free_coefficients import idle_scales
 from pymc_universal._model.rewriting import SIGNED
 from pymc_universal._sequential.checkpoint import Checkpoint
 from pymc_universal._sequential.linear import LinearStream
@@ -97,8 +98,7 @@ def confidence_sequence(
     ----------
     {universal_inference}
 
-    Pérez-Ortiz, Lardy, de Heide and Grünwald (2024). "E-statistics, group invariance and
-    anytime-valid testing". Annals of Statistics.
+    {group_invariance}
 
     Examples
     --------
@@ -135,7 +135,10 @@ def confidence_sequence(
         path = _Intersection(list(map(_reopened, resume.pieces, narrow, entries)))
         path.times = list(resume.times)
         path.ends = list(np.stack([resume.lower, resume.upper], -1).reshape(-1, len(entries), 2))
-    if run.method == "invariant":
+    is_idle = entries[0].name in idle_scales(whole.model.model_graph)
+    if is_idle:
+        checkpoint = _with_no_search(run, path, progressbar)
+    elif run.method == "invariant":
         checkpoint = _in_closed_form(run, streams, alpha, path)
     else:
         checkpoint = _by_profiling(run, whole, entries, functions, alpha, path, progressbar)
@@ -150,7 +153,7 @@ def confidence_sequence(
         method=METHODS[run.method],
         checkpoint=checkpoint,
         dims=wanted[name].dims(whole),
-        estimate=estimates.from_all_rows(plain, _all_fixed(entries)),
+        estimate=None if is_idle else estimates.from_all_rows(plain, _all_fixed(entries)),
     )
 
 
@@ -170,6 +173,15 @@ class _Intersection:
         """End a look."""
         self.times.append(time)
         self.ends.append(np.array([intervals.hull(each) for each in self.sets]))
+
+
+def _with_no_search(run: Run, path: _Intersection, progressbar: bool) -> Checkpoint:
+    """Keep the whole range of a scale that only multiplies free effects, as no data bear on it."""
+    progress = run.checkpoint.progress
+    for look in run.looks(progress, progressbar):
+        progress = look.progress
+        path.record(look.time)
+    return run.stopped_at(progress, None)
 
 
 def _in_closed_form(

@@ -93,3 +93,14 @@ def test_null_streams_seldom_cross():
         crossed += pu.sequential_lrt(NULL, model=model, **SEED).reject
     print(f"{crossed} of 100 crossed")
     assert crossed <= 5
+
+
+def test_the_scale_of_maximised_effects_has_its_whole_range_and_no_estimate(rng):
+    group = np.arange(60) % 4
+    with pm.Model():
+        effects = pm.Normal("effect", 0, pm.HalfNormal("spread"), shape=4)
+        pm.Normal("y", effects[group], pm.HalfNormal("sigma"), observed=rng.normal(group))
+        found = pu.confidence_sequence("spread", integrate=[], random_seed=1)
+    assert (found.times[-1], found.lower[-1], found.upper[-1]) == (60, 0, np.inf)
+    assert found.estimate is None
+    assert found.plot().has_data()
