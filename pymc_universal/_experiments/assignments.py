@@ -69,6 +69,11 @@ class Assignment:
         cells = np.bincount(self.stratum * len(self.chances) + self.arm)
         return float(gammaln(np.bincount(self.stratum) + 1).sum() - gammaln(cells + 1).sum())
 
+    @property
+    def batch_size(self) -> int:
+        """How many assignments are drawn at a time, which bounds the memory."""
+        return max(VALUES_AT_ONCE // len(self.arm), 1)
+
     def every(self) -> tuple[np.ndarray, np.ndarray]:
         """Return every possible assignment, one a line, and the chance of each."""
         size = len(self.arm)
@@ -77,15 +82,14 @@ class Assignment:
             return arms, self.chances[arms, np.arange(size)].prod(axis=1)
         members = [np.flatnonzero(self.stratum == each) for each in range(self.stratum.max() + 1)]
         ways = itertools.product(*(_arrangements(self.arm[each]) for each in members))
-        arms = np.array([np.concatenate(each) for each in ways])[
-            :, np.argsort(np.concatenate(members))
-        ]
+        by_stratum = np.array([np.concatenate(each) for each in ways])
+        arms = by_stratum[:, np.argsort(np.concatenate(members))]
         return arms, np.full(len(arms), 1 / len(arms))
 
     def drawn(self, count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         """Yield new assignments, one a line, a few at a time."""
-        size, order = len(self.arm), np.argsort(self.stratum, kind="stable")
-        step = max(VALUES_AT_ONCE // size, 1)
+        size, step = len(self.arm), self.batch_size
+        order = np.argsort(self.stratum, kind="stable")
         for start in range(0, count, step):
             uniform = rng.random((min(step, count - start), size))
             if self.is_complete:
@@ -108,19 +112,19 @@ class Assignment:
         own = self.chances[self.arm, np.arange(len(self.arm))]
         least = NO_COINCIDENCE + math.log(n_columns * len(self.chances))
         _, first, levels = np.unique(column, return_index=True, return_inverse=True)
-        if (self.arm == self.arm[first][levels]).all() and -np.log(
-            np.delete(own, first)
-        ).sum() > least:
+        # A recoding, or a cluster's name, has one arm at each of its levels.
+        has_one_arm_a_level = (self.arm == self.arm[first][levels]).all()
+        if has_one_arm_a_level and -np.log(np.delete(own, first)).sum() > least:
             return True
         for arm, chances in enumerate(self.chances):
             inside = column[self.arm == arm]
             if len(inside) and not np.ptp(inside):
                 # An interaction is 0 throughout the control arm.
                 others = column != inside[0]
-                if (
-                    min(-np.log1p(-chances[others]).sum(), -len(inside) * np.log1p(-others.mean()))
-                    > least
-                ):
+                # The nats against this arm's missing all those, if drawn by unit or by count.
+                by_unit = -np.log1p(-chances[others]).sum()
+                by_count = -len(inside) * np.log1p(-others.mean())
+                if min(by_unit, by_count) > least:
                     return True
         return False
 

@@ -117,8 +117,9 @@ def compare_arms(
         "arms": arms,
         "contrast": contrast,
         "better": better,
+        "covariates": given,
+        "alpha": arguments.proportion("alpha", alpha),
     }
-    settings |= {"covariates": given, "alpha": arguments.proportion("alpha", alpha)}
     stream = Stream.of(resume, settings | inputs.settings_of(family))
     x, names = predictions.design(covariates, len(y), stream.settings.get("columns", ()))
     new = slice(stream.n_old(y, "outcome"), None)
@@ -137,25 +138,22 @@ def compare_arms(
             pairs.take(y[rows], number[rows], chances[:, rows], predicted)
         lower, below, log_e_values = pairs.paths()
         means = predictor.means
-        upper, estimates = (
-            (1 / below, means[1:] / means[0]) if null else (-below, means[1:] - means[0])
-        )
-    paths = [*np.where(lower > upper, np.nan, [lower, upper + 0.0]), log_e_values]
+        if contrast == "ratio":
+            upper, estimates = 1 / below, means[1:] / means[0]
+        else:
+            upper, estimates = -below, means[1:] - means[0]
+    lower, upper = np.where(lower > upper, np.nan, [lower, upper + 0.0])
     if resume is not None:
-        paths = list(
-            map(
-                np.vstack,
-                zip((resume.lower, resume.upper, resume.log_e_values), paths, strict=True),
-            )
-        )
+        lower, upper = np.vstack([resume.lower, lower]), np.vstack([resume.upper, upper])
+        log_e_values = np.vstack([resume.log_e_values, log_e_values])
     stream = stream.after(y, arrays | predictor.arrays | pairs.arrays)
     return ArmComparison(
         control=arms[0],
         arms=arms[1:],
         contrast=contrast,
-        lower=paths[0],
-        upper=paths[1],
-        log_e_values=paths[2],
+        lower=lower,
+        upper=upper,
+        log_e_values=log_e_values,
         estimates=estimates,
         best=pairs.best(arms, better),
         alpha=stream.settings["alpha"],
@@ -169,8 +167,7 @@ def _arms(propensity: Any, control: Any, resume: Any) -> tuple[Label, ...]:
     if not isinstance(propensity, Mapping):
         raise TypeError(
             '`propensity` must be a dict from each arm to its chance, such as `{"A": 0.5, "B": '
-            "0.5}`, "
-            f"not {shown(propensity)}."
+            f"0.5}}`, not {shown(propensity)}."
         )
     arms, control = [columns.label(each) for each in propensity], columns.label(control)
     if not 2 <= len(arms) <= MAX_ARMS:

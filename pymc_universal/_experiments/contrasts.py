@@ -143,15 +143,16 @@ class _Studentised:
 
 
 class _Difference(LinearBettor):
+    """Bets on μ(high) - μ(low), by the sum of the two parts."""
+
     def __init__(self, bets: _ByPayoffs | _Studentised, lowest: float) -> None:
         self.bets, self.log_weights, self.lowest = bets, bets.log_weights, lowest
 
     def _increments(self, extras: np.ndarray, rows: Rows) -> tuple[Increments, np.ndarray]:  # type: ignore[override]
         high, low, levels, stakes = self.bets.parts(rows)
         gains = self.bets.log_payoffs(stakes * (high + low)) + stakes * (levels[0] - levels[1])
-        return Increments(gains, stakes, np.full(len(rows.y), self.lowest)), np.zeros(
-            (0, len(rows.y))
-        )
+        floor, no_extras = np.full(len(rows.y), self.lowest), np.zeros((0, len(rows.y)))
+        return Increments(gains, stakes, floor), no_extras
 
     def raised(self, states: np.ndarray, bound: float, level: float) -> np.ndarray:
         """Start from where the boldest bet alone would reject, if there is no bound yet."""
@@ -179,10 +180,8 @@ class _ClippedDifference(LinearBettor):
         low = rows.weights[1] * (clipped(rows.y - origins[1], limits) + centre - adjustment)
         reach = limits + centre + np.minimum(rows.predicted.spread, limits)
         stakes = is_staked * (1 - PAYOFF_MARGIN) * rows.chances.min(axis=0) / reach
-        gap, bias = (
-            origins[0] - origins[1],
-            linear_bets.clipping_bias(self.order, self.scale, limits),
-        )
+        gap = origins[0] - origins[1]
+        bias = linear_bets.clipping_bias(self.order, self.scale, limits)
         gains = np.log1p(stakes * (high - low)) + stakes * (gap + 2 * centre - 2 * bias)
         return Increments(gains, stakes, np.where(is_staked, gap, -np.inf)), np.zeros((0, len(gap)))
 

@@ -16,15 +16,17 @@ from pymc_universal._core import columns
 MAX_COLUMNS = 300  # once categories have a column each
 MEMORY = 0.98  # the weight that the shared level gives to the row before, relative to the last
 SPREADS = 4.0  # standard deviations of the covariates' part, at which it is clipped
-GIVEAWAY = 0.9999  # a correlation
+#: A covariate is taken to be the outcome or the arm if their correlation is above this,
+GIVEAWAY = 0.9999
+#: unless it could be chance: with fewer rows than the first, or unusual values than the second.
+FEWEST_ROWS, FEWEST_UNUSUAL = 40, 6
 
 
 def design(covariates: Any, length: int, known: Sequence[str]) -> tuple[np.ndarray, list[str]]:
     """Return the covariates as numbers, with the `known` columns first, and the columns' names."""
     found = {}
-    for name, values in (
-        {} if covariates is None else columns.table("covariates", covariates)
-    ).items():
+    table = {} if covariates is None else columns.table("covariates", covariates)
+    for name, values in table.items():
         column = columns.series(name, values, length)
         if column.dtype.kind in "mM":
             found[name] = column.astype("int64").to_numpy(float)
@@ -55,18 +57,18 @@ def _check_size(count: int) -> None:
 @np.errstate(all="ignore")
 def check_earlier(x: np.ndarray, names: Sequence[str], later: Mapping[str, np.ndarray]) -> None:
     """Refuse a covariate that is the outcome or the arm."""
-    if len(x) < 40:
+    if len(x) < FEWEST_ROWS:
         return
     centred = x - x.mean(axis=0)
     for what, values in later.items():
         values = values - values.mean()
         correlations = values @ centred / np.linalg.norm(values) / np.linalg.norm(centred, axis=0)
-        if np.count_nonzero(values != np.median(values)) > 5:
-            for j in np.flatnonzero(np.abs(correlations) > GIVEAWAY).tolist():
-                raise ValueError(
-                    f"The covariate `{names[j]}` is {what}. Covariates must be known before the "
-                    "arm is drawn, so leave it out."
-                )
+        is_same = np.abs(correlations) > GIVEAWAY
+        if is_same.any() and np.count_nonzero(values != np.median(values)) >= FEWEST_UNUSUAL:
+            raise ValueError(
+                f"The covariate `{names[is_same.argmax()]}` is {what}. Covariates must be known "
+                "before the arm is drawn, so leave it out."
+            )
 
 
 @dataclass(frozen=True)
@@ -102,14 +104,11 @@ class Predictor:
 
     def __init__(self, arrays: Mapping[str, np.ndarray], n_arms: int, n_columns: int) -> None:
         size = n_columns + 2  # The outcome and a constant come first.
-        empty = {"level": (2,), "sums": (4, n_arms), "used_sums": (4, n_arms), "origin": (size,)}
-        empty |= {
-            "squares": (size, size),
-            "used_squares": (size, size),
-            "noise": (2,),
-            "used_noise": (2,),
-        }
-        self.arrays = {name: np.zeros(shape) for name, shape in empty.items()}
+        # Each running total has a copy from the last refresh, which is what predictions use.
+        totals = {"sums": (4, n_arms), "squares": (size, size), "noise": (2,)}
+        used = {f"used_{name}": shape for name, shape in totals.items()}
+        shapes = {"level": (2,), "origin": (size,), **totals, **used}
+        self.arrays = {name: np.zeros(shape) for name, shape in shapes.items()}
         for name, array in self.arrays.items():
             if name in arrays:  # A category that is new has had no rows.
                 array[tuple(map(slice, arrays[name].shape))] = arrays[name]

@@ -15,7 +15,7 @@ from pymc_universal._core.columns import Label
 from pymc_universal._core.parallel import tracked
 from pymc_universal._core.seeds import TRIALS, seeded_rng
 from pymc_universal._experiments import scores
-from pymc_universal._experiments.assignments import VALUES_AT_ONCE, Assignment
+from pymc_universal._experiments.assignments import Assignment
 from pymc_universal._experiments.randomization_result import RandomizationResult
 from pymc_universal._model import other_data, preparation, rewriting
 
@@ -124,7 +124,7 @@ def randomization_test(
         values = simulated
     else:
         batches = enumerate(design.drawn(draws, seeded_rng(seed, TRIALS)), 1)
-        total = math.ceil(draws / max(VALUES_AT_ONCE // len(design.arm), 1))
+        total = math.ceil(draws / design.batch_size)
         shown = tracked(batches, lambda pair: pair[0], total, progressbar, "Assigning again")
         simulated = np.concatenate([statistic(batch) for _, batch in shown])
         values, weights = np.r_[observed, simulated], np.full(draws + 1, 1 / (draws + 1))

@@ -7,7 +7,6 @@ every arm. The fit to all of those together has no treatment effect, however tha
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -66,9 +65,8 @@ def _null_fit(subsets: Sequence[Subset], model: PreparedModel) -> tuple[np.ndarr
         values, gradients = zip(*(rows(z) for rows in subsets), strict=True)
         penalty, slope, _ = log_prior(z)
         value = float(np.mean(values) + PRIOR_WEIGHT * penalty)
-        return value if value < math.inf else -math.inf, np.mean(
-            gradients, axis=0
-        ) + PRIOR_WEIGHT * slope
+        gradient = np.mean(gradients, axis=0) + PRIOR_WEIGHT * slope
+        return (value if value < math.inf else -math.inf), gradient
 
     box = with_priors(parameters).subregion_at(mode.z).box
     fit = ascend(
@@ -105,11 +103,8 @@ def _entries(
 
 def covariates(likelihood: Likelihood, entry: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     """List the model's columns, each with the entries of its rows."""
-    found: list[Any] = []
-    for outcome, own in zip(
-        likelihood.outcomes,
-        np.split(entry, np.cumsum(list(map(len, likelihood.outcomes)))),
-        strict=False,
-    ):
+    ends = np.cumsum([len(outcome) for outcome in likelihood.outcomes])
+    found = []
+    for outcome, own in zip(likelihood.outcomes, np.split(entry, ends[:-1]), strict=True):
         found += [(column[own >= 0], own[own >= 0]) for column in outcome.covariates().T]
     return found

@@ -57,9 +57,8 @@ def along(regression: Regression, new: NewData, outcomes: np.ndarray) -> Axis | 
     varying = [k for k, v in new.columns.items() if v.ndim == 1 and (v != v[0]).any()]
     levels = regression.covariates.levels
     if len(varying) > 1 and len(new.index) >= FEWEST_FOR_A_CURVE:
-        varying = [k for k in varying if k not in levels and (np.diff(new.columns[k]) > 0).all()][
-            :1
-        ]
+        rising = [k for k in varying if k not in levels and (np.diff(new.columns[k]) > 0).all()]
+        varying = rising[:1]
     if len(varying) != 1:
         return None
     (name,), (observed,) = varying, regression.likelihood.outcomes

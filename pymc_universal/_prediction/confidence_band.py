@@ -19,6 +19,7 @@ from pymc_universal._prediction.band_result import ConfidenceBand
 from pymc_universal._sets.confidence_set import confidence_set
 from pymc_universal._sets.targets import MAX_ENTRIES
 
+#: The default number of points, and the default where each takes a search of its own.
 POINTS, SEARCHED_POINTS = 25, 8
 
 
@@ -84,6 +85,7 @@ def confidence_band(
     References
     ----------
     Scheffé (1959). "The Analysis of Variance".
+
     {universal_inference}
 
     Examples

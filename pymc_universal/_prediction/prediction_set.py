@@ -132,7 +132,7 @@ def prediction_set(
         _check_defined(~np.isnan(new_scores).any(axis=1), new.index)
         threshold = conformal_threshold(old_scores[d0.columns[0], d0.values.astype(int)], alpha)
         included = new_scores <= threshold * (1 + scores.TIE) + scores.TIE
-        sets = dict(prediction=new_scores.argmin(axis=1), included=included, categories=categories)
+        sets = dict(centre=new_scores.argmin(axis=1), included=included, categories=categories)
     else:
         is_discrete = predictive.is_discrete(new_rows.dist)
         old, fitted = (scores.Quantiles.of(b, d1.outcomes[0], alpha, is_discrete) for b in batches)
@@ -140,12 +140,11 @@ def prediction_set(
         old_scores = old.scores(d0.columns[0], d0.values)
         threshold = conformal_threshold(old_scores, alpha)
         lower, upper = fitted.ends(threshold)
-        sets = dict(prediction=fitted.prediction, lower=lower, upper=upper)
+        sets = dict(centre=fitted.prediction, lower=lower, upper=upper)
         sets["axis"] = along(regression, new, outcome.values.astype(float))
     return PredictionSet(
         outcome=outcome.name,
         index=tuple(map(columns.label, new.index)),
-        centre=sets.pop("prediction"),
         threshold=threshold,
         n_fitted=len(outcome) - n_held_out,
         n_calibration=n_held_out,

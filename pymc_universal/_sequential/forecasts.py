@@ -23,6 +23,7 @@ from pymc_universal._likelihood.region import with_priors
 #: Standard errors at which "auto" places pairs of points about the mode, and their weights.
 HEDGES = np.array([1, 1, 1, 1, 1, 1, 1, 1, 3, 3, 10, 10, 30, 100])
 HEDGE_WEIGHTS = np.r_[0.5, np.tile(0.25 * HEDGES**-2.0 / (HEDGES**-2.0).sum(), 2)]
+LEAST_EFFECTIVE_SHARE = 0.4  # of weighted draws, below which they are drawn again
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,9 @@ class Particles:
         """Whether so few draws carry the weight that new ones are needed."""
         if not np.isfinite(self.log_weights).any():
             return True
-        return bool(1 / (softmax(self.log_weights) ** 2).sum() < 0.4 * len(self.z))
+        return bool(
+            1 / (softmax(self.log_weights) ** 2).sum() < LEAST_EFFECTIVE_SHARE * len(self.z)
+        )
 
 
 @dataclass(frozen=True)

@@ -62,29 +62,31 @@ class MovingProcess:
         self._terms: list[Term] = []
         self._refreshes: list[Counts] = []
 
+    def _refresh_times(self, start: Counts) -> list[Counts]:
+        """List the times at which the steps are chosen afresh, those of a saved run included."""
+        schedule, saved = self.process.schedule, self.state
+        refreshes = [start] if saved is None else list(map(tuple, saved["refreshes"].tolist()))
+        while True:
+            last = refreshes[-1]
+            step = max(math.ceil(max(last) * (GROWTH - 1)), 1)
+            later = schedule.advance(last, step)[0]
+            if saved is not None:
+                # The rows that a saved run has seen were scored with its last steps.
+                later = tuple(map(max, later, saved["seen"].tolist()))
+            if later == schedule.lengths:
+                return refreshes
+            refreshes.append(later)
+
     @np.errstate(all="ignore")
     def _plan(self, start: Counts) -> Path:
         """Choose every batch's steps, each from the rows before it alone."""
         process, saved, likelihood = self.process, self.state, self.process.null
-        refreshes = [start] if saved is None else list(map(tuple, saved["refreshes"].tolist()))
-        while True:
-            # The rows that a saved run has seen were scored with its last steps.
-            last = refreshes[-1]
-            step = max(math.ceil(max(last) * (GROWTH - 1)), 1)
-            later = process.schedule.advance(last, step)[0]
-            if saved is not None:
-                later = tuple(map(max, later, saved["seen"].tolist()))
-            if later == process.schedule.lengths:
-                break
-            refreshes.append(later)
-
-        fitter, fits, batches = (
-            PastFitter(self.prior, None, seeded_rng(process.seed, SPLITS)),
-            [],
-            [],
-        )
+        refreshes = self._refresh_times(start)
+        ends = [*refreshes[1:], process.schedule.lengths]
+        fitter = PastFitter(self.prior, None, seeded_rng(process.seed, SPLITS))
+        fits, batches = [], []
         pasts = [process.units(None, counts) for counts in refreshes]
-        for number, (past, counts) in enumerate(zip(pasts, [*refreshes[1:], later], strict=True)):
+        for number, (past, counts) in enumerate(zip(pasts, ends, strict=True)):
             fit = fitter(likelihood.on(past), SHARE)
             if saved is not None and number < len(saved["fixed"]):
                 fit = replace(fit, fixed=saved["fixed"][number])
@@ -96,6 +98,7 @@ class MovingProcess:
         terms = self.stepper([path], math.log1p(-PLUG_IN))
         offsets, keep = np.array([t.offsets for t in terms]), np.array([t.keep for t in terms])
 
+        # Steps are in internal coordinates. An arbitrary point shows whether those have changed.
         parameters = likelihood.parameters
         probe = parameters.natural(
             np.sin(1.0 + np.arange(offsets.shape[2])), parameters.nothing_fixed()

@@ -123,10 +123,8 @@ class Process:
             anchor = progress.anchor
             later, scheduled = self.schedule.advance(anchor)
             later = tuple(map(max, later, progress.seen))
-            past, rng = (
-                self._rows(alternative, progress, None, anchor),
-                seeded_rng(self.seed, ESTIMATE, *anchor),
-            )
+            past = self._rows(alternative, progress, None, anchor)
+            rng = seeded_rng(self.seed, ESTIMATE, *anchor)
             predicted = forecast(
                 self.estimator, past, self.units(None, anchor), progress.particles, rng
             )
@@ -189,11 +187,11 @@ class NullFitter:
         if look.time >= 2 * self.fitted_afresh or not finite:
             self.last, self.fitted_afresh = None, look.time
         rng = seeded_rng(self.seed, NULL_FIT, look.time)
-        if (
-            not look.data.likelihood.one_peak
-            and look.data.size < FEWEST_ROWS * self.region.dimension
-        ):
-            return Supremum(math.inf, [], math.inf, look.data.size, 0, 0)
+        # With too few rows to pin the null down, it is always valid to count a look as no evidence.
+        no_evidence = Supremum(math.inf, [], math.inf, look.data.size, 0, 0)
+        is_too_few = look.data.size < FEWEST_ROWS * self.region.dimension
+        if is_too_few and not look.data.likelihood.one_peak:
+            return no_evidence
         is_early = look.data.size <= ROWS_A_PARAMETER * self.region.dimension
         most = EARLY_STARTS if is_early else MAX_STARTS
         try:
@@ -201,6 +199,5 @@ class NullFitter:
         except NullFitError:
             if not is_early:
                 raise
-            # Too few rows to pin the null down. Counting the look as no evidence is always valid.
-            self.last = Supremum(math.inf, [], math.inf, look.data.size, 0, 0)
+            self.last = no_evidence
         return self.last

@@ -18,12 +18,7 @@ from pymc_universal._core.canvas import (
 )
 from pymc_universal._core.intervals import written
 from pymc_universal._core.result import MAX_SHOWN, Evidence, Facts, Result
-from pymc_universal._core.schema import (
-    Dims,
-    Labelled,
-    Schema,
-    array,
-)
+from pymc_universal._core.schema import Dims, Labelled, Schema, array
 from pymc_universal._core.streams import STREAM, Stream, guarantee_fact, is_exact
 from pymc_universal._core.text import from_log, plural
 from pymc_universal._fit.report import estimate_fact
@@ -123,18 +118,14 @@ class SequentialResult(Evidence, kind="sequential_test"):
         return f"Sequential test: {self.method}"
 
     def _facts(self) -> Facts:
-        crossing = f"First crossed at {plural(self.stopping_time or 0, _unit(self))}"
-        highest = f"The highest e-value was {from_log(self._log_evidence)}."
+        crossing = "Not crossed; more data may be added"
+        if self.stopping_time is not None:
+            crossing = f"First crossed at {plural(self.stopping_time, _unit(self))}"
         return [
             ("Null", self.null),
             estimate_fact(self.estimate),
             *self._verdict(),
-            (
-                "Path",
-                f"{crossing}. {highest}"
-                if self.reject
-                else f"Not crossed; more data may be added. {highest}",
-            ),
+            ("Path", f"{crossing}. The highest e-value was {from_log(self._log_evidence)}."),
             ("Looks", _looks(self.times, _unit(self))),
             guarantee_fact(self.stream),
             *(self.checkpoint.facts() if self.checkpoint else []),
@@ -151,12 +142,8 @@ class SequentialResult(Evidence, kind="sequential_test"):
         if stop is not None:
             ax.axvline(stop, color="C1", linewidth=1, label=f"first crossing, at {stop:,}")
         if self.estimate:
-            ax.plot(
-                [],
-                [],
-                " ",
-                label=f"estimate: {estimate_fact(dict(list(self.estimate.items())[:3]))[1]}",
-            )
+            _, first_few = estimate_fact(dict(list(self.estimate.items())[:3]))
+            ax.plot([], [], " ", label=f"estimate: {first_few}")  # a line of the legend alone
         return legend(ax)
 
 

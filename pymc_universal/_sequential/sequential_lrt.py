@@ -89,8 +89,7 @@ def sequential_lrt(
     ----------
     {universal_inference}
 
-    Pérez-Ortiz, Lardy, de Heide and Grünwald (2024). "E-statistics, group invariance and
-    anytime-valid testing". Annals of Statistics.
+    {group_invariance}
 
     Examples
     --------

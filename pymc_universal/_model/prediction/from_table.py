@@ -37,11 +37,14 @@ class Table:
         self, model: Any, left_out: frozenset[str] = frozenset(), one_trial: bool = False
     ) -> None:
         self.model, self.left_out = model, left_out
-        self.ones: list[str]
         self.old = other_data.named(model)
-        self.needed, self.ones = bambi.predictors(model, left_out), []
+        self.needed = bambi.predictors(model, left_out)
+        self.ones: list[str] = []  # the columns that are 1 in every new row
         if (trials := bambi.trials_column(model)) and trials not in self.needed:
-            (self.ones if one_trial else self.needed).append(trials)
+            if one_trial:
+                self.ones.append(trials)
+            else:
+                self.needed.append(trials)
         self.levels = {
             name: levels_of(self.old[name]) for name in self.needed if bambi.is_factor(model, name)
         }
