@@ -13,7 +13,6 @@ from pytensor.graph.traversal import ancestors, toposort, walk
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
-from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.type import TensorType
 
@@ -42,7 +41,7 @@ def is_random(var: Variable) -> bool:
     """Tell whether a variable is a draw from a distribution."""
     if var.owner is None or not isinstance(var.type, TensorType):
         return False
-    return isinstance(var.owner.op, RandomVariable) or hasattr(var.owner.op, "ndim_supp")
+    return hasattr(var.owner.op, "ndim_supp")
 
 
 def value_inputs(var: Variable) -> list[Variable]:

@@ -12,6 +12,7 @@ import statsmodels.formula.api as smf
 from helpers import normal_maximum
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pytensor.graph.replace import vectorize_graph
 from pytensor.ifelse import ifelse
 from pytensor.tensor.elemwise import Elemwise
 from scipy import stats
@@ -19,6 +20,7 @@ from scipy import stats
 import pymc_universal as pu
 from pymc_universal._model import graph
 from pymc_universal._model.compile import functions, numpy_linker
+from pymc_universal._model.compile.unlooped import without_loops
 
 DTYPES = ["bool", "int8", "uint8", "int16", "int64", "float32", "float64"]
 SHAPES = [(), (3,), (1, 3), (2, 1), (2, 3)]
@@ -190,6 +192,25 @@ def test_structural_operations(rng, name, dtype):
     assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
     np.testing.assert_allclose(found, expected, rtol=1e-6)
     np.testing.assert_array_equal(array, original)
+
+
+BATCHED = {
+    "join": lambda x: pt.concatenate([x[0], np.ones(2)]),
+    "split": lambda x: pt.split(x, [1, 2], n_splits=2, axis=1)[1],
+    "mask": lambda x: x[:, np.array([True, False, True])],
+    "pairs": lambda x: x[[0, 1, 1], [2, 1, 1]],
+    "fill a mask": lambda x: pt.zeros(4)[np.array([True, False, True, True])].set(x[0]),
+    "fill pairs": lambda x: pt.zeros((2, 2))[[0, 1, 1], [0, 0, 1]].set(x[0]),
+    "add at repeats": lambda x: x[[1, 1], [0, 0]].inc(x[0, 2]),
+}
+
+
+@pytest.mark.parametrize("name", BATCHED)
+def test_operations_on_a_batch(rng, name):
+    x, batch, arrays = pt.matrix(), pt.tensor3(), rng.normal(size=(4, 2, 3))
+    single = pytensor.function([x], BATCHED[name](x), mode=pytensor.Mode("py", None))
+    (output,) = without_loops([vectorize_graph(BATCHED[name](x), {x: batch})])
+    np.testing.assert_allclose(generated([batch], output, [arrays]), list(map(single, arrays)))
 
 
 def test_what_is_staged_is_not_changed_by_a_call(rng):

@@ -65,12 +65,14 @@ class Doubled(Op):
         outputs[0][0] = 2 * inputs[0]
 
 
-def test_the_users_own_operations_and_long_arrays_are_not_stored(folder):
+def test_the_users_own_operations_and_data_are_not_stored(folder):
     inner, labels = pt.matrix(), np.arange(500) % 2
     assert compiled(Doubled())[0] == pytest.approx(2 * X)
     assert compiled(OpFromGraph([inner], [inner + 1]))[0] == pytest.approx(X + 1)
-    assert compiled(lambda x: x[labels])[0] == pytest.approx(X[labels])
     assert not folder.exists()
+    assert compiled(lambda x: (x * X)[labels])[0] == pytest.approx((X * X)[labels])
+    (file,) = folder.iterdir()
+    assert not any(data.tobytes() in file.read_bytes() for data in (X, labels))
 
 
 def test_a_damaged_file_or_a_folder_that_cannot_be_made_costs_only_time(folder):

@@ -25,6 +25,7 @@ from pymc_universal._model import compat, graph
 from pymc_universal._model.compile import numpy_linker, store
 from pymc_universal._model.compile.stable import stabilised
 from pymc_universal._model.compile.store import Graph
+from pymc_universal._model.compile.unlooped import without_loops
 
 #: "plain" skips the rewrites, for graphs that run only a few times a call.
 Backend = Literal["plain", "numpy", "numba"]
@@ -144,7 +145,7 @@ def with_gradient(given: Graph) -> list[Variable]:
 def _simplified(given: Graph, derive: Derivation) -> Graph:
     rewritten = FunctionGraph(given.inputs, derive(given), clone=True)
     optdb.query(REWRITES).rewrite(rewritten)
-    return Graph(rewritten.inputs, numpy_linker.inlined(rewritten.outputs))
+    return Graph(rewritten.inputs, without_loops(numpy_linker.inlined(rewritten.outputs)))
 
 
 def _compile(given: Graph, derive: Derivation, backend: Backend) -> LinkedCode:
@@ -226,12 +227,10 @@ def _data_in(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> list[Va
     """Find the largest subgraphs that read data and depend on no input."""
 
     def reads(var: Variable) -> bool:
-        is_array = isinstance(var, Constant) and isinstance(var.type, TensorType)
-        return (
-            isinstance(var, SharedVariable)
-            or (is_array and var.data.size > 1 and var.dtype.startswith("float"))
-            or var in reads_data
-        )
+        if isinstance(var, Constant) and isinstance(var.type, TensorType):
+            # A few integers are likely to be a shape or an index, which the rewrites need to see.
+            return var.data.size > (1 if var.dtype.startswith("float") else store.MAX_ENTRIES)
+        return isinstance(var, SharedVariable) or var in reads_data
 
     live, reads_data = set(inputs), set[Variable]()
     for node in toposort(list(outputs)):

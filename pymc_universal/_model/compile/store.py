@@ -101,8 +101,10 @@ def _describe_graph(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> 
 
     def add(var: Variable, value: Any = None) -> None:
         numbers[var] = len(lines)
-        # PyTensor 2 reads some facts, such as that a matrix is triangular, from the tag.
-        facts = sorted(name for name, fact in vars(var.tag).items() if fact is True)
+        # PyTensor 2 reads some facts, such as that a matrix is triangular, from the tag. A
+        # constant's tag holds only what an earlier rewrite worked out from its value.
+        tag = {} if isinstance(var, Constant) else vars(var.tag)
+        facts = sorted(name for name, fact in tag.items() if fact is True)
         lines.append((_describe_type(var.type), facts, value))
 
     def number(var: Variable) -> int:
