@@ -47,7 +47,7 @@ def with_bend_of(search: Search, start: np.ndarray) -> LocalMaximum:
     """
     held = bending(search)
     start = search.region.box.clip(np.where(held, start, search.base))
-    return _with_others_refitted(search, start, held)
+    return with_others_refitted(search, start, held)
 
 
 def exchanges(search: Search) -> list[np.ndarray]:
@@ -69,11 +69,11 @@ def exchanges(search: Search) -> list[np.ndarray]:
         start = best.z.copy()
         start[coordinates] = parameters.unconstrained(natural)[coordinates]
         if np.isfinite(start).all():
-            starts.append(_with_others_refitted(search, box.clip(start), coordinates).z)
+            starts.append(with_others_refitted(search, box.clip(start), coordinates).z)
     return starts
 
 
-def _with_others_refitted(search: Search, start: np.ndarray, held: np.ndarray) -> LocalMaximum:
+def with_others_refitted(search: Search, start: np.ndarray, held: np.ndarray) -> LocalMaximum:
     """Fit the other parameters, with some coordinates held where they are."""
     box = search.region.box
     lower, upper = box.lower.copy(), box.upper.copy()

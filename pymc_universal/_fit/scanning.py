@@ -9,7 +9,7 @@ import numpy as np
 
 from pymc_universal._fit import curves
 from pymc_universal._fit.search import Search
-from pymc_universal._fit.tolerances import BEST_BENDS, MOST_BENDS, SCANNED_BENDS, UNUSABLE
+from pymc_universal._fit.tolerances import BEST_BENDS, MOST_BENDS, SCANNED_BENDS
 from pymc_universal._likelihood.interface import Stacked
 from pymc_universal._likelihood.stack import Stack
 
@@ -18,7 +18,9 @@ MOST_COLUMNS = 20
 ONE_BY_ONE = 16  # times fewer bends are tried if each needs a call of its own
 #: The most parameters, apart from the bends, that are fitted to each bend.
 MOST_FITTED = 12
-DIFFERENCE, LOG_STEPS = 1e-4, (-3, -1.5, -0.7, 0.7, 1.5, 3)
+DIFFERENCE = 1e-4
+#: The values that are tried for a positive amplitude or a scale, over the outcomes' spread.
+SIZES = (0.05, 0.2, 0.5, 1, 2.5, 6)
 
 
 def best_bends(search: Search) -> list[np.ndarray]:
@@ -38,7 +40,8 @@ def best_bends(search: Search) -> list[np.ndarray]:
         bend[kept] = search.best.z[kept]
 
     points, values = _with_rest_fitted(Stack([rows] * len(bends)), bends, search)
-    return [curves.with_bend_of(search, z).z for z in points[np.argsort(-values)[:BEST_BENDS]]]
+    best = points[np.argsort(-values)[:BEST_BENDS]]
+    return [curves.with_others_refitted(search, z, bending).z for z in best]
 
 
 def _with_rest_fitted(
@@ -47,26 +50,32 @@ def _with_rest_fitted(
     """Fit the other parameters to each bend, well enough to rank them. Return points and values."""
     box, bending = search.region.box, curves.bending(search)
     rest, plain = box.free & ~bending, curves.with_bend_of(search, search.base).z
-    if rest.sum() > MOST_FITTED:
-        points = box.clip(np.where(bending, bends, search.best.z))
-        return points, together(points)[0]
-    is_usable = box.is_log_scale & (np.abs(plain - search.base) < UNUSABLE)
-    points = box.clip(np.where(bending, bends, np.where(is_usable, plain, search.base)))
+    points = box.clip(np.where(bending, bends, search.best.z))
     values, gradients = together(points)
 
     def keep_if_higher(tried: np.ndarray) -> None:
-        tried = box.clip(tried)
+        tried = box.clip(np.where(rest, tried, points))
         higher, slopes = together(tried)
         rose = higher > values
         points[rose], values[rose], gradients[rose] = tried[rose], higher[rose], slopes[rose]
 
-    if (linear := rest & ~box.is_log_scale).any():
-        keep_if_higher(points + _newton_steps(together, points, gradients, linear))
+    def step_linearly() -> None:
+        if (linear := rest & ~box.is_log_scale).any():
+            keep_if_higher(points + _newton_steps(together, points, gradients, linear))
+
+    keep_if_higher(plain)
+    if rest.sum() > MOST_FITTED:
+        return points, values
+    spread = max(each.values.std() for each in search.data.outcomes if len(each)) or 1.0
+    log_sizes = np.log(spread * np.array(SIZES))
+    # Either fit may have amplitudes that are absurd for any other bend.
+    keep_if_higher(np.where(box.is_log_scale, np.clip(plain, *log_sizes[[0, -1]]), search.base))
+    step_linearly()
     # Newton's step in a log would overshoot for the best bends alone, and so spoil the ranking.
-    for direction in np.eye(len(rest))[rest & box.is_log_scale]:
-        before = points.copy()
-        for step in LOG_STEPS:
-            keep_if_higher(before + step * direction)
+    for j in np.flatnonzero(rest & box.is_log_scale):
+        for log_size in log_sizes:
+            keep_if_higher(np.where(np.arange(len(rest)) == j, log_size, points))
+    step_linearly()
     return points, values
 
 

@@ -246,6 +246,10 @@ class _Ascent:
                 factor = 1 / MAX_STRETCH
             elif curvature > 1e2:
                 factor = max(curvature**-0.5, 1e-6)
+            elif curvature == 0 and value == self.value and change.any():
+                # It waits on another coordinate, as a phase does on an amplitude of 0. Stretched, it
+                # would be thrown so far that it lost its digits.
+                break
             elif curvature < 1e-4 and not shrunk and np.count_nonzero(vector) == 1 and attempt < 5:
                 # A coordinate's first length is a guess, which may be short by any factor.
                 factor = 1 / max(curvature**0.5, 1 / MAX_STRETCH)

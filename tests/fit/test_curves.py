@@ -109,3 +109,31 @@ def test_an_initial_value_leads_a_denominator_to_a_peak_that_nothing_else_points
     at_truth = [stats.norm.logpdf(y[d0], 3).sum() for d0 in result.splits]
     assert (result.log_denominators >= np.array(at_truth) - 1e-6).all()
     assert all(abs(point["key"] - 7321) > 100 for point in result.estimates)
+
+
+@pytest.mark.parametrize(
+    "seed", [3, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 16))]
+)
+def test_a_positive_peak_is_found_under_heavy_tails(seed):
+    mean = 1 + 2 * np.exp(-(((X - 9.3) / 0.3) ** 2) / 2)
+    y = mean + 0.2 * np.random.default_rng(seed).standard_t(4, len(X))
+    with pm.Model():
+        height, width = pm.HalfNormal("height", 100), pm.LogNormal("width", 0, 3)
+        peak = height * pt.exp(-(((X - pm.Normal("place", 0, 500)) / width) ** 2) / 2)
+        level, sigma = pm.Normal("level", 0, 500), pm.HalfNormal("sigma")
+        pm.StudentT("y", nu=4, mu=level + peak, sigma=sigma, observed=y)
+        fit = pu.fit_mle(random_seed=seed)
+    assert fit.log_likelihood >= stats.t.logpdf(y, 4, mean, 0.2).sum()
+
+
+def test_a_phase_keeps_its_digits_while_its_amplitude_is_zero(rng):
+    def wave(m, height, frequency, phase):
+        return height * m.exp(-0.2 * X) * m.sin(frequency * X + phase)
+
+    y = rng.normal(wave(np, 3, 2.3, 0.5), 0.2)
+    with pm.Model():
+        mean = wave(pt, pm.Normal("a", 0, 500), pm.Uniform("f", 0.1, 6), pm.Normal("p", 0, 500))
+        pm.Normal("y", mean, 0.2, observed=y)
+        fit = pu.fit_mle(random_seed=0)
+    errors = optimize.least_squares(lambda p: wave(np, *p) - y, [3, 2.3, 0.5]).fun
+    assert fit.log_likelihood == pytest.approx(stats.norm.logpdf(errors, 0, 0.2).sum(), abs=1e-4)
