@@ -12,8 +12,8 @@ import statsmodels.formula.api as smf
 from helpers import normal_maximum
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pytensor import ifelse
 from pytensor.graph.replace import vectorize_graph
-from pytensor.ifelse import ifelse
 from pytensor.tensor.elemwise import Elemwise
 from scipy import stats
 
