@@ -110,14 +110,15 @@ def monte_carlo_lrt(
 
         def data_sets() -> Iterator[DataSet]:
             z, fixed = fit.point(tested.region)
-            rows = tested.likelihood.on().fix(fixed)
+            # They are drawn in order and in this process, so one generator serves on any `cores`.
+            rows, rng = tested.likelihood.on().fix(fixed), seeded_rng(seed, TRIALS)
             for number in range(1, draws + 1):
-                rng = seeded_rng(seed, TRIALS, number)
                 if draw is not None:
                     drawn = replace(tested.likelihood, outcomes=draw(rows, z, rng).outcomes)
                     yield DataSet(number, drawn, drawn)
                 else:
-                    drawn = simulator.redraw(origin, truth, rng).likelihood
+                    own = seeded_rng(seed, TRIALS, number)
+                    drawn = simulator.redraw(origin, truth, own).likelihood
                     yield DataSet(number, read.likelihood(read.alternative), drawn)
 
     remaining, size = data_sets(), _batch_size(observed.alternative)

@@ -12,7 +12,7 @@ from pymc_universal._fit.estimators import posterior
 from pymc_universal._fit.estimators.posterior import QuickSearch
 from pymc_universal._fit.tolerances import LOOSE
 from pymc_universal._invariant.regression import LinearNull
-from pymc_universal._likelihood.interface import Likelihood
+from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.moments import Prior
 from pymc_universal._likelihood.outcome import flat_values
 from pymc_universal._likelihood.region import Region, restrict
@@ -85,23 +85,23 @@ class RatiosTogether:
         found, null = np.full(len(data_sets), np.nan), self.ratio.null
         nulls = [each.null for each in data_sets if each.null is not None]
         if isinstance(null, Region) and len(data_sets) > 1:
-            alternatives = [each.alternative for each in data_sets]
-            whole = restrict(alternatives[0].parameters, {}, {})
-            found = 2 * (_maxima(alternatives, whole) - _maxima(nulls, null))
+            alternatives = [each.alternative.on() for each in data_sets]
+            whole = restrict(data_sets[0].alternative.parameters, {}, {})
+            held = [each.on().fix(null.fixed) for each in nulls]
+            found = 2 * (_maxima(alternatives, whole) - _maxima(held, null))
         pairs = zip(found.tolist(), data_sets, strict=True)
         return [self.ratio(each) if math.isnan(value) else value for value, each in pairs]
 
 
-def _maxima(likelihoods: Sequence[Likelihood], region: Region) -> np.ndarray:
+def _maxima(subsets: Sequence[Subset], region: Region) -> np.ndarray:
     """Maximise each, or give NaN. A start that they share changes no maximum that is reached."""
-    subsets = [each.on().fix(region.fixed) for each in likelihoods]
     problem, unknown = subsets[0].problem(region.box), np.full(len(subsets), np.nan)
     is_plain = region.constraints is None and not region.discontinuities and not region.box.bounded
     # Only a prior's bound at 0 or 1 is sure to be the likelihood's too.
     is_natural = all(bound.value in (0, 1) for bound in region.prior_bounds)
     if not (problem.is_smooth and is_plain and is_natural):
         return unknown
-    first = ascend(problem, likelihoods[0].parameters.base, rough=LOOSE)
+    first = ascend(problem, subsets[0].likelihood.parameters.base, rough=LOOSE)
     if first.basis is None or first.gap == math.inf:
         return unknown
     return climb_together(Stack(subsets), first.z, first.basis, len(subsets))
