@@ -12,7 +12,6 @@ from typing import Any
 
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.abstract import _logccdf, _logcdf, _logprob
-from pytensor.compile.mode import optdb
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
 from pytensor.graph.replace import _vectorize_node
@@ -170,11 +169,6 @@ def default_transform(dist: Variable) -> Any:
 def numba_function(function: Any) -> Callable:
     """Return Numba's own function. PyTensor's wrapper costs more than a small likelihood does."""
     return function.vm.jit_fn
-
-
-def rewrite_names() -> list[list[str]]:
-    """List PyTensor's main rewrites, to which any package that is imported may have added."""
-    return [sorted(optdb[stage]._names) for stage in ("canonicalize", "stabilize", "specialize")]
 
 
 def builds_inner_graph(op: Any) -> bool:

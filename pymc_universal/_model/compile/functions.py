@@ -7,7 +7,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import cached_property
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import cloudpickle
 import numpy as np
@@ -22,10 +22,17 @@ from pytensor.tensor.type import TensorType
 
 from pymc_universal._likelihood.functions import BoundFunction, PartialFunction
 from pymc_universal._model import compat, graph
-from pymc_universal._model.compile import numpy_linker, store
+from pymc_universal._model.compile import numpy_linker
 from pymc_universal._model.compile.stable import stabilised
-from pymc_universal._model.compile.store import Graph
 from pymc_universal._model.compile.unlooped import without_loops
+
+
+class Graph(NamedTuple):
+    """Some outputs, and all the placeholders that they read."""
+
+    inputs: list[Variable]
+    outputs: list[Variable]
+
 
 #: "plain" skips the rewrites, for graphs that run only a few times a call.
 Backend = Literal["plain", "numpy", "numba"]
@@ -38,6 +45,7 @@ REWRITES = RewriteDatabaseQuery(
     ["fast_run"], exclude=[*FOR_COMPILERS, "local_pow_to_nested_squaring"]
 )
 
+FEW_INTEGERS = 100  # a constant with more is taken for data
 MAX_KEPT = 64  # compiled functions that a process keeps for use again
 
 _recent: deque[tuple[Graph, Derivation, "LinkedCode"]] = deque(maxlen=MAX_KEPT)
@@ -150,7 +158,7 @@ def _simplified(given: Graph, derive: Derivation) -> Graph:
 
 def _compile(given: Graph, derive: Derivation, backend: Backend) -> LinkedCode:
     if backend != "numba":
-        simple = store.rewritten(_simplified, given, derive)
+        simple = _simplified(given, derive)
         if not numpy_linker.has_loops(simple.outputs):
             linked = LinkedCode(numpy_linker.write(*simple), backend)
             linked.graph = simple
@@ -229,7 +237,7 @@ def _data_in(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> list[Va
     def reads(var: Variable) -> bool:
         if isinstance(var, Constant) and isinstance(var.type, TensorType):
             # A few integers are likely to be a shape or an index, which the rewrites need to see.
-            return var.data.size > (1 if var.dtype.startswith("float") else store.MAX_ENTRIES)
+            return var.data.size > (1 if var.dtype.startswith("float") else FEW_INTEGERS)
         return isinstance(var, SharedVariable) or var in reads_data
 
     live, reads_data = set(inputs), set[Variable]()

@@ -12,9 +12,8 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.type import TensorType
 
 from pymc_universal._model import compat, graph
-from pymc_universal._model.compile import numpy_linker, store
-from pymc_universal._model.compile.functions import LinkedCode, compiling
-from pymc_universal._model.compile.store import Graph
+from pymc_universal._model.compile import numpy_linker
+from pymc_universal._model.compile.functions import Graph, LinkedCode, compiling
 from pymc_universal._model.compile.unlooped import without_loops
 
 
@@ -45,7 +44,7 @@ class StackedCode:
         if self._single.graph is None:
             return None
         inputs, outputs = self._single.graph
-        inputs, stacked = store.rewritten(_vectorised, Graph(inputs, outputs[:2]), self._count)
+        inputs, stacked = _vectorised(Graph(inputs, outputs[:2]), self._count)
         has_loops = any(
             isinstance(node.op, Blockwise) and compat.name(node.op) not in ("Dot", "ViewOp")
             for node in toposort(stacked)
