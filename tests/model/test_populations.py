@@ -47,6 +47,37 @@ def test_each_quantile_is_scipys(name):
     np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-7)
 
 
+@pytest.mark.parametrize("name", quantiles.LAWS)
+def test_each_quantile_has_its_slope_at_the_median(name):
+    (dist, law), x = LAWS[name], pt.constant(np.zeros(1))
+    (slope,) = Reader([pt.grad(quantiles.from_normal(dist, x).sum(), x)])()
+    assert slope == pytest.approx(stats.norm.pdf(0) / law.pdf(law.median()), rel=1e-4)
+
+
+def test_laplace_effects_are_integrated_about_their_modes(rng):
+    group, grid = np.repeat(np.arange(6), 30), np.linspace(-12, 12, 4801)
+    y = rng.normal(np.array([-3, -2, 2, 2.5, 3, 4])[group], 0.3)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Laplace("u", 0, pm.HalfNormal("b"), shape=6)[group], 0.3, observed=y)
+    by_group = stats.norm.logpdf(y, grid[:, None], 0.3).reshape(len(grid), 6, 30).sum(axis=2)
+    joint = np.exp(by_group) * stats.laplace.pdf(grid, scale=2)[:, None]
+    exact = np.log(integrate.simpson(joint, x=grid, axis=0)).sum()
+    assert pu.fit_mle({"b": 2}, model=model).log_likelihood == pytest.approx(exact, abs=1e-3)
+
+
+@pytest.mark.parametrize(("apart", "allowed"), [(0.5, 1e-3), (20, 10)])
+def test_a_denominator_covers_every_mode_of_an_effect(rng, apart, allowed):
+    group, grid = np.repeat(np.arange(4), 4), np.linspace(-80, 80, 16_001)
+    y = rng.normal(np.tile([-0.5, -0.5, 0.5, 0.5], 4) * apart, 0.05)
+    with pm.Model() as model:
+        u = pm.Normal("u", 1, pm.HalfNormal("sd"), shape=4)
+        pm.StudentT("y", nu=3, mu=u[group], sigma=0.5, observed=y)
+    by_group = stats.t.logpdf(y, 3, grid[:, None], 0.5).reshape(len(grid), 4, 4).sum(axis=2)
+    joint = np.exp(by_group) * stats.norm.pdf(grid, 1, 10)[:, None]
+    exact = np.log(integrate.simpson(joint, x=grid, axis=0)).sum()
+    assert exact - 1e-6 < pu.fit_mle({"sd": 10}, model=model).log_likelihood < exact + allowed
+
+
 @given(st.floats(-1, 7), st.floats(-1, 7), st.floats(-5, 5))
 def test_an_interpolated_quantile_has_the_right_rank(log_a, log_b, x):
     a, b, x = 10**log_a, 10**log_b, np.array([x])

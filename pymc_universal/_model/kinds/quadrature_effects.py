@@ -1,7 +1,8 @@
 """Any outcome with a few Normal effects a group: adaptive Gauss-Hermite quadrature.
 
 Nodes are added until the value stops changing. What change remains is reported as its error, which
-numerators subtract and denominators add.
+numerators subtract and denominators add. Heavy-tailed outcomes can give a group's effect several
+modes, so denominators also add what a scan finds about the others.
 """
 
 import functools
@@ -44,8 +45,11 @@ SETTLED_ERROR = TOLERANCE / 40
 REMOTE = 5.0  # standard deviations from the mode
 #: Newton's step, in standard deviations, at which a mode is found, and within which it is trusted.
 CENTRED, NEAR = 0.05, 2.0
+LONGEST_STEP = 3.0  # toward a mode, in the standard deviations of the effects' population
 REACH = 4.5  # standard deviations that the grid for predictions covers
 MOST = {1: 401, 2: 41, 3: 15}  # nodes along each of its axes
+#: Validity: the values of a standard Normal effect that are scanned for other modes.
+SCAN = np.linspace(-6, 6, 401)
 CHUNK = 1_000_000  # nodes times terms in one evaluation
 
 
@@ -121,7 +125,10 @@ class Quadrature(Integrated):
         for _ in range(40):
             moved, root, distance = self._newton(z, mode)
             if distance >= NEAR / 2:
-                tried = mode + lengths * (moved - mode)
+                # Where an integrand is convex, Newton's step is too long for any of `lengths`.
+                step = moved - mode
+                step /= np.maximum(np.abs(step).max(axis=1, keepdims=True) / LONGEST_STEP, 1)
+                tried = mode + lengths * step
                 best = np.fmax(self._joint(z, tried), -np.inf).argmax(axis=0)
                 moved, distance = tried[best, np.arange(len(mode))], distance * best.any()
             mode = moved
@@ -148,8 +155,8 @@ class Quadrature(Integrated):
         white = ((slopes[0] - mode)[:, :, None] * root).sum(axis=1)
         return mode + (root * white[:, None, :]).sum(axis=2), root, float(np.abs(white).max())
 
-    def _integrate(self, z: np.ndarray) -> tuple[float, float, np.ndarray, np.ndarray]:
-        """Return the log-likelihood, its error, the nodes, and their shares of each group."""
+    def _integrate(self, z: np.ndarray) -> tuple[np.ndarray, float, np.ndarray, np.ndarray]:
+        """Return each group's log-likelihood, their error, the nodes, and the nodes' shares."""
         mode, root = self.centres(z)
         size = mode.shape[1]
         volume = np.log(root[:, 0, 0]) if size == 1 else np.linalg.slogdet(root)[1]
@@ -168,10 +175,11 @@ class Quadrature(Integrated):
             if not error > TOLERANCE:
                 error = 0.0
                 break
-        return float(values.sum()), error, points, shares / total
+        return values, error, points, shares / total
 
     def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
-        value, error, points, shares = self._integrate(z)
+        values, error, points, shares = self._integrate(z)
+        value = float(values.sum())
         if not math.isfinite(value):
             return value, np.full(len(z), np.nan)
         return value - error, self._gradient(z, points, shares)
@@ -214,7 +222,31 @@ class Quadrature(Integrated):
     @np.errstate(all="ignore")
     def rounding_error(self, z: np.ndarray) -> float:
         """Return the error of the quadrature, with an allowance for that of a settled rule."""
-        return self._integrate(z)[1] + SETTLED_ERROR
+        values, error, _, _ = self._integrate(z)
+        return error + self._in_other_modes(z, values) + SETTLED_ERROR
+
+    def _in_other_modes(self, z: np.ndarray, values: np.ndarray) -> float:
+        """Return the nats that the groups' `values` lack for being integrated about one mode.
+
+        Rules that all miss a second mode agree with each other, so their change does not show it.
+        """
+        n_groups, size = self._groups.effects.shape
+        # A likelihood that is known to be concave in any parameter is so in the effects too.
+        if size > 1 or self.likelihood.concave_in:
+            return 0.0
+        points = np.broadcast_to(SCAN[:, None, None], (len(SCAN), n_groups, 1))
+        log_width = math.log((SCAN[1] - SCAN[0]) / math.sqrt(2 * math.pi))
+        logs = np.fmax(self._joint(z, points), -np.inf) + log_width
+        # Going outward from the mode, a node that is above an earlier one is past a valley.
+        is_right = SCAN[:, None] > self._memory["mode"][:, 0]
+        lowest_right = np.minimum.accumulate(np.where(is_right, logs, np.inf))
+        lowest_left = np.minimum.accumulate(np.where(is_right, np.inf, logs)[::-1])[::-1]
+        is_past_valley = logs > np.where(is_right, lowest_right, lowest_left)
+        with_others = np.logaddexp(values, logsumexp(np.where(is_past_valley, logs, -np.inf), 0))
+        # The rule may have reached those modes already, and then the scan's total is no higher.
+        lacking = np.minimum(with_others, logsumexp(logs, axis=0)) - values
+        total = float(np.fmax(lacking, 0).sum())
+        return total if total > TOLERANCE else 0.0
 
     def terms(self, z: np.ndarray) -> list[np.ndarray]:
         """Return each outcome's log-density with the effects at 0."""

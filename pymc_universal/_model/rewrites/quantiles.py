@@ -147,7 +147,8 @@ def _quantile(law: str, x: Variable, *shapes: Variable) -> Variable:
 
 def _exponential(x: Variable) -> Variable:
     """Return minus the log of the chance of exceeding `x`, with both tails accurate."""
-    tail = pt.erfc(abs(x) / np.sqrt(2)) / 2
+    # `abs` has no slope at 0, where the search for an effect's mode starts and would then stay.
+    tail = pt.erfc(pt.switch(x > 0, x, -x) / np.sqrt(2)) / 2
     return pt.switch(x > 0, -pt.log(tail), -pt.log1p(-tail))
 
 
