@@ -18,8 +18,9 @@ from pymc_universal._core.schema import (
     tuple_of,
 )
 from pymc_universal._core.splits import SplitsLike, as_scheme
-from pymc_universal._core.text import from_log
+from pymc_universal._core.text import from_log, listed
 from pymc_universal._fit.smoothing import Smoothing
+from pymc_universal._likelihood.bounds import variable_names
 from pymc_universal._model import rewriting
 from pymc_universal._split.result import SplitResult
 from pymc_universal._split.split_lrt import split_lrt
@@ -83,9 +84,8 @@ class Selection(Result, kind="model_selection"):
             text = f"e-value {from_log(test.log_e_value)}, {verdict}"
             steps.append((f"{null} against {larger}", text))
         guarantee = (
-            f"The chance of selecting too large a model is at most {self.alpha:g}. The "
-            "selected one "
-            "may be too small: it is the first that the data do not rule out."
+            f"The chance of selecting too large a model is at most {self.alpha:g}. The selected "
+            "one may be too small: it is the first that the data do not rule out."
         )
         return [*steps, ("Guarantee", guarantee), ("Seed", f"random_seed={self.random_seed}")]
 
@@ -158,20 +158,14 @@ def select_model(
         raise TypeError("`models` must be a dict from names to models, with the smallest first.")
     if len(models) < 2:
         raise ValueError("`models` needs at least two models to choose between.")
-    alpha, seed, scheme = (
-        arguments.proportion("alpha", alpha),
-        arguments.seed(random_seed),
-        as_scheme(splits),
-    )
+    alpha, seed = arguments.proportion("alpha", alpha), arguments.seed(random_seed)
+    scheme = as_scheme(splits)
+    wanted = _to_integrate(integrate, models.values(), potentials)
     tests = []
     for smaller, larger in itertools.pairwise(models.values()):
         read = [rewriting.read_model(each, potentials) for each in (smaller, larger)]
         own = {k: v for k, v in (potentials or {}).items() if any(k in each.names for each in read)}
-        chosen = (
-            integrate
-            if isinstance(integrate, str)
-            else [n for n in integrate or () if n in read[1].names]
-        )
+        chosen = "auto" if wanted is None else [name for name in wanted if name in read[1].names]
         tests.append(
             split_lrt(
                 smaller,
@@ -192,3 +186,18 @@ def select_model(
         if not tests[-1].reject:
             break
     return Selection(tuple(models), tuple(tests), alpha, seed)
+
+
+def _to_integrate(
+    integrate: Any, models: Iterable[Any], potentials: Mapping[str, str] | None
+) -> list[str] | None:
+    """Name the effects to integrate out of each model that has them. None stands for "auto"."""
+    if isinstance(integrate, str):
+        if integrate == "auto":
+            return None
+        integrate = [integrate]
+    names = variable_names(integrate or ())
+    known = {name for model in models for name in rewriting.read_model(model, potentials).names}
+    if unknown := [name for name in names if name not in known]:
+        raise ValueError(f"`integrate` names {listed(unknown)}, which none of the models has.")
+    return names

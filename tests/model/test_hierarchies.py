@@ -195,6 +195,15 @@ def test_a_hierarchy_against_a_pooled_model():
     assert pu.select_model(models, splits=16, random_seed=0).selected == "slopes"
 
 
+def test_a_selection_reads_integrate_as_a_test_does():
+    models = {"intercepts": sleep(False), "slopes": sleep(False, "independent")}
+    name = pu.fit_mle(models["intercepts"]).integrated[0]
+    selection = pu.select_model(models, integrate=[models["slopes"][name]], splits=1)
+    assert name in selection.tests[0].integrated
+    with pytest.raises(ValueError, match="none of the models"):
+        pu.select_model(models, integrate=["subjcet"])
+
+
 def test_coefficients_over_a_scale_are_not_group_effects(rng):
     x = rng.normal(size=(40, 3))
     with pm.Model():
