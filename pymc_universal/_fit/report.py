@@ -90,8 +90,8 @@ class ModelReport:
         ]
 
 
-#: The parts that several kinds of result save.
 ASSUMES = ("Assumes", "That the model is right in every other way. `check_model` tests that.")
+#: The parts that several kinds of result save.
 REPORT = Schema("integrated summed maximised units maximum lifted rounded").of(ModelReport)
 SMOOTHING = Schema("bandwidth kernel").of(Smoothing)
 SPLITS = Schema("n_units", bits=array("split", "byte")).of(Splits)

@@ -70,10 +70,8 @@ def equivalence_test(
     >>> result.reject
     True
     """
-    seed, ends = (
-        arguments.seed(random_seed),
-        arguments.floats("`lower` and `upper`", [lower, upper]),
-    )
+    seed = arguments.seed(random_seed)
+    ends = arguments.floats("`lower` and `upper`", [lower, upper])
     if ends.shape != (2,) or not ends[0] < ends[1]:
         raise ValueError(
             f"`lower` must be a number below `upper`, but they are {lower} and {upper}."

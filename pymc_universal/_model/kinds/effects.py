@@ -212,9 +212,8 @@ class Effects(Kind):
 
     def _at_nodes(self, values: Variable, nodes: Variable) -> Variable:
         stable = stabilised(graph.rewrite([values], hook=graph.checks_as_values))
-        return vectorize_graph(numpy_linker.inlined(stable), {self.model.transform.effects: nodes})[
-            0
-        ]
+        inlined, effects = numpy_linker.inlined(stable), self.model.transform.effects
+        return vectorize_graph(inlined, {effects: nodes})[0]
 
     def _table_in_model(self) -> list[Variable]:
         """Return the predictors and any scales, as graphs of the model's placeholders."""
@@ -265,10 +264,12 @@ class Effects(Kind):
         """Find which effects each term has, unless the data are those of the last call."""
         trace = self.trace.bind()
         key = joblib.hash([z, columns, trace.data])
-        if key != self._last[0]:
+        last_key, pattern = self._last  # Read once, as another thread may bind other data.
+        if key != last_key:
             staged, size = trace.stage(z, fixed, *columns), self.model.transform.n_effects
-            self._last = key, Pattern.find(staged, size, self.max_per_term)
-        return self._last[1]
+            pattern = Pattern.find(staged, size, self.max_per_term)
+            self._last = key, pattern
+        return pattern
 
     def bind(self, shared: dict[str, Any]) -> Likelihood:
         """Find which rows share effects in the current data."""

@@ -25,7 +25,8 @@ MAX_ENTRIES = 30_000_000  # of any dense matrix
 
 def _is_crossed(pattern: Pattern) -> bool:
     """Tell whether one dense factorisation is less work than one for each block."""
-    (n_terms, colours), (_, levels, others) = pattern.index.shape, largest_colour(pattern)
+    n_terms, colours = pattern.index.shape
+    _, levels, others = largest_colour(pattern)
     by_block = np.sum(np.bincount(pattern.block).astype(float) ** 3) + 30 * n_terms * colours**2
     return colours > 1 and (others + levels + n_terms * (colours > 8)) * others**2 < by_block
 
@@ -92,12 +93,11 @@ class LinearEffects(Effects):
             arrays = [(each.count, each.length, each.order) for each in self._series]
             chains = Chains.of(pattern, arrays)
             return {"pattern": chains.linking(pattern), "chains": chains}
-        (_, levels, others), largest = (
-            largest_colour(pattern),
-            int(np.bincount(pattern.block).max()),
-        )
-        size = others if _is_crossed(pattern) else largest
-        entries = max(levels * others * _is_crossed(pattern), math.prod(pattern.index.shape))
+        size = largest = int(np.bincount(pattern.block).max())
+        entries = math.prod(pattern.index.shape)
+        if _is_crossed(pattern):
+            _, levels, size = largest_colour(pattern)
+            entries = max(entries, levels * size)
         if size > MAX_BLOCK or entries > MAX_ENTRIES:
             raise NotIntegrable(f"{largest:,} of them are linked, too many to factor")
         return {"pattern": pattern}

@@ -50,9 +50,8 @@ class Gaussian(LinearPredictors):
         if not (sigma > 0).all():
             return -math.inf, np.full(len(z), np.nan)
         found, by_means, by_sigma = self._integral(self._y, sigma, means, dynamics)
-        return found.value, self._backward(z, self._probes, by_means, by_sigma, *found.by_dynamics)[
-            0
-        ]
+        gradient = self._backward(z, self._probes, by_means, by_sigma, *found.by_dynamics)[0]
+        return found.value, gradient
 
     def rounding_error(self, z: np.ndarray) -> float:
         """Return 0: nothing here cancels."""

@@ -123,10 +123,8 @@ class _WorkingModel(LinearPredictors):
             if held is not None:
                 y, sigma = np.where(np.isnan(held.y), (y, sigma), held[:2])
             found = self.posterior(z, y, sigma)[1]
-            if (
-                np.mean(np.abs(found.mean - last.mean) / found.sd + np.abs(last.sd / found.sd - 1))
-                < SETTLED
-            ):
+            moved = np.abs(found.mean - last.mean) / found.sd + np.abs(last.sd / found.sd - 1)
+            if moved.mean() < SETTLED:
                 break
             tried = last.mean + np.outer([1, 0.3, 0.1, 0.01, 0], found.mean - last.mean)
             terms = self._terms(z, tried)
@@ -254,10 +252,8 @@ class OtherOutcomes(LinearEffects):
         stable = stabilised(graph.rewrite([flattened(parts)], hook=graph.checks_as_values))
         nodes, weights = pt.matrix(dtype="float64"), pt.vector(dtype="float64")
         (terms,) = vectorize_graph(numpy_linker.inlined(stable), {line: nodes})
-        total, first = (
-            weights @ terms.sum(axis=1),
-            [model.transform.z, model.transform.fixed, nodes],
-        )
+        total = weights @ terms.sum(axis=1)
+        first = [model.transform.z, model.transform.fixed, nodes]
         slopes = [graph.gradient(total, each) for each in (model.transform.z, nodes)]
         return (
             CompiledFunction([*first, *model.columns], [terms], model.backend),
@@ -276,10 +272,8 @@ def _zeros(lifted: RowTerms) -> Variable:
 def _cut(lifted: RowTerms, effects: Variable) -> tuple[Variable, Variable]:
     """Find the last linear function of the effects through which all their paths to a term go."""
     term, nodes = lifted.term, []
-    moving, of_outcomes = (
-        graph.dependents([term], [effects]),
-        graph.dependents([term], [lifted.values]),
-    )
+    moving = graph.dependents([term], [effects])
+    of_outcomes = graph.dependents([term], [lifted.values])
     if term not in moving:
         return term, _zeros(lifted)
     # Only what was computed for the chosen rows has a value for each of them.

@@ -96,7 +96,7 @@ def _em(y: np.ndarray, shares: np.ndarray, tied: bool) -> np.ndarray:
         squares = (y - means) ** 2
         sums = (shares * squares).sum(axis=3, keepdims=True) + 0.1 / size
         if tied:
-            variances = sums.sum(axis=2, keepdims=True) / size + 0 * rows
+            variances = np.broadcast_to(sums.sum(axis=2, keepdims=True) / size, rows.shape)
         else:
             variances = np.where(rows > 2.5, sums / rows, (sums + 0.1) / (rows + 1))
         weights = (rows + 1) / (size + count)
