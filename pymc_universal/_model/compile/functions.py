@@ -6,7 +6,7 @@ import uuid
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import cloudpickle
@@ -16,6 +16,7 @@ from pytensor.compile.mode import optdb
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable, equal_computations
 from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.rewriting.basic import GraphRewriter
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.traversal import graph_inputs, toposort, walk
 from pytensor.tensor.type import TensorType
@@ -150,9 +151,15 @@ def with_gradient(given: Graph) -> list[Variable]:
     return [total, graph.gradient(total, given.inputs[0]), *others]
 
 
+@cache
+def _rewriter() -> GraphRewriter:
+    """Gather the rewrites once, since that takes as long as applying them to a small graph."""
+    return optdb.query(REWRITES)
+
+
 def _simplified(given: Graph, derive: Derivation) -> Graph:
     rewritten = FunctionGraph(given.inputs, derive(given), clone=True)
-    optdb.query(REWRITES).rewrite(rewritten)
+    _rewriter().rewrite(rewritten)
     return Graph(rewritten.inputs, without_loops(numpy_linker.inlined(rewritten.outputs)))
 
 
