@@ -78,6 +78,21 @@ def test_a_denominator_covers_every_mode_of_an_effect(rng, apart, allowed):
     assert exact - 1e-6 < pu.fit_mle({"sd": 10}, model=model).log_likelihood < exact + allowed
 
 
+@pytest.mark.parametrize(("apart", "allowed"), [(0.2, 0.05), (8, 25)])
+def test_a_denominator_covers_every_mode_of_two_effects(rng, apart, allowed):
+    group, x = np.repeat(np.arange(3), 8), np.tile([-1.0, -1, 1, 1], 6)
+    y = rng.normal(np.repeat([-0.5, 0.5] * 3, 4) * apart, 0.05)
+    with pm.Model() as model:
+        sd = pm.HalfNormal("sd")
+        u, v = pm.Normal("u", 1, sd, shape=3), pm.Normal("v", 0, sd, shape=3)
+        pm.StudentT("y", nu=3, mu=u[group] + v[group] * x, sigma=0.2, observed=y)
+    a, b = np.meshgrid(*[np.linspace(-8, 8, 401)] * 2)
+    prior = stats.norm.logpdf(a, 1, 4) + stats.norm.logpdf(b, 0, 4) + 2 * np.log(0.04)
+    terms = stats.t.logpdf(y, 3, a[..., None] + b[..., None] * x, 0.2)
+    exact = sum(special.logsumexp(terms[..., group == g].sum(axis=2) + prior) for g in range(3))
+    assert exact - 1e-4 < pu.fit_mle({"sd": 4}, model=model).log_likelihood < exact + allowed
+
+
 @given(st.floats(-1, 7), st.floats(-1, 7), st.floats(-5, 5))
 def test_an_interpolated_quantile_has_the_right_rank(log_a, log_b, x):
     a, b, x = 10**log_a, 10**log_b, np.array([x])

@@ -2,7 +2,7 @@
 
 Nodes are added until the value stops changing. What change remains is reported as its error, which
 numerators subtract and denominators add. Heavy-tailed outcomes can give a group's effect several
-modes, so denominators also add what a scan finds about the others.
+modes, so denominators also add what a search finds about the others.
 """
 
 import functools
@@ -50,6 +50,8 @@ REACH = 4.5  # standard deviations that the grid for predictions covers
 MOST = {1: 401, 2: 41, 3: 15}  # nodes along each of its axes
 #: Validity: the values of a standard Normal effect that are scanned for other modes.
 SCAN = np.linspace(-6, 6, 401)
+#: Validity: for several effects, how far along each from 0 the climbs to other modes start.
+AROUND = 1.5
 CHUNK = 1_000_000  # nodes times terms in one evaluation
 
 
@@ -121,6 +123,12 @@ class Quadrature(Integrated):
                 self._memory["mode"] = mode
                 return mode, root
             mode = mode if distance < NEAR else origin
+        mode, root = self._climbed(z, mode)
+        self._memory["mode"] = mode
+        return mode, root
+
+    def _climbed(self, z: np.ndarray, mode: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Go uphill from a value of each group's effects, and return the modes and the roots."""
         lengths = np.array([0, 1, 0.3, 0.03, 1e-3, 3])[:, None, None]
         for _ in range(40):
             moved, root, distance = self._newton(z, mode)
@@ -134,7 +142,6 @@ class Quadrature(Integrated):
             mode = moved
             if distance < CENTRED:
                 break
-        self._memory["mode"] = mode
         return mode, root
 
     def _newton(self, z: np.ndarray, mode: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
@@ -230,10 +237,30 @@ class Quadrature(Integrated):
 
         Rules that all miss a second mode agree with each other, so their change does not show it.
         """
-        n_groups, size = self._groups.effects.shape
         # A likelihood that is known to be concave in any parameter is so in the effects too.
-        if size > 1 or self.likelihood.concave_in:
+        if self.likelihood.concave_in:
             return 0.0
+        is_single = self._groups.effects.shape[1] == 1
+        lacking = self._by_scanning(z, values) if is_single else self._by_climbing(z, values)
+        total = float(np.fmax(lacking, 0).sum())
+        return total if total > TOLERANCE else 0.0
+
+    def _by_climbing(self, z: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Climb from all sides, and give each new mode the mass of Laplace's approximation."""
+        first, size = self._memory["mode"], self._groups.effects.shape[1]
+        known, total = [first], values
+        for start in itertools.product((-AROUND, 0, AROUND), repeat=size):
+            mode, root = self._climbed(z, np.tile(start, (len(first), 1)))
+            gaps = np.linalg.solve(root, (np.array(known) - mode)[..., None])[..., 0]
+            is_new = (np.linalg.norm(gaps, axis=2) > NEAR).all(axis=0)
+            mass = self._joint(z, mode[None])[0] + np.linalg.slogdet(root)[1]
+            total = np.where(is_new & np.isfinite(mass), np.logaddexp(total, mass), total)
+            known.append(mode)
+        return total - values
+
+    def _by_scanning(self, z: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Add up a fine grid of one effect, wherever it lies past a valley."""
+        n_groups = len(values)
         points = np.broadcast_to(SCAN[:, None, None], (len(SCAN), n_groups, 1))
         log_width = math.log((SCAN[1] - SCAN[0]) / math.sqrt(2 * math.pi))
         logs = np.fmax(self._joint(z, points), -np.inf) + log_width
@@ -244,9 +271,7 @@ class Quadrature(Integrated):
         is_past_valley = logs > np.where(is_right, lowest_right, lowest_left)
         with_others = np.logaddexp(values, logsumexp(np.where(is_past_valley, logs, -np.inf), 0))
         # The rule may have reached those modes already, and then the scan's total is no higher.
-        lacking = np.minimum(with_others, logsumexp(logs, axis=0)) - values
-        total = float(np.fmax(lacking, 0).sum())
-        return total if total > TOLERANCE else 0.0
+        return np.minimum(with_others, logsumexp(logs, axis=0)) - values
 
     def terms(self, z: np.ndarray) -> list[np.ndarray]:
         """Return each outcome's log-density with the effects at 0."""
