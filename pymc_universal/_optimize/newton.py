@@ -37,6 +37,8 @@ NEGLIGIBLE_GAIN, MAX_NOISY_GAIN = 1e-6, 1e-2
 FIRM_CURVATURE = 0.5
 #: Validity: a curvature that falls below the second over this many standard errors was a kink's.
 KINK_STEP, KINK_CURVATURE = 0.03, 0.2
+#: Validity: nats that a step along one coordinate is sized to gain, if its slope holds.
+AXIS_GAIN = 1e-3
 #: Validity: a scan takes changes within the first, in nats, as level ground. It ends at a fall of
 #: less than the second, which is the start of a smooth descent, or after the third in length.
 LEVEL, GENTLE_FALL, LONGEST_SCAN = 1e-8, 1e-4, 1e3
@@ -125,6 +127,8 @@ class _Ascent:
                 continue
             doubtful = curvature < FIRM_CURVATURE
             if self._choose_coordinates() or self._leave_plateau(doubtful):
+                continue
+            if doubtful.any() and self._leave_along_axis():
                 continue
             if stretches == 0:
                 settled = handed_on
@@ -382,6 +386,24 @@ class _Ascent:
                 return True
             slopes.append(self._slope(z, gradient)[firm])
         return bool(((slopes[0] - slopes[1]) / (2 * KINK_STEP) < KINK_CURVATURE).any())
+
+    def _leave_along_axis(self) -> bool:
+        """Follow any one coordinate's own slope, and if that gains, start the basis afresh.
+
+        Validity: a direction that was stretched along level ground and then shrunk at a kink may
+        have lost a coordinate, whose slope the basis no longer sees.
+        """
+        for j in np.flatnonzero(self.moving & np.isfinite(self.gradient) & (self.gradient != 0)):
+            step = AXIS_GAIN / self.gradient[j]
+            if self.box.is_log_scale[j] and abs(step) > 1:
+                continue
+            z = self.box.clip(self.z + step * (np.arange(len(self.z)) == j))
+            value, gradient = self.objective(z)
+            if value > self.value + AXIS_GAIN / 2:
+                self.z, self.value, self.gradient = z, value, gradient
+                self.basis = np.eye(len(z))[:, self.moving]
+                return True
+        return False
 
     def _leave_plateau(self, doubtful: np.ndarray) -> bool:
         """Look for higher ground along the directions with little curvature, or the wrong sign.

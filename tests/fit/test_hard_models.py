@@ -14,6 +14,8 @@ from helpers import (
 from scipy import optimize, stats
 
 import pymc_universal as pu
+from pymc_universal._model import preparation
+from pymc_universal._optimize.local import maximise
 
 QUICK = {"splits": 3, "random_seed": 0}
 
@@ -241,3 +243,18 @@ def test_a_supremum_that_cannot_be_established_is_an_error(rng):
         pm.Normal("y", pm.math.log(-pm.HalfNormal("a")), 1, observed=y)
         with pytest.raises(pu.NullFitError, match="undefined at every start"):
             pu.fit_mle()
+
+
+def test_a_climb_from_level_ground_ends_at_the_peak(rng):
+    """Far from the outcomes a Laplace likelihood is a plane in its location, with no curvature."""
+    y = rng.laplace(size=120)
+    with pm.Model() as model:
+        pm.Laplace("y", pm.Normal("mu"), pm.HalfNormal("b"), observed=y)
+    whole = preparation.read(None, model, preparation.Options())[2]
+    problem = whole.likelihood.on().problem(whole.region.box)
+    expected = stats.laplace.logpdf(y, *stats.laplace.fit(y)).sum()
+    for start in rng.normal(0, [10, 0.3], (20, 2)):
+        with np.errstate(all="ignore"):
+            rough = maximise(problem, start, rough=1e-4)
+            peak = maximise(problem, rough.z, rough.basis)
+        assert peak.value + peak.gap > expected - 1e-6
