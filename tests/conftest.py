@@ -1,3 +1,4 @@
+import matplotlib.pyplot as plt
 import numpy as np
 import pymc as pm
 import pytest
@@ -11,6 +12,13 @@ settings.load_profile("quick")
 @pytest.fixture
 def rng():
     return np.random.default_rng(20261231)
+
+
+@pytest.fixture(autouse=True)
+def closed_figures():
+    """Matplotlib warns once twenty figures are open, in whichever test opens the next."""
+    yield
+    plt.close("all")
 
 
 @pytest.fixture(scope="session")

@@ -47,7 +47,6 @@ def test_code_runs_and_its_claims_hold(page, tmp_path, monkeypatch, capsys):
             assert_reads_the_same(printed, shown)
         has_claims = has_claims or "assert " in code or bool(shown)
     assert has_claims
-    plt.close("all")
 
 
 def test_a_stale_printout_is_noticed():
