@@ -251,8 +251,8 @@ class _Ascent:
             elif curvature > 1e2:
                 factor = max(curvature**-0.5, 1e-6)
             elif curvature == 0 and value == self.value and change.any():
-                # It waits on another coordinate, as a phase does on an amplitude of 0. Stretched, it
-                # would be thrown so far that it lost its digits.
+                # It waits on another coordinate, as a phase does on an amplitude of 0. Stretched,
+                # it would be thrown so far that it lost its digits.
                 break
             elif curvature < 1e-4 and not shrunk and np.count_nonzero(vector) == 1 and attempt < 5:
                 # A coordinate's first length is a guess, which may be short by any factor.
