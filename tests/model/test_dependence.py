@@ -2,11 +2,14 @@
 
 import numpy as np
 import pymc as pm
+import pytensor
+import pytensor.tensor as pt
 import pytest
 from helpers import normal_maximum, ols_maximum, rest
 from scipy import stats
 
 import pymc_universal as pu
+from pymc_universal._model.rewrites.series import joint_terms
 
 QUICK = {"splits": 3, "random_seed": 0}
 
@@ -77,6 +80,26 @@ def test_gaussian_process(rng):
     assert first.reject
     y[first.splits[0]] += 3
     np.testing.assert_equal(test({"eta": 0}, y).estimates[0], first.estimates[0])
+
+
+KERNELS = {
+    "Matern": lambda a, cov: a * cov.Matern32(2, ls=[a, 2 * a]) + cov.WhiteNoise(a),
+    "periodic": lambda a, cov: cov.Periodic(2, period=3 * a, ls=a) * cov.RatQuad(2, a, ls=1),
+    "polynomial": lambda a, cov: cov.Polynomial(2, c=a, d=2, offset=1) + cov.Constant(a),
+    "scaled": lambda a, cov: cov.ScaledCov(
+        2, cov.ExpQuad(2, ls=a), lambda x: pt.exp(a * x[:, 0] - x.mean())
+    ),
+}
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_a_kernel_among_some_rows_is_that_block_of_the_whole(rng, name):
+    x, y, a, rows = rng.normal(size=(12, 2)), rng.normal(size=12), pt.scalar(), [7, 2, 3, 11, 0]
+    matrix = KERNELS[name](a, pm.gp.cov)(x) + np.eye(12)
+    terms = joint_terms(pm.MvNormal.dist(0, matrix), pt.as_tensor(y[rows]), pt.as_tensor(rows))
+    found, whole = pytensor.function([a], [terms, matrix], mode=pytensor.Mode("py", None))(0.7)
+    block = whole[np.ix_(rows, rows)]
+    assert found.sum() == pytest.approx(stats.multivariate_normal.logpdf(y[rows], cov=block))
 
 
 @pytest.mark.parametrize("form", ["level", "log", "difference", "panel"])

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RandomVariable
 
 from pymc_universal._core.errors import UnsupportedModelError
@@ -193,12 +195,31 @@ GIVEN_THE_PAST: dict[str, Callable[[ObservedRV, Evaluator], Variable]] = {
 }
 
 
+def _among(matrix: Variable, index: Variable) -> Variable:
+    """Return `matrix[index][:, index]`, without computing a kernel at the other entries."""
+
+    @cache
+    def taken(var: Variable) -> Variable:
+        node, name = var.owner, graph.op_name(var)
+        if node and isinstance(node.op, Elemwise) and not graph.is_known(var):
+            return node.op.make_node(*map(taken, node.inputs)).outputs[var.index]
+        if name == "AllocDiag" and node.op.offset == 0 and not any(var.broadcastable):
+            return pt.diag(node.inputs[0][index])
+        if name == "Dot" and not any(var.broadcastable):
+            return node.inputs[0][index] @ node.inputs[1][:, index]
+        for axis in (0, 1):
+            var = var if var.broadcastable[axis] else pt.take(var, index, axis=axis)
+        return var
+
+    return matrix[index][:, index] if any(matrix.broadcastable) else taken(matrix)
+
+
 def joint_terms(dist: Variable, values: Variable, index: Variable) -> Variable:
     """Return terms that sum to the marginal log-density of some entries of one draw."""
     *shape, mean, matrix = arguments(dist)
     if dist_name(dist) == "PrecisionMvNormal":
         matrix = pt.linalg.inv(matrix)
-    factor = pt.linalg.cholesky(matrix[index][:, index], on_error="nan")
+    factor = pt.linalg.cholesky(_among(matrix, index), on_error="nan")
     mean = pt.broadcast_to(mean, matrix.shape[:1])[index]
     white = pt.linalg.solve_triangular(factor, values - mean, lower=True, check_finite=False)
     log_scale = pt.log(pt.diagonal(factor))
