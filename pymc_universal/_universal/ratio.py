@@ -27,7 +27,7 @@ from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._likelihood.region import Region
 from pymc_universal._likelihood.stack import Stack
 from pymc_universal._optimize.newton import ascend
-from pymc_universal._optimize.problem import Box, Evaluations, Problem
+from pymc_universal._optimize.problem import Box, Evaluations, Problem, nearby
 from pymc_universal._universal.paths import Path
 
 #: The weight of the terms that ignore θ, and so grow without limit away from the data.
@@ -299,7 +299,7 @@ class _ShellStarts(Starts):
             directions = search.rng.standard_normal((self.CANDIDATES, size))
             lengths = math.sqrt(2.5 * size + 15) / np.linalg.norm(directions, axis=1, keepdims=True)
             points = box.clip(centre.z + (lengths * directions) @ centre.basis.T)
-            yield max(points, key=lambda z: self.data(z)[0])
+            yield points[np.argmax(nearby(self.data, centre.z, points - centre.z)[0])]
 
 
 def infimum(
