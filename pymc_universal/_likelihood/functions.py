@@ -5,14 +5,15 @@ from typing import Protocol
 
 import numpy as np
 
-PartialFunction = Callable[[np.ndarray], Sequence[np.ndarray]]
+#: A function of the inputs that move, which is the first alone unless it was compiled otherwise.
+PartialFunction = Callable[..., Sequence[np.ndarray]]
 
 
 class Code(Protocol):
     """A function of arrays that can be pickled."""
 
     def stage(self, *rest: np.ndarray) -> PartialFunction:
-        """Fix every argument but the first."""
+        """Fix every argument but the moving ones."""
 
 
 class BoundFunction:
@@ -23,10 +24,15 @@ class BoundFunction:
         self.data = data
 
     def stage(self, *rest: np.ndarray) -> PartialFunction:
-        """Fix every input but the first. The caller silences NumPy's floating-point warnings."""
+        """Fix all but the moving inputs. The caller silences NumPy's floating-point warnings."""
         return self.code.stage(*rest, *self.data)
 
+    def quietly(self, *rest: np.ndarray) -> PartialFunction:
+        """Do the same, and silence them."""
+        with np.errstate(all="ignore"):
+            return np.errstate(all="ignore")(self.stage(*rest))
+
     def __call__(self, first: np.ndarray, *rest: np.ndarray) -> Sequence[np.ndarray]:
-        """Evaluate the outputs."""
+        """Evaluate the outputs, if only the first input moves."""
         with np.errstate(all="ignore"):
             return self.stage(*rest)(first)

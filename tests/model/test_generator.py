@@ -221,6 +221,16 @@ def test_what_is_staged_is_not_changed_by_a_call(rng):
     assert (first.tolist(), second.tolist()) == ([1, 2, 0], [3, 4, 0])
 
 
+def test_several_inputs_may_move(rng):
+    x, weights, table = pt.vector(), pt.vector(), pt.matrix()
+    output = pt.zeros(table.shape[1:])[:2].inc(x) + weights @ pt.exp(table)
+    given = rng.normal(size=(4, 3))
+    function = numpy_linker.link(*numpy_linker.write([x, weights, table], [output], 2))(given)
+    for first, second in zip(rng.normal(size=(3, 2)), rng.normal(size=(3, 4)), strict=True):
+        expected = np.r_[first, 0] + second @ np.exp(given)
+        np.testing.assert_allclose(function(first, second)[0], expected)
+
+
 @pytest.mark.parametrize("held", [np.asarray, lambda a: pt.as_tensor(a)])
 def test_small_integer_columns(rng, held):
     age, dose = rng.integers(20, 90, 100).astype("int8"), rng.integers(1, 9, 100).astype("int8")

@@ -33,9 +33,11 @@ class Graph(NamedTuple):
 
     inputs: list[Variable]
     outputs: list[Variable]
+    #: How many of the inputs, which come first, change from one call to the next.
+    n_moving: int = 1
 
 
-#: "plain" skips the rewrites, for graphs that run only a few times a call.
+#: "plain" skips the rewrites, for graphs on which they would cost more time than they save.
 Backend = Literal["plain", "numpy", "numba"]
 #: From a graph whose data are inputs, to the outputs that are to be compiled.
 Derivation = Callable[[Graph], list[Variable]]
@@ -117,11 +119,11 @@ class LinkedCode:
         self._stage = numpy_linker.link(*code) if isinstance(code, tuple) else None
 
     def stage(self, *rest: np.ndarray) -> PartialFunction:
-        """Fix every argument but the first."""
+        """Fix every argument but the moving ones."""
         if self._stage is not None:
             return self._stage(*rest)
         function = compat.numba_function(self.code)
-        return lambda first: function(first, *rest)
+        return lambda *moving: function(*moving, *rest)
 
     @cached_property
     def _pickled(self) -> bytes:
@@ -157,15 +159,18 @@ def _rewriter() -> GraphRewriter:
     return optdb.query(REWRITES)
 
 
-def _simplified(given: Graph, derive: Derivation) -> Graph:
-    rewritten = FunctionGraph(given.inputs, derive(given), clone=True)
-    _rewriter().rewrite(rewritten)
-    return Graph(rewritten.inputs, without_loops(numpy_linker.inlined(rewritten.outputs)))
+def _simplified(given: Graph, derive: Derivation, backend: Backend) -> Graph:
+    inputs, outputs = given.inputs, derive(given)
+    if backend != "plain":
+        rewritten = FunctionGraph(inputs, outputs, clone=True)
+        _rewriter().rewrite(rewritten)
+        inputs, outputs = rewritten.inputs, rewritten.outputs
+    return Graph(inputs, without_loops(numpy_linker.inlined(outputs)), given.n_moving)
 
 
 def _compile(given: Graph, derive: Derivation, backend: Backend) -> LinkedCode:
     if backend != "numba":
-        simple = _simplified(given, derive)
+        simple = _simplified(given, derive, backend)
         if not numpy_linker.has_loops(simple.outputs):
             linked = LinkedCode(numpy_linker.write(*simple), backend)
             linked.graph = simple
@@ -178,13 +183,15 @@ def _compile(given: Graph, derive: Derivation, backend: Backend) -> LinkedCode:
 @compiling()
 def _link(given: Graph, derive: Derivation, backend: Backend) -> LinkedCode:
     """Compile, unless the same graph was compiled lately."""
-    inputs, outputs = given
-    if backend == "plain":
-        return LinkedCode(numpy_linker.write(inputs, numpy_linker.inlined(derive(given))), backend)
+    inputs, outputs, n_moving = given
+    if backend == "plain" and derive is as_given:
+        code = numpy_linker.write(inputs, numpy_linker.inlined(outputs), n_moving)
+        return LinkedCode(code, backend)
     types = [var.type for var in (*inputs, *outputs)]
     for old, old_derive, linked in _recent:
         alike = types == [var.type for var in (*old.inputs, *old.outputs)]
-        alike &= (linked.backend, old_derive, len(old.inputs)) == (backend, derive, len(inputs))
+        alike &= (linked.backend, old_derive) == (backend, derive)
+        alike &= (len(old.inputs), old.n_moving) == (len(inputs), n_moving)
         if alike and equal_computations(outputs, old.outputs, inputs, old.inputs):
             return linked
     linked = _compile(given, derive, backend)
@@ -225,12 +232,13 @@ class CompiledFunction:
         outputs: Sequence[Variable],
         backend: Backend = "plain",
         derive: Derivation = as_given,
+        n_moving: int = 1,
     ) -> None:
         outputs = graph.rewrite(outputs, hook=graph.checks_as_values)
         data = _data_in(inputs, outputs)
         holders = [var.type() for var in data]
         outputs = graph.rewrite(outputs, dict(zip(data, holders, strict=True)))
-        self.linked = _link(Graph([*inputs, *holders], outputs), derive, backend)
+        self.linked = _link(Graph([*inputs, *holders], outputs, n_moving), derive, backend)
         self.read = Reader(data)
 
     def bind(self) -> BoundFunction:

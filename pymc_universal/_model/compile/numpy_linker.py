@@ -72,15 +72,17 @@ def _has_formula(scalar: ScalarOp) -> bool:
     return compat.name(scalar) in named or bool(getattr(scalar, "nfunc_spec", None))
 
 
-def write(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> tuple[str, dict[str, Any]]:
-    """Return the source and the globals of `stage(*inputs[1:])`, a function of the first input.
+def write(
+    inputs: Sequence[Variable], outputs: Sequence[Variable], n_moving: int = 1
+) -> tuple[str, dict[str, Any]]:
+    """Return the source and the globals of `stage`, which takes all but the first few inputs.
 
-    What does not depend on the first input is computed once, by `stage`.
+    It computes once what does not depend on those, and returns a function of them.
     """
-    source, nodes = Source(inputs), list(toposort(list(outputs), blockers=list(inputs)))
+    source, nodes = Source(inputs, n_moving), list(toposort(list(outputs), blockers=list(inputs)))
     uses = Counter([*outputs, *(var for node in nodes for var in node.inputs)])
     tables = {var for node in nodes if isinstance(node.op, Elemwise) for var in node.inputs}
-    for var in inputs[1:]:
+    for var in inputs[n_moving:]:
         if var in tables and var.ndim > 1:
             source.set_array(var, source.shared(f"np.asfortranarray({source.array(var)})"))
     for node in nodes:

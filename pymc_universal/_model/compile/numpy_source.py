@@ -17,19 +17,20 @@ def is_single(var: Variable) -> bool:
 
 
 class Source:
-    """The source of `stage(*inputs[1:])`, which returns a function of the first input.
+    """The source of `stage(*inputs[n_moving:])`, which returns a function of the moving inputs.
 
-    A line that does not depend on the first input is run once, by `stage`. An array of one entry
-    is held as a scalar wherever that will do, since NumPy's arithmetic on those is far faster.
+    A line that depends on none of those is run once, by `stage`. An array of one entry is held as
+    a scalar wherever that will do, since NumPy's arithmetic on those is far faster.
     """
 
-    def __init__(self, inputs: Sequence[Variable]) -> None:
+    def __init__(self, inputs: Sequence[Variable], n_moving: int) -> None:
         self.constants: dict[str, Any] = {}
         self._arrays = {var: f"i{i}" for i, var in enumerate(inputs)}
-        self._arguments = list(self._arrays.values())[1:]
+        names = list(self._arrays.values())
+        self._first, self._rest = names[:n_moving], names[n_moving:]
         self._scalars: dict[Variable, str] = {}
         self._shared: dict[str, str] = {}
-        self._moving = {"i0"}
+        self._moving = set(self._first)
         self._count = 0
         self._once: list[str] = []
         self._each_time: list[str] = []
@@ -41,7 +42,7 @@ class Source:
         return name
 
     def moves(self, text: str) -> bool:
-        """Tell whether some code depends on the first input."""
+        """Tell whether some code depends on a moving input."""
         return not self._moving.isdisjoint(NAME.findall(text))
 
     def add(self, line: str) -> None:
@@ -102,12 +103,13 @@ class Source:
     def text(self, outputs: Sequence[Variable]) -> str:
         """Finish the source. Each array is let go after its last use, to keep the memory small."""
         returned = f"return [{', '.join(map(self.array, outputs))}]"
-        body, kept = [returned], {"i0", *NAME.findall(returned), *self._scalars.values()}
+        body, kept = [returned], {*self._first, *NAME.findall(returned), *self._scalars.values()}
         for line in reversed(self._each_time):
             last = [n for n in dict.fromkeys(NAME.findall(line)) if n not in kept]
             kept.update(last)
             if done := [name for name in last if name in self._moving]:
                 body.append(f"del {', '.join(done)}")
             body.append(line)
-        lines = [*self._once, "def run(i0):", *(f"    {line}" for line in body[::-1]), "return run"]
-        return "\n    ".join([f"def stage({', '.join(self._arguments)}):", *lines])
+        run = [f"def run({', '.join(self._first)}):", *(f"    {line}" for line in body[::-1])]
+        lines = [*self._once, *run, "return run"]
+        return "\n    ".join([f"def stage({', '.join(self._rest)}):", *lines])

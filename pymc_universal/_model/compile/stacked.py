@@ -43,8 +43,8 @@ class StackedCode:
         """The code, compiled when it is first asked for. None if it would be a loop in disguise."""
         if self._single.graph is None:
             return None
-        inputs, outputs = self._single.graph
-        inputs, stacked = _vectorised(Graph(inputs, outputs[:2]), self._count)
+        inputs, outputs, _ = self._single.graph
+        inputs, stacked, _ = _vectorised(Graph(inputs, outputs[:2]), self._count)
         has_loops = any(
             isinstance(node.op, Blockwise) and compat.name(node.op) not in ("Dot", "ViewOp")
             for node in toposort(stacked)

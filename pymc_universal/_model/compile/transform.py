@@ -21,7 +21,7 @@ from pymc_universal._model.compile.functions import (
     decide,
     with_gradient,
 )
-from pymc_universal._model.dists import arguments, dist_name
+from pymc_universal._model.dists import arguments, dist_name, support_ndim
 from pymc_universal._model.model_graph import FreeRV, ModelGraph
 from pymc_universal._model.rewrites.assignments import integer_support
 
@@ -224,6 +224,10 @@ class ParameterTransform:
         total += weight * sum(term.sum() for term in self._log_jacobians)
         outputs = [*self.express([total]), self.natural]
         inputs = [self.z, self.fixed, weight, *self.model_graph.training.values()]
+        # Rewrites earn their time only on the algebra of vectors and matrices.
+        is_simple = not any(support_ndim(each.prior) for each in self.model_graph.free_rvs)
+        if backend == "numpy" and is_simple and set(self.kinds.values()) <= {"elementwise"}:
+            backend = "plain"
         return CompiledFunction(inputs, outputs, backend, with_gradient)
 
     def bind(self, used: set[Variable]) -> Parameters:

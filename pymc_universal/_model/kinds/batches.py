@@ -76,7 +76,12 @@ class Batched(Integrated):
     @cached_property
     def at_probes(self) -> PartialFunction:
         """From `z`, to what the graph gives at each probe."""
-        return self.likelihood.forward.stage(self.fixed, self.probes, *self._columns)
+        return self._forward_at(self.probes)
+
+    @cached_property
+    def back_from_probes(self) -> PartialFunction:
+        """From `z` and a weight for each of those values, to the gradient of their sum."""
+        return self._backward_at(self.probes)
 
     @remembered
     def design(self) -> tuple[np.ndarray, np.ndarray]:

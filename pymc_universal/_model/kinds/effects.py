@@ -16,7 +16,7 @@ from pytensor.graph.replace import vectorize_graph
 
 from pymc_universal._fit.search import Search
 from pymc_universal._fit.starts import Starts
-from pymc_universal._likelihood.functions import BoundFunction
+from pymc_universal._likelihood.functions import BoundFunction, PartialFunction
 from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._likelihood.parameters import Parameters
@@ -47,7 +47,7 @@ class EffectsLikelihood(Likelihood):
     forward : BoundFunction
         From `z`, `fixed`, the effects (a line a node) and the rows, to a line of values a node.
     backward : BoundFunction or None
-        The same with weights after the effects, to the gradients of the values' weighted sum.
+        The same with weights after `z`, to the gradients of the values' weighted sum.
     coefficients : Coefficients or None
         In its place, the natural values, if the values are affine in those.
     chains : Chains or None
@@ -133,14 +133,14 @@ class Integrated(Subset):
         """The numbers of these rows' terms."""
         return self.likelihood.numbers(self.outcomes)
 
-    def _forward(self, z: np.ndarray, nodes: np.ndarray) -> Sequence[np.ndarray]:
-        return self.likelihood.forward(z, self.fixed, nodes, *self._columns)
+    def _forward_at(self, nodes: np.ndarray) -> PartialFunction:
+        """Return a function from `z` to the values at some nodes."""
+        return self.likelihood.forward.quietly(self.fixed, nodes, *self._columns)
 
-    def _backward(
-        self, z: np.ndarray, nodes: np.ndarray, *weights: np.ndarray
-    ) -> Sequence[np.ndarray]:
+    def _backward_at(self, nodes: np.ndarray) -> PartialFunction:
+        """Return a function from `z` and weights to the gradients of those values' weighted sum."""
         assert self.likelihood.backward is not None
-        return self.likelihood.backward(z, self.fixed, nodes, *weights, *self._columns)
+        return self.likelihood.backward.quietly(self.fixed, nodes, *self._columns)
 
     def likely_effects(self, z: np.ndarray) -> np.ndarray:
         """Return the effects' prior means, unless a kind knows better."""
@@ -235,11 +235,12 @@ class Effects(Kind):
     @cached_property
     @compiling()
     def _backward(self) -> CompiledFunction:
-        model, (first, outputs, varying) = self.model, self._graph
+        model, ((z, *others), outputs, varying) = self.model, self._graph
         weights = [pt.TensorType("float64", (None,) * each.ndim)() for each in outputs]
         total = pt.add(*((each * w).sum() for each, w in zip(outputs, weights, strict=True)))
         slopes = [graph.gradient(total, each) for each in varying]
-        return CompiledFunction([*first, *weights, *model.columns], slopes, model.backend)
+        inputs = [z, *weights, *others, *model.columns]
+        return CompiledFunction(inputs, slopes, model.backend, n_moving=1 + len(weights))
 
     @cached_property
     @compiling()

@@ -155,7 +155,7 @@ class ByGraph:
                 by_means = np.array(weights[:count, span], order="C")
                 by_means[0] -= by_means[1:].sum(axis=0)
                 by_scales = np.ascontiguousarray(weights[count:, span])
-                gradients.append(subset._backward(z, subset.probes, by_means, *by_scales)[0])
+                gradients.append(subset.back_from_probes(z, by_means, *by_scales)[0])
             return np.array(gradients)
 
         return np.hstack([table_of(subset.at_probes(z)) for subset, z in pairs]), chain_rule

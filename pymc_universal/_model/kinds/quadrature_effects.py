@@ -108,7 +108,7 @@ class Quadrature(Integrated):
         """Return each group's log-density together with its effects, by node."""
         sums = self._groups.sums
         parts = [
-            sums @ self._forward(z, self._spread(points[at]))[0].T
+            sums @ self._forward_at(self._spread(points[at]))(z)[0].T
             for at in self._chunks(len(points))
         ]
         return np.hstack(parts).T - (points**2).sum(axis=2) / 2
@@ -149,7 +149,7 @@ class Quadrature(Integrated):
         size = mode.shape[1]
         offsets = 1e-5 * np.eye(size + 1, size, -1)[:, None, :]
         ones = np.ones((size + 1, len(self.numbers)))
-        found = self._backward(z, self._spread(mode + offsets), ones)[1]
+        found = self._backward_at(self._spread(mode + offsets))(z, ones)[1]
         slopes = np.zeros((size + 1, found.shape[1] + 1))
         np.copyto(slopes[:, :-1], found, where=np.isfinite(found))
         slopes = slopes[:, self._groups.effects]
@@ -203,9 +203,8 @@ class Quadrature(Integrated):
         of_term = self._groups.of_term
         gradient = np.zeros(len(z))
         for at in self._chunks(len(points)):
-            gradient += self._backward(
-                z, self._spread(points[at]), shares[at].take(of_term, axis=1)
-            )[0]
+            backward = self._backward_at(self._spread(points[at]))
+            gradient += backward(z, shares[at].take(of_term, axis=1))[0]
         return gradient
 
     @np.errstate(all="ignore")
@@ -283,7 +282,7 @@ class Quadrature(Integrated):
 
     def terms_given(self, z: np.ndarray, effects: np.ndarray) -> list[np.ndarray]:
         """Return each outcome's log-density given the effects."""
-        return self._by_outcome(self._forward(z, effects[None])[0][0])
+        return self._by_outcome(self._forward_at(effects[None])(z)[0][0])
 
     def predictor(self, z: np.ndarray) -> Callable[[Subset, Tables], list[np.ndarray]]:
         """Predict each row from those before it in its group, with the effects unknown."""

@@ -10,6 +10,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
+from pymc_universal._likelihood.functions import PartialFunction
 from pymc_universal._model import graph
 from pymc_universal._model.kinds.effect_pattern import NotIntegrable, Pattern
 from pymc_universal._model.kinds.effects import Effects, Integrated, flattened, remembered
@@ -47,6 +48,14 @@ class LinearPredictors(Integrated):
         """No effects, and then those of each colour."""
         colour = self.likelihood.pattern.colour
         return (np.arange(-1, colour.max() + 1)[:, None] == colour).astype(float)
+
+    @cached_property
+    def _forward(self) -> PartialFunction:
+        return self._forward_at(self._probes)
+
+    @cached_property
+    def _backward(self) -> PartialFunction:
+        return self._backward_at(self._probes)
 
     def _integral(
         self, y: np.ndarray, sigma: np.ndarray, means: np.ndarray, dynamics: Sequence[np.ndarray]

@@ -42,15 +42,15 @@ class Gaussian(LinearPredictors):
 
     def moments(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return each term's mean and scale, and in units of that scale its loadings."""
-        means, sigma, *_ = self._forward(z, self._probes)
+        means, sigma, *_ = self._forward(z)
         return means[0], sigma, ((means[1:] - means[0]) / sigma).T
 
     def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
-        means, sigma, *dynamics = self._forward(z, self._probes)
+        means, sigma, *dynamics = self._forward(z)
         if not (sigma > 0).all():
             return -math.inf, np.full(len(z), np.nan)
         found, by_means, by_sigma = self._integral(self._y, sigma, means, dynamics)
-        gradient = self._backward(z, self._probes, by_means, by_sigma, *found.by_dynamics)[0]
+        gradient = self._backward(z, by_means, by_sigma, *found.by_dynamics)[0]
         return found.value, gradient
 
     def rounding_error(self, z: np.ndarray) -> float:
@@ -71,7 +71,7 @@ class Gaussian(LinearPredictors):
         pattern = self.likelihood.pattern
         if self.likelihood.chains is not None:
             return super().likely_effects(z)
-        means, sigma = self._forward(z, self._probes)
+        means, sigma = self._forward(z)
         noise = self._integral(self._y, sigma, means, [])[0].noise
         pulls = ((means[1:] - means[0]) * noise / sigma).T
         size = len(pattern.block)
@@ -81,7 +81,7 @@ class Gaussian(LinearPredictors):
 
     def terms_given(self, z: np.ndarray, effects: np.ndarray) -> list[np.ndarray]:
         """Return the log-densities given the effects."""
-        means, sigma, *_ = self._forward(z, self._probes)
+        means, sigma, *_ = self._forward(z)
         return self._by_outcome(_table(self._y, self._shifts(means, effects), sigma)[0])
 
     def predictor(self, z: np.ndarray) -> Callable[[Subset, Tables], list[np.ndarray]]:
@@ -98,7 +98,7 @@ class Gaussian(LinearPredictors):
     def _in_time(self, z: np.ndarray) -> np.ndarray:
         """Predict each term from those at earlier times."""
         assert isinstance(self._solver, StateSpace)
-        means, sigma, *dynamics = self._forward(z, self._probes)
+        means, sigma, *dynamics = self._forward(z)
         residual, loading = (self._y - means[0]) / sigma, ((means[1:] - means[0]) / sigma).T
         shift, variance = self._solver.predictions(residual, loading, *dynamics)
         return _table(self._y, means[0] + sigma * shift, sigma * np.sqrt(variance))

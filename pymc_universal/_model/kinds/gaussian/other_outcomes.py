@@ -82,17 +82,17 @@ class _WorkingModel(LinearPredictors):
         return self.likelihood.at_predictors(z, self.fixed, predictors, *self._columns)[0]
 
     def _with_no_effects(self, z: np.ndarray) -> tuple[float, np.ndarray]:
-        means, *dynamics = self._forward(z, self._probes)
+        means, *dynamics = self._forward(z)
         total, gradient, by_mean = self.likelihood.slopes(
             z, self.fixed, means[:1], np.ones(1), *self._columns
         )
         weights = np.vstack([by_mean, 0 * means[1:]]), *map(np.zeros_like, dynamics)
         value = float(total) if total < math.inf else -math.inf
-        return value, gradient + self._backward(z, self._probes, *weights)[0]
+        return value, gradient + self._backward(z, *weights)[0]
 
     def posterior(self, z: np.ndarray, y: np.ndarray, sigma: np.ndarray) -> tuple[float, Working]:
         """Return the log-density of some working outcomes, and what they say of the predictors."""
-        means, *dynamics = self._forward(z, self._probes)
+        means, *dynamics = self._forward(z)
         found = self._integral(y, sigma, means, dynamics)[0]
         sd = sigma * np.sqrt(np.maximum(found.leverage, 1e-12))
         return found.value, Working(y, sigma, y - sigma * found.noise, sd)
@@ -116,7 +116,7 @@ class _WorkingModel(LinearPredictors):
         Those of `held` stay as they are, wherever they are not NaN.
         """
         if last is None:
-            mean = self._forward(z, self._probes)[0][0]
+            mean = self._forward(z)[0][0]
             last = Working(mean, mean, mean, 1e-2 * (1 + np.abs(mean)))
         for _ in range(UPDATES):
             y, sigma = self.matched(z, last)
@@ -134,14 +134,14 @@ class _WorkingModel(LinearPredictors):
 
     def _objective(self, z: np.ndarray, working: Working) -> tuple[float, np.ndarray]:
         """Add to the working likelihood the terms' means, which fit their own parameters."""
-        means, *dynamics = self._forward(z, self._probes)
+        means, *dynamics = self._forward(z)
         found, by_means, _ = self._integral(working.y, working.sigma, means, dynamics)
         nodes, weights = _rule(3)
         predictors = working.mean + nodes[:, None] * working.sd
         total, gradient, _ = self.likelihood.slopes(
             z, self.fixed, predictors, weights, *self._columns
         )
-        gradient = gradient + self._backward(z, self._probes, by_means, *found.by_dynamics)[0]
+        gradient = gradient + self._backward(z, by_means, *found.by_dynamics)[0]
         return float(np.fmax(found.value + total, -np.inf)), gradient
 
     @remembered
@@ -176,7 +176,7 @@ class _WorkingModel(LinearPredictors):
         return self.terms_given(z, np.zeros(len(self.likelihood.pattern.block)))
 
     def terms_given(self, z: np.ndarray, effects: np.ndarray) -> list[np.ndarray]:
-        predictors = self._shifts(self._forward(z, self._probes)[0], effects)
+        predictors = self._shifts(self._forward(z)[0], effects)
         return self._by_outcome(self._terms(z, predictors[None])[0])
 
 
