@@ -1,6 +1,7 @@
 """Sets from likelihoods that have kinks, or only seem to."""
 
 import pymc as pm
+from helpers import terrain
 
 import pymc_universal as pu
 from pymc_universal._model.preparation import Options, PreparedModel
@@ -25,3 +26,7 @@ def test_the_check_that_chances_sum_to_one_is_no_kink(rng):
         eta = pm.Normal("b") * rng.normal(size=30)
         pm.OrderedLogistic("y", eta, cuts, observed=rng.integers(3, size=30))
     assert not PreparedModel(model, Options()).whole().likelihood.kinked
+
+
+def test_a_kernel_s_guard_on_its_distances_is_no_kink():
+    assert not PreparedModel(terrain(), Options()).whole().likelihood.kinked

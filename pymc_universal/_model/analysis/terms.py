@@ -147,7 +147,7 @@ def has_kinks(terms: Sequence[Variable], live: set[Variable], outcomes: Sequence
     kinks = ("Abs", "Clip", "Maximum", "Minimum", "Sign")
     found = {v for v in moving if graph.op_name(v) in kinks and v.owner.inputs[0] not in scales}
     # An absolute value that only a condition reads, as in the check that chances sum to 1, is none.
-    found &= set(walk(terms, lambda v: v.owner.inputs if v.owner and _is_number(v) else []))
+    found &= set(walk(terms, lambda v: graph.value_inputs(v) if _is_number(v) else []))
     covariances = set(graph.sources(v for v in moving if graph.op_name(v) == "Cholesky"))
     return any(not (var in covariances and _guards_distances(var)) for var in found)
 
