@@ -88,7 +88,9 @@ def test_a_marginal_gaussian_process(rng):
         )
         gp.marginal_likelihood("y", x[:, None], y, sigma=pm.Exponential("s", 1))
     assert_calibrated(model, rng, 2)
-    assert not pu.check_model(model, **QUICK).reject
+    check = pu.check_model(model, **QUICK)
+    assert not check.reject
+    assert len(check.summary()) < 15  # No column of the covariance is taken for a covariate.
     pm.set_data({"y_data": curve + rng.standard_cauchy(120)}, model=model)
     assert pu.check_model(model, **QUICK).reject
 

@@ -62,6 +62,8 @@ def read(model: CompiledModel, obs: ObservedRV, axis: int) -> tuple[np.ndarray, 
     data, *found = Reader([obs.data, *graphs])()
     size, arrays = data.shape[axis], []
     for values, expression, reader in zip(found, graphs, readers.values(), strict=True):
+        if obs.dependence == "joint" and values.shape == (size, size):
+            continue  # It is part of a covariance, and its columns are rows of the data.
         if values.shape == data.shape:
             columns = [np.moveaxis(values, axis, 0)]
         elif size in values.shape:
