@@ -17,7 +17,7 @@ from pymc_universal._fit.tolerances import ON_PLATEAU
 from pymc_universal._likelihood.bounds import Bounds
 from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.region import Quantity, Region
-from pymc_universal._optimize.problem import LocalMaximum
+from pymc_universal._optimize.problem import LocalMaximum, Problem
 from pymc_universal._sets import inversion
 from pymc_universal._sets.profile import MARGIN, Entry, EntrySet, Profiler
 from pymc_universal._universal import steps
@@ -28,6 +28,7 @@ from pymc_universal._universal.steps import Tested
 
 #: Standard errors from the estimate at which an end is sought. The first is about where it lies.
 DISTANCES = (3.3, 4.5, 7.0, 12.0, 30.0, 100.0)
+REMOTE = 12.0  # standard errors, beyond which a walk checks that its fits are more than rounding
 #: Validity: multiples of an end's distance at which values must be rejected too.
 BEYOND = (1.5, 3.0)
 #: Validity: nats, with 3 more for each parameter, by which a peak is too low to hold a piece.
@@ -135,6 +136,13 @@ def _stands_alone(fit: Supremum, likelihood: Likelihood) -> bool:
     return not (rivals or fit.twins or fit.lifted)
 
 
+def _is_noisy(problem: Problem, z: np.ndarray) -> bool:
+    """Tell whether steps too short to bend a likelihood move it enough to mislead a walk."""
+    step = 1e-9 * (1 + np.abs(z))
+    values = [problem.objective(problem.box.clip(z + k * step))[0] for k in (-1, 0, 1, 2)]
+    return not np.abs(np.diff(values, 2)).max() < NOT_REJECTED
+
+
 class _OutOfDigits(Exception):
     """The fits have followed a ridge, as of a kernel's two scales, until floats ran out."""
 
@@ -174,6 +182,8 @@ class _Walk:
             excess = -peak.value - RIPPLE * self.test.likelihood.kinked - self.level
             self.seen[distance] = float(np.clip(excess, -MARGIN, MARGIN))
             if distance and self._is_out_of_digits(peak.z):
+                raise _OutOfDigits
+            if excess < 0 and abs(distance) > REMOTE and _is_noisy(search.problem, peak.z):
                 raise _OutOfDigits
         return self.seen[distance]
 
@@ -248,11 +258,19 @@ class _Walk:
                 return None
         return None
 
+    def _is_at_limit(self, distance: float) -> bool:
+        """Tell whether a value is as good as the end of its range."""
+        limit = self.test.entry.lower if distance < 0 else self.test.entry.upper
+        left, whole = (abs(self.test.value_at(k) - limit) for k in (distance, 0))
+        return left < whole * math.exp(-ON_PLATEAU)
+
     def _by_bracketing(self, side: int, inside: float) -> float | None:
         """Find an end beyond a distance that is inside the set, if there is one."""
         for outside in (side * k for k in DISTANCES if k > abs(inside)):
             if self.excess(outside) >= 0:
                 break
+            if self._is_at_limit(outside):
+                return None
             inside = outside
         else:
             return None
