@@ -20,6 +20,8 @@ DIFFERENCE = 1e-3  # finite-difference step, in standard errors
 LONGEST_LOG_STEP = 4.0
 LOG_SCALE_LIMIT = 300.0  # the square of exp(300) still fits in a float
 MAX_ROUNDS = 60
+#: After each run of this many rounds, a climb that still crawls tries this multiple of their step.
+CRAWL, LEAP = 4, 4.0
 MAX_STRETCH = 1e3  # of a basis vector in one round; beyond it the curvature is rounding error
 LEAST_CURVATURE = 1e-12  # keeps Newton's step finite along a flat direction
 #: A direction with less curvature and slope than these is level.
@@ -88,10 +90,14 @@ class _Ascent:
         if not math.isfinite(self.value):
             return LocalMaximum(self.z, self.value)
         stretches = stalls = 0
-        settled = self.basis
+        settled, passed = self.basis, self.z
         for turn in range(rounds):
             if turn > 1 and self.runaway and self.runaway(self.z):
                 break
+            if turn % CRAWL == 0:
+                if turn > CRAWL and not (rough or stretches or stalls):
+                    self._leap(self.z - passed)
+                passed = self.z
             if self._choose_coordinates():
                 self.warm = False
             if not self.basis.shape[1]:
@@ -142,6 +148,20 @@ class _Ascent:
                 return LocalMaximum(self.z, self.value, left * self.coarseness + tolerance, settled)
             stretches += 1
         return LocalMaximum(self.z, self.value, np.inf, self.basis)
+
+    def _leap(self, step: np.ndarray) -> None:
+        """Follow a narrow ridge in ever longer steps, climbing back to its crest after each."""
+        while (length := self._log_length(step[:, None])[0]) > 0:
+            ahead = copy.copy(self)
+            ahead.z = self.box.clip(self.z + step * min(LEAP, 1 / length))
+            if np.abs(ahead.z[self.log_scale]).max() > LOG_SCALE_LIMIT:
+                return
+            ahead.value, ahead.gradient = self.objective(ahead.z)
+            ahead.run(NEGLIGIBLE_GAIN, rounds=2)
+            if not ahead.value > self.value + NEGLIGIBLE_GAIN:
+                return
+            step = ahead.z - self.z
+            vars(self).update(vars(ahead))
 
     def _tamed(self, inverse: np.ndarray, slope: np.ndarray) -> np.ndarray:
         """Keep Newton's step from running along a level ridge, where the slope is only error."""

@@ -126,3 +126,17 @@ def test_a_constraint(seed, equality):
     distance = np.linalg.norm(target) - 1
     peak = maximise_subject_to(Problem(quadratic(np.eye(3), target), box(3)), sphere, np.ones(3))
     assert_reaches(peak, -((distance if equality else max(distance, 0)) ** 2) / 2, 1e-5)
+
+
+@pytest.mark.parametrize("bend", [0, 1])
+def test_a_ridge_that_narrows_as_it_rises_is_followed_to_its_end(bend):
+    """Two rates must keep their difference as they grow, and the supremum of 0 is never reached."""
+
+    def objective(z):
+        first, second = np.exp(z)
+        off = first - second - 3 - bend * z[0]
+        gradient = [5 / first - 100 * off * (first - bend), 100 * off * second]
+        return -50 * off**2 - 5 / first, np.array(gradient)
+
+    peak = ascend(Problem(objective, box(2, curved=True)), np.array([1.0, 0.0]))
+    assert peak.verified and peak.value > -1e-5
