@@ -1,7 +1,7 @@
 """Each model of the gallery: its test beside `pm.sample`, its check and an interval.
 
-Run `python gallery.py [CORES] [MODEL ...]`, which prints a table. It takes about half an hour on
-two cores. Each call is timed in a new process with one thread, after one that fills the compile
+Run `python gallery.py [CORES] [MODEL ...]`, which prints a table. It takes about a quarter of an
+hour. Each call is timed in a new process with one thread, after one that fills the compile
 cache. A call of ours is stopped after 45 s, and `pm.sample` once it has taken ten times our test.
 """
 

@@ -1,8 +1,8 @@
 """Paths through the data: the units in batches, each with a fit to the batches before it.
 
-Whatever scores a batch is computed from that fit, and perhaps from later rows'
-covariates. So it has seen no outcome of that batch or of any later one.
- Nothing else about the numerators bears on validity.
+Whatever scores a batch is computed from that fit, and perhaps from later rows' covariates. So it
+has seen no outcome of that batch or of any later one. Nothing else about the numerators bears on
+validity.
 """
 
 import math
