@@ -28,11 +28,10 @@ class BoundFunction:
         return self.code.stage(*rest, *self.data)
 
     def quietly(self, *rest: np.ndarray) -> PartialFunction:
-        """Do the same, and silence them."""
+        """Stage with those warnings silenced, then and at each call."""
         with np.errstate(all="ignore"):
             return np.errstate(all="ignore")(self.stage(*rest))
 
     def __call__(self, first: np.ndarray, *rest: np.ndarray) -> Sequence[np.ndarray]:
         """Evaluate the outputs, if only the first input moves."""
-        with np.errstate(all="ignore"):
-            return self.stage(*rest)(first)
+        return self.quietly(*rest)(first)

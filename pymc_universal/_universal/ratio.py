@@ -299,6 +299,7 @@ class _ShellStarts(Starts):
             directions = search.rng.standard_normal((self.CANDIDATES, size))
             lengths = math.sqrt(2.5 * size + 15) / np.linalg.norm(directions, axis=1, keepdims=True)
             points = box.clip(centre.z + (lengths * directions) @ centre.basis.T)
+            # A sum of ratios is evaluated exactly by `nearby`, however long the steps.
             yield points[np.argmax(nearby(self.data, centre.z, points - centre.z)[0])]
 
 

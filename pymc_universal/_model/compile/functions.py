@@ -65,11 +65,13 @@ def _collecting_afterwards() -> Iterator[None]:
     Rewrites make and drop many graphs. Collected midway, those would count as long-lived, and set
     off sweeps of everything that the process holds.
     """
-    with contextlib.ExitStack() as stack:
-        if gc.isenabled():
-            stack.callback(gc.enable)
-            gc.disable()
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
         yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @contextlib.contextmanager
