@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,6 @@ from pymc_universal._core import arguments, columns
 from pymc_universal._core.columns import Label
 from pymc_universal._experiments import propensities
 
-#: Validity: a column follows from the assignment if it matches it by a chance of this many nats.
-NO_COINCIDENCE = 14.0
 VALUES_AT_ONCE = 500_000
 
 
@@ -33,6 +31,8 @@ class Assignment:
         By arm and unit.
     is_complete : bool
         Whether each stratum's counts were fixed. Otherwise each unit was drawn on its own.
+    is_adaptive : bool
+        Whether a unit's chances may have depended on the arms and outcomes of earlier units.
     """
 
     unit: np.ndarray
@@ -40,10 +40,17 @@ class Assignment:
     stratum: np.ndarray
     chances: np.ndarray
     is_complete: bool
+    is_adaptive: bool = False
 
     @classmethod
     def read(
-        cls, arm: np.ndarray, arms: Sequence[Label], strata: Any, groups: Any, propensity: Any
+        cls,
+        arm: np.ndarray,
+        arms: Sequence[Label],
+        strata: Any,
+        groups: Any,
+        propensity: Any,
+        adaptive: bool,
     ) -> "Assignment":
         """Read the arguments that describe the design."""
         length = len(arm)
@@ -59,7 +66,10 @@ class Assignment:
         chances = _by_unit("`propensity`", _chances(propensity, arms, length), unit)
         shuffled = np.random.default_rng(0).permutation(len(arm))  # The file may be sorted by arm.
         propensities.check_counts(arm[shuffled], chances[:, shuffled], arms)
-        return cls(unit, arm, stratum, chances, False)
+        # Validity: this goes by how the propensities are given, and not by their values. A rule
+        # that adapts may happen to leave them all equal, and the test must not depend on that.
+        is_adaptive = adaptive and any(np.ndim(each) for each in propensities.by_arm(propensity))
+        return cls(unit, arm, stratum, chances, False, is_adaptive)
 
     @property
     def log_count(self) -> float:
@@ -107,29 +117,14 @@ class Assignment:
         by_stratum = (pd.DataFrame(each).groupby(self.stratum).transform("mean") for each in values)
         return values - np.array([each.to_numpy() for each in by_stratum])
 
-    def explains(self, column: np.ndarray, n_columns: int) -> bool:
-        """Tell whether a column, by unit, is tied to the assignment beyond what chance allows."""
-        own = self.chances[self.arm, np.arange(len(self.arm))]
-        least = NO_COINCIDENCE + math.log(n_columns * len(self.chances))
-        _, first, levels = np.unique(column, return_index=True, return_inverse=True)
-        # A recoding, or a cluster's name, has one arm at each of its levels.
-        has_one_arm_a_level = (self.arm == self.arm[first][levels]).all()
-        if has_one_arm_a_level and -np.log(np.delete(own, first)).sum() > least:
-            return True
-        for arm, chances in enumerate(self.chances):
-            inside = column[self.arm == arm]
-            if len(inside) and not np.ptp(inside):
-                # An interaction is 0 throughout the control arm.
-                others = column != inside[0]
-                # The nats against this arm's missing all those, if drawn by unit or by count.
-                by_unit = -np.log1p(-chances[others]).sum()
-                by_count = -len(inside) * np.log1p(-others.mean())
-                if min(by_unit, by_count) > least:
-                    return True
-        return False
+    def with_even_chances(self) -> "Assignment":
+        """Return the design in which every unit has the same chance of each arm."""
+        return replace(self, chances=np.full(self.chances.shape, 1 / len(self.chances)))
 
     def __str__(self) -> str:
         units = f"{len(self.arm):,} {'rows' if len(self.arm) == len(self.unit) else 'groups'}"
+        if self.is_adaptive:
+            return f"{units}, assigned with the given propensities, which may have adapted"
         if not self.is_complete:
             return f"{units}, each assigned on its own with the given propensities"
         strata = f" in each of {self.stratum.max() + 1:,} strata" if self.stratum.any() else ""

@@ -18,6 +18,11 @@ PLAINLY = 1e4
 SHIFTS = np.outer([1, -1], 2.0 ** np.arange(-6, 2)).reshape(-1, 1, 1)  # of an arm's log odds
 
 
+def by_arm(propensity: Any) -> list[Any]:
+    """List what was given for each arm, or for the one arm that stands for two."""
+    return list(propensity.values()) if isinstance(propensity, Mapping) else [propensity]
+
+
 def read(propensity: Mapping[Any, Any], length: int) -> np.ndarray:
     """Return the chances, with a line for each arm in the dict's order."""
     lines = []

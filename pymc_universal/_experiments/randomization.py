@@ -1,25 +1,24 @@
 """A test of a randomised treatment, which holds whether or not the model is right."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 from scipy import linalg
 from scipy.special import logsumexp
 
-from pymc_universal._core import arguments, columns, docstrings
-from pymc_universal._core.columns import Label
+from pymc_universal._core import arguments, docstrings, evalues
 from pymc_universal._core.parallel import tracked
 from pymc_universal._core.seeds import TRIALS, seeded_rng
-from pymc_universal._experiments import scores
+from pymc_universal._experiments import derived_columns, propensities, scores
+from pymc_universal._experiments.adaptive import log_e_value
 from pymc_universal._experiments.assignments import Assignment
 from pymc_universal._experiments.randomization_result import RandomizationResult
+from pymc_universal._experiments.treatment import Treatment
 from pymc_universal._model import other_data, preparation, rewriting
 
-MAX_ARMS = 20
 #: A direction bears on the treatment if the assignment accounts for this share of its variance.
 LEAST_SHARE = 1e-3
 #: The share of a direction's variance under the design that is kept when it is studentised.
@@ -35,6 +34,7 @@ def randomization_test(
     strata: Any = None,
     groups: Any = None,
     propensity: Any = None,
+    adaptive: bool = True,
     draws: int = 999,
     potentials: Mapping[str, str] | None = None,
     integrate: str | Iterable[str] | None = "auto",
@@ -64,6 +64,11 @@ def randomization_test(
         If each unit was assigned on its own: a dict from each arm to its chance, which may be one
         for each row. For two numbered arms, the chance of the larger is enough. By default the
         counts are held fixed, which is also right if every unit of a stratum had the same chances.
+    adaptive : bool, default True
+        Whether propensities that are given for each row may have followed earlier arms or
+        outcomes, as a bandit's do. They then cannot be used to assign the treatment again, and the
+        test is a martingale's e-value. Pass False only if they were all fixed before the first
+        arm was drawn, which gives more power.
     draws : int, default 999
         The assignments to draw. If there are no more than this, all are used.
     {potentials, integrate, alpha, random_seed, progressbar}
@@ -99,39 +104,51 @@ def randomization_test(
     seed, model = arguments.seed(random_seed), rewriting.model_in_use(model)
     if not isinstance(name := getattr(treatment, "name", treatment), str):
         raise TypeError("`treatment` must be the name of a `pm.Data` or of a Bambi model's column.")
-    given = other_data.column(model, "treatment", name)
-    arm, arms = _arms(name, given)
     strata, groups = (
         other_data.column(model, argument, value) if isinstance(value, str) else value
         for argument, value in (("strata", strata), ("groups", groups))
     )
-    design = Assignment.read(arm, arms, strata, groups, propensity)
+    if not isinstance(adaptive, bool | np.bool_):
+        raise TypeError(f"`adaptive` must be True or False, not {adaptive!r}.")
+    described = [strata, groups, *propensities.by_arm(propensity)]
+    lengths = [len(each) for each in described if isinstance(each, Sized) and np.iterable(each)]
+    given = Treatment.read(name, other_data.column(model, "treatment", name), lengths)
+    design = Assignment.read(given.arm, given.arms, strata, groups, propensity, bool(adaptive))
     options = preparation.Options("auto", None, potentials, integrate, predicts_rows=True)
-    examples = np.unique(arm, return_index=True)[1]
 
     def read(assigned: np.ndarray) -> preparation.PreparedModel:
-        values = given.take(examples[assigned], axis=0)
-        values = values.set_axis(given.index) if isinstance(values, pd.Series) else values
-        return other_data.prepared(model, {name: values}, options)
+        return other_data.prepared(model, {name: given.under(assigned)}, options)
 
-    by_entry, likelihood, entry = scores.by_entry(read, len(arm), len(arms))
-    _check_covariates(name, design, scores.covariates(likelihood, entry))
+    by_entry, covariates = scores.by_entry(read, len(given.arm), len(given.arms))
+    covariates = _varying_by_unit(design, covariates)
+    if derived_columns.any_follows(design, covariates):
+        raise _derived_column(name, f"follows from `{name}`")
     statistic = _Statistic(name, design, by_entry)
     observed = float(statistic(design.arm[None])[0])
-    if is_enumerated := design.log_count < math.log(draws + 1.5):
+    is_enumerated = not design.is_adaptive and design.log_count < math.log(draws + 1.5)
+    if design.is_adaptive:
+        # Validity: the real propensities depend on the arms, so they must not scale the bets.
+        even = _Statistic(name, design.with_even_chances(), by_entry)
+        log_e = log_e_value(design, even.parts)
+        p_value, simulated = evalues.p_value(log_e), np.zeros(0)
+    elif is_enumerated:
         assignments, weights = design.every()
         simulated = statistic(assignments)
-        values = simulated
+        p_value, log_e = _evidence(observed, simulated, weights)
     else:
         batches = enumerate(design.drawn(draws, seeded_rng(seed, TRIALS)), 1)
         total = math.ceil(draws / design.batch_size)
         shown = tracked(batches, lambda pair: pair[0], total, progressbar, "Assigning again")
         simulated = np.concatenate([statistic(batch) for _, batch in shown])
-        values, weights = np.r_[observed, simulated], np.full(draws + 1, 1 / (draws + 1))
+        weights = np.full(draws + 1, 1 / (draws + 1))
+        p_value, log_e = _evidence(observed, np.r_[observed, simulated], weights)
+    # A column that merely differs between the arms may be part of the outcome, as a follow-up time
+    # is, and is then no reason to withhold a rejection. But it may have absorbed the effect.
+    if p_value > alpha and derived_columns.any_imbalanced(design, covariates):
+        raise _derived_column(name, "differs between the arms far more than the design allows")
     return RandomizationResult(
-        p_value=min(round(math.fsum(weights[values >= observed * (1 - TIE) - TIE]), 15), 1.0),
-        # Half of a score statistic stands for the log of a likelihood ratio.
-        log_e_value=observed / 2 - float(logsumexp(values / 2, b=weights)),
+        p_value=p_value,
+        log_e_value=log_e,
         statistic=observed,
         simulated=simulated,
         degrees_of_freedom=statistic.size,
@@ -143,38 +160,30 @@ def randomization_test(
     )
 
 
-def _arms(name: str, given: Any) -> tuple[np.ndarray, list[Label]]:
-    """Number the treatment's values in their own order, which owes nothing to the assignment."""
-    if np.ndim(given) > 1:
-        lines, arm = np.unique(np.reshape(given, (len(given), -1)), axis=0, return_inverse=True)
-        arms = [
-            columns.label(line[0] if len(line) == 1 else tuple(line.tolist())) for line in lines
-        ]
-    else:
-        arm, distinct = pd.factorize(columns.series(name, given), sort=True)
-        arms = list(map(columns.label, distinct))
-    if not 2 <= len(arms) <= MAX_ARMS:
-        raise ValueError(
-            f"`{name}` takes {len(arms):,} values, but a treatment must have from 2 to {MAX_ARMS} "
-            "arms. Name the data that hold the arms alone."
-        )
-    return arm.ravel(), arms
+def _evidence(observed: float, values: np.ndarray, chances: np.ndarray) -> tuple[float, float]:
+    """Return the p-value and the log e-value, from statistics among which is the real one."""
+    p_value = math.fsum(chances[values >= observed * (1 - TIE) - TIE])
+    # Half of a score statistic stands for the log of a likelihood ratio.
+    log_e = observed / 2 - float(logsumexp(values / 2, b=chances))
+    return min(round(p_value, 15), 1.0), log_e
 
 
-def _check_covariates(
-    name: str, design: Assignment, covariates: list[tuple[np.ndarray, np.ndarray]]
-) -> None:
-    """Refuse a column that would have been different under another assignment."""
-    for values, entry in covariates:
-        column = np.zeros(len(design.arm))
-        column[design.unit[entry]] = np.nan_to_num(values)
-        if design.explains(column, len(covariates)):
-            raise ValueError(
-                f"Another of the model's columns follows from `{name}`. If it is an interaction or "
-                f"a recoding, compute it from `{name}` inside the model, so that it changes with "
-                "each new assignment. If it names clusters that were assigned whole, pass it as "
-                "`groups`."
-            )
+def _varying_by_unit(design: Assignment, covariates: np.ndarray) -> np.ndarray:
+    """Keep one entry of each unit, and the distinct columns that vary."""
+    by_unit = covariates[np.unique(design.unit, return_index=True)[1]]
+    varying = by_unit[:, np.ptp(by_unit, axis=0) > 0]
+    distinct = {column.tobytes(): j for j, column in enumerate(varying.T)}
+    return varying[:, list(distinct.values())]
+
+
+def _derived_column(name: str, finding: str) -> ValueError:
+    return ValueError(
+        f"Another of the model's columns {finding}. If it is an interaction or a recoding, compute "
+        f"it from `{name}` inside the model, so that it changes with each new assignment. If it "
+        "was measured after the treatment, leave it out. If it names clusters that were assigned "
+        "whole, pass it as `groups`. If it set the chances of the arms, pass `strata` or "
+        "`propensity`."
+    )
 
 
 class _Statistic:

@@ -23,14 +23,16 @@ class RandomizationResult(Result, kind="randomization_test"):
     ----------
     p_value : float
         The share of the assignments, the real one included, whose statistic is at least as large.
+        With propensities that may have adapted, it is the reciprocal of the e-value.
     reject : bool
         Whether that is at most `alpha`.
     e_value, log_e_value : float
-        Evidence that can be multiplied with another experiment's. It is at most ``draws + 1``.
+        Evidence that can be multiplied with another experiment's. If assignments were drawn, it
+        is at most ``draws + 1``.
     statistic : float
         The studentised score statistic of the real assignment.
     simulated : numpy.ndarray
-        Those of the others.
+        Those of the others. There are none if the propensities may have adapted.
     degrees_of_freedom : int
         The number of directions in which the treatment enters the model.
     is_enumerated : bool
@@ -81,6 +83,13 @@ class RandomizationResult(Result, kind="randomization_test"):
     def _facts(self) -> Facts:
         count = plural(len(self.simulated), "assignment")
         drawn = f"all {count}" if self.is_enumerated else f"{count}; random_seed={self.random_seed}"
+        method = ("Compared with", drawn)
+        if not len(self.simulated):
+            method = (
+                "Method",
+                "A martingale. If the propensities were all fixed before the first arm was drawn, "
+                "`adaptive=False` has more power.",
+            )
         return [
             ("Null", f"{self.treatment} changed no outcome"),
             ("p-value", f"{self.p_value:.3g}"),
@@ -90,14 +99,18 @@ class RandomizationResult(Result, kind="randomization_test"):
                 "Statistic",
                 f"{self.statistic:.4g}, in {plural(self.degrees_of_freedom, 'direction')}",
             ),
-            ("Compared with", drawn),
+            method,
             ("Assumes", f"{self.design}. The model need not be right."),
         ]
 
     def _draw(self, ax: Axes) -> Axes:
-        ax = canvas(
-            ax, f"{self.treatment}: p = {self.p_value:.3g}", "score statistic", "assignments"
-        )
+        title = f"{self.treatment}: p = {self.p_value:.3g}"
+        if not len(self.simulated):
+            ax = canvas(ax, title, "log e-value", "")
+            ax.barh(["as assigned"], [self.log_e_value], color="C0", alpha=0.5)
+            ax.axvline(-np.log(self.alpha), color="C1", label="threshold")
+            return legend(ax)
+        ax = canvas(ax, title, "score statistic", "assignments")
         ax.hist(self.simulated, 40, color="C0", alpha=0.5, label="assigned again")
         ax.axvline(self.statistic, color="C1", label="as assigned")
         return legend(ax)

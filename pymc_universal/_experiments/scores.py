@@ -12,14 +12,20 @@ import numpy as np
 
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._fit.estimators import posterior
-from pymc_universal._likelihood.interface import Likelihood, Subset
+from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.region import with_priors
+from pymc_universal._model import user_data
 from pymc_universal._model.preparation import PreparedModel
 from pymc_universal._optimize.newton import ascend
 
 STEP = 1e-4  # standard errors, over which a score is measured
 #: The share of its usual weight that the prior keeps, which settles what the data leave open.
 PRIOR_WEIGHT = 0.01
+#: For the made-up assignments. With a common seed, they could be those of a user's simulation.
+PATTERN_SEED = 0x5EED_A551_6AED
+FEW_ENTRIES = 32  # with no more, one trial could agree with a wrong guess at the terms' entries
+MOST_WRONG = 0.1  # the share of the terms that may follow other entries than their own
+HUGE = 1e100  # stands for an infinite value in a column, and can be squared
 
 #: From an arm for each entry of the treatment, to the model that has those.
 Reader = Callable[[np.ndarray], PreparedModel]
@@ -30,9 +36,13 @@ def _rows(model: PreparedModel) -> Subset:
 
 
 @np.errstate(all="ignore")
-def by_entry(read: Reader, length: int, n_arms: int) -> tuple[np.ndarray, Likelihood, np.ndarray]:
-    """Return the scores by arm, entry and direction; a likelihood; and the entry of each row."""
-    pattern = np.random.default_rng(0).permutation(length)
+def by_entry(read: Reader, length: int, n_arms: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the scores, and the model's columns.
+
+    Their shapes are (n_arms, n_entries, n_directions) and (n_entries, n_columns), where an entry is
+    one of the treatment's.
+    """
+    pattern = np.random.default_rng(PATTERN_SEED).permutation(length)
     arms = [(pattern + shift) % n_arms for shift in range(n_arms)]
     models = [read(each) for each in arms]
     subsets = [_rows(model) for model in models]
@@ -42,17 +52,20 @@ def by_entry(read: Reader, length: int, n_arms: int) -> tuple[np.ndarray, Likeli
     for rows, arm in zip(subsets, arms, strict=True):
         effects = rows.likely_effects(z)
         for j, step in enumerate(STEP * basis.T):
-            ahead, behind = (_by_row(rows, z + side * step, effects) for side in (1, -1))
+            ahead, behind = (_terms(rows, z + side * step, effects) for side in (1, -1))
             slopes = np.nan_to_num((ahead - behind) / STEP / 2, posinf=0, neginf=0)
             scores[arm, np.arange(length), j] = np.bincount(entry + 1, slopes, length + 1)[1:]
-    return scores, subsets[0].likelihood, entry
+    return scores, _covariates(models[0], subsets[0], z, entry, length)
 
 
-def _by_row(rows: Subset, z: np.ndarray, effects: np.ndarray) -> np.ndarray:
-    """Return the log-density of each row, with the variables one after another."""
-    return np.concatenate(
-        [each.reshape(len(each), -1).sum(axis=1) for each in rows.terms_given(z, effects)]
-    )
+def _terms(rows: Subset, z: np.ndarray, effects: np.ndarray) -> np.ndarray:
+    """Return each term of the log-likelihood, row by row, with the variables one after another."""
+    return np.concatenate([each.ravel() for each in rows.terms_given(z, effects)])
+
+
+def _terms_per_row(rows: Subset, z: np.ndarray) -> list[int]:
+    """Count the terms in one row of each observed variable."""
+    return [each[0].size for each in rows.terms_given(z, rows.likely_effects(z))]
 
 
 def _null_fit(subsets: Sequence[Subset], model: PreparedModel) -> tuple[np.ndarray, np.ndarray]:
@@ -83,28 +96,73 @@ def _null_fit(subsets: Sequence[Subset], model: PreparedModel) -> tuple[np.ndarr
 def _entries(
     read: Reader, subsets: Sequence[Subset], arms: Sequence[np.ndarray], z: np.ndarray
 ) -> np.ndarray:
-    """Find the entry of the treatment that each row has, or -1."""
-    outcomes, length = subsets[0].outcomes, len(arms[0])
-    if any(outcome.length == length for outcome in outcomes):
-        return np.concatenate(
-            [o.rows if o.length == length else np.full(len(o), -1) for o in outcomes]
-        )
-    # The treatment is by group. Each binary digit of a row's group shows in which arm it follows.
+    """Find the entry of the treatment that each term reads, or -1. The shape is (n_terms,).
+
+    The treatment may be by row, by group, or along another axis of the outcomes. So some entries
+    are moved to their second arm, and the terms that follow are noted.
+    """
+    length, per_row = len(arms[0]), _terms_per_row(subsets[0], z)
     z, effects = z + np.linspace(0.11, 0.23, len(z)), 0 * subsets[0].likely_effects(z)
-    first, second = (_by_row(rows, z, effects) for rows in subsets[:2])
-    entry = np.zeros(len(first), int)
-    for digit in 2 ** np.arange(max(length - 1, 1).bit_length()):
-        mixed = _by_row(
-            _rows(read(np.where(np.arange(length) & digit, arms[1], arms[0]))), z, effects
+    first, second = (_terms(rows, z, effects) for rows in subsets[:2])
+    responds = np.isfinite(first - second) & (first != second)
+
+    def follows(is_moved: np.ndarray) -> np.ndarray:
+        mixed = _terms(_rows(read(np.where(is_moved, arms[1], arms[0]))), z, effects)
+        return np.abs(mixed - second) < np.abs(mixed - first)
+
+    is_moved = np.random.default_rng(0).permutation(length) % 2 == 1
+    followed = follows(is_moved)
+
+    def share_wrong(entry: np.ndarray) -> float:
+        is_wrong = (entry < 0) | (is_moved[entry] != followed)
+        return is_wrong[responds].sum() / max(responds.sum(), 1)
+
+    by_row = np.concatenate(
+        [
+            np.repeat(outcome.rows if outcome.length == length else np.full(len(outcome), -1), size)
+            for outcome, size in zip(subsets[0].outcomes, per_row, strict=True)
+        ]
+    )
+    if length > FEW_ENTRIES and share_wrong(by_row) == 0:
+        return by_row
+    # Each binary digit of a term's entry shows in whether it follows the entries with that digit.
+    traced = np.zeros(len(first), int)
+    for digit in 2 ** np.arange((length - 1).bit_length()):
+        traced += digit * follows(np.arange(length) & digit > 0)
+    traced = np.where(responds & (traced < length), traced, -1)
+    if share_wrong(traced) == 0:
+        is_by_row = np.array_equal(traced[responds], by_row[responds])
+        return by_row if is_by_row else traced
+    # A term of a series reads earlier entries too, and is credited to that of its own row.
+    if (by_row >= 0).any():
+        return min(by_row, traced, key=share_wrong)
+    if share_wrong(traced) > MOST_WRONG:
+        raise UnsupportedModelError(
+            "One term of the likelihood reads the treatment of several units, as a multivariate "
+            "outcome across the units does, so no unit has a score of its own. Write the model "
+            "with the units along the first axis of the outcomes."
         )
-        entry += digit * (np.abs(mixed - second) < np.abs(mixed - first))
-    return np.where((first == second) | (entry >= length), -1, entry)
+    return traced
 
 
-def covariates(likelihood: Likelihood, entry: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-    """List the model's columns, each with the entries of its rows."""
-    ends = np.cumsum([len(outcome) for outcome in likelihood.outcomes])
-    found = []
-    for outcome, own in zip(likelihood.outcomes, np.split(entry, ends[:-1]), strict=True):
-        found += [(column[own >= 0], own[own >= 0]) for column in outcome.covariates().T]
-    return found
+def _covariates(
+    model: PreparedModel, rows: Subset, z: np.ndarray, entry: np.ndarray, length: int
+) -> np.ndarray:
+    """Gather the data that the model reads by entry, in the shape (n_entries, n_columns)."""
+    per_row = _terms_per_row(rows, z)
+    ends = np.cumsum([len(o) * size for o, size in zip(rows.outcomes, per_row, strict=True)])
+    found = [np.zeros((length, 0))]
+    for outcome, own in zip(rows.outcomes, np.split(entry, ends[:-1]), strict=True):
+        own = own.reshape(len(outcome), -1)
+        of_row = own.max(axis=1)
+        if ((own == of_row[:, None]) | (own < 0)).all():
+            by_row = outcome.covariates()
+            by_entry = np.zeros((length, by_row.shape[1]))
+            by_entry[of_row[of_row >= 0]] = by_row[of_row >= 0]
+            found.append(by_entry)
+            continue
+        # The entries lie along another axis than the rows.
+        for array in user_data.arrays_behind(model.alternative, outcome.name):
+            for axis in np.flatnonzero(np.equal(array.shape, length)):
+                found.append(np.moveaxis(array, axis, 0).reshape(length, -1))
+    return np.nan_to_num(np.hstack(found).astype(float), posinf=HUGE, neginf=-HUGE)
