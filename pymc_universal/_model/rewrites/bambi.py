@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
 
 from pymc_universal._core.errors import UnsupportedModelError
+from pymc_universal._core.text import listed
 from pymc_universal._model import compat, graph
 from pymc_universal._model.dists import arguments, dist_name
 from pymc_universal._model.model_graph import ModelGraph
@@ -20,6 +21,8 @@ from pymc_universal._model.rewrites.data_priors import Matches, as_mean, as_spre
 
 #: The attribute in which a copy of ours keeps the Deterministics that it is to gain.
 _ADDED = "_pymc_universal_deterministics"
+#: The attribute in which a term at new rows keeps the means of its columns over the old ones.
+_OLD_MEANS = "_pymc_universal_means"
 
 
 def is_bambi(candidate: Any) -> bool:
@@ -29,16 +32,121 @@ def is_bambi(candidate: Any) -> bool:
 
 def build(model: Any) -> pm.Model:
     """Build a copy whose `Intercept` is the one that Bambi reports, at predictors of 0."""
-    uncentred = copy.copy(model)
+    uncentred = _with_every_threshold(model)
     uncentred.center_predictors = False
+    uncentred.potentials = [_on_centred_intercepts(model, *each) for each in model.potentials or ()]
     # Inside an empty model, so that the one in context does not gain the new variables.
     with pm.Model(model=None):
         uncentred.build()
         built = uncentred.backend.model
+        _uncentre_derived_intercepts(model, built)
         for name, expression in getattr(model, _ADDED, {}).items():
             with built:
                 pm.Deterministic(name, expression(built))
     return built
+
+
+def _with_every_threshold(model: Any) -> Any:
+    """Return a copy whose ordinal outcome, if it has one, has a threshold for each declared level.
+
+    Bambi sizes the thresholds' prior by the levels that occur, and then cannot evaluate it. To drop
+    the other levels instead would choose the model from the outcomes.
+    """
+    copied, classes = copy.copy(model), _family_classes(model)
+    if not classes & {"Cumulative", "StoppingRatio"}:
+        return copied
+    response, threshold = response_term(model), copy.copy(_components(model)["threshold"])
+    count, given = len(response.levels) - 1, getattr(threshold.prior, "args", {})
+    sizes = {np.size(each) for each in given.values() if isinstance(each, np.ndarray | list)}
+    if sizes <= {count}:
+        return copied
+    centres = _default_thresholds(classes, max(sizes))
+    if threshold.prior.name != "Normal" or not np.array_equal(given.get("mu", ()), centres):
+        if sizes <= {1, count}:
+            return copied
+        raise UnsupportedModelError(
+            f"`{response.name}` has the {count + 1} levels {listed(list(response.levels))}, so the "
+            f"prior of `threshold` needs {count} entries. Give it that many, or remove from the "
+            "column's categories those that cannot occur."
+        )
+    threshold.prior = copy.copy(threshold.prior)
+    threshold.prior.args = given | {"mu": _default_thresholds(classes, count)}
+    prefix = "_" if "_components" in vars(model) else ""
+    setattr(copied, f"{prefix}components", {**_components(model), "threshold": threshold})
+    return copied
+
+
+def _default_thresholds(classes: set[str], count: int) -> np.ndarray:
+    """Return the centres of Bambi's own prior for an ordinal family's thresholds."""
+    return np.linspace(-2, 2, count).round(2) if "Cumulative" in classes else np.zeros(count)
+
+
+def _family_classes(model: Any) -> set[str]:
+    return {kind.__name__ for kind in type(model.family).__mro__}
+
+
+def _uncentre_derived_intercepts(model: Any, built: pm.Model) -> None:
+    """Move to predictors of 0 each intercept whose prior is a Deterministic of other variables.
+
+    Those variables give its value at the predictors' means. `built` is our own, so it is edited.
+    """
+    for name, component in _centred_components(model).items():
+        intercept = _coefficients(name, built.named_vars)
+        if intercept not in built.free_RVs:
+            (centred,) = intercept.owner.inputs
+            shift = _shift(component, built.named_vars, centred.ndim)
+            intercept.owner.inputs[0] = centred.type.filter_variable(centred - shift)
+
+
+def _on_centred_intercepts(model: Any, names: Any, potential: Callable) -> tuple[Any, Callable]:
+    """Hand a potential each intercept as Bambi does: as its value at the predictors' means."""
+    names = list(names) if isinstance(names, list | tuple) else [names]
+    centred = _centred_components(model)
+
+    def shifted(*variables: Variable) -> Variable:
+        given = []
+        for name, variable in zip(names, variables, strict=True):
+            if name in centred:
+                shift = _shift(centred[name], pm.modelcontext(None).named_vars, variable.ndim)
+                variable = variable + shift
+            given.append(variable)
+        return potential(*given)
+
+    return names, shifted
+
+
+def _centred_components(model: Any) -> dict[str, Any]:
+    """Return the linear predictors whose columns Bambi centres, by their intercepts' names."""
+    found = {}
+    for component in _components(model).values():
+        intercept = getattr(component, "intercept_term", None)
+        if model.center_predictors and intercept is not None and component.common_terms:
+            found[_name(intercept)] = component
+    return found
+
+
+def _coefficients(name: str, variables: Mapping[str, Variable]) -> Variable:
+    if name not in variables:
+        raise UnsupportedModelError(
+            f"The prior of `{name}` makes no variable of that name. Have its `dist` return "
+            "`pm.Deterministic(name, ...)`."
+        )
+    return variables[name]
+
+
+def _means(term: Any) -> np.ndarray:
+    """Return the means of a common term's columns, over the rows of the user's table."""
+    return getattr(term, _OLD_MEANS, np.atleast_1d(term.data.mean(axis=0)).astype(float))
+
+
+def _shift(component: Any, variables: Mapping[str, Variable], ndim: int) -> Variable:
+    """Return what the common terms add to an intercept of `ndim` axes, at their columns' means."""
+    shifts = []
+    for term in component.common_terms.values():
+        means = _means(term)
+        slopes = _coefficients(_name(term), variables).reshape((len(means), -1))
+        shifts.append(pt.dot(means, slopes))
+    return pt.add(*shifts) if ndim else pt.add(*shifts)[0]
 
 
 def with_deterministic(model: Any, name: str, expression: Callable[[pm.Model], Variable]) -> Any:
@@ -66,13 +174,14 @@ def _exactly(value: Any) -> Any:
     """Describe a prior, or one of its arguments, with every digit."""
     if hasattr(value, "auto_scale"):
         given = {name: _exactly(each) for name, each in value.args.items()}
-        return value.name, value.auto_scale, getattr(value, "noncentered", None), given
+        return value.name, value.dist, value.auto_scale, getattr(value, "noncentered", None), given
     return np.asarray(value).tolist() if isinstance(value, np.ndarray | list) else value
 
 
 def settings(model: Any) -> list[Any]:
     """List what a user can change in a model after making it."""
-    found = [model.noncentered, model.center_predictors]
+    found = [model.noncentered, model.center_predictors, list(model.potentials or ())]
+    found.append(response_term(model).alias)
     for component in _components(model).values():
         found += [component.alias, _exactly(getattr(component, "prior", None))]
         for term in getattr(component, "terms", {}).values():
@@ -88,7 +197,7 @@ def kept_rows(model: Any) -> np.ndarray:
 
 
 def on_data(model: Any, data: Any) -> Any:
-    """Return the same formula, family and priors on another table."""
+    """Return the same model on another table. Automatic priors are scaled to that table."""
     parent = model.family.likelihood.parent
     formulas = " ".join([model.formula.main, *model.formula.additionals])
     namespace, used = (
@@ -107,16 +216,33 @@ def on_data(model: Any, data: Any) -> Any:
             priors[name] = component.prior
         elif given:
             priors |= given if name == parent else {name: given}
-    return type(model)(
+    moved = type(model)(
         model.formula,
         data,
         family=model.family,
         priors=priors,
+        potentials=model.potentials,
         dropna=model.dropna,
+        auto_scale=model.auto_scale,
         noncentered=model.noncentered,
         center_predictors=model.center_predictors,
         extra_namespace={name: namespace[name] for name in used if name in namespace},
     )
+    _copy_aliases(model, moved)
+    setattr(moved, _ADDED, getattr(model, _ADDED, {}))
+    return moved
+
+
+def _copy_aliases(source: Any, target: Any) -> None:
+    pairs = [(response_term(source), response_term(target))]
+    for name, component in _components(source).items():
+        twin = _components(target)[name]
+        pairs.append((component, twin))
+        pairs += [(term, twin.terms[key]) for key, term in getattr(component, "terms", {}).items()]
+    for old, new in pairs:
+        for attribute in ("alias", "hyperprior_alias"):
+            if alias := getattr(old, attribute, None):
+                setattr(new, attribute, alias)
 
 
 def _terms(model: Any) -> Iterator[Any]:
@@ -155,12 +281,23 @@ def is_factor(model: Any, name: str) -> bool:
     return bool(re.search(rf"\b[CST]\(\s*`?{re.escape(name)}`?\s*[,)]", formulas))
 
 
+def crossed_factors(model: Any, left_out: Collection[str]) -> Iterator[list[str]]:
+    """Yield the factors of each term that has a parameter for every combination of their levels."""
+    for term in _terms(model):
+        if not _grouped_by(term) & set(left_out):
+            used = _grouped_by(term) or term.term.var_names
+            names = [name for name in model.data.columns if name in used and is_factor(model, name)]
+            if len(names) > 1:
+                yield names
+
+
 def at_rows(model: Any, table: pd.DataFrame, index: pd.Index, left_out: Collection[str]) -> Any:
     """Return a copy with the design of new rows, made-up outcomes, and the same parameters.
 
     Transforms such as `scale` and `bs` keep what they learnt from the model's own table.
     """
     moved, components = copy.copy(model), {}
+    moved.potentials = None  # They bear on no row, and may read effects that are left out.
     old = model.data[kept_rows(model)].reindex(columns=table.columns)
     both = pd.concat([old, table], ignore_index=True)
     for name, component in _components(model).items():
@@ -205,6 +342,7 @@ def _term_at(term: Any, both: pd.DataFrame, index: pd.Index) -> Any:
 
     moved = copy.copy(term)
     if not _grouped_by(term):
+        setattr(moved, _OLD_MEANS, _means(term))
         moved.data = np.squeeze(evaluated(term.term))
         return moved
     moved.term = own = copy.copy(term.term)
@@ -242,17 +380,13 @@ def with_centred_priors(model: Any, model_graph: ModelGraph) -> ModelGraph:
 
     The likelihood keeps the raw predictors, so that old rows stay as they were when new ones come.
     """
-    for component in _components(model).values():
-        intercept = getattr(component, "intercept_term", None)
-        if not (model.center_predictors and intercept is not None and component.common_terms):
-            continue
+    for name, component in _centred_components(model).items():
         free_rvs = {free_rv.name: free_rv for free_rv in model_graph.free_rvs}
-        old, shifts = free_rvs[_name(intercept)], []
-        for term in component.common_terms.values():
-            means = np.atleast_1d(term.data.mean(axis=0)).astype(float)
-            slopes = free_rvs[_name(term)].value.reshape((len(means), -1))
-            shifts.append(pt.dot(means, slopes))
-        shift = pt.add(*shifts) if old.value.ndim else pt.add(*shifts)[0]
+        if name not in free_rvs:
+            continue  # `build` has dealt with it.
+        variables = model_graph.deterministics | {n: each.value for n, each in free_rvs.items()}
+        old = free_rvs[name]
+        shift = _shift(component, variables, old.value.ndim)
         if old.transform is None:
             new = replace(old, shift=shift)
         else:
@@ -270,8 +404,7 @@ def with_centred_priors(model: Any, model_graph: ModelGraph) -> ModelGraph:
 
 def scaled_priors(model: Any, model_graph: ModelGraph) -> Matches:
     """Find the constants that Bambi computed from the mean and the spread of the outcomes."""
-    classes = {kind.__name__ for kind in type(model.family).__mro__}
-    if not model.auto_scale or not classes & {"Gaussian", "StudentT"}:
+    if not model.auto_scale or not _family_classes(model) & {"Gaussian", "StudentT"}:
         return {}
     components = _components(model)
     # Bambi scales the terms of the mean alone, and a scale that is one number.
