@@ -1,6 +1,6 @@
 """New rows for a PyMC model, as new values of its `pm.Data`. The model is never changed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from pymc_universal._model import graph
 from pymc_universal._model.compile.functions import Reader
 from pymc_universal._model.compile.transform import Centres
 from pymc_universal._model.model_graph import ModelGraph
-from pymc_universal._model.prediction import rows
+from pymc_universal._model.prediction import groups, rows
 from pymc_universal._model.prediction.rows import NewData, Rows, Values
 
 
@@ -56,25 +56,18 @@ class Arrays:
                 f"The distribution of `{self.obs.name}` is computed from `{both[0]}`, which holds "
                 "its own outcomes, so it cannot be formed for a row whose outcome is unknown."
             )
+        self.wanted = wanted
         self.levels = self._levels(wanted)
 
     def _levels(self, wanted: Variable) -> dict[str, int]:
         """Find the arrays that are used as indices, and the length of what each picks from."""
         names, lengths = {var: name for name, var in self.model_graph.data.items()}, {}
-        for var in graph.sources([wanted]):
-            if graph.op_name(var) not in ("AdvancedSubtensor", "AdvancedSubtensor1"):
-                continue
-            source, *indices = var.owner.inputs
-            layout = getattr(var.owner.op, "idx_list", None) or ()
-            axes = [axis for axis, each in enumerate(layout) if not isinstance(each, slice)]
-            if len(axes) != len(indices):
-                axes = list(range(len(indices)))
-            for axis, index in zip(axes, indices, strict=True):
-                if isinstance(index.type, TensorType) and index.dtype != "bool":
-                    while graph.op_name(index := graph.unwrapped(index)) == "TensorFromXTensor":
-                        index = index.owner.inputs[0]
-                    if names.get(index) in self.axes:
-                        lengths[names[index]] = source.shape[axis]
+        for source, by_axis in groups.indexings(wanted):
+            for axis, index in by_axis.items():
+                while graph.op_name(index := graph.unwrapped(index)) == "TensorFromXTensor":
+                    index = index.owner.inputs[0]
+                if names.get(index) in self.axes:
+                    lengths[names[index]] = source.shape[axis]
         found = Reader(graph.rewrite(list(lengths.values()), self.stand_ins))() if lengths else []
         return dict(zip(lengths, map(int, found), strict=True))
 
@@ -105,7 +98,44 @@ class Arrays:
             values = np.broadcast_to(values, (len(index), *self.column(name).shape[1:]))
             rows.check_present(name, values, index)
             columns[name] = self._typed(name, values, index)
-        return NewData(columns, index)
+        new = NewData(columns, index)
+        self._check_groups(new)
+        return new
+
+    @property
+    def has_outcome(self) -> np.ndarray:
+        """Mark the old rows whose outcomes are not missing."""
+        return np.full(self.size, True) if self.obs.rows is None else self.obs.rows >= 0
+
+    def _check_groups(self, new: NewData) -> None:
+        """Refuse a row that reads the parameters of a group in which no outcome was observed."""
+        data = [self.model_graph.data[name] for name in self.needed]
+        groupings, codes, axes, old = [], [], [], []
+        for grouping in groups.find(self.model_graph, self.wanted, data):
+            # A band is infinite along a covariate that never varied, which is the right answer.
+            if not grouping.is_index and self.wanted is not self.obs.dist:
+                continue
+            (detached,) = graph.detach_shapes([grouping.codes], self.stand_ins)
+            (values,) = Reader([detached])()
+            if self.size in values.shape:
+                groupings.append(grouping)
+                codes.append(detached)
+                axes.append(values.shape.index(self.size))
+                old.append(np.moveaxis(values, axes[-1], 0).reshape(self.size, -1))
+        if not groupings:
+            return
+        moved, contents = self._moved(codes, new)
+        batches = Rows(self.model_graph, self.obs.dist, self.size, len(new.index), contents)
+        try:
+            found = batches.evaluated(moved, axes)
+        except IndexError as error:
+            raise ValueError(f"`new_data` holds an unseen level: {error}.") from None
+        for grouping, before, after in zip(groupings, old, found, strict=True):
+            if (unseen := grouping.unseen(before[self.has_outcome], after)).any():
+                read = set(graph.sources([grouping.codes]))
+                names = [name for name, var in zip(self.needed, data, strict=True) if var in read]
+                columns = {name: new.columns[name] for name in names}
+                raise rows.unseen_level(columns, int(unseen.argmax()), new.index)
 
     def _from_table(self, table: dict[str, Any]) -> dict[str, Any]:
         """Pick out the columns that the model has. A matrix's are found by its coordinates."""
@@ -167,7 +197,14 @@ class Arrays:
 
     def at(self, new: NewData) -> Rows:
         """Return the distribution of new rows."""
-        dist, new_containers, contents = self.obs.dist, {}, {}
+        (dist,), contents = self._moved([self.obs.dist], new)
+        return Rows(self.model_graph, dist, self.size, len(new.index), contents)
+
+    def _moved(
+        self, graphs: Sequence[Variable], new: NewData
+    ) -> tuple[list[Variable], dict[Variable, tuple[np.ndarray, int]]]:
+        """Copy graphs onto containers of our own. Return too what those are to hold."""
+        new_containers, contents = {}, {}
         for name in self.needed:
             old, axis = self.model_graph.data[name], self.axes[name]
             values = np.moveaxis(new.columns[name], 0, axis)
@@ -175,20 +212,19 @@ class Arrays:
             first = np.zeros(self.old[name].shape, values.dtype)
             new_containers[old] = type(old)(type=kind, value=first, strict=False, name=name)
             contents[new_containers[old]] = values, axis
-        summaries = self._summaries(dist, list(new_containers))
+        summaries = self._summaries(graphs, list(new_containers))
 
         def keep_summaries(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
             return node.outputs if node.outputs[0] in summaries else None
 
-        (moved,) = graph.rewrite([dist], new_containers, keep_summaries)
-        return Rows(self.model_graph, moved, self.size, len(new.index), contents)
+        return graph.rewrite(graphs, new_containers, keep_summaries), contents
 
-    def _summaries(self, dist: Variable, data: list[Variable]) -> set[Variable]:
+    def _summaries(self, graphs: Sequence[Variable], data: list[Variable]) -> set[Variable]:
         """Find what is computed over the rows, such as `x.mean()`. It keeps its old value."""
-        drawn = graph.dependents([dist], filter(graph.is_random, ancestors([dist])))
+        drawn = graph.dependents(graphs, filter(graph.is_random, ancestors(graphs)))
         computed = [
             var
-            for var in graph.dependents([dist], data) - drawn
+            for var in graph.dependents(graphs, data) - drawn
             if var.owner and isinstance(var.type, TensorType)
         ]
         if not computed:
@@ -216,7 +252,7 @@ class Arrays:
         ):
             expression = some.joined(by_row(some.dist, pt.constant(outcomes)))
             found += Reader(rows.at_values(self.model_graph, values, [expression]))()
-        kept = slice(None) if self.obs.rows is None else self.obs.rows[order] >= 0
+        kept = self.has_outcome[order]
         before, after = found[0][order][kept], found[1][kept]
         tolerance = 1e-9 * np.abs(before[np.isfinite(before)]).max(initial=0)
         if not np.allclose(before, after, rtol=1e-9, atol=tolerance, equal_nan=True):

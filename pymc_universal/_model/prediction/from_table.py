@@ -76,6 +76,12 @@ class Table:
             values = np.broadcast_to(values, len(index))
             rows.check_present(name, values, index)
             columns[name] = self._known(name, values, index) if name in self.levels else values
+        for names in bambi.crossed_factors(self.model, self.left_out):
+            old = pd.MultiIndex.from_arrays([self.column(name) for name in names])
+            is_seen = pd.MultiIndex.from_arrays([columns[name] for name in names]).isin(old)
+            if not is_seen.all():
+                cell = {name: columns[name] for name in names}
+                raise rows.unseen_level(cell, int(is_seen.argmin()), index)
         return NewData(columns, index)
 
     def _known(self, name: str, values: np.ndarray, index: pd.Index) -> np.ndarray:

@@ -80,6 +80,7 @@ class Regression:
                 self.covariates = Arrays(rows.model_graph, means.of(rows.dist), self.model.coords)
         return self
 
+    @compiling()
     def read(self, new_data: Any) -> NewData:
         """Check the user's new rows."""
         return self.covariates.read(new_data)
@@ -104,10 +105,10 @@ class Regression:
         return tuple(np.arange(count).tolist())
 
     def levels(self, name: str) -> np.ndarray:
-        """List the levels of a factor, or the values that an index may take."""
+        """List the levels of a factor, or the values that an index has in rows with outcomes."""
         if isinstance(self.covariates, Table):
             return self.covariates.levels[name]
-        return np.arange(self.covariates.levels[name])
+        return np.unique(self.covariates.column(name)[self.covariates.has_outcome])
 
     @property
     def left_out(self) -> list[str]:

@@ -9,8 +9,9 @@ import pandas as pd
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
 
+from pymc_universal._core.columns import label
 from pymc_universal._core.errors import UnsupportedModelError
-from pymc_universal._core.text import listed
+from pymc_universal._core.text import listed, shown
 from pymc_universal._likelihood.functions import BoundFunction
 from pymc_universal._model import graph
 from pymc_universal._model.compile.functions import CompiledFunction, Reader
@@ -117,6 +118,16 @@ class Rows:
                 container.set_value(values)
             yield function.bind(), count
 
+    def evaluated(self, expressions: Sequence[Variable], axes: Sequence[int]) -> list[np.ndarray]:
+        """Evaluate expressions of the data along their row axes, each as (n_rows, n_columns)."""
+        read, batches = Reader(expressions), []
+        for contents, count in self._batches():
+            for container, values in contents.items():
+                container.set_value(values)
+            arrays = [np.moveaxis(each, axis, 0) for each, axis in zip(read(), axes, strict=True)]
+            batches.append([each[:count].reshape(count, -1) for each in arrays])
+        return [np.concatenate(pieces) for pieces in zip(*batches, strict=True)]
+
     def joined(self, expression: Variable) -> Variable:
         """Turn an expression with an entry for each row of a batch into one for all the rows."""
         expression, pieces = expression + pt.zeros(self.batch_size, "float64"), []
@@ -184,3 +195,16 @@ def check_present(name: str, values: np.ndarray, index: pd.Index) -> None:
         raise ValueError(
             f"`{name}` is {problem} in row {row} of `new_data`. Fill it in, or drop that row."
         )
+
+
+def unseen_level(columns: dict[str, np.ndarray], row: int, index: pd.Index) -> ValueError:
+    """Word the refusal of a new row whose group has no outcome."""
+    held = []
+    for name, values in columns.items():
+        value = shown(label(values[row])) if values.ndim == 1 else "an indicator of a group"
+        held.append(f"`{name}` is {value}")
+    return ValueError(
+        f"{' and '.join(held)} in row {index[row]} of `new_data`, which is an unseen level: no row "
+        "with an outcome has it. The old rows say nothing certain about a new level. Drop that "
+        "row, or use a model without that grouping."
+    )
