@@ -1,9 +1,12 @@
-"""One result of each kind. `data/version_1` holds them as commit d118ed7 saved them.
+"""One result of each kind. `data/version_1` holds them as commit d118ed7 saved them, and
+`data/version_2` as 071541e did.
 
-Running this module adds to `data/version_2` the results that it lacks. Never write one again.
+Running this module adds to `data/version_3` the results that no folder has, and any that are named
+on the command line. Never write one again.
 """
 
 import json
+import sys
 from pathlib import Path
 
 import bambi
@@ -142,10 +145,11 @@ def layout(tree):
 
 
 if __name__ == "__main__":
-    folder = Path(__file__).parent / "data" / "version_2"
+    folder = Path(__file__).parent / "data" / "version_3"
     index = folder / "expected.json"
     expected = json.loads(index.read_text("utf-8")) if index.exists() else {}
-    for name in [name for name in (*RESULTS, *RUNS) if name not in expected]:
+    saved = {path.stem for path in folder.parent.glob("*/*.nc")} - set(sys.argv[1:])
+    for name in [name for name in (*RESULTS, *RUNS) if name not in {*saved, *expected}]:
         result = RESULTS[name]() if name in RESULTS else RUNS[name](80)
         result.save(folder / f"{name}.nc")
         tree = result.to_datatree()

@@ -1,6 +1,7 @@
 """Files of earlier format versions, turned into today's records.
 
 Version 1 mirrored the classes of its day. Their names live on here, as text, and nowhere else.
+Version 2 has today's record, and lacks only the checksums.
 """
 
 import json
@@ -29,7 +30,7 @@ ESTIMATORS = {"fixed point": "point", "user's density": "density", "user's funct
 
 
 def from_version_1(dataset: xr.Dataset) -> tuple[str, dict[str, Any]]:
-    """Return the kind of result in a version 1 file, and its version 2 record."""
+    """Return the kind of result in a version 1 file, and its record as it is today."""
     root = json.loads(dataset.attrs["record"])
     return KINDS[root["class"]], _decode(root, dataset)
 

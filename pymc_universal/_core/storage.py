@@ -1,5 +1,6 @@
 """Records as netCDF: arrays as variables, and everything else as JSON. Nothing in a file is run."""
 
+import io
 import itertools
 import json
 import math
@@ -14,11 +15,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_universal._core import migrations
+from pymc_universal._core import integrity, migrations
 from pymc_universal._core.schema import Labelled, UnknownEntry
 
 FORMAT = "pymc-universal"
-VERSION = 2
+VERSION = 3
+REMEDY = "Restore it from a copy, or compute the result again."
 MAX_NAME = 60  # characters of up to four bytes, within netCDF's limit of 256 bytes
 
 
@@ -30,7 +32,9 @@ def to_tree(kind: str, variables: Mapping[str, Any], record: Mapping[str, Any]) 
     text = json.dumps(writer.encode(record, ()))
     attrs = {"format": FORMAT, "format_version": VERSION, "kind": kind, "record": text}
     # One node holds it all, so that `to_dataset` loses nothing.
-    return xr.DataTree(xr.Dataset(writer.variables, attrs=attrs))
+    dataset = xr.Dataset(writer.variables, attrs=attrs)
+    dataset.attrs[integrity.ATTRIBUTE] = integrity.of_contents(dataset)
+    return xr.DataTree(dataset)
 
 
 class _Writer:
@@ -124,6 +128,9 @@ def write(tree: xr.DataTree, path: str | os.PathLike[str]) -> None:
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         tree.to_netcdf(partial, engine="h5netcdf")
+        seal = integrity.seal(partial.read_bytes())
+        with partial.open("ab") as file:
+            file.write(seal)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -132,21 +139,24 @@ def write(tree: xr.DataTree, path: str | os.PathLike[str]) -> None:
 def read(path: str | os.PathLike[str], build: Callable[[str, Any], Any]) -> Any:
     """Read a file of any version so far, and `build` a result from its kind and its record."""
     path = Path(path).expanduser()
-    with path.open("rb") as file:
-        try:
-            dataset = xr.load_dataset(file, engine="h5netcdf")
-        except (OSError, ValueError, KeyError, RuntimeError) as error:
-            raise ValueError(
-                f"{path} is cut short, damaged or not a netCDF file ({error})."
-            ) from None
+    dataset = _parsed(path)
     attrs = dataset.attrs
     if str(attrs.get("format")) != FORMAT:
         raise ValueError(f"{path} is a netCDF file, but not a result that pymc-universal saved.")
     version = str(attrs.get("format_version"))
-    if version not in ("1", str(VERSION)):
+    if not version.isdecimal() or not int(version):
+        raise ValueError(f"{path} is damaged: its format version is {version!r}.")
+    if int(version) > VERSION:
         raise ValueError(
             f"{path} has format version {version}, and this release reads up to version "
             f"{VERSION}. Upgrade pymc-universal to load it."
+        )
+    # Version 3 is version 2 with a checksum.
+    has_checksum = int(version) >= 3 or integrity.ATTRIBUTE in attrs
+    if has_checksum and str(attrs.get(integrity.ATTRIBUTE)) != integrity.of_contents(dataset):
+        raise ValueError(
+            f"{path} is damaged, or was edited after it was saved: its contents do not match their "
+            f"checksum. {REMEDY}"
         )
     try:
         if version == "1":
@@ -159,6 +169,19 @@ def read(path: str | os.PathLike[str], build: Callable[[str, Any], Any]) -> Any:
         ) from None
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise ValueError(f"{path} is damaged ({error!r}).") from None
+
+
+def _parsed(path: Path) -> xr.Dataset:
+    content = path.read_bytes()
+    cause = integrity.damage(content)
+    if cause is None:
+        try:
+            return xr.load_dataset(io.BytesIO(content), engine="h5netcdf")
+        except (
+            Exception
+        ) as error:  # The readers raise errors of every kind on bytes that are wrong.
+            cause = str(error)
+    raise ValueError(f"{path} is cut short, damaged or not a netCDF file ({cause}). {REMEDY}")
 
 
 def _decode(node: Any, dataset: xr.Dataset) -> Any:

@@ -22,6 +22,6 @@ def load(path: str | os.PathLike[str]) -> Result:
     Raises
     ------
     ValueError
-        If the file is cut short, is not a saved result, or comes from a newer release.
+        If the file is damaged or cut short, is not a saved result, or comes from a newer release.
     """
     return storage.read(path, from_record)

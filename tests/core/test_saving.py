@@ -23,7 +23,7 @@ from pymc_universal._core.schema import Labelled, Schema
 DATA = Path(__file__).parents[1] / "data"
 FILES = DATA / "version_1"
 VERSION_1 = FILES / "known_scale.nc"
-VERSIONS = ["version_1", "version_2"]
+VERSIONS = ["version_1", "version_2", "version_3"]
 
 
 def expected(version, kind):
@@ -47,8 +47,10 @@ def test_an_old_file_opens_whole(kind, version):
 
 
 @pytest.mark.filterwarnings("ignore::pymc_universal.SamplingWarning")
-@pytest.mark.parametrize("version", VERSIONS)
-@pytest.mark.parametrize("kind", RUNS)
+@pytest.mark.parametrize(
+    ("version", "kind"),
+    [(v, kind) for v in VERSIONS for kind in RUNS if (DATA / v / f"{kind}.nc").exists()],
+)
 def test_an_old_run_goes_on_as_it_would_have(kind, version):
     earlier = pu.load(DATA / version / f"{kind}.nc")
     later = RUNS[kind](120, resume=earlier)
@@ -62,10 +64,11 @@ def test_an_old_run_goes_on_as_it_would_have(kind, version):
 @pytest.mark.parametrize("kind", [*RESULTS, *RUNS])
 def test_the_names_and_dims_in_a_file_stay(kind):
     """Entries and variables may be added. To rename or drop one takes a new format version."""
-    path = DATA / "version_2" / f"{kind}.nc"
+    version = "version_2" if (DATA / "version_2" / f"{kind}.nc").exists() else "version_3"
+    path = DATA / version / f"{kind}.nc"
     tree, saved = pu.load(path).to_datatree(), xr.load_dataset(path, engine="h5netcdf")
-    assert tree.attrs["kind"] == saved.attrs["kind"] == expected("version_2", kind)["kind"]
-    assert layout(tree).items() >= expected("version_2", kind)["variables"].items()
+    assert tree.attrs["kind"] == saved.attrs["kind"] == expected(version, kind)["kind"]
+    assert layout(tree).items() >= expected(version, kind)["variables"].items()
     assert entries(json.loads(tree.attrs["record"])) >= entries(json.loads(saved.attrs["record"]))
 
 
@@ -176,7 +179,7 @@ def test_round_trip(kind, tmp_path):
     assert not any("$" in text.get_text() and text.get_parse_math() for text in ax.findobj(Text))
     tree = xr.DataTree.from_dict({"posterior": xr.Dataset({"mu": ("draw", Y)})})
     tree["universal"] = result.to_datatree()
-    assert tree["universal"].attrs["format_version"] == 2
+    assert tree["universal"].attrs["format_version"] == 3
     assert tree["universal"].to_dataset().attrs["record"]
 
 
@@ -221,7 +224,7 @@ def test_an_interrupted_save_leaves_the_old_file(tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == [path]
 
 
-@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("version", VERSIONS[:2])
 def test_bad_files(tmp_path, version):
     good = DATA / version / "wald.nc"
     path, whole = tmp_path / "bad.nc", good.read_bytes()
@@ -231,7 +234,7 @@ def test_bad_files(tmp_path, version):
             pu.load(path)
     changes = [
         ({"format": "other"}, "not a result"),
-        ({"format_version": 3}, "Upgrade"),
+        ({"format_version": 4}, "Upgrade"),
         ({"record": '{"class": "Popen", "fields": {}}'}, "damaged|Upgrade"),
         ({"record": "{}"}, "damaged"),
         ({"record": "[1"}, "damaged"),
@@ -244,3 +247,62 @@ def test_bad_files(tmp_path, version):
             pu.load(path)
     with pytest.raises(FileNotFoundError):
         pu.load(tmp_path / "absent.nc")
+
+
+@pytest.mark.parametrize("version", VERSIONS[:2])
+def test_an_old_file_gains_a_checksum_when_it_is_saved_again(version, tmp_path):
+    old = pu.load(DATA / version / "set.nc")
+    old.save(tmp_path / "new.nc")
+    assert len(xr.load_dataset(tmp_path / "new.nc").attrs["checksum"]) == 64
+    xr.testing.assert_identical(pu.load(tmp_path / "new.nc").to_datatree(), old.to_datatree())
+
+
+def outcome_of_loading(content, path):
+    path.write_bytes(content)
+    try:
+        return pu.load(path).to_datatree().attrs["checksum"]
+    except ValueError as error:
+        assert "damaged" in str(error)
+        return None
+
+
+def flipped(content, place, bit):
+    changed = bytearray(content)
+    changed[place] ^= 1 << bit
+    return changed
+
+
+def test_no_flipped_bit_or_lost_end_changes_a_result(tmp_path):
+    whole, path = (DATA / "version_3" / "wald.nc").read_bytes(), tmp_path / "bad.nc"
+    allowed = {None, outcome_of_loading(whole, path)}
+    assert len(allowed) == 2
+    for place in [*range(0, len(whole), 7), *range(len(whole) - 100, len(whole), 3)]:
+        assert outcome_of_loading(flipped(whole, place, place % 8), path) in allowed
+    for length in [*range(0, len(whole), 997), len(whole) - 1]:
+        assert outcome_of_loading(whole[:length], path) in allowed
+
+
+def test_a_copy_made_with_xarray_loads_unless_it_was_edited(tmp_path):
+    saved, path = xr.load_dataset(DATA / "version_3" / "set.nc"), tmp_path / "copy.nc"
+    saved.to_netcdf(path, engine="h5netcdf", encoding={"lower": {"zlib": True}})
+    assert pu.load(path).alpha == 0.05
+    edits = [
+        saved.assign(lower=saved["lower"] / 2),
+        saved.assign_coords(entry=saved["entry"].to_numpy()[::-1]),
+        saved.assign_attrs(record=saved.attrs["record"].replace("0.05", "0.01")),
+        saved.assign_attrs(format_version=2),
+        saved.drop_attrs().assign_attrs({k: v for k, v in saved.attrs.items() if k != "checksum"}),
+    ]
+    for edited in edits:
+        edited.to_netcdf(path, engine="h5netcdf")
+        with pytest.raises(ValueError, match="do not match their checksum"):
+            pu.load(path)
+
+
+def test_an_old_file_whose_text_would_hang_hdf5(tmp_path):
+    content = bytearray((DATA / "version_2" / "wald.nc").read_bytes())
+    first_object = content.index(b"GCOL") + 16
+    content[first_object : first_object + 16] = bytes(16)
+    (tmp_path / "bad.nc").write_bytes(content)
+    with pytest.raises(ValueError, match="its text is not stored as it should be"):
+        pu.load(tmp_path / "bad.nc")
