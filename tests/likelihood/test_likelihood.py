@@ -1,7 +1,5 @@
 """The compiled likelihood of any rows equals PyMC's own terms, and compiles once."""
 
-import gc
-
 import numpy as np
 import pymc as pm
 import pytensor
@@ -131,13 +129,3 @@ def test_a_call_changes_nothing(normal):
     before = state()
     pu.split_lrt({"mu": 0}, model=normal, splits=2)
     assert state() == before
-
-
-@pytest.mark.parametrize("switch", [gc.enable, gc.disable])
-def test_a_refusal_leaves_the_garbage_collector_as_it_was(request, switch):
-    request.addfinalizer(gc.enable)
-    switch()
-    with pm.Model(), pytest.raises(pu.UnsupportedModelError, match="censoring bounds"):
-        pm.Censored("y", pm.Normal.dist(), upper=pm.Normal("top", 100), observed=Y)
-        pu.fit_mle()
-    assert gc.isenabled() == (switch is gc.enable)

@@ -1,7 +1,6 @@
 """Compiling a graph once, with its data as inputs."""
 
 import contextlib
-import gc
 import threading
 import uuid
 from collections import OrderedDict, deque
@@ -59,32 +58,12 @@ _recording: ContextVar[list | None] = ContextVar("decisions", default=None)
 
 
 @contextlib.contextmanager
-def _collecting_afterwards() -> Iterator[None]:
-    """Hold back Python's garbage collector, and then leave it as it was.
-
-    Rewrites make and drop many graphs. Collected midway, those would count as long-lived, and set
-    off sweeps of everything that the process holds.
-    """
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@contextlib.contextmanager
 def compiling() -> Iterator[None]:
     """Build graphs in double precision, in one thread at a time, as PyTensor's state is shared.
 
     Meanwhile no variable notes the stack that made it, which is slow.
     """
-    with (
-        _lock,
-        _collecting_afterwards(),
-        pytensor.config.change_flags(floatX="float64", traceback__limit=0),
-    ):
+    with _lock, pytensor.config.change_flags(floatX="float64", traceback__limit=0):
         yield
 
 
