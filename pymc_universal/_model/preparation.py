@@ -12,9 +12,9 @@ from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._core.text import listed
 from pymc_universal._fit.estimators import bayesian, densities, estimate
 from pymc_universal._fit.report import ModelReport
-from pymc_universal._likelihood.bounds import variable_names
+from pymc_universal._likelihood.bounds import Bounds, variable_names
 from pymc_universal._likelihood.interface import Likelihood
-from pymc_universal._model import hypothesis, initial_values, rewriting, units
+from pymc_universal._model import domains, hypothesis, initial_values, rewriting, units
 from pymc_universal._model.analysis import linear
 from pymc_universal._model.compile.functions import Backend
 from pymc_universal._model.compile.model import CompiledModel
@@ -24,6 +24,7 @@ from pymc_universal._model.hypothesis import Null
 from pymc_universal._model.marginalization import Planner
 from pymc_universal._model.rewrites.potentials import ROLES, NoOutcome
 from pymc_universal._model.rewrites.smoothing import Edges
+from pymc_universal._model.rewrites.wider_priors import WiderPrior
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Options:
     variant: rewriting.Variant = None
     #: Whether the numerator has to give each row a distribution of its own.
     predicts_rows: bool = False
+    #: In place of the priors whose bounds would hide the null.
+    wider_priors: tuple[WiderPrior, ...] = ()
 
     def __post_init__(self) -> None:
         estimate.check(self.estimator)
@@ -105,7 +108,7 @@ class PreparedModel:
         """Read the model, and make every check of the user's data."""
         options = self.options
         as_written = self._reader(self.model, options.potentials, attempts)
-        self.rewritten = as_written.with_arithmetic(self.named)
+        self.rewritten = as_written.with_priors(options.wider_priors).with_arithmetic(self.named)
         self.unit_dim = units.unit_dim(self.rewritten.model_graph, options.groups)
         self._plan()
         functions = self.restricted.likelihood(self.unit_dim, options.engine)
@@ -177,6 +180,19 @@ class PreparedModel:
                 f"values enough to fit almost any outcomes, so {consequence}. Leave it out; "
                 "to see whether it is needed, test its scale against 0 with `universal_test`."
             )
+
+    def value_range(self, name: str) -> Bounds:
+        """Return each entry's range, past any prior's bound at which the likelihood goes on."""
+        compiled, effects = self.restricted, [each.name for each in self.rewritten.effects]
+        return domains.value_range(compiled, self.likelihood(compiled), name, effects)
+
+    def priors_for(self, null: Mapping[str, Any]) -> tuple[WiderPrior, ...]:
+        """Return wider priors for any variables whose bounds hide a null."""
+        compiled, effects = self.restricted, [each.name for each in self.rewritten.effects]
+        likelihood = self.likelihood(compiled)
+        layouts = hypothesis.layouts(compiled, likelihood, null)
+        bounds = {name: layouts[name].bounds(given) for name, given in null.items()}
+        return domains.wider_priors(compiled, likelihood, bounds, effects)
 
     def whole(self) -> Null:
         """Take the model itself as the null."""
@@ -250,6 +266,8 @@ def read(
         names = list(null)
         zeros = frozenset(itertools.compress(names, map(_is_zero, null.values())))
         prepared = other = prepare(model, options, names, zeros)
+        if wider := prepared.priors_for(null):
+            prepared = other = prepare(model, replace(options, wider_priors=wider), names, zeros)
         tested = hypothesis.restricted(
             prepared.restricted, prepared.likelihood(prepared.restricted), null
         )

@@ -34,6 +34,7 @@ from pymc_universal._model.rewrites import (
     rounding,
     series,
     switched_off,
+    wider_priors,
 )
 from pymc_universal._model.sampler import OutcomeSampler
 
@@ -273,6 +274,14 @@ class RewrittenModel:
             other.names = [*self.names, *texts]
             self._others["arithmetic", texts] = other
         return self._others["arithmetic", texts] if texts else self
+
+    def with_priors(self, priors: tuple[wider_priors.WiderPrior, ...]) -> "RewrittenModel":
+        """Return the model with wider priors for some variables, which are then no effects."""
+        if priors and priors not in self._others:
+            with self.decisions.recorded():
+                model_graph = wider_priors.widened(self.model_graph, priors)
+            self._others[priors] = self._with(model_graph, [each.name for each in priors])
+        return self._others[priors] if priors else self
 
     def about(self, named: Collection[str]) -> "RewrittenModel":
         """Return the model in the form that best suits a question about some variables."""

@@ -80,13 +80,15 @@ def equivalence_test(
     if others:
         raise ValueError("`var_name` must be one variable. Call this once for each.")
     options = preparation.Options("auto", groups, potentials, integrate)
-    _, whole, wanted = targets.read([name], model, options)
+    prepared, whole, wanted = targets.read([name], model, options)
+    lowest, highest = prepared.value_range(wanted[name].layout.name)
     nulls = []
     for entry in wanted[name].entries(whole, None):
-        # Nothing lies beyond the end of a variable's own range, such as a scale's 0.
-        if ends[0] > entry.lower:
+        # Validity: a side is left out only where the likelihood is undefined, as below a scale's
+        # 0. A prior's bound is no reason, since the truth may lie beyond it.
+        if ends[0] > lowest[entry.position]:
             nulls.append(entry.between(-np.inf, ends[0]))
-        if ends[1] < entry.upper:
+        if ends[1] < highest[entry.position]:
             nulls.append(entry.between(ends[1], np.inf))
     if not nulls:
         raise ValueError(f"`{name}` cannot lie outside that range, so there is nothing to test.")

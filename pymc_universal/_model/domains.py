@@ -1,0 +1,145 @@
+"""How far past its prior's bounds a variable can go, with the likelihood still defined.
+
+A prior's bound is a belief, and the truth may lie beyond it. A null that lies there is tested in a
+model whose prior is wider, which can change the numerator only.
+"""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+
+import numpy as np
+
+from pymc_universal._core.errors import UnsupportedModelError
+from pymc_universal._likelihood.bounds import Bounds
+from pymc_universal._likelihood.interface import Likelihood
+from pymc_universal._likelihood.parameters import Parameter
+from pymc_universal._model.compile.model import CompiledModel
+from pymc_universal._model.rewrites.wider_priors import WiderPrior
+
+#: The values at which a scale, a probability or a correlation ends by its meaning.
+NATURAL_ENDS = (-1.0, 0.0, 1.0)
+#: Validity: the steps past a bound at which the likelihood is tried, relative to the bound's size.
+STEPS = (1e-9, 1e-4, 0.1, 0.9, 10.0)
+N_POINTS = 3  # values of the other parameters at which each step is tried
+BREADTH = 5.0  # a wider prior's scale, relative to the size of the old one's centre and bounds
+
+
+def value_range(
+    model: CompiledModel, likelihood: Likelihood, name: str, effects: Collection[str]
+) -> Bounds:
+    """Return the lowest and highest value of each entry at which the likelihood is defined."""
+    support = _domain(likelihood, model.parents(name), effects)
+    return model.value_range(name, likelihood.parameters, support)
+
+
+def wider_priors(
+    model: CompiledModel,
+    likelihood: Likelihood,
+    null: Mapping[str, Bounds],
+    effects: Collection[str],
+) -> tuple[WiderPrior, ...]:
+    """Return the priors under which a null can be searched, if the model's own hide it."""
+    parameters, hidden = likelihood.parameters, set()
+    for name, (lower, upper) in null.items():
+        asked = lower.ravel(), upper.ravel()
+        is_hidden = _is_hidden(asked, model.value_range(name, parameters, parameters.support))
+        if is_hidden.any():
+            defined = value_range(model, likelihood, name, effects)
+            if (is_hidden & ~_is_hidden(asked, defined)).any():
+                hidden |= model.parents(name)
+    if not hidden:
+        return ()
+    lower, upper = _domain(likelihood, hidden, effects)
+    is_wider = (lower < parameters.lower) | (upper > parameters.upper)
+    found = []
+    for name, variable in parameters.variables.items():
+        at = variable.natural
+        if not is_wider[at].any():
+            continue
+        if variable.kind != "elementwise" or parameters.is_integer(variable):
+            raise UnsupportedModelError(
+                f"The null lies beyond the bounds of the prior of `{name}`. The likelihood is "
+                "defined there, but cannot be searched. Widen that prior; or if the bound is "
+                "certain, leave out that side of the null."
+            )
+        sizes = np.abs([parameters.centre[at], parameters.lower[at], parameters.upper[at]])
+        scale = BREADTH * np.where(np.isfinite(sizes), sizes, 0).max(axis=0)
+        arrays = parameters.centre[at], np.where(scale > 0, scale, 1), lower[at], upper[at]
+        found.append(WiderPrior(name, variable.shape, *(tuple(each.tolist()) for each in arrays)))
+    return tuple(found)
+
+
+def _is_hidden(asked: Bounds, support: Bounds) -> np.ndarray:
+    """Mark the entries for which the null, or all that it rules out, lies beyond the support."""
+    (lower, upper), (low, high) = asked, support
+    is_below = (lower < low) & (upper <= low)
+    is_above = (upper > high) & (lower >= high)
+    covers = (lower <= low) & (upper >= high) & (np.isfinite(lower) | np.isfinite(upper))
+    return is_below | is_above | covers
+
+
+def _domain(likelihood: Likelihood, names: Collection[str], effects: Collection[str]) -> Bounds:
+    """Return the supports of all the natural values, with those of some variables widened."""
+    parameters, probe = likelihood.parameters, _Probe(likelihood, effects)
+    lower, upper = parameters.lower.copy(), parameters.upper.copy()
+    for name, variable in parameters.variables.items():
+        if name in names and variable.in_likelihood:
+            for place in range(variable.natural.start, variable.natural.stop):
+                lower[place] = probe.furthest(variable, place, lower[place], -1)
+                upper[place] = probe.furthest(variable, place, upper[place], 1)
+    return lower, upper
+
+
+class _Probe:
+    """Evaluates the likelihood with one natural value past its bound."""
+
+    def __init__(self, likelihood: Likelihood, effects: Collection[str]) -> None:
+        self.parameters, self.rows = likelihood.parameters, likelihood.on()
+        base, rng = self.parameters.base, np.random.default_rng(0)
+        moves = rng.uniform(-0.3, 0.3, (N_POINTS, len(base)))
+        moves[:, list(self.parameters.discontinuities)] = 0
+        self.points = base + moves
+        self.effects = [each for name, each in self.parameters.variables.items() if name in effects]
+
+    def furthest(self, variable: Parameter, place: int, bound: float, side: int) -> float:
+        """Move a bound from one natural end to the next, while the likelihood goes on."""
+        ends = sorted(side * end for end in NATURAL_ENDS if side * end > side * bound)
+        for end in [*ends, math.inf]:
+            if not math.isfinite(bound) or (bound == 0 and self._is_even(place)):
+                break
+            beyond = self._beyond(variable, bound, side * end, side)
+            if not any(math.isfinite(self._at(z, place, v)) for v in beyond for z in self.points):
+                break
+            bound = side * end
+        return bound
+
+    def _beyond(self, variable: Parameter, bound: float, end: float, side: int) -> Iterator[float]:
+        if self.parameters.is_integer(variable):
+            yield bound + side
+            return
+        size = min(abs(end - bound), max(abs(bound), 1))
+        for step in STEPS:
+            if step * size < abs(end - bound):
+                yield bound + side * step * size
+
+    def _is_even(self, place: int) -> bool:
+        """Tell whether a value's sign makes no difference, as for the scale of group effects."""
+        for z in self.points:
+            # Effects that are maximised can change sign with their scale.
+            mirrored = z.copy()
+            for variable in self.effects:
+                mirrored[variable.unconstrained] *= -1
+            size = abs(self.parameters.natural(z, self.parameters.nothing_fixed())[place])
+            here, there = self._at(z, place, size), self._at(mirrored, place, -size)
+            if not (math.isfinite(here) and math.isclose(here, there, rel_tol=1e-9)):
+                return False
+        return True
+
+    @np.errstate(all="ignore")
+    def _at(self, z: np.ndarray, place: int, value: float) -> float:
+        fixed = self.parameters.nothing_fixed()
+        fixed[place] = value
+        try:
+            return float(self.rows.fix(fixed)(z)[0])
+        except IndexError:
+            return math.nan  # It picks an entry of a table, so its bound is the table's.
