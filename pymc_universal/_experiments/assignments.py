@@ -80,6 +80,11 @@ class Assignment:
         return float(gammaln(np.bincount(self.stratum) + 1).sum() - gammaln(cells + 1).sum())
 
     @property
+    def surprises(self) -> np.ndarray:
+        """Minus the log of each unit's chance of its own arm."""
+        return -np.log(self.chances[self.arm, np.arange(len(self.arm))])
+
+    @property
     def batch_size(self) -> int:
         """How many assignments are drawn at a time, which bounds the memory."""
         return max(VALUES_AT_ONCE // len(self.arm), 1)

@@ -1,7 +1,7 @@
 """Finding columns that were computed from the treatment before the model was written.
 
 Such a column stays as it is when the treatment is assigned again, so it can absorb a real effect
-or make a false one. The data do not say what it would have been under another assignment.
+or make a false one. Unless `interactions` can compute it again, it has to be refused.
 """
 
 import math
@@ -25,25 +25,20 @@ def any_follows(design: Assignment, columns: np.ndarray) -> bool:
         return False
     least = NO_COINCIDENCE + math.log(columns.shape[1] * len(design.chances))
     for column in columns.T:
-        if max(_as_recoding(design, column), _as_separation(design, column)) > least:
+        if max(as_recoding(design, column), as_separation(design, column)) > least:
             return True
     return _has_interaction(design, columns[:, :MAX_PAIRED])
 
 
-def _surprises(design: Assignment) -> np.ndarray:
-    """Return minus the log of each unit's chance of its own arm."""
-    return -np.log(design.chances[design.arm, np.arange(len(design.arm))])
-
-
-def _as_recoding(design: Assignment, column: np.ndarray) -> float:
+def as_recoding(design: Assignment, column: np.ndarray) -> float:
     """Return the nats against chance, if each level has one arm, as a cluster's name does."""
     _, first, levels = np.unique(column, return_index=True, return_inverse=True)
     if (design.arm != design.arm[first][levels]).any():
         return 0.0
-    return float(np.delete(_surprises(design), first).sum())
+    return float(np.delete(design.surprises, first).sum())
 
 
-def _as_separation(design: Assignment, column: np.ndarray) -> float:
+def as_separation(design: Assignment, column: np.ndarray) -> float:
     """Return the nats against an arm's keeping to part of the range, such as 0 or the negatives."""
     found = 0.0
     for arm, chances in enumerate(design.chances):
@@ -59,12 +54,9 @@ def _as_separation(design: Assignment, column: np.ndarray) -> float:
 
 def _has_interaction(design: Assignment, columns: np.ndarray) -> bool:
     """Tell whether one column is a linear function of another, with a line for each arm."""
-    columns = (columns - columns.mean(axis=0)) / columns.std(axis=0)
     members = [design.arm == arm for arm in range(len(design.chances))]
-    residual = sum(_residual_squares(columns[each]) for each in members) / len(columns)
-    pooled = _residual_squares(columns) / len(columns)
     least = NO_COINCIDENCE + 2 * math.log(columns.shape[1])
-    for j, k in np.argwhere((residual < ON_A_LINE) & (pooled > 100 * ON_A_LINE)):
+    for j, k in np.argwhere(on_lines_by_arm(columns, design.arm, ON_A_LINE)):
         x, y = columns[:, j], columns[:, k]
         n_points = [len(np.unique(x[each])) for each in members]
         # Any two points are on a line, but four in each arm are not so by chance.
@@ -74,9 +66,20 @@ def _has_interaction(design: Assignment, columns: np.ndarray) -> bool:
         points = pd.DataFrame({"x": x, "y": y, "arm": design.arm})
         is_revealed = points.groupby(["x", "y"])["arm"].transform("nunique") == 1
         is_repeat = points.duplicated(["x", "y"])
-        if _surprises(design)[is_revealed & is_repeat].sum() > least:
+        if design.surprises[is_revealed & is_repeat].sum() > least:
             return True
     return False
+
+
+def on_lines_by_arm(columns: np.ndarray, arm: np.ndarray, tolerance: float) -> np.ndarray:
+    """Mark at [j, k] that column k is linear in column j within each arm, but not overall.
+
+    The lines may leave the share `tolerance` of its variance.
+    """
+    columns = (columns - columns.mean(axis=0)) / columns.std(axis=0)
+    by_arm = sum(_residual_squares(columns[arm == each]) for each in np.unique(arm)) / len(arm)
+    pooled = _residual_squares(columns) / len(arm)
+    return (by_arm < tolerance) & (pooled > 100 * tolerance)
 
 
 def _residual_squares(columns: np.ndarray) -> np.ndarray:

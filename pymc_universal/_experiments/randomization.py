@@ -12,7 +12,8 @@ from scipy.special import logsumexp
 from pymc_universal._core import arguments, docstrings, evalues
 from pymc_universal._core.parallel import tracked
 from pymc_universal._core.seeds import TRIALS, seeded_rng
-from pymc_universal._experiments import derived_columns, propensities, scores
+from pymc_universal._core.text import plural
+from pymc_universal._experiments import derived_columns, interactions, propensities, scores
 from pymc_universal._experiments.adaptive import log_e_value
 from pymc_universal._experiments.assignments import Assignment
 from pymc_universal._experiments.randomization_result import RandomizationResult
@@ -53,7 +54,8 @@ def randomization_test(
     ----------
     treatment : str
         The name of a `pm.Data`, or of a Bambi model's column. Each of its values is an arm. All
-        that depends on the treatment must be computed from it inside the model.
+        that depends on the treatment should be computed from it inside the model. A product with
+        another of the model's columns is recognised if it was computed beforehand.
     {model}
     strata : array_like or str, optional
         The blocks within which the treatment was assigned: a label for each row, or the name of a
@@ -115,9 +117,12 @@ def randomization_test(
     given = Treatment.read(name, other_data.column(model, "treatment", name), lengths)
     design = Assignment.read(given.arm, given.arms, strata, groups, propensity, bool(adaptive))
     options = preparation.Options("auto", None, potentials, integrate, predicts_rows=True)
+    arrays = other_data.covariates(model, without=name)
+    precomputed = interactions.find(design, arrays)
 
     def read(assigned: np.ndarray) -> preparation.PreparedModel:
-        return other_data.prepared(model, {name: given.under(assigned)}, options)
+        data = {name: given.under(assigned)} | interactions.under(precomputed, arrays, assigned)
+        return other_data.prepared(model, data, options)
 
     by_entry, covariates = scores.by_entry(read, len(given.arm), len(given.arms))
     covariates = _varying_by_unit(design, covariates)
@@ -146,6 +151,10 @@ def randomization_test(
     # is, and is then no reason to withhold a rejection. But it may have absorbed the effect.
     if p_value > alpha and derived_columns.any_imbalanced(design, covariates):
         raise _derived_column(name, "differs between the arms far more than the design allows")
+    assumptions = str(design)
+    if precomputed:
+        count = plural(len(precomputed), "precomputed interaction")
+        assumptions += f"; {count} with {name}, computed again for each assignment"
     return RandomizationResult(
         p_value=p_value,
         log_e_value=log_e,
@@ -154,7 +163,7 @@ def randomization_test(
         degrees_of_freedom=statistic.size,
         is_enumerated=bool(is_enumerated),
         treatment=name,
-        design=str(design),
+        design=assumptions,
         alpha=alpha,
         random_seed=seed,
     )

@@ -134,8 +134,11 @@ def _entries(
         is_by_row = np.array_equal(traced[responds], by_row[responds])
         return by_row if is_by_row else traced
     # A term of a series reads earlier entries too, and is credited to that of its own row.
-    if (by_row >= 0).any():
+    is_square = any(length in outcome.values.shape[1:] for outcome in subsets[0].outcomes)
+    if (by_row >= 0).any() and not is_square:
         return min(by_row, traced, key=share_wrong)
+    if share_wrong(by_row) == 0:
+        return by_row
     if share_wrong(traced) > MOST_WRONG:
         raise UnsupportedModelError(
             "One term of the likelihood reads the treatment of several units, as a multivariate "

@@ -1,6 +1,6 @@
 """A user's model with other data, or one more Deterministic. The model itself is never changed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 from pytensor.graph.basic import Variable
+from pytensor.tensor.variable import TensorConstant
 
 from pymc_universal._core.text import listed
 from pymc_universal._model import graph, rewriting
@@ -33,14 +34,34 @@ def column(model: Any, argument: str, name: str) -> Any:
     return known[name]
 
 
+def covariates(model: Any, without: str) -> dict[Hashable, np.ndarray]:
+    """Return the numeric arrays that a model reads, other than one, under keys for `prepared`.
+
+    A key is the name of a column or of a `pm.Data`, or else a constant of the graph.
+    """
+    found: dict[Hashable, Any]
+    if bambi.is_bambi(model):
+        used = [name for name in bambi.predictors(model) if not bambi.is_factor(model, name)]
+        found = {name: values.to_numpy() for name, values in named(model).items() if name in used}
+    else:
+        read = list(graph.sources([*model.observed_RVs, *model.potentials]))
+        found = {var.name: graph.data_value(var) for var in model.data_vars if var in read}
+        found |= {var: var.data for var in read if isinstance(var, TensorConstant)}
+    return {
+        key: values
+        for key, values in found.items()
+        if key != without and values.ndim and values.dtype.kind in "iuf"
+    }
+
+
 class _WithData(PreparedModel):
-    def __init__(self, model: Any, options: Options, data: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, model: Any, options: Options, data: Mapping[Any, np.ndarray]) -> None:
         self._reader = partial(rewriting.read_with, data)
         super().__init__(model, options)
 
 
-def prepared(model: Any, data: Mapping[str, Any], options: Options) -> PreparedModel:
-    """Read a model with new values for some of the arrays that `named` lists."""
+def prepared(model: Any, data: Mapping[Any, Any], options: Options) -> PreparedModel:
+    """Read a model with new values for some of the arrays that `named` or `covariates` lists."""
     if bambi.is_bambi(model):
         table = pd.DataFrame({**named(model), **data})
         return PreparedModel(bambi.on_data(model, table), options)

@@ -92,7 +92,7 @@ def read_copy(
 
 
 def read_with(
-    data: Mapping[str, np.ndarray],
+    data: Mapping[Any, np.ndarray],
     model: Any,
     roles: Mapping[str, str] | None = None,
     attempts: Mapping[str, int] | None = None,
@@ -141,11 +141,11 @@ class Integration:
 NOTHING = Integration()
 
 
-def _holding(model_graph: ModelGraph, data: Mapping[str, np.ndarray]) -> ModelGraph:
-    """Put containers of our own in place of some `pm.Data`."""
+def _holding(model_graph: ModelGraph, data: Mapping[Any, np.ndarray]) -> ModelGraph:
+    """Put containers of our own in place of some `pm.Data`, given by name, and constants."""
     if not data:
         return model_graph
-    old = [model_graph.data[name] for name in data]
+    old = [model_graph.data[key] if isinstance(key, str) else key for key in data]
     new = {
         var: pytensor.shared(np.asarray(values, var.dtype), var.name, shape=var.type.shape)
         for var, values in zip(old, data.values(), strict=True)
@@ -166,7 +166,7 @@ class RewrittenModel:
         roles: dict[str, str],
         attempts: dict[str, int],
         decisions: Decisions,
-        data: Mapping[str, np.ndarray] | None = None,
+        data: Mapping[Any, np.ndarray] | None = None,
     ) -> None:
         self.key, self.decisions = _key(model, roles), decisions
         built = bambi.build(model) if bambi.is_bambi(model) else model

@@ -13,7 +13,7 @@ import statsmodels.api as sm
 from scipy import special, stats
 
 import pymc_universal as pu
-from pymc_universal._experiments import adaptive, derived_columns, randomization
+from pymc_universal._experiments import adaptive, derived_columns, interactions, randomization
 from pymc_universal._experiments.assignments import Assignment
 
 
@@ -131,7 +131,7 @@ def test_an_interaction_made_outside_the_model_is_refused(rng):
 @pytest.mark.parametrize(
     ("size", "derive"),
     [
-        (200, lambda t, age: (2 * t - 1) * age),
+        (200, lambda t, age: (2 * t - 1) * (age - 45)),
         (12, lambda t, age: t * age),
         (60, lambda t, age: np.round((t - 0.5) * (age - age.mean()), 2)),
         (60, lambda t, age: (2 * t - 1) * np.log(age)),
@@ -153,6 +153,35 @@ def test_a_column_made_from_the_treatment_hides_no_effect(size, derive, transpos
             pu.randomization_test("t", random_seed=0)
 
 
+@pytest.mark.parametrize("holder", ["array", "data", "matrix", "transposed", "bambi"])
+@pytest.mark.parametrize(("codes", "size"), [((0, 1), 40), ((-1, 1), 200), ((0, 1, 2), 60)])
+def test_a_precomputed_interaction_is_computed_again(codes, size, holder, rng):
+    t, age = rng.permutation(np.resize(codes, size)), rng.integers(20, 70, size)
+    y = rng.normal(0.3 * t + age / 50, 1, (2, size))
+
+    def result(is_inside):
+        if holder == "bambi":
+            table = pd.DataFrame({"t": t, "age": age, "both": t * age, "y": y[0]})
+            model = bambi.Model(f"y ~ t + age + {'t:age' if is_inside else 'both'}", table)
+            return pu.randomization_test("t", model=model, random_seed=0)
+        with pm.Model():
+            treated, b = pm.Data("t", t), pm.Normal("b", 0, 5, shape=4)
+            if is_inside:
+                rest = b[2] * age + b[3] * treated * age
+            elif holder == "matrix":
+                rest = np.c_[age, t * age] @ b[2:]
+            else:
+                rest = b[2] * age + b[3] * (pm.Data("c", t * age) if holder == "data" else t * age)
+            outcomes = y if holder == "transposed" else y[0]
+            pm.Normal("y", b[0] + b[1] * treated + rest, pm.HalfNormal("s"), observed=outcomes)
+            return pu.randomization_test("t", random_seed=0)
+
+    inside, outside = result(True), result(False)
+    assert outside.statistic == pytest.approx(inside.statistic, rel=1e-3)
+    assert outside.p_value == pytest.approx(inside.p_value, abs=2e-3)
+    assert "precomputed interaction" in outside.design
+
+
 def test_ordinary_columns_are_not_taken_for_derived_ones(rng):
     for size, n_arms in itertools.product((12, 30, 200), (2, 3)):
         for _ in range(20):
@@ -162,6 +191,7 @@ def test_ordinary_columns_are_not_taken_for_derived_ones(rng):
             arm = rng.permutation(size) % n_arms
             design = Assignment.read(arm, range(n_arms), None, None, None, True)
             assert not derived_columns.any_imbalanced(design, columns)
+            assert not interactions.find(design, {"x": columns})
             # With 12 rows, the arms are the sexes in 2 of 924 experiments.
             is_confounded = n_arms == 2 and len(set(arm ^ sex)) == 1
             assert derived_columns.any_follows(design, columns) == is_confounded
@@ -185,6 +215,15 @@ def test_the_units_may_lie_along_any_axis(shape, axis, own_shape, rng):
     exact = stats.permutation_test((means[1::2], means[::2]), lambda a, b: a.mean() - b.mean())
     model = two_means(np.broadcast_to(along, own_shape), y)
     assert pu.randomization_test("t", model=model).p_value == pytest.approx(exact.pvalue)
+
+
+@pytest.mark.parametrize("n_draws", [5, 40])
+def test_a_multivariate_outcome_across_the_units_is_refused(n_draws, rng):
+    with pm.Model():
+        mean = pm.Normal("a") + pm.Normal("b") * pm.Data("t", rng.permutation(40) % 2)
+        pm.MvNormal("y", mean, np.eye(40), observed=rng.normal(size=(n_draws, 40)))
+        with pytest.raises(pu.UnsupportedModelError, match="units along the first axis"):
+            pu.randomization_test("t")
 
 
 def test_an_index_that_reorders_the_units(rng):
