@@ -8,6 +8,7 @@ import numbers
 import os
 import re
 import uuid
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -165,7 +166,7 @@ def read(path: str | os.PathLike[str], build: Callable[[str, Any], Any]) -> Any:
     except UnknownEntry as error:
         raise ValueError(
             f"{path} holds {error}, which this release does not know. Upgrade pymc-universal to "
-            "load it."
+            f"load it.{'' if has_checksum else ' It has no checksum, so it may also be damaged.'}"
         ) from None
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise ValueError(f"{path} is damaged ({error!r}).") from None
@@ -176,7 +177,8 @@ def _parsed(path: Path) -> xr.Dataset:
     cause = integrity.damage(content)
     if cause is None:
         try:
-            return xr.load_dataset(io.BytesIO(content), engine="h5netcdf")
+            with warnings.catch_warnings():  # Some releases of xarray add a filter as they read.
+                return xr.load_dataset(io.BytesIO(content), engine="h5netcdf")
         except (
             Exception
         ) as error:  # The readers raise errors of every kind on bytes that are wrong.

@@ -18,16 +18,17 @@ from saved_results import RESULTS, RUNS
 
 import pymc_universal as pu
 
-FLAGS = ["floatX", "mode", "linker", "optimizer", "cxx", "traceback__limit"]
+# PyTensor looks for BLAS when the last is first read, which touches the process's state.
+FLAGS = ["floatX", "mode", "linker", "optimizer", "cxx", "traceback__limit", "blas__ldflags"]
 KINDS = ["split", "universal", "set", "check", "power", "prediction_set", "band", "randomization"]
 
 
 def state():
     loggers = [logging.getLogger(name) for name in (None, "pymc", "pytensor", "bambi")]
     return {
+        "pytensor": {name: getattr(pytensor.config, name) for name in FLAGS},
         "collector": (gc.isenabled(), gc.get_threshold(), gc.get_freeze_count()),
         "warnings": list(warnings.filters),
-        "pytensor": {name: getattr(pytensor.config, name) for name in FLAGS},
         "numpy": (np.geterr(), np.get_printoptions(), np.random.get_state()[1].tolist()),
         "random": random.getstate(),
         "loggers": [(each.level, each.disabled, list(each.handlers)) for each in loggers],
