@@ -205,6 +205,9 @@ class Rows:
             along = axis - start - (width - getattr(index, "ndim", 0))
             if along < 0 or index.type.broadcastable[along]:
                 self._whole(pt.as_tensor(index))
+            elif x.type.broadcastable[i] and not self._has_rows(index, along):
+                # `take_along_axis` counts an axis of length 1 with an index that is not marked so.
+                indices[i] = pt.specify_broadcastable(self._whole(index), along)
             elif x is node.inputs[0] and self._counts_rows(index, x, i):
                 x = self.take(x, i)
                 spread = ["x"] * along + [0] + ["x"] * (index.ndim - along - 1)
