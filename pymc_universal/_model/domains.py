@@ -40,7 +40,11 @@ def wider_priors(
 ) -> tuple[WiderPrior, ...]:
     """Return the priors under which a null can be searched, if the model's own hide it."""
     parameters, hidden = likelihood.parameters, set()
+    is_bounded = np.isfinite(parameters.support).any(axis=0)
     for name, (lower, upper) in null.items():
+        parents = [v for n, v in parameters.variables.items() if n in model.parents(name)]
+        if not any(is_bounded[variable.natural].any() for variable in parents):
+            continue
         asked = lower.ravel(), upper.ravel()
         is_hidden = _is_hidden(asked, model.value_range(name, parameters, parameters.support))
         if is_hidden.any():

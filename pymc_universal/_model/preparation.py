@@ -266,7 +266,7 @@ def read(
         names = list(null)
         zeros = frozenset(itertools.compress(names, map(_is_zero, null.values())))
         prepared = other = prepare(model, options, names, zeros)
-        if wider := prepared.priors_for(null):
+        if options.variant != rewriting.AS_WRITTEN and (wider := prepared.priors_for(null)):
             prepared = other = prepare(model, replace(options, wider_priors=wider), names, zeros)
         tested = hypothesis.restricted(
             prepared.restricted, prepared.likelihood(prepared.restricted), null

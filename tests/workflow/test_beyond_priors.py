@@ -82,3 +82,16 @@ def test_an_integer_is_refused_with_the_remedy():
         pm.Normal("y", pm.DiscreteUniform("k", 0, 5), 1, observed=NOISE - 8)
         with pytest.raises(pu.UnsupportedModelError, match="Widen that prior"):
             pu.equivalence_test("k", -2, 2, **SEED)
+
+
+def test_a_maximum_likelihood_fit_keeps_the_bounds():
+    assert pu.fit_mle({"b": pu.Between(upper=0)}, model=line("half", -1)).point["b"] == 0
+
+
+def test_the_share_of_a_category_ends_at_zero():
+    y = np.repeat([0, 1, 2], [120, 76, 4])[np.argsort(NOISE[:200])]
+    with pm.Model():
+        pm.Categorical("y", pm.Dirichlet("w", np.ones(3)), observed=y)
+        np.testing.assert_allclose(pu.fit_mle().point["w"], [0.6, 0.38, 0.02], atol=1e-4)
+        result = pu.equivalence_test("w[2]", 0, 0.3, **SEED)
+    assert result.reject and result.null == "w[2] ≥ 0.3"
