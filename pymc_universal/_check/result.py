@@ -168,8 +168,8 @@ class ModelCheck(Evidence, HasReport, kind="model_check"):
         ]
         several = "One fault can show in several directions: repair the first, and check again."
         left_out = (
-            f"Left out: the rows seem to be sorted by {listed(self.sorted_by)} or by the "
-            "residuals, throughout or within groups."
+            f"Left out: the rows seem to be sorted by {listed(self.sorted_by)}, or by a value "
+            "computed from it, such as a rate, a residual or a group's mean."
         )
         return [
             ("Model", self.model),

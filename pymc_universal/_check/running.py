@@ -15,8 +15,10 @@ from pymc_universal._check.method import Check, Checked, Direction, Predicted
 from pymc_universal._check.result import ModelCheck
 from pymc_universal._core import evalues
 from pymc_universal._core.seeds import DECISION, seeded_rng
+from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._model.comparison import Comparison
 from pymc_universal._model.compile.predictions import FITTED, Predictor
+from pymc_universal._model.data_checks import row_order
 from pymc_universal._model.kinds.effects import EffectsLikelihood
 from pymc_universal._model.model_graph import ObservedRV
 from pymc_universal._split import economy
@@ -90,7 +92,15 @@ class Runner:
         if isinstance(likelihood, EffectsLikelihood) and tables:
             effects = likelihood.pattern.index[likelihood.numbers(likelihood.outcomes)]
             groups = list(effects[:: likelihood.outcomes[0].values[0].size].T)
+        sorted_lengths = {
+            outcome.length
+            for i, outcome in enumerate(likelihood.outcomes)
+            if row_order.sorting_of(likelihood, i, _added_columns(directions, i, outcome))
+        }
         for i, outcome in enumerate(likelihood.outcomes):
+            if outcome.length in sorted_lengths:
+                found.append(sorting.Sorting(True, True))
+                continue
             fitted = residuals = np.zeros(outcome.values.size)
             if tables:
                 fitted = np.nan_to_num(tables[i][FITTED], posinf=0, neginf=0)
@@ -169,6 +179,19 @@ class Runner:
             random_seed=self.test.seed,
             weights=None if self.only_splits else weights,
         )
+
+
+def _added_columns(
+    directions: Sequence[Direction], which: int, outcome: Outcome
+) -> list[np.ndarray]:
+    """Return the covariates that the user added for one variable, each of shape (n_rows,)."""
+    columns = []
+    for each in directions:
+        if each.variable != which or each.kind != "trend" or each.along is None:
+            continue
+        if not each.along.in_model and each.along.name != ROW_ORDER:
+            columns.append(each.along.at(outcome).reshape(len(outcome), -1)[:, 0])
+    return columns
 
 
 def _is_silenced(direction: Direction, found: sorting.Sorting) -> bool:

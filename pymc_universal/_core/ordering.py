@@ -1,80 +1,138 @@
-"""Recognising a file that was sorted by its outcome, whose rows are in no order of arrival."""
+"""Recognising a sort key: a column whose order is too perfect to be an order of arrival.
+
+Drift moves a column on average, and its noise still makes many steps go back. Sorting leaves none.
+"""
+
+import math
 
 import numpy as np
+import pandas as pd
 from scipy.special import gammaln
 
 #: Validity: sorted rows would give false evidence in a sequential test. Rows count as sorted with
 #: at most this share of the steps against the order that a shuffle would have,
 STRAY_STEPS = 0.1
+#: provided that a shuffle gives such an order only by a chance of this many nats,
+SORTED = 12.0
 #: or if the first of them are in an order that a shuffle gives by a chance of this many nats,
 SORTED_RUN = 30
 #: or if one value divides them into two runs, each of at least this length.
 SHORTEST_RUN = 15
-#: Validity: a covariate accounts for the order if its steps agree with the outcome's by the first,
-#: on average, or go one way by the second.
-IN_STEP, ONE_WAY = 0.75, 0.9
+#: Validity: rows were sorted by a rounded value if the gaps between its bins are below this many
+#: times the gaps between the values within a bin.
+BIN_GAP = 5.0
+#: Validity: standard errors, from which a slope within groups shows a real drift.
+DRIFT = 3.0
+#: Validity: a covariate accounts for the order if its steps agree with the outcome's by this much,
+#: on average.
+IN_STEP = 0.75
 
 
-def is_sorted(y: np.ndarray, tolerance: float = STRAY_STEPS) -> bool:
-    """Tell whether outcomes were sorted, wholly or within a few groups."""
-    steps = np.diff(y.astype(float))
+def is_sorted(
+    y: np.ndarray,
+    tolerance: float = STRAY_STEPS,
+    blocks: np.ndarray | None = None,
+    nats: float = SORTED,
+) -> bool:
+    """Tell whether values were sorted, wholly or within a few groups.
+
+    `blocks`, of shape (n_rows,), numbers some runs of rows from 0. Only steps within them count.
+    """
+    if blocks is None:
+        blocks = np.zeros(len(y), dtype=int)
+    steps = np.diff(y.astype(float))[np.diff(blocks) == 0]
     against = min((steps < 0).sum(), (steps > 0).sum())
-    if against > tolerance * len(y) / 2:
+    if not steps.any() or against > tolerance * len(y) / 2:
         return False
-    shares = np.unique(y, return_counts=True)[1] / len(y)
-    expected = len(y) * (1 - shares @ shares) / 2
-    return bool(expected >= 5 and against <= tolerance * expected)
+    sizes = np.bincount(blocks)
+    codes = pd.factorize(y, use_na_sentinel=False)[0]
+    cells, ties = np.unique(blocks * len(y) + codes, return_counts=True)
+    expected_against = (len(y) - (ties**2 / sizes[cells // len(y)]).sum()) / 2
+    log_orders = gammaln(sizes + 1).sum() - gammaln(ties + 1).sum()
+    is_unlikely = log_orders - against * math.log(len(y)) >= nats
+    return bool(is_unlikely and against <= tolerance * expected_against)
 
 
 def sorted_rows(y: np.ndarray) -> int:
-    """Count the first rows that were sorted, or sorted by a cut. New rows may have been added."""
-    if is_sorted(y) or _is_cut(y):
+    """Count the first rows that were sorted, or sorted into bins. New rows may have been added."""
+    if is_sorted(y):
         return len(y)
-    steps = np.diff(y.astype(float))
-    length = 1 + max(int(np.argmax(np.r_[wrong, True])) for wrong in (steps < 0, steps > 0))
-    orders = gammaln(length + 1) - gammaln(np.unique(y[:length], return_counts=True)[1] + 1).sum()
+    for length in (len(y), math.ceil(0.9 * len(y))):
+        head = y[:length].astype(float)
+        if _is_binned(head) or _is_binned(-head):
+            return length
+    length = first_run(y)
     # Rare events make long runs by themselves, so the run must hold more than a few of them.
-    return length if orders > SORTED_RUN else 0
+    return length if is_sorted(y[:length], 0, nats=SORTED_RUN) else 0
 
 
-def _is_cut(y: np.ndarray) -> bool:
-    """Tell whether the rows below some value all come first, with no gap to explain it."""
-    for values in (y.astype(float), -y.astype(float)):
-        gaps = np.minimum.accumulate(values[::-1])[::-1][1:] - np.maximum.accumulate(values)[:-1]
-        cuts = np.flatnonzero(gaps > 0) + 1
-        cuts = cuts[(cuts >= SHORTEST_RUN) & (cuts <= len(y) - SHORTEST_RUN)]
-        if len(cuts) != 1:
-            continue  # A trend with little noise is cut in many places.
-        (cut,) = cuts
+def first_run(y: np.ndarray) -> int:
+    """Count the first values that never fall, or never rise."""
+    steps = np.diff(y.astype(float))
+    return 1 + max(int(np.argmax(np.r_[wrong, True])) for wrong in (steps < 0, steps > 0))
+
+
+def _is_binned(values: np.ndarray) -> bool:
+    """Tell whether the rows below some values all come first, with no gap to explain it.
+
+    A real change of level leaves a gap, and tails that thin out toward it.
+    """
+    n_rows = len(values)
+    gaps = np.minimum.accumulate(values[::-1])[::-1][1:] - np.maximum.accumulate(values)[:-1]
+    cuts = np.flatnonzero(gaps > 0) + 1
+    inner = cuts[(cuts >= SHORTEST_RUN) & (cuts <= n_rows - SHORTEST_RUN)]
+    if not len(inner):
+        return False
+    if len(inner) == 1:
+        (cut,) = inner
         below, above = np.sort(values[:cut])[-10:], np.sort(values[cut:])[:10]
-        # A real change of level leaves a gap, and tails that thin out toward it.
         halves = min(values[:cut].std(), values[cut:].std())
-        if above[-1] - below[0] < halves * min(1.0, 200 / min(cut, len(y) - cut)):
-            return True
-    return False
+        return bool(above[-1] - below[0] < halves * min(1.0, 200 / min(cut, n_rows - cut)))
+    # A trend with little noise is cut in many places too, but it goes on between the cuts.
+    bins = np.searchsorted(cuts, np.arange(n_rows), side="right")
+    spacings = np.diff(np.sort(values))
+    within = np.delete(spacings, cuts - 1)
+    if np.count_nonzero(within) < max(2 * len(cuts), 2 * SHORTEST_RUN):
+        return False
+    touch = np.median(spacings[inner - 1]) < BIN_GAP * np.median(within[within > 0])
+    return bool(touch and drift_within(values, bins) < DRIFT)
+
+
+def drift_within(values: np.ndarray, groups: np.ndarray) -> float:
+    """Return the slope of the values' ranks along the rows of each group, in standard errors."""
+    table = pd.DataFrame({"value": values, "row": np.arange(len(values))}).groupby(groups).rank()
+    centred = table - table.groupby(groups).transform("mean")
+    products = (centred["value"] * centred["row"]).to_numpy()
+    return float(products.sum() / math.sqrt(products @ products)) if products.any() else 0.0
 
 
 @np.errstate(invalid="ignore")
-def follows(y: np.ndarray, covariates: np.ndarray) -> bool:
-    """Tell whether some covariate, such as time, runs in order along with a sorted outcome."""
-    steps = np.sign(np.diff(y.astype(float)))
+def follows(y: np.ndarray, covariates: np.ndarray, blocks: np.ndarray | None = None) -> bool:
+    """Tell whether some covariate, such as time, runs in order along with a sorted outcome.
+
+    `covariates` has shape (n_rows, n_columns), and `blocks` is as for `is_sorted`.
+    """
+    counted = np.ones(len(y) - 1, dtype=bool) if blocks is None else np.diff(blocks) == 0
+    steps = np.sign(np.diff(y.astype(float)))[counted]
     moves = steps != 0
+    way = np.sign(drift_within(y, np.zeros(len(y)) if blocks is None else blocks))
+    forward = moves & (steps == way)
     for x in covariates.T.astype(float):
-        own = np.nan_to_num(np.sign(np.diff(x)))
-        # Where the outcome takes few values, a covariate that is sorted too is all that can show.
-        if moves.sum() >= 10:
-            in_step = abs((own * steps)[moves].mean()) > IN_STEP
-        else:
-            in_step = is_sorted(x, 0)
-        if in_step or abs(own.mean()) > ONE_WAY:
+        own = np.nan_to_num(np.sign(np.diff(x)))[counted]
+        if moves.sum() >= 10 and abs((own * steps)[moves].mean()) > IN_STEP:
+            return True
+        # A stable sort keeps the times in order among ties, but they start again at each new value.
+        goes_back = own * np.sign(own.sum()) < 0
+        starts_again = goes_back[forward].sum() > (1 - IN_STEP) * forward.sum()
+        if not starts_again and is_sorted(x, blocks=blocks, nats=SORTED / 2):
             return True
     return False
 
 
-def refusal(name: str) -> str:
-    """Word the refusal of a sorted outcome."""
+def refusal(name: str, how: str = "") -> str:
+    """Word the refusal of a sorted outcome. `how` names the key, if it is not the outcome."""
     return (
-        f"`{name}` is sorted, so its rows are not in the order in which they arrived, and each "
-        "would seem to foretell the next. Put them in their order of arrival. If that is lost, "
-        "shuffle them once, with a fixed seed."
+        f"`{name}` is sorted{' ' if how else ''}{how}, so its rows are not in the order in which "
+        "they arrived, and each would seem to foretell the next. Put them in their order of "
+        "arrival. If that is lost, shuffle them once, with a fixed seed."
     )

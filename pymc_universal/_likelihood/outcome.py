@@ -39,6 +39,10 @@ class Outcome:
         How many bandwidths it takes: 0 unless it is smoothed.
     min_bandwidth : float
         The smallest of them, below which the density has no detail.
+    labels : tuple of int
+        The columns that are only used as indices, so that their values are names and not numbers.
+    companions : tuple of int
+        The columns that a hand-written density reads as part of the outcome, such as an event flag.
     """
 
     name: str
@@ -54,6 +58,8 @@ class Outcome:
     trials: int | None
     n_bandwidths: int
     min_bandwidth: float = 0.0
+    labels: tuple[int, ...] = ()
+    companions: tuple[int, ...] = ()
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -75,13 +81,17 @@ class Outcome:
         size = math.prod(self.values.shape[1 + len(self.row_shape) :])
         return self.values.reshape(-1, size).astype(float)
 
+    @property
+    def covariate_columns(self) -> list[int]:
+        """The positions in `columns` of the other row-by-row inputs."""
+        last = len(self.columns) - bool(self.components)
+        return [i for i in range(1, last) if i != self.own and self.columns[i].size]
+
     def covariates(self) -> np.ndarray:
         """Return the other row-by-row inputs, one a column."""
-        last = len(self.columns) - bool(self.components)
         arrays = [
             np.moveaxis(self.columns[i], self.axes[i], 0).reshape(len(self), -1)
-            for i in range(1, last)
-            if i != self.own and self.columns[i].size
+            for i in self.covariate_columns
         ]
         return np.hstack([np.zeros((len(self), 0)), *arrays])
 

@@ -18,7 +18,7 @@ from pymc_universal._model import domains, hypothesis, initial_values, rewriting
 from pymc_universal._model.analysis import linear
 from pymc_universal._model.compile.functions import Backend
 from pymc_universal._model.compile.model import CompiledModel
-from pymc_universal._model.data_checks import screening
+from pymc_universal._model.data_checks import joint_outcomes, screening, shapes
 from pymc_universal._model.data_checks.normalisation import NotNormalised
 from pymc_universal._model.hypothesis import Null
 from pymc_universal._model.marginalization import Planner
@@ -91,20 +91,28 @@ class PreparedModel:
         self.zeros = zeros
         self._bound: dict[tuple, Likelihood] = {}
         attempts: dict[str, int] = {}
-        refusals = []
+        refusals: dict[str, list[NotNormalised]] = {}
+        unmeasured: dict[str, frozenset[bytes]] = {}
         while True:
             try:
-                self._read(attempts)
+                with shapes.explained(self.model):
+                    self._read(attempts, unmeasured)
                 break
             except NotNormalised as error:
                 if error.name not in self.rewritten.potentials:
                     raise
-                refusals.append(error)
-                attempts[error.name] = attempts.get(error.name, 0) + 1
-            except NoOutcome:
-                raise refusals[0] from None
+                refusals.setdefault(error.name, []).append(error)
+                # A density of several arrays together is no density of any one of them.
+                if arrays := joint_outcomes.together([each.links for each in refusals[error.name]]):
+                    unmeasured[error.name] = arrays
+                else:
+                    attempts[error.name] = attempts.get(error.name, 0) + 1
+            except NoOutcome as error:
+                raise refusals[error.args[0]][0] from None
 
-    def _read(self, attempts: Mapping[str, int]) -> None:
+    def _read(
+        self, attempts: Mapping[str, int], unmeasured: Mapping[str, frozenset[bytes]]
+    ) -> None:
         """Read the model, and make every check of the user's data."""
         options = self.options
         as_written = self._reader(self.model, options.potentials, attempts)
@@ -114,7 +122,7 @@ class PreparedModel:
         functions = self.restricted.likelihood(self.unit_dim, options.engine)
         likelihood = functions.bind()
         screening.check_units(likelihood)
-        self.checks = screening.screen(functions, likelihood)
+        self.checks = screening.screen(functions, likelihood, unmeasured)
         functions.reference.check(likelihood)
         self._bound = {(self.restricted, None): self._marked(likelihood)}
 
@@ -194,6 +202,16 @@ class PreparedModel:
         bounds = {name: layouts[name].bounds(given) for name, given in null.items()}
         return domains.wider_priors(compiled, likelihood, bounds, effects)
 
+    def check_same_arrays(self, other: "PreparedModel | None") -> None:
+        """Refuse to set a density of several arrays against one that may be of fewer."""
+        own, others = self.checks.unmeasured, other.checks.unmeasured if other else frozenset()
+        if own != others:
+            raise UnsupportedModelError(
+                "A Potential is the density of several arrays together, and the other side of the "
+                "ratio is not known to be a density of the same ones. State the null as a dict, "
+                "or stack the arrays as the columns of one observed `pm.CustomDist`."
+            )
+
     def whole(self) -> Null:
         """Take the model itself as the null."""
         return hypothesis.whole(self.restricted, self.likelihood(self.restricted))
@@ -204,6 +222,7 @@ class PreparedModel:
         if isinstance(estimator, str):
             return bayesian.BY_NAME[estimator](compiled.prior(self.options.engine))
         if isinstance(estimator, densities.Density):
+            self.check_same_arrays(None)
             return densities.DensityEstimator.of(estimator, likelihood)
         layouts = {name: compiled.layout(name) for name in likelihood.parameters.variables}
         return estimate.Given(estimator, layouts)
@@ -253,6 +272,7 @@ def read(
         if not isinstance(chosen, str):
             chosen = [name for name in variable_names(chosen or ()) if name in own]
         other = prepare(null, replace(options, integrate=chosen))
+        prepared.check_same_arrays(other)
         compiled = other.restricted
         likelihood = other.likelihood(compiled)
         larger = hypothesis.whole(prepared.alternative, prepared.likelihood(prepared.alternative))

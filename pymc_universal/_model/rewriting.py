@@ -18,6 +18,7 @@ from pymc_universal._model.analysis import populations
 from pymc_universal._model.compile.functions import Decisions, decide
 from pymc_universal._model.compile.model import CompiledModel
 from pymc_universal._model.compile.transform import Centres
+from pymc_universal._model.data_checks.shapes import explained
 from pymc_universal._model.model_graph import Integral, ModelGraph
 from pymc_universal._model.rewrites import (
     assignments,
@@ -109,7 +110,7 @@ def _cached(kind: type, model: Any, roles: dict[str, str], attempts: dict[str, i
     known = known_models.get(which)
     if known is None or known.key != _key(model, roles) or not known.is_current():
         decisions = Decisions()
-        with decisions.recorded():
+        with explained(model), decisions.recorded():
             known = known_models[which] = kind(model, roles, attempts, decisions)
     if not bambi.is_bambi(model):
         known.coords.update(model.coords)

@@ -15,7 +15,7 @@ from pymc_universal._likelihood.region import Region, restrict
 from pymc_universal._model import full_fits
 from pymc_universal._model.comparison import Comparison
 from pymc_universal._model.compile.model import CompiledModel
-from pymc_universal._model.data_checks import screening
+from pymc_universal._model.data_checks import row_order
 from pymc_universal._model.preparation import PreparedModel
 from pymc_universal._sequential import linear, moving, resuming
 from pymc_universal._sequential.checkpoint import Checkpoint
@@ -223,7 +223,7 @@ def _burn_in(process: Process, given: int | None, estimator: Any, n_parameters: 
 def _check_order(prepared: PreparedModel, comparison: Comparison, size: int) -> None:
     likelihood = comparison.alternative
     lengths = {outcome.length for outcome in likelihood.outcomes}
-    screening.check_arrival_order(likelihood)
+    row_order.check_arrival_order(likelihood, prepared.alternative.model_graph)
     if len(lengths) > 1 and any(
         seen.dist is None for seen in prepared.rewritten.model_graph.observed
     ):

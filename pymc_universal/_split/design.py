@@ -15,7 +15,7 @@ from pymc_universal._likelihood import trials
 from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._model import units
 from pymc_universal._model.comparison import Comparison
-from pymc_universal._model.data_checks import screening
+from pymc_universal._model.data_checks import row_order
 from pymc_universal._model.kinds.mixture import together
 from pymc_universal._split.method import SplitTest
 
@@ -79,7 +79,7 @@ def split_test(
     drawn = schemes.Splits.draw(scheme, layout, seeded_rng(seed, SPLITS))
 
     if isinstance(scheme, schemes.Ordered) and not ordered:
-        screening.check_arrival_order(alternative)
+        row_order.check_arrival_order(alternative, comparison.model.alternative.model_graph)
     if ordered:
         _check_past(drawn, alternative)
     return SplitTest(

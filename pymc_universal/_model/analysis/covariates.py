@@ -318,5 +318,7 @@ def as_columns(likelihood: Likelihood, added: list[Covariate]) -> list[Outcome]:
         own = [each.values[outcome.rows] for each in added if len(each.values) == outcome.length]
         columns = (outcome.columns[0], outcome.values, *own)
         axes = (0,) * len(columns)
-        outcomes.append(replace(outcome, columns=columns, axes=axes, own=1, components=0))
+        outcomes.append(
+            replace(outcome, columns=columns, axes=axes, own=1, components=0, companions=())
+        )
     return outcomes

@@ -3,6 +3,7 @@
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import walk
 
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.outcome import Outcome
@@ -115,6 +116,8 @@ class RowTerms:
         self.inputs = sorted(rows.inputs, key=lambda row: row.source is offsets)
         holders = [row.holder for row in self.inputs]
         self._own = holders.index(own)
+        numbers = _read_as_numbers(self.term)
+        self._labels = tuple(i for i, each in enumerate(holders) if i and each not in numbers)
         self._trials = None if trials is None else holders.index(rows.take(trials, 0))
         sources = [
             measure.atoms(observed.dist, observed.data) | np.array(observed.step > 0),
@@ -143,11 +146,22 @@ class RowTerms:
             manifold=measure.manifold(observed.dist),
             trials=self._trials,
             n_bandwidths=self.n_bandwidths,
+            labels=tuple(i for i in self._labels if i not in (self._own, self._trials)),
         )
         if observed.rows is not None:
             outcome = outcome.take(np.flatnonzero(rows >= 0))
         _check_values(outcome)
         return outcome
+
+
+def _read_as_numbers(term: Variable) -> set[Variable]:
+    """Find the variables whose values reach a term other than as an index."""
+
+    def inputs(var: Variable) -> list[Variable]:
+        found = graph.value_inputs(var)
+        return found[:1] if graph.op_name(var).startswith("AdvancedSubtensor") else found
+
+    return set(walk([term], inputs))
 
 
 def _trials(

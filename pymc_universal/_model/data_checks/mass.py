@@ -31,6 +31,11 @@ WOBBLE, ABOVE_ONE, NEAR_ONE = 1e-6, 1e-9, 1e-3
 #: Validity: a multivariate mass needs a standard error below the first. It may then miss 1 by the
 #: second in standard errors, plus the third.
 JOINT_MAX_ERROR, JOINT_ERRORS, JOINT_SLACK = 0.02, 5, 1e-3
+#: Validity: an estimate of a multivariate mass above this rules out 1, whatever its error.
+JOINT_EXCESS = 20.0
+#: The rows that must share a real number for it to be an atom, and their share of all the rows.
+ATOM_ROWS, ATOM_SHARE = 3, 0.02
+MAX_STRATA = 8
 
 
 @dataclass(frozen=True)
@@ -42,16 +47,20 @@ class Measure:
     kind : str
         "continuous" or "discrete" if it has mass 1. "tail" or "interval" if it is the probability
         of an event, such as survival beyond the outcome, and "constant" if it is a
-        probability that the outcome does not change. Otherwise empty.
+        probability that the outcome does not change. "unknown" if its mass could not be
+        measured, so that nothing was shown either way. Empty if it was shown to be no density.
     mass : float
         The mass that came closest to 1.
     atoms : tuple of float
         The points at which a continuous distribution has a probability.
+    companions : frozenset of bytes
+        The `covariates.key` of each other array that is part of the outcome.
     """
 
-    kind: Literal["continuous", "discrete", "tail", "interval", "constant", ""]
+    kind: Literal["continuous", "discrete", "tail", "interval", "constant", "unknown", ""]
     mass: float
     atoms: tuple[float, ...] = ()
+    companions: frozenset[bytes] = frozenset()
 
 
 def _closest(masses: np.ndarray) -> float:
@@ -96,7 +105,7 @@ def continuous(
     # A density may be infinite at 0, with much of its mass very close to it.
     edges = np.unique(np.r_[edges, anchors, spread * 10.0 ** np.arange(-280, -10, 6)])
     floor = _floor(f, value, spread)
-    masses = _integrals(lambda x: np.maximum(np.exp(f(x)) - floor, 0), edges)
+    masses = integrals(lambda x: np.maximum(np.exp(f(x)) - floor, 0), edges)
 
     step = 1e-9 * (spread + np.abs(anchors))
     left, at, right = f(np.r_[anchors - step, anchors, anchors + step]).reshape(3, -1)
@@ -122,7 +131,7 @@ def _floor(f: LogDensity, value: float, spread: float) -> float:
     return float(max(level, default=0.0))
 
 
-def _integrals(density: LogDensity, edges: np.ndarray) -> np.ndarray:
+def integrals(density: LogDensity, edges: np.ndarray) -> np.ndarray:
     """Integrate over each interval, halving the pieces until Gauss's rule stops changing."""
 
     def rule(low: np.ndarray, high: np.ndarray) -> np.ndarray:
@@ -167,30 +176,72 @@ def event(f: LogDensity, value: float, spread: float, lowest: float, points: np.
 
 
 def joint(f: LogDensity, sample: np.ndarray) -> Measure:
-    """Estimate a multivariate mass by importance sampling, to about one part in a thousand."""
-    size, whole = sample.shape[1], (sample == np.round(sample)).all(axis=0)
+    """Estimate a multivariate mass by importance sampling, to about one part in a thousand.
+
+    `sample` holds the outcomes, with shape (n_rows, n_entries). A real entry may have an atom, such
+    as a time of 0 if nothing happened. Each pattern of atoms is then integrated separately.
+    """
+    is_whole = (sample == np.round(sample)).all(axis=0)
+    atoms = stats.mode(sample, axis=0)
+    has_atom = ~is_whole & (atoms.count >= max(ATOM_ROWS, ATOM_SHARE * len(sample)))
+    results = [_sampled(f, sample, np.zeros(len(is_whole), dtype=bool), is_whole)]
+    if has_atom.any() and not any(_is_one(*each) for each in results[0]):
+        at_atom = has_atom & (sample == atoms.mode)
+        patterns = np.unique(at_atom, axis=0)
+        if len(patterns) > MAX_STRATA:
+            return Measure("unknown", np.nan)
+        parts = []
+        for held in patterns:
+            estimates = _sampled(f, sample[(at_atom == held).all(axis=1)], held, is_whole)
+            parts.append(min(estimates, key=lambda estimate: estimate[1]))
+        masses, errors = np.transpose(parts)
+        results.append([(masses.sum(), float(np.linalg.norm(errors)))])
+    for total, error in (each for result in results for each in result):
+        if _is_one(total, error):
+            return Measure("discrete" if is_whole.all() else "continuous", total)
+    masses, errors = np.transpose(results[-1])
+    # Sampling can miss some of the mass, but it cannot find much that is not there.
+    is_shown = (errors < JOINT_MAX_ERROR * np.minimum(masses, 1)) | (masses > JOINT_EXCESS)
+    is_shown |= masses - JOINT_ERRORS * errors > 1 + JOINT_SLACK
+    return Measure("" if is_shown.any() else "unknown", _closest(masses))
+
+
+def _is_one(total: float, error: float) -> bool:
+    return error < JOINT_MAX_ERROR and abs(total - 1) < JOINT_ERRORS * error + JOINT_SLACK
+
+
+def _sampled(
+    f: LogDensity, sample: np.ndarray, held: np.ndarray, is_whole: np.ndarray
+) -> list[tuple[float, float]]:
+    """Integrate over the entries that are not held. Return each proposal's estimate and error."""
     # The last entry of a set of shares, or of counts with one total, follows from the others.
-    tied = size > 1 and np.ptp(sample.sum(axis=1)) < 1e-8
-    free = sample[:, :-1] if tied else sample
-    whole = whole[: free.shape[1]]
+    tied = (~held).sum() > 1 and np.ptp(sample.sum(axis=1)) < 1e-8
+    moving = np.flatnonzero(~held)
+    last, moving = moving[-1:], moving[:-1] if tied else moving
+    if not len(moving):
+        return [(float(np.exp(f(sample[:1]))[0]), 0.0)]
+    if len(sample) <= len(moving) + 1:
+        return [(np.nan, np.inf)]
+    free, whole = sample[:, moving], is_whole[moving]
     uniform = stats.qmc.Sobol(free.shape[1], seed=0).random_base2(17).clip(1e-12, 1 - 1e-12)
-    draws, masses = stats.t.ppf(uniform, 4), []
+    draws, found = stats.t.ppf(uniform, 4), []
     log_proposal = stats.t.logpdf(draws, 4).sum(axis=1)
     for logged in dict.fromkeys([tuple((free > 0).all(axis=0) & ~whole), (False,) * len(whole)]):
         scaled = np.where(logged, np.log(free), free)
-        spread = np.atleast_2d(np.cov(scaled.T)) + np.diag(1e-12 * scaled.var(axis=0) + whole / 4)
-        factor = 1.3 * np.linalg.cholesky(spread)
+        jitter = 1e-12 * scaled.var(axis=0) + whole / 4 + 1e-300
+        factor = 1.3 * np.linalg.cholesky(np.atleast_2d(np.cov(scaled.T)) + np.diag(jitter))
         moved = scaled.mean(axis=0) + draws @ factor.T
-        points = np.where(logged, np.exp(moved), np.where(whole, np.round(moved), moved))
+        points = np.tile(sample[0], (len(draws), 1))
+        points[:, moving] = np.where(logged, np.exp(moved), np.where(whole, np.round(moved), moved))
         if tied:
-            points = np.c_[points, sample[0].sum() - points.sum(axis=1)]
+            points[:, last] += (sample[0].sum() - points.sum(axis=1))[:, None]
         volume = np.log(factor.diagonal()).sum() + moved @ np.array(logged)
-        # A `logp` may take it for granted that counts are not negative.
-        counts = np.append(whole, True) if tied else whole
-        allowed = ((points >= 0) | (sample < 0).any(axis=0) | ~counts).all(axis=1)
+        # A `logp` may take it for granted that counts and shares are not negative.
+        is_count = is_whole.copy()
+        is_count[last] |= tied
+        allowed = ((points >= 0) | (sample < 0).any(axis=0) | ~is_count).all(axis=1)
         weights = np.nan_to_num(np.exp(f(points) + volume - log_proposal), nan=0) * allowed
-        masses.append(weights.mean())
-        error = weights.reshape(16, -1).mean(axis=1).std() / 4
-        if error < JOINT_MAX_ERROR and abs(masses[-1] - 1) < JOINT_ERRORS * error + JOINT_SLACK:
-            return Measure("discrete" if whole.all() else "continuous", masses[-1])
-    return Measure("", _closest(np.array(masses)))
+        found.append((weights.mean(), weights.reshape(16, -1).mean(axis=1).std() / 4))
+        if _is_one(*found[-1]):
+            break
+    return found

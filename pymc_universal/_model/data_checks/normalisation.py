@@ -10,6 +10,7 @@ import numpy as np
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.outcome import Outcome
+from pymc_universal._model.analysis.covariates import key
 from pymc_universal._model.data_checks import mass
 from pymc_universal._model.data_checks.mass import Measure
 from pymc_universal._model.rewrites.potentials import WEIGHTS
@@ -25,10 +26,18 @@ USUAL_ENDS = (-math.inf, -math.pi, -1.0, 0.0, 1.0, math.pi, 2 * math.pi, math.in
 
 
 class NotNormalised(UnsupportedModelError):
-    """An observed variable's log-density is not that of a distribution."""
+    """An observed variable's log-density is not that of a distribution of its outcome.
+
+    Attributes
+    ----------
+    links : set of tuple
+        For a Potential, pairs of keys: that of the array that was taken as its outcome, and that of
+        another which may be an outcome along with it.
+    """
 
     def __init__(self, name: str, found: float) -> None:
         self.name = name
+        self.links: set[tuple[bytes, bytes]] = set()
         total = f": it integrates to {found:.6g}, not 1" if math.isfinite(found) else ""
         super().__init__(
             f"The log-density of `{name}` is not a normalised density{total}. A likelihood ratio "
@@ -49,19 +58,24 @@ def measure(
     `numbers` are the constants in its graph, any of which may be an end of its support.
     """
     outcome = data.outcomes[which]
-    rows, passed, closest = _rows_to_check(outcome), [], math.nan
+    rows, passed, closest = rows_to_check(outcome), [], math.nan
+    n_unknown = 0
     for z in points:
-        found = _at_point(_Probe(data, which, z), rows, numbers)
-        if found.kind:
+        found = _at_point(Probe(data, which, z), rows, numbers)
+        if found.kind == "unknown":
+            n_unknown += 1
+        elif found.kind:
             passed.append(found)
         elif math.isnan(closest):
             closest = found.mass
         if len(passed) == 2:
             return passed[0]
+    if len(passed) + n_unknown == len(points):
+        return passed[0] if passed else Measure("unknown", math.nan)
     raise NotNormalised(outcome.name, closest)
 
 
-def _rows_to_check(outcome: Outcome) -> np.ndarray:
+def rows_to_check(outcome: Outcome) -> np.ndarray:
     """Choose rows. A weight that is not 1 shows in the row where it is largest or smallest."""
     rng, columns = np.random.default_rng(0), outcome.covariates()
     extremes = [*columns.argmin(axis=0), *columns.argmax(axis=0)]
@@ -75,7 +89,7 @@ def _rows_to_check(outcome: Outcome) -> np.ndarray:
     return np.unique([*extremes, *rng.choice(len(outcome), min(ROWS, len(outcome)), replace=False)])
 
 
-class _Probe:
+class Probe:
     """One variable's log-density at some parameters, for other outcomes in one of its rows."""
 
     def __init__(self, data: Subset, which: int, z: np.ndarray) -> None:
@@ -84,9 +98,16 @@ class _Probe:
         self.values = self.outcome.term_values
         self.row_size = math.prod(self.outcome.row_shape)
 
-    def __call__(self, row: int, values: np.ndarray) -> np.ndarray:
-        """Return the log-density of each line of `values`, in one term of the row."""
+    def __call__(
+        self, row: int, values: np.ndarray, covariates: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Return the log-density of each line of `values`, in one term of the row.
+
+        `covariates`, of shape (n_covariates,), replace the row's own.
+        """
         copies = self.outcome.take(np.full(len(values), row))
+        if covariates is not None:
+            copies = _with_covariates(copies, covariates)
         dtype, ndim = copies.values.dtype, len(copies.row_shape)
         shape = (len(values), *[1] * ndim, *copies.values.shape[1 + ndim :])
         if dtype.kind == "f":
@@ -108,7 +129,24 @@ class _Probe:
         return self.values[row * self.row_size + row % self.row_size]
 
 
-def _at_point(probe: _Probe, rows: np.ndarray, numbers: Sequence[float]) -> Measure:
+def _with_covariates(outcome: Outcome, covariates: np.ndarray) -> Outcome:
+    """Give every row the same covariates, which are in the order of `Outcome.covariates`."""
+    for i in outcome.covariate_columns:
+        shape = np.moveaxis(outcome.columns[i], outcome.axes[i], 0).shape
+        own, covariates = np.split(covariates, [math.prod(shape[1:])])
+        outcome = outcome.with_column(i, np.broadcast_to(own.reshape(shape[1:]), shape))
+    return outcome
+
+
+def ignores_outcome(data: Subset, which: int, z: np.ndarray) -> bool:
+    """Tell whether a log-density stays the same when its outcome is replaced by other rows'."""
+    probe = Probe(data, which, z)
+    others = np.unique(probe.values[:50], axis=0)
+    logs = probe(0, others)
+    return len(others) > 1 and bool(np.isfinite(logs[0]) and (logs == logs[0]).all())
+
+
+def _at_point(probe: Probe, rows: np.ndarray, numbers: Sequence[float]) -> Measure:
     width = probe.values.shape[1]
     # A row of several numbers may be one outcome with its censoring, or a multivariate draw.
     for column in range(width if width <= 3 else 0):
@@ -117,12 +155,12 @@ def _at_point(probe: _Probe, rows: np.ndarray, numbers: Sequence[float]) -> Meas
             return found
     for row in rows[:: max(len(rows) // 3, 1)].tolist():
         found = mass.joint(partial(probe, row), probe.values)
-        if not found.kind:
+        if found.kind in ("", "unknown"):
             break
     return found
 
 
-def _univariate(probe: _Probe, rows: np.ndarray, column: int, numbers: Sequence[float]) -> Measure:
+def _univariate(probe: Probe, rows: np.ndarray, column: int, numbers: Sequence[float]) -> Measure:
     """Combine the rows. In a survival model, only those that are not censored have densities."""
     found = []
     for row in rows.tolist():
@@ -133,7 +171,9 @@ def _univariate(probe: _Probe, rows: np.ndarray, column: int, numbers: Sequence[
     if densities:
         discrete = all(each.kind == "discrete" for each in densities)
         shared = set.intersection(*(set(each.atoms) for each in densities))
-        return Measure("discrete" if discrete else "continuous", 1.0, tuple(sorted(shared)))
+        is_density = np.array([each.kind in ("continuous", "discrete") for each in found])
+        flags = _event_flags(probe.outcome, rows, is_density)
+        return Measure("discrete" if discrete else "continuous", 1.0, tuple(sorted(shared)), flags)
     # A survival probability is also what a density looks like when its constant is left out.
     beside_densities = len(probe.data.outcomes) > 1
     if beside_densities and all(each.kind == "constant" for each in found):
@@ -143,7 +183,19 @@ def _univariate(probe: _Probe, rows: np.ndarray, column: int, numbers: Sequence[
     return Measure("", found[0].mass)
 
 
-def _one_row(probe: _Probe, row: int, column: int, numbers: Sequence[float]) -> Measure:
+def _event_flags(outcome: Outcome, rows: np.ndarray, is_density: np.ndarray) -> frozenset[bytes]:
+    """Find the two-valued columns that tell the rows with densities from the censored ones."""
+    if is_density.all():
+        return frozenset()
+    flags = set()
+    for column in outcome.covariates().T:
+        is_like_first = column[rows] == column[rows[is_density][0]]
+        if (is_like_first == is_density).all() and len(np.unique(column)) == 2:
+            flags.add(key(column))
+    return frozenset(flags)
+
+
+def _one_row(probe: Probe, row: int, column: int, numbers: Sequence[float]) -> Measure:
     outcome, own, values = probe.outcome, probe.own(row), probe.values[:, column]
     value, tolerance = own[column], max(TOTAL_ERROR / len(values), FINEST)
 

@@ -1,12 +1,11 @@
 """Checks on the user's data, for what a graph does not show. They are made once in each call."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pymc_universal._core import ordering
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._fit.denominator.high_points import reachable
 from pymc_universal._fit.search import is_degenerate
@@ -16,7 +15,7 @@ from pymc_universal._likelihood.region import restrict
 from pymc_universal._model import graph
 from pymc_universal._model.compile.likelihood import CompiledLikelihood
 from pymc_universal._model.compile.row_terms import coupled_rows
-from pymc_universal._model.data_checks import identities, normalisation
+from pymc_universal._model.data_checks import identities, joint_outcomes, normalisation
 from pymc_universal._model.data_checks.mass import Measure
 from pymc_universal._model.dists import is_derived, is_normalised, support_ndim
 from pymc_universal._model.model_graph import ObservedRV
@@ -42,20 +41,35 @@ class DataChecks:
     lagged: bool
     measures: dict[int, Measure]
 
+    @property
+    def unmeasured(self) -> frozenset[bytes]:
+        """The keys of the arrays that are outcomes together, in densities of unknown mass."""
+        unknown = [each for each in self.measures.values() if each.kind == "unknown"]
+        return frozenset(key for each in unknown for key in each.companions)
+
     def applied(self, likelihood: Likelihood) -> Likelihood:
         """Mark a likelihood of the same model, whose outcomes may be simulated."""
         outcomes = list(likelihood.outcomes)
         for which, found in self.measures.items():
             outcome = outcomes[which]
             dense = outcome.continuous & ~np.isin(outcome.values, found.atoms)
-            outcomes[which] = replace(outcome, continuous=dense & (found.kind != "discrete"))
+            outcomes[which] = replace(
+                outcome,
+                continuous=dense & (found.kind != "discrete"),
+                companions=joint_outcomes.positions(outcome, found.companions),
+            )
         return replace(
             likelihood, outcomes=tuple(outcomes), ordered=likelihood.ordered or self.lagged
         )
 
 
-def screen(compiled: CompiledLikelihood, likelihood: Likelihood) -> DataChecks:
-    """Refuse a density that is not one, and covariates that give D0 away."""
+def screen(
+    compiled: CompiledLikelihood, likelihood: Likelihood, unmeasured: Mapping[str, frozenset[bytes]]
+) -> DataChecks:
+    """Refuse a density that is not one, and covariates that give D0 away.
+
+    `unmeasured` names the Potentials that have several outcome arrays, with the keys of those.
+    """
     row_terms, outcomes = compiled.terms, likelihood.outcomes
     lengths = {each.observed.value: o.length for each, o in zip(row_terms, outcomes, strict=True)}
     measures, points = {}, None
@@ -71,11 +85,10 @@ def screen(compiled: CompiledLikelihood, likelihood: Likelihood) -> DataChecks:
         if each.assumed:
             sample = likelihood.on().sample(SAMPLED_ROWS, np.random.default_rng(0))
             _check_independent(sample, which, points[0])
-        if not trusted:
-            numbers = _constants(each.observed)
-            measures[which] = normalisation.measure(likelihood.on(), which, points, numbers)
-            if measures[which].kind == "constant" and dist is not None:
-                raise normalisation.NotNormalised(outcome.name, math.inf)
+        if outcome.name in unmeasured:
+            measures[which] = joint_outcomes.measure_of(outcome, unmeasured[outcome.name])
+        elif not trusted:
+            measures[which] = _measured(each.observed, likelihood.on(), which, points)
     findings = DataChecks(False, measures)
     outcomes = findings.applied(likelihood).outcomes
     for each, outcome in zip(row_terms, outcomes, strict=True):
@@ -86,6 +99,42 @@ def screen(compiled: CompiledLikelihood, likelihood: Likelihood) -> DataChecks:
         o for each, o in zip(row_terms, outcomes, strict=True) if each.observed.dependence == "none"
     ]
     return replace(findings, lagged=has_lags(readers, outcomes))
+
+
+@np.errstate(all="ignore")
+def _measured(observed: ObservedRV, data: Subset, which: int, points: list[np.ndarray]) -> Measure:
+    """Measure a hand-written density, and refuse one that is shown not to be normalised."""
+    outcome, is_potential = data.outcomes[which], observed.dist is None
+    if not is_potential and normalisation.ignores_outcome(data, which, points[0]):
+        _check_reads_value(observed)
+    try:
+        found = normalisation.measure(data, which, points, _constants(observed))
+    except normalisation.NotNormalised as error:
+        if not is_potential:
+            raise
+        if not joint_outcomes.is_interval(observed.graph, data, which, points):
+            error.links = joint_outcomes.links(data, which, points)
+            raise
+        found = Measure("tail", math.nan)
+    if found.kind == "constant" and not is_potential:
+        raise normalisation.NotNormalised(outcome.name, math.inf)
+    if found.kind == "tail":
+        return replace(found, companions=joint_outcomes.other_ends(outcome))
+    return found
+
+
+def _check_reads_value(observed: ObservedRV) -> None:
+    """Refuse a density that takes its outcomes from its arguments, where they cannot be split."""
+    own = {var for var in graph.sources([observed.data]) if graph.is_data(var)}
+    values = [graph.data_value(var) for var in own]
+    for var in graph.sources([observed.graph]):
+        if graph.is_data(var) and any(np.array_equal(graph.data_value(var), y) for y in values):
+            raise UnsupportedModelError(
+                f"The `logp` of `{observed.name}` ignores its value, and reads the outcomes "
+                "through its arguments instead, so it cannot be evaluated on D0 alone. Compute "
+                "the log-density from the `value` that `logp` is given, or put one term for each "
+                'row in a `pm.Potential` with the role "likelihood".'
+            )
 
 
 @np.errstate(all="ignore")
@@ -146,7 +195,7 @@ def has_lags(readers: Sequence[Outcome], sources: Sequence[Outcome]) -> bool:
     for reader in readers:
         for source in (each for each in sources if np.array_equal(each.rows, reader.rows)):
             rows = np.arange(min(len(reader), identities.MAX_SORTED))
-            columns = reader.take(rows).covariates().astype(float)
+            columns = _without_companions(reader.take(rows)).covariates().astype(float)
             if not columns.size:
                 continue
             for y in source.values[rows].reshape(len(rows), -1).T[:5].astype(float):
@@ -163,6 +212,14 @@ def has_lags(readers: Sequence[Outcome], sources: Sequence[Outcome]) -> bool:
     return lagged
 
 
+def _without_companions(outcome: Outcome) -> Outcome:
+    """Blank the columns that are part of the outcome, and so may follow from the rest of it."""
+    for i in outcome.companions:
+        blank = np.zeros_like(np.moveaxis(outcome.columns[i], outcome.axes[i], 0))
+        outcome = outcome.with_column(i, blank)
+    return outcome
+
+
 def _gives_d0_away(reader: str, source: str, found: identities.Identity) -> UnsupportedModelError:
     if found.reach == "later":
         return UnsupportedModelError(
@@ -175,17 +232,6 @@ def _gives_d0_away(reader: str, source: str, found: identities.Identity) -> Unsu
         "earlier rows only, as with `.shift(1)` on rows that run oldest first. In place of a "
         "group's mean, give each group an effect."
     )
-
-
-def check_arrival_order(likelihood: Likelihood) -> None:
-    """Refuse sorted outcomes, unless the model has a time or a lag that could account for them."""
-    if likelihood.ordered:
-        return
-    for outcome in likelihood.outcomes:
-        if count := ordering.sorted_rows(outcome.first_values):
-            head = outcome.take(np.arange(count))
-            if not ordering.follows(head.first_values, head.covariates()):
-                raise UnsupportedModelError(ordering.refusal(outcome.name))
 
 
 def check_units(likelihood: Likelihood) -> None:

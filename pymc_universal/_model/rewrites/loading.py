@@ -102,10 +102,20 @@ def _simplified(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
         return _branches(inputs[0], inputs[1:])
     if name == "SparseDot" and isinstance(inputs[0], Constant) and sparse.issparse(inputs[0].data):
         return [_gathered(sparse.csr_array(inputs[0].data), inputs[1])]
+    if graph.op_name(node.outputs[0]) == "Pow" and node.outputs[0].dtype.startswith("int"):
+        exponent = graph.unwrapped(inputs[1])
+        if not (isinstance(exponent, Constant) and (exponent.data >= 0).all()):
+            return [_integer_power(*inputs)]
     pairs = zip(node.inputs, inputs, strict=True)
     if any(getattr(a.type, "shape", 0) != getattr(b.type, "shape", 0) for a, b in pairs):
         return graph.rebuild(node, inputs, keep_shape=False)
     return None
+
+
+def _integer_power(base: Variable, exponent: Variable) -> Variable:
+    """Round a negative power of an integer toward 0, as PyMC does. NumPy refuses to compute it."""
+    power = base ** abs(exponent)
+    return pt.switch((exponent < 0) & pt.neq(abs(base), 1), np.zeros((), power.dtype), power)
 
 
 def _branches(condition: Variable, branches: list[Variable]) -> list[Variable]:

@@ -27,7 +27,7 @@ WEIGHTS = (
 
 
 class NoOutcome(Exception):
-    """Each of a Potential's arrays has been tried as its outcome."""
+    """Each of a Potential's arrays has been tried as its outcome. The argument is its name."""
 
 
 def assigned(
@@ -100,7 +100,7 @@ def _as_rows(name: str, term: Variable, stand_ins: Mapping, attempt: int) -> Obs
 
     ranked = decide(candidates)
     if attempt >= max(len(ranked), 1):
-        raise NoOutcome
+        raise NoOutcome(name)
     data = ranked[attempt] if ranked else pt.zeros(shape, dtype="int64")
     try:
         value, term = _in_terms_of(data, "float64" if ranked else "int64", ranked, term)
