@@ -132,7 +132,11 @@ class _Ascent:
                     break
                 continue
             doubtful = curvature < FIRM_CURVATURE
-            if self._choose_coordinates() or self._leave_plateau(doubtful):
+            if (
+                self._choose_coordinates()
+                or moving is not self.moving
+                or self._leave_plateau(doubtful)
+            ):
                 continue
             if doubtful.any() and self._leave_along_axis():
                 continue

@@ -16,7 +16,7 @@ from pymc_universal._fit.estimators import estimate
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood.bounds import Bounds, OutsideSupport, check_support, variable_names
 from pymc_universal._likelihood.parameters import Parameters
-from pymc_universal._model import draws, preparation
+from pymc_universal._model import draws, estimates, preparation
 from pymc_universal._model.comparison import Comparison
 from pymc_universal._model.full_fits import fit_all_rows
 from pymc_universal._model.rewrites.free_coefficients import idle_scales
@@ -28,7 +28,7 @@ from pymc_universal._split import design
 from pymc_universal._split.method import Map
 from pymc_universal._split.running import on_cores
 from pymc_universal._universal import moving
-from pymc_universal._universal.choice import wants_split
+from pymc_universal._universal.choice import INVARIANT, wants_split
 
 #: What "auto" makes for a costly likelihood, since each is fitted again at every value tried.
 FEW_SPLITS = 8
@@ -127,6 +127,8 @@ def confidence_set(
     else:
         tests = EntryTests(divided, wanted, functions, alpha, seed, bool(simultaneous), for_each)
     by_entry = _inverted(tests, idle_scales(whole.model.model_graph), for_each)
+    is_linear = INVARIANT in tests.recorded.get("method", "")
+    by_entry = _with_limits(by_entry, Comparison.of(read, read, whole), is_linear)
     variables = {
         name: VariableSets(
             target.shape,
@@ -159,6 +161,23 @@ def _inverted(tests: JointTests, idle: Collection[str], for_each: Map) -> dict[E
         or EntrySet(np.array([[entry.lower, entry.upper]]), np.zeros((0, 2)), math.nan, 0)
         for i, entry in enumerate(tests.entries)
     }
+
+
+def _with_limits(
+    sets: dict[Entry, EntrySet], comparison: Comparison, is_linear: bool
+) -> dict[Entry, EntrySet]:
+    """Put NaN or an infinity in place of each estimate that does not exist."""
+    parameters = comparison.alternative.parameters
+    entries = [each for each in sets if estimates.is_reported(parameters, each.name)]
+    limits = estimates.at_places(comparison, [(each.name, each.position) for each in entries])
+    found = dict(sets)
+    for entry, limit in zip(entries, limits.tolist(), strict=True):
+        is_contrast = is_linear and entry.name in parameters.derived
+        # Under collinearity, least squares may take a column of rounding errors for a covariate.
+        is_off = is_contrast and not math.isclose(limit, sets[entry].estimate, rel_tol=1e-4)
+        if not math.isfinite(limit) or (is_off and entry.lower < limit < entry.upper):
+            found[entry] = replace(sets[entry], estimate=limit)
+    return found
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,8 @@ def _intervals(
         endless = rows[np.isinf(pieces[:, side])]
         ax.plot(0 * endless + span[side], endless, marker, color="C0", markersize=9)
     middle = np.arange(len(sections))
-    estimates = [each.estimate for each in sections]
+    # An infinite estimate is drawn at the edge, and one that is NaN is not drawn.
+    estimates = np.clip([each.estimate for each in sections], *span)
     ax.plot(estimates, middle - shift, "o", color="C0", markersize=8, label="estimate")
     if draws:
         levels = [result.alpha / 2, 0.5, 1 - result.alpha / 2]

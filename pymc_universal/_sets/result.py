@@ -31,6 +31,7 @@ from pymc_universal._fit.report import (
     HasReport,
     ModelReport,
     smoothing_fact,
+    why_no_estimate,
 )
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._sets.plots import draw
@@ -282,6 +283,7 @@ class ConfidenceSet(Result, HasReport, kind="confidence_set"):
                 for label, each in entries[:MAX_SHOWN]
             ],
             ("…", "See `summary()` for the rest." if len(entries) > MAX_SHOWN else ""),
+            ("No estimate", why_no_estimate({label: each.estimate for label, each in entries})),
             ("Empty", rejected if empty else ""),
             ("Widened", widened if unresolved else ""),
             ("Method", f"{self.method or splits}; random_seed={self.random_seed}"),

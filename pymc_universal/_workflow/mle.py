@@ -17,18 +17,20 @@ from pymc_universal._core.schema import (
     Schema,
 )
 from pymc_universal._core.text import listed, plural
-from pymc_universal._fit.denominator.supremum import is_proved
+from pymc_universal._fit.denominator.prior_bounds import Fit
+from pymc_universal._fit.denominator.supremum import Supremum, is_proved
 from pymc_universal._fit.report import (
     REPORT,
     HasReport,
     ModelReport,
     _bounds_fact,
     resting_on_bounds,
+    why_no_estimate,
 )
 from pymc_universal._likelihood.bounds import Layout
 from pymc_universal._likelihood.parameters import Point
-from pymc_universal._model import full_fits, preparation, rewriting
-from pymc_universal._model.hypothesis import degeneracy_note
+from pymc_universal._model import estimates, full_fits, preparation, rewriting
+from pymc_universal._model.hypothesis import Null, degeneracy_note
 from pymc_universal._model.user_data import dims_of
 
 
@@ -41,7 +43,8 @@ class MLEResult(Result, HasReport, kind="maximum_likelihood"):
     log_likelihood : float
         The supremum of the log-likelihood of all the data.
     point : dict
-        Where it is reached, or approached.
+        Where it is reached. An entry is NaN if the data do not identify it, and infinite if the
+        likelihood keeps rising that way.
     null : str
         What was fitted, in words.
     null_space : tuple of str
@@ -99,6 +102,7 @@ class MLEResult(Result, HasReport, kind="maximum_likelihood"):
             ("Space", listed(self.null_space) or "one distribution"),
             ("Log-likelihood", f"{self.log_likelihood:.4f}"),
             ("Estimate", listed(point)),
+            ("No estimate", why_no_estimate(self.summary()["estimate"].to_dict())),
             ("Search", f"{plural(self.n_starts, 'start')} reached {plural(self.n_peaks, 'peak')}"),
             *self.report.facts(),
             _bounds_fact(self.at_bounds),
@@ -108,7 +112,8 @@ class MLEResult(Result, HasReport, kind="maximum_likelihood"):
         ax = canvas(ax, "Maximum-likelihood fit", "estimate")
         table = self.summary()["estimate"].head(MAX_SHOWN)
         ax.plot(table.to_numpy(), range(len(table)), "o", color="C0")
-        name_rows(ax, list(table.index) or ["no parameters"])
+        labels = [name if np.isfinite(v) else f"{name} ({v})" for name, v in table.items()]
+        name_rows(ax, labels or ["no parameters"])
         return ax
 
 
@@ -168,7 +173,7 @@ def fit_mle(
     other.check_informative("its likelihood has no useful maximum")
     fitted = replace(fitted, region=fitted.region.as_written())
     fit = full_fits.fit_all_rows(fitted, seed)
-    point = fitted.likelihood.parameters.point(*fit.point(fitted.region))
+    point = _point(fitted, fit)
     return MLEResult(
         log_likelihood=fit.log_likelihood,
         point=point,
@@ -181,3 +186,16 @@ def fit_mle(
         slack=fit.slack,
         report=read.report(read, is_proved(fitted.likelihood, fitted.region)),
     )
+
+
+def _point(fitted: Null, fit: Supremum) -> Point:
+    """Return the values at a maximum, with NaN or an infinity for each that has no estimate."""
+    data, region = fitted.likelihood.on(), fitted.region.subregion_at(fit.z)
+    point = fitted.likelihood.parameters.point(*fit.point(fitted.region))
+    places = [(name, i) for name, values in point.items() for i in range(np.size(values))]
+    limits = estimates.at_fit(data, region, Fit(fit.peaks[0], region.fixed), places, True)
+    ends = np.cumsum([np.size(values) for values in point.values()], dtype=int)
+    for name, own in zip(list(point), np.split(limits, ends), strict=False):
+        if not np.isfinite(own).all():
+            point[name] = own.reshape(np.shape(point[name]))[()]
+    return point

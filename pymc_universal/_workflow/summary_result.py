@@ -14,6 +14,7 @@ from pymc_universal._core.canvas import Axes, legend
 from pymc_universal._core.result import MAX_SHOWN, Facts, Result
 from pymc_universal._core.schema import Labelled, Schema, array
 from pymc_universal._core.text import from_log, listed, plural
+from pymc_universal._fit.report import why_no_estimate
 from pymc_universal._sets.plots import posterior_intervals
 from pymc_universal._sets.result import ConfidenceSet
 
@@ -115,6 +116,7 @@ class Summary(Result, kind="summary"):
         return [
             ("…", "See `summary()` for the rest." if count > MAX_SHOWN else ""),
             ("Reading", reading),
+            ("No estimate", why_no_estimate(self.summary()["estimate"].to_dict())),
             ("Whole terms", "; ".join(whole)),
             ("Multiplicity", separate if self.sets.separate else adjusted),
             ("Not intervals", gaps),
