@@ -94,7 +94,9 @@ def test_the_mean_e_value_over_every_order_of_a_population(family):
     members = np.array([0, 0, 0.2, 0.7, 1, 1.0])
     call = partial(pu.mean_test, mean=members.mean(), family=family, population_size=6)
     orders = set(itertools.permutations(members))
-    assert (np.mean([np.exp(call(x).log_e_values) for x in orders], axis=0) <= 1 + 1e-9).all()
+    means = np.mean([np.exp(call(x).log_e_values) for x in orders], axis=0)
+    # Each draw's bet is fair by itself, however far below 1 the earlier ones have left the mean.
+    assert (np.diff(means, prepend=1) <= 1e-9).all()
 
 
 def test_a_whole_population_leaves_no_doubt(rng):

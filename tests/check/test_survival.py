@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import pymc_universal as pu
+from pymc_universal._split.method import SplitTest
 
 STARTS = np.arange(0, 3, 0.25)
 
@@ -51,14 +52,24 @@ def test_a_right_hazard_passes_even_if_the_file_is_sorted_by_time(by_period, rng
     assert pu.check_model(by_period, splits=4, random_seed=0).log_e_value < 1
 
 
-@pytest.mark.slow
-def test_the_mean_e_value_of_right_hazards_is_below_one(by_period, rng):
-    values = []
-    for seed in range(150):
-        x = rng.normal(size=400)
-        follow(by_period, x, rng.exponential(np.exp(-0.5 * x)))
-        values.append(pu.check_model(by_period, splits=2, random_seed=seed).e_value)
-    assert np.mean(values) < 1
+def test_each_bent_hazard_is_a_density_of_one_subject_s_lifetime(monkeypatch, by_period, rng):
+    monkeypatch.setattr(SplitTest, "null_on_d0", lambda self, number: self.null.on())
+    x = rng.normal(size=400)
+    life = rng.weibull(1.5, 400) * np.exp(-0.5 * x)
+    nodes, weights = np.polynomial.legendre.leggauss(2)
+    at_risk = 0.125 * (nodes + 1)
+    # The Poisson form of a death's density has the time at risk in its period as a further factor.
+    deaths = zip(
+        (STARTS[:, None] + at_risk).ravel(), np.tile(0.125 * weights / at_risk, 12), strict=True
+    )
+    totals = 0
+    for life[0], weight in [*deaths, (4, 1)]:
+        follow(by_period, x, life)
+        check = pu.check_model(by_period, splits=[[0]], random_seed=0)
+        logs = [check.directions[name] for name in sorted(check.directions)]
+        totals += weight * np.exp(logs + check.log_denominators[0])
+    assert "trend along time" in check.directions
+    np.testing.assert_allclose(totals, 1, atol=1e-4)
 
 
 def in_two_parts(life, limit, sign=1):

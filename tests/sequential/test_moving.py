@@ -8,6 +8,7 @@ import pytest
 from scipy import special, stats
 
 import pymc_universal as pu
+from pymc_universal._sequential.moving import MovingProcess
 
 SEED = {"random_seed": 1, "progressbar": False}
 NULL = {"b": {0: 0}}
@@ -70,19 +71,28 @@ def test_a_sequence_is_narrower_and_agrees_with_the_test():
     assert at_end.log_e_value == pytest.approx(np.log(20), abs=0.1)
 
 
-@pytest.mark.slow
-def test_the_mean_at_a_stopping_time_by_enumeration():
-    x = np.array([0, 1, 1, 0, 1, 0, 1, 0.0])[:, None]
-    model, grid = logistic(x, np.zeros(8, int)), np.linspace(-3, 3, 7)
+def test_the_mean_at_a_stopping_time_by_enumeration(monkeypatch):
+    """At the truth the process is a martingale, and what is reported is a lower bound on it."""
+    x = np.array([0, 1, 1, 0, 1, 0.0])[:, None]
+    model, grid = logistic(x, np.zeros(6, int)), np.linspace(-3, 3, 7)
+    at_truth, ratio = {}, MovingProcess.ratio
+
+    def recorded(process, look):
+        found = ratio(process, look)
+        null = found.fix(np.array([np.nan, 0.0]))
+        at_truth[look.time] = np.exp([-null(np.array([a, 0.0]))[0] for a in grid])
+        return found
+
+    monkeypatch.setattr(MovingProcess, "ratio", recorded)
     mean = np.zeros(len(grid))
-    for y in map(np.array, itertools.product([0, 1], repeat=8)):
+    for y in map(np.array, itertools.product([0, 1], repeat=6)):
         pm.set_data({"y_data": y}, model=model)
         result = pu.sequential_lrt(NULL, model=model, burn_in=2, batch_size=2, **SEED)
-        assert "move" in result.method
-        stopped = next((e for e in result.log_e_values if e > 0), result.log_e_value)
-        mean += stats.bernoulli.pmf(y[:, None], special.expit(grid)).prod(axis=0) * np.exp(stopped)
-    print(mean.round(3))
-    assert (mean <= 1).all()
+        path = np.array([at_truth[time] for time in result.times])
+        assert (np.exp(result.log_e_values) <= path.min(axis=1) + 1e-9).all()
+        stopped = np.where(path[0] > 1, path[0], path[-1])
+        mean += stats.bernoulli.pmf(y[:, None], special.expit(grid)).prod(axis=0) * stopped
+    np.testing.assert_allclose(mean, 1, rtol=1e-9)
 
 
 @pytest.mark.slow

@@ -106,8 +106,8 @@ def test_a_batch_is_scored_at_a_point_that_no_later_outcome_moves(rng, name):
         assert not np.array_equal(after[:, k + 1], before[:, k + 1])
 
 
-@pytest.mark.slow
-def test_the_mean_is_at_most_one_by_enumeration():
+def test_the_mean_at_the_truth_is_one_by_enumeration(monkeypatch):
+    monkeypatch.setattr(ratio.InverseEValue, "pruned", lambda self, z: self)  # That only lowers it.
     n = 8
     with pm.Model() as model:
         eta = pm.Normal("a", 0, 1.5) + pm.Normal("b", 0, 1.5) * np.linspace(-1, 1, n)
@@ -121,10 +121,8 @@ def test_the_mean_is_at_most_one_by_enumeration():
         chance = stats.bernoulli.pmf(y[:, None], 1 / (1 + np.exp(-grid))).prod(axis=0)
         whole += chance * result.e_value
         pointwise += chance * np.exp([result.log_e_value_at({"a": a}) for a in grid])
-    print(whole.round(3), pointwise.round(3))
     assert (whole <= pointwise).all()
-    assert (pointwise <= 1 + 1e-9).all()
-    assert pointwise.max() > 0.8
+    np.testing.assert_allclose(pointwise, 1, rtol=1e-9)
 
 
 def test_no_covariate_that_may_hold_an_outcome_is_read_ahead(rng):
