@@ -12,7 +12,7 @@ import numpy as np
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.bounds import Bounds
 from pymc_universal._likelihood.interface import Likelihood
-from pymc_universal._likelihood.parameters import Parameter
+from pymc_universal._likelihood.parameters import Parameter, Parameters
 from pymc_universal._model.compile.model import CompiledModel
 from pymc_universal._model.rewrites.wider_priors import WiderPrior
 
@@ -46,11 +46,16 @@ def wider_priors(
         if not any(is_bounded[variable.natural].any() for variable in parents):
             continue
         asked = lower.ravel(), upper.ravel()
-        is_hidden = _is_hidden(asked, model.value_range(name, parameters, parameters.support))
-        if is_hidden.any():
-            defined = value_range(model, likelihood, name, effects)
-            if (is_hidden & ~_is_hidden(asked, defined)).any():
-                hidden |= model.parents(name)
+        support = model.value_range(name, parameters, parameters.support)
+        is_hidden = _is_hidden(asked, support)
+        may_miss_peak = _may_miss_peak(likelihood, parents)
+        is_below, is_above = _overhangs(asked, support)
+        if not (is_hidden.any() or (may_miss_peak and (is_below | is_above).any())):
+            continue
+        defined = value_range(model, likelihood, name, effects)
+        goes_on = (is_below & (defined[0] < support[0])) | (is_above & (defined[1] > support[1]))
+        if (is_hidden & ~_is_hidden(asked, defined)).any() or (may_miss_peak and goes_on.any()):
+            hidden |= model.parents(name)
     if not hidden:
         return ()
     lower, upper = _domain(likelihood, hidden, effects)
@@ -60,7 +65,7 @@ def wider_priors(
         at = variable.natural
         if not is_wider[at].any():
             continue
-        if variable.kind != "elementwise" or parameters.is_integer(variable):
+        if not _can_widen(parameters, variable):
             raise UnsupportedModelError(
                 f"The null lies beyond the bounds of the prior of `{name}`. The likelihood is "
                 "defined there, but cannot be searched. Widen that prior; or if the bound is "
@@ -71,6 +76,30 @@ def wider_priors(
         arrays = parameters.centre[at], np.where(scale > 0, scale, 1), lower[at], upper[at]
         found.append(WiderPrior(name, variable.shape, *(tuple(each.tolist()) for each in arrays)))
     return tuple(found)
+
+
+def _may_miss_peak(likelihood: Likelihood, variables: Collection[Parameter]) -> bool:
+    """Tell whether to widen these variables' priors for a null that is only partly beyond them.
+
+    A fit goes past a bound that it rests on, which finds the only peak, but not a second one.
+    """
+    parameters = likelihood.parameters
+    # A formula may mean nothing beyond its bounds, and a floor may be all that stops a spike.
+    is_mixture = any(outcome.components for outcome in likelihood.outcomes)
+    has_floor = any((parameters.lower[each.natural] > 0).any() for each in variables)
+    if likelihood.one_peak or likelihood.hand_written or (is_mixture and has_floor):
+        return False
+    return all(_can_widen(parameters, each) for each in variables)
+
+
+def _can_widen(parameters: Parameters, variable: Parameter) -> bool:
+    return variable.kind == "elementwise" and not parameters.is_integer(variable)
+
+
+def _overhangs(asked: Bounds, support: Bounds) -> tuple[np.ndarray, np.ndarray]:
+    """Mark the restricted entries whose null goes below the support, and those that go above."""
+    is_restricted = np.isfinite(asked).any(axis=0)
+    return is_restricted & (asked[0] < support[0]), is_restricted & (asked[1] > support[1])
 
 
 def _is_hidden(asked: Bounds, support: Bounds) -> np.ndarray:

@@ -44,6 +44,16 @@ def test_a_true_null_beyond_the_bound_is_kept(test, null):
     assert test({"b": null}, model=line("half", 1), **SEED).reject
 
 
+@pytest.mark.parametrize("truth", [-2, 2])
+def test_a_second_peak_beyond_the_bound(truth):
+    def curve(b):
+        return b**2 * X + 0.2 * b * X[::-1]
+
+    with pm.Model():
+        pm.Normal("y", curve(pm.HalfNormal("b", 3)), 1, observed=curve(truth) + NOISE)
+        assert pu.universal_test({"b": pu.Between(upper=0.3)}, **SEED).reject == (truth > 0)
+
+
 def test_the_null_is_maximised_beyond_the_bound():
     with pm.Model():
         pm.Normal("y", pm.HalfNormal("b"), 1, observed=NOISE - 2)
