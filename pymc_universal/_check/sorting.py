@@ -44,7 +44,12 @@ def detect(
         return Sorting(is_sorted, False)  # The order is a covariate's, such as time.
     changes += [np.diff(group) for group in groups]
     in_blocks = any(_one_way(steps[change == 0], expected[change == 0]) for change in changes)
-    if is_sorted or in_blocks or ordering.is_sorted(residuals):
+    if (
+        is_sorted
+        or in_blocks
+        or ordering.is_sorted(residuals)
+        or ordering.is_sorted(abs(residuals))
+    ):
         return Sorting(True, True)
     return Sorting(False, _in_runs(steps, expected) or _in_runs(own, 0 * own))
 

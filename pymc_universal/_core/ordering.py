@@ -83,19 +83,20 @@ def _is_binned(values: np.ndarray) -> bool:
     inner = cuts[(cuts >= SHORTEST_RUN) & (cuts <= n_rows - SHORTEST_RUN)]
     if not len(inner):
         return False
+    # A trend with little noise is cut too, but it goes on between the cuts.
+    bins = np.searchsorted(cuts, np.arange(n_rows), side="right")
+    if abs(drift_within(values, bins)) > DRIFT:
+        return False
     if len(inner) == 1:
         (cut,) = inner
         below, above = np.sort(values[:cut])[-10:], np.sort(values[cut:])[:10]
         halves = min(values[:cut].std(), values[cut:].std())
         return bool(above[-1] - below[0] < halves * min(1.0, 200 / min(cut, n_rows - cut)))
-    # A trend with little noise is cut in many places too, but it goes on between the cuts.
-    bins = np.searchsorted(cuts, np.arange(n_rows), side="right")
     spacings = np.diff(np.sort(values))
     within = np.delete(spacings, cuts - 1)
     if np.count_nonzero(within) < max(2 * len(cuts), 2 * SHORTEST_RUN):
         return False
-    touch = np.median(spacings[inner - 1]) < BIN_GAP * np.median(within[within > 0])
-    return bool(touch and drift_within(values, bins) < DRIFT)
+    return bool(np.median(spacings[inner - 1]) < BIN_GAP * np.median(within[within > 0]))
 
 
 def drift_within(values: np.ndarray, groups: np.ndarray) -> float:
@@ -119,7 +120,9 @@ def follows(y: np.ndarray, covariates: np.ndarray, blocks: np.ndarray | None = N
     forward = moves & (steps == way)
     for x in covariates.T.astype(float):
         own = np.nan_to_num(np.sign(np.diff(x)))[counted]
-        if moves.sum() >= 10 and abs((own * steps)[moves].mean()) > IN_STEP:
+        # A strong predictor is in step at the one move that each block of a binary outcome has.
+        is_one_way = blocks is None or not blocks.any() or abs(own.sum()) > np.abs(own).sum() / 2
+        if is_one_way and moves.sum() >= 10 and abs((own * steps)[moves].mean()) > IN_STEP:
             return True
         # A stable sort keeps the times in order among ties, but they start again at each new value.
         goes_back = own * np.sign(own.sum()) < 0

@@ -162,6 +162,19 @@ def test_groups_that_nothing_labels_and_groups_that_lie_apart(rng):
     assert sort_keys.find(table(y.T.ravel(), populations=[np.tile(np.arange(40), 5)]))
 
 
+def test_keys_that_covariates_enter(rng):
+    x, exposure = rng.normal(size=N), rng.uniform(1, 20, N)
+    y = 2 * x + rng.normal(size=N)
+    order = np.argsort(abs(y))
+    assert sort_keys.find(table(y[order], x[order]))
+    order = np.lexsort((y > 0, GROUP))
+    assert sort_keys.find(table(y[order] > 0, x[order], populations=[GROUP]))
+    counts = rng.poisson(exposure)
+    rates = np.bincount(GROUP, counts) / np.bincount(GROUP, exposure)
+    order = np.argsort(rates[GROUP], kind="stable")
+    assert sort_keys.find(table(counts[order], np.log(exposure[order]), populations=[GROUP]))
+
+
 def test_drift_in_a_rate_is_still_found(rng):
     n = rng.integers(10, 500, N)
     with pm.Model():

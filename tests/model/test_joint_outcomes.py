@@ -105,6 +105,18 @@ def test_a_choice_and_its_time():
     assert fitted(term) == pytest.approx(expected.sum(), abs=1e-4)
 
 
+@pytest.mark.parametrize("trials", [10, 5 + np.arange(N) % 20], ids=["fixed", "varied"])
+def test_a_binomial_coefficient_that_was_computed_beforehand(trials):
+    k = np.random.default_rng(1).binomial(trials, 0.3, N)
+
+    def term():
+        p = pm.Beta("p", 1, 1)
+        return np.log(special.comb(trials, k)) + k * pt.log(p) + (trials - k) * pt.log(1 - p)
+
+    best = k.mean() / np.mean(trials)
+    assert fitted(term) == pytest.approx(stats.binom.logpmf(k, trials, best).sum())
+
+
 def half_normal_with_no_constant(covariate):
     mean = pm.Normal("a") + pm.Normal("b") * covariate
     y = abs(PAIRS[:, 0])

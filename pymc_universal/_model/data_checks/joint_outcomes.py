@@ -13,11 +13,13 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from pytensor.graph.basic import Variable
+from scipy import special
 
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._model import graph
 from pymc_universal._model.analysis.covariates import key
+from pymc_universal._model.compile.functions import Reader
 from pymc_universal._model.data_checks import mass
 from pymc_universal._model.data_checks.mass import Measure
 from pymc_universal._model.data_checks.normalisation import Probe, rows_to_check
@@ -61,6 +63,42 @@ def _has_log_difference(term: Variable) -> bool:
     if name == "Log1mexp":
         return graph.op_name(graph.unwrapped(inputs[0])) == "Sub"
     return name in ("Switch", "Add") and any(map(_has_log_difference, inputs))
+
+
+def counted_together(term: Variable, data: Subset, which: int, z: np.ndarray) -> frozenset[bytes]:
+    """Find the counts of a term whose constant, such as a binomial coefficient, is an array.
+
+    It was computed from several arrays before the model was built, so it does not follow the
+    outcome when that is varied. Return the keys of the counts, or none if there is no such array.
+    """
+    outcome = data.outcomes[which]
+    if not _is_whole(outcome.values) or not (data.terms(z)[which] <= 0).all():
+        return frozenset()
+    columns = np.c_[outcome.first_values, outcome.covariates()].T.astype(float)
+    counts = [each for each in columns if _is_whole(each) and each.min() >= 0][:MAX_BINARY]
+    pairs = list(itertools.combinations(counts, 2))
+    totals = [*counts, *(abs(a - b) for a, b in pairs), *(a + b for a, b in pairs), sum(counts)]
+    factorials = [special.gammaln(each + 1) for each in totals if np.ndim(each)]
+    # With a fixed number of trials, the constant is a function of the outcome alone.
+    levels = [outcome.first_values == level for level in np.unique(outcome.first_values)]
+    for constant in Reader(_known_addends(term))():
+        if constant.shape != (len(outcome),) or not 0 < np.ptp(constant) < np.inf:
+            continue
+        for basis in (factorials, levels):
+            design = np.column_stack([np.ones(len(outcome)), *basis])
+            weights, _, rank, _ = np.linalg.lstsq(design, constant)
+            is_exact = np.abs(design @ weights - constant).max() < 1e-8 * np.ptp(constant)
+            if is_exact and rank < len(outcome) / 2:
+                return frozenset(map(key, (*counts, constant)))
+    return frozenset()
+
+
+def _known_addends(term: Variable) -> list[Variable]:
+    """List the arrays of data that are added to a term as they are."""
+    term = graph.unwrapped(term)
+    if graph.op_name(term) in ("Add", "Sub"):
+        return [found for each in term.owner.inputs for found in _known_addends(each)]
+    return [term] if graph.is_data(term) else []
 
 
 def other_ends(outcome: Outcome) -> frozenset[bytes]:
@@ -220,7 +258,7 @@ def _has_tails(marginal: Marginal, columns: np.ndarray, row: int, tied: list[int
         :, tied
     ]
     if low[0] >= 0 and high[0] <= 1:
-        masses = np.array([at(each) for each in np.linspace(low, high, 21)])
+        masses = np.array([at(low + share * (high - low)) for share in np.arange(21) / 20])
         return bool(np.ptp(masses) > 0.5 * masses.max())  # A share has no far tail.
     ends = [high + FAR * (high - low)]
     if low[0] < 0:

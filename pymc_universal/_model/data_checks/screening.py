@@ -112,6 +112,8 @@ def _measured(observed: ObservedRV, data: Subset, which: int, points: list[np.nd
     except normalisation.NotNormalised as error:
         if not is_potential:
             raise
+        if counts := joint_outcomes.counted_together(observed.graph, data, which, points[0]):
+            return joint_outcomes.measure_of(outcome, counts)
         if not joint_outcomes.is_interval(observed.graph, data, which, points):
             error.links = joint_outcomes.links(data, which, points)
             raise

@@ -47,6 +47,8 @@ def _check(model: pm.Model) -> None:
     ):
         try:
             _evaluate(term, stand_ins)
+        except UnsupportedModelError:
+            raise
         except SHAPE_ERRORS as error:
             raise _mismatch(model, f"`{name}`", error) from None
 

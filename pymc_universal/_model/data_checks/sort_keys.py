@@ -6,7 +6,7 @@ most nearly in order. A key does not count if the covariates give the same order
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -103,19 +103,40 @@ def has_sorted_key(key: np.ndarray, table: Table) -> bool:
 
 
 def _keys(table: Table) -> Iterator[np.ndarray]:
-    """Yield each outcome, the total of several, and each one's rate over another column."""
+    """Yield each outcome, some summaries of several, and their rates over other columns."""
     outcomes = list(table.outcomes.T)
     if len(outcomes) > 1:
         outcomes.insert(0, np.nansum(table.outcomes, axis=1))
     yield from outcomes
+    if len(outcomes) > 1:
+        yield from (summary(table.outcomes, axis=1) for summary in (np.std, np.min, np.max))
     others = _varied(np.c_[table.covariates, table.outcomes])[:, :MAX_COLUMNS].T
     sizes = [each for each in others if (each >= 0).all() and np.median(each) > 0]
-    # An exposure may have been given as its log.
-    sizes += [np.exp(each) for each in _varied(table.covariates).T if np.abs(each).max() < 30]
+    sizes += list(_exposures(table.covariates).T)
     pairs = [(y, size) for size in sizes for y in outcomes if (y >= 0).all()]
     for y, size in pairs[:MAX_RATES]:
         # Single precision restores the ties that rounding has broken.
         yield (y / size).astype(np.float32).astype(float)
+
+
+def _distances(table: Table) -> list[np.ndarray]:
+    """List how far the first outcome is from 0, from its mean, and from a fitted line."""
+    y = table.outcomes[:, 0]
+    if not np.isfinite(y).all():
+        return []
+    centred = (y, y - y.mean(), _residuals(y, table.covariates))
+    return [np.abs(each).astype(np.float32) for each in centred]
+
+
+def _exposures(covariates: np.ndarray) -> np.ndarray:
+    """Exponentiate the columns that may be an exposure's log."""
+    columns = _varied(covariates)[:, :MAX_COLUMNS]
+    return np.exp(columns[:, np.abs(columns).max(axis=0) < 30])
+
+
+def _residuals(y: np.ndarray, covariates: np.ndarray) -> np.ndarray:
+    design = np.c_[np.ones(len(y)), _varied(covariates)[:, :MAX_COLUMNS]]
+    return y - design @ np.linalg.lstsq(design, y)[0]
 
 
 def _varied(columns: np.ndarray) -> np.ndarray:
@@ -165,7 +186,8 @@ def _is_sorted_within(table: Table, keys: list[np.ndarray], blocks: np.ndarray) 
     is_one_block = not blocks.any()
     if is_one_block and any(has_sorted_key(key, table) for key in keys):
         return True
-    for key in keys if combined is None else [*keys, combined]:
+    further = _distances(table) + ([] if combined is None else [combined])
+    for key in keys + further:
         rows = np.flatnonzero(np.isfinite(key))
         key, own = key[rows], _runs(blocks[rows])
         if not ordering.is_sorted(key, blocks=own) or _stops_at_event(key, own):
@@ -210,11 +232,10 @@ def _groupings(table: Table) -> list[tuple[np.ndarray, bool]]:
 
 def _differ(table: Table, groups: np.ndarray) -> bool:
     """Tell whether some groups differ by much more than their covariates and noise account for."""
-    design = np.c_[np.ones(len(table)), _varied(table.covariates)[:, :MAX_COLUMNS]]
-    y, sizes = np.nan_to_num(table.outcomes[:, 0]), np.bincount(groups)
-    if design.shape[1] > len(sizes) / 2:
-        design = design[:, :1]  # Each group may have a column of its own.
-    residuals = y - design @ np.linalg.lstsq(design, y)[0]
+    covariates, sizes = _varied(table.covariates), np.bincount(groups)
+    if covariates.shape[1] >= len(sizes) / 2:
+        covariates = covariates[:, :0]  # Each group may have a column of its own.
+    residuals = _residuals(np.nan_to_num(table.outcomes[:, 0]), covariates)
     means = np.bincount(groups, residuals) / sizes
     between = sizes @ means**2 / (len(sizes) - 1)
     within = ((residuals - means[groups]) ** 2).sum() / (len(table) - len(sizes))
@@ -228,11 +249,16 @@ def _are_groups_sorted(table: Table, keys: list[np.ndarray], groups: np.ndarray)
         return False
     by_group = pd.DataFrame(np.column_stack(keys[:MAX_COLUMNS])).groupby(groups)
     summaries = [column for name in SUMMARIES for column in by_group.agg(name).to_numpy().T]
+    outcomes, covariates, exposures = (
+        pd.DataFrame(columns).groupby(groups).mean().to_numpy()
+        for columns in (table.outcomes, table.covariates, _exposures(table.covariates))
+    )
     # A rate of totals is not a mean of rates.
-    covariates = pd.DataFrame(table.covariates).groupby(groups).mean().to_numpy()
-    means = Table(pd.DataFrame(table.outcomes).groupby(groups).mean().to_numpy(), covariates)
-    summaries += _keys(means)
-    means = replace(means, covariates=np.c_[covariates, sizes])
+    summaries += _keys(Table(outcomes, np.c_[covariates, exposures]))
+    combined = _straightest(np.c_[outcomes, covariates], 0 * sizes)
+    if combined is not None:
+        summaries.append(combined)
+    means = Table(outcomes, np.c_[covariates, sizes])
     return any(_is_in_order(summary, means, table, groups) for summary in summaries)
 
 
