@@ -119,7 +119,7 @@ class InverseCheck(InverseSum):
 
     def _log_terms(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         points = np.vstack([z, z + np.diag(self.nudges)])
-        logs = self.log_terms(_predicted(self.tables, self._whole, points), len(points))
+        logs = self.log_terms(_predicted(self.tables, self.whole, points), len(points))
         return logs[:, 0], (logs[:, 1:] - logs[:, :1]) / self.nudges
 
     def log_terms(self, predicted: Sequence[Predicted], n_points: int) -> np.ndarray:

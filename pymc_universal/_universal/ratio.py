@@ -9,25 +9,22 @@ null. Leaving terms out only lowers it, so they may be chosen after seeing the d
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 
 from pymc_universal._core import evalues
 from pymc_universal._core.errors import NullFitError
 from pymc_universal._fit.denominator.supremum import Supremum, supremum
-from pymc_universal._fit.search import Search
-from pymc_universal._fit.starts import Starts
-from pymc_universal._fit.tolerances import LOOSE
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._likelihood.region import Region
 from pymc_universal._likelihood.stack import Stack
-from pymc_universal._optimize.newton import ascend
-from pymc_universal._optimize.problem import Box, Evaluations, Problem, nearby
+from pymc_universal._optimize.problem import Box, Evaluations, Problem
+from pymc_universal._universal.infimum_starts import InfimumStarts
 from pymc_universal._universal.paths import Path
 
 #: The weight of the terms that ignore θ, and so grow without limit away from the data.
@@ -118,7 +115,7 @@ class InverseSum(Subset):
     def around(cls, rows: Subset, **terms: Any) -> Self:
         """Combine some terms. However regular the likelihood, their sum may have several peaks."""
         searched = replace(
-            rows.likelihood, one_peak=False, concave_in=frozenset(), starts=_ShellStarts
+            rows.likelihood, one_peak=False, concave_in=frozenset(), starts=InfimumStarts
         )
         return cls(searched, rows.outcomes, rows.fixed, rows=rows, **terms)
 
@@ -127,19 +124,20 @@ class InverseSum(Subset):
         """Return the log of each weighted term, and its gradient."""
 
     @cached_property
-    def _whole(self) -> Subset:
+    def whole(self) -> Subset:
+        """The plain likelihood, with the null's values fixed."""
         return self.rows.fix(self.fixed)
 
     @property
     def _denominators(self) -> list[Subset]:
-        return [self._whole]
+        return [self.whole]
 
     def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         return minus_log_sum(*self._log_terms(z))
 
     def problem(self, box: Box) -> Problem:
         """Pose the search. The sum has kinks only where the likelihood has."""
-        has_kinks = self._whole.problem(box).has_kinks
+        has_kinks = self.whole.problem(box).has_kinks
         # A search that fails is given up safely, so a smooth integral is not worth the ellipsoids.
         polished = has_kinks or self.likelihood.is_product
         return replace(super().problem(box), has_kinks=has_kinks, polished=polished)
@@ -158,11 +156,11 @@ class InverseSum(Subset):
 
     def terms(self, z: np.ndarray) -> list[np.ndarray]:
         """Return the likelihood's terms, which show whether a fit has collapsed."""
-        return self._whole.terms(z)
+        return self.whole.terms(z)
 
     def sample(self, size: int, rng: np.random.Generator) -> Subset:
         """Return the likelihood of some rows, to make a start."""
-        return self._whole.sample(size, rng)
+        return self.whole.sample(size, rng)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -273,34 +271,6 @@ def minus_log_sum(logs: np.ndarray, gradients: np.ndarray) -> tuple[float, np.nd
     shares = np.exp(logs - top)
     used = shares > 1e-16
     return -top - math.log(shares.sum()), -shares[used] @ gradients[used] / shares.sum()
-
-
-class _ShellStarts(Starts):
-    """Starts around the edge of the region outside which the plug-in terms alone are large."""
-
-    CANDIDATES = 4  # points that are compared for each start
-
-    def _is_curve(self, search: Search) -> bool:
-        return False
-
-    def _basis(self, search: Search) -> np.ndarray | None:
-        return None if search.region.box.bounded else search.best.basis
-
-    def _fresh(self, search: Search) -> Iterator[np.ndarray]:
-        whole, box = cast(InverseSum, self.data)._whole, search.region.box
-        centre = ascend(whole.problem(box), search.best.z, rough=LOOSE)
-        if centre.basis is None or not math.isfinite(centre.value):
-            yield from super()._fresh(search)
-            return
-        # A second minimum on a shell lies opposite the first.
-        yield box.clip(2 * centre.z - search.best.z)
-        size = centre.basis.shape[1]
-        while True:
-            directions = search.rng.standard_normal((self.CANDIDATES, size))
-            lengths = math.sqrt(2.5 * size + 15) / np.linalg.norm(directions, axis=1, keepdims=True)
-            points = box.clip(centre.z + (lengths * directions) @ centre.basis.T)
-            # A sum of ratios is evaluated exactly by `nearby`, however long the steps.
-            yield points[np.argmax(nearby(self.data, centre.z, points - centre.z)[0])]
 
 
 def infimum(

@@ -1,0 +1,135 @@
+"""Where to start the search for the lowest e-value over a null.
+
+Far from the null's best fit the plug-in terms alone are large, so the infimum lies where the
+likelihood is within some nats of its maximum, and often on the edge of that region. For a regular
+parameter the edge is an ellipsoid. For a scale that may be near 0 it is nothing like one, so such a
+scale is followed along its profile.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pymc_universal._fit.search import Search
+from pymc_universal._fit.starts import Starts
+from pymc_universal._fit.tolerances import LOOSE
+from pymc_universal._likelihood.interface import Subset
+from pymc_universal._optimize.newton import ascend
+from pymc_universal._optimize.problem import Box, LocalMaximum, nearby
+
+CANDIDATES = 4  # points that are compared for each start
+#: Validity: a log or logit with a larger standard error is profiled, up to this many of them.
+WEAK, MOST_PROFILED = 0.25, 3
+#: Validity: the step along a profile, and the most steps each way.
+PROFILE_STEP, MOST_STEPS = 0.7, 14
+#: Nats within which a profile is level, as it is once a scale has all but reached 0.
+LEVEL = 0.02
+#: Validity: the climbs that start from each profile.
+PROFILE_STARTS = 3
+
+
+class InfimumStarts(Starts):
+    """The starts for a sum of likelihood ratios, whose plain likelihood is its `whole`."""
+
+    def __init__(self, data: Any) -> None:
+        super().__init__(data)
+        self.whole: Subset = data.whole
+        self._centre: LocalMaximum | None = None
+        self._has_profiled = False
+
+    def _is_curve(self, search: Search) -> bool:
+        return False
+
+    def _basis(self, search: Search) -> np.ndarray | None:
+        return None if search.region.box.bounded else search.best.basis
+
+    def _best_fit(self, search: Search) -> LocalMaximum | None:
+        """Return the likelihood's own peak, if it has standard errors."""
+        if self._centre is None:
+            self._centre = ascend(self.whole.problem(search.region.box), search.best.z, rough=LOOSE)
+        is_usable = self._centre.basis is not None and math.isfinite(self._centre.value)
+        return self._centre if is_usable else None
+
+    def _fresh(self, search: Search) -> Iterator[np.ndarray]:
+        if (centre := self._best_fit(search)) is None:
+            yield from super()._fresh(search)
+            return
+        # A second minimum on an ellipsoid lies opposite the first.
+        yield search.region.box.clip(2 * centre.z - search.best.z)
+        while True:
+            points = _around(centre, np.full(CANDIDATES, _radius(centre)), search)
+            yield points[np.argmax(self._values(points))]
+
+    def _last_starts(self, search: Search, patience: int) -> list[np.ndarray]:
+        centre, box = self._best_fit(search), search.region.box
+        if centre is None or centre.basis is None or self._has_profiled:
+            return []
+        self._has_profiled = True
+        errors = np.linalg.norm(centre.basis, axis=1) * box.is_log_scale
+        weakest = [j for j in np.argsort(-errors)[:MOST_PROFILED] if errors[j] > WEAK]
+        return [start for j in weakest for start in self._along_profile(search, centre, j)]
+
+    def _along_profile(self, search: Search, centre: LocalMaximum, j: int) -> list[np.ndarray]:
+        """Return the best points about one coordinate's profile, each from another part of it."""
+        radius, box = _radius(centre), search.region.box
+        below, above = (_profile(self.whole, box, centre, j, side, radius) for side in (-1, 1))
+        points, values = [], []
+        for peak in [*below[::-1], *above]:
+            left = math.sqrt(max(radius**2 - 2 * (centre.value - peak.value), 0))
+            candidates = _around(peak, left * np.array([0, 0.4, 0.4, 0.8, 0.8]), search)
+            found = self._values(candidates)
+            points.append(candidates[np.argmax(found)])
+            values.append(found.max())
+        chosen: list[int] = []
+        for place in np.argsort(np.negative(values)).tolist():
+            if all(abs(place - other) > 1 for other in chosen):
+                chosen.append(place)
+        return [points[place] for place in chosen[:PROFILE_STARTS]]
+
+    def _values(self, points: np.ndarray) -> np.ndarray:
+        # A sum of ratios is evaluated exactly by `nearby`, however long the steps.
+        return nearby(self.data, points[0], points - points[0])[0]
+
+
+def _radius(centre: LocalMaximum) -> float:
+    """Return the standard errors at which the plug-in terms become large."""
+    assert centre.basis is not None
+    return math.sqrt(2.5 * centre.basis.shape[1] + 15)
+
+
+def _around(peak: LocalMaximum, radii: np.ndarray, search: Search) -> np.ndarray:
+    """Draw a point at each distance from a peak, in standard errors. Shape (n_radii, n_params)."""
+    basis = np.zeros((len(peak.z), 0)) if peak.basis is None else peak.basis
+    directions = search.rng.standard_normal((len(radii), basis.shape[1]))
+    lengths = radii[:, None] / np.linalg.norm(directions, axis=1, keepdims=True)
+    return search.region.box.clip(peak.z + (lengths * directions) @ basis.T)
+
+
+def _profile(
+    data: Subset, box: Box, centre: LocalMaximum, j: int, side: int, radius: float
+) -> list[LocalMaximum]:
+    """Step one coordinate from a peak, refitting the others, until the fit is poor or level."""
+    peak, found = centre, list[LocalMaximum]()
+    is_own = np.arange(len(centre.z)) == j
+    z = _off_plateau(data, box, centre, side * is_own)
+    for _ in range(MOST_STEPS):
+        held = replace(
+            box, lower=np.where(is_own, z, box.lower), upper=np.where(is_own, z, box.upper)
+        )
+        last, peak = peak, ascend(data.problem(held), z, rough=LOOSE, rounds=5)
+        if not peak.value > centre.value - radius**2 / 2:
+            break
+        found.append(peak)
+        z = box.clip(peak.z + side * PROFILE_STEP * is_own)
+        if len(found) > 2 and abs(peak.value - last.value) < LEVEL:
+            break
+    return found
+
+
+def _off_plateau(data: Subset, box: Box, centre: LocalMaximum, axis: np.ndarray) -> np.ndarray:
+    """Return the first point along an axis where the likelihood changes, or else the nearest."""
+    points = box.clip(centre.z + PROFILE_STEP * np.arange(1, 60)[:, None] * axis)
+    return next((z for z in points if not abs(data(z)[0] - centre.value) < LEVEL), points[0])
