@@ -21,6 +21,7 @@ from pymc_universal._likelihood.counts import CountRegressions
 from pymc_universal._likelihood.functions import BoundFunction
 from pymc_universal._likelihood.outcome import Outcome, with_values
 from pymc_universal._likelihood.parameters import Parameters
+from pymc_universal._likelihood.spreads import Spreads
 from pymc_universal._optimize.problem import Box, Evaluations, Problem, nearby
 
 #: From some rows, to a function from any effects to a table of predictions for each variable.
@@ -68,6 +69,8 @@ class Likelihood(ABC):
         How far some rows are from being possible, as `Violation` lists it.
     hard_constraints : BoundFunction or None
         From `z` and `fixed`: whether the constraints are met, how far off, and the gradient.
+    spreads : Spreads
+        The locations and spreads of its continuous outcomes, where those are known.
     starts : callable
         From some rows to the `Starts` from which their likelihood is searched.
     is_product : bool
@@ -96,6 +99,7 @@ class Likelihood(ABC):
     ordered: bool
     violation: BoundFunction
     hard_constraints: BoundFunction | None
+    spreads: Spreads
     starts: Callable[["Subset"], Any]
 
     @abstractmethod

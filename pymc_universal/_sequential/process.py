@@ -188,7 +188,7 @@ class NullFitter:
             self.last, self.fitted_afresh = None, look.time
         rng = seeded_rng(self.seed, NULL_FIT, look.time)
         # With too few rows to pin the null down, it is always valid to count a look as no evidence.
-        no_evidence = Supremum(math.inf, [], math.inf, look.data.size, 0, 0)
+        no_evidence = Supremum.infinite(look.data, self.region)
         is_too_few = look.data.size < FEWEST_ROWS * self.region.dimension
         if is_too_few and not look.data.likelihood.one_peak:
             return no_evidence

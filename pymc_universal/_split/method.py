@@ -27,7 +27,6 @@ from pymc_universal._likelihood.parameters import Point
 from pymc_universal._likelihood.region import Region
 from pymc_universal._likelihood.stack import Stack
 from pymc_universal._model.full_fits import bounded_fit
-from pymc_universal._optimize.problem import LocalMaximum
 from pymc_universal._split import regressions
 
 #: Applies a function to the number of each split, perhaps on several cores. It may show the label.
@@ -187,8 +186,7 @@ class SplitTest:
         try:
             return supremum(data, self.region, rng, self.full_fit)
         except NullFitError as error:
-            start = LocalMaximum(self.region.box.clip(self.null.parameters.base), -math.inf)
-            return Supremum(math.inf, [start], math.inf, data.size, 0, 0, failure=str(error))
+            return Supremum.infinite(data, self.region, str(error))
 
     def numerators_in_closed_form(self, numbers: Sequence[int]) -> dict[int, Numerator]:
         """Return the numerators that `regressions` can find."""

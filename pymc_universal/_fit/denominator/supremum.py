@@ -11,6 +11,7 @@ from pymc_universal._fit.denominator import prior_bounds
 from pymc_universal._fit.denominator.high_points import reachable, rough_peaks
 from pymc_universal._fit.denominator.prior_bounds import Fit
 from pymc_universal._fit.denominator.search import HighEnough, VerifiedSearch
+from pymc_universal._fit.denominator.unbounded import may_be_unbounded
 from pymc_universal._fit.search import is_degenerate
 from pymc_universal._fit.tolerances import (
     CONTENDERS,
@@ -65,6 +66,12 @@ class Supremum:
     twins: Sequence[LocalMaximum] = ()
     failure: str = ""
 
+    @classmethod
+    def infinite(cls, data: Subset, region: Region, failure: str = "") -> "Supremum":
+        """Return a supremum that was not searched for or not found, and so allows no evidence."""
+        start = LocalMaximum(region.box.clip(data.likelihood.parameters.base), -math.inf)
+        return cls(math.inf, [start], math.inf, data.size, 0, 0, failure=failure)
+
     @property
     def z(self) -> np.ndarray:
         """The best point."""
@@ -100,6 +107,8 @@ def supremum(
     search that has not settled after `most` starts has failed. One that passes `ceiling` may stop
     there, with a value of inf.
     """
+    if may_be_unbounded(data, region):
+        return Supremum.infinite(data, region)
     with np.errstate(all="ignore"):
         if region.n_subregions > 1:
             fit = _over_subregions(data, region, rng, near)
@@ -210,6 +219,8 @@ def _past_prior_bounds(
     data: Subset, subregion: Region, rng: np.random.Generator, fit: Supremum, floor: float
 ) -> Supremum:
     def maximise(wider: Region, start: np.ndarray) -> LocalMaximum | None:
+        if may_be_unbounded(data, wider):
+            return None
         search = VerifiedSearch(data, wider, rng, floor=floor)
         search.local_fit(start)
         peak = search.best

@@ -12,6 +12,7 @@ from pymc_universal._likelihood.interface import Likelihood, number_units
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._model import graph
 from pymc_universal._model.analysis import concavity, discontinuities, periods, structure, terms
+from pymc_universal._model.analysis.spreads import CompiledSpreads
 from pymc_universal._model.compile.functions import Backend, CompiledFunction, evaluate
 from pymc_universal._model.compile.row_terms import RowTerms
 from pymc_universal._model.compile.transform import ParameterTransform
@@ -100,6 +101,7 @@ class CompiledLikelihood:
         self.kinked = terms.has_kinks(checked, {transform.z}, [each.values for each in self.terms])
         self.reference = Reference(transform, self.terms)
         self.hard_constraints = self._hard_constraints() if model_graph.hard_constraints else None
+        self.spreads = CompiledSpreads(transform)
 
         self.kind = kind(ModelTerms(transform, self.terms, columns, backend))
 
@@ -189,5 +191,6 @@ class CompiledLikelihood:
             ordered=any(obs.dependence == "past" for obs in observed),
             violation=self.violation.bind(),
             hard_constraints=self.hard_constraints.bind() if self.hard_constraints else None,
+            spreads=self.spreads.bind(),
         )
         return self.kind.bind(shared)
