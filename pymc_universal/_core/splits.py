@@ -258,6 +258,11 @@ def as_scheme(splits: Any) -> Scheme:
     return Explicit(indices)
 
 
+def names_units(scheme: Scheme) -> bool:
+    """Tell whether a scheme goes by the user's own numbering of the units."""
+    return isinstance(scheme, Explicit | AllSplits)
+
+
 def default_fraction(null_parameters: int, alternative_parameters: int, predictive: bool) -> float:
     """Return D0's share: more when the null has more to fit, less when the alternative has.
 

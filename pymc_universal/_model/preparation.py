@@ -1,6 +1,7 @@
 """A user's model, checked, and compiled as each side of a ratio needs it."""
 
 import itertools
+import math
 import numbers
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from pymc_universal._fit.report import ModelReport
 from pymc_universal._likelihood.bounds import Bounds, variable_names
 from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._model import domains, hypothesis, initial_values, rewriting, units
-from pymc_universal._model.analysis import linear
+from pymc_universal._model.analysis import linear, populations
 from pymc_universal._model.compile.functions import Backend
 from pymc_universal._model.compile.model import CompiledModel
 from pymc_universal._model.data_checks import joint_outcomes, screening, shapes
@@ -41,6 +42,8 @@ class Options:
     predicts_rows: bool = False
     #: In place of the priors whose bounds would hide the null.
     wider_priors: tuple[WiderPrior, ...] = ()
+    #: Whether the caller leaves it to us what a unit is, so that it may be one cell of a table.
+    any_units: bool = False
 
     def __post_init__(self) -> None:
         estimate.check(self.estimator)
@@ -53,6 +56,12 @@ class Options:
                 raise ValueError(
                     f"The role of `{name}` must be one of {listed(ROLES)}, not {role!r}."
                 )
+
+    @property
+    def refers_to_rows(self) -> bool:
+        """Whether the groups or the estimator go by the user's rows."""
+        is_own = callable(self.estimator) or isinstance(self.estimator, densities.Density)
+        return self.groups is not None or is_own
 
     @property
     def engine(self) -> Backend:
@@ -116,7 +125,10 @@ class PreparedModel:
         """Read the model, and make every check of the user's data."""
         options = self.options
         as_written = self._reader(self.model, options.potentials, attempts)
-        self.rewritten = as_written.with_priors(options.wider_priors).with_arithmetic(self.named)
+        is_free = options.any_units and not options.refers_to_rows
+        laid_out = as_written.by_cell() if is_free else as_written
+        self.is_by_cell = laid_out is not as_written
+        self.rewritten = laid_out.with_priors(options.wider_priors).with_arithmetic(self.named)
         self.unit_dim = units.unit_dim(self.rewritten.model_graph, options.groups)
         self._plan()
         functions = self.restricted.likelihood(self.unit_dim, options.engine)
@@ -237,10 +249,25 @@ class PreparedModel:
             plain and not linear.not_normal(model_graph) and not linear.has_known_scale(model_graph)
         )
 
+    def _latent_constants(self) -> dict[str, str]:
+        """Name the arrays with a fixed prior that are so long that they leave a test no power."""
+        compiled = self.restricted
+        if not linear.not_linear(compiled.model_graph):
+            return {}  # The invariant e-value pays nothing for them.
+        likelihood = self.likelihood(compiled)
+        longest = max(outcome.values.size for outcome in likelihood.outcomes)
+        effects = {each.name for each in self.rewritten.effects}
+        return {
+            name: "its prior is fixed; to integrate it out, give it a population's mean and scale"
+            for name, each in likelihood.parameters.variables.items()
+            if math.prod(each.shape) >= max(longest, populations.FEWEST_SCORES)
+            and not (each.hidden or name in effects)
+        }
+
     def report(self, other: "PreparedModel", proved: bool, what: str = "") -> ModelReport:
         """Say what was done to this model and to the null's."""
         both = (self, other)
-        maximised = other.marginalization.maximised.items()
+        maximised = (other.marginalization.maximised | other._latent_constants()).items()
         return ModelReport(
             tuple(dict.fromkeys(name for each in both for name in each._fitting.integration.names)),
             tuple(
@@ -261,6 +288,7 @@ def read(
 ) -> tuple[PreparedModel, PreparedModel, Null]:
     """Read a model and a null. Return the model, the null's model, and the null itself."""
     if rewriting.is_model(null):
+        options = replace(options, any_units=False)  # Both models must have the same units.
         alone = isinstance(options.estimator, densities.Density) and model is None
         prepared = prepare(null if alone else model, options)
         if null is prepared.model and not isinstance(options.estimator, densities.Density):

@@ -23,11 +23,12 @@ from pymc_universal._model.model_graph import Integral, ModelGraph
 from pymc_universal._model.rewrites import (
     assignments,
     bambi,
+    cells,
     data_priors,
     effects,
+    factor_scores,
     free_coefficients,
     hidden_chain,
-    latent_rows,
     lifetimes,
     loading,
     missing,
@@ -191,12 +192,7 @@ class RewrittenModel:
         stand_ins = centres.stand_ins | {obs.value: obs.data for obs in rows}
         model_graph = assignments.summed_out(model_graph, stand_ins)
         model_graph = hidden_chain.summed_out(model_graph, stand_ins)
-        others = set(filter(populations.is_integrable, model_graph.free_rvs))
-        others -= set(populations.find(model_graph))
-        names = [each.name for each in model_graph.free_rvs if each in others]
-        self.model_graph: ModelGraph = latent_rows.marked(
-            model_graph, names, self.shapes, stand_ins
-        )
+        self.model_graph: ModelGraph = factor_scores.marked(model_graph, self.shapes, stand_ins)
         self.effects = populations.find(self.model_graph)
         self._matches = data_priors.recognise(self.model_graph, scaled)
         self._compiled: dict[tuple, CompiledModel] = {}
@@ -256,6 +252,14 @@ class RewrittenModel:
                 model_graph, gone = switched_off.without(self.model_graph, shapes, zeros)
             self._others[zeros] = self._with(model_graph, gone) if gone else self
         return self._others[zeros]
+
+    def by_cell(self) -> "RewrittenModel":
+        """Return the model with a row for each cell of any table whose rows have constants."""
+        if ("by cell",) not in self._others:
+            with self.decisions.recorded():
+                found = cells.flattened(self.model_graph, self.shapes, self.effects)
+            self._others["by cell",] = self if found is self.model_graph else self._with(found, ())
+        return self._others["by cell",]
 
     def by_variable(self, given: Mapping[Any, Any]) -> dict[str, Any]:
         """Gather what is said of printed entries, such as `dose[mid]`, under their variables."""

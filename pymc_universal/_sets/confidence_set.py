@@ -10,7 +10,7 @@ import numpy as np
 import pymc as pm
 
 from pymc_universal._core import arguments, docstrings
-from pymc_universal._core.splits import SplitsLike, Subsample, as_scheme
+from pymc_universal._core.splits import SplitsLike, Subsample, as_scheme, names_units
 from pymc_universal._core.text import shown
 from pymc_universal._fit.estimators import estimate
 from pymc_universal._fit.smoothing import Smoothing
@@ -100,7 +100,9 @@ def confidence_set(
     """
     alpha, cores = arguments.proportion("alpha", alpha), arguments.count("cores", cores)
     seed, scheme = arguments.seed(random_seed), as_scheme(splits)
-    options = preparation.Options(estimator, groups, potentials, integrate, backend)
+    options = preparation.Options(
+        estimator, groups, potentials, integrate, backend, any_units=not names_units(scheme)
+    )
     if not isinstance(simultaneous, bool | np.bool_):
         raise TypeError(f"`simultaneous` must be True or False, not {shown(simultaneous)}.")
     split = wants_split(method, estimator, splits)

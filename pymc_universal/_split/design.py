@@ -8,7 +8,6 @@ from pymc_universal._core import splits as schemes
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._core.seeds import SPLITS, TRIALS, seeded_rng
 from pymc_universal._fit.estimators.bayesian import Auto
-from pymc_universal._fit.estimators.densities import Density
 from pymc_universal._fit.estimators.estimate import Estimator
 from pymc_universal._fit.estimators.linearised import is_crowded
 from pymc_universal._likelihood import trials
@@ -33,10 +32,8 @@ def by_trial(comparison: Comparison, scheme: schemes.Scheme, seed: int) -> Compa
     options, null = comparison.model.options, comparison.null
     both = [comparison.alternative, null.likelihood]
     if (
-        options.groups is not None
-        or isinstance(scheme, schemes.Explicit | schemes.AllSplits)
-        or callable(options.estimator)
-        or isinstance(options.estimator, Density)
+        options.refers_to_rows
+        or schemes.names_units(scheme)
         or not trials.are_aggregated(both, comparison.size)
     ):
         return comparison
@@ -104,6 +101,8 @@ def describe_units(comparison: Comparison, layout: schemes.Units) -> str:
         return f"Rows, in {layout.n_groups:,} groups that each stay on one side."
     if not (alternative.is_product and null.is_product):
         return "Rows, with D0's likelihood conditional on D1."
+    if comparison.model.is_by_cell:
+        return "The cells of the table, since its rows have parameters of their own."
     return comparison.units
 
 

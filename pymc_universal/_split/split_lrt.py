@@ -11,7 +11,14 @@ import pymc as pm
 
 from pymc_universal._core import arguments, docstrings, evalues
 from pymc_universal._core.seeds import DECISION, seeded_rng
-from pymc_universal._core.splits import Holdout, Scheme, SplitsLike, Subsample, as_scheme
+from pymc_universal._core.splits import (
+    Holdout,
+    Scheme,
+    SplitsLike,
+    Subsample,
+    as_scheme,
+    names_units,
+)
 from pymc_universal._core.text import listed
 from pymc_universal._fit.estimators import estimate
 from pymc_universal._fit.estimators.densities import Density
@@ -106,7 +113,9 @@ def split_lrt(
     alpha, cores = arguments.proportion("alpha", alpha), arguments.count("cores", cores)
     seed, scheme = arguments.seed(random_seed), as_scheme(splits)
     _check_relaxation(relaxation, smoothing)
-    options = preparation.Options(estimator, groups, potentials, integrate, backend)
+    options = preparation.Options(
+        estimator, groups, potentials, integrate, backend, any_units=not names_units(scheme)
+    )
     if null is None:
         raise preparation.not_a_null(null)
     comparison = Comparison.of(*preparation.read(null, model, options))

@@ -95,7 +95,7 @@ def universal_test(
     seed = arguments.seed(random_seed)
     if null is None:
         raise preparation.not_a_null(null)
-    options = preparation.Options("auto", groups, potentials, integrate)
+    options = preparation.Options("auto", groups, potentials, integrate, any_units=True)
     plain = Comparison.of(*preparation.read(null, model, options))
     comparison = plain.bounded("auto", fit_subsample, seed)
     test = most_powerful(comparison, seed)

@@ -231,7 +231,7 @@ def _spread_parameter(var: Variable, moving: set[Variable]) -> Variable | None:
     """Return the scalar placeholder of which `var` is a monotone function, if there is one."""
     var = graph.unwrapped(var)
     if var.owner is None:
-        return var if var.ndim == 0 else None
+        return var if all(var.broadcastable) else None
     first, *rest = var.owner.inputs
     if graph.op_name(var) not in MONOTONE:
         return None

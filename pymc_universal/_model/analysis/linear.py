@@ -37,7 +37,9 @@ def not_linear(model_graph: ModelGraph, fixed_names: Collection[str] = ()) -> st
     if not all(is_affine(mean, moving) and is_affine(mean, with_effects) for mean in means):
         return "its mean is not linear in its parameters"
     scales = {_unweighted(arguments(dist)[1], moving | with_effects) for dist in dists}
-    if len(scales) > 1 or any(s is not None and (s.ndim or s in with_effects) for s in scales):
+    if len(scales) > 1 or any(
+        s is not None and (s in with_effects or not all(s.broadcastable)) for s in scales
+    ):
         return "it has more than one unknown scale"
     return ""
 

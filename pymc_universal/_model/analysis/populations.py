@@ -1,14 +1,19 @@
 """Telling group effects from parameters that merely have a prior.
 
 An effect's distribution becomes part of the null, so a mistake here is false evidence. An array is
-an effect only if its distribution has a parameter that the likelihood uses for nothing else. Any
-other array is maximised over, which is always valid.
+an effect only if its distribution has a parameter that the likelihood uses for nothing else, or if
+it sets the scale of free loadings. Any other array is a set of unknown constants, however it is
+laid out. It is maximised over, which is always valid.
 """
 
+from collections.abc import Mapping
+
+import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort, walk
 
 from pymc_universal._model import compat, graph
+from pymc_universal._model.compile.functions import evaluate
 from pymc_universal._model.dists import arguments, dist_name
 from pymc_universal._model.model_graph import FreeRV, ModelGraph
 from pymc_universal._model.rewrites import effects, latent_series
@@ -17,6 +22,7 @@ from pymc_universal._model.rewrites import effects, latent_series
 SHARES = ("Beta", "Dirichlet", "Kumaraswamy", "StickBreakingWeights")
 #: Operations that any scale of their first input carries through.
 STRETCHED = compat.LINEAR | {"Abs", "AllocDiag", "Cholesky", "Reciprocal", "Sqr", "Sqrt"}
+FEWEST_SCORES = 20  # of a factor; a shorter array is taken for constants
 
 
 def is_integrable(free_rv: FreeRV) -> bool:
@@ -34,31 +40,59 @@ def is_gaussian(free_rv: FreeRV) -> bool:
 def find(model_graph: ModelGraph) -> list[FreeRV]:
     """List the arrays that are drawn from a population with parameters of its own."""
     arrays = [free_rv for free_rv in model_graph.free_rvs if is_integrable(free_rv)]
-    offsets = [each for each in arrays if not model_graph.parents(each.prior) and _is_centred(each)]
-    likelihood = [obs.graph for obs in model_graph.observed]
-    multiples = _Multiples([*likelihood, *(u.prior for u in model_graph.free_rvs)], offsets)
-    elsewhere = multiples.used_elsewhere(likelihood)
-    own = [
-        each for each in model_graph.free_rvs if each.value not in elsewhere and each not in offsets
-    ]
-    scales = [u for u in own if "float" in u.value.dtype and dist_name(u.prior) not in SHARES]
-    potentials = model_graph.parents(
-        *(obs.graph for obs in model_graph.observed if obs.dist is None)
-    )
-
+    offsets = [each for each in arrays if _is_offset(model_graph, each)]
+    multiples = _Multiples(model_graph, offsets)
     found = []
     for array in arrays:
         if array in offsets:
             # Beside a wide prior, an array of factors is a profile and not a scale.
             standard = graph.is_constant(_scale(array), 1)
-            usable = {each.value for each in scales if standard or not each.value.ndim}
-            is_effect = array not in potentials and multiples.always_scaled(array.value, usable)
+            usable = [each for each in multiples.scales if standard or not each.value.ndim]
+            is_effect = multiples.always_scaled(array, usable)
         else:
             governing = model_graph.parents(_scale(array)) or model_graph.parents(array.prior)
-            is_effect = any(parent.value not in elsewhere for parent in governing)
+            is_effect = any(parent.value not in multiples.elsewhere for parent in governing)
         if is_effect or array.is_latent:
             found.append(array)
     return found
+
+
+def factor_scores(model_graph: ModelGraph, shapes: Mapping[str, tuple[int, ...]]) -> list[FreeRV]:
+    """List the long standard Normal arrays whose every use is multiplied by free loadings.
+
+    The loadings may be standard Normal too, so that only their number tells the two apart.
+    """
+
+    def length(free_rv: FreeRV) -> int:
+        return max(shapes.get(free_rv.name, ()), default=1)
+
+    def are_scores(array: FreeRV) -> bool:
+        multiples = _Multiples(model_graph, [array])
+        loadings = [each for each in multiples.scales if length(each) < length(array)]
+        return multiples.always_scaled(array, loadings)
+
+    known = find(model_graph)
+    return [
+        each
+        for each in model_graph.free_rvs
+        if each not in known
+        and is_gaussian(each)
+        and length(each) >= FEWEST_SCORES
+        and _is_offset(model_graph, each)
+        and _has_unit_variance(each)
+        and are_scores(each)
+    ]
+
+
+def _is_offset(model_graph: ModelGraph, free_rv: FreeRV) -> bool:
+    """Tell whether an array has a fixed prior about 0."""
+    return not model_graph.parents(free_rv.prior) and _is_centred(free_rv)
+
+
+def _has_unit_variance(free_rv: FreeRV) -> bool:
+    if dist_name(free_rv.prior) == "MvNormal":
+        return bool(evaluate(pt.isclose(pt.diagonal(_scale(free_rv), 0, -2, -1), 1).all()))
+    return graph.is_constant(_scale(free_rv), 1)
 
 
 def _scale(free_rv: FreeRV) -> Variable:
@@ -82,14 +116,25 @@ class _Multiples:
     """The parts of a graph that are multiples of arrays with a fixed prior about 0.
 
     In the non-centred form, the likelihood sees such an array only times its population's scale.
+
+    Attributes
+    ----------
+    elsewhere : set of Variable
+        Whatever the likelihood uses other than to scale one of the arrays.
+    scales : list of FreeRV
+        The other variables, which may be those scales.
     """
 
-    def __init__(self, graphs: list[Variable], offsets: list[FreeRV]) -> None:
-        self.graphs = graphs
+    def __init__(self, model_graph: ModelGraph, offsets: list[FreeRV]) -> None:
+        likelihood = [obs.graph for obs in model_graph.observed]
+        self.graphs = [*likelihood, *(each.prior for each in model_graph.free_rvs)]
+        self.in_potentials = model_graph.parents(
+            *(obs.graph for obs in model_graph.observed if obs.dist is None)
+        )
         self.multiples = {each.value for each in offsets}
         #: For each product, the multiple in it and the other factors.
         self.products: dict[Variable, tuple[Variable, list[Variable]]] = {}
-        for node in toposort(graphs):
+        for node in toposort(self.graphs):
             output = node.outputs[0]
             name, inputs = graph.op_name(output), graph.value_inputs(output)
             carried = [each for each in inputs if each in self.multiples]
@@ -105,21 +150,27 @@ class _Multiples:
                 self.multiples.add(output)
             elif combines or (name in compat.LINEAR and in_first):
                 self.multiples.add(output)
+        self.elsewhere = set(walk(likelihood, self._other_inputs))
+        self.scales = [
+            each
+            for each in model_graph.free_rvs
+            if each.value not in self.elsewhere
+            and each not in offsets
+            and "float" in each.value.dtype
+            and dist_name(each.prior) not in SHARES
+        ]
 
-    def used_elsewhere(self, likelihood: list[Variable]) -> set[Variable]:
-        """Collect whatever the likelihood uses other than to scale one of the arrays."""
+    def _other_inputs(self, var: Variable) -> list[Variable]:
+        if var not in self.products:
+            return graph.value_inputs(var)
+        multiple, factors = self.products[var]
+        return [multiple, *(part for factor in factors for part in _factored(factor)[1])]
 
-        def expand(var: Variable) -> list[Variable]:
-            if var not in self.products:
-                return graph.value_inputs(var)
-            multiple, factors = self.products[var]
-            return [multiple, *(part for factor in factors for part in _factored(factor)[1])]
-
-        return set(walk(likelihood, expand))
-
-    def always_scaled(self, array: Variable, scales: set[Variable]) -> bool:
-        """Tell whether every use of an array multiplies it by one of `scales`."""
-        bare, scaled = {array}, False
+    def always_scaled(self, array: FreeRV, usable: list[FreeRV]) -> bool:
+        """Tell whether every use of an array multiplies it by one of some scales."""
+        if array in self.in_potentials:
+            return False
+        bare, scaled, scales = {array.value}, False, {each.value for each in usable}
         for node in toposort(self.graphs):
             output = node.outputs[0]
             if not bare.intersection(graph.value_inputs(output)):
@@ -130,7 +181,7 @@ class _Multiples:
             factors = self.products[output][1] if output in self.products else []
             if any(scales.intersection(_factored(factor)[0]) for factor in factors):
                 scaled = True
-            elif graph.op_name(output) == "Dot":
+            elif graph.op_name(output) == "Dot" and all(map(graph.is_known, factors)):
                 return False
             else:
                 bare.add(output)
@@ -141,26 +192,37 @@ def _factored(var: Variable) -> tuple[list[Variable], list[Variable]]:
     """Divide a factor into the variables that stretch it as a whole, and the other parts.
 
     `tau` and `exp(log_tau)` stretch, and so does a kernel's amplitude. The `k` in `exp(-k * t)`
-    changes the factor's shape along the rows, and does not.
+    and the `r` in `r**t` change the factor's shape along the rows, and do not. Nor does a variable
+    that is joined to a constant, such as a reference level's 1.
     """
     if var.owner is None:
         return [var], []
     name, inputs = graph.op_name(var), graph.value_inputs(var)
     if name in ("Exp", "Softplus"):
         return _offsets(inputs[0])
-    if name in STRETCHED or name == "Pow":
+    if name in STRETCHED or (name == "Pow" and _is_number(inputs[1])):
         inner, others = inputs[:1], inputs[1:]
         if name == "Cholesky":
             # A covariance is a sum of kernels and a jitter.
             inner = _terms(inputs[0])
     elif name in compat.INSERTING:
         inner, others = inputs[:2], inputs[2:]
-    elif name in ("Mul", "TrueDiv", "Dot", "Join", "MakeVector", "Second"):
+    elif name == "Join":
+        inner, others = list(compat.joined(var.owner)[1]), []
+    elif name in ("Mul", "TrueDiv", "Dot", "MakeVector", "Second"):
         inner, others = inputs, []
     else:
         return [], [var]
+    is_joined = name in compat.INSERTING or name in ("Join", "MakeVector")
+    if is_joined and any(map(_is_nonzero_constant, inner)):
+        return [], [var]
     parts = [_factored(each) for each in inner]
     return [v for part in parts for v in part[0]], [*others, *(v for p in parts for v in p[1])]
+
+
+def _is_nonzero_constant(var: Variable) -> bool:
+    is_unset = graph.op_name(var) == "AllocEmpty"
+    return graph.is_known(var) and not is_unset and bool(evaluate(pt.neq(var, 0).any()))
 
 
 def _terms(total: Variable) -> list[Variable]:
@@ -192,4 +254,4 @@ def _offsets(log_scale: Variable) -> tuple[list[Variable], list[Variable]]:
 
 
 def _is_number(var: Variable) -> bool:
-    return graph.is_data(graph.unwrapped(var)) and all(var.type.broadcastable)
+    return graph.is_known(var) and all(var.type.broadcastable)

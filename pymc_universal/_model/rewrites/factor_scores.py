@@ -1,0 +1,62 @@
+"""A factor model's scores, which are integrated out row by row."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from pymc_universal._model import graph
+from pymc_universal._model.analysis import populations
+from pymc_universal._model.compile.functions import evaluate
+from pymc_universal._model.compile.rows import CoupledRows, Rows
+from pymc_universal._model.dists import support_ndim
+from pymc_universal._model.model_graph import FreeRV, ModelGraph, ObservedRV
+
+
+def marked(model_graph: ModelGraph, shapes: Mapping, stand_ins: Mapping) -> ModelGraph:
+    """Mark any factor scores as latent, and turn the rows to lie along them."""
+    for array in populations.factor_scores(model_graph, shapes):
+        length = max(shapes[array.name])
+        axes = {obs: _row_axis(obs, length) for obs in _users(model_graph, array)}
+        own_axis = shapes[array.name].index(length)
+        if -1 not in axes.values() and _is_by_row(model_graph, array, own_axis, axes, stand_ins):
+            observed = [replace(obs, axis=axes.get(obs, obs.axis)) for obs in model_graph.observed]
+            model_graph = replace(model_graph, observed=observed)
+        free_rvs = [replace(u, is_latent=True) if u is array else u for u in model_graph.free_rvs]
+        model_graph = replace(model_graph, free_rvs=free_rvs)
+    return model_graph
+
+
+def _children(model_graph: ModelGraph, array: FreeRV) -> list[FreeRV]:
+    return [each for each in model_graph.free_rvs if array in model_graph.parents(each.prior)]
+
+
+def _users(model_graph: ModelGraph, array: FreeRV) -> list[ObservedRV]:
+    family = {array, *_children(model_graph, array)}
+    return [obs for obs in model_graph.observed if family & set(model_graph.parents(obs.graph))]
+
+
+def _row_axis(obs: ObservedRV, length: int) -> int:
+    """Return a variable's longest axis of rows, if that has this length; otherwise -1."""
+    if obs.dist is None or obs.term is not None or obs.dependence != "none":
+        return -1
+    shape = evaluate(obs.data.shape).tolist()[: obs.data.ndim - support_ndim(obs.dist)]
+    return shape.index(length) if length == max(shape, default=0) else -1
+
+
+def _is_by_row(
+    model_graph: ModelGraph, array: FreeRV, axis: int, axes: Mapping, stand_ins: Mapping
+) -> bool:
+    """Tell whether each row reads its own entries of an array, and no others."""
+    free = {each.value for each in model_graph.free_rvs}
+    uses = [(obs.log_density(), own, {obs.value: own}) for obs, own in axes.items()]
+    for child in _children(model_graph, array):
+        uses.append((child.log_prior(), axis, {child.value: axis}))
+    for term, own, outcomes in uses:
+        length = stand_ins[array.value].shape[axis]
+        rows = Rows(free, {array.value: axis, **outcomes}, stand_ins, length)
+        try:
+            rows.take(graph.detach_shapes([term], stand_ins)[0], own if own < term.ndim else -1)
+        except CoupledRows:
+            return False
+        if rows.assumed:
+            return False
+    return True
