@@ -25,6 +25,7 @@ from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._model import compat, graph, measure
 from pymc_universal._model.dists import arguments, dist_name, parts, untruncated
 from pymc_universal._model.rewrites import large_shapes
+from pymc_universal._model.rewrites.truncated_normal import TruncatedNormal
 
 
 def log_density(name: str, dist: Variable, value: Variable) -> Variable:
@@ -223,6 +224,12 @@ def _summed_logcdf(op: Any, value: Variable, *inputs: Variable, **_: Any) -> Var
     return pt.log(pt.minimum((masses * (counts <= value[..., None])).sum(axis=-1), 1))
 
 
-_DENSITIES = (_CAR, _KroneckerNormal, _StickBreakingWeights, *large_shapes.DENSITIES)
+_DENSITIES = (
+    _CAR,
+    _KroneckerNormal,
+    _StickBreakingWeights,
+    TruncatedNormal,
+    *large_shapes.DENSITIES,
+)
 _CDFS = (_Wald, _Poisson, _DiscreteUniform, _SkewNormal, _BetaBinomial, _HyperGeometric)
 _REPAIRS = {subclass.__base__: subclass for subclass in (*_DENSITIES, *_CDFS)}
