@@ -10,12 +10,25 @@ from pytensor.graph.traversal import graph_inputs
 
 from pymc_universal._model import graph
 
+LEAST_WEIGHT = np.float64(1e-300)  # the reciprocal of a smaller one may overflow
+
 
 def stabilised(outputs: Sequence[Variable]) -> list[Variable]:
     """Apply PyMC's own rewrites, and spare the logistic function where it is not needed."""
     # Those rewrites work in place, and other graphs share these nodes.
     copies = clone(list(graph_inputs(outputs)), list(outputs), copy_inputs=False)[1]
+    copies = graph.rewrite(copies, hook=_log_of_weights)
     return graph.rewrite(rewrite_pregrad(copies), hook=_fewer_exponentials)
+
+
+def _log_of_weights(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    """Give the log of a mixture's weights a gradient where a link has rounded one of them to 0."""
+    is_log = graph.op_name(node.outputs[0]) == "Log"
+    if not is_log or graph.op_name(graph.unwrapped(inputs[0])) not in ("Join", "MakeVector"):
+        return None
+    is_zero = (inputs[0] >= 0) & (inputs[0] < LEAST_WEIGHT)
+    logs = pt.log(pt.switch(is_zero, np.float64(1), inputs[0]))
+    return [logs + pt.switch(is_zero, np.float64(-np.inf), np.float64(0))]
 
 
 def _fewer_exponentials(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
