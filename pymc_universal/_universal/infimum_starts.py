@@ -15,14 +15,16 @@ import numpy as np
 
 from pymc_universal._fit.search import Search
 from pymc_universal._fit.starts import Starts
-from pymc_universal._fit.tolerances import LOOSE
+from pymc_universal._fit.tolerances import LOOSE, ROUGH
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._optimize.newton import ascend
 from pymc_universal._optimize.problem import Box, LocalMaximum, nearby
 
 CANDIDATES = 4  # points that are compared for each start
-#: Validity: a log or logit with a larger standard error is profiled, up to this many of them.
-WEAK, MOST_PROFILED = 0.25, 3
+#: Validity: the region that is searched goes this many times as far down as the best point so far.
+WIDER = 1.3
+#: Validity: a log or logit that can move farther within it is profiled, up to this many of them.
+WEAK, MOST_PROFILED = 1.2, 3
 #: Validity: the step along a profile, and the most steps each way.
 PROFILE_STEP, MOST_STEPS = 0.7, 14
 #: Nats within which a profile is level, as it is once a scale has all but reached 0.
@@ -38,7 +40,7 @@ class InfimumStarts(Starts):
         super().__init__(data)
         self.whole: Subset = data.whole
         self._centre: LocalMaximum | None = None
-        self._has_profiled = False
+        self._profiled_radius = 0.0
 
     def _is_curve(self, search: Search) -> bool:
         return False
@@ -60,21 +62,44 @@ class InfimumStarts(Starts):
         # A second minimum on an ellipsoid lies opposite the first.
         yield search.region.box.clip(2 * centre.z - search.best.z)
         while True:
-            points = _around(centre, np.full(CANDIDATES, _radius(centre)), search)
+            points = _around(centre, np.full(CANDIDATES, self._radius(search, centre)), search)
             yield points[np.argmax(self._values(points))]
 
+    def _radius(self, search: Search, centre: LocalMaximum) -> float:
+        """Return the standard errors within which the infimum is sought.
+
+        Where the fits to earlier batches are poor, the plug-in terms stay small farther out.
+        """
+        assert centre.basis is not None
+        usual = 2.5 * centre.basis.shape[1] + 15
+        loss = np.nan_to_num(centre.value - self.whole(search.best.z)[0], posinf=0)
+        return math.sqrt(max(usual, 2 * WIDER * loss))
+
     def _last_starts(self, search: Search, patience: int) -> list[np.ndarray]:
-        centre, box = self._best_fit(search), search.region.box
-        if centre is None or centre.basis is None or self._has_profiled:
+        centre = self._best_fit(search)
+        if centre is None or centre.basis is None:
             return []
-        self._has_profiled = True
-        errors = np.linalg.norm(centre.basis, axis=1) * box.is_log_scale
-        weakest = [j for j in np.argsort(-errors)[:MOST_PROFILED] if errors[j] > WEAK]
-        return [start for j in weakest for start in self._along_profile(search, centre, j)]
+        radius = self._radius(search, centre)
+        errors = np.linalg.norm(centre.basis, axis=1) * search.region.box.is_log_scale
+        weakest = [j for j in np.argsort(-errors)[:MOST_PROFILED] if errors[j] * radius > WEAK]
+        starts = [start for j in weakest for start in self._along_axis(search, centre, j)]
+        if radius > WIDER * self._profiled_radius:
+            self._profiled_radius = radius
+            starts += [start for j in weakest for start in self._along_profile(search, centre, j)]
+        return starts
+
+    def _along_axis(self, search: Search, centre: LocalMaximum, j: int) -> list[np.ndarray]:
+        """Return a better point that differs from the best in one coordinate, if there is one."""
+        points = np.tile(search.best.z, (2 * MOST_STEPS + 1, 1))
+        middle = _off_plateau(self.whole, search.region.box, centre, np.eye(points.shape[1])[j])
+        points[:, j] = middle[j] + PROFILE_STEP * np.arange(-MOST_STEPS, MOST_STEPS + 1)
+        points = search.region.box.clip(points)
+        values = self._values(points)
+        return [points[np.argmax(values)]] if values.max() > search.best.value + ROUGH else []
 
     def _along_profile(self, search: Search, centre: LocalMaximum, j: int) -> list[np.ndarray]:
         """Return the best points about one coordinate's profile, each from another part of it."""
-        radius, box = _radius(centre), search.region.box
+        radius, box = self._profiled_radius, search.region.box
         below, above = (_profile(self.whole, box, centre, j, side, radius) for side in (-1, 1))
         points, values = [], []
         for peak in [*below[::-1], *above]:
@@ -92,12 +117,6 @@ class InfimumStarts(Starts):
     def _values(self, points: np.ndarray) -> np.ndarray:
         # A sum of ratios is evaluated exactly by `nearby`, however long the steps.
         return nearby(self.data, points[0], points - points[0])[0]
-
-
-def _radius(centre: LocalMaximum) -> float:
-    """Return the standard errors at which the plug-in terms become large."""
-    assert centre.basis is not None
-    return math.sqrt(2.5 * centre.basis.shape[1] + 15)
 
 
 def _around(peak: LocalMaximum, radii: np.ndarray, search: Search) -> np.ndarray:

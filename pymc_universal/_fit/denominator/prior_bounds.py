@@ -5,7 +5,7 @@ for it. A wider null is always valid, so the fit goes on for as far as the likel
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,6 +19,8 @@ Maximiser = Callable[[Region, np.ndarray], LocalMaximum | None]
 
 #: Validity: a fit rests on a bound if it loses at most this many nats on moving there.
 RESTING = 1e-2
+#: Validity: a bound may hide a higher peak if a fit loses at most this many nats on moving there.
+NEAR = 12.0
 NO_CHANGE = 1e-4  # nats; a null that is a constraint holds only to within a tolerance
 GAIN = 1e-6  # nats that make it worth reporting a point beyond the bound
 #: Validity: a log or logit with a smaller standard error has not run to a bound, which gives 1.
@@ -46,10 +48,55 @@ class Fit:
     passed: tuple[PriorBound, ...] = ()
 
 
-def lifted(data: Subset, region: Region, peak: LocalMaximum, maximise: Maximiser) -> Fit:
-    """Carry a fit past each bound that it rests on, unless that bound keeps it finite."""
+def highest(
+    data: Subset, region: Region, peaks: Sequence[LocalMaximum], maximise: Maximiser
+) -> Fit:
+    """Return the best fit beyond the bounds, of a likelihood that may have several peaks.
+
+    Validity: the best peak inside may rest on no bound, though a higher one lies beyond. So each
+    of its rivals is carried on too, and the ground beyond each bound that is near is searched.
+    """
+    best = peaks[0]
+    fits = [lifted(data, region, peak, maximise) for peak in peaks]
+    for bound in _near(data, region, best):
+        ends = (bound.value, bound.wider[1]) if bound.side > 0 else (bound.wider[0], bound.value)
+        beyond, start = replace(bound, wider=ends), best.z.copy()
+        start[bound.coordinate] = bound.value + bound.side * abs(bound.value) / 2
+        found = maximise(region.released([beyond]), start)
+        if found is not None and found.value > best.value + GAIN:
+            fits.append(lifted(data, region, best, maximise, (beyond, found)))
+    return max(fits, key=lambda fit: fit.peak.value)
+
+
+def _near(data: Subset, region: Region, peak: LocalMaximum) -> list[PriorBound]:
+    """List the bounds of nonlinear parameters to which a peak could move at a moderate loss."""
+    likelihood = data.likelihood
+    return [
+        bound
+        for bound in region.prior_bounds
+        if bound.value not in (0, 1)
+        and bound.name not in likelihood.concave_in
+        and bound.coordinate not in likelihood.parameters.discontinuities
+        and data.fix(region.released([bound]).fixed)(_moved_to([bound], peak.z))[0]
+        > peak.value - NEAR
+    ]
+
+
+def lifted(
+    data: Subset,
+    region: Region,
+    peak: LocalMaximum,
+    maximise: Maximiser,
+    beyond: tuple[PriorBound, LocalMaximum] | None = None,
+) -> Fit:
+    """Carry a fit past each bound that it rests on, unless that bound keeps it finite.
+
+    `beyond` is a bound that has been passed already, and the peak there, from which to go on.
+    """
     parameters = data.likelihood.parameters
     wide, best, passed = region, peak, list[PriorBound]()
+    if beyond is not None:
+        wide, best, passed = region.released([beyond[0]]), beyond[1], [beyond[0]]
     while resting := _resting(data, wide, best):
         # A floor under a scale may be all that stops a spike. The ceilings can still go.
         ceilings = [bound for bound in resting if bound.side > 0]
@@ -110,9 +157,22 @@ def _resting(data: Subset, region: Region, peak: LocalMaximum) -> list[PriorBoun
         rising = (region.constraints is not None and not natural_end) or not bound.side * gradient[
             j
         ] <= 0
-        if rising and value > data.fix(region.fixed)(peak.z)[0] - RESTING:
+        is_resting = rising and value > data.fix(region.fixed)(peak.z)[0] - RESTING
+        if is_resting and not _is_mirror(data, region, peak, bound):
             found[j] = bound
     return list(found.values())
+
+
+def _is_mirror(data: Subset, region: Region, peak: LocalMaximum, bound: PriorBound) -> bool:
+    """Recognise the 0 of a scale of integrated effects, whose sign makes no difference."""
+    if bound.value != 0 or data.likelihood.is_product or region.constraints is not None:
+        return False
+    rows, z = data.fix(region.released([bound]).fixed), peak.z.copy()
+    values = []
+    for scale in (0.0, 0.3, -0.3):
+        z[bound.coordinate] = scale
+        values.append(rows(z.copy())[0])
+    return abs(values[1] - values[2]) < GAIN * abs(values[1] - values[0])
 
 
 def _stepped_past(

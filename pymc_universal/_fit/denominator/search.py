@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pymc_universal._fit.search import Search, is_degenerate
-from pymc_universal._fit.tolerances import CONTENDER, FAR_LOG, ROUGH, SAME
+from pymc_universal._fit.tolerances import CONTENDER, FAR_LOG, LAST_DIGITS, LEVEL, ROUGH, SAME, SLID
 from pymc_universal._optimize.constrained import maximise_subject_to
 from pymc_universal._optimize.local import maximise
 from pymc_universal._optimize.newton import ascend
@@ -55,6 +55,23 @@ class RoughSearch(Search):
         if self.ceiling < math.inf:
             problem = replace(problem, objective=_Watched(problem.objective, self.ceiling))
         return maximise(problem, start, basis, rough=rough)
+
+    def _record(self, peak: LocalMaximum) -> None:
+        if self._is_rounding_error(peak):
+            peak = LocalMaximum(self.base, -math.inf)
+        super()._record(peak)
+
+    def _is_rounding_error(self, peak: LocalMaximum) -> bool:
+        """Tell whether a fit slid so far along a level ridge that its last digits decide its value.
+
+        Validity: such a point may pass for a peak, however far below the supremum it is.
+        """
+        if not math.isfinite(peak.value) or np.abs(peak.z).max(initial=0) < SLID:
+            return False
+        signs = np.cos(np.arange(len(peak.z)) ** 2)
+        moved = self.region.box.clip(peak.z * (1 + LAST_DIGITS * signs))
+        change = abs(self.problem.objective(moved)[0] - self.problem.objective(peak.z)[0])
+        return change > LEVEL and not (self.problem.has_edge and change == math.inf)
 
 
 class VerifiedSearch(RoughSearch):

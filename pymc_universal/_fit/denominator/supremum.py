@@ -234,7 +234,10 @@ def _past_prior_bounds(
         # A mixture has spikes wherever its floor is gone. The peak that was pressing still counts.
         return peak if peak.verified else None
 
-    lifted = prior_bounds.lifted(data, subregion, fit.peaks[0], maximise)
+    if is_proved(data.likelihood, subregion):
+        lifted = prior_bounds.lifted(data, subregion, fit.peaks[0], maximise)
+    else:
+        lifted = prior_bounds.highest(data, subregion, fit.peaks, maximise)
     if not lifted.passed:
         return fit
     value = max(lifted.peak.value + lifted.peak.gap, fit.log_likelihood)
