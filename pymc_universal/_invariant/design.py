@@ -40,6 +40,16 @@ def closed_form(comparison: Comparison, linear_null: LinearNull) -> ClosedForm |
     )
 
 
+def tangent(comparison: Comparison, linear_null: LinearNull) -> ClosedForm | None:
+    """Return the test against a nonlinear mean's first-order departure from the null."""
+    null = comparison.null
+    if comparison.model.alternative is not null.model:
+        return None
+    added = linear_nulls.tangent_columns(null, linear_null)
+    values = flat_values(null.likelihood.outcomes)
+    return None if added is None else ClosedForm(linear_null, added, values)
+
+
 def equivariant(
     comparison: Comparison, linear_null: LinearNull, scheme: Scheme, seed: int
 ) -> EquivariantSplits:

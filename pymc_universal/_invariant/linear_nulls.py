@@ -17,6 +17,7 @@ from pymc_universal._model.hypothesis import Null
 MAX_ENTRIES = 50_000_000  # of the dense matrix of a model's group effects
 #: Validity: residuals this small, as a share of the outcomes, are rounding error and not noise.
 EXACT_FIT = 1e-13
+TANGENT_STEP = 1e-3  # of a tested value, over which the mean's slope is measured
 
 
 class NotInvariant(UnsupportedModelError):
@@ -50,14 +51,16 @@ def read(null: Null) -> LinearNull:
     return found
 
 
-def distributions(null: Null) -> LinearNull:
-    """Return every distribution in the null, and any more that only its priors' bounds rule out."""
+def _fixed_names(null: Null) -> list[str]:
+    variables, fixed = null.likelihood.parameters.variables, null.region.fixed
+    return [name for name, each in variables.items() if not np.isnan(fixed[each.natural]).any()]
+
+
+def _members(null: Null) -> tuple[np.ndarray, np.ndarray]:
+    """Return one member's natural values, and the moves to the others: (n_natural, n_moves)."""
     model, likelihood, fixed = null.model, null.likelihood, null.region.fixed
     parameters = likelihood.parameters
-    fixed_names = [
-        n for n, v in parameters.variables.items() if not np.isnan(fixed[v.natural]).any()
-    ]
-    if reason := linear.not_linear(model.model_graph, fixed_names):
+    if reason := linear.not_linear(model.model_graph, _fixed_names(null)):
         raise NotLinear(reason)
     if likelihood.ordered:
         raise NotLinear("a covariate holds earlier outcomes")
@@ -78,7 +81,13 @@ def distributions(null: Null) -> LinearNull:
         if not np.allclose(values(reference)[kept], target):
             raise NotLinear(f"no coefficients give `{name}` that value")
         moves = moves @ null_space(slopes)
+    return reference, moves
 
+
+def distributions(null: Null) -> LinearNull:
+    """Return every distribution in the null, and any more that only its priors' bounds rule out."""
+    model, likelihood = null.model, null.likelihood
+    reference, moves = _members(null)
     moments = _in_order(model, likelihood)
     offset, weights = moments(reference)
     if not (np.isfinite(offset).all() and (weights > 0).all() and np.isfinite(weights).all()):
@@ -89,8 +98,31 @@ def distributions(null: Null) -> LinearNull:
     if (moments(generic, effects)[0] != moments(generic)[0]).any():
         raise NotLinear("it has group effects")
     columns = _slopes(lambda at: moments(at)[0], reference, moves) / weights[:, None]
-    scaled = not linear.has_known_scale(model.model_graph, fixed_names)
+    scaled = not linear.has_known_scale(model.model_graph, _fixed_names(null))
     return LinearNull(offset, weights, span(columns), scaled)
+
+
+@np.errstate(all="ignore")
+def tangent_columns(null: Null, found: LinearNull) -> np.ndarray | None:
+    """Return the ways in which a nonlinear mean leaves the null, at the null's least-squares fit.
+
+    Validity: these read the outcomes only through the fitted values, which under the null are
+    independent of the residuals. So they may be tested as if they were fixed covariates, as in
+    Tukey's test for non-additivity.
+    """
+    reference, moves = _members(null)
+    moments = _in_order(null.model, null.likelihood)
+    design = _slopes(lambda at: moments(at)[0], reference, moves) / found.weights[:, None]
+    lengths = np.linalg.norm(design, axis=0) + np.finfo(float).tiny
+    white = found.whitened(flat_values(null.likelihood.outcomes))
+    fitted = found.columns @ (found.columns.T @ white)
+    best = reference + moves @ (np.linalg.lstsq(design / lengths, fitted)[0] / lengths)
+    steps = np.diag(TANGENT_STEP * np.where(best == 0, 1, best))[~np.isnan(null.region.fixed)]
+    changes = [(moments(best + step)[0] - moments(best)[0]) / found.weights for step in steps]
+    if not changes or not np.isfinite(changes).all():
+        return None
+    added = span(np.column_stack(changes), beyond=found.columns)
+    return added if 0 < added.shape[1] < found.degrees else None
 
 
 def alternative_columns(

@@ -10,9 +10,10 @@ import numpy as np
 from pymc_universal._core import arguments, evalues
 from pymc_universal._core.splits import Subsample
 from pymc_universal._invariant.coefficient import RangeTest
-from pymc_universal._invariant.design import closed_form, equivariant, linear_null_of
+from pymc_universal._invariant.design import closed_form, equivariant, linear_null_of, tangent
 from pymc_universal._invariant.linear_nulls import NotInvariant
 from pymc_universal._invariant.method import ClosedForm, EquivariantSplits
+from pymc_universal._invariant.regression import LinearNull
 from pymc_universal._model.comparison import Comparison
 from pymc_universal._split import economy
 from pymc_universal._split.design import by_trial, default_test
@@ -27,7 +28,11 @@ N_SPLITS_BESIDE = 12  # where the split test is only half of the e-value
 #: After this many splits, the rest are left out if the log e-value is above the first, or if it
 #: would stay below the second though they varied as much again.
 FIRST_SPLITS, AMPLE, HOPELESS = 4, 15.0, -8.0
+#: With this many in a linear null, as with an amplitude for each subject, a fitted numerator may
+#: have no power against a nonlinear mean.
+MANY_COEFFICIENTS = 8
 INVARIANT = "the invariant e-value of a Normal linear null"
+TANGENT = "the invariant e-value along the mean's tangent"
 
 
 def most_powerful(comparison: Comparison, seed: int) -> Test:
@@ -42,6 +47,15 @@ def most_powerful(comparison: Comparison, seed: int) -> Test:
                 return Invariant(exact, INVARIANT)
         except NotInvariant:
             linear_null = None
+    test = _by_fitting(comparison, linear_null, seed)
+    if linear_null is None or linear_null.columns.shape[1] < MANY_COEFFICIENTS:
+        return test
+    local = tangent(comparison, linear_null)
+    return Mean(test, Invariant(local, TANGENT)) if local else test
+
+
+def _by_fitting(comparison: Comparison, linear_null: LinearNull | None, seed: int) -> Test:
+    """Design a test whose numerators are fitted to some of the rows."""
     if comparison.null.bounds:
         divided = by_trial(comparison, Subsample(N_SPLITS), seed)
         if moving.beats_splitting(divided):

@@ -79,7 +79,7 @@ def equivalence_test(
     name, *others = targets.read_names(var_name)
     if others:
         raise ValueError("`var_name` must be one variable. Call this once for each.")
-    options = preparation.Options("auto", groups, potentials, integrate)
+    options = preparation.Options("auto", groups, potentials, integrate, any_units=True)
     prepared, whole, wanted = targets.read([name], model, options)
     lowest, highest = prepared.value_range(wanted[name].layout.name)
     nulls = []
