@@ -1,0 +1,290 @@
+"""The invariants of each public function that takes a model, called at its defaults.
+
+Whatever the function, `run` also watches each supremum, the work done and the errors raised.
+"""
+
+import math
+import warnings
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+import pymc_universal as pu
+from generated import cases, writings
+from generated.watching import TOLERANCE, is_refusal, watched
+
+#: A valid e-value passes this for one true null in a million.
+INCREDIBLE = math.log(1e6)
+#: Evaluations of the likelihood that one check may use.
+BUDGET = 400_000
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A case, as it is written in one way."""
+
+    case: cases.Case
+    writing: writings.Writing
+
+    @classmethod
+    def of(cls, seed):
+        case = cases.draw(seed)
+        return cls(case, writings.draw(case))
+
+    def __str__(self):
+        return f"seed {self.case.seed}: {self.case}; {self.writing}"
+
+    @cached_property
+    def _built(self):
+        return writings.build(self.case, self.writing)
+
+    @property
+    def truth(self):
+        return self._built[1]
+
+    @property
+    def options(self):
+        return {"model": self._built[0], "random_seed": self.case.seed, "progressbar": False}
+
+    @property
+    def null(self):
+        return {"x": self.case.tested}
+
+    @property
+    def entry(self):
+        return "x[0]" if self.writing.scalar_shape else "x"
+
+    @cached_property
+    def without_x(self):
+        return writings.build(self.case, self.writing, has_x=False)[0]
+
+    @cached_property
+    def split(self):
+        return pu.split_lrt(self.null, **self.options)
+
+    @cached_property
+    def universal(self):
+        return pu.universal_test(self.null, **self.options)
+
+    def rows(self, units, n_units):
+        """Mark the rows in some units. None if the units are neither rows nor the table's lines."""
+        marked = np.isin(np.arange(n_units), units)
+        if n_units == len(self.case.y):
+            return marked
+        return marked[self.case.unit] if n_units == self.case.shape[0] else None
+
+    def new_data(self):
+        if self.writing.in_bambi:
+            return writings.table(self.case).head(4)
+        data = self.options["model"].data_vars
+        return {each.name: each.get_value() for each in data if "observed" not in each.name}
+
+
+def is_credible(log_e_value, is_true=True):
+    assert not math.isnan(log_e_value), "the e-value is NaN"
+    assert not is_true or log_e_value < INCREDIBLE, f"a true null has log e = {log_e_value:.3g}"
+
+
+def fit_mle(subject):
+    """The likelihood at the truth is SciPy's, so no prior has joined it; and it is maximised."""
+    case, model = subject.case, subject.options["model"]
+    expected = case.log_likelihood(np.ones(len(case.y), dtype=bool))
+    if subject.writing.priors == "bounded away":  # This function keeps the priors' bounds.
+        assert not math.isnan(pu.fit_mle(model=model).log_likelihood)
+        return
+    best = pu.fit_mle(model=model).log_likelihood
+    assert best > expected - TOLERANCE, (
+        f"the maximum misses the truth by {expected - best:.3g} nats"
+    )
+    at_truth = pu.fit_mle(subject.truth, model=model).log_likelihood
+    allowed = TOLERANCE + 1e-3 * case.shape[0] * (case.structure == "random intercepts")
+    assert -TOLERANCE < at_truth - expected < allowed, (
+        f"the likelihood is {at_truth - expected:.3g} off"
+    )
+
+
+def split_lrt(subject):
+    """Every denominator is at least SciPy's likelihood of D0, given D1, at the truth."""
+    case, result = subject.case, subject.split
+    is_credible(result.log_e_value, case.null_is_true)
+    if result.smoothing or not case.null_is_true:
+        return
+    whole = case.log_likelihood(np.ones(len(case.y), dtype=bool))
+    for d0, log_denominator in zip(result.splits, result.log_denominators, strict=True):
+        rows = subject.rows(d0, result.splits.n_units)
+        if rows is not None:
+            missed = whole - case.log_likelihood(~rows) - log_denominator
+            assert missed < TOLERANCE, f"a denominator misses SciPy's truth by {missed:.3g} nats"
+
+
+def universal_test(subject):
+    result = subject.universal
+    is_credible(result.log_e_value, subject.case.null_is_true)
+    member = {name: value for name, value in subject.truth.items() if name != "x"}
+    if "half" in member:
+        member["half"] = subject.case.tested / 2
+    if "Intercept_centered" not in str(result.report) and not result.report.maximised:
+        missed = result.log_e_value - result.log_e_value_at(member)
+        assert not missed > TOLERANCE, f"the e-value is {missed:.3g} nats above a member's"
+
+
+def other_priors(subject):
+    """A prior that is no population's law changes no denominator."""
+    first = subject.split
+    second = replace(subject, writing=writings.with_other_priors(subject.writing)).split
+    assert first.integrated == second.integrated, "other priors change what is integrated out"
+    if first.smoothing or second.smoothing:  # The bandwidth is fitted with the priors.
+        return
+    both = np.array([first.log_denominators, second.log_denominators])
+    # An infinite one is no evidence, which is always safe.
+    changes = np.ptp(both[:, np.isfinite(both).all(axis=0)], axis=0)
+    assert not (changes > 10 * TOLERANCE).any(), f"priors move a denominator by {changes.max():.3g}"
+
+
+def other_writing(subject):
+    """Two ways of writing a model have the same null, and give the same answer."""
+    case = subject.case
+    first, second = (
+        Subject(case, replace(writings.draw(case, number), priors="vague")) for number in (0, 1)
+    )
+    first = subject if first.writing == subject.writing else first
+    maxima = [
+        pu.fit_mle(each.null, model=each.options["model"]).log_likelihood
+        for each in (first, second)
+    ]
+    other = f"when written as {second.writing}"
+    assert np.ptp(maxima) < 10 * TOLERANCE, f"the null's maximum moves {np.ptp(maxima):.3g} {other}"
+    results = first.universal, second.universal
+    logs = [each.log_e_value for each in results]
+    is_exact = ["invariant e-value" in each.method for each in results]
+    assert is_exact[0] == is_exact[1], f"the exact test is gained or lost {other}"
+    # Elsewhere the answer is random, and its random numbers go by the layout and the priors.
+    same_draws = {(each.writing.in_bambi, each.writing.layout) for each in (first, second)}
+    if is_exact[0] or same_draws in ({(False, "long")}, {(False, "wide")}, {(False, "several")}):
+        allowed = TOLERANCE if is_exact[0] else 0.5 + 0.1 * abs(logs[0])
+        is_same = max(logs) < 0 or abs(logs[0] - logs[1]) < allowed
+        assert is_same, f"log e goes from {logs[0]:.3g} to {logs[1]:.3g} {other}"
+
+
+def sequential_lrt(subject):
+    result = pu.sequential_lrt(subject.null, **subject.options)
+    is_credible(np.max(result.log_e_values, initial=-np.inf), subject.case.null_is_true)
+
+
+def invariant_test(subject):
+    result = pu.invariant_test(subject.null, **subject.options)
+    is_credible(result.log_e_value, subject.case.null_is_true)
+
+
+def equivalence_test(subject):
+    above = subject.case.truth["x"] + 0.01
+    is_credible(pu.equivalence_test(subject.entry, above, above + 3, **subject.options).log_e_value)
+
+
+def check_model(subject):
+    is_credible(pu.check_model(**subject.options).log_e_value)
+
+
+def confidence_set(subject):
+    result = pu.confidence_set("x", **subject.options)
+    is_credible(result.log_e_value({"x": subject.case.truth["x"]}))
+
+
+def confidence_sequence(subject):
+    result = pu.confidence_sequence("x", **subject.options)
+    lower, upper = (ends[~np.isnan(ends)] for ends in (result.lower, result.upper))
+    is_nested = (lower[1:] >= lower[:-1]).all() and (upper[1:] <= upper[:-1]).all()
+    assert is_nested, "the intervals are not nested"
+
+
+def summary(subject):
+    result = pu.summary(**subject.options)
+    if subject.case.truth["x"] == 0 and subject.entry in result.summary().index:
+        is_credible(math.log(np.fmax(result.summary().loc[subject.entry, "e_value"], 1)))
+    if result.check is not None:
+        is_credible(result.check.log_e_value)
+
+
+def _with_models(function, subject):
+    options = subject.options
+    models = {"without x": subject.without_x, "with x": options.pop("model")}
+    return function(models, **options)
+
+
+def compare(subject):
+    e_values = _with_models(pu.compare, subject).e_values
+    is_credible(math.log(max(e_values["with x"], 1)))
+    is_credible(math.log(max(e_values["without x"], 1)), subject.case.truth["x"] == 0)
+
+
+def select_model(subject):
+    (test,) = _with_models(pu.select_model, subject).tests
+    is_credible(test.log_e_value, subject.case.truth["x"] == 0)
+
+
+def prediction_set(subject):
+    sets = pu.prediction_set(subject.new_data() or None, **subject.options).summary()
+    assert len(sets), "no row has a set"
+
+
+def confidence_band(subject):
+    band = pu.confidence_band(subject.new_data(), **subject.options)
+    assert not (band.lower > band.upper).any(), "the band's ends are crossed"
+
+
+def randomization_test(subject):
+    treatment = "x" if subject.writing.in_bambi else "y_x"
+    result = pu.randomization_test(treatment, **subject.options)
+    assert 1 / 1000 <= result.p_value <= 1, "the p-value is no rank among 1,000"
+
+
+def monte_carlo_lrt(subject):
+    result = pu.monte_carlo_lrt(subject.null, **subject.options)
+    assert result.statistic > -TOLERANCE, "the null's maximum is above the model's"
+
+
+def simulate_power(subject):
+    result = pu.simulate_power(subject.null, truth=subject.truth, **subject.options)
+    is_credible(np.max(result.log_e_values), subject.case.null_is_true)
+
+
+#: The checks that may refuse an ordinary case, since they apply only to some models or data.
+PARTICULAR = (invariant_test, prediction_set, confidence_band, randomization_test)
+IN_ORDER = (sequential_lrt, confidence_sequence)
+CHECKS = {
+    check.__name__: check
+    for check in (
+        fit_mle,
+        split_lrt,
+        universal_test,
+        other_priors,
+        other_writing,
+        equivalence_test,
+        check_model,
+        confidence_set,
+        summary,
+        compare,
+        select_model,
+        monte_carlo_lrt,
+        simulate_power,
+        *IN_ORDER,
+        *PARTICULAR,
+    )
+}
+
+
+def run(name, subject, budget=BUDGET):
+    """Make one check. Return the message of any refusal that the case excuses."""
+    check, case = CHECKS[name], subject.case
+    is_excused = check in PARTICULAR or (check in IN_ORDER and case.is_sorted)
+    with warnings.catch_warnings(), watched(subject.truth, budget):
+        warnings.filterwarnings("error", module="pymc_universal")
+        try:
+            check(subject)
+        except Exception as error:
+            if not is_refusal(error):
+                raise
+            assert is_excused or not case.is_ordinary, f"an ordinary case is refused: {error}"
+            return str(error)
+    return None
