@@ -193,7 +193,7 @@ class RewrittenModel:
         model_graph = assignments.summed_out(model_graph, stand_ins)
         model_graph = hidden_chain.summed_out(model_graph, stand_ins)
         self.model_graph: ModelGraph = factor_scores.marked(model_graph, self.shapes, stand_ins)
-        self.effects = populations.find(self.model_graph)
+        self.effects = populations.find(self.model_graph, self.shapes)
         self._matches = data_priors.recognise(self.model_graph, scaled)
         self._compiled: dict[tuple, CompiledModel] = {}
         self._others: dict[Hashable, RewrittenModel] = {}

@@ -224,7 +224,8 @@ def select_model(subject):
 
 
 def prediction_set(subject):
-    sets = pu.prediction_set(subject.new_data() or None, **subject.options).summary()
+    new_data = subject.new_data()
+    sets = pu.prediction_set(new_data if len(new_data) else None, **subject.options).summary()
     assert len(sets), "no row has a set"
 
 

@@ -184,8 +184,8 @@ def test_a_vague_prior_on_true_values_is_not_taken_as_their_law(rng):
         own, noise = pm.Normal("own", 0, 10, shape=80), pm.HalfNormal("noise")
         pm.Normal("before", own, noise, observed=before)
         pm.Normal("after", own + pm.Normal("change"), noise, observed=after)
-    sums, gaps = (before + after) / np.sqrt(2), (after - before) / np.sqrt(2)
-    expected = sum(stats.norm.logpdf(each, each.mean(), each.std()).sum() for each in (sums, gaps))
+    gaps = after - before
+    expected = 2 * stats.norm.logpdf(gaps / 2, gaps.mean() / 2, gaps.std() / 2).sum()
     assert pu.fit_mle(model).log_likelihood == pytest.approx(expected)
     assert not pu.universal_test({"change": 0}, model=model, **SEED).reject
 

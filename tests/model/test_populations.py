@@ -120,10 +120,11 @@ def test_a_beta_binomial(rng):
     assert pu.split_lrt({"mean": 0.5}, model=model, splits=2, **SEED).reject
 
 
-def test_a_gamma_frailty_with_a_fixed_prior_gets_a_spread_of_its_own(rng):
+def test_a_gamma_frailty(rng):
     counts = rng.poisson(3 * rng.gamma(1, size=25).repeat(2))
     with pm.Model() as model:
-        frailty = pm.Gamma("frailty", 4, 4, shape=25)
+        shape = pm.HalfNormal("shape", 5)
+        frailty = pm.Gamma("frailty", shape, shape, shape=25)
         pm.Poisson("y", pm.Exponential("rate", 1) * frailty[np.arange(50) // 2], observed=counts)
     totals = counts.reshape(25, 2).sum(axis=1)
     shared = stats.binom.logpmf(counts[::2], totals, 0.5).sum()

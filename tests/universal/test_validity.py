@@ -150,6 +150,6 @@ def test_a_failed_search_gives_a_lower_e_value(rng, monkeypatch):
         null, draw = NULLS["poisson"](60)
     pm.set_data(draw(rng, 1)[0], model=model)
     searched = pu.universal_test(null, model=model, random_seed=0)
-    monkeypatch.setattr(ratio._ShellStarts, "explore", lambda *arguments: False)
+    monkeypatch.setattr(ratio.InfimumStarts, "explore", lambda *arguments: False)
     failed = pu.universal_test(null, model=model, random_seed=0)
     assert -np.inf < failed.log_e_value < searched.log_e_value

@@ -26,6 +26,7 @@ JITTERS, MODERATE = (1e-1, 1e-3, 1e-5, 1e-7), 10.0
 RANK_ERROR = 1e-7
 #: Residuals below this share of the outcomes' are 0, as when outcomes are tied.
 EXACT_FIT = 1e-12
+ROUNDING = 1e-14  # relative error of a location, as when a Gamma's shape cancels from its mean
 SOLVED = 1e-2  # error in a change of 1 to the log spreads
 #: A spread has no floor if it still falls by a nat between these distances along a direction.
 FAR, FARTHER = 60.0, 120.0
@@ -89,11 +90,13 @@ class _Linearised:
     def _jacobian(self, field: str, coordinates: np.ndarray) -> np.ndarray:
         """Differentiate along some coordinates. The shape is (n_values, n_free)."""
         jacobian = np.zeros((len(self.values), len(self.free)))
+        here = getattr(self.here, field)
         for column in np.flatnonzero(np.isin(self.free, coordinates)):
             z = self.z.copy()
             z[self.free[column]] += self.step
-            change = getattr(self._table(z), field) - getattr(self.here, field)
-            jacobian[:, column] = np.nan_to_num(change / self.step, posinf=0, neginf=0)
+            change = np.nan_to_num(getattr(self._table(z), field) - here, posinf=0, neginf=0)
+            if (np.abs(change) > ROUNDING * (1 + np.abs(here))).any():
+                jacobian[:, column] = change / self.step
         return jacobian
 
     @cached_property
@@ -169,15 +172,18 @@ class _Linearised:
 
     def _can_shrink(self, rows: np.ndarray) -> bool:
         """Tell whether some outcomes' spread can fall to 0, while their locations stay."""
-        locations = self.of_residuals[rows]
-        locations = locations / (np.abs(locations).max(axis=1, keepdims=True) + 1e-300)
-        system = np.vstack([self.of_spreads, locations])
+        # Each coordinate is measured in the units in which it moves a log spread by about 1.
+        units = np.abs(self.of_spreads).max(axis=0)
+        units = np.where(units > 0, units, np.abs(self.of_residuals).max(axis=0) + 1e-300)
+        locations = self.of_residuals[rows] / units
+        locations /= np.abs(locations).max(axis=1, keepdims=True) + 1e-300
+        system = np.vstack([self.of_spreads / units, locations])
         wanted = np.r_[-1.0 * rows, np.zeros(len(locations))]
-        direction = np.zeros(len(self.z))
-        direction[self.free] = np.linalg.lstsq(system, wanted, rcond=RANK_ERROR)[0]
-        if np.abs(system @ direction[self.free] - wanted).max() > SOLVED:
+        solution = np.linalg.lstsq(system, wanted, rcond=RANK_ERROR)[0]
+        if np.abs(system @ solution - wanted).max() > SOLVED:
             return False
-        direction[np.abs(direction) < SOLVED * np.abs(direction).max()] = 0
+        direction = np.zeros(len(self.z))
+        direction[self.free] = np.where(np.abs(solution) > SOLVED, solution, 0) / units
         points = (self.region.box.clip(self.z + length * direction) for length in (FAR, FARTHER))
         far, farther = (self._table(z).log_spread[rows] for z in points)
         # A spread that is no longer a positive number has passed through 0.

@@ -6,6 +6,7 @@ it sets the scale of free loadings. Any other array is a set of unknown constant
 laid out. It is maximised over, which is always valid.
 """
 
+import math
 from collections.abc import Mapping
 
 import pytensor.tensor as pt
@@ -37,7 +38,7 @@ def is_gaussian(free_rv: FreeRV) -> bool:
     return is_integrable(free_rv) and effects.is_gaussian(free_rv.prior)
 
 
-def find(model_graph: ModelGraph) -> list[FreeRV]:
+def find(model_graph: ModelGraph, shapes: Mapping[str, tuple[int, ...]]) -> list[FreeRV]:
     """List the arrays that are drawn from a population with parameters of its own."""
     arrays = [free_rv for free_rv in model_graph.free_rvs if is_integrable(free_rv)]
     offsets = [each for each in arrays if _is_offset(model_graph, each)]
@@ -45,9 +46,11 @@ def find(model_graph: ModelGraph) -> list[FreeRV]:
     found = []
     for array in arrays:
         if array in offsets:
-            # Beside a wide prior, an array of factors is a profile and not a scale.
-            standard = graph.is_constant(_scale(array), 1)
-            usable = [each for each in multiples.scales if standard or not each.value.ndim]
+            # A population has no more scales than members. Beside a wide prior, an array of
+            # factors is a profile and not a scale.
+            is_standard = graph.is_constant(_scale(array), 1)
+            most = math.prod(shapes.get(array.name, ())) if is_standard else 1
+            usable = [u for u in multiples.scales if math.prod(shapes.get(u.name, ())) <= most]
             is_effect = multiples.always_scaled(array, usable)
         else:
             governing = model_graph.parents(_scale(array)) or model_graph.parents(array.prior)
@@ -71,7 +74,7 @@ def factor_scores(model_graph: ModelGraph, shapes: Mapping[str, tuple[int, ...]]
         loadings = [each for each in multiples.scales if length(each) < length(array)]
         return multiples.always_scaled(array, loadings)
 
-    known = find(model_graph)
+    known = find(model_graph, shapes)
     return [
         each
         for each in model_graph.free_rvs

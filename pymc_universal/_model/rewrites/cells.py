@@ -47,8 +47,7 @@ def _is_table(observed: ObservedRV) -> bool:
     if observed.term is not None or observed.dist is None or support_ndim(observed.dist):
         return False
     # Where cells are missing, the table is flat already, but its cells share row numbers.
-    is_ragged = observed.data.ndim == 1 and observed.rows is not None
-    if is_ragged:
+    if observed.data.ndim == 1 and observed.rows is not None:
         return _n_rows(observed) < len(observed.rows)
     return observed.data.ndim > 1 and _can_flatten(observed.dist)
 
