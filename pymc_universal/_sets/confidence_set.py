@@ -19,6 +19,7 @@ from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._model import draws, estimates, preparation
 from pymc_universal._model.comparison import Comparison
 from pymc_universal._model.full_fits import fit_all_rows
+from pymc_universal._model.prediction import curve
 from pymc_universal._model.rewrites.free_coefficients import idle_scales
 from pymc_universal._sets import entry_tests, targets
 from pymc_universal._sets.joint_tests import BothTests, EntryTests, JointTests, SplitTests
@@ -171,6 +172,10 @@ def _with_limits(
     """Put NaN or an infinity in place of each estimate that does not exist."""
     parameters = comparison.alternative.parameters
     entries = [each for each in sets if estimates.is_reported(parameters, each.name)]
+    # A band is drawn through its estimates at a few points, so it needs the finite ones of the fit.
+    entries = [each for each in entries if each.name != curve.NAME]
+    if not entries:
+        return sets
     limits = estimates.at_places(comparison, [(each.name, each.position) for each in entries])
     found = dict(sets)
     for entry, limit in zip(entries, limits.tolist(), strict=True):

@@ -162,3 +162,12 @@ def test_every_result_agrees_and_can_be_drawn_and_saved(build, tmp_path):
         assert cause in " ".join(str(loaded).split())
         loaded.plot().figure.canvas.draw()
     sets.plot("b[0]", kind="profile").figure.canvas.draw()
+
+
+def test_a_band_keeps_its_estimates_beside_a_cell_of_zeros():
+    x = np.arange(N) % 2 * 1.0
+    y = COUNTS * (x == 0)
+    with pm.Model():
+        pm.Poisson("y", pm.math.exp(pm.Normal("a") + pm.Normal("b") * pm.Data("x", x)), observed=y)
+        band = pu.confidence_band({"x": [0, 0.5, 1]}, **QUICK)
+    assert_allclose(band.estimate, [y[x == 0].mean(), 0, 0], atol=1e-4)
