@@ -337,3 +337,12 @@ def test_rare_counts_with_an_exposure_are_checked(rng):
     with pm.Model():
         pm.Poisson("y", exposure * pm.HalfNormal("rate"), observed=y)
         assert not pu.check_model(splits=2, random_seed=0).reject
+
+
+def test_censoring_at_evenly_spaced_ends_gives_no_outcome_away(rng):
+    end = np.linspace(1, 4, 60)
+    time = np.minimum(rng.exponential(12, 60), end)
+    with pm.Model():
+        life = pm.Exponential.dist(pm.HalfNormal("rate"))
+        pm.Censored("y", life, lower=None, upper=end, observed=time)
+        assert pu.fit_mle().point["rate"] == pytest.approx((time < end).sum() / time.sum(), 1e-4)

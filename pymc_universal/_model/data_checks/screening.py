@@ -198,6 +198,8 @@ def has_lags(readers: Sequence[Outcome], sources: Sequence[Outcome]) -> bool:
         for source in (each for each in sources if np.array_equal(each.rows, reader.rows)):
             rows = np.arange(min(len(reader), identities.MAX_SORTED))
             columns = _without_companions(reader.take(rows)).covariates().astype(float)
+            if source.name == reader.name:
+                columns = columns[:, ~_are_bounds(columns, source.take(rows))]
             if not columns.size:
                 continue
             for y in source.values[rows].reshape(len(rows), -1).T[:5].astype(float):
@@ -212,6 +214,16 @@ def has_lags(readers: Sequence[Outcome], sources: Sequence[Outcome]) -> bool:
                     raise _gives_d0_away(reader.name, source.name, found)
                 lagged = True
     return lagged
+
+
+def _are_bounds(columns: np.ndarray, outcome: Outcome) -> np.ndarray:
+    """Mark the columns at which outcomes were censored, and which they therefore equal."""
+    y = outcome.first_values[:, None]
+    censored = ~outcome.continuous.reshape(len(outcome), -1)[:, 0]
+    if censored.all() or len(np.unique(y[censored])) < 2:
+        return np.zeros(columns.shape[1], dtype=bool)
+    is_reached = (columns == y)[censored].any(axis=0) & (columns != y)[~censored].all(axis=0)
+    return is_reached & ((columns >= y).all(axis=0) | (columns <= y).all(axis=0))
 
 
 def _without_companions(outcome: Outcome) -> Outcome:
