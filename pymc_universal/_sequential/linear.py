@@ -17,6 +17,7 @@ from pymc_universal._model.analysis import linear
 from pymc_universal._model.comparison import Comparison
 from pymc_universal._sequential.looks import Counts, Schedule
 from pymc_universal._sequential.process import Progress
+from pymc_universal._sequential.steering import is_steered
 from pymc_universal._sets.profile import Entry
 
 
@@ -38,7 +39,7 @@ class LinearStream:
 
     @classmethod
     def against_null(cls, comparison: Comparison) -> Self | None:
-        """Return the stream, if both models are linear. No outcome bears on that."""
+        """Return the stream, if both models are linear and their covariates were not steered."""
         null = _linear_null(comparison) if _is_plain_regression(comparison) else None
         columns = None if null is None else _alternative(comparison, null)
         if null is None or columns is None:
@@ -67,11 +68,14 @@ class LinearStream:
         return cls._of(comparison, at_zero, (slope / at_zero.weights)[:, None])
 
     @classmethod
-    def _of(cls, comparison: Comparison, null: LinearNull, added: np.ndarray) -> Self:
+    def _of(cls, comparison: Comparison, null: LinearNull, added: np.ndarray) -> Self | None:
         outcomes = comparison.alternative.outcomes
         table = np.c_[null.columns, added, null.whitened(flat_values(outcomes))]
         rows = [np.repeat(each.rows, math.prod(each.values.shape[1:])) for each in outcomes]
-        return cls(null, np.split(table, np.cumsum(list(map(len, rows)))[:-1]), rows)
+        tables = np.split(table, np.cumsum(list(map(len, rows)))[:-1])
+        if any(is_steered(each, null.columns.shape[1]) for each in tables):
+            return None
+        return cls(null, tables, rows)
 
     def between(self, first: Counts, last: Counts) -> np.ndarray:
         """Return the terms that arrive between two times."""

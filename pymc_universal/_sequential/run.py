@@ -196,8 +196,8 @@ def _resumed_method(began: str | None, best: str | None) -> str | None:
     if began == "invariant" and best == "moving":
         raise ValueError(
             "Cannot resume: this run began as a Normal linear model whose covariates owe nothing "
-            "to earlier outcomes, and it no longer is one. If a covariate is a lag, start a new "
-            "process."
+            "to earlier outcomes, and it no longer is one: a covariate is a lag, or follows the "
+            "level of earlier outcomes. Start a new process, whose method will allow for that."
         )
     return began if best else None
 

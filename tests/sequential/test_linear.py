@@ -154,3 +154,21 @@ def test_null_streams_seldom_cross_even_if_a_bandit_picks_the_arm(model, greed):
         crossed += pu.sequential_lrt(NULL, **on(model, x, y)).reject
     print(f"{crossed} of 500 crossed")
     assert crossed <= 25
+
+
+@pytest.mark.parametrize("cohort", [1, 3])
+def test_a_dose_that_follows_the_level_of_earlier_outcomes(rng, cohort):
+    y = rng.normal(size=150)
+    steps = -np.sign(y.reshape(-1, cohort).mean(axis=1))
+    dose = np.repeat(np.r_[0, np.cumsum(steps)[:-1]], cohort)
+    with pm.Model() as model:
+        mean = pm.Normal("a") + pm.Normal("b") * pm.Data("dose", dose[:9])
+        pm.Normal("y", mean, pm.HalfNormal("s"), observed=pm.Data("y_data", y[:9]))
+    options = {"model": model, "random_seed": 1, "progressbar": False}
+    early = pu.sequential_lrt({"b": 0}, **options)
+    pm.set_data({"dose": dose, "y_data": y}, model=model)
+    assert "move with the null" in pu.sequential_lrt({"b": 0}, **options).method
+    with pytest.raises(ValueError, match="level of earlier outcomes"):
+        pu.sequential_lrt({"b": 0}, resume=early, **options)
+    pm.set_data({"dose": dose, "y_data": rng.permutation(y)}, model=model)
+    assert "invariant" in pu.sequential_lrt({"b": 0}, **options).method

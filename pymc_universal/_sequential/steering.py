@@ -1,0 +1,33 @@
+"""Telling whether earlier outcomes steered a regression's covariates.
+
+The invariant e-value may be watched only if the covariates owe nothing to the level of earlier
+outcomes. Where a dose is raised after each low response, it rejects a true null twice as often as
+it should. Such a covariate's later values predict the present error, which shows it.
+"""
+
+import numpy as np
+from scipy import stats
+
+from pymc_universal._invariant.regression import span
+
+LEADS = (1, 3, 10)  # rows ahead, for doses that change with each row or with each cohort
+#: The chance that one test takes an innocent stream for a steered one, which costs it some power.
+FALSE_ALARM = 1e-6
+MOST_ROWS = 5_000
+
+
+def is_steered(table: np.ndarray, n_null_columns: int) -> bool:
+    """Test the covariates' leads. The columns are the null's, the added ones and the outcome."""
+    covariates, y = table[:MOST_ROWS, :-1], table[:MOST_ROWS, -1]
+    for lead in (each for each in LEADS if each < len(y)):
+        present = span(covariates[:-lead])
+        residual = y[:-lead] - present @ (present.T @ y[:-lead])
+        for later in (covariates[lead:, n_null_columns:], covariates[lead:]):
+            added = span(later, beyond=present)
+            count, degrees = added.shape[1], len(residual) - present.shape[1] - added.shape[1]
+            if not (count and degrees > 0 and residual.any()):
+                continue
+            share = np.sum((added.T @ residual) ** 2) / (residual @ residual)
+            if stats.beta.sf(share, count / 2, degrees / 2) < FALSE_ALARM:
+                return True
+    return False
