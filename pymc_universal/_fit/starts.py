@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from pymc_universal._fit import curves, scanning
+from pymc_universal._fit import curves, scales, scanning
 from pymc_universal._fit.search import Search
 from pymc_universal._fit.tolerances import (
     MOST_FOR_RIVALS,
@@ -17,6 +17,7 @@ from pymc_universal._fit.tolerances import (
     RELEVANT,
     SAME,
     SCALE_JUMPS,
+    SCALE_RADIUS,
     UNSEEN,
     UNUSABLE,
 )
@@ -87,6 +88,8 @@ class Starts:
 
     def _last_starts(self, search: Search, patience: int) -> list[np.ndarray]:
         """Return the starts that are tried about the best peak before it is believed."""
+        if not self.data.likelihood.is_product and search.problem.objective is self.data:
+            return _along_weak_scales(search) + ([] if search.shared else curves.exchanges(search))
         if search.shared:
             return []
         is_scanned = patience >= PATIENCE and self._is_curve(search)
@@ -103,6 +106,16 @@ class Starts:
 
     def _fresh(self, search: Search) -> Iterator[np.ndarray]:
         return (_reined(search, start) for start in _by_rules(search))
+
+
+def _along_weak_scales(search: Search) -> list[np.ndarray]:
+    """Return any better points that differ from the best peak in one scale."""
+    data, box, best, starts = search.data, search.region.box, search.best, []
+    if search.region.constraints is None and math.isfinite(best.value):
+        for j in scales.weakest(best, box, SCALE_RADIUS):
+            edge = scales.off_plateau(data, box, best, np.eye(len(best.z))[j])[j]
+            starts += scales.better_along(search, j, edge, data.log_densities)
+    return starts
 
 
 def _not_concave(search: Search) -> np.ndarray | None:

@@ -19,6 +19,8 @@ PATIENCE, SHARED_PATIENCE, REGULAR_PATIENCE = 24, 10, 4
 EDGE_PATIENCE, REGULAR_EDGE_PATIENCE = 12, 1
 #: Validity: where only a few scales can give another peak, fits start this far along each log.
 SCALE_JUMPS = (-3.0, 2.0)
+#: Validity: a scale of latent values is scanned if it moves far within this many standard errors.
+SCALE_RADIUS = 2.0
 #: Validity: the pairs of nonlinear parameters whose values a thorough search tries swapping.
 MAX_EXCHANGES = 15
 #: Validity: the bends of a curve that a thorough search scans, for each pair of the parameters that

@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from pymc_universal._fit import scales
 from pymc_universal._fit.search import Search
 from pymc_universal._fit.starts import Starts
-from pymc_universal._fit.tolerances import LOOSE, ROUGH
+from pymc_universal._fit.tolerances import LOOSE
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._optimize.newton import ascend
 from pymc_universal._optimize.problem import Box, LocalMaximum, nearby
@@ -23,12 +24,7 @@ from pymc_universal._optimize.problem import Box, LocalMaximum, nearby
 CANDIDATES = 4  # points that are compared for each start
 #: Validity: the region that is searched goes this many times as far down as the best point so far.
 WIDER = 1.3
-#: Validity: a log or logit that can move farther within it is profiled, up to this many of them.
-WEAK, MOST_PROFILED = 1.2, 3
-#: Validity: the step along a profile, and the most steps each way.
-PROFILE_STEP, MOST_STEPS = 0.7, 14
-#: Nats within which a profile is level, as it is once a scale has all but reached 0.
-LEVEL = 0.02
+MOST_STEPS = 14  # each way along a profile
 #: Validity: the climbs that start from each profile.
 PROFILE_STARTS = 3
 
@@ -80,22 +76,15 @@ class InfimumStarts(Starts):
         if centre is None or centre.basis is None:
             return []
         radius = self._radius(search, centre)
-        errors = np.linalg.norm(centre.basis, axis=1) * search.region.box.is_log_scale
-        weakest = [j for j in np.argsort(-errors)[:MOST_PROFILED] if errors[j] * radius > WEAK]
-        starts = [start for j in weakest for start in self._along_axis(search, centre, j)]
+        box, axes = search.region.box, np.eye(len(centre.z))
+        weakest, starts = scales.weakest(centre, box, radius), []
+        for j in weakest:
+            edge = scales.off_plateau(self.whole, box, centre, axes[j])[j]
+            starts += scales.better_along(search, j, edge, self._values)
         if radius > WIDER * self._profiled_radius:
             self._profiled_radius = radius
             starts += [start for j in weakest for start in self._along_profile(search, centre, j)]
         return starts
-
-    def _along_axis(self, search: Search, centre: LocalMaximum, j: int) -> list[np.ndarray]:
-        """Return a better point that differs from the best in one coordinate, if there is one."""
-        points = np.tile(search.best.z, (2 * MOST_STEPS + 1, 1))
-        middle = _off_plateau(self.whole, search.region.box, centre, np.eye(points.shape[1])[j])
-        points[:, j] = middle[j] + PROFILE_STEP * np.arange(-MOST_STEPS, MOST_STEPS + 1)
-        points = search.region.box.clip(points)
-        values = self._values(points)
-        return [points[np.argmax(values)]] if values.max() > search.best.value + ROUGH else []
 
     def _along_profile(self, search: Search, centre: LocalMaximum, j: int) -> list[np.ndarray]:
         """Return the best points about one coordinate's profile, each from another part of it."""
@@ -133,7 +122,7 @@ def _profile(
     """Step one coordinate from a peak, refitting the others, until the fit is poor or level."""
     peak, found = centre, list[LocalMaximum]()
     is_own = np.arange(len(centre.z)) == j
-    z = _off_plateau(data, box, centre, side * is_own)
+    z = scales.off_plateau(data, box, centre, side * is_own)
     for _ in range(MOST_STEPS):
         held = replace(
             box, lower=np.where(is_own, z, box.lower), upper=np.where(is_own, z, box.upper)
@@ -142,13 +131,7 @@ def _profile(
         if not peak.value > centre.value - radius**2 / 2:
             break
         found.append(peak)
-        z = box.clip(peak.z + side * PROFILE_STEP * is_own)
-        if len(found) > 2 and abs(peak.value - last.value) < LEVEL:
+        z = box.clip(peak.z + side * scales.STEP * is_own)
+        if len(found) > 2 and abs(peak.value - last.value) < scales.LEVEL:
             break
     return found
-
-
-def _off_plateau(data: Subset, box: Box, centre: LocalMaximum, axis: np.ndarray) -> np.ndarray:
-    """Return the first point along an axis where the likelihood changes, or else the nearest."""
-    points = box.clip(centre.z + PROFILE_STEP * np.arange(1, 60)[:, None] * axis)
-    return next((z for z in points if not abs(data(z)[0] - centre.value) < LEVEL), points[0])

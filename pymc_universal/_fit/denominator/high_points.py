@@ -26,9 +26,7 @@ def reachable(data: Subset, region: Region, rng: np.random.Generator) -> LocalMa
         low, high = np.clip([region.box.lower, region.box.upper], base - 1e3, base + 1e3)
         chosen = [region.subregion_at(rng.uniform(low, high)) for _ in range(SAMPLED_SUBREGIONS)]
         return _best_of(data, region, chosen, rng)
-    search = VerifiedSearch(data, next(region.subregions()), rng)
-    # A smooth climb stalls only on its way to infinity, where it is high enough already.
-    search.problem = replace(search.problem, polished=search.problem.has_kinks)
+    search = _high_enough(VerifiedSearch(data, next(region.subregions()), rng))
     search.local_fit(search.base)
     if not search.is_settled:
         search.explore(1, most=6)
@@ -53,6 +51,12 @@ def surveyed(
     search.local_fit(search.base)
     search.explore(PATIENCE, most=4 * PATIENCE)
     return [replace(peak, basis=None) for peak in search.highest(3) if math.isfinite(peak.value)]
+
+
+def _high_enough(search: VerifiedSearch) -> VerifiedSearch:
+    """Leave a smooth climb where it stalls, which is only on its way to infinity."""
+    search.problem = replace(search.problem, polished=search.problem.has_kinks)
+    return search
 
 
 def _best_of(
@@ -80,7 +84,7 @@ def fit_past_bounds(
     """Go on from a peak that rests on priors' bounds, with no search for other peaks."""
 
     def local_fit(wider: Region, start: np.ndarray) -> LocalMaximum | None:
-        search = VerifiedSearch(data, wider, rng, floor)
+        search = _high_enough(VerifiedSearch(data, wider, rng, floor))
         search.local_fit(start)
         return None if is_degenerate(search.data, search.best) else search.best
 

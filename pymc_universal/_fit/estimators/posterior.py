@@ -14,6 +14,7 @@ from pymc_universal._core.errors import SamplingWarning
 from pymc_universal._fit.denominator.high_points import fit_past_bounds
 from pymc_universal._fit.denominator.prior_bounds import Fit
 from pymc_universal._fit.denominator.search import VerifiedSearch
+from pymc_universal._fit.denominator.unbounded import may_be_unbounded
 from pymc_universal._fit.estimators import sampling
 from pymc_universal._fit.search import Search, is_degenerate, sweep
 from pymc_universal._fit.tolerances import LOOSE
@@ -150,6 +151,8 @@ def unless_priors_conflict(data: Subset, peak: LocalMaximum, rng: np.random.Gene
         lower=np.where(region.box.free, region.box.lower, peak.z),
         upper=np.where(region.box.free, region.box.upper, peak.z),
     )
+    if may_be_unbounded(data, region):
+        return Fit(peak, data.fixed)  # Only the priors keep this fit from collapsing.
     limit = 5 + len(peak.z) + 0.2 * data.size
     value = data(peak.z)[0]
     basis = peak.basis if data.starts().has_labels else None
