@@ -90,7 +90,7 @@ def fit_mle(subject):
     """The likelihood at the truth is SciPy's, so no prior has joined it; and it is maximised."""
     case, model = subject.case, subject.options["model"]
     expected = case.log_likelihood(np.ones(len(case.y), dtype=bool))
-    if subject.writing.priors == "bounded away":  # This function keeps the priors' bounds.
+    if subject.writing.excludes_truth:  # This function keeps the priors' bounds.
         assert not math.isnan(pu.fit_mle(model=model).log_likelihood)
         return
     best = pu.fit_mle(model=model).log_likelihood
@@ -124,7 +124,9 @@ def universal_test(subject):
     member = {name: value for name, value in subject.truth.items() if name != "x"}
     if "half" in member:
         member["half"] = subject.case.tested / 2
-    if "Intercept_centered" not in str(result.report) and not result.report.maximised:
+    if "Intercept_centered" in member:
+        del member["Intercept"]
+    if not result.report.maximised:
         missed = result.log_e_value - result.log_e_value_at(member)
         assert not missed > TOLERANCE, f"the e-value is {missed:.3g} nats above a member's"
 
@@ -188,7 +190,9 @@ def check_model(subject):
 
 def confidence_set(subject):
     result = pu.confidence_set("x", **subject.options)
-    is_credible(result.log_e_value({"x": subject.case.truth["x"]}))
+    # A set stays within its own prior's range, unless the data are plainly beyond it.
+    is_in_range = subject.writing.priors != "x bounded away"
+    is_credible(result.log_e_value({"x": subject.case.truth["x"]}), is_in_range)
 
 
 def confidence_sequence(subject):

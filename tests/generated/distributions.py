@@ -75,6 +75,13 @@ FAMILIES = {
         ("identity",),
         {"sigma": 0.7},
     ),
+    "StudentT with a free shape": Family(
+        lambda mu, sigma, nu: stats.t(nu, mu, sigma),
+        lambda mu, sigma, nu: (pm.StudentT, dict(nu=nu, mu=mu, sigma=sigma)),
+        ("identity",),
+        {"sigma": 0.7, "nu": 5.0},
+        "t",
+    ),
     "Logistic": Family(
         lambda mu, sigma: stats.logistic(mu, sigma),
         lambda mu, sigma: (pm.Logistic, dict(mu=mu, s=sigma)),

@@ -12,8 +12,8 @@ from generated.cases import FIRST_STEP, choose
 from generated.distributions import FAMILIES, LINKS
 
 LAYOUTS = {"long": 0.5, "wide": 0.35, "several": 0.15}
-PRIORS = {"vague": 0.5, "tight and wrong": 0.25, "bounded away": 0.25}
-POSITIVE = ("sigma", "alpha", "kappa", "tau", "step")
+PRIORS = {"vague": 0.5, "tight and wrong": 0.25, "bounded away": 0.15, "x bounded away": 0.1}
+POSITIVE = ("sigma", "alpha", "kappa", "nu", "tau", "step")
 IN_BAMBI = ("plain", "seasons", "unit constants", "random intercepts", "lag")
 
 
@@ -27,6 +27,10 @@ class Writing:
     uses_data: bool
     is_deterministic: bool  # whether the coefficient in question is derived from a parameter
     priors: str
+
+    @property
+    def excludes_truth(self):
+        return "bounded away" in self.priors
 
     def __str__(self):
         if self.in_bambi:
@@ -77,12 +81,13 @@ def prior(name, value, kind):
         return ("Beta", wrong) if kind == "tight and wrong" else ("Uniform", dict(lower=0, upper=1))
     if name in POSITIVE:
         size = max(size, 0.1)
-        if kind == "bounded away" and name != "tau" and name != "step":
+        if kind == "bounded away" and name not in ("tau", "step"):
             return "Uniform", dict(lower=0, upper=size / 2)
         if kind == "tight and wrong":
             return "LogNormal", dict(mu=np.log(3 * size), sigma=0.2)
         return "HalfNormal", dict(sigma=5 * size)
-    if kind == "bounded away" and name in ("Intercept", "w"):
+    bounded = {"bounded away": ("Intercept", "w"), "x bounded away": ("x", "half")}
+    if name in bounded.get(kind, ()):
         return "Uniform", dict(lower=size + 0.5, upper=size + 4)
     if kind == "tight and wrong":
         return "Normal", dict(mu=0, sigma=0.2)
@@ -193,4 +198,8 @@ def _in_bambi(case, writing, has_x):
         priors=priors,
         noncentered=not writing.is_centred,
     )
+    if writing.priors == "bounded away" and "Intercept" in truth:
+        means = table(case).drop(columns=["y", "unit"]).mean()
+        shift = sum(means[name] * value for name, value in truth.items() if name in means)
+        truth["Intercept_centered"] = truth["Intercept"] + shift
     return model, truth
