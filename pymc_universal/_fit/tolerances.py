@@ -42,8 +42,10 @@ CONTENDERS = 3
 SLID = 1e6
 #: Validity: nats that holding it still may lose, to rounding error, if the ridge is level.
 LEVEL = 1e-2
-#: Validity: a fit that has slid is dropped if this relative change moves its value by more.
+#: Validity: a fit has lost its digits if this relative change moves its value by more than that.
 LAST_DIGITS = 2e-15
+#: The coordinates that are held still, one after another, before such a fit is given up.
+MOST_HELD = 8
 
 #: Nats left when an estimate is good enough, and when a mere start is.
 LOOSE, START = 1e-2, 0.05

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from scipy.linalg import null_space
+from scipy import linalg
 
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._invariant.regression import LinearNull, span
@@ -17,6 +17,8 @@ from pymc_universal._model.hypothesis import Null
 MAX_ENTRIES = 50_000_000  # of the dense matrix of a model's group effects
 #: Validity: residuals this small, as a share of the outcomes, are rounding error and not noise.
 EXACT_FIT = 1e-13
+#: Validity: the same for a sum of columns, as a share of their own lengths.
+CANCELLED = 1e-14
 TANGENT_STEP = 1e-3  # of a tested value, over which the mean's slope is measured
 
 
@@ -80,8 +82,17 @@ def _members(null: Null) -> tuple[np.ndarray, np.ndarray]:
         reference = reference + moves @ np.linalg.lstsq(slopes, target - values(reference)[kept])[0]
         if not np.allclose(values(reference)[kept], target):
             raise NotLinear(f"no coefficients give `{name}` that value")
-        moves = moves @ null_space(slopes)
+        moves = moves @ _level_moves(slopes)
     return reference, moves
+
+
+def _level_moves(slopes: np.ndarray) -> np.ndarray:
+    """Return a basis of the null space by elimination, which keeps each entry's digits."""
+    rank, order = np.linalg.matrix_rank(slopes), linalg.qr(slopes, mode="r", pivoting=True)[1]
+    solved, free = order[:rank], np.sort(order[rank:])
+    moves = np.eye(slopes.shape[1])[:, free]
+    moves[solved] = -np.linalg.lstsq(slopes[:, solved], slopes[:, free])[0]
+    return moves
 
 
 def distributions(null: Null) -> LinearNull:
@@ -97,7 +108,7 @@ def distributions(null: Null) -> LinearNull:
     effects = np.cos(1.0 + np.arange(model.transform.n_effects))
     if (moments(generic, effects)[0] != moments(generic)[0]).any():
         raise NotLinear("it has group effects")
-    columns = _slopes(lambda at: moments(at)[0], reference, moves) / weights[:, None]
+    columns = _design(moments, reference, moves) / weights[:, None]
     scaled = not linear.has_known_scale(model.model_graph, _fixed_names(null))
     return LinearNull(offset, weights, span(columns), scaled)
 
@@ -112,7 +123,7 @@ def tangent_columns(null: Null, found: LinearNull) -> np.ndarray | None:
     """
     reference, moves = _members(null)
     moments = _in_order(null.model, null.likelihood)
-    design = _slopes(lambda at: moments(at)[0], reference, moves) / found.weights[:, None]
+    design = _design(moments, reference, moves) / found.weights[:, None]
     lengths = np.linalg.norm(design, axis=0) + np.finfo(float).tiny
     white = found.whitened(flat_values(null.likelihood.outcomes))
     fitted = found.columns @ (found.columns.T @ white)
@@ -204,6 +215,19 @@ def _in_order(model: CompiledModel, likelihood: Likelihood) -> Callable[..., np.
     owner = np.repeat(likelihood.order, [outcome.values.size for outcome in outcomes])
     order, base = np.argsort(owner, kind="stable"), likelihood.parameters.base
     return lambda natural, effects=None: moments(outcomes, base, natural, effects)[:, order]
+
+
+def _design(
+    moments: Callable[[np.ndarray], np.ndarray], reference: np.ndarray, moves: np.ndarray
+) -> np.ndarray:
+    """Return each move's change to the means: none, if collinear columns cancel in it."""
+    used = moves.any(axis=1)
+    columns = _slopes(lambda at: moments(at)[0], reference, np.eye(len(moves))[:, used])
+    if np.array_equal(moves[used], np.eye(used.sum())):
+        return columns
+    sizes = np.linalg.norm(columns, axis=0) @ np.abs(moves[used])
+    changes = columns @ moves[used]
+    return changes * (np.linalg.norm(changes, axis=0) > CANCELLED * sizes)
 
 
 def _slopes(

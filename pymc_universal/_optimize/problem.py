@@ -59,6 +59,11 @@ class Box:
         """Whether a moving coordinate can meet a bound."""
         return bool((self.free & (np.isfinite(self.lower) | np.isfinite(self.upper))).any())
 
+    def holding(self, held: np.ndarray, z: np.ndarray) -> "Box":
+        """Return the box with the coordinates that a mask marks fixed as they are in `z`."""
+        lower, upper = (np.where(held, z, end) for end in (self.lower, self.upper))
+        return Box(lower, upper, self.is_log_scale)
+
     def clip(self, z: np.ndarray) -> np.ndarray:
         """Return the nearest point inside."""
         return np.minimum(np.maximum(z, self.lower), self.upper)

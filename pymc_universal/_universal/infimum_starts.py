@@ -8,7 +8,6 @@ scale is followed along its profile.
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -124,10 +123,7 @@ def _profile(
     is_own = np.arange(len(centre.z)) == j
     z = scales.off_plateau(data, box, centre, side * is_own)
     for _ in range(MOST_STEPS):
-        held = replace(
-            box, lower=np.where(is_own, z, box.lower), upper=np.where(is_own, z, box.upper)
-        )
-        last, peak = peak, ascend(data.problem(held), z, rough=LOOSE, rounds=5)
+        last, peak = peak, ascend(data.problem(box.holding(is_own, z)), z, rough=LOOSE, rounds=5)
         if not peak.value > centre.value - radius**2 / 2:
             break
         found.append(peak)

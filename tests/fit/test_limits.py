@@ -6,6 +6,7 @@ import mpmath
 import numpy as np
 import pymc as pm
 import pytest
+import statsmodels.api as sm
 from helpers import log_likelihood
 from scipy import special, stats
 
@@ -112,3 +113,20 @@ def test_a_peak_beyond_a_bound_that_no_fit_rests_on():
 
     assert (result.log_denominators >= [of_first(80) - of_first(d0[0]) for d0 in splits]).all()
     assert special.logsumexp(result.log_e_values) < np.log(20 * len(splits))
+
+
+@pytest.mark.parametrize("multiple", [1, 0.3, 2000])
+def test_a_contrast_of_collinear_columns(rng, multiple):
+    x, other = rng.normal(size=(2, 60))
+    counts, y = rng.poisson(np.exp(0.5 * x)), rng.normal(0.7 * x + other)
+    contrast, models = f"b[1] + {multiple} * b[2]", []
+    for law, outcomes in ((pm.Poisson, counts), (pm.Normal, y)):
+        with pm.Model() as model:
+            eta = np.c_[np.ones(60), x, multiple * x, other] @ pm.Normal("b", 0, 5, shape=4)
+            given = (pm.math.exp(eta),) if law is pm.Poisson else (eta, pm.HalfNormal("s"))
+            law("y", *given, observed=outcomes)
+        models.append(model)
+    peer = sm.GLM(counts, sm.add_constant(other), sm.families.Poisson()).fit()
+    assert log_likelihood(models[0], {contrast: 0}) == pytest.approx(peer.llf, abs=1e-4)
+    ends = pu.confidence_set(contrast, model=models[1], **SEED).interval(contrast)
+    assert np.mean(ends) == pytest.approx(sm.OLS(y, np.c_[np.ones(60), x, other]).fit().params[1])

@@ -190,6 +190,8 @@ def _other_covariates(rng, structure, shape, has_empty_cell):
         first = rng.random(n_rows) < 0.4
         second = ~first & (rng.random(n_rows) < 0.5)
         columns.append(np.c_[first, second, first & second])
+        if rng.random() < 0.5:
+            columns.append(np.c_[~first & ~second])  # These levels sum to the intercept.
     if structure == "lag":
         columns.append(np.zeros((n_rows, 1)))  # filled in as the outcomes are drawn
     return np.hstack(columns).astype(float)

@@ -257,6 +257,7 @@ def simulate_power(subject):
 #: The checks that may refuse an ordinary case, since they apply only to some models or data.
 PARTICULAR = (invariant_test, prediction_set, confidence_band, randomization_test)
 IN_ORDER = (sequential_lrt, confidence_sequence)
+SIMULATING = (monte_carlo_lrt, simulate_power)
 CHECKS = {
     check.__name__: check
     for check in (
@@ -271,8 +272,7 @@ CHECKS = {
         summary,
         compare,
         select_model,
-        monte_carlo_lrt,
-        simulate_power,
+        *SIMULATING,
         *IN_ORDER,
         *PARTICULAR,
     )
@@ -282,7 +282,11 @@ CHECKS = {
 def run(name, subject, budget=BUDGET):
     """Make one check. Return the message of any refusal that the case excuses."""
     check, case = CHECKS[name], subject.case
-    is_excused = check in PARTICULAR or (check in IN_ORDER and case.is_sorted)
+    is_excused = (
+        check in PARTICULAR
+        or (check in IN_ORDER and case.is_sorted)
+        or (check in SIMULATING and case.structure == "lag")  # A lag cannot be redrawn.
+    )
     with warnings.catch_warnings(), watched(subject.truth, budget):
         warnings.filterwarnings("error", module="pymc_universal")
         try:

@@ -7,11 +7,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pymc_universal._fit.search import Search, is_degenerate
-from pymc_universal._fit.tolerances import CONTENDER, FAR_LOG, LAST_DIGITS, LEVEL, ROUGH, SAME, SLID
+from pymc_universal._fit.tolerances import (
+    CONTENDER,
+    FAR_LOG,
+    LAST_DIGITS,
+    LEVEL,
+    MOST_HELD,
+    ROUGH,
+    SAME,
+    SLID,
+)
 from pymc_universal._optimize.constrained import maximise_subject_to
 from pymc_universal._optimize.local import maximise
 from pymc_universal._optimize.newton import ascend
-from pymc_universal._optimize.problem import Evaluations, LocalMaximum, Objective, nearby
+from pymc_universal._optimize.problem import Box, Evaluations, LocalMaximum, Objective, nearby
 
 
 class HighEnough(Exception):
@@ -48,21 +57,21 @@ class RoughSearch(Search):
     def _climb(
         self, start: np.ndarray, basis: np.ndarray | None, rough: float | None
     ) -> LocalMaximum:
-        constraints = self.region.constraints
+        peak = self._climb_within(self.problem.box, start, basis, rough)
+        return self._across_ridges(start, peak, rough) if self._has_slid(peak) else peak
+
+    def _climb_within(
+        self, box: Box, start: np.ndarray, basis: np.ndarray | None, rough: float | None
+    ) -> LocalMaximum:
+        problem, constraints = replace(self.problem, box=box), self.region.constraints
         if constraints is not None:
-            return maximise_subject_to(self.problem, constraints, start, basis, self.floor, rough)
-        problem = self.problem
+            return maximise_subject_to(problem, constraints, start, basis, self.floor, rough)
         if self.ceiling < math.inf:
             problem = replace(problem, objective=_Watched(problem.objective, self.ceiling))
         return maximise(problem, start, basis, rough=rough)
 
-    def _record(self, peak: LocalMaximum) -> None:
-        if self._is_rounding_error(peak):
-            peak = LocalMaximum(self.base, -math.inf)
-        super()._record(peak)
-
-    def _is_rounding_error(self, peak: LocalMaximum) -> bool:
-        """Tell whether a fit slid so far along a level ridge that its last digits decide its value.
+    def _has_slid(self, peak: LocalMaximum) -> bool:
+        """Tell whether a fit went so far along a level ridge that its last digits decide its value.
 
         Validity: such a point may pass for a peak, however far below the supremum it is.
         """
@@ -72,6 +81,30 @@ class RoughSearch(Search):
         moved = self.region.box.clip(peak.z * (1 + LAST_DIGITS * signs))
         change = abs(self.problem.objective(moved)[0] - self.problem.objective(peak.z)[0])
         return change > LEVEL and not (self.problem.has_edge and change == math.inf)
+
+    def _across_ridges(
+        self, start: np.ndarray, peak: LocalMaximum, rough: float | None
+    ) -> LocalMaximum:
+        """Climb again with the coordinates that slid held still, as for collinear columns.
+
+        The result counts only if holding them somewhere else gives the same value.
+        """
+        box, failed = self.problem.box, LocalMaximum(self.base, -math.inf)
+        start = box.clip(start) if np.abs(start).max() < SLID else self.base
+        held = np.zeros(len(start), dtype=bool)
+        while self._has_slid(peak):
+            distances = np.where(held | box.is_log_scale, 0, np.abs(peak.z - start))
+            if distances.max() < SLID or held.sum() == MOST_HELD:
+                return failed
+            held[distances.argmax()] = True
+            peak = self._climb_within(box.holding(held, start), start, None, rough)
+        elsewhere = box.clip(peak.z + held * (1 + np.abs(peak.z)))
+        other = self._climb_within(box.holding(held, elsewhere), elsewhere, None, rough)
+        change = abs(other.value - peak.value)
+        if not change < SAME:
+            return failed
+        # A basis that lacks those coordinates would mislead the searches that start from here.
+        return replace(peak, gap=peak.gap + change, basis=None)
 
 
 class VerifiedSearch(RoughSearch):

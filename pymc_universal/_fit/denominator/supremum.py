@@ -181,8 +181,7 @@ def _across_ridge(search: VerifiedSearch, most: int) -> Supremum | None:
     if not math.isfinite(best.value) or moved.max(initial=0) < SLID:
         return None
     held = np.arange(len(moved)) == moved.argmax()
-    lower, upper = (np.where(held, search.base, end) for end in (box.lower, box.upper))
-    across = replace(search.region, box=replace(box, lower=lower, upper=upper))
+    across = replace(search.region, box=box.holding(held, search.base))
     try:
         fit = _in_subregion(search.data, across, search.rng, None, search.floor, most)
     except NullFitError:

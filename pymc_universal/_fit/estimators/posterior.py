@@ -146,11 +146,7 @@ def unless_priors_conflict(data: Subset, peak: LocalMaximum, rng: np.random.Gene
         return Fit(peak, data.fixed)  # Group effects are meant to be shrunk.
     data = replace(data.thinned, copies=1) if data.thinned else data
     region = restrict(parameters, {}, {}).subregion_at(peak.z)
-    box = replace(
-        region.box,
-        lower=np.where(region.box.free, region.box.lower, peak.z),
-        upper=np.where(region.box.free, region.box.upper, peak.z),
-    )
+    box = region.box.holding(~region.box.free, peak.z)
     if may_be_unbounded(data, region):
         return Fit(peak, data.fixed)  # Only the priors keep this fit from collapsing.
     limit = 5 + len(peak.z) + 0.2 * data.size
