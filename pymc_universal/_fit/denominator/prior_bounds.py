@@ -150,6 +150,7 @@ def _resting(data: Subset, region: Region, peak: LocalMaximum) -> list[PriorBoun
         natural_end = bound.value in (0, 1)
         held = peak.z[j] in (box.lower[j], box.upper[j])
         firm = peak.basis is not None and np.linalg.norm(peak.basis[j]) < FLAT and not held
+        firm = firm and not peak.gap > RESTING  # A huge likelihood's climb stops short of a bound.
         if (natural_end and data.likelihood.hand_written) or firm or steps.get(j, ()) is None:
             continue
         value, gradient = data.fix(region.released([bound]).fixed)(_moved_to([bound], peak.z))
