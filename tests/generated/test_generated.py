@@ -1,0 +1,103 @@
+"""A sample of the generated cases. `python -m generated` runs any number of them."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from generated import cases, checks
+from generated.distributions import FAMILIES
+from generated.watching import OverBudget, is_refusal
+from pymc_universal._fit.denominator import supremum
+from pymc_universal._model.analysis import populations
+
+FOR_EVERY_STRUCTURE = ("fit_mle", "split_lrt", "universal_test", "sequential_lrt")
+
+
+def subjects(condition):
+    return filter(condition, map(checks.Subject.of, itertools.count()))
+
+
+def is_quick(subject):
+    """Leave the integrals by quadrature, the mixtures and the large searches to the long runs."""
+    case = subject.case
+    is_exact = case.family == "Normal" and case.limits is None
+    is_small = len(case.y) <= 100 and sum(map(np.size, case.truth.values())) <= 12
+    is_costly = FAMILIES[case.family].is_mixture or case.structure == "random intercepts"
+    return is_small and (is_exact or not is_costly)
+
+
+def is_plain(subject):
+    """Tell whether every function applies, at a moderate cost."""
+    case, writing = subject.case, subject.writing
+    is_regression = case.structure == "plain" and case.family in ("Normal", "Poisson")
+    has_arms = case.covariate in ("rare", "late") and not case.is_sorted and case.limits is None
+    is_long = writing.layout == "long" and (writing.uses_data or writing.in_bambi)
+    is_usual = writing.priors == "vague" and case.is_ordinary and not case.has_empty_cell
+    return is_regression and has_arms and is_long and is_usual and is_quick(subject)
+
+
+@pytest.mark.parametrize("structure", cases.STRUCTURES)
+def test_each_structure(structure):
+    subject = next(subjects(lambda each: each.case.structure == structure and is_quick(each)))
+    for name in FOR_EVERY_STRUCTURE:
+        checks.run(name, subject)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_distribution_has_scipys_likelihood(family):
+    def is_wanted(subject):
+        is_simple = subject.case.structure == "plain" and not subject.writing.excludes_truth
+        return subject.case.family == family and subject.case.is_ordinary and is_simple
+
+    assert checks.run("fit_mle", next(subjects(is_wanted))) is None
+
+
+@pytest.mark.parametrize("name", ["other_priors", "other_writing"])
+def test_a_model_that_is_written_again(name):
+    for subject in itertools.islice(subjects(is_quick), 5):
+        checks.run(name, subject)
+
+
+@pytest.fixture(scope="module")
+def plain():
+    return next(subjects(lambda each: each.case.family == "Normal" and is_plain(each)))
+
+
+@pytest.mark.parametrize("name", checks.CHECKS)
+def test_each_function_answers(plain, name):
+    assert checks.run(name, plain) is None
+
+
+def test_a_search_that_stops_short_is_caught(monkeypatch, plain):
+    searched = supremum._searched
+
+    def short(*arguments):
+        fit = searched(*arguments)
+        return replace(fit, log_likelihood=fit.log_likelihood - 3)
+
+    monkeypatch.setattr(supremum, "_searched", short)
+    with pytest.raises(AssertionError, match="misses"):
+        checks.run("split_lrt", replace(plain))
+
+
+def test_a_prior_that_joins_the_null_is_caught(monkeypatch):
+    def is_wanted(subject):
+        is_normal = subject.case.family == "Normal" and subject.writing.priors == "vague"
+        return subject.case.structure == "unit constants" and is_normal and is_quick(subject)
+
+    def every_array(model_graph, shapes):
+        return list(filter(populations.is_integrable, model_graph.free_rvs))
+
+    monkeypatch.setattr(populations, "find", every_array)
+    with pytest.raises(AssertionError, match="misses the truth"):
+        checks.run("fit_mle", next(subjects(is_wanted)))
+
+
+def test_too_much_work_and_a_foreign_error_are_caught(plain):
+    with pytest.raises(OverBudget):
+        checks.run("split_lrt", replace(plain), budget=50)
+    with pytest.raises(ValueError, match="broadcast") as foreign:
+        np.ones(2) + np.ones(3)
+    assert not is_refusal(foreign.value)
