@@ -13,7 +13,7 @@ from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.errors import NullFitError, UnsupportedModelError
 from pymc_universal._core.parallel import parallel_map
 from pymc_universal._core.seeds import seeded_rng
-from pymc_universal._core.splits import Explicit, SplitsLike, as_scheme
+from pymc_universal._core.splits import Explicit, SplitsLike, as_scheme, names_units
 from pymc_universal._core.text import listed
 from pymc_universal._fit.estimators import estimate
 from pymc_universal._fit.smoothing import Smoothing
@@ -104,9 +104,10 @@ def simulate_power(
     n_sims, seed = arguments.count("n_sims", n_sims), arguments.seed(random_seed)
     if callable(estimator):
         raise ValueError("An `estimator` that is a function of indices cannot see simulated data.")
-    scheme, options = (
-        as_scheme(splits),
-        preparation.Options(estimator, groups, potentials, integrate, backend),
+    scheme = as_scheme(splits)
+    any_units = sample_sizes is None and not names_units(scheme)
+    options = preparation.Options(
+        estimator, groups, potentials, integrate, backend, any_units=any_units
     )
     split = wants_split(method, estimator, splits)
     simulator = Simulator(null, model, options)

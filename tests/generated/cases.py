@@ -87,7 +87,7 @@ class Case:
             return eta + truth["unit"][self.unit]
         if self.structure in ("decay", "unit decays"):
             amplitudes = np.broadcast_to(truth["amplitude"], self.shape[0])
-            return eta + amplitudes[self.unit] * truth["r"] ** self.time
+            return eta + amplitudes[self.unit] * truth["r"] ** (1 + self.time)
         return eta
 
     def law(self, eta):

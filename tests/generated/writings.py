@@ -149,7 +149,8 @@ def _observe(name, case, writing, free, rows):
     if "unit" in free:
         terms.append(by_unit(free["unit"]))
     if "amplitude" in free:
-        r, time = free["r"], held("time", case.time)
+        is_one_time = writing.layout == "several"
+        r, time = free["r"], 1 + case.time[rows[0]] if is_one_time else held("time", 1 + case.time)
         decay = r**time if writing.uses_power else pt.exp(time * pt.log(r))
         is_shared = case.structure == "decay"
         terms.append((free["amplitude"] if is_shared else by_unit(free["amplitude"])) * decay)

@@ -1,5 +1,7 @@
 """An array with a fixed prior is a set of unknown constants, in any layout, and keeps its power."""
 
+import math
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -76,6 +78,16 @@ def test_a_wide_table_of_counts_has_the_power_of_a_long_one(rng):
     assert split.log_denominators[0] == pytest.approx(peer.llf, abs=1e-4)
 
 
+def test_a_wide_table_is_checked_and_simulated_as_a_long_one(rng):
+    x, eta = panel(rng, 0.4)
+    y = rng.poisson(np.exp(1 + eta) * rng.gamma(1, size=eta.shape))
+    models = [written(layout, x, y, poisson) for layout in ("long", "wide")]
+    assert [pu.check_model(model, **SEED).reject for model in models] == [True, True]
+    options = {"truth": {"a": eta[:, 0], "b": 0.4}, "n_sims": 2, **SEED}
+    long, wide = (pu.simulate_power({"b": 0}, model=model, **options) for model in models)
+    np.testing.assert_allclose(wide.log_e_values, long.log_e_values, atol=0.1)
+
+
 @pytest.mark.parametrize("options", [{"splits": [np.arange(10)]}, {"groups": np.arange(N) // 2}])
 def test_an_argument_that_refers_to_rows_keeps_them(rng, options):
     x, eta = panel(rng, 0)
@@ -109,6 +121,11 @@ def amplitudes():
     return pm.Normal("u", shape=N)
 
 
+def by_time(parameter, mean):
+    u = amplitudes()
+    return pt.stack([mean(u, parameter, t) for t in range(1, T + 1)], axis=1)
+
+
 def fold_changes():
     return pm.HalfNormal("fold", shape=T - 1)
 
@@ -116,6 +133,9 @@ def fold_changes():
 CONSTANTS = {
     "a power": lambda: amplitudes()[:, None] * pm.Uniform("r", 0, 1) ** np.arange(T),
     "a decay": lambda: amplitudes()[:, None] * pt.exp(-pm.Normal("k") * np.arange(T)),
+    "a power at each time": lambda: by_time(pm.Uniform("r", 0, 1), lambda u, r, t: u * r**t),
+    "a decay at each time": lambda: by_time(pm.Normal("k"), lambda u, k, t: u * pt.exp(-k * t)),
+    "a recursion": lambda: by_time(pm.HalfNormal("r"), lambda u, r, t: math.prod([r] * t, start=u)),
     "a reference level": lambda: amplitudes()[:, None] * pt.concatenate([[1.0], fold_changes()]),
     "one that is set": lambda: amplitudes()[:, None] * pt.ones(T)[1:].set(fold_changes()),
     "a frailty": lambda: pm.Gamma("u", 4, 4, shape=(N, 1)) * pm.HalfNormal("rate", shape=T),
@@ -134,6 +154,7 @@ SCORES = {
     "two factors": lambda: (
         pm.MvNormal("u", np.zeros(2), np.eye(2), shape=(N, 2)) @ pm.Normal("loadings", shape=(2, T))
     ),
+    "a scale at each time": lambda: by_time(pm.HalfNormal("tau"), lambda u, tau, t: u * tau * t),
     "a variance": lambda: amplitudes()[:, None] * pm.HalfNormal("variance") ** 0.5,
 }
 
@@ -197,3 +218,12 @@ def test_a_scale_with_an_axis_keeps_the_exact_test(rng):
             pm.Normal("y", pm.Normal("b") * x, pm.HalfNormal("s", shape=shape), observed=y)
             results.append(pu.universal_test({"b": 0}, **SEED).log_e_value)
     assert results[1] == pytest.approx(results[0])
+
+
+def test_a_recursion_over_several_observed_variables(rng):
+    with pm.Model() as model:
+        state, r = amplitudes(), pm.Uniform("r", 0, 1)
+        for time in range(3):
+            state = state * r
+            pm.Normal(f"y{time}", state, 1, observed=rng.normal(size=N))
+    assert not read_model(model).effects

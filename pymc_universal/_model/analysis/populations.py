@@ -6,6 +6,7 @@ it sets the scale of free loadings. Any other array is a set of unknown constant
 laid out. It is maximised over, which is always valid.
 """
 
+import itertools
 import math
 from collections.abc import Mapping
 
@@ -21,9 +22,14 @@ from pymc_universal._model.rewrites import effects, latent_series
 
 #: Priors of a share, which cannot stretch an array to any size.
 SHARES = ("Beta", "Dirichlet", "Kumaraswamy", "StickBreakingWeights")
-#: Operations that any scale of their first input carries through.
-STRETCHED = compat.LINEAR | {"Abs", "AllocDiag", "Cholesky", "Reciprocal", "Sqr", "Sqrt"}
+#: Operations that raise any scale of their first input to a power, and all that carry it through.
+EXPONENTS = {"Cholesky": 0.5, "Reciprocal": -1.0, "Sqr": 2.0, "Sqrt": 0.5}
+STRETCHED = compat.LINEAR | {"Abs", "AllocDiag", *EXPONENTS}
+PRODUCTS = ("Dot", "Mul", "TrueDiv")
 FEWEST_SCORES = 20  # of a factor; a shorter array is taken for constants
+
+#: For each variable that stretches an array, the powers to which it does so in the array's parts.
+Powers = dict[Variable, set[float]]
 
 
 def is_integrable(free_rv: FreeRV) -> bool:
@@ -173,7 +179,8 @@ class _Multiples:
         """Tell whether every use of an array multiplies it by one of some scales."""
         if array in self.in_potentials:
             return False
-        bare, scaled, scales = {array.value}, False, {each.value for each in usable}
+        scales = {each.value for each in usable} - self._shaping(array)
+        bare, scaled = {array.value}, False
         for node in toposort(self.graphs):
             output = node.outputs[0]
             if not bare.intersection(graph.value_inputs(output)):
@@ -190,8 +197,41 @@ class _Multiples:
                 bare.add(output)
         return scaled and not bare.intersection(self.graphs)
 
+    def _shaping(self, array: FreeRV) -> set[Variable]:
+        """Collect the variables that multiply an array to several powers, as r and r**2 do."""
+        powers: dict[Variable, Powers] = {array.value: {}}
+        uses: list[Powers] = []
+        for node in toposort(self.graphs):
+            output = node.outputs[0]
+            carried = [powers[each] for each in graph.value_inputs(output) if each in powers]
+            if carried and output in self.products:
+                sign = -1 if graph.op_name(output) == "TrueDiv" else 1
+                factors = [_raised(_factored(f)[0], sign) for f in self.products[output][1]]
+                powers[output] = _multiplied([*carried, *factors])
+            elif carried and output in self.multiples:
+                powers[output] = _joined(carried)
+            else:
+                uses += carried
+        return {var for var, own in _joined(uses).items() if len(own) > 1}
 
-def _factored(var: Variable) -> tuple[list[Variable], list[Variable]]:
+
+def _raised(powers: Powers, exponent: float) -> Powers:
+    return {var: {exponent * each for each in own} for var, own in powers.items()}
+
+
+def _multiplied(factors: list[Powers]) -> Powers:
+    return {
+        var: set(map(sum, itertools.product(*(each.get(var, {0}) for each in factors))))
+        for var in _joined(factors)
+    }
+
+
+def _joined(parts: list[Powers]) -> Powers:
+    variables = {var for part in parts for var in part}
+    return {var: {power for part in parts for power in part.get(var, ())} for var in variables}
+
+
+def _factored(var: Variable) -> tuple[Powers, list[Variable]]:
     """Divide a factor into the variables that stretch it as a whole, and the other parts.
 
     `tau` and `exp(log_tau)` stretch, and so does a kernel's amplitude. The `k` in `exp(-k * t)`
@@ -199,28 +239,32 @@ def _factored(var: Variable) -> tuple[list[Variable], list[Variable]]:
     that is joined to a constant, such as a reference level's 1.
     """
     if var.owner is None:
-        return [var], []
+        return {var: {1.0}}, []
     name, inputs = graph.op_name(var), graph.value_inputs(var)
     if name in ("Exp", "Softplus"):
         return _offsets(inputs[0])
-    if name in STRETCHED or (name == "Pow" and _is_number(inputs[1])):
-        inner, others = inputs[:1], inputs[1:]
-        if name == "Cholesky":
-            # A covariance is a sum of kernels and a jitter.
-            inner = _terms(inputs[0])
+    inner, others, exponent = inputs[:1], inputs[1:], EXPONENTS.get(name, 1.0)
+    if name == "Pow" and _is_number(inputs[1]):
+        exponent = evaluate(inputs[1]).item()
+    elif name == "Cholesky":
+        inner = _terms(inputs[0])  # A covariance is a sum of kernels and a jitter.
     elif name in compat.INSERTING:
         inner, others = inputs[:2], inputs[2:]
     elif name == "Join":
         inner, others = list(compat.joined(var.owner)[1]), []
-    elif name in ("Mul", "TrueDiv", "Dot", "MakeVector", "Second"):
+    elif name in (*PRODUCTS, "MakeVector", "Second"):
         inner, others = inputs, []
-    else:
-        return [], [var]
+    elif name not in STRETCHED:
+        return {}, [var]
     is_joined = name in compat.INSERTING or name in ("Join", "MakeVector")
-    if is_joined and any(map(_is_nonzero_constant, inner)):
-        return [], [var]
+    if not exponent or (is_joined and any(map(_is_nonzero_constant, inner))):
+        return {}, [var]
     parts = [_factored(each) for each in inner]
-    return [v for part in parts for v in part[0]], [*others, *(v for p in parts for v in p[1])]
+    powers = [part[0] for part in parts]
+    if name == "TrueDiv":
+        powers[1] = _raised(powers[1], -1)
+    combined = _multiplied(powers) if name in PRODUCTS else _joined(powers)
+    return _raised(combined, exponent), [*others, *(each for part in parts for each in part[1])]
 
 
 def _is_nonzero_constant(var: Variable) -> bool:
@@ -235,25 +279,27 @@ def _terms(total: Variable) -> list[Variable]:
     return [total]
 
 
-def _offsets(log_scale: Variable) -> tuple[list[Variable], list[Variable]]:
+def _offsets(log_scale: Variable) -> tuple[Powers, list[Variable]]:
     """Divide a log scale into the variables that shift it as a whole, and its other terms."""
     shifts, others = [], []
     for term in _terms(log_scale):
-        inner = term
+        inner, coefficient = term, 1.0
         while inner.owner is not None:
             name, (first, *rest) = graph.op_name(inner), inner.owner.inputs
             numbers = [each for each in inner.owner.inputs if _is_number(each)]
             if name in ("Mul", "TrueDiv") and len(rest) == len(numbers) == 1:
                 inner = rest[0] if numbers[0] is first else first
+                is_divisor = name == "TrueDiv" and numbers[0] is not first
+                coefficient *= float(evaluate(numbers[0]).item()) ** (-1 if is_divisor else 1)
             elif name in compat.LINEAR:
-                inner = first
+                inner, coefficient = first, -coefficient if name == "Neg" else coefficient
             else:
                 break
-        if inner.owner is None:
-            shifts.append(inner)
+        if inner.owner is None and coefficient:
+            shifts.append({inner: {coefficient}})
         else:
             others.append(term)
-    return shifts, others
+    return _multiplied(shifts), others
 
 
 def _is_number(var: Variable) -> bool:
