@@ -23,6 +23,7 @@ MAX_ROUNDS = 60
 #: After each run of this many rounds, a climb that still crawls tries this multiple of their step.
 CRAWL, LEAP = 4, 4.0
 MAX_STRETCH = 1e3  # of a basis vector in one round; beyond it the curvature is rounding error
+LARGEST_CURVATURE = 1e150  # beyond it a step has overflowed, and the eigenvalues would too
 LEAST_CURVATURE = 1e-12  # keeps Newton's step finite along a flat direction
 #: A direction with less curvature and slope than these is level.
 LEVEL_CURVATURE, LEVEL_SLOPE = 1e-3, 1e-7
@@ -242,7 +243,7 @@ class _Ascent:
             hessian = np.array([here - self._slope(z, self.gradient) for z in points]) / DIFFERENCE
         else:
             hessian = changes @ basis
-        hessian[~np.isfinite(hessian)] = 0
+        hessian[~(np.abs(hessian) < LARGEST_CURVATURE)] = 0
         curvature, axes = np.linalg.eigh((hessian + hessian.T) / 2)
         basis = basis @ axes
         stretch = 1 / np.maximum(np.sqrt(np.abs(curvature)), 1 / MAX_STRETCH)
