@@ -7,10 +7,14 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 import statsmodels.formula.api as smf
+from scipy import stats
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import pymc_universal as pu
+from pymc_universal._fit.denominator.supremum import Supremum, supremum
+from pymc_universal._model import preparation
 from pymc_universal._model.rewrites import bambi as reading
+from pymc_universal._optimize.problem import LocalMaximum
 
 pytestmark = pytest.mark.filterwarnings("ignore:The intercept is omitted")
 
@@ -105,3 +109,14 @@ def test_an_outcome_with_an_unused_level(family, levels, rng):
     if family == "cumulative":
         expected = OrderedModel(codes, x[:, None], distr="logit").fit(method="bfgs", disp=False)
         assert pu.fit_mle(model).log_likelihood == pytest.approx(expected.llf, abs=1e-3)
+
+
+@pytest.mark.parametrize("link", ["probit", "cloglog"])
+def test_a_fit_does_not_stop_where_a_link_is_rounded_to_1(rng, link):
+    table = pd.DataFrame({"x": rng.normal(size=50), "y": rng.integers(2, size=50)})
+    model = bambi.Model("y ~ x", table, family="bernoulli", link=link)
+    null = preparation.read({"x": 0}, model, preparation.Options())[2]
+    data, far = null.likelihood.on(), LocalMaximum(np.full(2, 40.0), 0.0)
+    found = supremum(data, null.region, rng, Supremum(0.0, [far], 0.0, 50, 1, 1))
+    expected = stats.bernoulli.logpmf(table.y, table.y.mean()).sum()
+    assert found.log_likelihood == pytest.approx(expected)

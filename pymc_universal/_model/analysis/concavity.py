@@ -122,19 +122,6 @@ def _regression(dist: Variable) -> _Regression | None:
 def _unlinked(chance: Variable) -> Variable:
     """Return what a chance is the logistic, the softmax, the probit or the cloglog of."""
     chance = graph.unwrapped(chance)
-    # Bambi moves a chance that has been rounded to 0 or 1 just inside.
-    while graph.op_name(chance) == "Switch":
-        edge, inner = (
-            graph.inside(chance.owner.inputs[0], "EQ"),
-            graph.unwrapped(chance.owner.inputs[2]),
-        )
-        if (
-            edge is None
-            or graph.unwrapped(edge) is not inner
-            or not graph.is_known(chance.owner.inputs[1])
-        ):
-            break
-        chance = inner
     if graph.op_name(chance) in ("Sigmoid", "Softmax"):
         return chance.owner.inputs[0]
     for names in (("Mul", "Erfc"), ("Add", "Mul", "Erf"), ("Sub", "Exp", "Neg", "Exp")):

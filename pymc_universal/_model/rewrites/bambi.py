@@ -435,13 +435,18 @@ def scaled_priors(model: Any, model_graph: ModelGraph) -> Matches:
 
 
 def without_guards(model_graph: ModelGraph) -> ModelGraph:
-    """Drop the switches that keep a logistic off 0 and 1. Its log is exact without them."""
+    """Drop the switches that move a chance off 0 and 1.
+
+    Validity: they leave level ground in the likelihood, on which a fit would stop as at a peak.
+    """
 
     def hook(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
         if compat.name(node.op) != "Switch" or graph.op_name(inputs[0]) != "EQ":
             return None
         condition, inside, chance = inputs
-        is_guard = condition.owner.inputs[0] is chance and graph.is_known(inside)
-        return [chance] if is_guard and graph.op_name(chance) == "Sigmoid" else None
+        compared, end = condition.owner.inputs
+        is_end = graph.is_constant(end, 0) or graph.is_constant(end, 1)
+        is_guard = compared is chance and is_end and graph.is_known(inside)
+        return [chance] if is_guard and graph.op_name(chance) in ("Sigmoid", "Add", "Sub") else None
 
     return model_graph.substituted({}, hook)
