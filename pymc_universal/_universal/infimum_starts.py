@@ -19,6 +19,7 @@ from pymc_universal._fit.tolerances import LOOSE
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._optimize.newton import ascend
 from pymc_universal._optimize.problem import Box, LocalMaximum, nearby
+from pymc_universal._universal.paths import PastFit
 
 CANDIDATES = 4  # points that are compared for each start
 #: Validity: the region that is searched goes this many times as far down as the best point so far.
@@ -26,6 +27,8 @@ WIDER = 1.3
 MOST_STEPS = 14  # each way along a profile
 #: Validity: the climbs that start from each profile.
 PROFILE_STARTS = 3
+#: Validity: standard errors from the estimate at which a coordinate has run off, as in separation.
+RUN_OFF = 10.0
 
 
 class InfimumStarts(Starts):
@@ -34,6 +37,7 @@ class InfimumStarts(Starts):
     def __init__(self, data: Any) -> None:
         super().__init__(data)
         self.whole: Subset = data.whole
+        self._estimate: PastFit | None = data.estimate
         self._centre: LocalMaximum | None = None
         self._profiled_radius = 0.0
 
@@ -71,6 +75,18 @@ class InfimumStarts(Starts):
         return math.sqrt(max(usual, 2 * WIDER * loss))
 
     def _last_starts(self, search: Search, patience: int) -> list[np.ndarray]:
+        return self._brought_back(search) + self._along_scales(search)
+
+    def _brought_back(self, search: Search) -> list[np.ndarray]:
+        """Return the best point with any coordinates that have run off put at their estimates."""
+        estimate, box, z = self._estimate, search.region.box, search.best.z
+        if estimate is None:
+            return []
+        is_far = np.abs(z - estimate.z) > RUN_OFF * np.linalg.norm(estimate.root, axis=1)
+        is_far &= box.free & ~box.is_log_scale
+        return [box.clip(np.where(is_far, estimate.z, z))] if is_far.any() else []
+
+    def _along_scales(self, search: Search) -> list[np.ndarray]:
         centre = self._best_fit(search)
         if centre is None or centre.basis is None:
             return []

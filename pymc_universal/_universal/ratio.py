@@ -25,7 +25,7 @@ from pymc_universal._likelihood.region import Region
 from pymc_universal._likelihood.stack import Stack
 from pymc_universal._optimize.problem import Box, Evaluations, Problem
 from pymc_universal._universal.infimum_starts import InfimumStarts
-from pymc_universal._universal.paths import Path
+from pymc_universal._universal.paths import PastFit, Path
 
 #: The weight of the terms that ignore θ, and so grow without limit away from the data.
 PLUG_IN = 0.03
@@ -129,6 +129,11 @@ class InverseSum(Subset):
         return self.rows.fix(self.fixed)
 
     @property
+    def estimate(self) -> PastFit | None:
+        """A fit with the priors, which stays finite where the likelihood's own peak does not."""
+        return None
+
+    @property
     def _denominators(self) -> list[Subset]:
         return [self.whole]
 
@@ -177,6 +182,11 @@ class InverseEValue(InverseSum):
     def of(cls, rows: Subset, paths: Sequence[Path], moving: Sequence[Term]) -> Self:
         """Combine the terms, with the plug-in term of every path."""
         return cls.around(rows, paths=paths, moving=moving, plug_ins=range(len(paths)))
+
+    @property
+    def estimate(self) -> PastFit | None:
+        """The fit to all but the last batch."""
+        return self.paths[0].fits[-1]
 
     @cached_property
     def _member(self) -> Member:

@@ -70,6 +70,19 @@ def test_each_function_answers(plain, name):
     assert checks.run(name, plain) is None
 
 
+#: Cases that once broke an invariant, each for another reason.
+FOUND = [
+    ("sequential_lrt", 10276),  # a warm start from a fit that separation had sent to 1e47
+    ("other_writing", 10468),  # an infimum inside, where the likelihood's peak is at infinity
+    ("universal_test", 10164),  # PyMC's own cloglog loses digits at the priors' centre
+]
+
+
+@pytest.mark.parametrize(("name", "seed"), FOUND)
+def test_a_case_that_once_failed(name, seed):
+    assert checks.run(name, checks.Subject.of(seed)) is None
+
+
 def test_a_search_that_stops_short_is_caught(monkeypatch, plain):
     searched = supremum._searched
 

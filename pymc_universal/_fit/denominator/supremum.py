@@ -148,6 +148,9 @@ def _searched(search: VerifiedSearch, near: Supremum | None, most: int) -> Supre
         search.local_fit(search.base)
     else:
         search.fit_from_peaks(near.peaks, near.n_rows)
+        # Validity: from a peak that had run off on other rows, a climb may not find the way back.
+        if np.abs(search.best.z - search.base).max(initial=0) > SLID:
+            search.local_fit(search.base)
     initial = search.data.likelihood.parameters.initial
     if initial is not None and not search.is_settled:
         search.local_fit(initial)

@@ -1,5 +1,6 @@
 """Comparing the compiled likelihood with PyMC's own evaluation of the model, on the user's data."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -23,7 +24,8 @@ from pymc_universal._model.rewrites.repairs import log_density
 TOLERANCE = 1e-6
 #: The lengths of the step from the priors' centre to the point at which the two are compared.
 FAR, NEAR = 0.3, 1e-3
-CHANCE_ERROR = 1e-15  # of a chance that PyMC computes as one minus another
+#: The error of a chance that PyMC computes as one minus another, and the least that it can be.
+CHANCE_ERROR, LEAST_CHANCE = 1e-15, 1e-17
 MAX_ROWS, SAMPLED_ROWS = 20_000, 2000  # beyond the first, a sample of the rows is compared
 
 
@@ -119,14 +121,15 @@ class Reference:
                 other = np.moveaxis(other, each.axis, 0)[outcome.columns[0]]
             pairs.append((f"a log-density of `{outcome.name}`", own, other))
         if not self.transform.n_effects and data.likelihood.hard_constraints is None:
-            total = sum(np.sum(other) for _, _, other in pairs)
+            total = sum(np.sum(own) for _, own, _ in pairs)
             pairs.append(("the total", data(z)[0] + data.rounding_error(z), total))
         faults = []
         for what, own, other in pairs:
             own, other = np.ravel(own), np.ravel(other)
             # Where PyMC has overflowed, it has no value to hold ours to.
             wrong = np.isfinite(other) & ~np.isclose(own, other, TOLERANCE, TOLERANCE)
-            wrong &= ~(np.abs(np.exp(own) - np.exp(other)) < error)
+            allowed = np.where(np.minimum(own, other) > math.log(LEAST_CHANCE), CHANCE_ERROR, error)
+            wrong &= ~(np.abs(np.exp(own) - np.exp(other)) < allowed)
             if wrong.any():
                 faults.append(f"{what} is {own[wrong][0]:.8g} for PyMC's {other[wrong][0]:.8g}")
         return faults
