@@ -30,7 +30,7 @@ N_SPLITS_BESIDE = 12  # where the split test is only half of the e-value
 FIRST_SPLITS, AMPLE, HOPELESS = 4, 15.0, -8.0
 #: With this many in a linear null, as with an amplitude for each subject, a fitted numerator may
 #: have no power against a nonlinear mean.
-MANY_COEFFICIENTS = 8
+MANY_COEFFICIENTS = 4
 INVARIANT = "the invariant e-value of a Normal linear null"
 TANGENT = "the invariant e-value along the mean's tangent"
 
