@@ -130,3 +130,24 @@ def test_a_contrast_of_collinear_columns(rng, multiple):
     assert log_likelihood(models[0], {contrast: 0}) == pytest.approx(peer.llf, abs=1e-4)
     ends = pu.confidence_set(contrast, model=models[1], **SEED).interval(contrast)
     assert np.mean(ends) == pytest.approx(sm.OLS(y, np.c_[np.ones(60), x, other]).fit().params[1])
+
+
+TAILS = {
+    "probit": (pm.math.invprobit, stats.norm),
+    "probit by erf": (lambda eta: 0.5 + 0.5 * pm.math.erf(eta / np.sqrt(2)), stats.norm),
+    "cloglog": (lambda eta: 1 - pm.math.exp(-pm.math.exp(eta)), stats.gumbel_l),
+}
+
+
+@pytest.mark.parametrize("trials", [1, 3])
+@pytest.mark.parametrize("name", TAILS)
+def test_a_chance_that_would_round_to_0_or_1(name, trials):
+    (link, law), x = TAILS[name], np.array([-1, -1, 0.5, 0.5])
+    y = np.array([0, 1, 0, 1]) * trials
+    with pm.Model() as model:
+        chance = link(pm.Normal("b") * x)
+        given = (chance,) if trials == 1 else (trials, chance)
+        (pm.Bernoulli if trials == 1 else pm.Binomial)("y", *given, observed=y)
+    b = 20 if law is stats.norm else 9
+    expected = y @ law.logcdf(b * x) + (trials - y) @ law.logsf(b * x)
+    assert log_likelihood(model, {"b": b}) == pytest.approx(expected, rel=1e-9)

@@ -18,7 +18,7 @@ def outcome(name, subject, budget, seconds):
     except AssertionError as error:
         return "FAILED", str(error)
     except Exception as error:
-        if isinstance(error.__cause__, OverBudget):  # It was raised inside compiled code.
+        if seconds and not signal.getitimer(signal.ITIMER_PROF)[0]:  # inside compiled code
             return "OVER BUDGET", "out of time"
         last = traceback.extract_tb(error.__traceback__)[-1]
         return "CRASHED", f"{error!r} at {last.filename}:{last.lineno}"

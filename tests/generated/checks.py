@@ -286,6 +286,7 @@ def run(name, subject, budget=BUDGET):
         check in PARTICULAR
         or (check in IN_ORDER and case.is_sorted)
         or (check in SIMULATING and case.structure == "lag")  # A lag cannot be redrawn.
+        or (check is simulate_power and subject.writing.excludes_truth)
     )
     with warnings.catch_warnings(), watched(subject.truth, budget):
         warnings.filterwarnings("error", module="pymc_universal")

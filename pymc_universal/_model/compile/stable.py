@@ -17,7 +17,8 @@ def stabilised(outputs: Sequence[Variable]) -> list[Variable]:
     """Apply PyMC's own rewrites, and spare the logistic function where it is not needed."""
     # Those rewrites work in place, and other graphs share these nodes.
     copies = clone(list(graph_inputs(outputs)), list(outputs), copy_inputs=False)[1]
-    copies = graph.rewrite(copies, hook=_log_of_weights)
+    for hook in (_log_of_weights, _exact_tails):
+        copies = graph.rewrite(copies, hook=hook)
     return graph.rewrite(rewrite_pregrad(copies), hook=_fewer_exponentials)
 
 
@@ -29,6 +30,37 @@ def _log_of_weights(node: Apply, inputs: list[Variable]) -> list[Variable] | Non
     is_zero = (inputs[0] >= 0) & (inputs[0] < LEAST_WEIGHT)
     logs = pt.log(pt.switch(is_zero, np.float64(1), inputs[0]))
     return [logs + pt.switch(is_zero, np.float64(-np.inf), np.float64(0))]
+
+
+def _exact_tails(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    """Write a probit's or a cloglog's small tail directly, where 1 - chance would round to 0."""
+    name, output, exact = graph.op_name(node.outputs[0]), node.outputs[0], None
+    if name == "Add" and len(inputs) == 2 and graph.is_constant(inputs[0], 0.5):
+        if (inner := _inside_half(inputs[1], "Erf")) is not None:
+            exact = np.float64(0.5) * pt.erfc(-inner)
+    elif name == "Sub" and graph.is_constant(inputs[0], 1):
+        exact = _complement(inputs[1])
+    elif name == "Log1p" and graph.op_name(inputs[0]) == "Neg":
+        complement = _complement(inputs[0].owner.inputs[0])
+        exact = None if complement is None else pt.log(complement)
+    return [exact] if exact is not None and exact.type == output.type else None
+
+
+def _complement(chance: Variable) -> Variable | None:
+    if (inner := _inside_half(chance, "Erfc")) is not None:
+        return np.float64(0.5) * pt.erfc(-inner)
+    if graph.op_name(chance) == "Sub" and graph.is_constant(chance.owner.inputs[0], 1):
+        subtracted = chance.owner.inputs[1]
+        return subtracted if graph.op_name(subtracted) == "Exp" else None
+    return None
+
+
+def _inside_half(var: Variable, name: str) -> Variable | None:
+    """Return `x`, if `var` is half of some function of it."""
+    if graph.op_name(var) != "Mul" or len(var.owner.inputs) != 2:
+        return None
+    factor, function = var.owner.inputs
+    return _inside(function, name) if graph.is_constant(factor, 0.5) else None
 
 
 def _fewer_exponentials(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
