@@ -75,6 +75,7 @@ FOUND = [
     ("sequential_lrt", 10276),  # a warm start from a fit that separation had sent to 1e47
     ("other_writing", 10468),  # an infimum inside, where the likelihood's peak is at infinity
     ("universal_test", 10164),  # PyMC's own cloglog loses digits at the priors' centre
+    ("check_model", 20201),  # a fit to D1 with no noise, whose effects' covariance was lost
 ]
 
 

@@ -53,12 +53,17 @@ def highest(
 ) -> Fit:
     """Return the best fit beyond the bounds, of a likelihood that may have several peaks.
 
-    Validity: the best peak inside may rest on no bound, though a higher one lies beyond. So each
-    of its rivals is carried on too, and the ground beyond each bound that is near is searched.
+    Validity: the best peak inside may rest on no bound, though a higher one lies beyond. So the
+    ground is searched beyond each bound that a rival rests on, or that is near.
     """
     best = peaks[0]
-    fits = [lifted(data, region, peak, maximise) for peak in peaks]
-    for bound in _near(data, region, best):
+    fits = [lifted(data, region, best, maximise)]
+    searched = {*fits[0].passed, *_resting(data, region, best)}
+    for rival in (each for each in peaks[1:] if each.value > best.value - NEAR):
+        if resting := set(_resting(data, region, rival)) - searched:
+            fits.append(lifted(data, region, rival, maximise))
+            searched |= resting
+    for bound in (each for each in _near(data, region, best) if each not in searched):
         ends = (bound.value, bound.wider[1]) if bound.side > 0 else (bound.wider[0], bound.value)
         beyond, start = replace(bound, wider=ends), best.z.copy()
         start[bound.coordinate] = bound.value + bound.side * abs(bound.value) / 2

@@ -29,6 +29,7 @@ from pymc_universal._model.kinds.gaussian.state_space import StateSpace
 from pymc_universal._model.model_graph import ModelGraph
 
 STRIDE = 32  # rows of a block that a prediction takes in at once
+LARGEST_LOADING = 1e5  # of an effect on a row that is predicted, over the row's noise
 SMALL_BLOCK = 4  # linked effects, up to which the blocks of many subsets are factored together
 
 
@@ -123,6 +124,9 @@ class Gaussian(LinearPredictors):
         numbers = np.concatenate([piece.numbers for piece in pieces])
         found = zip(*(piece.moments(z) for piece in pieces), strict=True)
         mean, sigma, loading = map(np.concatenate, found)
+        # An estimate with no noise would leave the updates no digits. Any density may predict.
+        excess = np.maximum(np.abs(loading).max(axis=1, initial=0) / LARGEST_LOADING, 1)
+        sigma, loading = sigma * excess, loading / excess[:, None]
         residual = (flat_values([o for piece in pieces for o in piece.outcomes]) - mean) / sigma
         block, sizes = pattern.block_of_term[numbers], np.r_[np.bincount(pattern.block), 0]
         position = np.r_[pattern.position, 0]
