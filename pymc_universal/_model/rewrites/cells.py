@@ -19,6 +19,8 @@ from pymc_universal._model.compile.functions import evaluate
 from pymc_universal._model.dists import arguments, dist_name, redrawn, support_ndim, untruncated
 from pymc_universal._model.model_graph import FreeRV, ModelGraph, ObservedRV
 
+FEW_ROWS = 20  # as when the rows are times, and each column is a subject
+
 
 def flattened(
     model_graph: ModelGraph, shapes: Mapping[str, tuple[int, ...]], effects: Collection[FreeRV]
@@ -29,10 +31,10 @@ def flattened(
     observed, dims, moved = [], dict(model_graph.dims), {}
     for obs in model_graph.observed:
         constants = [each for each in model_graph.parents(obs.graph) if each not in effects]
-        most = max((math.prod(shapes.get(each.name, ())) for each in constants), default=0)
+        own_shapes = [shapes.get(each.name, ()) for each in constants]
         # Validity: whatever else reads the outcomes is kept from D0 by their rows and their shape.
         is_read = obs.value in read or graph.unwrapped(obs.data) in read
-        if not is_read and _is_table(obs) and 1 < most >= _n_rows(obs):
+        if not is_read and _is_table(obs) and _needs_cells(_n_rows(obs), own_shapes):
             moved[obs.value] = obs.data
             obs = _by_cell(obs)
             dims.pop(obs.name, None)
@@ -40,6 +42,13 @@ def flattened(
     if not moved:
         return model_graph
     return replace(model_graph, observed=observed, dims=dims).substituted(moved)
+
+
+def _needs_cells(n_rows: int, shapes: Collection[tuple[int, ...]]) -> bool:
+    """Tell whether some constants go by row, or outnumber rows that are too few to split well."""
+    is_by_row = n_rows > 1 and any(n_rows in shape for shape in shapes)
+    most = max(map(math.prod, shapes), default=0)
+    return is_by_row or n_rows < min(most, FEW_ROWS)
 
 
 def _is_table(observed: ObservedRV) -> bool:
