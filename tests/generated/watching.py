@@ -28,12 +28,20 @@ class OverBudget(BaseException):
 def watched(truth, budget):
     """Compare every supremum with members of its null, and count the likelihood's evaluations."""
     find, evaluate, used = denominator.supremum, Subset.__call__, [0]
+    is_nested = [False]
 
     def counted(data, z):
+        # An e-value counts once, since whether its batches are separate calls goes by PyTensor.
+        if is_nested[0]:
+            return evaluate(data, z)
         used[0] += 1
         if used[0] > budget:
             raise OverBudget(f"over {budget:,} evaluations of the likelihood")
-        return evaluate(data, z)
+        is_nested[0] = True
+        try:
+            return evaluate(data, z)
+        finally:
+            is_nested[0] = False
 
     def checked(data, region, *arguments, **options):
         found = find(data, region, *arguments, **options)
