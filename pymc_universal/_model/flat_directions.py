@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from pymc_universal._optimize.newton import LARGEST_CURVATURE
 from pymc_universal._optimize.problem import Box, Objective, in_turn
 
 #: Standard errors. Over a step this short, a peak is close to a parabola even with few rows.
@@ -76,6 +77,8 @@ def divided(
         steps = DIFFERENCE * pending.T
         changes = in_turn(objective, z - steps)[1] - in_turn(objective, z + steps)[1]
         changes = np.nan_to_num(changes / (2 * DIFFERENCE), posinf=0, neginf=0)
+        # A step that lands on the cliff beside a plateau has met no parabola, and would overflow.
+        changes[~(np.abs(changes @ pending) < LARGEST_CURVATURE).all(axis=1)] = 0
         # Take out whatever part of each lies along the directions that are known to have a peak.
         overlap = changes @ peaked
         hessian = changes @ pending - overlap @ overlap.T

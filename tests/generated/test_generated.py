@@ -76,6 +76,7 @@ FOUND = [
     ("other_writing", 10468),  # an infimum inside, where the likelihood's peak is at infinity
     ("universal_test", 10164),  # PyMC's own cloglog loses digits at the priors' centre
     ("check_model", 20201),  # a fit to D1 with no noise, whose effects' covariance was lost
+    ("sequential_lrt", 30037),  # a curvature that overflows beside a cloglog's plateau
 ]
 
 
