@@ -88,12 +88,15 @@ class Starts:
 
     def _last_starts(self, search: Search, patience: int) -> list[np.ndarray]:
         """Return the starts that are tried about the best peak before it is believed."""
-        if not self.data.likelihood.is_product and search.problem.objective is self.data:
-            return _along_weak_scales(search) + ([] if search.shared else curves.exchanges(search))
+        has_latent_values = not self.data.likelihood.is_product
+        is_denominator = search.problem.objective is self.data
+        starts = _along_weak_scales(search) if has_latent_values and is_denominator else []
         if search.shared:
-            return []
-        is_scanned = patience >= PATIENCE and self._is_curve(search)
-        return curves.exchanges(search) + (scanning.best_bends(search) if is_scanned else [])
+            return starts
+        starts += curves.exchanges(search)
+        if patience >= PATIENCE and self._is_curve(search):
+            starts += scanning.best_bends(search)
+        return starts
 
     def _is_curve(self, search: Search) -> bool:
         return self.data.likelihood.is_product and bool(curves.bending(search).any())
