@@ -18,17 +18,18 @@ from pymc_universal._core.splits import SplitsLike, Subsample, as_scheme
 from pymc_universal._core.text import listed
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood.interface import Likelihood
-from pymc_universal._model import preparation
 from pymc_universal._model.analysis import covariates as reader
 from pymc_universal._model.analysis.covariates import Covariate
-from pymc_universal._model.comparison import Comparison
 from pymc_universal._model.data_checks import exposures, screening
-from pymc_universal._model.dists import dist_name
-from pymc_universal._model.full_fits import fit_subsample
-from pymc_universal._model.hypothesis import Null
+from pymc_universal._model.graphs.dists import dist_name
 from pymc_universal._model.kinds.effect_pattern import NotIntegrable
 from pymc_universal._model.kinds.mixture.starts import MANY_COMPONENTS
-from pymc_universal._model.rewrites import bambi, rounding
+from pymc_universal._model.prepare import preparation
+from pymc_universal._model.prepare.comparison import Comparison
+from pymc_universal._model.prepare.full_fits import fit_subsample
+from pymc_universal._model.prepare.hypothesis import Null
+from pymc_universal._model.read import bambi
+from pymc_universal._model.rewrites import rounding
 from pymc_universal._model.rewrites.smoothing import is_continuous
 from pymc_universal._split import design
 from pymc_universal._universal.choice import N_SPLITS, wants_split

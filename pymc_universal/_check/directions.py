@@ -13,10 +13,10 @@ from pymc_universal._check.tilts import Kind
 from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._model.analysis import covariates, formula_terms
 from pymc_universal._model.analysis.covariates import Covariate
-from pymc_universal._model.dists import describe, dist_name, nested, support_ndim
-from pymc_universal._model.model_graph import ObservedRV
-from pymc_universal._model.preparation import PreparedModel
-from pymc_universal._model.rewrites import bambi
+from pymc_universal._model.graphs.dists import describe, dist_name, nested, support_ndim
+from pymc_universal._model.prepare.preparation import PreparedModel
+from pymc_universal._model.read import bambi
+from pymc_universal._model.read.model_graph import ObservedRV
 
 SHAPES: dict[Kind, str] = {
     "level": "level",

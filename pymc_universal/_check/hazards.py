@@ -21,7 +21,7 @@ from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._model.analysis.covariates import COLUMN, Covariate, key
 from pymc_universal._model.data_checks import exposures
-from pymc_universal._model.model_graph import ObservedRV
+from pymc_universal._model.read.model_graph import ObservedRV
 from pymc_universal._split.method import Numerator, SplitTest
 
 LEVEL_SCALE = 0.7  # of the prior on a log hazard ratio that all the rows share

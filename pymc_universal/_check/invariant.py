@@ -21,7 +21,7 @@ from pymc_universal._core import evalues
 from pymc_universal._invariant import linear_nulls
 from pymc_universal._invariant.regression import LinearNull, span
 from pymc_universal._likelihood.outcome import Outcome
-from pymc_universal._model.comparison import Comparison
+from pymc_universal._model.prepare.comparison import Comparison
 
 SPLIT_SHARE = 0.15  # of each direction's e-value, which the split test keeps
 MIN_DEGREES = 5

@@ -27,8 +27,8 @@ from pymc_universal._core.errors import NullFitError
 from pymc_universal._core.seeds import DECISION, seeded_rng
 from pymc_universal._fit.denominator.supremum import Supremum, supremum
 from pymc_universal._likelihood.interface import Subset
-from pymc_universal._model.comparison import Comparison
 from pymc_universal._model.compile.predictions import CDF, LOG_DENSITY, Predictor
+from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._universal.moving import is_smooth
 from pymc_universal._universal.ratio import InverseSum
 

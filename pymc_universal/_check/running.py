@@ -16,11 +16,11 @@ from pymc_universal._check.result import ModelCheck
 from pymc_universal._core import evalues
 from pymc_universal._core.seeds import DECISION, seeded_rng
 from pymc_universal._likelihood.outcome import Outcome
-from pymc_universal._model.comparison import Comparison
 from pymc_universal._model.compile.predictions import FITTED, Predictor
 from pymc_universal._model.data_checks import row_order
 from pymc_universal._model.kinds.effects import EffectsLikelihood
-from pymc_universal._model.model_graph import ObservedRV
+from pymc_universal._model.prepare.comparison import Comparison
+from pymc_universal._model.read.model_graph import ObservedRV
 from pymc_universal._split import economy
 from pymc_universal._split.method import SplitEValue, SplitTest, split_e_value
 from pymc_universal._split.running import run, smallest_bandwidths

@@ -12,8 +12,8 @@ import numpy as np
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._model.compile.predictions import not_checkable
-from pymc_universal._model.dists import dist_name, support_ndim
-from pymc_universal._model.preparation import PreparedModel
+from pymc_universal._model.graphs.dists import dist_name, support_ndim
+from pymc_universal._model.prepare.preparation import PreparedModel
 
 
 def are_present(model: PreparedModel, z: np.ndarray) -> bool:

@@ -18,7 +18,7 @@ from pymc_universal._experiments.adaptive import log_e_value
 from pymc_universal._experiments.assignments import Assignment
 from pymc_universal._experiments.randomization_result import RandomizationResult
 from pymc_universal._experiments.treatment import Treatment
-from pymc_universal._model import other_data, preparation, rewriting
+from pymc_universal._model.prepare import other_data, preparation, rewriting
 
 #: A direction bears on the treatment if the assignment accounts for this share of its variance.
 LEAST_SHARE = 1e-3

@@ -14,8 +14,8 @@ from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._fit.estimators import posterior
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.region import with_priors
-from pymc_universal._model import user_data
-from pymc_universal._model.preparation import PreparedModel
+from pymc_universal._model.prepare import user_data
+from pymc_universal._model.prepare.preparation import PreparedModel
 from pymc_universal._optimize.newton import ascend
 
 STEP = 1e-4  # standard errors, over which a score is measured

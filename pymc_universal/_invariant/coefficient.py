@@ -14,7 +14,7 @@ from pymc_universal._invariant.method import ClosedForm
 from pymc_universal._invariant.regression import LinearNull
 from pymc_universal._likelihood.bounds import Bounds
 from pymc_universal._likelihood.region import Quantity, needs_function, restrict
-from pymc_universal._model.comparison import Comparison
+from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._split.method import Map, in_turn
 
 FAR_VALUE = 2.0**60  # at which an entry's effect on the mean is measured, clear of any constant

@@ -9,8 +9,8 @@ from pymc_universal._invariant import linear_nulls
 from pymc_universal._invariant.method import ClosedForm, EquivariantSplits, needs_positive
 from pymc_universal._invariant.regression import LinearNull
 from pymc_universal._likelihood.outcome import flat_values
-from pymc_universal._model import preparation
-from pymc_universal._model.comparison import Comparison
+from pymc_universal._model.prepare import preparation
+from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._split.design import default_test
 
 

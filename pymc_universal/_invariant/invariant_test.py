@@ -12,8 +12,8 @@ from pymc_universal._invariant.coefficient import RangeTest
 from pymc_universal._invariant.design import closed_form, equivariant, linear_null_of
 from pymc_universal._invariant.method import ClosedForm, EquivariantSplits
 from pymc_universal._invariant.result import InvariantResult
-from pymc_universal._model import estimates, preparation
-from pymc_universal._model.comparison import Comparison
+from pymc_universal._model.prepare import estimates, preparation
+from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._split.running import on_cores
 
 

@@ -12,7 +12,7 @@ from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._likelihood.outcome import flat_values
 from pymc_universal._model.analysis import equivariance, linear
 from pymc_universal._model.compile.model import CompiledModel
-from pymc_universal._model.hypothesis import Null
+from pymc_universal._model.prepare.hypothesis import Null
 
 MAX_ENTRIES = 50_000_000  # of the dense matrix of a model's group effects
 #: Validity: residuals this small, as a share of the outcomes, are rounding error and not noise.

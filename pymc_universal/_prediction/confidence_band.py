@@ -9,10 +9,10 @@ import pymc as pm
 
 from pymc_universal._core import arguments, columns, docstrings
 from pymc_universal._core.text import listed
-from pymc_universal._model import preparation
 from pymc_universal._model.prediction import curve as curves
 from pymc_universal._model.prediction.regression import Regression
 from pymc_universal._model.prediction.rows import NewData, as_columns
+from pymc_universal._model.prepare import preparation
 from pymc_universal._prediction import bands
 from pymc_universal._prediction.axis import along
 from pymc_universal._prediction.band_result import ConfidenceBand

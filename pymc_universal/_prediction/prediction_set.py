@@ -15,10 +15,10 @@ from pymc_universal._core.seeds import ESTIMATE, SPLITS, seeded_rng
 from pymc_universal._core.text import plural
 from pymc_universal._fit.estimators import posterior
 from pymc_universal._likelihood.interface import Subset
-from pymc_universal._model import preparation
 from pymc_universal._model.prediction import predictive
 from pymc_universal._model.prediction.regression import Regression
 from pymc_universal._model.prediction.rows import Values
+from pymc_universal._model.prepare import preparation
 from pymc_universal._prediction import scores
 from pymc_universal._prediction.axis import along
 from pymc_universal._prediction.set_result import PredictionSet

@@ -15,11 +15,11 @@ from pymc_universal._fit.estimators import estimate
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood.bounds import Bounds
 from pymc_universal._likelihood.region import Quantity
-from pymc_universal._model import estimates, preparation
-from pymc_universal._model.comparison import Comparison
-from pymc_universal._model.hypothesis import Null
+from pymc_universal._model.prepare import estimates, preparation
+from pymc_universal._model.prepare.comparison import Comparison
+from pymc_universal._model.prepare.hypothesis import Null
+from pymc_universal._model.prepare.rewriting import SIGNED
 from pymc_universal._model.rewrites.free_coefficients import idle_scales
-from pymc_universal._model.rewriting import SIGNED
 from pymc_universal._sequential.checkpoint import Checkpoint
 from pymc_universal._sequential.linear import LinearStream
 from pymc_universal._sequential.moving import EFFECTS, PLUG_IN

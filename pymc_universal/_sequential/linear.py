@@ -14,7 +14,7 @@ from pymc_universal._invariant.stream import FIRST_ROWS, InvariantLook, Regressi
 from pymc_universal._likelihood.outcome import flat_values
 from pymc_universal._likelihood.region import Quantity
 from pymc_universal._model.analysis import linear
-from pymc_universal._model.comparison import Comparison
+from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._sequential.looks import Counts, Schedule
 from pymc_universal._sequential.process import Progress
 from pymc_universal._sequential.steering import is_steered

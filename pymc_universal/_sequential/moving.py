@@ -18,7 +18,7 @@ from pymc_universal._core.seeds import DECISION, SPLITS, seeded_rng
 from pymc_universal._fit.denominator.supremum import Supremum, supremum
 from pymc_universal._likelihood.moments import Prior
 from pymc_universal._likelihood.region import Region
-from pymc_universal._model.comparison import Comparison
+from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._sequential.looks import Counts
 from pymc_universal._sequential.process import Look, Process
 from pymc_universal._universal.moving import is_smooth

@@ -19,9 +19,9 @@ from pymc_universal._fit.estimators.densities import Density
 from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.parameters import Parameter, Parameters
 from pymc_universal._model.compile.model import CompiledModel
-from pymc_universal._model.dists import dist_name
-from pymc_universal._model.hypothesis import Null
-from pymc_universal._model.user_data import arrays_behind
+from pymc_universal._model.graphs.dists import dist_name
+from pymc_universal._model.prepare.hypothesis import Null
+from pymc_universal._model.prepare.user_data import arrays_behind
 from pymc_universal._sequential.checkpoint import Checkpoint, Draws, Fingerprint
 from pymc_universal._sequential.forecasts import Particles
 from pymc_universal._sequential.process import Process, Progress

@@ -12,11 +12,11 @@ from pymc_universal._fit.estimators.densities import Density
 from pymc_universal._fit.estimators.posterior import warn_of_poor_mixing
 from pymc_universal._likelihood import trials
 from pymc_universal._likelihood.region import Region, restrict
-from pymc_universal._model import full_fits
-from pymc_universal._model.comparison import Comparison
 from pymc_universal._model.compile.model import CompiledModel
 from pymc_universal._model.data_checks import row_order
-from pymc_universal._model.preparation import PreparedModel
+from pymc_universal._model.prepare import full_fits
+from pymc_universal._model.prepare.comparison import Comparison
+from pymc_universal._model.prepare.preparation import PreparedModel
 from pymc_universal._sequential import linear, moving, resuming
 from pymc_universal._sequential.checkpoint import Checkpoint
 from pymc_universal._sequential.follow_up import FollowUp, InCalendarTime

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 from pymc_universal._core import arguments, docstrings, evalues
 from pymc_universal._fit.estimators import estimate
 from pymc_universal._fit.smoothing import Smoothing
-from pymc_universal._model import estimates, preparation
-from pymc_universal._model.comparison import Comparison
-from pymc_universal._model.hypothesis import Null
-from pymc_universal._model.rewriting import SIGNED
+from pymc_universal._model.prepare import estimates, preparation
+from pymc_universal._model.prepare.comparison import Comparison
+from pymc_universal._model.prepare.hypothesis import Null
+from pymc_universal._model.prepare.rewriting import SIGNED
 from pymc_universal._sequential import moving
 from pymc_universal._sequential.checkpoint import Checkpoint
 from pymc_universal._sequential.linear import LinearStream

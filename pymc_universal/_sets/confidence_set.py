@@ -16,10 +16,10 @@ from pymc_universal._fit.estimators import estimate
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood.bounds import Bounds, OutsideSupport, check_support, variable_names
 from pymc_universal._likelihood.parameters import Parameters
-from pymc_universal._model import draws, estimates, preparation
-from pymc_universal._model.comparison import Comparison
-from pymc_universal._model.full_fits import fit_all_rows
 from pymc_universal._model.prediction import curve
+from pymc_universal._model.prepare import draws, estimates, preparation
+from pymc_universal._model.prepare.comparison import Comparison
+from pymc_universal._model.prepare.full_fits import fit_all_rows
 from pymc_universal._model.rewrites.free_coefficients import idle_scales
 from pymc_universal._sets import entry_tests, targets
 from pymc_universal._sets.joint_tests import BothTests, EntryTests, JointTests, SplitTests

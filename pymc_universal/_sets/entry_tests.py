@@ -9,7 +9,7 @@ import numpy as np
 from pymc_universal._likelihood.bounds import Bounds
 from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._model.analysis import linear
-from pymc_universal._model.comparison import Comparison
+from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._sets.linear_entry import LinearEntry
 from pymc_universal._sets.moving_entry import MovingEntry, as_tested
 from pymc_universal._sets.profile import Entry, EntrySet, Profiler

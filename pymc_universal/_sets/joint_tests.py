@@ -14,8 +14,8 @@ from pymc_universal._fit.denominator.supremum import Supremum
 from pymc_universal._fit.estimators.posterior import warn_of_poor_mixing
 from pymc_universal._likelihood.bounds import Bounds
 from pymc_universal._likelihood.region import Quantity
-from pymc_universal._model.comparison import Comparison
-from pymc_universal._model.hypothesis import Null
+from pymc_universal._model.prepare.comparison import Comparison
+from pymc_universal._model.prepare.hypothesis import Null
 from pymc_universal._sets import entry_tests, targets
 from pymc_universal._sets.inversion import invert
 from pymc_universal._sets.profile import Entry, EntrySet, Profiler

@@ -11,7 +11,7 @@ from scipy import optimize
 
 from pymc_universal._invariant.coefficient import Coefficient
 from pymc_universal._likelihood.bounds import Bounds
-from pymc_universal._model.comparison import Comparison
+from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._sets.profile import Entry, EntrySet, Profiler
 from pymc_universal._universal.choice import INVARIANT
 

@@ -13,9 +13,9 @@ from pymc_universal._fit.denominator.supremum import Supremum
 from pymc_universal._likelihood import entries
 from pymc_universal._likelihood.bounds import Bounds, Layout, variable_names
 from pymc_universal._likelihood.region import Quantity
-from pymc_universal._model import hypothesis, preparation, rewriting
-from pymc_universal._model.hypothesis import Null
-from pymc_universal._model.user_data import dims_of
+from pymc_universal._model.prepare import hypothesis, preparation, rewriting
+from pymc_universal._model.prepare.hypothesis import Null
+from pymc_universal._model.prepare.user_data import dims_of
 from pymc_universal._sets.profile import Entry
 
 MAX_ENTRIES = 200

@@ -17,8 +17,8 @@ from pymc_universal._invariant.regression import LinearNull
 from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._likelihood.moments import Prior
 from pymc_universal._likelihood.outcome import flat_values
-from pymc_universal._model import estimates, full_fits, preparation
-from pymc_universal._model.comparison import Comparison
+from pymc_universal._model.prepare import estimates, full_fits, preparation
+from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._simulation.ratio import ClassicalRatio, DataSet, RatiosTogether, standardised
 from pymc_universal._simulation.results import MonteCarloResult
 from pymc_universal._simulation.simulator import Simulator

@@ -21,9 +21,9 @@ from pymc_universal._likelihood import entries
 from pymc_universal._likelihood.bounds import variable_names
 from pymc_universal._likelihood.interface import Likelihood, number_units
 from pymc_universal._likelihood.outcome import Outcome
-from pymc_universal._model import full_fits, preparation
-from pymc_universal._model.comparison import Comparison
-from pymc_universal._model.full_fits import Unbounded
+from pymc_universal._model.prepare import full_fits, preparation
+from pymc_universal._model.prepare.comparison import Comparison
+from pymc_universal._model.prepare.full_fits import Unbounded
 from pymc_universal._simulation.results import Power
 from pymc_universal._simulation.simulator import Simulator, Truth
 from pymc_universal._split import design

@@ -12,10 +12,10 @@ from pymc_universal._fit.denominator.high_points import reachable
 from pymc_universal._likelihood.bounds import Layout, check_support
 from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._likelihood.region import restrict
-from pymc_universal._model import hypothesis, preparation, rewriting
 from pymc_universal._model.compile.model import CompiledModel
 from pymc_universal._model.data_checks import exposures
-from pymc_universal._model.hypothesis import Null
+from pymc_universal._model.prepare import hypothesis, preparation, rewriting
+from pymc_universal._model.prepare.hypothesis import Null
 from pymc_universal._model.rewrites.smoothing import Edges
 
 Truth = dict[str, np.ndarray]

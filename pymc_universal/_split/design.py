@@ -12,10 +12,10 @@ from pymc_universal._fit.estimators.estimate import Estimator
 from pymc_universal._fit.estimators.linearised import is_crowded
 from pymc_universal._likelihood import trials
 from pymc_universal._likelihood.interface import Likelihood
-from pymc_universal._model import units
-from pymc_universal._model.comparison import Comparison
 from pymc_universal._model.data_checks import row_order
 from pymc_universal._model.kinds.mixture import together
+from pymc_universal._model.prepare import units
+from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._split.method import SplitTest
 
 

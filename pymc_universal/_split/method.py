@@ -26,7 +26,7 @@ from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.parameters import Point
 from pymc_universal._likelihood.region import Region
 from pymc_universal._likelihood.stack import Stack
-from pymc_universal._model.full_fits import bounded_fit
+from pymc_universal._model.prepare.full_fits import bounded_fit
 from pymc_universal._split import regressions
 
 #: Applies a function to the number of each split, perhaps on several cores. It may show the label.

@@ -24,11 +24,11 @@ from pymc_universal._fit.estimators import estimate
 from pymc_universal._fit.estimators.densities import Density
 from pymc_universal._fit.report import resting_on_bounds
 from pymc_universal._fit.smoothing import Smoothing
-from pymc_universal._model import estimates, preparation
-from pymc_universal._model.comparison import Comparison, check_smoothing
-from pymc_universal._model.full_fits import fit_subsample
-from pymc_universal._model.hypothesis import degeneracy_note
-from pymc_universal._model.user_data import dims_of
+from pymc_universal._model.prepare import estimates, preparation
+from pymc_universal._model.prepare.comparison import Comparison, check_smoothing
+from pymc_universal._model.prepare.full_fits import fit_subsample
+from pymc_universal._model.prepare.hypothesis import degeneracy_note
+from pymc_universal._model.prepare.user_data import dims_of
 from pymc_universal._split import design
 from pymc_universal._split.relaxation import RelaxedTest
 from pymc_universal._split.result import RULES, SplitResult

@@ -14,7 +14,7 @@ from pymc_universal._invariant.design import closed_form, equivariant, linear_nu
 from pymc_universal._invariant.linear_nulls import NotInvariant
 from pymc_universal._invariant.method import ClosedForm, EquivariantSplits
 from pymc_universal._invariant.regression import LinearNull
-from pymc_universal._model.comparison import Comparison
+from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._split import economy
 from pymc_universal._split.design import by_trial, default_test
 from pymc_universal._split.method import Map, SplitEValue, SplitTest, in_turn

@@ -14,10 +14,10 @@ from pymc_universal._fit.denominator.supremum import Supremum
 from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._likelihood.moments import Draw, Prior
 from pymc_universal._likelihood.region import Region
-from pymc_universal._model import units
-from pymc_universal._model.comparison import Comparison
-from pymc_universal._model.full_fits import bounded_fit
-from pymc_universal._model.hypothesis import Null
+from pymc_universal._model.prepare import units
+from pymc_universal._model.prepare.comparison import Comparison
+from pymc_universal._model.prepare.full_fits import bounded_fit
+from pymc_universal._model.prepare.hypothesis import Null
 from pymc_universal._split.design import describe_units
 from pymc_universal._split.method import Map, in_turn
 from pymc_universal._universal import paths, steps

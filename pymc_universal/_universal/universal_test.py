@@ -11,10 +11,10 @@ from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.text import listed, shown
 from pymc_universal._fit.estimators.estimate import fix_point
 from pymc_universal._likelihood.bounds import variable_names
-from pymc_universal._model import estimates, preparation
-from pymc_universal._model.comparison import Comparison
-from pymc_universal._model.full_fits import fit_subsample
-from pymc_universal._model.hypothesis import Null
+from pymc_universal._model.prepare import estimates, preparation
+from pymc_universal._model.prepare.comparison import Comparison
+from pymc_universal._model.prepare.full_fits import fit_subsample
+from pymc_universal._model.prepare.hypothesis import Null
 from pymc_universal._split.running import on_cores
 from pymc_universal._universal.choice import most_powerful
 from pymc_universal._universal.result import UniversalResult

@@ -17,7 +17,7 @@ from pymc_universal._core.errors import NullFitError, UnsupportedModelError
 from pymc_universal._core.result import Facts, Result
 from pymc_universal._core.schema import Labelled, Schema, array
 from pymc_universal._core.text import from_log, listed
-from pymc_universal._model import hypothesis, preparation, rewriting
+from pymc_universal._model.prepare import hypothesis, preparation, rewriting
 from pymc_universal._universal.universal_test import universal_test
 
 MAX_MODELS = 12  # since each is tested against every other

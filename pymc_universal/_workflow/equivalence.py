@@ -9,7 +9,7 @@ import pymc as pm
 
 from pymc_universal._core import arguments, docstrings
 from pymc_universal._likelihood.bounds import Between
-from pymc_universal._model import preparation
+from pymc_universal._model.prepare import preparation
 from pymc_universal._sets import targets
 from pymc_universal._universal.result import UniversalResult
 from pymc_universal._universal.universal_test import universal_test

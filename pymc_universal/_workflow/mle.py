@@ -29,9 +29,9 @@ from pymc_universal._fit.report import (
 )
 from pymc_universal._likelihood.bounds import Layout
 from pymc_universal._likelihood.parameters import Point
-from pymc_universal._model import estimates, full_fits, preparation, rewriting
-from pymc_universal._model.hypothesis import Null, degeneracy_note
-from pymc_universal._model.user_data import dims_of
+from pymc_universal._model.prepare import estimates, full_fits, preparation, rewriting
+from pymc_universal._model.prepare.hypothesis import Null, degeneracy_note
+from pymc_universal._model.prepare.user_data import dims_of
 
 
 @dataclass(frozen=True, repr=False, eq=False)

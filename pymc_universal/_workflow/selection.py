@@ -21,7 +21,7 @@ from pymc_universal._core.splits import SplitsLike, as_scheme
 from pymc_universal._core.text import from_log, listed
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood.bounds import variable_names
-from pymc_universal._model import rewriting
+from pymc_universal._model.prepare import rewriting
 from pymc_universal._split.result import SplitResult
 from pymc_universal._split.split_lrt import split_lrt
 

@@ -12,8 +12,8 @@ from pymc_universal._check.check_model import check_model
 from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.errors import NullFitError, UnsupportedModelError
 from pymc_universal._likelihood.bounds import Between, OutsideSupport
-from pymc_universal._model import draws, preparation
-from pymc_universal._model.hypothesis import Null
+from pymc_universal._model.prepare import draws, preparation
+from pymc_universal._model.prepare.hypothesis import Null
 from pymc_universal._sets import targets
 from pymc_universal._sets.confidence_set import confidence_set
 from pymc_universal._sets.profile import Entry

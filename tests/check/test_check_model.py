@@ -14,7 +14,7 @@ from scipy import integrate, special, stats
 import pymc_universal as pu
 from pymc_universal._check import tilts
 from pymc_universal._check.residuals import Residuals
-from pymc_universal._model.preparation import Options, PreparedModel
+from pymc_universal._model.prepare.preparation import Options, PreparedModel
 from pymc_universal._split.method import SplitTest
 
 QUICK = {"splits": 4, "random_seed": 0}

@@ -8,7 +8,7 @@ from scipy import integrate, stats
 import pymc_universal as pu
 from pymc_universal._likelihood import tabulated
 from pymc_universal._model.compile.predictions import CDF, LOG_DENSITY
-from pymc_universal._model.preparation import Options, PreparedModel
+from pymc_universal._model.prepare.preparation import Options, PreparedModel
 
 QUICK = {"splits": 4, "random_seed": 0, "progressbar": False}
 COV, SHAPES = np.array([[1, 0.6, 0.2], [0.6, 2, 0.5], [0.2, 0.5, 1]]), np.array([2.0, 3, 4])

@@ -14,7 +14,7 @@ from helpers import (
 from scipy import optimize, stats
 
 import pymc_universal as pu
-from pymc_universal._model import preparation
+from pymc_universal._model.prepare import preparation
 from pymc_universal._optimize.local import maximise
 
 QUICK = {"splits": 3, "random_seed": 0}

@@ -8,7 +8,7 @@ from scipy import integrate, stats
 
 import pymc_universal as pu
 from pymc_universal._fit.smoothing import with_bandwidths
-from pymc_universal._model.rewriting import read_model
+from pymc_universal._model.prepare.rewriting import read_model
 
 Y = np.array([0.05, 0.4, 1.3, 2.2, 9.0])
 H = 0.3

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import pymc_universal as pu
 from pymc_universal._fit.denominator.unbounded import may_be_unbounded
-from pymc_universal._model import preparation
+from pymc_universal._model.prepare import preparation
 
 SEED = {"random_seed": 1, "progressbar": False}
 RNG = np.random.default_rng(0)

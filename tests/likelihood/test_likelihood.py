@@ -9,8 +9,8 @@ from helpers import normal_maximum
 from scipy import optimize
 
 import pymc_universal as pu
-from pymc_universal._model.compile import functions
-from pymc_universal._model.rewriting import read_model
+from pymc_universal._model.graphs import functions
+from pymc_universal._model.prepare.rewriting import read_model
 
 N = 24
 rng = np.random.default_rng(0)

@@ -7,7 +7,7 @@ import pymc as pm
 import pytest
 
 from pymc_universal._likelihood.stack import Stack
-from pymc_universal._model import preparation
+from pymc_universal._model.prepare import preparation
 
 
 def by_formula(family):

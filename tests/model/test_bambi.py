@@ -12,8 +12,8 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import pymc_universal as pu
 from pymc_universal._fit.denominator.supremum import Supremum, supremum
-from pymc_universal._model import preparation
-from pymc_universal._model.rewrites import bambi as reading
+from pymc_universal._model.prepare import preparation
+from pymc_universal._model.read import bambi as reading
 from pymc_universal._optimize.problem import LocalMaximum
 
 pytestmark = pytest.mark.filterwarnings("ignore:The intercept is omitted")

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import pymc_universal as pu
-from pymc_universal._model.preparation import Options, PreparedModel
+from pymc_universal._model.prepare.preparation import Options, PreparedModel
 
 _rng = np.random.default_rng(0)
 X, COINS, COUNTS, TIMES = (

@@ -12,9 +12,9 @@ from scipy import stats
 
 import pymc_universal as pu
 from pymc_universal._invariant import design
-from pymc_universal._model import preparation
-from pymc_universal._model.comparison import Comparison
-from pymc_universal._model.rewriting import read_model
+from pymc_universal._model.prepare import preparation
+from pymc_universal._model.prepare.comparison import Comparison
+from pymc_universal._model.prepare.rewriting import read_model
 
 SEED = {"random_seed": 1, "progressbar": False}
 N, T = 24, 6

@@ -6,7 +6,7 @@ import pymc as pm
 import pytest
 import xarray as xr
 
-from pymc_universal._model import draws, rewriting
+from pymc_universal._model.prepare import draws, rewriting
 
 COORDS = {"site": [2, 0, 1], "day": pd.date_range("2020-01-01", periods=3)}
 VALUES = np.arange(2 * 4 * 9.0).reshape(2, 4, 3, 3)

@@ -9,8 +9,8 @@ from scipy import integrate, optimize, special, stats
 
 import pymc_universal as pu
 from pymc_universal._likelihood.stack import Stack
-from pymc_universal._model import preparation
-from pymc_universal._model.rewrites.repairs import log_density
+from pymc_universal._model.prepare import preparation
+from pymc_universal._model.read.repairs import log_density
 
 
 def likelihood_of(model):

@@ -18,9 +18,8 @@ from pytensor.tensor.elemwise import Elemwise
 from scipy import stats
 
 import pymc_universal as pu
-from pymc_universal._model import graph
-from pymc_universal._model.compile import functions, numpy_linker
-from pymc_universal._model.compile.unlooped import without_loops
+from pymc_universal._model.graphs import functions, graph, numpy_linker
+from pymc_universal._model.graphs.unlooped import without_loops
 
 DTYPES = ["bool", "int8", "uint8", "int16", "int64", "float32", "float64"]
 SHAPES = [(), (3,), (1, 3), (2, 1), (2, 3)]

@@ -8,7 +8,7 @@ import pytest
 from scipy import special, stats
 
 import pymc_universal as pu
-from pymc_universal._model.preparation import Options, PreparedModel
+from pymc_universal._model.prepare.preparation import Options, PreparedModel
 
 SEED = {"random_seed": 1, "progressbar": False}
 

@@ -14,11 +14,12 @@ from laws import CONTINUOUS, COV, DISCRETE, MULTIVARIATE, RING
 from scipy import integrate, stats
 
 import pymc_universal as pu
-from pymc_universal._model import compat, dists
-from pymc_universal._model.compile.functions import evaluate
-from pymc_universal._model.compile.numpy_linker import inlined
-from pymc_universal._model.rewrites import repairs, series
-from pymc_universal._model.rewriting import read_model
+from pymc_universal._model.graphs import compat, dists
+from pymc_universal._model.graphs.functions import evaluate
+from pymc_universal._model.graphs.numpy_linker import inlined
+from pymc_universal._model.prepare.rewriting import read_model
+from pymc_universal._model.read import repairs
+from pymc_universal._model.rewrites import series
 
 #: Where PyMC's own log-density is not normalised, on some version.
 REPAIRED = {

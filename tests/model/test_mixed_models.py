@@ -8,7 +8,7 @@ import pytest
 from scipy import special, stats
 
 from pymc_universal._likelihood.stack import Stack
-from pymc_universal._model import preparation
+from pymc_universal._model.prepare import preparation
 
 RNG = np.random.default_rng(0)
 GROUP, X = RNG.permutation(np.arange(60) % 12), RNG.normal(size=60)

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from scipy import integrate, optimize, special, stats
 
 import pymc_universal as pu
-from pymc_universal._model.compile.functions import Reader
-from pymc_universal._model.dists import dist_name
+from pymc_universal._model.graphs.dists import dist_name
+from pymc_universal._model.graphs.functions import Reader
 from pymc_universal._model.rewrites import quantiles
 
 SEED = {"random_seed": 1, "progressbar": False}

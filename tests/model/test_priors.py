@@ -15,7 +15,7 @@ from helpers import normal_maximum, ols_maximum
 from scipy import stats
 
 import pymc_universal as pu
-from pymc_universal._model.rewriting import read_model
+from pymc_universal._model.prepare.rewriting import read_model
 
 QUICK = {"splits": 3, "random_seed": 0}
 G, T = np.repeat(np.arange(6), 12), np.tile(np.linspace(1, 6, 12), 6)

@@ -14,7 +14,7 @@ from helpers import (
 from scipy import special, stats
 
 import pymc_universal as pu
-from pymc_universal._model.compile import functions
+from pymc_universal._model.graphs import functions
 
 
 def coin(y):

@@ -7,7 +7,7 @@ from helpers import mixture_model, normal_model, ols_maximum, rest
 from scipy import optimize, special, stats
 
 import pymc_universal as pu
-from pymc_universal._model.rewriting import read_model
+from pymc_universal._model.prepare.rewriting import read_model
 
 QUICK = {"splits": 3, "random_seed": 0}
 

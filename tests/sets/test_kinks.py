@@ -4,7 +4,7 @@ import pymc as pm
 from helpers import terrain
 
 import pymc_universal as pu
-from pymc_universal._model.preparation import Options, PreparedModel
+from pymc_universal._model.prepare.preparation import Options, PreparedModel
 
 
 def test_a_median_regression_s_set_ends_where_its_test_starts_to_reject(rng):

@@ -7,7 +7,7 @@ from scipy.special import logsumexp
 
 import pymc_universal as pu
 from pymc_universal._model.analysis.structure import curved_in
-from pymc_universal._model.rewriting import read_model
+from pymc_universal._model.prepare.rewriting import read_model
 
 X = np.linspace(0.2, 12, 100)
 

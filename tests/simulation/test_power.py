@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import pymc_universal as pu
-from pymc_universal._model.compile import functions
+from pymc_universal._model.graphs import functions
 
 WALD = {"estimator": {"mu": 0.5}, "splits": pu.Holdout(), "random_seed": 0}
 

@@ -10,7 +10,7 @@ from scipy import stats
 from sklearn.mixture import GaussianMixture
 
 import pymc_universal as pu
-from pymc_universal._model.rewriting import read_model
+from pymc_universal._model.prepare.rewriting import read_model
 from pymc_universal._optimize.local import maximise
 
 

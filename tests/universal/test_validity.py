@@ -9,8 +9,8 @@ from nulls import NULLS
 from scipy import optimize, stats
 
 import pymc_universal as pu
-from pymc_universal._model import preparation
-from pymc_universal._model.comparison import Comparison
+from pymc_universal._model.prepare import preparation
+from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._universal import moving, ratio
 from pymc_universal._universal.moving import MovingTest
 

@@ -14,12 +14,12 @@ from pymc_universal._core.ordering import is_sorted
 from pymc_universal._core.text import listed
 from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._likelihood.outcome import Outcome
-from pymc_universal._model import graph
 from pymc_universal._model.analysis import bases, design_arrays
 from pymc_universal._model.analysis.design_arrays import DesignArray
 from pymc_universal._model.analysis.formula_terms import Term
 from pymc_universal._model.compile.model import CompiledModel
-from pymc_universal._model.model_graph import ObservedRV
+from pymc_universal._model.graphs import graph
+from pymc_universal._model.read.model_graph import ObservedRV
 
 MAX_GROUPS = 12  # of an index that the model uses, for it to be a covariate too
 COLUMN = "column"

@@ -9,11 +9,11 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.tensor.type import TensorType
 
-from pymc_universal._model import graph
-from pymc_universal._model.compile.functions import Reader
 from pymc_universal._model.compile.model import CompiledModel
 from pymc_universal._model.compile.predictions import uncensored
-from pymc_universal._model.model_graph import ObservedRV
+from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.functions import Reader
+from pymc_universal._model.read.model_graph import ObservedRV
 
 HSGP_SUFFIX = re.compile(r"_hsgp_coeffs_?$")  # which PyMC adds to the name of the function
 

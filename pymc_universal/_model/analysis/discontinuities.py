@@ -8,12 +8,12 @@ from pytensor.graph.traversal import walk
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.functions import BoundFunction
 from pymc_universal._likelihood.parameters import Parameters
-from pymc_universal._model import compat, graph
 from pymc_universal._model.analysis.terms import ORDER, is_support_edge
-from pymc_universal._model.compile.functions import evaluate
-from pymc_universal._model.compile.transform import ParameterTransform
-from pymc_universal._model.dists import is_normalised, nested
-from pymc_universal._model.model_graph import ModelGraph
+from pymc_universal._model.analysis.transform import ParameterTransform
+from pymc_universal._model.graphs import compat, graph
+from pymc_universal._model.graphs.dists import is_normalised, nested
+from pymc_universal._model.graphs.functions import evaluate
+from pymc_universal._model.read.model_graph import ModelGraph
 
 ROUNDING = {
     "Argmax", "Ceil", "Floor", "IntDiv", "RoundHalfAwayFromZero", "RoundHalfToEven", "Trunc",

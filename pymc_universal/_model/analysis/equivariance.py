@@ -6,12 +6,12 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pymc_universal._likelihood.functions import BoundFunction
-from pymc_universal._model import compat, graph
 from pymc_universal._model.analysis.structure import is_affine
-from pymc_universal._model.compile.functions import CompiledFunction, compiling
-from pymc_universal._model.compile.transform import ParameterTransform
-from pymc_universal._model.dists import arguments, dist_name, mixture_weights, nested, parts
-from pymc_universal._model.model_graph import FreeRV
+from pymc_universal._model.analysis.transform import ParameterTransform
+from pymc_universal._model.graphs import compat, graph
+from pymc_universal._model.graphs.dists import arguments, dist_name, mixture_weights, nested, parts
+from pymc_universal._model.graphs.functions import CompiledFunction, compiling
+from pymc_universal._model.read.model_graph import FreeRV
 
 #: The places of the location and the scale among a distribution's arguments.
 LOCATION_SCALE = {

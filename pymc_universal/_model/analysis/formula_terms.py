@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_universal._model.rewrites import bambi
+from pymc_universal._model.read import bambi
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from pymc_universal._model import compat, graph
 from pymc_universal._model.analysis.structure import is_affine
-from pymc_universal._model.dists import arguments, dist_name
-from pymc_universal._model.model_graph import ModelGraph
+from pymc_universal._model.graphs import compat, graph
+from pymc_universal._model.graphs.dists import arguments, dist_name
+from pymc_universal._model.read.model_graph import ModelGraph
 
 #: For each law, the inverse of its canonical link.
 LINKS = {"Bernoulli": "Sigmoid", "Binomial": "Sigmoid", "Poisson": "Exp"}

@@ -11,10 +11,10 @@ import numpy as np
 from pymc_universal._likelihood.functions import BoundFunction
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._likelihood.region import MAX_SUBREGIONS
-from pymc_universal._model import graph
-from pymc_universal._model.compile.functions import CompiledFunction
-from pymc_universal._model.compile.transform import ParameterTransform
-from pymc_universal._model.dists import is_normalised
+from pymc_universal._model.analysis.transform import ParameterTransform
+from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.dists import is_normalised
+from pymc_universal._model.graphs.functions import CompiledFunction
 
 #: Validity: radians by which the rows' phases spread across one subregion, which has one climb.
 HALF_CYCLE = np.pi

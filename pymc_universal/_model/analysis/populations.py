@@ -14,10 +14,10 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort, walk
 
-from pymc_universal._model import compat, graph
-from pymc_universal._model.compile.functions import evaluate
-from pymc_universal._model.dists import arguments, dist_name
-from pymc_universal._model.model_graph import FreeRV, ModelGraph
+from pymc_universal._model.graphs import compat, graph
+from pymc_universal._model.graphs.dists import arguments, dist_name
+from pymc_universal._model.graphs.functions import evaluate
+from pymc_universal._model.read.model_graph import FreeRV, ModelGraph
 from pymc_universal._model.rewrites import effects, latent_series
 
 #: Priors of a share, which cannot stretch an array to any size.

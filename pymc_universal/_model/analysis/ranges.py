@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable, equal_computations
 from pytensor.graph.traversal import toposort
 
-from pymc_universal._model import compat, graph
+from pymc_universal._model.graphs import compat, graph
 
 #: Graphs of the lowest and the highest value of each entry.
 Range = tuple[Variable, Variable]

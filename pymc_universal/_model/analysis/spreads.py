@@ -7,11 +7,17 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pymc_universal._likelihood.spreads import Link, Spreads
-from pymc_universal._model import graph
-from pymc_universal._model.compile.functions import CompiledFunction
-from pymc_universal._model.compile.transform import ParameterTransform
-from pymc_universal._model.dists import arguments, censoring_bounds, dist_name, parts, untruncated
-from pymc_universal._model.model_graph import ModelGraph, ObservedRV
+from pymc_universal._model.analysis.transform import ParameterTransform
+from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.dists import (
+    arguments,
+    censoring_bounds,
+    dist_name,
+    parts,
+    untruncated,
+)
+from pymc_universal._model.graphs.functions import CompiledFunction
+from pymc_universal._model.read.model_graph import ModelGraph, ObservedRV
 
 
 def _first_two(location: Variable, scale: Variable, *others: Variable) -> tuple[Variable, Variable]:

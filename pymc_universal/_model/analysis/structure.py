@@ -2,9 +2,9 @@
 
 from pytensor.graph.basic import Variable
 
-from pymc_universal._model import compat, graph
-from pymc_universal._model.dists import arguments, dist_name, mixture_weights, parts
-from pymc_universal._model.model_graph import ModelGraph
+from pymc_universal._model.graphs import compat, graph
+from pymc_universal._model.graphs.dists import arguments, dist_name, mixture_weights, parts
+from pymc_universal._model.read.model_graph import ModelGraph
 from pymc_universal._model.rewrites.quantiles import Quantile
 
 LINEAR_IN_FIRST = compat.LINEAR | {"LinearFilter", "TrueDiv"}

@@ -8,8 +8,8 @@ from pytensor.gradient import disconnected_grad
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, walk
 
-from pymc_universal._model import compat, graph
-from pymc_universal._model.dists import dist_name, nested
+from pymc_universal._model.graphs import compat, graph
+from pymc_universal._model.graphs.dists import dist_name, nested
 
 ORDER = {"GE": 1, "GT": 1, "LE": -1, "LT": -1}
 #: Validity: the relative rounding error of the large terms that cancel in a log-density.

@@ -8,13 +8,12 @@ from pytensor.tensor.random.basic import BinomialRV
 from pytensor.tensor.random.type import RandomType
 
 from pymc_universal._likelihood.moments import Draw
-from pymc_universal._model import compat, graph
-from pymc_universal._model.compile import numpy_linker
-from pymc_universal._model.compile.functions import CompiledFunction
-from pymc_universal._model.compile.transform import ParameterTransform
+from pymc_universal._model.analysis.transform import ParameterTransform
 from pymc_universal._model.data_checks import exposures
-from pymc_universal._model.dists import dist_name, is_normalised, nested, support_ndim
-from pymc_universal._model.model_graph import ModelGraph, ObservedRV
+from pymc_universal._model.graphs import compat, graph, numpy_linker
+from pymc_universal._model.graphs.dists import dist_name, is_normalised, nested, support_ndim
+from pymc_universal._model.graphs.functions import CompiledFunction
+from pymc_universal._model.read.model_graph import ModelGraph, ObservedRV
 
 
 def can_draw(model_graph: ModelGraph) -> bool:

@@ -10,14 +10,14 @@ from pytensor.graph.basic import Variable
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.interface import Likelihood, number_units
 from pymc_universal._likelihood.parameters import Parameters
-from pymc_universal._model import graph
 from pymc_universal._model.analysis import concavity, discontinuities, periods, structure, terms
 from pymc_universal._model.analysis.spreads import CompiledSpreads
-from pymc_universal._model.compile.functions import Backend, CompiledFunction, evaluate
+from pymc_universal._model.analysis.transform import ParameterTransform
 from pymc_universal._model.compile.row_terms import RowTerms
-from pymc_universal._model.compile.transform import ParameterTransform
 from pymc_universal._model.data_checks.agreement import Reference
-from pymc_universal._model.dists import is_normalised, support_ndim
+from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.dists import is_normalised, support_ndim
+from pymc_universal._model.graphs.functions import Backend, CompiledFunction, evaluate
 from pymc_universal._model.kinds.kind import ModelTerms
 from pymc_universal._model.kinds.registry import kind_of
 from pymc_universal._model.rewrites import smoothing

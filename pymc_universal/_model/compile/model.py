@@ -12,24 +12,24 @@ from pymc_universal._likelihood.bounds import Bounds, Layout
 from pymc_universal._likelihood.moments import Draw, Moments, Prior
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._likelihood.region import Quantity
-from pymc_universal._model import graph
 from pymc_universal._model.analysis import concavity, linear, ranges
 from pymc_universal._model.analysis.discontinuities import ROUNDING, comparisons
 from pymc_universal._model.analysis.structure import is_affine
 from pymc_universal._model.analysis.terms import ORDER
+from pymc_universal._model.analysis.transform import Centres, ParameterTransform
 from pymc_universal._model.compile.draws import CompiledDraws, can_draw
-from pymc_universal._model.compile.functions import (
+from pymc_universal._model.compile.likelihood import CompiledLikelihood
+from pymc_universal._model.compile.predictions import CompiledPredictions
+from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.dists import describe, dist_name
+from pymc_universal._model.graphs.functions import (
     Backend,
     CompiledFunction,
     Decisions,
     Reader,
     compiling,
 )
-from pymc_universal._model.compile.likelihood import CompiledLikelihood
-from pymc_universal._model.compile.predictions import CompiledPredictions
-from pymc_universal._model.compile.transform import Centres, ParameterTransform
-from pymc_universal._model.dists import describe, dist_name
-from pymc_universal._model.model_graph import ModelGraph
+from pymc_universal._model.read.model_graph import ModelGraph
 from pymc_universal._model.rewrites import smoothing
 
 

@@ -19,13 +19,13 @@ from pymc_universal._likelihood import tabulated
 from pymc_universal._likelihood.functions import BoundFunction
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.outcome import Outcome
-from pymc_universal._model import graph, measure
-from pymc_universal._model.compile.functions import CompiledFunction, Reader
-from pymc_universal._model.compile.transform import ParameterTransform
-from pymc_universal._model.dists import describe, dist_name, parts, support_ndim
-from pymc_universal._model.model_graph import ObservedRV
+from pymc_universal._model.analysis.transform import ParameterTransform
+from pymc_universal._model.graphs import graph, measure
+from pymc_universal._model.graphs.dists import describe, dist_name, parts, support_ndim
+from pymc_universal._model.graphs.functions import CompiledFunction, Reader
+from pymc_universal._model.read.model_graph import ObservedRV
+from pymc_universal._model.read.repairs import log_cdf, log_density
 from pymc_universal._model.rewrites import conditionals, series
-from pymc_universal._model.rewrites.repairs import log_cdf, log_density
 
 #: The lines of a table of predictions, which has a column for each term.
 LOG_DENSITY, CDF, FITTED, ZERO_CDF, ZERO_MASS = range(5)

@@ -7,14 +7,20 @@ from pytensor.graph.traversal import walk
 
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.outcome import Outcome
-from pymc_universal._model import graph, measure
 from pymc_universal._model.analysis import terms
-from pymc_universal._model.compile.functions import Reader
-from pymc_universal._model.compile.rows import CoupledRows, Rows
-from pymc_universal._model.compile.transform import ParameterTransform
-from pymc_universal._model.dists import arguments, censoring_bounds, dist_name, parts, redrawn
-from pymc_universal._model.model_graph import ObservedRV
-from pymc_universal._model.rewrites.repairs import log_density
+from pymc_universal._model.analysis.transform import ParameterTransform
+from pymc_universal._model.graphs import graph, measure
+from pymc_universal._model.graphs.dists import (
+    arguments,
+    censoring_bounds,
+    dist_name,
+    parts,
+    redrawn,
+)
+from pymc_universal._model.graphs.functions import Reader
+from pymc_universal._model.graphs.rows import CoupledRows, Rows
+from pymc_universal._model.read.model_graph import ObservedRV
+from pymc_universal._model.read.repairs import log_density
 from pymc_universal._model.rewrites.series import joint_terms
 
 

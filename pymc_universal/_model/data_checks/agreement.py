@@ -13,12 +13,11 @@ from pytensor.graph.basic import Variable
 
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.interface import Likelihood, Subset
-from pymc_universal._model import graph
-from pymc_universal._model.compile import numpy_linker
-from pymc_universal._model.compile.functions import compiling
+from pymc_universal._model.analysis.transform import ParameterTransform
 from pymc_universal._model.compile.row_terms import RowTerms
-from pymc_universal._model.compile.transform import ParameterTransform
-from pymc_universal._model.rewrites.repairs import log_density
+from pymc_universal._model.graphs import graph, numpy_linker
+from pymc_universal._model.graphs.functions import compiling
+from pymc_universal._model.read.repairs import log_density
 
 #: Validity: the relative error allowed. A fault in compiling is gross, and rounding is far smaller.
 TOLERANCE = 1e-6

@@ -14,10 +14,10 @@ from scipy import stats
 
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.interface import Likelihood, Subset
-from pymc_universal._model import graph
-from pymc_universal._model.compile.functions import Reader
-from pymc_universal._model.dists import arguments, dist_name
-from pymc_universal._model.model_graph import ModelGraph, ObservedRV
+from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.dists import arguments, dist_name
+from pymc_universal._model.graphs.functions import Reader
+from pymc_universal._model.read.model_graph import ModelGraph, ObservedRV
 
 #: Validity: real Poisson counts look so like events with this chance. The second is enough to doubt
 #: a rejection.

@@ -17,12 +17,12 @@ from scipy import special
 
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.outcome import Outcome
-from pymc_universal._model import graph
 from pymc_universal._model.analysis.covariates import key
-from pymc_universal._model.compile.functions import Reader
 from pymc_universal._model.data_checks import mass
 from pymc_universal._model.data_checks.mass import Measure
 from pymc_universal._model.data_checks.normalisation import Probe, rows_to_check
+from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.functions import Reader
 
 #: From a row's covariates, of shape (n_covariates,), to the mass over the outcome array.
 Marginal = Callable[[np.ndarray], float]

@@ -12,7 +12,7 @@ from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._model.data_checks import exposures, screening, sort_keys
 from pymc_universal._model.data_checks.sort_keys import Table
 from pymc_universal._model.kinds.effects import EffectsLikelihood
-from pymc_universal._model.model_graph import ModelGraph
+from pymc_universal._model.read.model_graph import ModelGraph
 
 MAX_ROWS = 20_000  # that are searched for a key; the first outcomes themselves are read in full
 MAX_OUTCOMES = 50  # columns of a wide outcome that are tried one by one

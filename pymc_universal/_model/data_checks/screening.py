@@ -12,13 +12,13 @@ from pymc_universal._fit.search import is_degenerate
 from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._likelihood.region import restrict
-from pymc_universal._model import graph
 from pymc_universal._model.compile.likelihood import CompiledLikelihood
 from pymc_universal._model.compile.row_terms import coupled_rows
 from pymc_universal._model.data_checks import identities, joint_outcomes, normalisation
 from pymc_universal._model.data_checks.mass import Measure
-from pymc_universal._model.dists import is_derived, is_normalised, support_ndim
-from pymc_universal._model.model_graph import ObservedRV
+from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.dists import is_derived, is_normalised, support_ndim
+from pymc_universal._model.read.model_graph import ObservedRV
 from pymc_universal._optimize.problem import LocalMaximum
 
 LARGEST = 1e120  # outcome, whose square must fit in a float with room to spare

@@ -11,11 +11,11 @@ from pytensor.tensor.elemwise import Elemwise
 
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._core.text import listed
-from pymc_universal._model import graph
-from pymc_universal._model.compile.functions import Reader, compiling
-from pymc_universal._model.compile.transform import Centres
-from pymc_universal._model.model_graph import ObservedRV
-from pymc_universal._model.rewrites import loading
+from pymc_universal._model.analysis.transform import Centres
+from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.functions import Reader, compiling
+from pymc_universal._model.read import loading
+from pymc_universal._model.read.model_graph import ObservedRV
 
 #: What NumPy and PyTensor raise for arrays of the wrong shape.
 SHAPE_ERRORS = (ValueError, IndexError, AssertionError)

@@ -16,11 +16,11 @@ from scipy.special import gammaln
 
 from pymc_universal._likelihood.functions import BoundFunction
 from pymc_universal._likelihood.outcome import flat_values
-from pymc_universal._model import graph
 from pymc_universal._model.analysis.links import LINKS, predictor
 from pymc_universal._model.analysis.structure import is_affine
-from pymc_universal._model.compile.functions import CompiledFunction, compiling
-from pymc_universal._model.dists import arguments, dist_name
+from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.dists import arguments, dist_name
+from pymc_universal._model.graphs.functions import CompiledFunction, compiling
 from pymc_universal._model.kinds.batches import Batched, Grouping
 from pymc_universal._model.kinds.effect_pattern import Pattern
 from pymc_universal._model.kinds.effects import EffectsLikelihood, flattened, remembered
@@ -30,7 +30,7 @@ from pymc_universal._model.kinds.quadrature_effects import (
     Quadrature,
     QuadratureEffects,
 )
-from pymc_universal._model.model_graph import ModelGraph
+from pymc_universal._model.read.model_graph import ModelGraph
 from pymc_universal._model.rewrites.latent_series import is_series
 
 #: An infinite predictor is taken to be the first, and a value below minus the second to be -inf.

@@ -13,8 +13,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from pymc_universal._likelihood.functions import PartialFunction
-from pymc_universal._model import graph
-from pymc_universal._model.compile import numpy_linker
+from pymc_universal._model.graphs import graph, numpy_linker
 
 MAX_PAIRS = 20_000_000  # of effects that share a term, summed over the terms
 #: Ranges of effects that a term has, and their share of all, at which the pattern counts as dense.

@@ -20,12 +20,11 @@ from pymc_universal._likelihood.functions import BoundFunction, PartialFunction
 from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._likelihood.parameters import Parameters
-from pymc_universal._model import graph
 from pymc_universal._model.analysis import terms
 from pymc_universal._model.analysis.structure import is_affine
-from pymc_universal._model.compile import numpy_linker
-from pymc_universal._model.compile.functions import CompiledFunction, compiling
-from pymc_universal._model.compile.stable import stabilised
+from pymc_universal._model.graphs import graph, numpy_linker
+from pymc_universal._model.graphs.functions import CompiledFunction, compiling
+from pymc_universal._model.graphs.stable import stabilised
 from pymc_universal._model.kinds.effect_pattern import NotIntegrable, Pattern, traced
 from pymc_universal._model.kinds.gaussian.state_space import Chains
 from pymc_universal._model.kinds.kind import Kind, ModelTerms

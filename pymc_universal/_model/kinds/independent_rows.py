@@ -14,21 +14,21 @@ from pymc_universal._likelihood.functions import BoundFunction, PartialFunction
 from pymc_universal._likelihood.interface import Likelihood, Stacked, Subset
 from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._likelihood.parameters import Parameters
-from pymc_universal._model import graph
 from pymc_universal._model.analysis import links, terms
 from pymc_universal._model.analysis.structure import plain_mixture
 from pymc_universal._model.compile import design
-from pymc_universal._model.compile.functions import (
+from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.dists import dist_name
+from pymc_universal._model.graphs.functions import (
     CompiledFunction,
     LinkedCode,
     compiling,
     with_gradient,
 )
-from pymc_universal._model.compile.stacked import StackedCode
-from pymc_universal._model.dists import dist_name
+from pymc_universal._model.graphs.stacked import StackedCode
 from pymc_universal._model.kinds.kind import Kind, ModelTerms
 from pymc_universal._model.kinds.mixture.starts import MixtureStarts
-from pymc_universal._model.model_graph import ModelGraph
+from pymc_universal._model.read.model_graph import ModelGraph
 
 #: Subsets are evaluated together if they are at least the first, with at most the second outcomes.
 FEW_SUBSETS, FEW_VALUES = 3, 600

@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 from pytensor.graph.basic import Variable
 
 from pymc_universal._likelihood.interface import Likelihood
-from pymc_universal._model.compile.functions import Backend
+from pymc_universal._model.analysis.transform import ParameterTransform
 from pymc_universal._model.compile.row_terms import RowTerms
-from pymc_universal._model.compile.transform import ParameterTransform
-from pymc_universal._model.model_graph import ModelGraph
+from pymc_universal._model.graphs.functions import Backend
+from pymc_universal._model.read.model_graph import ModelGraph
 
 
 @dataclass(frozen=True)

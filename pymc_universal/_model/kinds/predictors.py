@@ -16,10 +16,10 @@ from pytensor.graph.basic import Variable
 
 from pymc_universal._likelihood.functions import BoundFunction, PartialFunction
 from pymc_universal._likelihood.parameters import Parameters
-from pymc_universal._model import graph
-from pymc_universal._model.compile.functions import Backend, CompiledFunction
-from pymc_universal._model.compile.stacked import StackedCode
-from pymc_universal._model.compile.transform import ParameterTransform
+from pymc_universal._model.analysis.transform import ParameterTransform
+from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.functions import Backend, CompiledFunction
+from pymc_universal._model.graphs.stacked import StackedCode
 from pymc_universal._model.kinds.effect_pattern import Pattern
 
 #: From the gradient along a table's entries, to the gradient along each point.

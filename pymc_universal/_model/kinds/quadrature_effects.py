@@ -19,9 +19,9 @@ from scipy import sparse
 from scipy.special import logsumexp, roots_hermitenorm
 
 from pymc_universal._likelihood.interface import Subset, Tables
-from pymc_universal._model import graph
 from pymc_universal._model.analysis import terms
 from pymc_universal._model.compile.row_terms import RowTerms
+from pymc_universal._model.graphs import graph
 from pymc_universal._model.kinds.effect_pattern import NotIntegrable, Pattern
 from pymc_universal._model.kinds.effects import (
     Effects,
@@ -30,7 +30,7 @@ from pymc_universal._model.kinds.effects import (
     last_rows,
     remembered,
 )
-from pymc_universal._model.model_graph import ModelGraph
+from pymc_universal._model.read.model_graph import ModelGraph
 from pymc_universal._model.rewrites.latent_series import is_series
 from pymc_universal._optimize.problem import Evaluations, in_turn
 

@@ -9,7 +9,7 @@ from pymc_universal._model.kinds.joint_draw import JointDraw
 from pymc_universal._model.kinds.kind import Kind
 from pymc_universal._model.kinds.quadrature_effects import QuadratureEffects
 from pymc_universal._model.kinds.saturated import Saturated
-from pymc_universal._model.model_graph import ModelGraph
+from pymc_universal._model.read.model_graph import ModelGraph
 
 KINDS: tuple[type[Kind], ...] = (
     Saturated,

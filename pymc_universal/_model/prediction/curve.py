@@ -16,17 +16,18 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import Elemwise
 
 from pymc_universal._core.errors import UnsupportedModelError
-from pymc_universal._model import graph, other_data
 from pymc_universal._model.analysis import linear
 from pymc_universal._model.analysis.structure import is_affine
-from pymc_universal._model.compile.functions import CompiledFunction, Reader, compiling
-from pymc_universal._model.compile.transform import MAX_PARAMETERS, Centres
-from pymc_universal._model.dists import arguments, redrawn
-from pymc_universal._model.model_graph import ModelGraph
+from pymc_universal._model.analysis.transform import MAX_PARAMETERS, Centres
+from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.dists import arguments, redrawn
+from pymc_universal._model.graphs.functions import CompiledFunction, Reader, compiling
 from pymc_universal._model.prediction import means, predictive
 from pymc_universal._model.prediction.from_arrays import Arrays
 from pymc_universal._model.prediction.regression import Regression
 from pymc_universal._model.prediction.rows import NewData, Values, at_values
+from pymc_universal._model.prepare import other_data
+from pymc_universal._model.read.model_graph import ModelGraph
 
 #: The name of the Deterministic that holds a curve's entries.
 NAME = "the mean curve"

@@ -13,12 +13,12 @@ from pytensor.tensor.type import TensorType
 from pymc_universal._core import arguments
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._core.text import listed
-from pymc_universal._model import graph
-from pymc_universal._model.compile.functions import Reader
-from pymc_universal._model.compile.transform import Centres
-from pymc_universal._model.model_graph import ModelGraph
+from pymc_universal._model.analysis.transform import Centres
+from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.functions import Reader
 from pymc_universal._model.prediction import groups, rows
 from pymc_universal._model.prediction.rows import NewData, Rows, Values
+from pymc_universal._model.read.model_graph import ModelGraph
 
 
 class Arrays:

@@ -8,11 +8,11 @@ import pandas as pd
 from pymc_universal._core import arguments
 from pymc_universal._core.columns import Label, label
 from pymc_universal._core.text import listed, shown
-from pymc_universal._model import other_data
-from pymc_universal._model.model_graph import ModelGraph
 from pymc_universal._model.prediction import rows
 from pymc_universal._model.prediction.rows import NewData, Rows
-from pymc_universal._model.rewrites import bambi, loading
+from pymc_universal._model.prepare import other_data
+from pymc_universal._model.read import bambi, loading
+from pymc_universal._model.read.model_graph import ModelGraph
 
 
 def graph_of(model: Any) -> ModelGraph:

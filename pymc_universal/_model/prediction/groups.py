@@ -8,8 +8,8 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.tensor.type import TensorType
 
-from pymc_universal._model import graph
-from pymc_universal._model.model_graph import ModelGraph
+from pymc_universal._model.graphs import graph
+from pymc_universal._model.read.model_graph import ModelGraph
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from pymc.exceptions import UndefinedMomentException
 from pytensor.graph.basic import Variable
 
 from pymc_universal._core.errors import UnsupportedModelError
-from pymc_universal._model import graph
 from pymc_universal._model.analysis.structure import BELLS
-from pymc_universal._model.dists import arguments, describe, dist_name, parts
+from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.dists import arguments, describe, dist_name, parts
 
 
 def is_share(dist: Variable) -> bool:

@@ -12,12 +12,12 @@ from scipy import optimize
 
 from pymc_universal._likelihood.functions import BoundFunction
 from pymc_universal._likelihood.interface import Subset
-from pymc_universal._model import graph
-from pymc_universal._model.compile.functions import CompiledFunction, Reader, compiling
 from pymc_universal._model.compile.model import CompiledModel
-from pymc_universal._model.dists import arguments, bounds, dist_name, nested, parts
+from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.dists import arguments, bounds, dist_name, nested, parts
+from pymc_universal._model.graphs.functions import CompiledFunction, Reader, compiling
 from pymc_universal._model.prediction.rows import Rows, Values, at_values
-from pymc_universal._model.rewrites.repairs import log_cdf, log_density
+from pymc_universal._model.read.repairs import log_cdf, log_density
 
 #: From an outcome for each row to a number for each row.
 ByRow = Callable[[np.ndarray], np.ndarray]

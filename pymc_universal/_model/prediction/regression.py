@@ -7,14 +7,15 @@ import numpy as np
 
 from pymc_universal._core.columns import Label
 from pymc_universal._core.errors import UnsupportedModelError
-from pymc_universal._model import preparation
-from pymc_universal._model.compile.functions import compiling
+from pymc_universal._model.graphs.functions import compiling
 from pymc_universal._model.prediction import from_table, means, predictive
 from pymc_universal._model.prediction.from_arrays import Arrays
 from pymc_universal._model.prediction.from_table import Table
 from pymc_universal._model.prediction.rows import NewData, Rows, Values, only_outcome
-from pymc_universal._model.rewrites import bambi, loading, missing
-from pymc_universal._model.rewrites.repairs import log_density
+from pymc_universal._model.prepare import preparation
+from pymc_universal._model.read import bambi, loading
+from pymc_universal._model.read.repairs import log_density
+from pymc_universal._model.rewrites import missing
 
 
 class Regression:

@@ -13,10 +13,10 @@ from pymc_universal._core.columns import label
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._core.text import listed, shown
 from pymc_universal._likelihood.functions import BoundFunction
-from pymc_universal._model import graph
-from pymc_universal._model.compile.functions import CompiledFunction, Reader
-from pymc_universal._model.dists import describe, dist_name, nested, support_ndim
-from pymc_universal._model.model_graph import ModelGraph, ObservedRV
+from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.dists import describe, dist_name, nested, support_ndim
+from pymc_universal._model.graphs.functions import CompiledFunction, Reader
+from pymc_universal._model.read.model_graph import ModelGraph, ObservedRV
 
 #: The value of each free variable, by name and on the natural scale.
 Values = Mapping[str, np.ndarray]

@@ -8,13 +8,19 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from pymc_universal._model import compat, graph
-from pymc_universal._model.compile.functions import evaluate
-from pymc_universal._model.compile.rows import CoupledRows, Rows
-from pymc_universal._model.dists import arguments, bounds, dist_name, support_ndim, untruncated
-from pymc_universal._model.model_graph import FreeRV, ModelGraph, ObservedRV
+from pymc_universal._model.graphs import compat, graph
+from pymc_universal._model.graphs.dists import (
+    arguments,
+    bounds,
+    dist_name,
+    support_ndim,
+    untruncated,
+)
+from pymc_universal._model.graphs.functions import evaluate
+from pymc_universal._model.graphs.rows import CoupledRows, Rows
+from pymc_universal._model.read.model_graph import FreeRV, ModelGraph, ObservedRV
+from pymc_universal._model.read.repairs import log_density
 from pymc_universal._model.rewrites import conditionals
-from pymc_universal._model.rewrites.repairs import log_density
 
 MAX_CLASSES = 50
 

@@ -14,10 +14,16 @@ from pytensor.graph.basic import Variable
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_universal._model import graph
-from pymc_universal._model.compile.functions import evaluate
-from pymc_universal._model.dists import arguments, dist_name, redrawn, support_ndim, untruncated
-from pymc_universal._model.model_graph import FreeRV, ModelGraph, ObservedRV
+from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.dists import (
+    arguments,
+    dist_name,
+    redrawn,
+    support_ndim,
+    untruncated,
+)
+from pymc_universal._model.graphs.functions import evaluate
+from pymc_universal._model.read.model_graph import FreeRV, ModelGraph, ObservedRV
 
 FEW_ROWS = 20  # as when the rows are times, and each column is a subject
 

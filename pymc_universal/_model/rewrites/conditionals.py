@@ -11,11 +11,11 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from scipy import stats
 
-from pymc_universal._model import graph
-from pymc_universal._model.compile.functions import Reader, decide, evaluate
-from pymc_universal._model.dists import arguments, dist_name, redrawn
-from pymc_universal._model.model_graph import ObservedRV
-from pymc_universal._model.rewrites.repairs import log_density
+from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.dists import arguments, dist_name, redrawn
+from pymc_universal._model.graphs.functions import Reader, decide, evaluate
+from pymc_universal._model.read.model_graph import ObservedRV
+from pymc_universal._model.read.repairs import log_density
 
 
 def _before(terms: Variable, axis: int) -> Variable:

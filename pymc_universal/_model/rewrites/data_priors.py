@@ -12,10 +12,10 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.tensor.elemwise import CAReduce
 
 from pymc_universal._core.errors import UnsupportedModelError
-from pymc_universal._model import graph
-from pymc_universal._model.compile.functions import Reader, decide, evaluate
-from pymc_universal._model.dists import BOUNDS, bounds, dist_name
-from pymc_universal._model.model_graph import FreeRV, ModelGraph, ObservedRV
+from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.dists import BOUNDS, bounds, dist_name
+from pymc_universal._model.graphs.functions import Reader, decide, evaluate
+from pymc_universal._model.read.model_graph import FreeRV, ModelGraph, ObservedRV
 
 MULTIPLES = (1, 2, 2.5, 3, 4, 5, 10, 20, 100, 1000, 0.5, 0.25, 0.2, 0.1, 0.01, 0.001)
 #: Validity: a constant counts as a statistic of the outcomes if it matches to this share. One that

@@ -9,9 +9,9 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from pymc_universal._model import graph
-from pymc_universal._model.dists import arguments, dist_name, redrawn, support_ndim
-from pymc_universal._model.model_graph import FreeRV, ModelGraph
+from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.dists import arguments, dist_name, redrawn, support_ndim
+from pymc_universal._model.read.model_graph import FreeRV, ModelGraph
 from pymc_universal._model.rewrites import latent_series, quantiles
 
 GAUSSIAN = ("Normal", "MvNormal", "ZeroSumNormal", "CAR", "ICAR")

@@ -15,10 +15,10 @@ from pytensor.graph.basic import Variable, equal_computations
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import Elemwise
 
-from pymc_universal._model import compat, graph
 from pymc_universal._model.analysis.structure import is_affine
-from pymc_universal._model.dists import dist_name
-from pymc_universal._model.model_graph import FreeRV, ModelGraph
+from pymc_universal._model.graphs import compat, graph
+from pymc_universal._model.graphs.dists import dist_name
+from pymc_universal._model.read.model_graph import FreeRV, ModelGraph
 
 WIDTH = 30  # of the stand-in prior, over the scales at their own priors' centres
 

@@ -7,11 +7,11 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pymc_universal._core.errors import UnsupportedModelError
-from pymc_universal._model import graph
-from pymc_universal._model.compile.functions import evaluate
-from pymc_universal._model.dists import dist_name
-from pymc_universal._model.model_graph import FreeRV, ModelGraph, ObservedRV
-from pymc_universal._model.operations import ForwardFilter
+from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.dists import dist_name
+from pymc_universal._model.graphs.functions import evaluate
+from pymc_universal._model.graphs.operations import ForwardFilter
+from pymc_universal._model.read.model_graph import FreeRV, ModelGraph, ObservedRV
 from pymc_universal._model.rewrites import assignments
 from pymc_universal._model.rewrites.series import chain_chances
 

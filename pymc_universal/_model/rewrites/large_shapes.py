@@ -13,8 +13,8 @@ from pymc.distributions.multivariate import DirichletMultinomialRV
 from pytensor.graph.basic import Variable
 from pytensor.tensor.random.basic import NegBinomialRV, StudentTRV
 
-from pymc_universal._model import compat, graph
-from pymc_universal._model.dists import negative_binomial_mean
+from pymc_universal._model.graphs import compat, graph
+from pymc_universal._model.graphs.dists import negative_binomial_mean
 
 #: Validity: above this, two terms of Stirling's series err by under 3e-12.
 LARGE = np.float64(1e3)

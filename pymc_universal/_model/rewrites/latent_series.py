@@ -8,8 +8,8 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from pymc_universal._model.dists import arguments, dist_name, support_ndim
-from pymc_universal._model.operations import LinearFilter
+from pymc_universal._model.graphs.dists import arguments, dist_name, support_ndim
+from pymc_universal._model.graphs.operations import LinearFilter
 
 #: From a suffix for its name, a distribution and a shape, to a variable with that distribution.
 NewPart = Callable[[str, Variable, tuple[int, ...]], Variable]

@@ -9,11 +9,11 @@ import numpy as np
 import pytensor.tensor as pt
 
 from pymc_universal._core.errors import UnsupportedModelError
-from pymc_universal._model import graph
-from pymc_universal._model.compile.functions import evaluate
-from pymc_universal._model.dists import censoring_bounds, dist_name, parts
-from pymc_universal._model.model_graph import ModelGraph
-from pymc_universal._model.rewrites.repairs import log_density, log_survival
+from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.dists import censoring_bounds, dist_name, parts
+from pymc_universal._model.graphs.functions import evaluate
+from pymc_universal._model.read.model_graph import ModelGraph
+from pymc_universal._model.read.repairs import log_density, log_survival
 
 NEEDED = (
     "`entry_times` needs one observed variable of lifetimes, with a row for each subject, that are "

@@ -7,10 +7,10 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Constant, Variable
 
 from pymc_universal._core.errors import UnsupportedModelError
-from pymc_universal._model import compat, graph
-from pymc_universal._model.compile.functions import evaluate
-from pymc_universal._model.dists import arguments, dist_name, redrawn, support_ndim
-from pymc_universal._model.model_graph import ModelGraph, ObservedRV
+from pymc_universal._model.graphs import compat, graph
+from pymc_universal._model.graphs.dists import arguments, dist_name, redrawn, support_ndim
+from pymc_universal._model.graphs.functions import evaluate
+from pymc_universal._model.read.model_graph import ModelGraph, ObservedRV
 
 
 def dropped(model_graph: ModelGraph) -> ModelGraph:

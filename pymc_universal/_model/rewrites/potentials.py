@@ -12,9 +12,9 @@ from scipy import special
 
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._core.text import listed
-from pymc_universal._model import graph
-from pymc_universal._model.compile.functions import Reader, decide, evaluate
-from pymc_universal._model.model_graph import ModelGraph, ObservedRV
+from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.functions import Reader, decide, evaluate
+from pymc_universal._model.read.model_graph import ModelGraph, ObservedRV
 
 ROLES = ("likelihood", "prior", "constraint")
 #: Validity: an array within this share of its range of a function of the outcomes is that function.

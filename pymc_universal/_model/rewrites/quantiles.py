@@ -11,8 +11,8 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
 from scipy import special
 
-from pymc_universal._model import compat
-from pymc_universal._model.dists import arguments, dist_name
+from pymc_universal._model.graphs import compat
+from pymc_universal._model.graphs.dists import arguments, dist_name
 
 #: Validity: a quantile that is slow to compute is interpolated, on panels this many standard
 #: deviations wide with this many nodes. With shapes above 0.1, that errs by under 1e-6.

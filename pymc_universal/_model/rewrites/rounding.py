@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pymc_universal._model.model_graph import ModelGraph
+from pymc_universal._model.read.model_graph import ModelGraph
 from pymc_universal._model.rewrites import smoothing
 
 MAX_DISTINCT = 0.9  # with a larger share of distinct values, rounding does not show

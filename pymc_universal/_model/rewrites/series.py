@@ -13,12 +13,18 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RandomVariable
 
 from pymc_universal._core.errors import UnsupportedModelError
-from pymc_universal._model import compat, graph
-from pymc_universal._model.dists import arguments, dist_name, is_derived, redrawn, support_ndim
-from pymc_universal._model.model_graph import ObservedRV
-from pymc_universal._model.operations import LinearFilter
+from pymc_universal._model.graphs import compat, graph
+from pymc_universal._model.graphs.dists import (
+    arguments,
+    dist_name,
+    is_derived,
+    redrawn,
+    support_ndim,
+)
+from pymc_universal._model.graphs.operations import LinearFilter
+from pymc_universal._model.read.model_graph import ObservedRV
+from pymc_universal._model.read.repairs import log_density
 from pymc_universal._model.rewrites.potentials import unsummed
-from pymc_universal._model.rewrites.repairs import log_density
 
 #: From a variable's name, a distribution and a value, to a log-density or the like.
 Evaluator = Callable[[str, Variable, Variable], Variable]

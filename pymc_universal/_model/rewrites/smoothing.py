@@ -7,7 +7,7 @@ from pymc.distributions.dist_math import check_parameters
 from pytensor.graph.basic import Variable
 
 from pymc_universal._core.errors import UnsupportedModelError
-from pymc_universal._model.dists import (
+from pymc_universal._model.graphs.dists import (
     arguments,
     describe,
     dist_name,
@@ -15,8 +15,8 @@ from pymc_universal._model.dists import (
     parts,
     support_ndim,
 )
-from pymc_universal._model.model_graph import ObservedRV
-from pymc_universal._model.rewrites.repairs import log_cdf, log_survival
+from pymc_universal._model.read.model_graph import ObservedRV
+from pymc_universal._model.read.repairs import log_cdf, log_survival
 
 #: The edges of equally likely boxes at unit bandwidth, or nothing for the Gaussian kernel.
 Edges = tuple[float, ...]

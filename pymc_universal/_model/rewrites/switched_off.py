@@ -7,9 +7,9 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort
 
-from pymc_universal._model import compat, graph
-from pymc_universal._model.compile.functions import evaluate
-from pymc_universal._model.model_graph import FreeRV, ModelGraph
+from pymc_universal._model.graphs import compat, graph
+from pymc_universal._model.graphs.functions import evaluate
+from pymc_universal._model.read.model_graph import FreeRV, ModelGraph
 from pymc_universal._model.rewrites import effects
 
 #: Operations that are 0 wherever their first input is.

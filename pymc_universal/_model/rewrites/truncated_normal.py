@@ -13,7 +13,7 @@ from pymc.distributions.continuous import TruncatedNormalRV
 from pymc.distributions.dist_math import check_parameters
 from pytensor.graph.basic import Variable
 
-from pymc_universal._model import compat
+from pymc_universal._model.graphs import compat
 
 #: Validity: in standard deviations, the series below err by under 1e-11 for a range that is
 #: narrower than the first, and for one that is farther from the mean than the second.

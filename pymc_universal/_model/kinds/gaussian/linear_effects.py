@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pymc_universal._likelihood.functions import PartialFunction
-from pymc_universal._model import graph
+from pymc_universal._model.graphs import graph
 from pymc_universal._model.kinds.effect_pattern import NotIntegrable, Pattern
 from pymc_universal._model.kinds.effects import Effects, Integrated, flattened, remembered
 from pymc_universal._model.kinds.gaussian.blocks import Blocks

@@ -13,9 +13,9 @@ from scipy.special import ndtr
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.interface import Subset, Tables
 from pymc_universal._likelihood.outcome import flat_values
-from pymc_universal._model import graph
 from pymc_universal._model.analysis.structure import is_affine
-from pymc_universal._model.dists import arguments, dist_name
+from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.dists import arguments, dist_name
 from pymc_universal._model.kinds.batches import Batched, Grouping
 from pymc_universal._model.kinds.effect_pattern import Pattern
 from pymc_universal._model.kinds.effects import flattened, last_rows, remembered
@@ -26,7 +26,7 @@ from pymc_universal._model.kinds.gaussian.linear_effects import (
     LinearPredictors,
 )
 from pymc_universal._model.kinds.gaussian.state_space import StateSpace
-from pymc_universal._model.model_graph import ModelGraph
+from pymc_universal._model.read.model_graph import ModelGraph
 
 STRIDE = 32  # rows of a block that a prediction takes in at once
 LARGEST_LOADING = 1e5  # of an effect on a row that is predicted, over the row's noise

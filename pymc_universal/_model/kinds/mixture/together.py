@@ -12,8 +12,8 @@ from pymc_universal._fit.estimators.bayesian import Auto
 from pymc_universal._fit.estimators.estimate import Estimate, Estimator
 from pymc_universal._fit.tolerances import LOOSE
 from pymc_universal._likelihood.interface import Likelihood, Stacked, Subset
-from pymc_universal._model.compile.functions import LinkedCode
-from pymc_universal._model.compile.stacked import StackedCode
+from pymc_universal._model.graphs.functions import LinkedCode
+from pymc_universal._model.graphs.stacked import StackedCode
 from pymc_universal._model.kinds.independent_rows import FEW_VALUES
 from pymc_universal._model.kinds.mixture import em
 from pymc_universal._model.kinds.mixture.starts import MixtureStarts

@@ -1,0 +1,1 @@
+"""Reading a PyMC or Bambi model into plain graphs."""
