@@ -10,6 +10,10 @@ import pymc_universal
 ROOT = Path(pymc_universal.__file__).parent
 SHARED = ["_core", "_optimize", "_likelihood", "_fit", "_model"]
 METHODS = sorted({path.parent.name for path in ROOT.glob("*/__init__.py")} - set(SHARED))
+STAGES = [
+    "graphs", "read", "rewrites", "analysis", "compile", "kinds", "data_checks", "prepare",
+    "diagnostics", "prediction",
+]  # fmt: skip
 
 
 def imported_by(package):
@@ -46,3 +50,22 @@ def test_only_the_model_layer_touches_graphs(package):
     libraries = {name.split(".")[0] for name in imported_by(package)}
     assert "pytensor" not in libraries
     assert "pymc" not in libraries or package in METHODS
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_a_stage_of_the_model_layer_imports_only_those_before_it(stage):
+    names = imported_by(f"_model/{stage}")
+    used = {name.split(".")[2] for name in names if name.startswith("pymc_universal._model.")}
+    assert used <= set(STAGES[: STAGES.index(stage) + 1])
+
+
+def test_every_module_of_the_model_layer_is_in_a_stage():
+    found = {path.relative_to(ROOT / "_model").parts[0] for path in ROOT.glob("_model/**/*.py")}
+    assert found == {"__init__.py", *STAGES}
+
+
+@pytest.mark.parametrize("stage", [stage for stage in STAGES if stage != "kinds"])
+def test_only_the_registry_names_a_kind(stage):
+    kinds = "pymc_universal._model.kinds."
+    used = {name for name in imported_by(f"_model/{stage}") if name.startswith(kinds)}
+    assert used <= {f"{kinds}registry.kind_of"}

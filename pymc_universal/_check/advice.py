@@ -7,7 +7,7 @@ from scipy.special import log_ndtr
 
 from pymc_universal._check.method import FITTED_MEAN
 from pymc_universal._check.residuals import Residuals
-from pymc_universal._model.analysis.covariates import Covariate
+from pymc_universal._model.diagnostics.covariates import Covariate
 
 Family = Literal[
     "real", "positive", "bounded", "lifetimes", "counts", "successes", "categories", "binary"

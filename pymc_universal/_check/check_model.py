@@ -18,11 +18,11 @@ from pymc_universal._core.splits import SplitsLike, Subsample, as_scheme
 from pymc_universal._core.text import listed
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood.interface import Likelihood
-from pymc_universal._model.analysis import covariates as reader
-from pymc_universal._model.analysis.covariates import Covariate
+from pymc_universal._model.compile.kind import NotIntegrable
 from pymc_universal._model.data_checks import exposures, screening
+from pymc_universal._model.diagnostics import covariates as reader
+from pymc_universal._model.diagnostics.covariates import Covariate
 from pymc_universal._model.graphs.dists import dist_name
-from pymc_universal._model.kinds.effect_pattern import NotIntegrable
 from pymc_universal._model.kinds.mixture.starts import MANY_COMPONENTS
 from pymc_universal._model.prepare import preparation
 from pymc_universal._model.prepare.comparison import Comparison

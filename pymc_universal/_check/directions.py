@@ -11,8 +11,8 @@ from pymc_universal._check.advice import ROW_ORDER, Family
 from pymc_universal._check.method import FITTED_MEAN, Direction
 from pymc_universal._check.tilts import Kind
 from pymc_universal._likelihood.outcome import Outcome
-from pymc_universal._model.analysis import covariates, formula_terms
-from pymc_universal._model.analysis.covariates import Covariate
+from pymc_universal._model.diagnostics import covariates
+from pymc_universal._model.diagnostics.covariates import Covariate
 from pymc_universal._model.graphs.dists import describe, dist_name, nested, support_ndim
 from pymc_universal._model.prepare.preparation import PreparedModel
 from pymc_universal._model.read import bambi
@@ -46,7 +46,7 @@ def directions_of(
     compiled, directions = model.alternative, []
     outcomes = model.likelihood(model.restricted).outcomes
     has_serial = serial.applies(model.likelihood(compiled))
-    terms = formula_terms.read(model.model) if bambi.is_bambi(model.model) else []
+    terms = bambi.formula_terms(model.model) if bambi.is_bambi(model.model) else []
     for i, (obs, outcome) in enumerate(zip(compiled.model_graph.observed, outcomes, strict=True)):
         along = covariates.collect(compiled, i, outcome, added, frame, terms)
         n_columns = sum(each.basis_size or each.in_model for each in along)

@@ -19,8 +19,9 @@ from pymc_universal._core import evalues
 from pymc_universal._fit.estimators.estimate import Estimate
 from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.outcome import Outcome
-from pymc_universal._model.analysis.covariates import COLUMN, Covariate, key
 from pymc_universal._model.data_checks import exposures
+from pymc_universal._model.data_checks.column_keys import key
+from pymc_universal._model.diagnostics.covariates import COLUMN, Covariate
 from pymc_universal._model.read.model_graph import ObservedRV
 from pymc_universal._split.method import Numerator, SplitTest
 

@@ -16,7 +16,6 @@ from pymc_universal._fit.estimators.estimate import Estimate
 from pymc_universal._fit.smoothing import Bandwidths
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.outcome import Outcome
-from pymc_universal._model.analysis.covariates import Covariate
 from pymc_universal._model.compile.predictions import (
     CDF,
     FITTED,
@@ -25,6 +24,7 @@ from pymc_universal._model.compile.predictions import (
     ZERO_MASS,
     Predictor,
 )
+from pymc_universal._model.diagnostics.covariates import Covariate
 from pymc_universal._split.method import Numerator, SplitTest
 
 FITTED_MEAN = "the fitted mean"

@@ -115,6 +115,10 @@ class Likelihood(ABC):
         """Pairs of a unit and a block. Units that share a block are best kept together."""
         return np.zeros(0, dtype=int), np.zeros(0, dtype=int)
 
+    def effects_by_row(self, which: int) -> np.ndarray:
+        """Number the integrated effects in each row of a variable. Shape (n_rows, n_factors)."""
+        return np.zeros((len(self.outcomes[which]), 0), dtype=int)
+
     @property
     def most_linked(self) -> int:
         """The most effects that have to be integrated together."""

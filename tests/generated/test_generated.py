@@ -10,7 +10,7 @@ from generated import cases, checks
 from generated.distributions import FAMILIES
 from generated.watching import OverBudget, is_refusal
 from pymc_universal._fit.denominator import supremum
-from pymc_universal._model.analysis import populations
+from pymc_universal._model.rewrites import populations
 
 FOR_EVERY_STRUCTURE = ("fit_mle", "split_lrt", "universal_test", "sequential_lrt")
 

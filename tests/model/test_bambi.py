@@ -120,3 +120,10 @@ def test_a_fit_does_not_stop_where_a_link_is_rounded_to_1(rng, link):
     found = supremum(data, null.region, rng, Supremum(0.0, [far], 0.0, 50, 1, 1))
     expected = stats.bernoulli.logpmf(table.y, table.y.mean()).sum()
     assert found.log_likelihood == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("version", ["0.16.0", "0.22.0", "1.17.0"])
+def test_an_unknown_release_is_refused(table, version, monkeypatch):
+    monkeypatch.setattr(bambi, "__version__", version)
+    with pytest.raises(pu.UnsupportedModelError, match=f"Bambi {version} is installed"):
+        pu.fit_mle(bambi.Model("y ~ x", table))

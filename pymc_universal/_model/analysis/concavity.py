@@ -12,8 +12,8 @@ import pytensor.tensor as pt
 from pymc.logprob.transforms import LogOddsTransform, LogTransform
 from pytensor.graph.basic import Variable, equal_computations
 
-from pymc_universal._model.analysis.structure import is_affine
 from pymc_universal._model.graphs import compat, graph
+from pymc_universal._model.graphs.affine import is_affine
 from pymc_universal._model.graphs.dists import arguments, dist_name, negative_binomial_mean, parts
 from pymc_universal._model.graphs.functions import evaluate
 from pymc_universal._model.read.model_graph import FreeRV, ModelGraph

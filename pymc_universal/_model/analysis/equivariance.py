@@ -6,9 +6,9 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pymc_universal._likelihood.functions import BoundFunction
-from pymc_universal._model.analysis.structure import is_affine
 from pymc_universal._model.analysis.transform import ParameterTransform
 from pymc_universal._model.graphs import compat, graph
+from pymc_universal._model.graphs.affine import is_affine
 from pymc_universal._model.graphs.dists import arguments, dist_name, mixture_weights, nested, parts
 from pymc_universal._model.graphs.functions import CompiledFunction, compiling
 from pymc_universal._model.read.model_graph import FreeRV

@@ -5,9 +5,9 @@ from collections.abc import Collection
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from pymc_universal._model.analysis.structure import is_affine
 from pymc_universal._model.analysis.transform import ParameterTransform
 from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.affine import is_affine
 from pymc_universal._model.graphs.dists import arguments, describe, dist_name
 from pymc_universal._model.graphs.functions import CompiledFunction
 from pymc_universal._model.read.model_graph import ModelGraph

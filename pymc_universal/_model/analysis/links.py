@@ -3,8 +3,8 @@
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from pymc_universal._model.analysis.structure import is_affine
 from pymc_universal._model.graphs import compat, graph
+from pymc_universal._model.graphs.affine import is_affine
 from pymc_universal._model.graphs.dists import arguments, dist_name
 from pymc_universal._model.read.model_graph import ModelGraph
 

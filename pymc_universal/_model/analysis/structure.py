@@ -1,35 +1,18 @@
-"""Recognising an affine expression, a nonlinear regression, and a plain mixture."""
+"""Recognising a nonlinear regression, a plain mixture, and an exposure."""
 
+import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from pymc_universal._model.graphs import compat, graph
+from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.affine import is_affine
 from pymc_universal._model.graphs.dists import arguments, dist_name, mixture_weights, parts
 from pymc_universal._model.read.model_graph import ModelGraph
 from pymc_universal._model.rewrites.quantiles import Quantile
 
-LINEAR_IN_FIRST = compat.LINEAR | {"LinearFilter", "TrueDiv"}
 #: The operations by which parameters are combined.
 MEETING = {"Add", "Dot", "Mul", "Pow", "Sub", "Sum", "TrueDiv"}
 #: Symmetric laws whose last arguments are a location and a scale.
 BELLS = ("Cauchy", "Laplace", "Logistic", "Normal", "StudentT")
-
-
-def is_affine(var: Variable, moving: set[Variable]) -> bool:
-    """Tell whether `var` is affine in the placeholders, given everything that depends on them."""
-    if var not in moving or var.owner is None:
-        return True
-    name, inputs = graph.op_name(var), var.owner.inputs
-    varying = [each for each in inputs if each in moving]
-    linear = (
-        name in compat.COMBINING
-        or (name in LINEAR_IN_FIRST and varying == inputs[:1] and "float" in var.dtype)
-        or (name in ("Mul", "Dot") and len(varying) == 1)
-        or (name == "Switch" and inputs[0] not in moving)
-        or (name in compat.INSERTING and not any(each in moving for each in inputs[2:]))
-    )
-    if name == "Second":
-        return is_affine(inputs[1], moving)
-    return linear and all(is_affine(each, moving) for each in varying)
 
 
 def curved_in(model_graph: ModelGraph) -> frozenset[str]:
@@ -82,3 +65,20 @@ def plain_mixture(model_graph: ModelGraph) -> tuple[str, ...]:
     given = [graph.unwrapped(each) for each in given]
     plain = obs.term is None and obs.data.ndim == 1 and len(set(given) & set(names)) == 3
     return tuple(names[each] for each in given) if plain else ()
+
+
+def log_exposures(rate: Variable, in_logs: bool = False) -> list[Variable]:
+    """Find the factors of a rate that are data alone."""
+    if graph.is_known(rate):
+        return [rate if in_logs else pt.log(rate)]
+    name, inputs = graph.op_name(rate), graph.value_inputs(rate)
+    if name == ("Add" if in_logs else "Mul") or name in ("Identity", "ViewOp", "SpecifyShape"):
+        used = inputs[:1] if name == "SpecifyShape" else inputs
+        return [part for each in used for part in log_exposures(each, in_logs)]
+    return log_exposures(inputs[0], True) if name == "Exp" and not in_logs else []
+
+
+def has_exposure(dist: Variable) -> bool:
+    """Tell whether a distribution is a Poisson whose rate has a factor that is data alone."""
+    factors = log_exposures(arguments(dist)[0]) if dist_name(dist) == "Poisson" else []
+    return any(not all(factor.broadcastable) for factor in factors)

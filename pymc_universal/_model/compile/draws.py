@@ -8,8 +8,8 @@ from pytensor.tensor.random.basic import BinomialRV
 from pytensor.tensor.random.type import RandomType
 
 from pymc_universal._likelihood.moments import Draw
+from pymc_universal._model.analysis.structure import has_exposure
 from pymc_universal._model.analysis.transform import ParameterTransform
-from pymc_universal._model.data_checks import exposures
 from pymc_universal._model.graphs import compat, graph, numpy_linker
 from pymc_universal._model.graphs.dists import dist_name, is_normalised, nested, support_ndim
 from pymc_universal._model.graphs.functions import CompiledFunction
@@ -30,7 +30,7 @@ def can_draw(model_graph: ModelGraph) -> bool:
     if any(dist_name(effect.prior) != "Normal" for effect in model_graph.effects):
         return False
     is_bounded = any(dist_name(each) in ("Censored", "Truncated") for each in nested(obs.dist))
-    return is_normalised(obs.dist) and not is_bounded and not exposures.has_exposure(obs.dist)
+    return is_normalised(obs.dist) and not is_bounded and not has_exposure(obs.dist)
 
 
 def _for_each_row(obs: ObservedRV) -> Variable:

@@ -13,13 +13,12 @@ from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._model.analysis import concavity, discontinuities, periods, structure, terms
 from pymc_universal._model.analysis.spreads import CompiledSpreads
 from pymc_universal._model.analysis.transform import ParameterTransform
+from pymc_universal._model.compile.kind import Kind, ModelTerms
+from pymc_universal._model.compile.reference import Reference
 from pymc_universal._model.compile.row_terms import RowTerms
-from pymc_universal._model.data_checks.agreement import Reference
 from pymc_universal._model.graphs import graph
 from pymc_universal._model.graphs.dists import is_normalised, support_ndim
 from pymc_universal._model.graphs.functions import Backend, CompiledFunction, evaluate
-from pymc_universal._model.kinds.kind import ModelTerms
-from pymc_universal._model.kinds.registry import kind_of
 from pymc_universal._model.rewrites import smoothing
 
 #: The constraints whose transforms map the whole space smoothly onto a convex set.
@@ -33,6 +32,8 @@ class CompiledLikelihood:
     ----------
     transform : ParameterTransform
         The model and its parameters.
+    kind : type
+        The kind of model, which compiles the sum or the integral of the terms.
     unit_dim : str or None
         The dim along which to split the variables that have it. Others split along their first.
     backend : str
@@ -44,13 +45,13 @@ class CompiledLikelihood:
     def __init__(
         self,
         transform: ParameterTransform,
+        kind: type[Kind],
         unit_dim: str | None,
         backend: Backend,
         kernel: smoothing.Edges | None,
     ) -> None:
         self.transform = transform
         model_graph = transform.model_graph
-        kind = kind_of(model_graph)
         if kernel is not None and kind.no_smoothing:
             raise UnsupportedModelError(
                 f"{kind.no_smoothing} cannot be smoothed. Pass `smoothing=None`, and if it is "
@@ -89,7 +90,7 @@ class CompiledLikelihood:
         self.curved_in = structure.curved_in(model_graph) - self.concave_in
 
         bandwidths = pt.vector("bandwidths", dtype="float64")
-        self.terms = self._lift(unit_dim, bandwidths, kernel)
+        self.terms = self._lift(unit_dim, bandwidths, kernel, kind.needs_moments)
         self.support_moves = kernel is None and any(term.support_moves for term in self.terms)
         columns = [bandwidths, *(row.holder for each in self.terms for row in each.inputs)]
         inputs = [transform.z, transform.fixed, *columns]
@@ -106,7 +107,11 @@ class CompiledLikelihood:
         self.kind = kind(ModelTerms(transform, self.terms, columns, backend))
 
     def _lift(
-        self, unit_dim: str | None, bandwidths: Variable, kernel: smoothing.Edges | None
+        self,
+        unit_dim: str | None,
+        bandwidths: Variable,
+        kernel: smoothing.Edges | None,
+        moments: bool,
     ) -> list[RowTerms]:
         transform, model_graph = self.transform, self.transform.model_graph
         live = {transform.z, transform.fixed, transform.effects, bandwidths}
@@ -119,7 +124,7 @@ class CompiledLikelihood:
         stand_ins = transform.all_stand_ins() | {
             bandwidths: pt.constant(np.ones(sum(n_bandwidths)))
         }
-        lifted, moments = [], kind_of(model_graph).needs_moments
+        lifted = []
         for obs, count, end in zip(
             model_graph.observed, n_bandwidths, np.cumsum(n_bandwidths), strict=True
         ):

@@ -14,13 +14,14 @@ from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._likelihood.region import Quantity
 from pymc_universal._model.analysis import concavity, linear, ranges
 from pymc_universal._model.analysis.discontinuities import ROUNDING, comparisons
-from pymc_universal._model.analysis.structure import is_affine
 from pymc_universal._model.analysis.terms import ORDER
 from pymc_universal._model.analysis.transform import Centres, ParameterTransform
 from pymc_universal._model.compile.draws import CompiledDraws, can_draw
+from pymc_universal._model.compile.kind import Kind
 from pymc_universal._model.compile.likelihood import CompiledLikelihood
 from pymc_universal._model.compile.predictions import CompiledPredictions
 from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.affine import is_affine
 from pymc_universal._model.graphs.dists import describe, dist_name
 from pymc_universal._model.graphs.functions import (
     Backend,
@@ -49,10 +50,12 @@ class CompiledModel:
     def __init__(
         self,
         model_graph: ModelGraph,
+        kind: type[Kind],
         names: list[str],
         coords: dict[str, Any],
         decisions: Decisions,
     ) -> None:
+        self._kind = kind
         self.decisions = decisions
         self.model_graph, self.names, self.coords = model_graph, names, coords
         self.dist_names = [f"{obs.name} ~ {describe(obs.dist)}" for obs in model_graph.observed]
@@ -87,7 +90,7 @@ class CompiledModel:
         key = (unit_dim, backend, kernel)
         if key not in self._likelihoods:
             with self.decisions.recorded():
-                self._likelihoods[key] = CompiledLikelihood(self.transform, *key)
+                self._likelihoods[key] = CompiledLikelihood(self.transform, self._kind, *key)
         return self._likelihoods[key]
 
     def prior(self, backend: Backend = "numpy") -> Prior:

@@ -9,12 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph.basic import Variable
 from scipy import stats
 
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.interface import Likelihood, Subset
-from pymc_universal._model.graphs import graph
+from pymc_universal._model.analysis.structure import log_exposures
 from pymc_universal._model.graphs.dists import arguments, dist_name
 from pymc_universal._model.graphs.functions import Reader
 from pymc_universal._model.read.model_graph import ModelGraph, ObservedRV
@@ -24,27 +23,10 @@ from pymc_universal._model.read.model_graph import ModelGraph, ObservedRV
 SURE, LIKELY = 2e-5, 1e-2
 
 
-def _log_exposures(rate: Variable, in_logs: bool = False) -> list[Variable]:
-    """Find the factors of a rate that are data alone."""
-    if graph.is_known(rate):
-        return [rate if in_logs else pt.log(rate)]
-    name, inputs = graph.op_name(rate), graph.value_inputs(rate)
-    if name == ("Add" if in_logs else "Mul") or name in ("Identity", "ViewOp", "SpecifyShape"):
-        used = inputs[:1] if name == "SpecifyShape" else inputs
-        return [part for each in used for part in _log_exposures(each, in_logs)]
-    return _log_exposures(inputs[0], True) if name == "Exp" and not in_logs else []
-
-
 def factors(obs: ObservedRV) -> list[np.ndarray]:
     """Return the log of each factor of a Poisson variable's exposure, in the shape of its data."""
     zeros = pt.zeros(obs.data.shape, "float64")
-    return Reader([zeros + part for part in _log_exposures(arguments(obs.dist)[0])])()
-
-
-def has_exposure(dist: Variable) -> bool:
-    """Tell whether a distribution is a Poisson whose rate has a factor that is data alone."""
-    factors = _log_exposures(arguments(dist)[0]) if dist_name(dist) == "Poisson" else []
-    return any(not all(factor.broadcastable) for factor in factors)
+    return Reader([zeros + part for part in log_exposures(arguments(obs.dist)[0])])()
 
 
 def candidates(model_graph: ModelGraph, likelihood: Likelihood) -> dict[int, np.ndarray]:

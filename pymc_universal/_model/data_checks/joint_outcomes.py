@@ -17,8 +17,8 @@ from scipy import special
 
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.outcome import Outcome
-from pymc_universal._model.analysis.covariates import key
 from pymc_universal._model.data_checks import mass
+from pymc_universal._model.data_checks.column_keys import key
 from pymc_universal._model.data_checks.mass import Measure
 from pymc_universal._model.data_checks.normalisation import Probe, rows_to_check
 from pymc_universal._model.graphs import graph

@@ -54,7 +54,7 @@ class Measure:
     atoms : tuple of float
         The points at which a continuous distribution has a probability.
     companions : frozenset of bytes
-        The `covariates.key` of each other array that is part of the outcome.
+        The `column_keys.key` of each other array that is part of the outcome.
     """
 
     kind: Literal["continuous", "discrete", "tail", "interval", "constant", "unknown", ""]

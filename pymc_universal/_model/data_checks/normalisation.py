@@ -10,8 +10,8 @@ import numpy as np
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.outcome import Outcome
-from pymc_universal._model.analysis.covariates import key
 from pymc_universal._model.data_checks import mass
+from pymc_universal._model.data_checks.column_keys import key
 from pymc_universal._model.data_checks.mass import Measure
 from pymc_universal._model.rewrites.potentials import WEIGHTS
 

@@ -11,7 +11,6 @@ from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._model.data_checks import exposures, screening, sort_keys
 from pymc_universal._model.data_checks.sort_keys import Table
-from pymc_universal._model.kinds.effects import EffectsLikelihood
 from pymc_universal._model.read.model_graph import ModelGraph
 
 MAX_ROWS = 20_000  # that are searched for a key; the first outcomes themselves are read in full
@@ -82,10 +81,7 @@ def _table(likelihood: Likelihood, which: int) -> Table:
     read = [y for other in others for y in _matrix(other, other.own).T[:MAX_OUTCOMES]]
     read += list(_matrix(own, own.own).T[:MAX_OUTCOMES]) if others else []
     covariates = [x for x in covariates if not any(_is_copy(x, y) for y in read)]
-    populations = []
-    if isinstance(likelihood, EffectsLikelihood):
-        first_terms = likelihood.term_numbers[which][own.columns[0]].reshape(len(own), -1)[:, 0]
-        populations = list(likelihood.pattern.index[first_terms].T[: sort_keys.MAX_GROUPINGS])
+    populations = list(likelihood.effects_by_row(which).T[: sort_keys.MAX_GROUPINGS])
     nothing = np.zeros((len(own), 0))
     return Table(
         np.column_stack(observed), np.column_stack([nothing, *covariates]), labels, populations

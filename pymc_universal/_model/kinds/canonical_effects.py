@@ -17,8 +17,8 @@ from scipy.special import gammaln
 from pymc_universal._likelihood.functions import BoundFunction
 from pymc_universal._likelihood.outcome import flat_values
 from pymc_universal._model.analysis.links import LINKS, predictor
-from pymc_universal._model.analysis.structure import is_affine
 from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.affine import is_affine
 from pymc_universal._model.graphs.dists import arguments, dist_name
 from pymc_universal._model.graphs.functions import CompiledFunction, compiling
 from pymc_universal._model.kinds.batches import Batched, Grouping

@@ -12,15 +12,16 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pymc_universal._likelihood.functions import BoundFunction, PartialFunction
-from pymc_universal._model.analysis.structure import is_affine
+from pymc_universal._model.compile.kind import NotIntegrable
 from pymc_universal._model.graphs import compat, graph
+from pymc_universal._model.graphs.affine import is_affine
 from pymc_universal._model.graphs.dists import arguments, dist_name
 from pymc_universal._model.graphs.functions import CompiledFunction, compiling
-from pymc_universal._model.kinds.effect_pattern import NotIntegrable, Pattern
+from pymc_universal._model.kinds.effect_pattern import Pattern
 from pymc_universal._model.kinds.effects import EffectsLikelihood, flattened
 from pymc_universal._model.kinds.quadrature_effects import Quadrature, QuadratureEffects
+from pymc_universal._model.read.large_shapes import log_rising
 from pymc_universal._model.read.model_graph import ModelGraph
-from pymc_universal._model.rewrites.large_shapes import log_rising
 from pymc_universal._model.rewrites.quantiles import Quantile
 from pymc_universal._optimize.problem import Evaluations, in_turn
 

@@ -13,15 +13,12 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from pymc_universal._likelihood.functions import PartialFunction
+from pymc_universal._model.compile.kind import NotIntegrable
 from pymc_universal._model.graphs import graph, numpy_linker
 
 MAX_PAIRS = 20_000_000  # of effects that share a term, summed over the terms
 #: Ranges of effects that a term has, and their share of all, at which the pattern counts as dense.
 DENSE, DENSE_SHARE = 12, 0.2
-
-
-class NotIntegrable(Exception):
-    """The effects cannot be integrated out, for the reason given."""
 
 
 def traced(term: Variable, effects: Variable) -> Variable:

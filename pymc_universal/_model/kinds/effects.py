@@ -21,13 +21,13 @@ from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._model.analysis import terms
-from pymc_universal._model.analysis.structure import is_affine
+from pymc_universal._model.compile.kind import Kind, ModelTerms, NotIntegrable
 from pymc_universal._model.graphs import graph, numpy_linker
+from pymc_universal._model.graphs.affine import is_affine
 from pymc_universal._model.graphs.functions import CompiledFunction, compiling
 from pymc_universal._model.graphs.stable import stabilised
-from pymc_universal._model.kinds.effect_pattern import NotIntegrable, Pattern, traced
+from pymc_universal._model.kinds.effect_pattern import Pattern, traced
 from pymc_universal._model.kinds.gaussian.state_space import Chains
-from pymc_universal._model.kinds.kind import Kind, ModelTerms
 from pymc_universal._model.kinds.predictors import CoefficientCode, Coefficients, suits_design
 
 
@@ -63,6 +63,12 @@ class EffectsLikelihood(Likelihood):
     backward: BoundFunction | None = None
     coefficients: Coefficients | None = None
     chains: Chains | None = None
+
+    def effects_by_row(self, which: int) -> np.ndarray:
+        """Number the effects of each row's first term. Shape (n_rows, n_factors)."""
+        rows = self.outcomes[which].columns[0]
+        first_terms = self.term_numbers[which][rows].reshape(len(rows), -1)[:, 0]
+        return self.pattern.index[first_terms]
 
     @property
     def most_linked(self) -> int:

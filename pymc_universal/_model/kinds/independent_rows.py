@@ -17,6 +17,7 @@ from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._model.analysis import links, terms
 from pymc_universal._model.analysis.structure import plain_mixture
 from pymc_universal._model.compile import design
+from pymc_universal._model.compile.kind import Kind, ModelTerms
 from pymc_universal._model.graphs import graph
 from pymc_universal._model.graphs.dists import dist_name
 from pymc_universal._model.graphs.functions import (
@@ -26,7 +27,6 @@ from pymc_universal._model.graphs.functions import (
     with_gradient,
 )
 from pymc_universal._model.graphs.stacked import StackedCode
-from pymc_universal._model.kinds.kind import Kind, ModelTerms
 from pymc_universal._model.kinds.mixture.starts import MixtureStarts
 from pymc_universal._model.read.model_graph import ModelGraph
 

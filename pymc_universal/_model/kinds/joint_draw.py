@@ -15,8 +15,8 @@ import pytensor.tensor as pt
 
 from pymc_universal._likelihood.functions import BoundFunction, PartialFunction
 from pymc_universal._likelihood.interface import Conditional, Likelihood, Stacked, Subset
+from pymc_universal._model.compile.kind import ModelTerms
 from pymc_universal._model.kinds.independent_rows import IndependentRows, RowsLikelihood
-from pymc_universal._model.kinds.kind import ModelTerms
 from pymc_universal._model.read.model_graph import ModelGraph
 from pymc_universal._optimize.problem import Evaluations, in_turn
 

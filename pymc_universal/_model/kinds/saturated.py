@@ -13,8 +13,8 @@ from pymc_universal._fit.starts import Starts
 from pymc_universal._likelihood.functions import BoundFunction
 from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.outcome import Outcome
+from pymc_universal._model.compile.kind import Kind, ModelTerms
 from pymc_universal._model.graphs.functions import CompiledFunction
-from pymc_universal._model.kinds.kind import Kind, ModelTerms
 from pymc_universal._model.read.model_graph import ModelGraph
 
 

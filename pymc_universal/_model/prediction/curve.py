@@ -17,9 +17,9 @@ from pytensor.tensor.elemwise import Elemwise
 
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._model.analysis import linear
-from pymc_universal._model.analysis.structure import is_affine
 from pymc_universal._model.analysis.transform import MAX_PARAMETERS, Centres
 from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.affine import is_affine
 from pymc_universal._model.graphs.dists import arguments, redrawn
 from pymc_universal._model.graphs.functions import CompiledFunction, Reader, compiling
 from pymc_universal._model.prediction import means, predictive

@@ -7,13 +7,12 @@ from typing import Any
 
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._core.text import listed
-from pymc_universal._model.analysis import populations
 from pymc_universal._model.analysis.transform import MAX_PARAMETERS, TooManyParameters
+from pymc_universal._model.compile.kind import NotIntegrable
 from pymc_universal._model.graphs.functions import Backend, Reader
-from pymc_universal._model.kinds.effect_pattern import NotIntegrable
 from pymc_universal._model.prepare.rewriting import Integration, RewrittenModel
 from pymc_universal._model.read.model_graph import Integral
-from pymc_universal._model.rewrites import latent_series
+from pymc_universal._model.rewrites import latent_series, populations
 
 #: With more effects left over than this, a numerator integrates them all, by a lower bound.
 MOST_TO_FIT = 20

@@ -15,7 +15,7 @@ from pymc_universal._fit.estimators import bayesian, densities, estimate
 from pymc_universal._fit.report import ModelReport
 from pymc_universal._likelihood.bounds import Bounds, variable_names
 from pymc_universal._likelihood.interface import Likelihood
-from pymc_universal._model.analysis import linear, populations
+from pymc_universal._model.analysis import linear
 from pymc_universal._model.compile.model import CompiledModel
 from pymc_universal._model.data_checks import joint_outcomes, screening, shapes
 from pymc_universal._model.data_checks.normalisation import NotNormalised
@@ -23,6 +23,7 @@ from pymc_universal._model.graphs.functions import Backend
 from pymc_universal._model.prepare import domains, hypothesis, initial_values, rewriting, units
 from pymc_universal._model.prepare.hypothesis import Null
 from pymc_universal._model.prepare.marginalization import Planner
+from pymc_universal._model.rewrites import populations
 from pymc_universal._model.rewrites.potentials import ROLES, NoOutcome
 from pymc_universal._model.rewrites.smoothing import Edges
 from pymc_universal._model.rewrites.wider_priors import WiderPrior

@@ -13,12 +13,12 @@ import pytensor
 
 from pymc_universal._likelihood import entries
 from pymc_universal._likelihood.bounds import variable_names
-from pymc_universal._model.analysis import populations
 from pymc_universal._model.analysis.transform import Centres
 from pymc_universal._model.compile.model import CompiledModel
 from pymc_universal._model.data_checks.shapes import explained
 from pymc_universal._model.graphs import graph
 from pymc_universal._model.graphs.functions import Decisions, decide
+from pymc_universal._model.kinds.registry import kind_of
 from pymc_universal._model.prepare import arithmetic
 from pymc_universal._model.prepare.sampler import OutcomeSampler
 from pymc_universal._model.read import bambi, loading
@@ -33,6 +33,7 @@ from pymc_universal._model.rewrites import (
     hidden_chain,
     lifetimes,
     missing,
+    populations,
     potentials,
     rounding,
     series,
@@ -177,7 +178,7 @@ class RewrittenModel:
         model_graph, scaled = missing.dropped(_holding(loading.read(built), data or {})), {}
         if bambi.is_bambi(model):
             model_graph = bambi.with_centred_priors(model, bambi.without_guards(model_graph))
-            scaled = dict(bambi.scaled_priors(model, model_graph))
+            scaled = dict(data_priors.of_bambi(model, model_graph))
         self.names = list(
             dict.fromkeys([*built.named_vars, *(u.name for u in model_graph.free_rvs)])
         )
@@ -232,7 +233,7 @@ class RewrittenModel:
                 if variant != AS_WRITTEN:
                     model_graph = data_priors.from_d1(model_graph, self._matches)
                 self._compiled[key] = CompiledModel(
-                    model_graph, self.names, self.coords, self.decisions
+                    model_graph, kind_of(model_graph), self.names, self.coords, self.decisions
                 )
         return self._compiled[key]
 

@@ -1,9 +1,10 @@
-"""Bambi models, under Bambi's own names. Bambi itself is never imported."""
+"""The adapter for Bambi: no other module reads its private parts, and it is never imported."""
 
 import copy
 import re
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,10 @@ from pytensor.graph.basic import Apply, Variable
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._core.text import listed
 from pymc_universal._model.graphs import compat, graph
-from pymc_universal._model.graphs.dists import arguments, dist_name
 from pymc_universal._model.read.model_graph import ModelGraph
-from pymc_universal._model.rewrites.data_priors import Matches, as_mean, as_spread
 
+#: The releases whose private parts are as this module expects.
+RELEASES = ("0.17", "0.18", "0.19", "0.20", "0.21")
 #: The attribute in which a copy of ours keeps the Deterministics that it is to gain.
 _ADDED = "_pymc_universal_deterministics"
 #: The attribute in which a term at new rows keeps the means of its columns over the old ones.
@@ -26,8 +27,18 @@ _OLD_MEANS = "_pymc_universal_means"
 
 
 def is_bambi(candidate: Any) -> bool:
-    """Tell whether an argument is a `bambi.Model`."""
-    return any(kind.__module__ == "bambi.models" for kind in type(candidate).__mro__)
+    """Tell whether an argument is a `bambi.Model`. Refuse one from a release that is not known."""
+    if not any(kind.__module__ == "bambi.models" for kind in type(candidate).__mro__):
+        return False
+    installed = sys.modules["bambi"].__version__
+    release = ".".join(installed.split(".")[:2])
+    if release not in RELEASES:
+        raise UnsupportedModelError(
+            f"Bambi {installed} is installed, and only {RELEASES[0]} to {RELEASES[-1]} can be "
+            "read. Another release may build a different model from the same formula. Install "
+            "one of those, or write the model in PyMC."
+        )
+    return True
 
 
 def build(model: Any) -> pm.Model:
@@ -402,36 +413,44 @@ def with_centred_priors(model: Any, model_graph: ModelGraph) -> ModelGraph:
     return model_graph
 
 
-def scaled_priors(model: Any, model_graph: ModelGraph) -> Matches:
-    """Find the constants that Bambi computed from the mean and the spread of the outcomes."""
+@dataclass(frozen=True)
+class ScaledPriors:
+    """The priors that Bambi computed from the mean and the spread of the outcomes.
+
+    Attributes
+    ----------
+    families : dict
+        By variable, the name of the distribution that Bambi gave it.
+    intercept : str or None
+        The variable among them whose location is the outcomes' mean.
+    spread : float
+        The standard deviation of the outcomes that Bambi used.
+    """
+
+    families: dict[str, str]
+    intercept: str | None
+    spread: float
+
+
+def scaled_priors(model: Any) -> ScaledPriors | None:
+    """Describe the priors that Bambi scaled to the outcomes, if it scaled any."""
     if not model.auto_scale or not _family_classes(model) & {"Gaussian", "StudentT"}:
-        return {}
-    components = _components(model)
+        return None
     # Bambi scales the terms of the mean alone, and a scale that is one number.
-    parent, sigma = components[model.family.likelihood.parent], components["sigma"]
-    automatic = {}
+    parent = _components(model)[model.family.likelihood.parent]
+    sigma = _components(model)["sigma"]
+    families = {}
     for term in parent.terms.values():
         if term.name in parent.group_specific_terms and term.prior.auto_scale:
             own = getattr(term, "hyperprior_alias", {}).get("sigma", "sigma")
-            automatic[f"{_name(term)}_{own}"] = "HalfNormal"
+            families[f"{_name(term)}_{own}"] = "HalfNormal"
         elif getattr(term.prior, "auto_scale", False):
-            automatic[_name(term)] = "Normal"
+            families[_name(term)] = "Normal"
     if getattr(getattr(sigma, "prior", None), "auto_scale", False):
-        automatic[sigma.alias or "sigma"] = "HalfStudentT"
-
-    response = response_term(model)
-    # For a censored outcome this is over its codes too, and it is what Bambi used.
-    spread, (observed,) = float(np.std(response.data)), model_graph.observed
+        families[sigma.alias or "sigma"] = "HalfStudentT"
     intercept = _name(parent.intercept_term) if parent.intercept_term else None
-    found: dict[Variable, Any] = {}
-    for free_rv in model_graph.free_rvs:
-        if automatic.get(free_rv.name) != dist_name(free_rv.prior):
-            continue
-        *_, location, scale = map(graph.unwrapped, arguments(free_rv.prior))
-        found |= as_spread(scale, observed, spread)
-        if free_rv.name == intercept:
-            found |= as_mean(location, observed)
-    return found
+    # For a censored outcome this is over its codes too, and it is what Bambi used.
+    return ScaledPriors(families, intercept, float(np.std(response_term(model).data)))
 
 
 def without_guards(model_graph: ModelGraph) -> ModelGraph:
@@ -450,3 +469,46 @@ def without_guards(model_graph: ModelGraph) -> ModelGraph:
         return [chance] if is_guard and graph.op_name(chance) in ("Sigmoid", "Add", "Sub") else None
 
     return model_graph.substituted({}, hook)
+
+
+@dataclass(frozen=True)
+class Term:
+    """One term of a formula, which names some columns of the design matrix.
+
+    Attributes
+    ----------
+    variables : list of str
+        The columns of the user's table that it reads.
+    columns : dict
+        Its columns of the design matrix, by Bambi's label.
+    is_basis : bool
+        Whether it spreads a number over several columns, as a spline or a polynomial does.
+    weights : str
+        For an HSGP, whose basis is in no design matrix, how its coefficients' names begin.
+    """
+
+    variables: list[str]
+    columns: dict[str, np.ndarray]
+    is_basis: bool
+    weights: str = ""
+
+
+def formula_terms(model: Any) -> list[Term]:
+    """List the terms of every parameter's formula."""
+    found = []
+    for term in _terms(model):
+        variables = sorted(name for name in term.term.var_names if name in model.data)
+        factors = getattr(term.term, "components", [])
+        if type(term).__name__ == "HSGPTerm":
+            found.append(Term(variables, {}, True, f"{_name(term)}_weights"))
+            continue
+        if not factors:  # An intercept or a group effect has no columns to name.
+            found.append(Term(variables, {}, False))
+            continue
+        values = np.asarray(term.data, dtype=float).reshape(len(term.data), -1)
+        is_basis = any(
+            each.kind == "numeric" and np.size(each.value) > len(values) for each in factors
+        )
+        columns = dict(zip(term.term.labels, values.T, strict=False))
+        found.append(Term(variables, columns, is_basis and bool(variables)))
+    return found

@@ -24,8 +24,8 @@ from pytensor.tensor.random.basic import BetaBinomialRV, HyperGeometricRV, Poiss
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._model.graphs import compat, graph, measure
 from pymc_universal._model.graphs.dists import arguments, dist_name, parts, untruncated
-from pymc_universal._model.rewrites import large_shapes
-from pymc_universal._model.rewrites.truncated_normal import TruncatedNormal
+from pymc_universal._model.read import large_shapes
+from pymc_universal._model.read.truncated_normal import TruncatedNormal
 
 
 def log_density(name: str, dist: Variable, value: Variable) -> Variable:

@@ -13,8 +13,9 @@ from pytensor.tensor.elemwise import CAReduce
 
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._model.graphs import graph
-from pymc_universal._model.graphs.dists import BOUNDS, bounds, dist_name
+from pymc_universal._model.graphs.dists import BOUNDS, arguments, bounds, dist_name
 from pymc_universal._model.graphs.functions import Reader, decide, evaluate
+from pymc_universal._model.read import bambi
 from pymc_universal._model.read.model_graph import FreeRV, ModelGraph, ObservedRV
 
 MULTIPLES = (1, 2, 2.5, 3, 4, 5, 10, 20, 100, 1000, 0.5, 0.25, 0.2, 0.1, 0.01, 0.001)
@@ -130,16 +131,22 @@ def _matches(
     return {var: entries for var, entries in found.items() if any(entries)}
 
 
-def as_mean(constant: Variable, observed: ObservedRV) -> Matches:
-    """State that a constant is the mean of the outcomes."""
-    return {constant: (Match(observed.name, MEAN, 1.0),) * constant.data.size}
-
-
-def as_spread(constant: Variable, observed: ObservedRV, spread: float) -> Matches:
-    """State that a constant is a multiple of the outcomes' standard deviation, which is given."""
-    # Rounding keeps the last bits of `spread`, which D0 has a hand in, out of the multiple.
-    multiples = (float(f"{ratio:.5g}") for ratio in constant.data.ravel() / spread)
-    return {constant: tuple(Match(observed.name, STANDARD_DEVIATION, k) for k in multiples)}
+def of_bambi(model: Any, model_graph: ModelGraph) -> Matches:
+    """Find the constants that Bambi computed from the mean and the spread of the outcomes."""
+    if (scaled := bambi.scaled_priors(model)) is None:
+        return {}
+    (observed,) = model_graph.observed
+    found: dict[Variable, tuple[Match | None, ...]] = {}
+    for free_rv in model_graph.free_rvs:
+        if scaled.families.get(free_rv.name) != dist_name(free_rv.prior):
+            continue
+        *_, location, scale = map(graph.unwrapped, arguments(free_rv.prior))
+        # Rounding keeps the last bits of the spread, which D0 has a hand in, out of the multiple.
+        multiples = (float(f"{ratio:.5g}") for ratio in scale.data.ravel() / scaled.spread)
+        found[scale] = tuple(Match(observed.name, STANDARD_DEVIATION, k) for k in multiples)
+        if free_rv.name == scaled.intercept:
+            found[location] = (Match(observed.name, MEAN, 1.0),) * location.data.size
+    return found
 
 
 def sets_bounds(model_graph: ModelGraph, matches: Matches) -> bool:

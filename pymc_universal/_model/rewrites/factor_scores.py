@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from pymc_universal._model.analysis import populations
 from pymc_universal._model.graphs import graph
 from pymc_universal._model.graphs.dists import support_ndim
 from pymc_universal._model.graphs.functions import evaluate
 from pymc_universal._model.graphs.rows import CoupledRows, Rows
 from pymc_universal._model.read.model_graph import FreeRV, ModelGraph, ObservedRV
+from pymc_universal._model.rewrites import populations
 
 
 def marked(model_graph: ModelGraph, shapes: Mapping, stand_ins: Mapping) -> ModelGraph:

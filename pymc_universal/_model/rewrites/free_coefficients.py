@@ -15,8 +15,8 @@ from pytensor.graph.basic import Variable, equal_computations
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import Elemwise
 
-from pymc_universal._model.analysis.structure import is_affine
 from pymc_universal._model.graphs import compat, graph
+from pymc_universal._model.graphs.affine import is_affine
 from pymc_universal._model.graphs.dists import dist_name
 from pymc_universal._model.read.model_graph import FreeRV, ModelGraph
 

@@ -36,7 +36,7 @@ class ModelTerms:
 
 
 class Kind(ABC):
-    """Compiles the likelihood of one kind of model. List a new one in `registry.KINDS`."""
+    """Compiles the likelihood of one kind of model. List a new one in `kinds.registry.KINDS`."""
 
     #: Whether it needs each Normal outcome's mean and scale, besides its log-density.
     needs_moments: ClassVar[bool] = False
@@ -54,3 +54,7 @@ class Kind(ABC):
     @abstractmethod
     def bind(self, shared: dict[str, Any]) -> Likelihood:
         """Attach the current data. `shared` has the fields of every `Likelihood` but `starts`."""
+
+
+class NotIntegrable(Exception):
+    """The effects cannot be integrated out, for the reason given."""

@@ -1,6 +1,5 @@
 """The covariates along which a model is checked: its own, and those that the user adds."""
 
-import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,11 +13,12 @@ from pymc_universal._core.ordering import is_sorted
 from pymc_universal._core.text import listed
 from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._likelihood.outcome import Outcome
-from pymc_universal._model.analysis import bases, design_arrays
-from pymc_universal._model.analysis.design_arrays import DesignArray
-from pymc_universal._model.analysis.formula_terms import Term
 from pymc_universal._model.compile.model import CompiledModel
+from pymc_universal._model.data_checks.column_keys import key
+from pymc_universal._model.diagnostics import bases, design_arrays
+from pymc_universal._model.diagnostics.design_arrays import DesignArray
 from pymc_universal._model.graphs import graph
+from pymc_universal._model.read.bambi import Term
 from pymc_universal._model.read.model_graph import ObservedRV
 
 MAX_GROUPS = 12  # of an index that the model uses, for it to be a covariate too
@@ -107,15 +107,6 @@ def _data_columns(model: CompiledModel) -> Iterator[tuple[str, np.ndarray]]:
             labels = model.coords.get(dims[1] or "") if dims else None
             labels = labels or range(values.shape[1])
             yield from zip((f"{name}[{label}]" for label in labels), values.T, strict=False)
-
-
-def key(values: np.ndarray) -> bytes:
-    """Return what a column shares with its monotone functions, or with its relabellings."""
-    codes, distinct = pd.factorize(values)
-    if len(distinct) > 2 * MAX_GROUPS:
-        codes = np.argsort(np.argsort(distinct))[codes]
-        codes = min(codes, len(distinct) - 1 - codes, key=lambda each: each[:50].tolist())
-    return hashlib.sha256(codes.astype(np.int64).tobytes()).digest()
 
 
 def _in_model(
