@@ -139,6 +139,12 @@ RUNS = {
     "bambi_run": lambda n, **more: pu.sequential_lrt({"x": 0}, model=formula(n), **SEED, **more),
 }
 
+#: What each of those is owed: a Normal mean or regression has one peak, and a hierarchy may have
+#: several.
+GUARANTEES = dict.fromkeys([*RESULTS, *RUNS], "proved")
+GUARANTEES |= dict.fromkeys(["hierarchy_split", "hierarchy_run"], "searched")
+GUARANTEES |= dict.fromkeys(["closest_null", "plan", "mle", "merged", "power"], "none")
+
 
 def layout(tree):
     return {name: list(variable.dims) for name, variable in tree.variables.items()}

@@ -37,6 +37,7 @@ class ClosestNull(Result, kind="closest_null"):
     extra_mass: np.ndarray
     null: str
 
+    guarantee = "none"
     _schema = Schema(
         "klinf null",
         multipliers=array("constraint"),
@@ -111,6 +112,7 @@ class Plan(Result, kind="mean_test_plan"):
     null: str
     method: str
 
+    guarantee = "none"
     _schema = Schema(
         "klinf lower_bound approximation alpha null method", stopping_times=array("simulation")
     )

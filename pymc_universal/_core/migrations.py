@@ -1,7 +1,7 @@
 """Files of earlier format versions, turned into today's records.
 
 Version 1 mirrored the classes of its day. Their names live on here, as text, and nowhere else.
-Version 2 has today's record, and lacks only the checksums.
+Version 2 has today's record, and lacks the checksums.
 """
 
 import json
@@ -32,7 +32,17 @@ ESTIMATORS = {"fixed point": "point", "user's density": "density", "user's funct
 def from_version_1(dataset: xr.Dataset) -> tuple[str, dict[str, Any]]:
     """Return the kind of result in a version 1 file, and its record as it is today."""
     root = json.loads(dataset.attrs["record"])
-    return KINDS[root["class"]], _decode(root, dataset)
+    return from_version_2(KINDS[root["class"]], _decode(root, dataset))
+
+
+def from_version_2(kind: str, record: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Withdraw "proved" from a sequence for a derived quantity, which may have been nonlinear."""
+    if kind == "confidence_sequence" and (checkpoint := record.get("checkpoint")):
+        settings = checkpoint["settings"]
+        is_parameter = settings["variable"] in settings.get("parameters", ())
+        if not is_parameter and settings.get("method") != "invariant":
+            checkpoint["report"]["maximum"] = "searched"
+    return kind, record
 
 
 def _decode(node: Any, dataset: xr.Dataset) -> Any:

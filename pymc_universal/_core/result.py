@@ -13,6 +13,7 @@ import xarray as xr
 
 from pymc_universal._core import evalues, storage
 from pymc_universal._core.canvas import Axes
+from pymc_universal._core.guarantees import Guarantee
 from pymc_universal._core.schema import Schema, UnknownEntry
 from pymc_universal._core.text import from_log
 
@@ -40,6 +41,16 @@ class Result(ABC):
             if KINDS.get(kind, cls).__name__ != cls.__name__:
                 raise TypeError(f"The kind {kind!r} belongs to {KINDS[kind].__name__}.")
             cls._kind, KINDS[kind] = kind, cls
+
+    @property
+    @abstractmethod
+    def guarantee(self) -> Guarantee:
+        """How far the error rate is guaranteed: "proved", "searched", "asymptotic" or "none".
+
+        "proved" holds at every sample size, and "searched" does so if a search found the highest
+        peak. "asymptotic" holds only in large samples. "none" is for an estimate, a plan or a
+        simulation, and for a result whose guarantee is not known.
+        """
 
     @abstractmethod
     def _variables(self) -> dict[str, Any]:
@@ -84,7 +95,8 @@ class Result(ABC):
             The headline numbers and the arrays as variables, with dims and coords. The rest is
             JSON in the attribute `record`.
         """
-        return storage.to_tree(self._kind, self._variables(), self._schema.write(self))
+        variables = self._variables() | {"guarantee": self.guarantee}
+        return storage.to_tree(self._kind, variables, self._schema.write(self))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write this result to a netCDF file, for `load`.

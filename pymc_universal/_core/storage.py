@@ -162,7 +162,10 @@ def read(path: str | os.PathLike[str], build: Callable[[str, Any], Any]) -> Any:
     try:
         if version == "1":
             return build(*migrations.from_version_1(dataset))
-        return build(attrs["kind"], _decode(json.loads(attrs["record"]), dataset))
+        record = _decode(json.loads(attrs["record"]), dataset)
+        if version == "2":
+            return build(*migrations.from_version_2(attrs["kind"], record))
+        return build(attrs["kind"], record)
     except UnknownEntry as error:
         raise ValueError(
             f"{path} holds {error}, which this release does not know. Upgrade pymc-universal to "

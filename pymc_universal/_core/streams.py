@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pymc_universal._core.guarantees import Guarantee
 from pymc_universal._core.schema import Schema
 
 REMEMBERED = 2048  # rows at each end, by which old rows are recognised
@@ -57,6 +58,15 @@ class Stream:
                     f"Cannot resume: `{name}` was {old} and is now {new}. Start a new stream."
                 )
         return stream
+
+    @property
+    def guarantee(self) -> Guarantee:
+        """That of the stream's bets, as its settings record them."""
+        if self.settings.get("asymptotic"):
+            return "asymptotic"
+        # These bets are fair only if a search on a grid found each payoff's lowest point.
+        family = self.settings.get("family", ("",))[0]
+        return "searched" if family.startswith("MomentConstraints") else "proved"
 
     def n_old(self, values: np.ndarray, name: str) -> int:
         """Count the old rows at the start of some values: none, or else all of them.
@@ -114,17 +124,6 @@ def _is_distinctive(values: np.ndarray) -> bool:
     """Tell whether new rows from the same law would hardly ever be just these."""
     counts = np.unique(values, return_counts=True)[1]
     return bool(-counts @ np.log(counts / max(len(values), 1)) > NO_COINCIDENCE)
-
-
-def is_exact(stream: Stream | None) -> bool:
-    """Tell whether a result's guarantee holds at every sample size."""
-    return stream is None or not stream.settings.get("asymptotic")
-
-
-def guarantee_fact(stream: Stream | None) -> tuple[str, str]:
-    """Say so, if it does not."""
-    words = "Asymptotic only. With few rows or very skewed data, the error rate can exceed α."
-    return "Guarantee", "" if is_exact(stream) else words
 
 
 STREAM = Schema("settings count first last arrays checksum").of(Stream)

@@ -10,9 +10,10 @@ import pandas as pd
 from pymc_universal._core import columns
 from pymc_universal._core.canvas import Axes, bands, canvas, legend
 from pymc_universal._core.columns import Label
+from pymc_universal._core.guarantees import Guarantee, asymptotic_fact
 from pymc_universal._core.result import Facts, Result
 from pymc_universal._core.schema import Labelled, Schema, array
-from pymc_universal._core.streams import STREAM, Stream, guarantee_fact, is_exact
+from pymc_universal._core.streams import STREAM, Stream
 from pymc_universal._core.text import listed, plural
 
 
@@ -79,9 +80,14 @@ class ArmComparison(Result, kind="arm_comparison"):
         return np.arange(1, len(self.lower) + 1)
 
     @property
+    def guarantee(self) -> Guarantee:
+        """How far the error rate is guaranteed."""
+        return self.stream.guarantee
+
+    @property
     def exact(self) -> bool:
         """Whether the guarantee holds at every sample size."""
-        return is_exact(self.stream)
+        return self.guarantee != "asymptotic"
 
     @property
     def stopping_time(self) -> dict[Label, int | None]:
@@ -150,7 +156,7 @@ class ArmComparison(Result, kind="arm_comparison"):
             ("Best", "Not yet known; more rows may be added." if self.best is None else best),
             ("Data", f"{plural(len(self.lower), 'row')}, in {self.family}"),
             ("Covariates", "one column" if names == ("covariates",) else listed(names)),
-            guarantee_fact(self.stream),
+            asymptotic_fact(self.guarantee),
         ]
 
     def _draw(self, ax: Axes) -> Axes:

@@ -52,6 +52,7 @@ class RandomizationResult(Result, kind="randomization_test"):
     alpha: float
     random_seed: int
 
+    guarantee = "proved"
     _schema = Schema(
         "p_value log_e_value statistic degrees_of_freedom is_enumerated treatment design alpha "
         "random_seed",

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pymc_universal._core.result import Facts
+from pymc_universal._core.guarantees import Guarantee
+from pymc_universal._core.result import Facts, Result
 from pymc_universal._core.schema import (
     Schema,
     array,
@@ -27,11 +28,16 @@ MAXIMUM = {
 }
 
 
-class HasReport:
+class HasReport(Result):
     """A result that came from maximising a model's likelihood."""
 
     if TYPE_CHECKING:
         report: "ModelReport"
+
+    @property
+    def guarantee(self) -> Guarantee:
+        """Whether the error rate is "proved", or rests on a maximum that was "searched" for."""
+        return self.report.guarantee
 
     @property
     def maximum(self) -> str:
@@ -71,6 +77,11 @@ class ModelReport:
     maximum: str = ""
     lifted: tuple[str, ...] = ()
     rounded: tuple[str, ...] = ()
+
+    @property
+    def guarantee(self) -> Guarantee:
+        """That of a test with this maximum. One that was not recorded was at least searched for."""
+        return "proved" if self.maximum == "proved" else "searched"
 
     def facts(self) -> Facts:
         """Put it in words."""

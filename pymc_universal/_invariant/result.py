@@ -45,6 +45,7 @@ class InvariantResult(Evidence, kind="invariant_test"):
     random_seed: int
     estimate: dict[str, float] | None = None
 
+    guarantee = "proved"
     _schema = Schema(
         "alpha null alternative n_nuisance n_added random_seed estimate",
         log_e_values=array("split"),

@@ -8,6 +8,7 @@ import pandas as pd
 
 from pymc_universal._core.canvas import Axes
 from pymc_universal._core.columns import Label
+from pymc_universal._core.guarantees import Guarantee
 from pymc_universal._core.result import Facts, Result
 from pymc_universal._core.schema import Labelled, Schema, array
 from pymc_universal._core.text import listed, plural
@@ -47,9 +48,10 @@ class ConfidenceBand(Result, kind="confidence_band"):
     alpha: float
     random_seed: int
     axis: Axis | None = None
+    guarantee: Guarantee = "searched"  # the cautious value, for files that lack it
 
     _schema = Schema(
-        "outcome quantity index held method alpha random_seed",
+        "outcome quantity index held method alpha random_seed guarantee",
         estimate=array("row"),
         lower=array("row"),
         upper=array("row"),

@@ -8,6 +8,7 @@ import pandas as pd
 import pymc as pm
 
 from pymc_universal._core import arguments, columns, docstrings
+from pymc_universal._core.guarantees import Guarantee, weakest
 from pymc_universal._core.text import listed
 from pymc_universal._model.prediction import curve as curves
 from pymc_universal._model.prediction.regression import Regression
@@ -116,6 +117,7 @@ def confidence_band(
         new = _along(regression, name, SEARCHED_POINTS)
         curve = curves.Curve(regression, new)
     methods = []
+    guarantees: list[Guarantee] = ["proved"]
 
     def bound(places: np.ndarray) -> bands.Ends:
         if len(places) > MAX_ENTRIES:
@@ -135,6 +137,7 @@ def confidence_band(
             cores=cores,
         )
         methods.append(f"confidence sets at {len(places)} of the points, which hold together")
+        guarantees.append(found.guarantee)
         estimates = [each.estimate for each in found.variables[curves.NAME].sections]
         return np.array([estimates, *found.interval(curves.NAME)])
 
@@ -162,6 +165,7 @@ def confidence_band(
         alpha=alpha,
         random_seed=seed,
         axis=along(regression, new, regression.on_scale_of_curve()),
+        guarantee=weakest(guarantees),
     )
 
 

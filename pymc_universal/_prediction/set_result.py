@@ -59,6 +59,7 @@ class PredictionSet(Result, kind="prediction_set"):
     included: np.ndarray | None = None
     axis: Axis | None = None
 
+    guarantee = "proved"
     _schema = Schema(
         "outcome index threshold n_fitted n_calibration alpha random_seed categories",
         centre=array("row"),

@@ -142,6 +142,9 @@ def confidence_sequence(
         checkpoint = _in_closed_form(run, streams, alpha, path)
     else:
         checkpoint = _by_profiling(run, whole, entries, functions, alpha, path, progressbar)
+        if not all(each.affine and not each.quotient for each in functions.values()):
+            # To fix a nonlinear quantity leaves a region that is not convex.
+            checkpoint = replace(checkpoint, report=replace(checkpoint.report, maximum="searched"))
     ends = np.reshape(path.ends, (len(path.times), *wanted[name].shape, 2))
     return ConfidenceSequence(
         times=np.array(path.times, dtype=int),

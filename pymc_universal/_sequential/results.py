@@ -16,10 +16,11 @@ from pymc_universal._core.canvas import (
     shared_name,
     threshold,
 )
+from pymc_universal._core.guarantees import Guarantee, asymptotic_fact
 from pymc_universal._core.intervals import written
 from pymc_universal._core.result import MAX_SHOWN, Evidence, Facts, Result
 from pymc_universal._core.schema import Dims, Labelled, Schema, array
-from pymc_universal._core.streams import STREAM, Stream, guarantee_fact, is_exact
+from pymc_universal._core.streams import STREAM, Stream
 from pymc_universal._core.text import from_log, plural
 from pymc_universal._fit.report import estimate_fact
 from pymc_universal._fit.smoothing import Smoothing
@@ -95,9 +96,14 @@ class SequentialResult(Evidence, kind="sequential_test"):
         return self.checkpoint.smoothing if self.checkpoint else None
 
     @property
+    def guarantee(self) -> Guarantee:
+        """How far the error rate is guaranteed."""
+        return _guarantee(self)
+
+    @property
     def exact(self) -> bool:
         """Whether the guarantee holds at every sample size: false only for `FiniteVariance`."""
-        return is_exact(self.stream)
+        return self.guarantee != "asymptotic"
 
     @property
     def maximum(self) -> str:
@@ -127,7 +133,7 @@ class SequentialResult(Evidence, kind="sequential_test"):
             *self._verdict(),
             ("Path", f"{crossing}. The highest e-value was {from_log(self._log_evidence)}."),
             ("Looks", _looks(self.times, _unit(self))),
-            guarantee_fact(self.stream),
+            asymptotic_fact(self.guarantee),
             *(self.checkpoint.facts() if self.checkpoint else []),
         ]
 
@@ -145,6 +151,13 @@ class SequentialResult(Evidence, kind="sequential_test"):
             _, first_few = estimate_fact(dict(list(self.estimate.items())[:3]))
             ax.plot([], [], " ", label=f"estimate: {first_few}")  # a line of the legend alone
         return legend(ax)
+
+
+def _guarantee(result: "SequentialResult | ConfidenceSequence") -> Guarantee:
+    if result.checkpoint:
+        return result.checkpoint.report.guarantee
+    # An old file may have no stream, and so does not record the family.
+    return result.stream.guarantee if result.stream else "searched"
 
 
 def _unit(result: "SequentialResult | ConfidenceSequence") -> str:
@@ -213,9 +226,14 @@ class ConfidenceSequence(Result, kind="confidence_sequence"):
         return any(not len(each) for each in self.pieces)
 
     @property
+    def guarantee(self) -> Guarantee:
+        """How far the error rate is guaranteed."""
+        return _guarantee(self)
+
+    @property
     def exact(self) -> bool:
         """Whether the guarantee holds at every sample size: false only for `FiniteVariance`."""
-        return is_exact(self.stream)
+        return self.guarantee != "asymptotic"
 
     @property
     def maximum(self) -> str:
@@ -240,7 +258,7 @@ class ConfidenceSequence(Result, kind="confidence_sequence"):
             estimate_fact(self.estimate),
             ("Empty", rejected if self.empty else ""),
             ("Looks", _looks(self.times, _unit(self))),
-            guarantee_fact(self.stream),
+            asymptotic_fact(self.guarantee),
             *(self.checkpoint.facts() if self.checkpoint else []),
         ]
 

@@ -11,7 +11,7 @@ import pandas as pd
 from pymc_universal._core import arguments
 from pymc_universal._core.canvas import Axes
 from pymc_universal._core.intervals import hull, written
-from pymc_universal._core.result import MAX_SHOWN, Facts, Result
+from pymc_universal._core.result import MAX_SHOWN, Facts
 from pymc_universal._core.schema import (
     Dims,
     Labelled,
@@ -69,7 +69,7 @@ VARIABLE_SETS = Schema(
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class ConfidenceSet(Result, HasReport, kind="confidence_set"):
+class ConfidenceSet(HasReport, kind="confidence_set"):
     """The result of `confidence_set`: every value that the test does not reject.
 
     Unless `simultaneous=False` was passed, the joint set and all the intervals hold at once: with

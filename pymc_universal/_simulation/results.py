@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import stats
 
 from pymc_universal._core.canvas import Axes, canvas, legend, threshold
+from pymc_universal._core.guarantees import Guarantee
 from pymc_universal._core.result import MAX_SHOWN, Facts, Result, decision
 from pymc_universal._core.schema import (
     Dims,
@@ -54,6 +55,7 @@ class Power(Result, kind="power"):
     random_seed: int
     method: str | None = None
 
+    guarantee = "none"
     _schema = Schema(
         "alpha null truth varied random_seed method",
         log_e_values=array(),
@@ -161,13 +163,14 @@ class Power(Result, kind="power"):
 
 
 TIE = 1e-3  # bears on validity: it must exceed the optimiser's error in a statistic
-EXACT = {
+BASES = {
     "point": "Exact: the null is one distribution.",
-    "pivot": "Exact: the statistic has the same law under every member of this "
-    "Gaussian linear null.",
-    "bootstrap": "None. This is the parametric bootstrap: it draws from the null's "
-    "best fit, and its "
-    "error rate may exceed α. `split_lrt` has a guarantee for this null.",
+    "pivot": "Exact: the statistic has one law under every member of this Gaussian linear null.",
+    "bootstrap": (
+        "Asymptotic only, so there is no guarantee at this sample size. The parametric bootstrap "
+        "draws from the null's best fit, and its error rate may exceed α. `split_lrt` has a "
+        "guarantee for this null."
+    ),
 }
 
 
@@ -209,9 +212,14 @@ class MonteCarloResult(Result, kind="monte_carlo_test"):
         return {name: getattr(self, name) for name in names}
 
     @property
+    def guarantee(self) -> Guarantee:
+        """Whether the error rate is "proved", or is only the bootstrap's "asymptotic" one."""
+        return "asymptotic" if self.basis == "bootstrap" else "proved"
+
+    @property
     def exact(self) -> bool:
-        """Whether the error rate is guaranteed."""
-        return self.basis != "bootstrap"
+        """Whether the error rate is guaranteed at every sample size."""
+        return self.guarantee == "proved"
 
     @property
     def p_value(self) -> float:
@@ -231,7 +239,7 @@ class MonteCarloResult(Result, kind="monte_carlo_test"):
     def _headline(self) -> str:
         if self.exact:
             return "Exact Monte Carlo likelihood-ratio test"
-        return "Parametric bootstrap likelihood-ratio test, with no guarantee"
+        return "Parametric bootstrap likelihood-ratio test, with no finite-sample guarantee"
 
     def _facts(self) -> Facts:
         return [
@@ -240,7 +248,7 @@ class MonteCarloResult(Result, kind="monte_carlo_test"):
             ("Statistic", f"{self.statistic:.4g}"),
             ("p-value", f"{self.p_value:.3g}"),
             decision(self.reject, self.alpha),
-            ("Guarantee", EXACT[self.basis]),
+            ("Guarantee", BASES[self.basis]),
             ASSUMES,
             ("Draws", f"{len(self.simulated):,}; random_seed={self.random_seed}"),
         ]

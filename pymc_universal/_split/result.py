@@ -9,6 +9,7 @@ import pandas as pd
 
 from pymc_universal._core import evalues
 from pymc_universal._core.canvas import Axes, canvas, plot_combination
+from pymc_universal._core.guarantees import Guarantee
 from pymc_universal._core.result import Evidence, Facts
 from pymc_universal._core.schema import (
     POINTS,
@@ -133,6 +134,11 @@ class SplitResult(Evidence, HasReport, kind="split_test"):
             **labelled_points("estimates", self.estimates, self.dims),
             **labelled_points("null_estimates", self.null_estimates, self.null_dims),
         }
+
+    @property
+    def guarantee(self) -> Guarantee:
+        """That of the null's maximum; or "none" for a user's bound, which cannot be verified."""
+        return "none" if self.relaxed else self.report.guarantee
 
     @property
     def _log_evidence(self) -> float:

@@ -14,6 +14,7 @@ from pymc_universal._check.check_model import check_model
 from pymc_universal._core import arguments, docstrings, evalues
 from pymc_universal._core.canvas import Axes, canvas, legend, name_rows, threshold
 from pymc_universal._core.errors import NullFitError, UnsupportedModelError
+from pymc_universal._core.guarantees import Guarantee, weakest
 from pymc_universal._core.result import Facts, Result
 from pymc_universal._core.schema import Labelled, Schema, array
 from pymc_universal._core.text import from_log, listed
@@ -55,8 +56,11 @@ class ModelComparison(Result, kind="model_comparison"):
     skipped: tuple[str, ...]
     alpha: float
     random_seed: int
+    guarantee: Guarantee = "searched"  # the cautious value, for files that lack it
 
-    _schema = Schema("names advice skipped alpha random_seed", log_e_values=array("model", "rival"))
+    _schema = Schema(
+        "names advice skipped alpha random_seed guarantee", log_e_values=array("model", "rival")
+    )
 
     @property
     def _logs(self) -> np.ndarray:
@@ -203,6 +207,7 @@ def compare(
         groups=groups, alpha=alpha, random_seed=seed, progressbar=progressbar, cores=cores
     )
     logs, advice, skipped = np.full((len(models),) * 2, -np.inf), [""] * len(models), []
+    guarantees = []
     for i, (name, model) in enumerate(models.items()):
         refusals = []
         for j, (rival_name, rival) in enumerate(models.items()):
@@ -217,12 +222,15 @@ def compare(
                 refusals.append(f"{what}: {error}")
                 continue
             logs[i, j] = result.log_e_value
+            guarantees.append(result.guarantee)
             if j == i and result.reject:
                 advice[i] = result.findings[result.failed[0]].advice
         if len(refusals) == len(models):
             raise UnsupportedModelError(f"{name} can be neither tested nor checked. {refusals[0]}")
         skipped += refusals
-    return ModelComparison(tuple(models), logs, tuple(advice), tuple(skipped), alpha, seed)
+    return ModelComparison(
+        tuple(models), logs, tuple(advice), tuple(skipped), alpha, seed, weakest(guarantees)
+    )
 
 
 def _roles(potentials: Mapping[str, str] | None, models: Iterable[Any]) -> dict[str, str]:

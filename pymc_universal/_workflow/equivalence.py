@@ -107,8 +107,11 @@ def equivalence_test(
         for null in nulls
     ]
     outside = f"some entry of {name} is outside the range {ends[0]:g} to {ends[1]:g}"
+    least = min(tests, key=lambda test: test.log_e_value)
+    is_proved = all(test.guarantee == "proved" for test in tests)
     return replace(
-        min(tests, key=lambda test: test.log_e_value),
+        least,
+        report=replace(least.report, maximum="proved" if is_proved else "searched"),
         null=" or ".join(test.null for test in tests) if len(tests) <= 2 else outside,
         estimate={label: value for test in tests for label, value in test.estimate.items()},
         _at=lambda point: _at(tests, point),

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 
 from pymc_universal._core import arguments, evalues
 from pymc_universal._core.canvas import Axes, canvas, plot_combination
+from pymc_universal._core.guarantees import Guarantee, asymptotic_fact, weakest
 from pymc_universal._core.result import Evidence, Facts, Result
 from pymc_universal._core.schema import (
     Schema,
@@ -33,13 +34,17 @@ class MergedEvidence(Evidence, kind="merged_evidence"):
         The evidence that was merged.
     method : {"mean", "product"}
         How.
+    guarantee : str
+        The weakest of those of the results that were merged. That of a plain number is not known,
+        and counts as "none".
     """
 
     log_e_values: np.ndarray
     method: str
     alpha: float
+    guarantee: Guarantee = field(default="none", kw_only=True)
 
-    _schema = Schema("method alpha", log_e_values=array("test"))
+    _schema = Schema("method alpha guarantee", log_e_values=array("test"))
 
     def _variables(self) -> dict[str, Any]:
         return self._figures()
@@ -62,7 +67,12 @@ class MergedEvidence(Evidence, kind="merged_evidence"):
 
     def _facts(self) -> Facts:
         assumes = "Each study has data of its own." if self.method == "product" else ""
-        return [("Null", "Every test's null is true."), *self._verdict(), ("Assumes", assumes)]
+        return [
+            ("Null", "Every test's null is true."),
+            *self._verdict(),
+            ("Assumes", assumes),
+            asymptotic_fact(self.guarantee),
+        ]
 
     def _draw(self, ax: Axes) -> Axes:
         ax = canvas(ax, "Merged evidence", "test", "log e-value")
@@ -99,7 +109,8 @@ def e_bh(e_values: Iterable[Any], *, alpha: float = 0.05) -> Any:
     >>> pu.e_bh([90, 0.5, 45, 25]).tolist()
     [True, False, True, False]
     """
-    alpha, logs = arguments.proportion("alpha", alpha), _logs(e_values)
+    alpha = arguments.proportion("alpha", alpha)
+    logs = _logs(_items(e_values))
     thresholds = np.log(logs.size / (alpha * np.arange(1, logs.size + 1))) - ROUNDING
     passing = np.sort(logs, axis=None)[::-1] >= thresholds
     found = logs >= thresholds[passing][-1] if passing.any() else np.zeros(logs.shape, dtype=bool)
@@ -136,21 +147,29 @@ def merge_e_values(
     >>> pu.merge_e_values([4, 6], method="product").reject
     True
     """
-    alpha, logs = arguments.proportion("alpha", alpha), _logs(e_values).ravel()
+    alpha = arguments.proportion("alpha", alpha)
+    items = _items(e_values).ravel()
+    logs = _logs(items)
     arguments.choice("method", method, dict.fromkeys(("mean", "product")))
     if not len(logs):
         raise ValueError("`e_values` is empty.")
-    return MergedEvidence(logs, method, alpha)
+    guarantee = weakest(each.guarantee if isinstance(each, Result) else "none" for each in items)
+    return MergedEvidence(logs, method, alpha, guarantee=guarantee)
 
 
-def _logs(e_values: Any) -> np.ndarray:
+def _items(e_values: Any) -> np.ndarray:
+    """Read the argument as an array of numbers and results, with NaN where it is masked."""
     if not isinstance(e_values, Iterable) or isinstance(e_values, str):
         raise TypeError(f"`e_values` must be a list of e-values or results, not {shown(e_values)}.")
     items = e_values.values() if isinstance(e_values, Mapping) else e_values
     objects = np.array(items if hasattr(items, "shape") else list(items), dtype=object)
     if np.ma.isMaskedArray(items):
         objects[np.ma.getmaskarray(items)] = math.nan
-    return np.reshape([_log(i, item) for i, item in enumerate(objects.flat)], objects.shape)
+    return objects
+
+
+def _logs(items: np.ndarray) -> np.ndarray:
+    return np.reshape([_log(i, item) for i, item in enumerate(items.flat)], items.shape)
 
 
 def _log(position: int, item: Any) -> float:

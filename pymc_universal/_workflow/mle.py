@@ -10,7 +10,7 @@ import pymc as pm
 
 from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.canvas import Axes, canvas, name_rows
-from pymc_universal._core.result import MAX_SHOWN, Facts, Result
+from pymc_universal._core.result import MAX_SHOWN, Facts
 from pymc_universal._core.schema import (
     Dims,
     Labelled,
@@ -35,7 +35,7 @@ from pymc_universal._model.prepare.user_data import dims_of
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class MLEResult(Result, HasReport, kind="maximum_likelihood"):
+class MLEResult(HasReport, kind="maximum_likelihood"):
     """The result of `fit_mle`.
 
     Attributes
@@ -68,6 +68,7 @@ class MLEResult(Result, HasReport, kind="maximum_likelihood"):
     report: ModelReport
     dims: dict[str, Dims] = field(default_factory=dict)
 
+    guarantee = "none"
     _schema = Schema(
         "log_likelihood point null null_space at_bounds n_starts n_peaks slack dims", report=REPORT
     )

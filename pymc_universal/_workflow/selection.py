@@ -11,6 +11,7 @@ import pymc as pm
 
 from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.canvas import Axes, canvas, legend, name_rows, threshold
+from pymc_universal._core.guarantees import Guarantee, weakest
 from pymc_universal._core.result import Facts, Result
 from pymc_universal._core.schema import (
     Labelled,
@@ -58,6 +59,11 @@ class Selection(Result, kind="model_selection"):
         names = ("e_value", "log_e_value", "p_value", "reject")
         found = {name: Labelled(summary[name], dims) for name in names}
         return found | {"alpha": self.alpha, "selected": str(self.selected)}
+
+    @property
+    def guarantee(self) -> Guarantee:
+        """The weakest of those of the tests."""
+        return weakest(test.guarantee for test in self.tests)
 
     @property
     def selected(self) -> Hashable:

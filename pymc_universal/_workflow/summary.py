@@ -11,6 +11,7 @@ import pymc as pm
 from pymc_universal._check.check_model import check_model
 from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.errors import NullFitError, UnsupportedModelError
+from pymc_universal._core.guarantees import Guarantee, weakest
 from pymc_universal._likelihood.bounds import Between, OutsideSupport
 from pymc_universal._model.prepare import draws, preparation
 from pymc_universal._model.prepare.hypothesis import Null
@@ -120,9 +121,13 @@ def summary(
                 zero = Between(*entry.fixed_at(0)[entry.name]) if wanted[name].shape else 0
                 logs[entry] = _if_possible(partial(sets.log_e_value, {name: zero}))
 
+    guarantees: list[Guarantee] = ["proved"]
+
     def test(name: str) -> float:
         share = 1 if sets.separate else len(by_name[name]) / len(rows)
-        return universal_test({name: 0}, **common).log_e_value + math.log(share)
+        result = universal_test({name: 0}, **common)
+        guarantees.append(result.guarantee)
+        return result.log_e_value + math.log(share)
 
     terms = {}
     for name, entries in by_name.items():
@@ -135,7 +140,8 @@ def summary(
     except (UnsupportedModelError, NullFitError) as error:
         check, unchecked = None, str(error)
     terms = {name: float(log) for name, log in terms.items() if not math.isnan(log)}
-    return Summary(sets, np.array(list(logs.values())), terms, unchecked, check, quantiles)
+    log_e_values = np.array(list(logs.values()))
+    return Summary(sets, log_e_values, terms, unchecked, check, quantiles, weakest(guarantees))
 
 
 def _quantiles(posterior: Any, rows: Sequence[Entry], whole: Null, alpha: float) -> np.ndarray:

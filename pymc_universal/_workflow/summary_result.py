@@ -11,6 +11,7 @@ import pandas as pd
 from pymc_universal._check.result import ModelCheck
 from pymc_universal._core import evalues
 from pymc_universal._core.canvas import Axes, legend
+from pymc_universal._core.guarantees import Guarantee, weakest
 from pymc_universal._core.result import MAX_SHOWN, Facts, Result
 from pymc_universal._core.schema import Labelled, Schema, array
 from pymc_universal._core.text import from_log, listed, plural
@@ -49,14 +50,21 @@ class Summary(Result, kind="summary"):
     unchecked: str
     check: ModelCheck | None = None
     posterior: np.ndarray | None = None
+    terms_guarantee: Guarantee = "searched"  # the cautious value, for files that lack it
 
     _schema = Schema(
-        "term_log_e_values unchecked",
+        "term_log_e_values unchecked terms_guarantee",
         sets=ConfidenceSet._schema.of(ConfidenceSet),
         log_e_values=array("row"),
         check=ModelCheck._schema.of(ModelCheck),
         posterior=array("row"),
     )
+
+    @property
+    def guarantee(self) -> Guarantee:
+        """The weakest of those of the sets, the tests of whole variables, and the check."""
+        parts = [self.sets] if self.check is None else [self.sets, self.check]
+        return weakest([self.terms_guarantee, *(each.guarantee for each in parts)])
 
     def summary(self) -> pd.DataFrame:
         """Return each entry's estimate, interval and e-value against 0, and any posterior's."""

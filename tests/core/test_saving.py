@@ -14,7 +14,7 @@ import xarray as xr
 from helpers import known_scale
 from matplotlib.figure import Figure
 from matplotlib.text import Text
-from saved_results import RESULTS, RUNS, Y, layout
+from saved_results import GUARANTEES, RESULTS, RUNS, Y, layout
 
 import pymc_universal as pu
 from pymc_universal._core import result as results
@@ -24,6 +24,21 @@ DATA = Path(__file__).parents[1] / "data"
 FILES = DATA / "version_1"
 VERSION_1 = FILES / "known_scale.nc"
 VERSIONS = ["version_1", "version_2", "version_3"]
+UNRECORDED = {
+    "version_1": {
+        "mean_test",
+        "mean_sequence",
+        "split",
+        "smoothed_split",
+        "set",
+        "check",
+        "selection",
+        "array_sequence",
+        *RUNS,
+    },
+    "version_2": {"mean_test", "mean_sequence", "band", "summary", "comparison"},
+    "version_3": set(),
+}
 
 
 def expected(version, kind):
@@ -44,6 +59,9 @@ def test_an_old_file_opens_whole(kind, version):
     assert loaded.summary().to_csv(float_format="%.10g") == table
     assert "<b>" not in loaded._repr_html_()
     assert loaded.plot(ax=Figure().subplots()).has_data()
+    # An old file may not record that a maximum was proved.
+    is_cautious = GUARANTEES[kind] == "proved" and kind in UNRECORDED[version]
+    assert loaded.guarantee == ("searched" if is_cautious else GUARANTEES[kind])
 
 
 @pytest.mark.filterwarnings("ignore::pymc_universal.SamplingWarning")
@@ -137,7 +155,7 @@ def test_a_new_kind_and_a_new_entry_need_no_new_version(tmp_path, monkeypatch):
     @dataclasses.dataclass(frozen=True, repr=False)
     class New(pu.MergedEvidence, kind="new"):
         state: dict | None = None
-        _schema = Schema("log_e_values method alpha extra", fields={"extra": "state"})
+        _schema = Schema("log_e_values method alpha guarantee extra", fields={"extra": "state"})
 
         def _variables(self):
             return {"total": Labelled(self.log_e_value)}
@@ -169,6 +187,8 @@ def test_round_trip(kind, tmp_path):
     loaded = pu.load(tmp_path / "result.nc")
     assert type(loaded) is type(result)
     assert repr(loaded) == repr(result)
+    assert loaded.guarantee == result.guarantee == GUARANTEES[kind]
+    assert loaded.to_datatree()["guarantee"].item() == result.guarantee
     assert "<b>" not in loaded._repr_html_()
     pd.testing.assert_frame_equal(loaded.summary(), result.summary())
     xr.testing.assert_identical(loaded.to_datatree(), result.to_datatree())
