@@ -18,8 +18,8 @@ from pymc_universal._check import serial
 from pymc_universal._check.features import Features
 from pymc_universal._check.method import Direction
 from pymc_universal._core import evalues
-from pymc_universal._invariant import linear_nulls
-from pymc_universal._invariant.regression import LinearNull, span
+from pymc_universal._invariant import bayes_factor, linear_nulls
+from pymc_universal._invariant.regression import LinearNull, project_out, span
 from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._model.prepare.comparison import Comparison
 
@@ -93,7 +93,7 @@ def log_e_values(
     white = null.whitened(outcome.values.ravel())
     residuals, ones = null.residuals(white), np.ones((len(white), 1))
     # Under the model, the fitted mean is independent of the residuals, so it is a fixed covariate.
-    fitted = null.offset + null.weights * (null.columns @ (null.columns.T @ white))
+    fitted = null.offset + null.weights * null.fitted(white)
     scale, nothing = min(PRIOR_ERRORS / math.sqrt(len(white)), WIDEST_PRIOR), ones[:, :0]
     # A shape has a location and a scale of its own, unless the model can supply them.
     location = ones * WIDEST_PRIOR if span(ones, beyond=null.columns).size else nothing
@@ -126,12 +126,11 @@ def log_e_values(
 
 def _against_trend(null: LinearNull, residuals: np.ndarray, columns: np.ndarray) -> float:
     """Test against added columns whose coefficients, over σ, have standard Normal priors."""
-    axes, values, _ = np.linalg.svd(
-        columns - null.columns @ (null.columns.T @ columns), full_matrices=False
-    )
-    explained = (axes.T @ residuals) ** 2 @ (values**2 / (1 + values**2))
-    gain = -null.degrees / 2 * np.log1p(-explained / null.degrees) if null.scaled else explained / 2
-    return float(gain - np.log1p(values**2).sum() / 2)
+    axes, values, _ = np.linalg.svd(project_out(columns, null.columns), full_matrices=False)
+    coordinates = axes.T @ residuals
+    unexplained = np.sum((residuals - axes @ coordinates) ** 2)
+    degrees = null.degrees_of_scale
+    return float(bayes_factor.along_axes(coordinates**2, unexplained, values**2, degrees))
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from pymc_universal._check.residuals import Residuals
+from pymc_universal._invariant import bayes_factor
 from pymc_universal._invariant.regression import LinearNull
 from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._likelihood.outcome import Outcome
@@ -118,13 +119,19 @@ def log_ratios(
     """
     both = np.c_[null.columns, residuals]
     earlier, later = (both[places] for places in pairs(outcome, np.arange(len(residuals))))
-    plain, squares, cross = both.T @ both, earlier.T @ earlier + later.T @ later, earlier.T @ later
+    plain = both.T @ both
+    squares = earlier.T @ earlier + later.T @ later
+    cross = earlier.T @ later
     found = []
     for rho in correlations:
         # The inner products of the columns and the residuals, under the errors' precision.
         gram = plain + (rho**2 * squares - rho * (cross + cross.T)) / (1 - rho**2)
-        diagonal = np.diag(np.linalg.cholesky(gram))
-        left, total = diagonal[-1] ** 2, plain[-1, -1]
-        gain = -null.degrees / 2 * math.log(left / total) if null.scaled else (total - left) / 2
-        found.append(gain - np.log(diagonal[:-1]).sum() - len(later) / 2 * math.log1p(-(rho**2)))
+        pivots = np.diag(np.linalg.cholesky(gram)) ** 2
+        remainder = pivots[-1]
+        log_determinant = np.log(pivots[:-1]).sum() + len(later) * math.log1p(-(rho**2))
+        found.append(
+            bayes_factor.log_bayes_factor(
+                plain[-1, -1] - remainder, remainder, log_determinant, null.degrees_of_scale
+            )
+        )
     return np.array(found)

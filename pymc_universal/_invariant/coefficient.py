@@ -1,121 +1,165 @@
-"""Nulls about one coefficient of a Normal linear model: any value of it, or a range."""
+"""Nulls about one entry of a Normal linear model: a coefficient, a contrast or the scale."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
 
 from pymc_universal._core import evalues
-from pymc_universal._invariant.design import closed_form, linear_null_of
-from pymc_universal._invariant.linear_nulls import NotInvariant, NotLinear, distributions
-from pymc_universal._invariant.method import ClosedForm
-from pymc_universal._invariant.regression import LinearNull
-from pymc_universal._likelihood.bounds import Bounds
-from pymc_universal._likelihood.region import Quantity, needs_function, restrict
+from pymc_universal._invariant import bayes_factor, linear_nulls
+from pymc_universal._invariant.linear_nulls import Design, NotLinear
+from pymc_universal._invariant.regression import LeastSquares
+from pymc_universal._invariant.scale import Scale
+from pymc_universal._likelihood.region import restrict
+from pymc_universal._model.analysis import linear
 from pymc_universal._model.prepare.comparison import Comparison
+from pymc_universal._model.prepare.hypothesis import Null
 from pymc_universal._split.method import Map, in_turn
-
-FAR_VALUE = 2.0**60  # at which an entry's effect on the mean is measured, clear of any constant
-
-
-def with_bounds(
-    comparison: Comparison, bounds: Mapping[str, Bounds], functions: Mapping[str, Quantity]
-) -> Comparison:
-    """Compare a model with itself, under other bounds."""
-    region = restrict(comparison.alternative.parameters, bounds, functions)
-    return replace(comparison, null=replace(comparison.null, region=region, bounds=bounds))
-
-
-def slope_of_mean(
-    comparison: Comparison,
-    fixed_at: Callable[[float], Mapping[str, Bounds]],
-    functions: Mapping[str, Quantity],
-    at_zero: LinearNull,
-) -> np.ndarray:
-    """Return how far one unit of an entry moves each term's mean. It must move no scale.
-
-    `fixed_at` gives the null that the entry has some value, and `at_zero` is that null at 0. No
-    outcome is read: so far from the data, they would be lost in rounding.
-    """
-    at_far = distributions(with_bounds(comparison, fixed_at(FAR_VALUE), functions).null)
-    if not np.array_equal(at_zero.weights, at_far.weights):
-        raise NotLinear("the value that it fixes moves the scale")
-    return (at_far.offset - at_zero.offset) / FAR_VALUE
 
 
 @dataclass(frozen=True)
 class Coefficient:
-    """The invariant e-value of one entry. Another value of it only moves the null's offset."""
+    """The invariant e-value of one entry, which is a function of its t statistic.
 
-    test: ClosedForm  # at a value of 0
-    slope: np.ndarray
+    Attributes
+    ----------
+    estimate, error : float
+        The least-squares estimate and its standard error.
+    degrees : float
+        Those of the t statistic; infinite if σ is known.
+    """
 
-    @classmethod
-    def of(
-        cls,
-        comparison: Comparison,
-        name: str,
-        marked: np.ndarray,
-        functions: Mapping[str, Quantity],
-    ) -> Self | None:
-        """Return the test of a variable's marked entry, if the model is linear throughout."""
-
-        def fixed_at(value: float) -> dict[str, Bounds]:
-            return {name: (np.where(marked, value, -np.inf), np.where(marked, value, np.inf))}
-
-        near = with_bounds(comparison, fixed_at(0), functions)
-        try:
-            at_zero = linear_null_of(near)
-            slope = slope_of_mean(comparison, fixed_at, functions, at_zero)
-            test = closed_form(near, at_zero)
-        except NotInvariant:
-            return None
-        # A group's scale adds many columns, and moves no mean.
-        return cls(test, slope) if test and test.n_added == 1 and slope.any() else None
-
-    @property
-    def length(self) -> float:
-        """How far one unit of the entry moves the whitened outcomes along the added column."""
-        return float(self.test.added[:, 0] @ (self.slope / self.test.linear_null.weights))
+    estimate: float
+    error: float
+    degrees: float
 
     def log_e_value(self, value: float, side: int = 0) -> float:
         """Test a value; with a `side`, against larger (1) or smaller (-1) ones only."""
-        test, sign = self.test, int(math.copysign(1, self.length))
-        return test.linear_null.log_e_value(test.y - value * self.slope, test.added, side * sign)
+        t = np.clip((self.estimate - value) / self.error, -1e150, 1e150)  # which can be squared
+        return bayes_factor.of_t_statistic(t, self.degrees, side)
+
+    @property
+    def centre(self) -> float:
+        """The value against which there is least evidence."""
+        return self.estimate
+
+    def interval(self, log_threshold: float) -> tuple[float, float]:
+        """Return the values whose log e-value is below a threshold."""
+        width = self.error * bayes_factor.critical_t(log_threshold, self.degrees)
+        return self.estimate - width, self.estimate + width
+
+
+class Coefficients:
+    """The tests of all the entries of a Normal linear model, from one factorisation."""
+
+    def __init__(self, whole: Null, design: Design) -> None:
+        self._whole, self._design = whole, design
+        y = linear_nulls.outcomes_in_order(whole.likelihood)
+        self.fit = LeastSquares(design.columns, (y - design.offset) / design.weights, design.scaled)
+        self._contrasts: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+
+    @classmethod
+    def of(cls, comparison: Comparison) -> Self | None:
+        """Fit the model that a null is part of, if that is linear and leaves some residuals."""
+        null = comparison.null
+        whole = replace(null, region=restrict(null.likelihood.parameters, {}, {}), bounds={})
+        try:
+            found = cls(whole, linear_nulls.design_of(whole))
+        except NotLinear:
+            return None
+        return found if found.fit.n_residuals > 0 else None
+
+    def entry(self, name: str, position: int) -> Coefficient | Scale | None:
+        """Return an entry's test, if it is the scale or an estimable contrast.
+
+        The model and its covariates alone decide whether it is.
+        """
+        return self._coefficient(name, position) or self._scale(name)
+
+    def _scale(self, name: str) -> Scale | None:
+        design, parameters = self._design, self._whole.likelihood.parameters
+        variable = parameters.variables.get(name)
+        if variable is None or variable.kind != "elementwise":
+            return None
+        at = variable.natural
+        if design.columns[:, at].any() or (parameters.lower[at] < 0).any():
+            return None
+        power = linear.power_in_scale(self._whole.model.model_graph, name)
+        if not power:
+            return None
+        unbiased = design.reference[at].item() * self.fit.sigma ** (1 / power)
+        if not 0 < unbiased < math.inf:
+            return None
+        return Scale(unbiased, power, self.fit.n_residuals, len(design.offset))
+
+    def _coefficient(self, name: str, position: int) -> Coefficient | None:
+        design = self._design
+        try:
+            offsets, slopes = self._contrast(name)
+        except NotLinear:
+            return None
+        contrast = slopes[position]
+        (estimate,), (error,) = self.fit.estimates(contrast[None])
+        if not (error > 0 and contrast.any()):
+            return None
+        scales = design.moments(design.reference + linear.LONG_STEP * contrast)[1]
+        if not np.array_equal(scales, design.weights):
+            return None  # The entry says something of the scale too.
+        return Coefficient(float(offsets[position] + estimate), float(error), self.fit.degrees)
+
+    def _contrast(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """Return a variable's values at the reference, and its slopes: (n_entries, n_natural)."""
+        if name not in self._contrasts:
+            function = linear_nulls.affine_function(self._whole, name)
+            reference = self._design.reference
+            self._contrasts[name] = function(reference), linear.slopes(function, reference)
+        return self._contrasts[name]
 
 
 @dataclass(frozen=True)
 class RangeTest:
-    """The mean of a one-sided e-value at each finite end of a range."""
+    """The mean of a one-sided e-value at each finite end of a range.
 
-    coefficient: Coefficient
+    Attributes
+    ----------
+    ends : dict
+        From the side on which an end lies, 1 or -1, to its value.
+    n_nuisance : int
+        The coefficients that are not tested.
+    """
+
+    coefficient: Coefficient | Scale
     ends: Mapping[int, float]
+    n_nuisance: int
     n_added: ClassVar[int] = 1
 
     @classmethod
     def of(cls, comparison: Comparison) -> Self | None:
-        """Return the test, if all that the null says is that one coefficient lies in a range."""
-        null = comparison.null
-        if len(null.bounds) != 1:
-            return None
-        ((name, (lower, upper)),) = null.bounds.items()
-        marked = np.isfinite(lower) | np.isfinite(upper)
-        if marked.sum() != 1 or (lower == upper).any():
-            return None
-        variable = null.likelihood.parameters.variables.get(name)
-        is_general = needs_function(variable, (lower, upper))
-        functions = {name: null.model.function(name)} if is_general else {}
-        coefficient = Coefficient.of(comparison, name, marked, functions)
-        ends = {-1: lower[marked].item(), 1: upper[marked].item()}
-        finite = {side: end for side, end in ends.items() if math.isfinite(end)}
-        return cls(coefficient, finite) if coefficient else None
+        """Return the test, if all that the null says is that one entry lies in a range.
 
-    @property
-    def linear_null(self) -> LinearNull:
-        """The model with that coefficient at 0."""
-        return self.coefficient.test.linear_null
+        That of the scale may be a single value.
+        """
+        if len(comparison.null.bounds) != 1:
+            return None
+        ((name, (lower, upper)),) = comparison.null.bounds.items()
+        bounded = np.flatnonzero(np.isfinite(lower) | np.isfinite(upper))
+        if len(bounded) != 1:
+            return None
+        position = int(bounded[0])
+        low, high = float(lower.flat[position]), float(upper.flat[position])
+        if low == high and not linear.power_in_scale(comparison.null.model.model_graph, name):
+            return None
+        coefficients = Coefficients.of(comparison)
+        if coefficients is None or not (coefficient := coefficients.entry(name, position)):
+            return None
+        is_scale = isinstance(coefficient, Scale)
+        least = 0 if is_scale else -math.inf
+        ends = {side: end for side, end in ((-1, low), (1, high)) if least < end < math.inf}
+        if not ends:
+            return None
+        return cls(coefficient, ends, coefficients.fit.rank - (not is_scale))
 
     def log_e_values(self, for_each: Map = in_turn) -> np.ndarray:
         """Return the one log e-value."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_universal._core.splits import Scheme, Subsample
-from pymc_universal._invariant import linear_nulls
+from pymc_universal._invariant import alternatives, linear_nulls
 from pymc_universal._invariant.method import ClosedForm, EquivariantSplits, needs_positive
 from pymc_universal._invariant.regression import LinearNull
 from pymc_universal._likelihood.outcome import flat_values
@@ -34,10 +34,10 @@ def closed_form(comparison: Comparison, linear_null: LinearNull) -> ClosedForm |
         compiled = preparation.PreparedModel(model.model, model.options).alternative
         parameters = compiled.likelihood(model.unit_dim, model.options.engine).bind().parameters
         likelihood = replace(likelihood, parameters=parameters)
-    added = linear_nulls.added_columns(compiled, likelihood, linear_null)
-    return (
-        None if added is None else ClosedForm(linear_null, added, flat_values(likelihood.outcomes))
-    )
+    added = alternatives.added_span(compiled, likelihood, linear_null)
+    if added is None:
+        return None
+    return ClosedForm(linear_null, *added, flat_values(likelihood.outcomes))
 
 
 def tangent(comparison: Comparison, linear_null: LinearNull) -> ClosedForm | None:
@@ -45,9 +45,10 @@ def tangent(comparison: Comparison, linear_null: LinearNull) -> ClosedForm | Non
     null = comparison.null
     if comparison.model.alternative is not null.model:
         return None
-    added = linear_nulls.tangent_columns(null, linear_null)
-    values = flat_values(null.likelihood.outcomes)
-    return None if added is None else ClosedForm(linear_null, added, values)
+    added = alternatives.tangent_span(null, linear_null)
+    if added is None:
+        return None
+    return ClosedForm(linear_null, added, added.shape[1], flat_values(null.likelihood.outcomes))
 
 
 def equivariant(

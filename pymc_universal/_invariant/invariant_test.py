@@ -31,16 +31,16 @@ def invariant_test(
 ) -> InvariantResult:
     """Test a Gaussian linear null, with no loss of power for its coefficients or its scale.
 
-    The guarantee is that of `split_lrt`. Against added columns or group effects, the e-value has a
-    closed form and nothing is split. Against any other alternative, each split is standardised by
-    the null's fit to D1.
+    The guarantee is that of `split_lrt`. Against added columns, group effects or another scale, the
+    e-value has a closed form and nothing is split. Against any other alternative, each split is
+    standardised by the null's fit to D1.
 
     Parameters
     ----------
     {null}
         Under it, the outcomes must be Normal, with a mean that is linear in the free parameters
         and at most one unknown scale. Bounds set by priors are ignored. A range is taken for one
-        coefficient or contrast, if the null says nothing else.
+        coefficient or contrast, or for the scale, if the null says nothing else.
     {model}
     splits : int, scheme or list of arrays, default 64
         Used if the alternative is not linear: a number of random splits, a scheme such as
@@ -95,7 +95,7 @@ def invariant_test(
         alpha,
         comparison.null.statement,
         listed(comparison.model.alternative.dist_names),
-        test.linear_null.columns.shape[1],
+        test.n_nuisance,
         test.n_added,
         seed,
         estimates.from_all_rows(comparison),

@@ -8,16 +8,14 @@ import numpy as np
 
 from pymc_universal._core.seeds import ESTIMATE, seeded_rng
 from pymc_universal._fit.estimators.linearised import log_student
-from pymc_universal._invariant.linear_nulls import EXACT_FIT
-from pymc_universal._invariant.regression import LinearNull
-from pymc_universal._likelihood.interface import Likelihood, Subset
+from pymc_universal._invariant.regression import Basis, LinearNull
+from pymc_universal._invariant.tolerances import EXACT_FIT, UNSEEN_IN_D1
+from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._likelihood.outcome import flat_values
 from pymc_universal._split.method import Map, SplitTest, in_turn
 
 #: For an alternative of positive outcomes: where to try D1's smallest, in the reference's scales.
 FLOORS = (0.05, 0.5, 2.0, 6.0)
-#: A unit direction of the null that is shorter than this on D1 cannot be fitted there.
-UNSEEN_IN_D1 = 1e-7
 
 
 def needs_positive(likelihood: Likelihood) -> bool:
@@ -28,20 +26,21 @@ def needs_positive(likelihood: Likelihood) -> bool:
 
 @dataclass(frozen=True)
 class ClosedForm:
-    """Tests outcomes `y` against some added columns, with no split."""
+    """Tests outcomes `y` against a basis that adds `n_added` dimensions, with no split."""
 
     linear_null: LinearNull
-    added: np.ndarray
+    added: Basis
+    n_added: int
     y: np.ndarray
 
     @property
-    def n_added(self) -> int:
-        """The number of those columns."""
-        return self.added.shape[1]
+    def n_nuisance(self) -> int:
+        """The number of the null's coefficients."""
+        return self.linear_null.columns.shape[1]
 
     def log_e_values(self, for_each: Map = in_turn) -> np.ndarray:
         """Return the one log e-value."""
-        return np.array([self.linear_null.log_e_value(self.y, self.added)])
+        return np.array([self.linear_null.log_e_value(self.y, self.added, self.n_added)])
 
 
 @dataclass(frozen=True)
@@ -58,41 +57,54 @@ class EquivariantSplits:
     positive: bool
     n_added: ClassVar[int] = 0
 
+    @property
+    def n_nuisance(self) -> int:
+        """The number of the null's coefficients."""
+        return self.linear_null.columns.shape[1]
+
     def log_e_values(self, for_each: Map = in_turn) -> np.ndarray:
         """Return each split's log e-value."""
         return np.array(for_each(self, range(self.test.n_splits), "Fitting D1"))
 
     def __call__(self, number: int) -> float:
         """Return one split's log e-value."""
-        linear_null, likelihood = self.linear_null, self.test.alternative
-        d0, d1 = self.test.splits.sides(number)
+        null, likelihood = self.linear_null, self.test.alternative
+        d1 = self.test.splits.sides(number)[1]
         spans = zip(likelihood.first_units, likelihood.outcomes, strict=True)
         units = np.concatenate([np.repeat(at + o.rows, o.values[0].size) for at, o in spans])
-        past, white = np.isin(units, d1), linear_null.whitened(flat_values(likelihood.outcomes))
-        left, values, right = np.linalg.svd(linear_null.columns[past], full_matrices=False)
-        degrees = past.sum() - linear_null.columns.shape[1]
+        in_d1 = np.isin(units, d1)
+        white = null.whitened(flat_values(likelihood.outcomes))
+        left, values, right = np.linalg.svd(null.columns[in_d1], full_matrices=False)
+        degrees: float = int(in_d1.sum()) - self.n_nuisance
         if degrees < 1 or (values < UNSEEN_IN_D1).any():
             return -math.inf  # D1 lacks some level of a factor, so it cannot fit the null.
-        loadings = linear_null.columns @ (right.T / values)
-        rest = white - loadings @ (left.T @ white[past])
-        if linear_null.scaled:
-            scale = math.sqrt(rest[past] @ rest[past] / degrees)
-            if scale <= EXACT_FIT * np.abs(white[past]).max():
+        loadings = null.columns @ (right.T / values)
+        residuals = white - loadings @ (left.T @ white[in_d1])
+        if null.scaled:
+            scale = math.sqrt(residuals[in_d1] @ residuals[in_d1] / degrees)
+            if scale <= EXACT_FIT * np.abs(white[in_d1]).max():
                 return -math.inf
-            rest /= scale
-        log_denominator = log_student(
-            rest[~past], loadings[~past], degrees if linear_null.scaled else math.inf, 1
-        )
-        log_denominator -= np.log(linear_null.weights[~past]).sum()
+            residuals /= scale
+        else:
+            degrees = math.inf
+        log_denominator = log_student(residuals[~in_d1], loadings[~in_d1], degrees, 1)
+        log_denominator -= np.log(null.weights[~in_d1]).sum()
+        y = null.offset + null.weights * residuals
+        return self._log_numerator(number, y, y[in_d1].min()) - log_denominator
 
-        y, fits = linear_null.offset + linear_null.weights * rest, []
-        unit = np.median(linear_null.weights)
-        for shift in [floor * unit - y[past].min() for floor in FLOORS] if self.positive else [0]:
-            moved = likelihood.with_values(y + shift)
-            training: Subset = moved.on(d1)
-            estimate = self.test.estimator(
-                training, d1, seeded_rng(self.test.seed, ESTIMATE, number)
-            )
-            fits.append((estimate.log_density(training) if self.positive else 0, estimate, moved))
-        _, estimate, moved = max(fits, key=lambda fit: fit[0])
-        return estimate.log_density(moved.on(d0, d1)) - log_denominator
+    def _log_numerator(self, number: int, y: np.ndarray, least_in_d1: float) -> float:
+        """Fit the alternative to D1 of standardised outcomes, and return its density of D0."""
+        d0, d1 = self.test.splits.sides(number)
+        shifts = [0.0]
+        if self.positive:
+            unit = np.median(self.linear_null.weights)
+            shifts = [floor * unit - least_in_d1 for floor in FLOORS]
+        fits = []
+        for shift in shifts:
+            shifted = self.test.alternative.with_values(y + shift)
+            training = shifted.on(d1)
+            rng = seeded_rng(self.test.seed, ESTIMATE, number)
+            estimate = self.test.estimator(training, d1, rng)
+            fits.append((estimate.log_density(training) if self.positive else 0, estimate, shifted))
+        _, estimate, shifted = max(fits, key=lambda fit: fit[0])
+        return estimate.log_density(shifted.on(d0, d1))

@@ -1,32 +1,47 @@
-"""Closed forms for Gaussian linear models."""
+"""The linear algebra of Normal linear models."""
 
 import math
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
-from scipy import stats
-from scipy.special import logsumexp
+from scipy import sparse
 
-#: Powers of 2 by which the prior's variance is spread about its centre, and their weights.
-OCTAVES = np.arange(-3, 40)
-LOG_WEIGHTS = -2 * np.log1p(np.abs(OCTAVES)) - logsumexp(-2 * np.log1p(np.abs(OCTAVES)))
-#: Validity: a direction dropped from a null would count as evidence, so only rounding error goes.
-RANK_ERROR = 1e-14
-#: Validity: the same for what lies beyond another span. A model that follows a null's directions to
-#: within this is taken to follow them exactly.
-RANK_ERROR_BEYOND = 1e-9
+from pymc_universal._invariant import bayes_factor
+from pymc_universal._invariant.tolerances import (
+    ESTIMABLE,
+    EXACT_FIT,
+    RANK_ERROR,
+    RANK_ERROR_BEYOND,
+)
+
+#: Orthonormal columns. Shape (n_terms, n_columns).
+Basis: TypeAlias = np.ndarray | sparse.sparray
 
 
-def span(columns: np.ndarray, beyond: np.ndarray | None = None) -> np.ndarray:
-    """Return orthonormal columns for a span, less an orthonormal one, whatever their units."""
+def project_out(values: np.ndarray, basis: Basis) -> np.ndarray:
+    """Return the part of `values`, of shape (n_terms, ...), that is orthogonal to a basis."""
+    for _ in range(2):  # The second pass removes the rounding error of the first.
+        values = values - basis @ (basis.T @ values)
+    return values
+
+
+def span(columns: np.ndarray, beyond: Basis | None = None) -> np.ndarray:
+    """Return a basis for the span of some columns, whatever their units, less that of another."""
     lengths = np.linalg.norm(columns, axis=0)
     columns = columns[:, lengths > 0] / lengths[lengths > 0]
-    if beyond is not None:
-        for _ in range(2):
-            columns = columns - beyond @ (beyond.T @ columns)
-    left, values, _ = np.linalg.svd(columns, full_matrices=False)
-    error = RANK_ERROR if beyond is None else RANK_ERROR_BEYOND
-    return left[:, values > error * max(columns.shape[1], 10)]
+    if beyond is None:
+        return reduced_svd(columns)[0]
+    return reduced_svd(project_out(columns, beyond), RANK_ERROR_BEYOND)[0]
+
+
+def reduced_svd(
+    matrix: np.ndarray, error: float = RANK_ERROR
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the SVD of a matrix whose columns had unit length, less what is rounding error."""
+    left, values, right = np.linalg.svd(matrix, full_matrices=False)
+    kept = values > error * max(matrix.shape[1], 10)
+    return left[:, kept], values[kept], right[kept]
 
 
 @dataclass(frozen=True)
@@ -36,9 +51,9 @@ class LinearNull:
     Attributes
     ----------
     offset, weights : numpy.ndarray
-        The mean and the scale of one member, the reference, for each term.
+        The mean and the scale of one member, the reference. Shape (n_terms,).
     columns : numpy.ndarray
-        Orthonormal.
+        Orthonormal. Shape (n_terms, n_columns).
     scaled : bool
         Whether σ is free. If not, it is 1.
     """
@@ -53,44 +68,90 @@ class LinearNull:
         """The degrees of freedom of the residuals."""
         return len(self.offset) - self.columns.shape[1]
 
+    @property
+    def degrees_of_scale(self) -> float:
+        """Those with which σ is estimated; infinite if it is known."""
+        return self.degrees if self.scaled else math.inf
+
     def whitened(self, y: np.ndarray) -> np.ndarray:
-        """Express outcomes as standard Normal noise under the reference."""
+        """Express outcomes, of shape (n_terms,), as standard Normal noise under the reference."""
         return (y - self.offset) / self.weights
+
+    def fitted(self, white: np.ndarray) -> np.ndarray:
+        """Return the least-squares fit to whitened outcomes."""
+        return self.columns @ (self.columns.T @ white)
 
     def residuals(self, white: np.ndarray) -> np.ndarray:
         """Return the residuals, rescaled if σ is free. Every member distributes them alike."""
-        for _ in range(2):
-            white = white - self.columns @ (self.columns.T @ white)
-        return white * math.sqrt(self.degrees / (white @ white)) if self.scaled else white
+        residuals = project_out(white, self.columns)
+        if self.scaled:
+            residuals *= math.sqrt(self.degrees / (residuals @ residuals))
+        return residuals
 
     def log_maximum(self, y: np.ndarray) -> float:
         """Return the maximum log-likelihood."""
         white = self.whitened(y)
-        squares, size = np.sum((white - self.columns @ (self.columns.T @ white)) ** 2), len(y)
+        squares = np.sum((white - self.fitted(white)) ** 2)
+        size = len(y)
         deviance = size * (1 + np.log(squares / size)) if self.scaled else squares
         return float(-(deviance + size * math.log(2 * math.pi)) / 2 - np.log(self.weights).sum())
 
-    def log_e_value(self, y: np.ndarray, added: np.ndarray, side: int = 0) -> float:
-        """Test against orthonormal added columns, under a fixed mixture of g-priors on β / σ.
+    def log_e_value(self, y: np.ndarray, basis: Basis, n_added: int) -> float:
+        """Test against a basis, whose span adds `n_added` dimensions to that of the columns."""
+        residuals = self.residuals(self.whitened(y))
+        coordinates = basis.T @ residuals
+        unexplained = np.sum((residuals - basis @ coordinates) ** 2)
+        return bayes_factor.log_e_value(
+            coordinates @ coordinates, unexplained, n_added, self.degrees_of_scale
+        )
 
-        With one column, `side` may give the sign of β. The e-value then rises with the t statistic,
-        so it holds too against every β of the other sign.
+
+class LeastSquares:
+    """One factorisation of a design, which gives every contrast's estimate and standard error.
+
+    Parameters
+    ----------
+    design, white : numpy.ndarray
+        The whitened design and outcomes. Shapes (n_terms, n_coefficients) and (n_terms,).
+    scaled : bool
+        Whether σ is free. If not, it is 1.
+
+    Attributes
+    ----------
+    n_residuals, degrees : int and float
+        The residuals' degrees of freedom, and those of σ's estimate: infinite if it is known.
+    """
+
+    def __init__(self, design: np.ndarray, white: np.ndarray, scaled: bool) -> None:
+        lengths = np.linalg.norm(design, axis=0)
+        self._is_used = lengths > 0
+        self._lengths = lengths[self._is_used]
+        left, self._values, self._right = reduced_svd(design[:, self._is_used] / self._lengths)
+        self._coordinates = left.T @ white
+        self.rank = len(self._values)
+        self.n_residuals = len(white) - self.rank
+        self.degrees = self.n_residuals if scaled else math.inf
+        self.sigma = 1.0
+        if scaled:
+            # Residuals that are rounding error would otherwise be scaled up into evidence.
+            floor = EXACT_FIT * np.abs(white).max()
+            length = max(np.linalg.norm(project_out(white, left)), floor, np.finfo(float).tiny)
+            self.sigma = float(length) / math.sqrt(max(self.n_residuals, 1))
+
+    def loadings(self, contrasts: np.ndarray) -> np.ndarray:
+        """Write contrasts' errors in terms of independent ones of variance σ².
+
+        From shape (n_contrasts, n_coefficients) to (n_contrasts, rank). The row of a contrast that
+        is not estimable is NaN.
         """
-        residual, count = self.residuals(self.whitened(y)), added.shape[1]
-        explained = added.T @ residual
-        # About the variance that suits an effect which the test can only just see.
-        g = (10 + 5 * math.sqrt(count)) / count * 2.0**OCTAVES
-        gain = g / (1 + g) * (explained @ explained) / 2
-        if self.scaled:
-            left = np.sum((residual - added @ explained) ** 2) + explained @ explained / (1 + g)
-            gain = -self.degrees / 2 * np.log(left / self.degrees)
-        if side:
-            # Half of the prior has twice the weight, times that half's share of the posterior.
-            z = side * explained[0] * np.sqrt(g / (1 + g))
-            law = (
-                stats.t(self.degrees, 0, np.sqrt(left / self.degrees))
-                if self.scaled
-                else stats.norm
-            )
-            gain = gain + math.log(2) + law.logcdf(z)
-        return float(logsumexp(LOG_WEIGHTS - count / 2 * np.log1p(g) + gain))
+        scaled = contrasts[:, self._is_used] / self._lengths
+        inside = scaled @ self._right.T
+        outside = np.linalg.norm(scaled - inside @ self._right, axis=1)
+        is_estimable = outside <= ESTIMABLE * np.linalg.norm(scaled, axis=1)
+        is_estimable &= ~contrasts[:, ~self._is_used].any(axis=1)
+        return np.where(is_estimable[:, None], inside / self._values, np.nan)
+
+    def estimates(self, contrasts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each contrast's estimate and standard error; NaN if it is not estimable."""
+        loadings = self.loadings(contrasts)
+        return loadings @ self._coordinates, self.sigma * np.linalg.norm(loadings, axis=1)

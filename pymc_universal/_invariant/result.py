@@ -31,7 +31,7 @@ class InvariantResult(Evidence, kind="invariant_test"):
     n_nuisance : int
         The null's coefficients, which were integrated out.
     n_added : int
-        The columns that the alternative adds; 0 if it is not linear, and splits were used.
+        The columns, or the one scale, that the alternative adds; 0 if splits were used.
     random_seed : int
         Pass this to get the same splits again.
     """
@@ -69,7 +69,7 @@ class InvariantResult(Evidence, kind="invariant_test"):
     def _facts(self) -> Facts:
         splits = plural(len(self.log_e_values), "equivariant split")
         method = (
-            f"Closed form for {plural(self.n_added, 'added column')}, with no split."
+            f"Closed form for {plural(self.n_added, 'added parameter')}, with no split."
             if self.n_added
             else f"{splits}; random_seed={self.random_seed}"
         )

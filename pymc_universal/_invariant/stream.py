@@ -14,8 +14,13 @@ import numpy as np
 from scipy import optimize
 from scipy.special import logsumexp
 
-from pymc_universal._invariant.linear_nulls import EXACT_FIT
-from pymc_universal._invariant.regression import RANK_ERROR_BEYOND
+from pymc_universal._invariant import bayes_factor
+from pymc_universal._invariant.tolerances import (
+    END_PRECISION,
+    EXACT_FIT,
+    RANK_ERROR_BEYOND,
+    RANK_ERROR_OF_FIRST_ROWS,
+)
 
 #: The first prior comes from this many rows more than there are parameters. Each next has twice
 #: as many more, and suits the effect that `REACH` times its rows can just show.
@@ -25,9 +30,6 @@ N_PRIORS = 40
 WIDER = 4.0 ** np.arange(4, 0, -1)
 _WEIGHTS = (1 + np.abs(np.arange(-len(WIDER), N_PRIORS) - 5) / 3) ** -2.5
 LOG_WEIGHTS = np.log(_WEIGHTS / _WEIGHTS.sum())
-#: Validity: on the first rows, a null's direction is dropped only if it is rounding error.
-UNSEEN = 1e-13
-FARTHEST_END = 1e6  # standard errors; an interval that holds this is unbounded
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,9 @@ class Regression:
     has_full_rank: bool = False
 
     def including(self, rows: np.ndarray) -> "Regression":
-        """Take in more rows."""
-        factor, size = np.linalg.qr(np.vstack([self.factor, rows]), mode="r"), self.n_null
+        """Take in more rows, of shape (n_rows, n_columns)."""
+        factor = np.linalg.qr(np.vstack([self.factor, rows]), mode="r")
+        size = self.n_null
         full = self.has_full_rank or _seen(factor[:, :size]).shape[1] == size
         return Regression(factor, size, self.n_rows + len(rows), full)
 
@@ -51,7 +54,8 @@ class Regression:
         size = self.n_null
         if self.has_full_rank:
             return self.factor[size:, size:], self.n_rows - size
-        seen, rest = _seen(self.factor[:, :size]), self.factor[:, size:]
+        seen = _seen(self.factor[:, :size])
+        rest = self.factor[:, size:]
         return rest - seen @ (seen.T @ rest), self.n_rows - seen.shape[1]
 
     def prior(self) -> np.ndarray:
@@ -60,15 +64,17 @@ class Regression:
         lengths = np.linalg.norm(self.factor[:, self.n_null : -1], axis=0)
         scales = np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > 0)
         _, values, right = np.linalg.svd(added * scales, full_matrices=False)
-        count, root = int((values > RANK_ERROR_BEYOND).sum()), np.zeros((len(scales),) * 2)
-        g = (10 + 5 * math.sqrt(count)) / max(count, 1) / REACH
+        count = int((values > RANK_ERROR_BEYOND).sum())
+        g = bayes_factor.detectable_variance(count) / REACH
+        root = np.zeros((len(scales), len(scales)))
         root[:, :count] = scales[:, None] * right[:count].T / values[:count] * math.sqrt(g)
         return root
 
 
 def _seen(columns: np.ndarray) -> np.ndarray:
+    """Return a basis for the directions of the null that some rows show."""
     left, values, _ = np.linalg.svd(columns, full_matrices=False)
-    return left[:, values > UNSEEN]
+    return left[:, values > RANK_ERROR_OF_FIRST_ROWS]
 
 
 @dataclass(frozen=True)
@@ -79,10 +85,12 @@ class InvariantLook:
     ----------
     explained, slope : numpy.ndarray
         The outcomes' residuals, and the first column's, in the span of the added columns.
+        Shape (n_added,).
     unexplained : float
         The sum of squares beyond that span.
     axes, variances : numpy.ndarray
         For each prior, its principal axes in that span and the variance that it adds along each.
+        Shapes (n_priors, n_added, n_added) and (n_priors, n_added).
     degrees : float
         Those of the residuals; infinite if σ is known.
     """
@@ -111,27 +119,24 @@ class InvariantLook:
     def log_e_value(self, value: float = 0.0) -> float:
         """Test that the first added coefficient has this value, and any others are 0."""
         squares = ((self.explained - value * self.slope) @ self.axes) ** 2
-        before, after = squares.sum(axis=1), (squares / (1 + self.variances)).sum(axis=1)
-        if self.degrees == math.inf:
-            gain = (before - after) / 2
-        else:
-            gain = self.degrees / 2 * np.log1p((before - after) / (self.unexplained + after))
-        cost = np.log1p(self.variances).sum(axis=1) / 2
-        return float(logsumexp(LOG_WEIGHTS[: len(gain)] + gain - cost))
+        logs = bayes_factor.along_axes(squares, self.unexplained, self.variances, self.degrees)
+        return float(logsumexp(LOG_WEIGHTS[: len(logs)] + logs))
 
     def interval(self, alpha: float) -> tuple[float, float]:
         """Return the values that are not rejected, if there is one added column."""
         if not self.variances.any():
             return -math.inf, math.inf
-        estimate, error = self.explained[0] / self.slope[0], 1 / abs(self.slope[0])
+        estimate = self.explained[0] / self.slope[0]
+        error = 1 / abs(self.slope[0])
         if self.degrees < math.inf:
             error *= math.sqrt(self.unexplained / max(self.degrees - 1, 1))
 
         def excess(log_distance: float) -> float:
             return self.log_e_value(estimate + math.exp(log_distance) * error) + math.log(alpha)
 
-        farthest = math.log(FARTHEST_END)
+        farthest = math.log(bayes_factor.FARTHEST_END)
         if excess(farthest) < 0:
             return -math.inf, math.inf
-        width = error * math.exp(optimize.brentq(excess, -farthest, farthest, xtol=1e-9) + 1e-8)
+        log_distance = optimize.brentq(excess, -farthest, farthest, xtol=END_PRECISION)
+        width = error * math.exp(log_distance + 10 * END_PRECISION)
         return estimate - width, estimate + width

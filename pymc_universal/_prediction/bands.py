@@ -6,12 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, optimize, stats
 
-from pymc_universal._invariant.regression import RANK_ERROR
+from pymc_universal._invariant.regression import LeastSquares, span
 from pymc_universal._model.prediction.curve import Affine, LinearModel
 
-#: Validity: a point whose slopes lie further than this share outside the design's span is one about
-#: which the data say nothing.
-OUTSIDE_THE_SPAN = 1e-8
 #: A point needs no interval of its own if its slopes have this cosine with those of one that has.
 NEARLY_PARALLEL = 0.98
 
@@ -32,40 +29,26 @@ def of_linear_model(model: LinearModel, alpha: float) -> LinearBand | None:
 
     Both are exact consequences of the Normal law. There is none if no residual is left.
     """
-    design = model.mean.slopes / model.weights[:, None]
-    lengths = np.linalg.norm(design, axis=0)
-    lengths[lengths == 0] = 1
-    left, values, right = _reduced(design / lengths)
-    degrees, slopes = len(model.y) - len(values), model.curve.slopes / lengths
-    if degrees < 1 and model.is_scaled:
-        return None
     white = (model.y - model.mean.offset) / model.weights
-    residuals = white - left @ (left.T @ white)
-    scale = np.sqrt(residuals @ residuals / degrees) if model.is_scaled else 1.0
-    loadings = slopes @ right.T / values
-    outside = np.linalg.norm(slopes - slopes @ right.T @ right, axis=1)
-    is_known = outside <= OUTSIDE_THE_SPAN * np.linalg.norm(slopes, axis=1)
-
-    rank = max(len(_reduced(_unit_rows(loadings[is_known]))[1]), 1)
+    fit = LeastSquares(model.mean.slopes / model.weights[:, None], white, model.is_scaled)
+    degrees, slopes = fit.degrees, model.curve.slopes
+    if degrees < 1:
+        return None
+    estimate, error = fit.estimates(slopes)
+    is_known = ~np.isnan(error)
+    rank = max(span(fit.loadings(slopes[is_known]).T).shape[1], 1)
     tail = alpha / 2 / max(len(np.unique(slopes[is_known], axis=0)), 1)
     if model.is_scaled:
         scheffe = np.sqrt(rank * stats.f.isf(alpha, rank, degrees))
         bonferroni = stats.t.isf(tail, degrees)
     else:
         scheffe, bonferroni = np.sqrt(stats.chi2.isf(alpha, rank)), stats.norm.isf(tail)
-    estimate = model.curve.offset + loadings @ (left.T @ white)
-    half = min(scheffe, bonferroni) * scale * np.linalg.norm(loadings, axis=1)
+    estimate += model.curve.offset
+    half = min(scheffe, bonferroni) * error
     ends = np.array([estimate, estimate - half, estimate + half])
     ends[:, ~is_known] = [[np.nan], [-np.inf], [np.inf]]
     bound = "Scheffé's" if scheffe <= bonferroni else "Bonferroni's"
     return LinearBand(ends, f"{bound} bound for a Normal linear model")
-
-
-def _reduced(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the singular value decomposition, less what is rounding error."""
-    left, values, right = np.linalg.svd(matrix, full_matrices=False)
-    kept = values > RANK_ERROR * max(*matrix.shape, 10) * values.max(initial=0)
-    return left[:, kept], values[kept], right[kept]
 
 
 def _unit_rows(matrix: np.ndarray) -> np.ndarray:
@@ -79,7 +62,7 @@ def from_anchors(curve: Affine, bound: Callable[[np.ndarray], Ends], is_costly: 
     Validity: the anchors are chosen from the covariates alone. Wherever their intervals all hold,
     so do the implied ones. Each takes a search, so a costly likelihood gets fewer.
     """
-    basis = _reduced(_unit_rows(curve.slopes.T).T)[0]
+    basis = span(curve.slopes)
     basis[~curve.slopes.any(axis=1)] = 0
     if not basis.size:
         return np.tile(curve.offset, (3, 1))

@@ -7,12 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from pymc_universal._invariant import linear_nulls
-from pymc_universal._invariant.coefficient import slope_of_mean, with_bounds
-from pymc_universal._invariant.regression import RANK_ERROR_BEYOND, LinearNull, span
+from pymc_universal._invariant import alternatives, linear_nulls
+from pymc_universal._invariant.regression import LinearNull, span
 from pymc_universal._invariant.stream import FIRST_ROWS, InvariantLook, Regression
+from pymc_universal._invariant.tolerances import RANK_ERROR_BEYOND
 from pymc_universal._likelihood.outcome import flat_values
-from pymc_universal._likelihood.region import Quantity
+from pymc_universal._likelihood.region import Quantity, restrict
 from pymc_universal._model.analysis import linear
 from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._sequential.looks import Counts, Schedule
@@ -58,13 +58,20 @@ class LinearStream:
         """Return the stream for any value of one entry, if that only moves a linear mean."""
         if not _is_plain_regression(comparison):
             return None
-        at_zero = _linear_null(with_bounds(comparison, entry.fixed_at(0), functions))
+
+        def fixed_at(value: float) -> LinearNull | None:
+            bounds = entry.fixed_at(value)
+            region = restrict(comparison.alternative.parameters, bounds, functions)
+            null = replace(comparison.null, region=region, bounds=bounds)
+            return _linear_null(replace(comparison, null=null))
+
+        at_zero = fixed_at(0)
         if at_zero is None or _alternative(comparison, at_zero) is None:
             return None
-        try:
-            slope = slope_of_mean(comparison, entry.fixed_at, functions, at_zero)
-        except linear_nulls.NotLinear:
+        at_far = fixed_at(linear.LONG_STEP)
+        if at_far is None or not np.array_equal(at_zero.weights, at_far.weights):
             return None
+        slope = (at_far.offset - at_zero.offset) / linear.LONG_STEP
         return cls._of(comparison, at_zero, (slope / at_zero.weights)[:, None])
 
     @classmethod
@@ -103,9 +110,7 @@ def _linear_null(comparison: Comparison) -> LinearNull | None:
 
 
 def _alternative(comparison: Comparison, null: LinearNull) -> np.ndarray | None:
-    return linear_nulls.alternative_columns(
-        comparison.model.alternative, comparison.alternative, null
-    )
+    return alternatives.columns(comparison.model.alternative, comparison.alternative, null)
 
 
 def first_look(n_parameters: int) -> int:

@@ -6,6 +6,7 @@ from typing import ClassVar, Protocol
 
 import numpy as np
 
+from pymc_universal._invariant.coefficient import Coefficients
 from pymc_universal._likelihood.bounds import Bounds
 from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._model.analysis import linear
@@ -58,9 +59,11 @@ def for_entries(
     """Design the tests. `profiler` holds what they share, and each one's share as its numerator."""
     tests: list[EntryTest] = []
     paths: list[Path] = []
+    coefficients = Coefficients.of(comparison) if comparison.model.options.groups is None else None
+    log_share = float(profiler.log_numerators[0])
     for entry in entries:
-        if exact := LinearEntry.of(comparison, entry, profiler):
-            tests.append(exact)
+        if coefficients and (coefficient := coefficients.entry(entry.name, entry.position)):
+            tests.append(LinearEntry(coefficient, entry, log_share, profiler.alpha))
             continue
         if not paths:
             plan = moving.Paths.of(comparison, profiler.seed)

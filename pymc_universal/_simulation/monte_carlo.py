@@ -12,7 +12,7 @@ import pymc as pm
 from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.parallel import parallel_map
 from pymc_universal._core.seeds import TRIALS, seeded_rng
-from pymc_universal._invariant import linear_nulls
+from pymc_universal._invariant import alternatives, linear_nulls
 from pymc_universal._invariant.regression import LinearNull
 from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._likelihood.moments import Prior
@@ -159,7 +159,7 @@ def _pivot(
     dependent = model_graph.reads_outcomes or observed.alternative.ordered
     if dependent or not simulator.null.region.box.free.any():
         return None
-    if not linear_nulls.moves_with(
+    if not alternatives.moves_with(
         simulator.alternative.alternative, observed.alternative, linear_null
     ):
         return None

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 import pymc_universal as pu
-from pymc_universal._invariant.regression import LinearNull
+from pymc_universal._invariant import bayes_factor
 from pymc_universal._likelihood import entries
 from pymc_universal._likelihood.bounds import Layout
 
@@ -152,10 +152,8 @@ def test_discoveries_keep_their_labels():
 
 @pytest.mark.parametrize("effect", [0, -0.5, -2])
 def test_a_one_sided_e_value_has_a_mean_of_one_on_the_boundary_and_less_inside(effect):
-    null, added = LinearNull(np.zeros(6), np.ones(6), np.zeros((6, 0)), True), np.eye(6)[:, :1]
-
     def weighted(t):
-        log = null.log_e_value(np.r_[t, np.ones(5)], added, 1)
+        log = bayes_factor.of_t_statistic(t, 5, 1)
         return np.exp(log) * stats.nct.pdf(t, 5, effect)
 
     # The prior's heavy tail keeps a few percent of the mean beyond any such range.

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,14 +20,13 @@ from pymc_universal._model.analysis import linear
 from pymc_universal._model.analysis.transform import MAX_PARAMETERS, Centres
 from pymc_universal._model.graphs import graph
 from pymc_universal._model.graphs.affine import is_affine
-from pymc_universal._model.graphs.dists import arguments, redrawn
+from pymc_universal._model.graphs.dists import arguments
 from pymc_universal._model.graphs.functions import CompiledFunction, Reader, compiling
 from pymc_universal._model.prediction import means, predictive
 from pymc_universal._model.prediction.from_arrays import Arrays
 from pymc_universal._model.prediction.regression import Regression
 from pymc_universal._model.prediction.rows import NewData, Values, at_values
 from pymc_universal._model.prepare import other_data
-from pymc_universal._model.read.model_graph import ModelGraph
 
 #: The name of the Deterministic that holds a curve's entries.
 NAME = "the mean curve"
@@ -35,7 +34,6 @@ NAME = "the mean curve"
 LINKS = ("Erf", "Erfc", "Exp", "Sigmoid", "Softplus")
 #: The linear predictors at which a link is checked, and beyond which it may not be computable.
 TRIED = np.linspace(-15, 15, 61)
-FAR = 2.0**40  # the step over which a slope is measured, clear of any constant
 
 
 @dataclass(frozen=True)
@@ -175,7 +173,7 @@ class Curve:
         """Return the model as a Normal linear one, if it is. Any effects count as coefficients."""
         old = self.regression.old_rows
         model_graph, (obs,) = old.model_graph, old.model_graph.observed
-        if linear.not_normal(model_graph) or self._link or not _has_one_scale(model_graph):
+        if linear.not_normal(model_graph) or self._link or not linear.has_one_scale(model_graph):
             return None
         mean, scale = map(old.joined, arguments(obs.dist))
         # A Bambi model was built again for the new rows, with placeholders of its own.
@@ -223,13 +221,6 @@ def _acts_by_entry(outer: Variable, inner: Variable) -> bool:
     )
 
 
-def _has_one_scale(model_graph: ModelGraph) -> bool:
-    """Tell whether a Normal outcome's scale is known, up to one factor for all the rows."""
-    (obs,) = model_graph.observed
-    level = redrawn(obs.dist, [pt.constant(0.0), arguments(obs.dist)[1]])
-    return not linear.not_linear(replace(model_graph, observed=[replace(obs, dist=level)]))
-
-
 def _coefficients(mean: Variable, curve: Variable, values: Sequence[Variable]) -> list[Variable]:
     """List the last expressions of the parameters that old and new rows share, as `scale * raw`.
 
@@ -264,6 +255,5 @@ def _affine(
     }
     outputs = graph.rewrite([expression], blocks, graph.double_precision)
     function = CompiledFunction([flat], outputs).bind()
-    (offset,) = function(np.zeros(ends[-1]))
-    columns = [(function(FAR * step)[0] - offset) / FAR for step in np.eye(ends[-1])]
-    return Affine(offset, np.column_stack(columns))
+    origin = np.zeros(ends[-1])
+    return Affine(function(origin)[0], linear.slopes(lambda at: function(at)[0], origin))
