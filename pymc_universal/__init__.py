@@ -2,6 +2,8 @@
 
 from importlib.metadata import version
 
+from pymc_universal._betting.arms.compare_arms import compare_arms
+from pymc_universal._betting.arms.result import ArmComparison
 from pymc_universal._betting.differences import mean_difference_sequence, mean_difference_test
 from pymc_universal._betting.families import (
     Bounded,
@@ -23,11 +25,10 @@ from pymc_universal._betting.results import ClosestNull, Plan
 from pymc_universal._check.check_model import check_model
 from pymc_universal._check.result import ModelCheck
 from pymc_universal._core.errors import NullFitError, SamplingWarning, UnsupportedModelError
+from pymc_universal._core.sequences import ConfidenceSequence, SequentialResult
 from pymc_universal._core.splits import AllSplits, CrossFit, Holdout, KFold, Ordered, Subsample
-from pymc_universal._experiments.arm_comparison import ArmComparison
-from pymc_universal._experiments.compare_arms import compare_arms
 from pymc_universal._experiments.randomization import randomization_test
-from pymc_universal._experiments.randomization_result import RandomizationResult
+from pymc_universal._experiments.result import RandomizationResult
 from pymc_universal._fit.estimators.densities import Density
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._invariant.invariant_test import invariant_test
@@ -38,7 +39,6 @@ from pymc_universal._prediction.confidence_band import confidence_band
 from pymc_universal._prediction.prediction_set import prediction_set
 from pymc_universal._prediction.set_result import PredictionSet
 from pymc_universal._sequential.confidence_sequence import confidence_sequence
-from pymc_universal._sequential.results import ConfidenceSequence, SequentialResult
 from pymc_universal._sequential.sequential_lrt import sequential_lrt
 from pymc_universal._sets.confidence_set import confidence_set
 from pymc_universal._sets.result import ConfidenceSet

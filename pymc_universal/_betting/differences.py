@@ -13,8 +13,8 @@ from pymc_universal._betting.families import Family
 from pymc_universal._betting.inputs import ALTERNATIVES, SIDES
 from pymc_universal._betting.two_arms import Arms, States
 from pymc_universal._core import arguments, docstrings
+from pymc_universal._core.sequences import ConfidenceSequence, SequentialResult
 from pymc_universal._core.streams import Stream
-from pymc_universal._sequential.results import ConfidenceSequence, SequentialResult
 
 LABEL = "mean(x) − mean(y)"
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from pymc_universal._core.sequences import ConfidenceSequence, SequentialResult
 from pymc_universal._core.streams import Stream
-from pymc_universal._sequential.results import ConfidenceSequence, SequentialResult
 
 
 def test_result(

@@ -15,8 +15,8 @@ from pymc_universal._betting.results import ClosestNull, Plan
 from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.arguments import choice
 from pymc_universal._core.seeds import seeded_rng
+from pymc_universal._core.sequences import ConfidenceSequence, SequentialResult
 from pymc_universal._core.streams import Stream
-from pymc_universal._sequential.results import ConfidenceSequence, SequentialResult
 
 METHODS = {"mixture": "mixture of bets", "klinf": "KLinf threshold"}
 LEAST_RATE = 1e-12  # a smaller KLinf is rounding error, and the assumed mean meets the null

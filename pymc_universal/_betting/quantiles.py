@@ -18,8 +18,8 @@ from pymc_universal._betting import inputs, looks
 from pymc_universal._betting.bets import CHUNK, WEALTH_MARGIN, normalised
 from pymc_universal._betting.inputs import ALTERNATIVES, SIDES
 from pymc_universal._core import arguments, docstrings
+from pymc_universal._core.sequences import ConfidenceSequence, SequentialResult
 from pymc_universal._core.streams import Stream
-from pymc_universal._sequential.results import ConfidenceSequence, SequentialResult
 
 #: The alternatives, in standard deviations of one row. Their weights follow a half-Cauchy law.
 SHIFTS = 3 * 1.45 ** -np.arange(26.0)

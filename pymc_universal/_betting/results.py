@@ -38,6 +38,7 @@ class ClosestNull(Result, kind="closest_null"):
     null: str
 
     guarantee = "none"
+    _FIGURES = ("klinf",)
     _schema = Schema(
         "klinf null",
         multipliers=array("constraint"),
@@ -49,8 +50,7 @@ class ClosestNull(Result, kind="closest_null"):
     )
 
     def _variables(self) -> dict[str, Any]:
-        probabilities = Labelled(self.probabilities, (("value", self.values),))
-        return {"klinf": self.klinf, "probabilities": probabilities}
+        return {"probabilities": Labelled(self.probabilities, (("value", self.values),))}
 
     def summary(self) -> pd.DataFrame:
         """Return both distributions, with the extra points last."""
@@ -76,9 +76,8 @@ class ClosestNull(Result, kind="closest_null"):
         ]
 
     def _draw(self, ax: Axes) -> Axes:
-        ax = canvas(
-            ax, f"Closest null: KLinf = {self.klinf:.3g}", "value", "cumulative probability"
-        )
+        title = f"Closest null: KLinf = {self.klinf:.3g}"
+        ax = canvas(ax, title, "value", "cumulative probability")
         table = self.summary().sort_index().cumsum()
         x = np.r_[table.index[0], table.index]
         ax.step(x, np.r_[0, table["empirical"]], where="post", color="C0", label="data")
@@ -113,13 +112,10 @@ class Plan(Result, kind="mean_test_plan"):
     method: str
 
     guarantee = "none"
+    _FIGURES = ("klinf", "lower_bound", "expected_stopping_time", "approximation", "alpha")
     _schema = Schema(
         "klinf lower_bound approximation alpha null method", stopping_times=array("simulation")
     )
-
-    def _variables(self) -> dict[str, Any]:
-        names = ("klinf", "lower_bound", "expected_stopping_time", "approximation", "alpha")
-        return {name: getattr(self, name) for name in names}
 
     @property
     def expected_stopping_time(self) -> float:
@@ -128,7 +124,7 @@ class Plan(Result, kind="mean_test_plan"):
 
     def summary(self) -> pd.DataFrame:
         """Return the figures as a table of one row."""
-        return pd.DataFrame([self._variables()], index=[self.null])
+        return pd.DataFrame([self._figures()], index=[self.null])
 
     def _headline(self) -> str:
         return f"Plan for a sequential test of a mean: {self.method}, α = {self.alpha:g}"

@@ -11,20 +11,11 @@ from scipy import stats
 from pymc_universal._check.findings import Finding
 from pymc_universal._core.canvas import Axes, canvas, legend
 from pymc_universal._core.result import MAX_SHOWN, Evidence, Facts
-from pymc_universal._core.schema import (
-    POINTS,
-    Labelled,
-    Schema,
-    array,
-    by_split,
-    dict_of,
-)
+from pymc_universal._core.schema import POINTS, Labelled, Schema, array, by_split, dict_of
 from pymc_universal._core.splits import Splits
 from pymc_universal._core.text import from_log, listed
 from pymc_universal._fit.report import (
-    REPORT,
-    SMOOTHING,
-    SPLITS,
+    BY_SPLITS,
     HasReport,
     ModelReport,
     smoothing_fact,
@@ -92,18 +83,15 @@ class ModelCheck(Evidence, HasReport, kind="model_check"):
     _schema = Schema(
         "directions alpha model sorted_by random_seed method weights",
         findings=dict_of(FINDING),
-        splits=SPLITS,
         log_e_values=array("split"),
         log_denominators=array("split"),
         estimates=POINTS,
-        smoothing=SMOOTHING,
-        bandwidths=array("split"),
-        report=REPORT,
+        **BY_SPLITS,
     )
 
     def _variables(self) -> dict[str, Any]:
         summary, dims = self.summary(), (("direction", list(self.directions)),)
-        return self._figures() | {
+        return {
             "log_e_values": by_split(self.log_e_values),
             "direction_log_e_values": Labelled(summary["log_e_value"], dims),
             "failed": Labelled(summary["failed"], dims),

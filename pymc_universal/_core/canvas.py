@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 #: Matplotlib's `Axes`, which is not imported until something is drawn.
 Axes = Any
-MAX_BANDS, MAX_STEPS = 10, 4000  # the entries and the looks that a picture shows
+MAX_BANDS = 10  # entries whose confidence sequences a picture shows
+MAX_STEPS = 4000  # looks that it shows
+BAR_LIMITS = (-1e3, 1e6)  # log e-values at which a bar is cut, so that an infinite one shows
 FARTHEST_NULL = 4  # widths of a picture, by which it is stretched at most to show a null value
 
 
@@ -44,12 +47,14 @@ def mark_null(
 
     One so far off that it would flatten the picture is named in the legend alone.
     """
-    (low, high), label = span, f"null value, {null:g}"
+    low, high = span
+    label = f"null value, {null:g}"
     reach, pad = FARTHEST_NULL * (high - low), 0.05 * (max(high, null) - min(low, null))
     if not low - reach < null < high + reach:
         ax.plot([], [], color="0.4", linewidth=1, label=f"{label} (off the axis)")
         return span
-    (ax.axvline if vertical else ax.axhline)(null, color="0.4", linewidth=1, label=label)
+    line = ax.axvline if vertical else ax.axhline
+    line(null, color="0.4", linewidth=1, label=label)
     return min(low, null - pad), max(high, null + pad)
 
 
@@ -89,7 +94,32 @@ def plot_combination(
     return legend(ax)
 
 
-def bands(
+def plot_bars(
+    ax: Axes | None,
+    title: str,
+    labels: Sequence[str],
+    log_e_values: ArrayLike,
+    alpha: float,
+    colours: str | Sequence[str] = "C0",
+) -> Axes:
+    """Draw a bar for each log e-value, beside the threshold."""
+    ax = canvas(ax, title, "log e-value")
+    ax.barh(range(len(labels)), np.clip(log_e_values, *BAR_LIMITS), height=0.5, color=colours)
+    name_rows(ax, labels)
+    threshold(ax, alpha, vertical=True)
+    return legend(ax)
+
+
+def plot_null_distribution(
+    ax: Axes, simulated: np.ndarray, observed: float, labels: tuple[str, str]
+) -> Axes:
+    """Draw a histogram of a statistic under the null, and mark its observed value."""
+    ax.hist(simulated[np.isfinite(simulated)], 40, color="C0", alpha=0.6, label=labels[0])
+    ax.axvline(observed, color="C1", label=labels[1])
+    return legend(ax)
+
+
+def plot_bands(
     ax: Axes,
     times: np.ndarray,
     ends: np.ndarray,
@@ -97,10 +127,11 @@ def bands(
     estimates: Sequence[float] | np.ndarray,
     null: float,
 ) -> None:
-    """Draw confidence sequences, with `ends` by end, look and entry, and the last estimates."""
+    """Draw confidence sequences and the last estimates. `ends` is (2, n_looks, n_entries)."""
     # The first intervals are so wide that they would flatten the rest.
     later = ends[:, times >= 0.05 * times.max(initial=0)]
-    finite = next((e[np.isfinite(e)] for e in (later, ends) if np.isfinite(e).any()), np.zeros(1))
+    shown = later if np.isfinite(later).any() else ends
+    finite = shown[np.isfinite(shown)] if np.isfinite(shown).any() else np.zeros(1)
     width = np.ptp(finite) or 1.0
     finite = np.r_[finite, [each for each in estimates[:MAX_BANDS] if np.isfinite(each)]]
     span = mark_null(ax, null, (finite.min() - 0.15 * width, finite.max() + 0.15 * width))

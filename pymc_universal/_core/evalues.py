@@ -27,9 +27,3 @@ def exp(log_value: float) -> float:
 def p_value(log_e_value: float) -> float:
     """Return min(1, 1/e), a p-value by Markov's inequality."""
     return exp(-max(log_e_value, 0.0))
-
-
-def resampled_means(log_values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Bootstrap the splits, to show how another set of them might have moved the log mean."""
-    draws = [rng.choice(log_values, log_values.size) for _ in range(200)]
-    return logsumexp(draws, axis=1) - np.log(log_values.size)

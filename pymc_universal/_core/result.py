@@ -19,7 +19,8 @@ from pymc_universal._core.text import from_log
 
 Facts = list[tuple[str, str]]
 MAX_SHOWN = 40  # entries that are printed or drawn; `summary` has them all
-LINE_WIDTH, MIN_TEXT_WIDTH = 96, 40
+LINE_WIDTH = 96
+MIN_TEXT_WIDTH = 40  # characters beside the labels, however long those are
 SMALLEST_P_VALUE = 1e-300  # that is printed from a float, and not from its log
 
 #: Every class of result, by the kind that its files name.
@@ -35,6 +36,8 @@ class Result(ABC):
 
     _kind: ClassVar[str]
     _schema: ClassVar[Schema]
+    #: The attributes that are the headline numbers of `to_datatree`.
+    _FIGURES: ClassVar[tuple[str, ...]] = ("alpha",)
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         if kind is not None:
@@ -52,9 +55,12 @@ class Result(ABC):
         simulation, and for a result whose guarantee is not known.
         """
 
-    @abstractmethod
+    def _figures(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._FIGURES}
+
     def _variables(self) -> dict[str, Any]:
-        """Return the headline numbers and the `Labelled` arrays of `to_datatree`."""
+        """Return the other variables of `to_datatree`, with each array `Labelled`."""
+        return {}
 
     @abstractmethod
     def _headline(self) -> str:
@@ -95,7 +101,7 @@ class Result(ABC):
             The headline numbers and the arrays as variables, with dims and coords. The rest is
             JSON in the attribute `record`.
         """
-        variables = self._variables() | {"guarantee": self.guarantee}
+        variables = self._figures() | self._variables() | {"guarantee": self.guarantee}
         return storage.to_tree(self._kind, variables, self._schema.write(self))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -141,11 +147,34 @@ def _as_html(text: str) -> str:
     return re.sub(r"`([^`]+)`", r"<code>\1</code>", html.escape(text))
 
 
-class Evidence(Result):
-    """A result that weighs evidence against a null."""
+class Verdict(Result):
+    """A result that rejects a null, or does not."""
+
+    null: str
+    alpha: float
+    p_value: float
+
+    @property
+    def reject(self) -> bool:
+        """Whether the p-value is at most `alpha`."""
+        return self.p_value <= self.alpha
+
+    def summary(self) -> pd.DataFrame:
+        """Return the evidence and the decision as a table of one row."""
+        return pd.DataFrame([self._figures()], index=[self.null])
+
+    def _decision(self, null: str = "the null") -> tuple[str, str]:
+        words = f"{null} at α = {self.alpha:g}."
+        if self.reject:
+            return "Decision", f"Reject {words}"
+        return "Decision", f"Do not reject {words} That is not evidence for {null}."
+
+
+class Evidence(Verdict):
+    """A verdict that rests on an e-value."""
 
     log_e_value: float
-    alpha: float
+    _FIGURES = ("e_value", "log_e_value", "p_value", "reject", "alpha")
 
     @property
     def e_value(self) -> float:
@@ -158,7 +187,7 @@ class Evidence(Result):
         return self.log_e_value
 
     @property
-    def p_value(self) -> float:
+    def p_value(self) -> float:  # type: ignore[override]
         """The smallest level at which the null would be rejected."""
         return evalues.p_value(self._log_evidence)
 
@@ -168,20 +197,14 @@ class Evidence(Result):
         return self._log_evidence >= -math.log(self.alpha)
 
     def _verdict(self, null: str = "the null") -> Facts:
-        p_value = (
-            from_log(-max(self._log_evidence, 0))
-            if self.p_value < SMALLEST_P_VALUE
-            else f"{self.p_value:.3g}"
-        )
+        p_value = f"{self.p_value:.3g}"
+        if self.p_value < SMALLEST_P_VALUE:
+            p_value = from_log(-self._log_evidence)
         return [
             ("e-value", f"{from_log(self.log_e_value)} (the threshold is {1 / self.alpha:g})"),
             ("p-value", p_value),
-            decision(self.reject, self.alpha, null),
+            self._decision(null),
         ]
-
-    def _figures(self) -> dict[str, Any]:
-        names = ("e_value", "log_e_value", "p_value", "reject", "alpha")
-        return {name: getattr(self, name) for name in names}
 
 
 def from_record(kind: str, record: dict[str, Any]) -> Result:
@@ -189,12 +212,7 @@ def from_record(kind: str, record: dict[str, Any]) -> Result:
     if kind not in KINDS:
         raise UnknownEntry(f"a result of the kind {kind!r}")
     result = KINDS[kind]._schema.read(KINDS[kind], record)
-    result._variables()  # so that entries of the wrong type fail here, and not in the user's hands
+    # Entries of the wrong type are to fail here, and not in the user's hands.
+    result._figures()
+    result._variables()
     return result
-
-
-def decision(reject: bool, alpha: float, null: str = "the null") -> tuple[str, str]:
-    """Put a decision in words."""
-    if reject:
-        return "Decision", f"Reject {null} at α = {alpha:g}."
-    return "Decision", f"Do not reject {null} at α = {alpha:g}. That is not evidence for {null}."

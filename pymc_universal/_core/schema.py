@@ -61,6 +61,11 @@ class Schema:
         self.codecs = dict.fromkeys(plain.split(), PLAIN) | codecs
         self.fields = {name: name for name in self.codecs} | dict(fields or {})
 
+    def add(self, name: str, codec: Codec) -> None:
+        """Declare an entry whose type is defined in a higher layer than the dataclass."""
+        self.codecs[name] = codec
+        self.fields[name] = name
+
     def write(self, value: Any) -> dict[str, Any]:
         """Turn a dataclass into a record."""
         optional = {field.name for field in dataclasses.fields(value) if field.default is None}

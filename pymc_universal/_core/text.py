@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pymc_universal._core import evalues
@@ -30,3 +30,34 @@ def plural(number: int, noun: str) -> str:
 def shown(value: Any) -> str:
     """Write an argument for a message, leaving out the rest of a long one."""
     return textwrap.shorten(repr(value)[:1000], 200, placeholder=" …")
+
+
+def coverage(alpha: float) -> str:
+    """Write one minus a level as a percentage."""
+    return f"{100 * (1 - alpha):g}%"
+
+
+def estimate_fact(estimate: Mapping[str, float] | None, source: str = "") -> tuple[str, str]:
+    """Put an estimate in words."""
+    entries = listed([f"{name} = {value:.4g}" for name, value in (estimate or {}).items()])
+    text = f"{entries} ({source})" if entries and source else entries
+    causes = why_no_estimate(estimate or {})
+    return "Estimate", f"{text}. {causes}" if causes else text
+
+
+def why_no_estimate(estimate: Mapping[str, float]) -> str:
+    """Give the cause of each estimate that is NaN or infinite. That is empty if none is."""
+    unknown = [name for name, value in estimate.items() if math.isnan(value)]
+    infinite = [name for name, value in estimate.items() if math.isinf(value)]
+    causes = []
+    if unknown:
+        causes.append(
+            f"The data do not identify {listed(unknown)}: many values fit equally well, as with an "
+            "empty cell or collinear columns."
+        )
+    if infinite:
+        causes.append(
+            f"The likelihood keeps rising toward an infinite {listed(infinite)}, as under "
+            "separation, in a cell of zeros, or where a limiting distribution fits best."
+        )
+    return " ".join(causes)

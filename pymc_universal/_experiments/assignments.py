@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import gammaln
 
+from pymc_universal._betting.arms import propensities
 from pymc_universal._core import arguments, columns
 from pymc_universal._core.columns import Label
-from pymc_universal._experiments import propensities
 
 VALUES_AT_ONCE = 500_000
 

@@ -9,14 +9,15 @@ import pymc as pm
 from scipy import linalg
 from scipy.special import logsumexp
 
+from pymc_universal._betting.arms import propensities
 from pymc_universal._core import arguments, docstrings, evalues
 from pymc_universal._core.parallel import tracked
 from pymc_universal._core.seeds import TRIALS, seeded_rng
 from pymc_universal._core.text import plural
-from pymc_universal._experiments import derived_columns, interactions, propensities, scores
+from pymc_universal._experiments import derived_columns, interactions, scores
 from pymc_universal._experiments.adaptive import log_e_value
 from pymc_universal._experiments.assignments import Assignment
-from pymc_universal._experiments.randomization_result import RandomizationResult
+from pymc_universal._experiments.result import RandomizationResult
 from pymc_universal._experiments.treatment import Treatment
 from pymc_universal._model.prepare import other_data, preparation, rewriting
 

@@ -1,9 +1,8 @@
 """What was done to a model so that it could be tested."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -106,32 +105,12 @@ ASSUMES = ("Assumes", "That the model is right in every other way. `check_model`
 REPORT = Schema("integrated summed maximised units maximum lifted rounded").of(ModelReport)
 SMOOTHING = Schema("bandwidth kernel").of(Smoothing)
 SPLITS = Schema("n_units", bits=array("split", "byte")).of(Splits)
-
-
-def estimate_fact(estimate: Mapping[str, float] | None, source: str = "") -> tuple[str, str]:
-    """Put an estimate in words."""
-    entries = listed([f"{name} = {value:.4g}" for name, value in (estimate or {}).items()])
-    text = f"{entries} ({source})" if entries and source else entries
-    causes = why_no_estimate(estimate or {})
-    return "Estimate", f"{text}. {causes}" if causes else text
-
-
-def why_no_estimate(estimate: Mapping[str, float]) -> str:
-    """Give the cause of each estimate that is NaN or infinite. That is empty if none is."""
-    unknown = [name for name, value in estimate.items() if math.isnan(value)]
-    infinite = [name for name, value in estimate.items() if math.isinf(value)]
-    causes = []
-    if unknown:
-        causes.append(
-            f"The data do not identify {listed(unknown)}: many values fit equally well, as with an "
-            "empty cell or collinear columns."
-        )
-    if infinite:
-        causes.append(
-            f"The likelihood keeps rising toward an infinite {listed(infinite)}, as under "
-            "separation, in a cell of zeros, or where a limiting distribution fits best."
-        )
-    return " ".join(causes)
+BY_SPLITS: dict[str, Any] = {
+    "splits": SPLITS,
+    "smoothing": SMOOTHING,
+    "bandwidths": array("split"),
+    "report": REPORT,
+}
 
 
 def smoothing_fact(

@@ -4,14 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from pymc_universal._core import evalues
 from pymc_universal._core.canvas import Axes, canvas, plot_combination
 from pymc_universal._core.result import Evidence, Facts
 from pymc_universal._core.schema import Schema, array, by_split
-from pymc_universal._core.text import plural
-from pymc_universal._fit.report import ASSUMES, estimate_fact
+from pymc_universal._core.text import estimate_fact, plural
+from pymc_universal._fit.report import ASSUMES
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -52,27 +51,21 @@ class InvariantResult(Evidence, kind="invariant_test"):
     )
 
     def _variables(self) -> dict[str, Any]:
-        return self._figures() | {"log_e_values": by_split(self.log_e_values)}
+        return {"log_e_values": by_split(self.log_e_values)}
 
     @property
     def log_e_value(self) -> float:  # type: ignore[override]
         """The log of the e-value."""
         return evalues.log_mean(self.log_e_values)
 
-    def summary(self) -> pd.DataFrame:
-        """Return the e-value, the p-value and the decision as a table of one row."""
-        return pd.DataFrame([self._figures()], index=[self.null])
-
     def _headline(self) -> str:
         return "Invariant test of a Gaussian linear null"
 
     def _facts(self) -> Facts:
         splits = plural(len(self.log_e_values), "equivariant split")
-        method = (
-            f"Closed form for {plural(self.n_added, 'added parameter')}, with no split."
-            if self.n_added
-            else f"{splits}; random_seed={self.random_seed}"
-        )
+        method = f"{splits}; random_seed={self.random_seed}"
+        if self.n_added:
+            method = f"Closed form for {plural(self.n_added, 'added parameter')}, with no split."
         return [
             ("Null", self.null),
             ("Null space", f"{plural(self.n_nuisance, 'free coefficient')}, whatever the priors"),
@@ -84,8 +77,7 @@ class InvariantResult(Evidence, kind="invariant_test"):
         ]
 
     def _draw(self, ax: Axes) -> Axes:
-        ax = canvas(
-            ax, f"Evidence against {self.null}", "" if self.n_added else "split", "log e-value"
-        )
+        x_label = "" if self.n_added else "split"
+        ax = canvas(ax, f"Evidence against {self.null}", x_label, "log e-value")
         names = ("closed form", "") if self.n_added else ("one split", "mean e-value")
         return plot_combination(ax, self.log_e_values, self.log_e_value, self.alpha, names)

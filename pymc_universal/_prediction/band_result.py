@@ -11,7 +11,7 @@ from pymc_universal._core.columns import Label
 from pymc_universal._core.guarantees import Guarantee
 from pymc_universal._core.result import Facts, Result
 from pymc_universal._core.schema import Labelled, Schema, array
-from pymc_universal._core.text import listed, plural
+from pymc_universal._core.text import coverage, listed, plural
 from pymc_universal._prediction.axis import AXIS, Axis, draw
 
 MOST_PRINTED = 7  # points, evenly spread; `summary` has them all
@@ -60,7 +60,7 @@ class ConfidenceBand(Result, kind="confidence_band"):
 
     def _variables(self) -> dict[str, Any]:
         dims = (("row", self.index),)
-        return {"alpha": self.alpha} | {name: Labelled(getattr(self, name), dims) for name in LINES}
+        return {name: Labelled(getattr(self, name), dims) for name in LINES}
 
     def summary(self) -> pd.DataFrame:
         """Return the estimate and the ends at each point, beside the covariate that varies."""
@@ -71,7 +71,7 @@ class ConfidenceBand(Result, kind="confidence_band"):
         return table
 
     def _headline(self) -> str:
-        return f"{100 * (1 - self.alpha):g}% confidence band for {self.quantity}"
+        return f"{coverage(self.alpha)} confidence band for {self.quantity}"
 
     def _point(self, place: int) -> str:
         return f"Row {self.index[place]}" if self.axis is None else self.axis.at(place)
@@ -98,6 +98,6 @@ class ConfidenceBand(Result, kind="confidence_band"):
         ]
 
     def _draw(self, ax: Axes) -> Axes:
-        lines, names = (self.lower, self.estimate, self.upper), ("band", "estimate")
-        title, outcome = self._headline(), self.outcome
-        return draw(ax, self.axis, self.index, lines, outcome=outcome, title=title, names=names)
+        lines = (self.lower, self.estimate, self.upper)
+        words: dict[str, Any] = {"outcome": self.outcome, "title": self._headline()}
+        return draw(ax, self.axis, self.index, lines, names=("band", "estimate"), **words)

@@ -12,7 +12,7 @@ from pymc_universal._core.canvas import Axes, canvas, legend, name_rows
 from pymc_universal._core.columns import Label
 from pymc_universal._core.result import MAX_SHOWN, Facts, Result
 from pymc_universal._core.schema import Labelled, Schema, array
-from pymc_universal._core.text import listed, plural, shown
+from pymc_universal._core.text import coverage, listed, plural, shown
 from pymc_universal._prediction.axis import AXIS, Axis, draw
 
 MOST_PRINTED = 10  # rows; `summary` has them all
@@ -60,6 +60,7 @@ class PredictionSet(Result, kind="prediction_set"):
     axis: Axis | None = None
 
     guarantee = "proved"
+    _FIGURES = ("alpha", "threshold")
     _schema = Schema(
         "outcome index threshold n_fitted n_calibration alpha random_seed categories",
         centre=array("row"),
@@ -71,12 +72,11 @@ class PredictionSet(Result, kind="prediction_set"):
 
     def _variables(self) -> dict[str, Any]:
         rows = (("row", self.index),)
-        figures = {"alpha": self.alpha, "threshold": self.threshold}
         if self.categories:
             dims = (*rows, ("category", self.categories))
-            return figures | {"included": Labelled(self.included, dims)}
+            return {"included": Labelled(self.included, dims)}
         names = ("prediction", "lower", "upper")
-        return figures | {name: Labelled(getattr(self, name), rows) for name in names}
+        return {name: Labelled(getattr(self, name), rows) for name in names}
 
     @property
     def prediction(self) -> np.ndarray:
@@ -122,15 +122,12 @@ class PredictionSet(Result, kind="prediction_set"):
 
     def summary(self) -> pd.DataFrame:
         """Return each new row's prediction and set, under the index of the new data."""
-        sets = {"labels": self.labels} if self.categories else self._ends
+        ends: dict[str, Any] = {"lower": self.lower, "upper": self.upper}
+        sets = {"labels": self.labels} if self.categories else ends
         return pd.DataFrame({"prediction": self.prediction, **sets}, pd.Index(self.index))
 
-    @property
-    def _ends(self) -> dict[str, Any]:
-        return {"lower": self.lower, "upper": self.upper}
-
     def _headline(self) -> str:
-        return f"{100 * (1 - self.alpha):g}% prediction sets for {self.outcome}"
+        return f"{coverage(self.alpha)} prediction sets for {self.outcome}"
 
     def _facts(self) -> Facts:
         facts = []
@@ -166,11 +163,12 @@ class PredictionSet(Result, kind="prediction_set"):
 
     def _draw(self, ax: Axes) -> Axes:
         if self.lower is not None and self.upper is not None:
-            lines, names = (self.lower, self.centre, self.upper), ("prediction set", "median")
-            title, outcome = self._headline(), self.outcome
-            return draw(ax, self.axis, self.index, lines, outcome=outcome, title=title, names=names)
-        assert self.categories is not None
-        assert self.included is not None
+            lines = (self.lower, self.centre, self.upper)
+            words: dict[str, Any] = {"outcome": self.outcome, "title": self._headline()}
+            return draw(
+                ax, self.axis, self.index, lines, names=("prediction set", "median"), **words
+            )
+        assert self.categories is not None and self.included is not None
         ax = canvas(ax, self._headline(), self.outcome, "row of the new data")
         rows, kept = np.nonzero(self.included[:MAX_SHOWN])
         ax.plot(kept, rows, "o", color="C0", markerfacecolor="none", label="in the set")

@@ -7,6 +7,7 @@ import numpy as np
 
 from pymc_universal._core.result import Facts
 from pymc_universal._core.schema import Schema, array, dict_of, tuple_of
+from pymc_universal._core.sequences import ConfidenceSequence, SequentialResult
 from pymc_universal._core.text import plural
 from pymc_universal._fit.report import ASSUMES, REPORT, SMOOTHING, ModelReport, smoothing_fact
 from pymc_universal._fit.smoothing import Smoothing
@@ -110,3 +111,5 @@ CHECKPOINT = Schema(
     fingerprints=tuple_of(Schema("outcomes covariates points values").of(Fingerprint)),
     draws=Schema("r_hat ess", values=dict_of(array("draw")), log_weights=array("draw")).of(Draws),
 ).of(Checkpoint)
+SequentialResult._schema.add("checkpoint", CHECKPOINT)
+ConfidenceSequence._schema.add("checkpoint", CHECKPOINT)

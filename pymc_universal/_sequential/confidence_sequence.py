@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from pymc_universal._core import arguments, docstrings, intervals
 from pymc_universal._core.errors import NullFitError
+from pymc_universal._core.sequences import ConfidenceSequence
 from pymc_universal._fit.denominator.supremum import Supremum, supremum
 from pymc_universal._fit.estimators import estimate
 from pymc_universal._fit.smoothing import Smoothing
@@ -24,7 +25,6 @@ from pymc_universal._sequential.checkpoint import Checkpoint
 from pymc_universal._sequential.linear import LinearStream
 from pymc_universal._sequential.moving import EFFECTS, PLUG_IN
 from pymc_universal._sequential.process import NullFitter
-from pymc_universal._sequential.results import ConfidenceSequence
 from pymc_universal._sequential.resuming import checkpoint_of
 from pymc_universal._sequential.run import METHODS, Run, in_calendar_time
 from pymc_universal._sets import targets

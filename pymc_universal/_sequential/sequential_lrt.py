@@ -8,6 +8,7 @@ import pymc as pm
 from numpy.typing import ArrayLike
 
 from pymc_universal._core import arguments, docstrings, evalues
+from pymc_universal._core.sequences import SequentialResult
 from pymc_universal._fit.estimators import estimate
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._model.prepare import estimates, preparation
@@ -18,7 +19,6 @@ from pymc_universal._sequential import moving
 from pymc_universal._sequential.checkpoint import Checkpoint
 from pymc_universal._sequential.linear import LinearStream
 from pymc_universal._sequential.process import NullFitter
-from pymc_universal._sequential.results import SequentialResult
 from pymc_universal._sequential.resuming import checkpoint_of
 from pymc_universal._sequential.run import METHODS, Run, in_calendar_time
 from pymc_universal._universal import steps

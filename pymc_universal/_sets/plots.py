@@ -16,6 +16,7 @@ from pymc_universal._core.canvas import (
     shared_name,
     threshold,
 )
+from pymc_universal._core.text import coverage
 from pymc_universal._likelihood.bounds import Between
 from pymc_universal._sets.profile import EntrySet
 
@@ -59,10 +60,6 @@ def _span(sections: list[EntrySet], margin: float) -> tuple[float, float]:
     return ends.min() - pad, ends.max() + pad
 
 
-def _level(result: "ConfidenceSet") -> str:
-    return f"{100 * (1 - result.alpha):g}%"
-
-
 def _intervals(
     result: "ConfidenceSet", ax: Axes, places: Places, sections: list[EntrySet], draws: list
 ) -> Axes:
@@ -70,7 +67,9 @@ def _intervals(
         tuple(dim for dim, _ in result.variables[name].dims if dim) for name, _ in places.values()
     }
     rows_name = ", ".join(dims.pop()) if len(dims) == 1 else ""
-    ax = canvas(ax, f"{_level(result)} confidence sets", shared_name(list(places)), rows_name)
+    ax = canvas(
+        ax, f"{coverage(result.alpha)} confidence sets", shared_name(list(places)), rows_name
+    )
     span = mark_null(ax, 0.0, _span(sections, 0.1), vertical=True)
     shift = 0.1 if draws else 0.0  # makes room for the posterior's interval beside each set
     pieces = np.vstack([each.pieces for each in sections])
@@ -110,7 +109,9 @@ def _profile(
     shown = (x >= span[0]) & (x <= span[1])
     ax.plot(x[shown], y[shown], color="C0")
     for i, piece in enumerate(np.clip(section.pieces, *span)):
-        ax.axvspan(*piece, color="C0", alpha=0.15, label="" if i else f"{_level(result)} set")
+        ax.axvspan(
+            *piece, color="C0", alpha=0.15, label="" if i else f"{coverage(result.alpha)} set"
+        )
     for values in draws:
         ends = np.quantile(values, [result.alpha / 2, 1 - result.alpha / 2])
         ax.axvspan(*ends, color="C1", alpha=0.25, label="posterior interval")
@@ -137,7 +138,7 @@ def _region(
     x, y = (np.linspace(*span, GRID) for span in spans)
     first, second = places.values()
     logs = np.array([[_evidence(result, {first: a, second: b}) for b in y] for a in x])
-    ax = canvas(ax, f"{_level(result)} joint confidence region", *places)
+    ax = canvas(ax, f"{coverage(result.alpha)} joint confidence region", *places)
     level, finite = -math.log(result.alpha), np.isfinite(logs)
     # A log e-value is close to quadratic, so a spline follows it between the points of the grid.
     degree = 3 if finite.all() else 1

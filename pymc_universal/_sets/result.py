@@ -12,26 +12,15 @@ from pymc_universal._core import arguments
 from pymc_universal._core.canvas import Axes
 from pymc_universal._core.intervals import hull, written
 from pymc_universal._core.result import MAX_SHOWN, Facts
-from pymc_universal._core.schema import (
-    Dims,
-    Labelled,
-    Schema,
-    array,
-    by_split,
-    dict_of,
-    tuple_of,
-)
+from pymc_universal._core.schema import Dims, Labelled, Schema, array, by_split, dict_of, tuple_of
 from pymc_universal._core.splits import Splits
-from pymc_universal._core.text import listed, plural
+from pymc_universal._core.text import coverage, listed, plural, why_no_estimate
 from pymc_universal._fit.report import (
     ASSUMES,
-    REPORT,
-    SMOOTHING,
-    SPLITS,
+    BY_SPLITS,
     HasReport,
     ModelReport,
     smoothing_fact,
-    why_no_estimate,
 )
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._sets.plots import draw
@@ -108,16 +97,13 @@ class ConfidenceSet(HasReport, kind="confidence_set"):
     _schema = Schema(
         "alpha estimator random_seed method separate",
         variables=dict_of(VARIABLE_SETS),
-        splits=SPLITS,
         log_numerators=array("split"),
-        smoothing=SMOOTHING,
-        bandwidths=array("split"),
-        report=REPORT,
+        **BY_SPLITS,
     )
 
     def _variables(self) -> dict[str, Any]:
         summary = self.summary().rename(columns={"mle": "estimate"})
-        found = {"alpha": self.alpha, "log_numerators": by_split(self.log_numerators)}
+        found = {"log_numerators": by_split(self.log_numerators)}
         for column in ("estimate", "lower", "upper"):
             found[column] = Labelled(summary[column], (("entry", summary.index),))
         for name, variable in self.variables.items():
@@ -268,7 +254,7 @@ class ConfidenceSet(HasReport, kind="confidence_set"):
 
     def _headline(self) -> str:
         how = "each on its own" if self.separate else "simultaneously"
-        return f"{100 * (1 - self.alpha):g}% confidence sets, which hold {how}"
+        return f"{coverage(self.alpha)} confidence sets, which hold {how}"
 
     def _facts(self) -> Facts:
         entries = self._entries()

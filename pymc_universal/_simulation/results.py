@@ -9,17 +9,13 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from pymc_universal._core.canvas import Axes, canvas, legend, threshold
+from pymc_universal._core.canvas import Axes, canvas, legend, plot_null_distribution, threshold
 from pymc_universal._core.guarantees import Guarantee
-from pymc_universal._core.result import MAX_SHOWN, Facts, Result, decision
-from pymc_universal._core.schema import (
-    Dims,
-    Labelled,
-    Schema,
-    array,
-)
-from pymc_universal._core.text import plural
-from pymc_universal._fit.report import ASSUMES, estimate_fact
+from pymc_universal._core.result import MAX_SHOWN, Facts, Result, Verdict
+from pymc_universal._core.schema import Dims, Labelled, Schema, array
+from pymc_universal._core.text import estimate_fact, plural
+from pymc_universal._fit.report import ASSUMES
+from pymc_universal._simulation.tolerances import TIE
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -71,7 +67,6 @@ class Power(Result, kind="power"):
             dims += (("sample_size", self.sample_sizes),)
         lower, upper = self.interval
         return {
-            "alpha": self.alpha,
             "rejection_rate": Labelled(self.rejection_rate, dims),
             "lower": Labelled(lower, dims),
             "upper": Labelled(upper, dims),
@@ -102,10 +97,8 @@ class Power(Result, kind="power"):
 
     def summary(self) -> pd.DataFrame:
         """Return each rate with its interval."""
-        columns = zip(
-            ("rejection_rate", "lower", "upper"), (self.rejection_rate, *self.interval), strict=True
-        )
-        table = pd.DataFrame({name: np.ravel(values) for name, values in columns})
+        rates = np.reshape([self.rejection_rate, *self.interval], (3, -1))
+        table = pd.DataFrame(rates.T, columns=["rejection_rate", "lower", "upper"])
         values = [str(each.tolist()) if each.ndim else each for each in self.values]
         axes = [(self.varied, values), ("sample size", list(self.sample_sizes))]
         axes = [(name, each) for name, each in axes if each]
@@ -162,7 +155,6 @@ class Power(Result, kind="power"):
         return legend(ax)
 
 
-TIE = 1e-3  # bears on validity: it must exceed the optimiser's error in a statistic
 BASES = {
     "point": "Exact: the null is one distribution.",
     "pivot": "Exact: the statistic has one law under every member of this Gaussian linear null.",
@@ -175,7 +167,7 @@ BASES = {
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class MonteCarloResult(Result, kind="monte_carlo_test"):
+class MonteCarloResult(Verdict, kind="monte_carlo_test"):
     """The result of `monte_carlo_lrt`.
 
     Attributes
@@ -205,11 +197,8 @@ class MonteCarloResult(Result, kind="monte_carlo_test"):
     random_seed: int
     estimate: dict[str, float] | None = None
 
+    _FIGURES = ("statistic", "p_value", "reject", "exact", "alpha")
     _schema = Schema("statistic alpha null basis random_seed estimate", simulated=array("draw"))
-
-    def _variables(self) -> dict[str, Any]:
-        names = ("statistic", "p_value", "reject", "exact", "alpha")
-        return {name: getattr(self, name) for name in names}
 
     @property
     def guarantee(self) -> Guarantee:
@@ -222,19 +211,10 @@ class MonteCarloResult(Result, kind="monte_carlo_test"):
         return self.guarantee == "proved"
 
     @property
-    def p_value(self) -> float:
+    def p_value(self) -> float:  # type: ignore[override]
         """The Monte Carlo p-value. Ties within the optimiser's error count against rejecting."""
         below = int((self.simulated < self.statistic - TIE).sum())
         return (1 + len(self.simulated) - below) / (1 + len(self.simulated))
-
-    @property
-    def reject(self) -> bool:
-        """Whether the p-value is at most `alpha`."""
-        return self.p_value <= self.alpha
-
-    def summary(self) -> pd.DataFrame:
-        """Return the statistic, the p-value and the decision as a table of one row."""
-        return pd.DataFrame([self._variables()], index=[self.null])
 
     def _headline(self) -> str:
         if self.exact:
@@ -247,7 +227,7 @@ class MonteCarloResult(Result, kind="monte_carlo_test"):
             estimate_fact(self.estimate),
             ("Statistic", f"{self.statistic:.4g}"),
             ("p-value", f"{self.p_value:.3g}"),
-            decision(self.reject, self.alpha),
+            self._decision(),
             ("Guarantee", BASES[self.basis]),
             ASSUMES,
             ("Draws", f"{len(self.simulated):,}; random_seed={self.random_seed}"),
@@ -256,7 +236,5 @@ class MonteCarloResult(Result, kind="monte_carlo_test"):
     def _draw(self, ax: Axes) -> Axes:
         title = f"{'Exact' if self.exact else 'Bootstrap'} p-value: {self.p_value:.3g}"
         ax = canvas(ax, title, "twice the log likelihood ratio", "data sets")
-        finite = self.simulated[np.isfinite(self.simulated)]
-        ax.hist(finite, 40, color="C0", alpha=0.6, label="drawn from the null")
-        ax.axvline(self.statistic, color="C1", label="observed")
-        return legend(ax)
+        labels = ("drawn from the null", "observed")
+        return plot_null_distribution(ax, self.simulated, self.statistic, labels)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import logsumexp
 
 from pymc_universal._core import evalues
 from pymc_universal._core.canvas import Axes, canvas, plot_combination
@@ -21,22 +22,20 @@ from pymc_universal._core.schema import (
     table,
 )
 from pymc_universal._core.splits import Splits
-from pymc_universal._core.text import from_log, listed, plural
+from pymc_universal._core.text import estimate_fact, from_log, listed, plural
 from pymc_universal._fit.report import (
     ASSUMES,
-    REPORT,
-    SMOOTHING,
-    SPLITS,
+    BY_SPLITS,
     HasReport,
     ModelReport,
     _bounds_fact,
-    estimate_fact,
     smoothing_fact,
 )
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood.parameters import Point
 
 MIN_SPLITS_FOR_NOISE = 5  # resampling fewer says little of what other splits would give
+N_RESAMPLES = 200
 RULES = {
     "mean": "",
     "exchangeable": "Reject if the mean of the first k splits reaches the threshold, for any k.",
@@ -116,20 +115,16 @@ class SplitResult(Evidence, HasReport, kind="split_test"):
     _schema = Schema(
         "log_e_value alpha null alternative estimator null_space at_bounds random_seed rule "
         "log_evidence relaxed dims null_dims estimate",
-        splits=SPLITS,
         log_numerators=array("split"),
         log_denominators=array("split"),
         estimates=POINTS,
         null_estimates=POINTS,
         diagnostics=table("split"),
-        smoothing=SMOOTHING,
-        bandwidths=array("split"),
-        report=REPORT,
+        **BY_SPLITS,
     )
 
     def _variables(self) -> dict[str, Any]:
         return {
-            **self._figures(),
             "log_e_values": by_split(self.log_e_values),
             **labelled_points("estimates", self.estimates, self.dims),
             **labelled_points("null_estimates", self.null_estimates, self.null_dims),
@@ -151,7 +146,7 @@ class SplitResult(Evidence, HasReport, kind="split_test"):
 
     def summary(self) -> pd.DataFrame:
         """Return the e-value, the p-value and the decision as a table of one row."""
-        return pd.DataFrame([self._figures() | {"n_splits": len(self.splits)}], index=[self.null])
+        return super().summary().assign(n_splits=len(self.splits))
 
     def _headline(self) -> str:
         return "Split likelihood-ratio test"
@@ -186,11 +181,12 @@ class SplitResult(Evidence, HasReport, kind="split_test"):
             return "Unknown from one split."
         if len(values) < MIN_SPLITS_FOR_NOISE:
             return f"Unknown from {len(values)} splits. It is shown from {MIN_SPLITS_FOR_NOISE} on."
-        means = evalues.resampled_means(values, np.random.default_rng(0))
+        # A bootstrap of the splits shows how another set of them might have moved the mean.
+        draws = np.random.default_rng(0).choice(values, (N_RESAMPLES, len(values)))
+        means = logsumexp(draws, axis=1) - math.log(len(values))
         low, high = np.quantile(means, [0.05, 0.95], method="nearest")
-        agree = np.mean(
-            (means >= -math.log(self.alpha)) == (self.log_e_value >= -math.log(self.alpha))
-        )
+        level = -math.log(self.alpha)
+        agree = np.mean((means >= level) == (self.log_e_value >= level))
         return (
             f"Single splits gave log e from {values.min():.3g} to {values.max():.3g}. Resampling "
             f"them moves the e-value between {from_log(low)} and {from_log(high)} (90% range), "

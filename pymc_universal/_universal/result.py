@@ -4,21 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from pymc_universal._core.canvas import Axes, canvas, legend, name_rows, threshold
+from pymc_universal._core.canvas import Axes, plot_bars
 from pymc_universal._core.result import Evidence, Facts
 from pymc_universal._core.schema import Labelled, Schema
-from pymc_universal._core.text import from_log
-from pymc_universal._fit.report import (
-    ASSUMES,
-    REPORT,
-    SMOOTHING,
-    HasReport,
-    ModelReport,
-    estimate_fact,
-)
+from pymc_universal._core.text import estimate_fact, from_log
+from pymc_universal._fit.report import ASSUMES, REPORT, SMOOTHING, HasReport, ModelReport
 from pymc_universal._fit.smoothing import Smoothing
 
 
@@ -83,36 +73,28 @@ class UniversalResult(Evidence, HasReport, kind="universal_test"):
             )
         return self._at(point)
 
-    def summary(self) -> pd.DataFrame:
-        """Return the e-value, the p-value and the decision as a table of one row."""
-        return pd.DataFrame([self._figures()], index=[self.null])
-
     def _variables(self) -> dict[str, Any]:
         estimate = Labelled(list(self.estimate.values()), (("entry", list(self.estimate)),))
-        return self._figures() | {"estimate": estimate}
+        return {"estimate": estimate}
 
     def _headline(self) -> str:
         return "Universal test"
 
     def _facts(self) -> Facts:
+        method = self.method[0].upper() + self.method[1:]
         smoothed = "The likelihood was smoothed to keep it bounded." if self.smoothing else ""
         return [
             ("Null", self.null),
             ("Alternative", self.alternative),
             estimate_fact(self.estimate),
             *self._verdict(),
-            (
-                "Method",
-                f"{self.method[0].upper()}{self.method[1:]}; random_seed={self.random_seed}",
-            ),
+            ("Method", f"{method}; random_seed={self.random_seed}"),
             ASSUMES,
             ("Smoothing", smoothed),
             *self.report.facts(),
         ]
 
     def _draw(self, ax: Axes) -> Axes:
-        ax = canvas(ax, f"Evidence against {self.null}", "log e-value")
-        ax.barh([0], np.clip([self.log_e_value], -1e3, 1e6), height=0.4, color="C0")
-        name_rows(ax, [f"e-value {from_log(self.log_e_value)}"])
-        threshold(ax, self.alpha, vertical=True)
-        return legend(ax)
+        labels = [f"e-value {from_log(self.log_e_value)}"]
+        title = f"Evidence against {self.null}"
+        return plot_bars(ax, title, labels, [self.log_e_value], self.alpha)

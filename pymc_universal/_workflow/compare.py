@@ -12,7 +12,7 @@ import pymc as pm
 
 from pymc_universal._check.check_model import check_model
 from pymc_universal._core import arguments, docstrings, evalues
-from pymc_universal._core.canvas import Axes, canvas, legend, name_rows, threshold
+from pymc_universal._core.canvas import Axes, plot_bars
 from pymc_universal._core.errors import NullFitError, UnsupportedModelError
 from pymc_universal._core.guarantees import Guarantee, weakest
 from pymc_universal._core.result import Facts, Result
@@ -100,8 +100,7 @@ class ModelComparison(Result, kind="model_comparison"):
 
     def _variables(self) -> dict[str, Any]:
         table, dims = self.summary(), (("model", list(map(str, self.names))),)
-        found = {key: Labelled(table[key], dims) for key in ("e_value", "log_e_value", "retained")}
-        return found | {"alpha": self.alpha}
+        return {key: Labelled(table[key], dims) for key in ("e_value", "log_e_value", "retained")}
 
     def _headline(self) -> str:
         if not self.retained:
@@ -126,15 +125,14 @@ class ModelComparison(Result, kind="model_comparison"):
         ]
 
     def _draw(self, ax: Axes) -> Axes:
-        ax = canvas(ax, "Evidence against each model", "log e-value")
         longest = -DRAWN * math.log(self.alpha)
         colours = ["C0" if name in self.retained else "C1" for name in self.names]
         values = np.clip(self._logs, -longest, longest)
-        ax.barh(range(len(values)), values, height=0.5, color=colours)
-        pairs = zip(self.names, self._logs, strict=True)
-        name_rows(ax, [f"{name}\ne-value {from_log(log)}" for name, log in pairs])
-        threshold(ax, self.alpha, vertical=True)
-        return legend(ax)
+        labels = [
+            f"{name}\ne-value {from_log(log)}"
+            for name, log in zip(self.names, self._logs, strict=True)
+        ]
+        return plot_bars(ax, "Evidence against each model", labels, values, self.alpha, colours)
 
 
 @docstrings.shared

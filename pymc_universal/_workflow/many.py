@@ -12,12 +12,9 @@ from pymc_universal._core import arguments, evalues
 from pymc_universal._core.canvas import Axes, canvas, plot_combination
 from pymc_universal._core.guarantees import Guarantee, asymptotic_fact, weakest
 from pymc_universal._core.result import Evidence, Facts, Result
-from pymc_universal._core.schema import (
-    Schema,
-    array,
-)
+from pymc_universal._core.schema import Schema, array
 from pymc_universal._core.text import plural, shown
-from pymc_universal._experiments.randomization_result import RandomizationResult
+from pymc_universal._experiments.result import RandomizationResult
 
 ROUNDING = 1e-12  # so that an e-value exactly at its threshold still passes once both are logs
 
@@ -45,9 +42,6 @@ class MergedEvidence(Evidence, kind="merged_evidence"):
     guarantee: Guarantee = field(default="none", kw_only=True)
 
     _schema = Schema("method alpha guarantee", log_e_values=array("test"))
-
-    def _variables(self) -> dict[str, Any]:
-        return self._figures()
 
     @property
     def log_e_value(self) -> float:  # type: ignore[override]

@@ -11,12 +11,8 @@ import pymc as pm
 from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.canvas import Axes, canvas, name_rows
 from pymc_universal._core.result import MAX_SHOWN, Facts
-from pymc_universal._core.schema import (
-    Dims,
-    Labelled,
-    Schema,
-)
-from pymc_universal._core.text import listed, plural
+from pymc_universal._core.schema import Dims, Labelled, Schema
+from pymc_universal._core.text import listed, plural, why_no_estimate
 from pymc_universal._fit.denominator.prior_bounds import Fit
 from pymc_universal._fit.denominator.supremum import Supremum, is_proved
 from pymc_universal._fit.report import (
@@ -25,7 +21,6 @@ from pymc_universal._fit.report import (
     ModelReport,
     _bounds_fact,
     resting_on_bounds,
-    why_no_estimate,
 )
 from pymc_universal._likelihood.bounds import Layout
 from pymc_universal._likelihood.parameters import Point
@@ -69,6 +64,7 @@ class MLEResult(HasReport, kind="maximum_likelihood"):
     dims: dict[str, Dims] = field(default_factory=dict)
 
     guarantee = "none"
+    _FIGURES = ("log_likelihood",)
     _schema = Schema(
         "log_likelihood point null null_space at_bounds n_starts n_peaks slack dims", report=REPORT
     )
@@ -76,7 +72,6 @@ class MLEResult(HasReport, kind="maximum_likelihood"):
     def _variables(self) -> dict[str, Any]:
         estimate = self.summary()["estimate"]
         return {
-            "log_likelihood": self.log_likelihood,
             "estimate": Labelled(estimate, (("entry", estimate.index),)),
             **{f"point_{k}": Labelled(v, self.dims.get(k, ())) for k, v in self.point.items()},
         }

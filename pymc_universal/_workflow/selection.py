@@ -5,12 +5,11 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pymc as pm
 
 from pymc_universal._core import arguments, docstrings
-from pymc_universal._core.canvas import Axes, canvas, legend, name_rows, threshold
+from pymc_universal._core.canvas import Axes, plot_bars
 from pymc_universal._core.guarantees import Guarantee, weakest
 from pymc_universal._core.result import Facts, Result
 from pymc_universal._core.schema import (
@@ -25,8 +24,6 @@ from pymc_universal._likelihood.bounds import variable_names
 from pymc_universal._model.prepare import rewriting
 from pymc_universal._split.result import SplitResult
 from pymc_universal._split.split_lrt import split_lrt
-
-DRAWN = (-1e3, 1e6)  # the log e-values at which a bar is cut, so that an infinite one shows
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -58,7 +55,7 @@ class Selection(Result, kind="model_selection"):
         summary, dims = self.summary(), (("model", self.keys[: len(self.tests)]),)
         names = ("e_value", "log_e_value", "p_value", "reject")
         found = {name: Labelled(summary[name], dims) for name in names}
-        return found | {"alpha": self.alpha, "selected": str(self.selected)}
+        return found | {"selected": str(self.selected)}
 
     @property
     def guarantee(self) -> Guarantee:
@@ -96,12 +93,9 @@ class Selection(Result, kind="model_selection"):
         return [*steps, ("Guarantee", guarantee), ("Seed", f"random_seed={self.random_seed}")]
 
     def _draw(self, ax: Axes) -> Axes:
-        ax = canvas(ax, f"Selected model: {self.selected}", "log e-value")
-        values = np.clip([test.log_e_value for test in self.tests], *DRAWN)
-        ax.barh(range(len(values)), values, height=0.5, color="C0")
-        name_rows(ax, [f"{self.keys[i]} against {self.keys[i + 1]}" for i in range(len(values))])
-        threshold(ax, self.alpha, vertical=True)
-        return legend(ax)
+        labels = [f"{self.keys[i]} against {self.keys[i + 1]}" for i in range(len(self.tests))]
+        values = [test.log_e_value for test in self.tests]
+        return plot_bars(ax, self._headline(), labels, values, self.alpha)
 
 
 @docstrings.shared

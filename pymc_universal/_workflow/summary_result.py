@@ -14,8 +14,7 @@ from pymc_universal._core.canvas import Axes, legend
 from pymc_universal._core.guarantees import Guarantee, weakest
 from pymc_universal._core.result import MAX_SHOWN, Facts, Result
 from pymc_universal._core.schema import Labelled, Schema, array
-from pymc_universal._core.text import from_log, listed, plural
-from pymc_universal._fit.report import why_no_estimate
+from pymc_universal._core.text import coverage, from_log, listed, plural, why_no_estimate
 from pymc_universal._sets.plots import posterior_intervals
 from pymc_universal._sets.result import ConfidenceSet
 
@@ -61,6 +60,11 @@ class Summary(Result, kind="summary"):
     )
 
     @property
+    def alpha(self) -> float:
+        """The level."""
+        return self.sets.alpha
+
+    @property
     def guarantee(self) -> Guarantee:
         """The weakest of those of the sets, the tests of whole variables, and the check."""
         parts = [self.sets] if self.check is None else [self.sets, self.check]
@@ -84,7 +88,7 @@ class Summary(Result, kind="summary"):
                 len(self.sets.variables[name].labels),
                 evalues.exp(log),
                 evalues.p_value(log),
-                log >= -math.log(self.sets.alpha),
+                log >= -math.log(self.alpha),
             )
             for name, log in self.term_log_e_values.items()
         }
@@ -93,11 +97,10 @@ class Summary(Result, kind="summary"):
 
     def _variables(self) -> dict[str, Any]:
         table = self.summary()
-        found = {key: Labelled(table[key], (("entry", table.index),)) for key in table}
-        return found | {"alpha": self.sets.alpha}
+        return {key: Labelled(table[key], (("entry", table.index),)) for key in table}
 
     def _headline(self) -> str:
-        return f"Estimates, {100 * (1 - self.sets.alpha):g}% intervals, and e-values against 0"
+        return f"Estimates, {coverage(self.alpha)} intervals, and e-values against 0"
 
     def _shown(self) -> pd.DataFrame:
         table = self.summary().map("{:.4g}".format)
@@ -105,7 +108,7 @@ class Summary(Result, kind="summary"):
         return table.head(MAX_SHOWN)
 
     def _facts(self) -> Facts:
-        alpha, count = self.sets.alpha, len(self.log_e_values)
+        alpha, count = self.alpha, len(self.log_e_values)
         whole = [
             f"{name}: e-value {from_log(log)}"
             for name, log in self.term_log_e_values.items()

@@ -1,17 +1,21 @@
-"""The results of sequential tests and confidence sequences, with or without a model."""
+"""The results of sequential tests and confidence sequences, with or without a model.
+
+A model's checkpoint is opaque here, so that the model-free methods need nothing of the model layer.
+`_sequential.checkpoint` adds its entry to both schemas.
+"""
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
 from pymc_universal._core.canvas import (
     Axes,
-    bands,
     canvas,
     legend,
+    plot_bands,
     plot_log_e_values,
     shared_name,
     threshold,
@@ -21,14 +25,67 @@ from pymc_universal._core.intervals import written
 from pymc_universal._core.result import MAX_SHOWN, Evidence, Facts, Result
 from pymc_universal._core.schema import Dims, Labelled, Schema, array
 from pymc_universal._core.streams import STREAM, Stream
-from pymc_universal._core.text import from_log, plural
-from pymc_universal._fit.report import estimate_fact
-from pymc_universal._fit.smoothing import Smoothing
-from pymc_universal._sequential.checkpoint import CHECKPOINT, Checkpoint
+from pymc_universal._core.text import coverage, estimate_fact, from_log, plural
+
+
+class ModelRun(Protocol):
+    """What a result reads of the checkpoint from which a model's run resumes."""
+
+    @property
+    def unit(self) -> str:
+        """What the times count."""
+
+    @property
+    def report(self) -> Any:
+        """What was done to the model, with its `maximum` and `guarantee`."""
+
+    @property
+    def smoothing(self) -> Any:
+        """The `Smoothing` that was used, if any."""
+
+    def facts(self) -> Facts:
+        """Put it in words."""
+
+
+class Sequential(Result):
+    """A result with a path of looks, which resumes from a model's checkpoint or from a stream."""
+
+    times: np.ndarray
+    checkpoint: ModelRun | None = None
+    stream: Stream | None
+
+    @property
+    def guarantee(self) -> Guarantee:
+        """How far the error rate is guaranteed."""
+        if self.checkpoint:
+            return self.checkpoint.report.guarantee
+        # An old file may have no stream, and so does not record the family.
+        return self.stream.guarantee if self.stream else "searched"
+
+    @property
+    def exact(self) -> bool:
+        """Whether the guarantee holds at every sample size: false only for `FiniteVariance`."""
+        return self.guarantee != "asymptotic"
+
+    @property
+    def maximum(self) -> str:
+        """Whether a model's maxima were "proved" to be the highest, or "searched" for."""
+        return self.checkpoint.report.maximum if self.checkpoint else ""
+
+    @property
+    def _unit(self) -> str:
+        return self.checkpoint.unit if self.checkpoint else "observation"
+
+    def _how(self) -> Facts:
+        looks = f"None yet: every {self._unit} so far is in the burn-in."
+        if len(self.times):
+            looks = f"{len(self.times):,}, up to {plural(int(self.times[-1]), self._unit)}"
+        settings = self.checkpoint.facts() if self.checkpoint else []
+        return [("Looks", looks), asymptotic_fact(self.guarantee), *settings]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class SequentialResult(Evidence, kind="sequential_test"):
+class SequentialResult(Evidence, Sequential, kind="sequential_test"):
     """The result of `sequential_lrt`, or of a test of a mean, a difference or a quantile.
 
     If the null is true, the chance that the e-value ever reaches ``1 / alpha`` is at most `alpha`.
@@ -58,7 +115,7 @@ class SequentialResult(Evidence, kind="sequential_test"):
     alpha: float
     null: str
     method: str
-    checkpoint: Checkpoint | None = None
+    checkpoint: ModelRun | None = None
     estimate: dict[str, float] | None = None
     stream: Stream | None = None
 
@@ -67,13 +124,11 @@ class SequentialResult(Evidence, kind="sequential_test"):
         fields={"time": "times"},
         time=array("time"),
         log_e_values=array("time"),
-        checkpoint=CHECKPOINT,
         stream=STREAM,
     )
 
     def _variables(self) -> dict[str, Any]:
-        path = Labelled(self.log_e_values, (("time", self.times),))
-        return self._figures() | {"log_e_values": path}
+        return {"log_e_values": Labelled(self.log_e_values, (("time", self.times),))}
 
     @property
     def log_e_value(self) -> float:  # type: ignore[override]
@@ -91,24 +146,9 @@ class SequentialResult(Evidence, kind="sequential_test"):
         return int(self.times[crossed.argmax()]) if crossed.any() else None
 
     @property
-    def smoothing(self) -> Smoothing | None:
-        """The smoothing that was used, if any."""
+    def smoothing(self) -> Any:
+        """The `Smoothing` that was used, if any."""
         return self.checkpoint.smoothing if self.checkpoint else None
-
-    @property
-    def guarantee(self) -> Guarantee:
-        """How far the error rate is guaranteed."""
-        return _guarantee(self)
-
-    @property
-    def exact(self) -> bool:
-        """Whether the guarantee holds at every sample size: false only for `FiniteVariance`."""
-        return self.guarantee != "asymptotic"
-
-    @property
-    def maximum(self) -> str:
-        """Whether a model's maxima were "proved" to be the highest, or "searched" for."""
-        return self.checkpoint.report.maximum if self.checkpoint else ""
 
     def summary(self) -> pd.DataFrame:
         """Return the log e-value and the anytime-valid p-value at each look."""
@@ -126,19 +166,17 @@ class SequentialResult(Evidence, kind="sequential_test"):
     def _facts(self) -> Facts:
         crossing = "Not crossed; more data may be added"
         if self.stopping_time is not None:
-            crossing = f"First crossed at {plural(self.stopping_time, _unit(self))}"
+            crossing = f"First crossed at {plural(self.stopping_time, self._unit)}"
         return [
             ("Null", self.null),
             estimate_fact(self.estimate),
             *self._verdict(),
             ("Path", f"{crossing}. The highest e-value was {from_log(self._log_evidence)}."),
-            ("Looks", _looks(self.times, _unit(self))),
-            asymptotic_fact(self.guarantee),
-            *(self.checkpoint.facts() if self.checkpoint else []),
+            *self._how(),
         ]
 
     def _draw(self, ax: Axes) -> Axes:
-        ax = canvas(ax, f"Evidence against {self.null}", f"{_unit(self)}s", "log e-value")
+        ax = canvas(ax, f"Evidence against {self.null}", f"{self._unit}s", "log e-value")
         times, values = self.times, self.log_e_values
         ax.plot(times, values, drawstyle="steps-post", color="C0", label="e-process")
         if np.isposinf(values).any():
@@ -153,25 +191,8 @@ class SequentialResult(Evidence, kind="sequential_test"):
         return legend(ax)
 
 
-def _guarantee(result: "SequentialResult | ConfidenceSequence") -> Guarantee:
-    if result.checkpoint:
-        return result.checkpoint.report.guarantee
-    # An old file may have no stream, and so does not record the family.
-    return result.stream.guarantee if result.stream else "searched"
-
-
-def _unit(result: "SequentialResult | ConfidenceSequence") -> str:
-    return result.checkpoint.unit if result.checkpoint else "observation"
-
-
-def _looks(times: np.ndarray, unit: str) -> str:
-    if not len(times):
-        return f"None yet: every {unit} so far is in the burn-in."
-    return f"{len(times):,}, up to {plural(int(times[-1]), unit)}"
-
-
 @dataclass(frozen=True, repr=False, eq=False)
-class ConfidenceSequence(Result, kind="confidence_sequence"):
+class ConfidenceSequence(Sequential, kind="confidence_sequence"):
     """The result of `confidence_sequence`, or a sequence for a mean, a difference or a quantile.
 
     With probability at least ``1 - alpha``, the true value is in every one of the intervals.
@@ -200,7 +221,7 @@ class ConfidenceSequence(Result, kind="confidence_sequence"):
     labels: tuple[str, ...]
     pieces: tuple[np.ndarray, ...]
     method: str
-    checkpoint: Checkpoint | None = None
+    checkpoint: ModelRun | None = None
     dims: Dims = ()
     estimate: dict[str, float] | None = None
     stream: Stream | None = None
@@ -211,34 +232,17 @@ class ConfidenceSequence(Result, kind="confidence_sequence"):
         time=array("time"),
         lower=array("time"),
         upper=array("time"),
-        checkpoint=CHECKPOINT,
         stream=STREAM,
     )
 
     def _variables(self) -> dict[str, Any]:
         dims = (("time", self.times), *self.dims)
-        lower, upper = Labelled(self.lower, dims), Labelled(self.upper, dims)
-        return {"alpha": self.alpha, "lower": lower, "upper": upper}
+        return {"lower": Labelled(self.lower, dims), "upper": Labelled(self.upper, dims)}
 
     @property
     def empty(self) -> bool:
         """Whether every value has been rejected, which is evidence against the assumptions."""
         return any(not len(each) for each in self.pieces)
-
-    @property
-    def guarantee(self) -> Guarantee:
-        """How far the error rate is guaranteed."""
-        return _guarantee(self)
-
-    @property
-    def exact(self) -> bool:
-        """Whether the guarantee holds at every sample size: false only for `FiniteVariance`."""
-        return self.guarantee != "asymptotic"
-
-    @property
-    def maximum(self) -> str:
-        """Whether a model's maxima were "proved" to be the highest, or "searched" for."""
-        return self.checkpoint.report.maximum if self.checkpoint else ""
 
     def summary(self) -> pd.DataFrame:
         """Return the interval at each look."""
@@ -247,7 +251,7 @@ class ConfidenceSequence(Result, kind="confidence_sequence"):
         return pd.DataFrame(ends, index=index.droplevel("entry") if self.lower.ndim == 1 else index)
 
     def _headline(self) -> str:
-        return f"{100 * (1 - self.alpha):g}% confidence sequence: {self.method}"
+        return f"{coverage(self.alpha)} confidence sequence: {self.method}"
 
     def _facts(self) -> Facts:
         wrong = "the model" if self.checkpoint else "a constant value in this family"
@@ -257,19 +261,13 @@ class ConfidenceSequence(Result, kind="confidence_sequence"):
             *sets[:MAX_SHOWN],
             estimate_fact(self.estimate),
             ("Empty", rejected if self.empty else ""),
-            ("Looks", _looks(self.times, _unit(self))),
-            asymptotic_fact(self.guarantee),
-            *(self.checkpoint.facts() if self.checkpoint else []),
+            *self._how(),
         ]
 
     def _draw(self, ax: Axes) -> Axes:
-        ax = canvas(
-            ax,
-            f"{100 * (1 - self.alpha):g}% confidence sequence",
-            f"{_unit(self)}s",
-            shared_name(self.labels),
-        )
+        title = f"{coverage(self.alpha)} confidence sequence"
+        ax = canvas(ax, title, f"{self._unit}s", shared_name(self.labels))
         ends = np.array([self.lower, self.upper]).reshape(2, len(self.times), len(self.labels))
         estimates = [(self.estimate or {}).get(label, math.nan) for label in self.labels]
-        bands(ax, self.times, ends, self.labels, estimates, 0.0)
+        plot_bands(ax, self.times, ends, self.labels, estimates, 0.0)
         return legend(ax)

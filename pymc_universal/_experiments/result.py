@@ -7,16 +7,14 @@ import numpy as np
 import pandas as pd
 
 from pymc_universal._core import evalues
-from pymc_universal._core.canvas import Axes, canvas, legend
-from pymc_universal._core.result import Facts, Result, decision
+from pymc_universal._core.canvas import Axes, canvas, plot_bars, plot_null_distribution
+from pymc_universal._core.result import Facts, Verdict
 from pymc_universal._core.schema import Labelled, Schema, array
 from pymc_universal._core.text import from_log, plural
 
-FIGURES = ("statistic", "p_value", "e_value", "log_e_value", "reject", "alpha")
-
 
 @dataclass(frozen=True, repr=False, eq=False)
-class RandomizationResult(Result, kind="randomization_test"):
+class RandomizationResult(Verdict, kind="randomization_test"):
     """The result of `randomization_test`.
 
     Attributes
@@ -53,6 +51,7 @@ class RandomizationResult(Result, kind="randomization_test"):
     random_seed: int
 
     guarantee = "proved"
+    _FIGURES = ("statistic", "p_value", "e_value", "log_e_value", "reject", "alpha")
     _schema = Schema(
         "p_value log_e_value statistic degrees_of_freedom is_enumerated treatment design alpha "
         "random_seed",
@@ -60,28 +59,22 @@ class RandomizationResult(Result, kind="randomization_test"):
     )
 
     def _variables(self) -> dict[str, Any]:
-        figures = {name: getattr(self, name) for name in FIGURES}
-        return figures | {"simulated": Labelled(self.simulated, (("draw", None),))}
+        return {"simulated": Labelled(self.simulated, (("draw", None),))}
 
     @property
     def e_value(self) -> float:
         """The evidence against the null. Its mean is at most 1 if the null is true."""
         return evalues.exp(self.log_e_value)
 
-    @property
-    def reject(self) -> bool:
-        """Whether the p-value is at most `alpha`."""
-        return self.p_value <= self.alpha
-
     def summary(self) -> pd.DataFrame:
         """Return the statistic, the p-value, the e-value and the decision."""
-        figures = {name: getattr(self, name) for name in FIGURES}
-        return pd.DataFrame(figures, pd.Index([self.treatment], name="treatment"))
+        return pd.DataFrame(self._figures(), pd.Index([self.treatment], name="treatment"))
 
     def _headline(self) -> str:
         return "Randomization test"
 
     def _facts(self) -> Facts:
+        directions = plural(self.degrees_of_freedom, "direction")
         count = plural(len(self.simulated), "assignment")
         drawn = f"all {count}" if self.is_enumerated else f"{count}; random_seed={self.random_seed}"
         method = ("Compared with", drawn)
@@ -95,11 +88,8 @@ class RandomizationResult(Result, kind="randomization_test"):
             ("Null", f"{self.treatment} changed no outcome"),
             ("p-value", f"{self.p_value:.3g}"),
             ("e-value", from_log(self.log_e_value)),
-            decision(self.reject, self.alpha),
-            (
-                "Statistic",
-                f"{self.statistic:.4g}, in {plural(self.degrees_of_freedom, 'direction')}",
-            ),
+            self._decision(),
+            ("Statistic", f"{self.statistic:.4g}, in {directions}"),
             method,
             ("Assumes", f"{self.design}. The model need not be right."),
         ]
@@ -107,11 +97,7 @@ class RandomizationResult(Result, kind="randomization_test"):
     def _draw(self, ax: Axes) -> Axes:
         title = f"{self.treatment}: p = {self.p_value:.3g}"
         if not len(self.simulated):
-            ax = canvas(ax, title, "log e-value", "")
-            ax.barh(["as assigned"], [self.log_e_value], color="C0", alpha=0.5)
-            ax.axvline(-np.log(self.alpha), color="C1", label="threshold")
-            return legend(ax)
+            return plot_bars(ax, title, ["as assigned"], [self.log_e_value], self.alpha)
         ax = canvas(ax, title, "score statistic", "assignments")
-        ax.hist(self.simulated, 40, color="C0", alpha=0.5, label="assigned again")
-        ax.axvline(self.statistic, color="C1", label="as assigned")
-        return legend(ax)
+        labels = ("assigned again", "as assigned")
+        return plot_null_distribution(ax, self.simulated, self.statistic, labels)

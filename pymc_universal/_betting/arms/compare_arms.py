@@ -10,15 +10,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pymc_universal._betting import inputs
+from pymc_universal._betting.arms import contrasts, predictions, propensities
+from pymc_universal._betting.arms.predictions import Predictor
+from pymc_universal._betting.arms.result import ArmComparison
 from pymc_universal._betting.bets import Bettor
 from pymc_universal._betting.families import Family
 from pymc_universal._core import arguments, columns, docstrings, ordering
 from pymc_universal._core.columns import Label
 from pymc_universal._core.streams import Stream
 from pymc_universal._core.text import listed, shown
-from pymc_universal._experiments import contrasts, predictions, propensities
-from pymc_universal._experiments.arm_comparison import ArmComparison
-from pymc_universal._experiments.predictions import Predictor
 
 #: Each contrast's value where there is no effect.
 CONTRASTS = {"difference": 0.0, "ratio": 1.0}

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from pymc_universal._betting import linear_bets
+from pymc_universal._betting.arms.predictions import Predicted
 from pymc_universal._betting.bets import (
     PAYOFF_MARGIN,
     WEALTH_MARGIN,
@@ -34,7 +35,6 @@ from pymc_universal._betting.linear_bets import (
     Tilts,
     clipped,
 )
-from pymc_universal._experiments.predictions import Predicted
 
 #: Validity: the most of its wealth that a bet on a ratio can lose on a row.
 MOST_LOST = 0.9

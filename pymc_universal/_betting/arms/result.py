@@ -8,17 +8,18 @@ import numpy as np
 import pandas as pd
 
 from pymc_universal._core import columns
-from pymc_universal._core.canvas import Axes, bands, canvas, legend
+from pymc_universal._core.canvas import Axes, canvas, legend, plot_bands
 from pymc_universal._core.columns import Label
-from pymc_universal._core.guarantees import Guarantee, asymptotic_fact
-from pymc_universal._core.result import Facts, Result
+from pymc_universal._core.guarantees import asymptotic_fact
+from pymc_universal._core.result import Facts
 from pymc_universal._core.schema import Labelled, Schema, array
+from pymc_universal._core.sequences import Sequential
 from pymc_universal._core.streams import STREAM, Stream
-from pymc_universal._core.text import listed, plural
+from pymc_universal._core.text import coverage, listed, plural
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class ArmComparison(Result, kind="arm_comparison"):
+class ArmComparison(Sequential, kind="arm_comparison"):
     """The result of `compare_arms`.
 
     With probability at least ``1 - alpha``, every interval of every arm holds its effect.
@@ -68,26 +69,18 @@ class ArmComparison(Result, kind="arm_comparison"):
 
     def _variables(self) -> dict[str, Any]:
         dims = (("time", self.times), ("arm", list(map(str, self.arms))))
-        paths = {
-            name: Labelled(getattr(self, name), dims) for name in ("lower", "upper", "log_e_values")
+        return {
+            "lower": Labelled(self.lower, dims),
+            "upper": Labelled(self.upper, dims),
+            "log_e_values": Labelled(self.log_e_values, dims),
+            "estimates": Labelled(self.estimates, dims[1:]),
+            "reject": Labelled(list(self.reject.values()), dims[1:]),
         }
-        by_arm = {"estimates": self.estimates, "reject": list(self.reject.values())}
-        return paths | {k: Labelled(v, dims[1:]) for k, v in by_arm.items()} | {"alpha": self.alpha}
 
     @property
-    def times(self) -> np.ndarray:
+    def times(self) -> np.ndarray:  # type: ignore[override]
         """The number of rows seen at each look."""
         return np.arange(1, len(self.lower) + 1)
-
-    @property
-    def guarantee(self) -> Guarantee:
-        """How far the error rate is guaranteed."""
-        return self.stream.guarantee
-
-    @property
-    def exact(self) -> bool:
-        """Whether the guarantee holds at every sample size."""
-        return self.guarantee != "asymptotic"
 
     @property
     def stopping_time(self) -> dict[Label, int | None]:
@@ -139,12 +132,13 @@ class ArmComparison(Result, kind="arm_comparison"):
         return f"{arm} {'/' if self.contrast == 'ratio' else '−'} {self.control}"
 
     def _headline(self) -> str:
-        return f"Arms compared: {100 * (1 - self.alpha):g}% intervals, for all arms and all looks"
+        return f"Arms compared: {coverage(self.alpha)} intervals, for all arms and all looks"
 
     def _facts(self) -> Facts:
         lines = []
         for arm, estimate in zip(self.arms, self.estimates, strict=True):
-            (lower, upper), time = self.interval(arm), self.stopping_time[arm]
+            lower, upper = self.interval(arm)
+            time = self.stopping_time[arm]
             text = f"[{lower:.4g}, {upper:.4g}]; estimate {estimate:.4g}."
             if math.isnan(lower):
                 text = "Empty: the effect has changed over time, or the family is wrong."
@@ -160,8 +154,8 @@ class ArmComparison(Result, kind="arm_comparison"):
         ]
 
     def _draw(self, ax: Axes) -> Axes:
-        title = f"{100 * (1 - self.alpha):g}% confidence sequences"
+        title = f"{coverage(self.alpha)} confidence sequences"
         ax = canvas(ax, title, "rows", f"{self.contrast} of means")
         names, null = list(map(self._name, self.arms)), float(self.contrast == "ratio")
-        bands(ax, self.times, np.array([self.lower, self.upper]), names, self.estimates, null)
+        plot_bands(ax, self.times, np.array([self.lower, self.upper]), names, self.estimates, null)
         return legend(ax)

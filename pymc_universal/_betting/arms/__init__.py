@@ -1,0 +1,1 @@
+"""`compare_arms`: bets on randomised arms, weighted by their inverse propensities."""
