@@ -37,6 +37,11 @@ def test_a_shared_layer_imports_only_those_before_it(layer):
     assert own_packages(layer) <= set(SHARED[: SHARED.index(layer)])
 
 
+def test_the_model_free_methods_need_nothing_of_a_model():
+    assert own_packages("_betting") <= {"_core", "_optimize"}
+    assert not {name.split(".")[0] for name in imported_by("_betting")} & {"pymc", "pytensor"}
+
+
 def test_no_two_methods_depend_on_each_other():
     waiting = {method: own_packages(method) - set(SHARED) for method in METHODS}
     while ready := [method for method, needs in waiting.items() if not needs & set(waiting)]:
