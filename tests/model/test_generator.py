@@ -1,5 +1,8 @@
 """The generated NumPy code computes what PyTensor does, or the likelihood is refused."""
 
+import gc
+import pickle
+
 import bambi
 import numpy as np
 import pymc as pm
@@ -313,3 +316,28 @@ def test_a_cumulative_product_is_not_linear(rng):
         assert pu.fit_mle({"b": 0}).log_likelihood == pytest.approx(best, abs=1e-2)
         with pytest.raises(pu.UnsupportedModelError, match="not linear"):
             pu.invariant_test({"b": 0})
+
+
+def test_code_is_compiled_only_when_it_is_used():
+    x, derived = pt.vector(), []
+
+    def doubled(given):
+        derived.append(given)
+        return [2 * given.outputs[0]]
+
+    bound = functions.CompiledFunction([x], [x + 1], derive=doubled).bind()
+    assert not derived
+    for function in (bound, pickle.loads(pickle.dumps(bound))):
+        np.testing.assert_array_equal(function(np.arange(2.0))[0], [2, 4])
+    assert len(derived) == 1
+
+
+@pytest.mark.parametrize("is_collecting", [False, True])
+def test_compiling_leaves_the_garbage_collector_as_it_was(is_collecting):
+    (gc.enable if is_collecting else gc.disable)()
+    try:
+        with pytest.raises(ZeroDivisionError), functions.compiling(), functions.compiling():
+            raise ZeroDivisionError
+        assert gc.isenabled() == is_collecting
+    finally:
+        gc.enable()

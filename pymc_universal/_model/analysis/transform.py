@@ -14,7 +14,7 @@ from pytensor.graph.basic import Variable
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.parameters import Parameter, Parameters
 from pymc_universal._model.graphs import compat, graph
-from pymc_universal._model.graphs.dists import arguments, dist_name, support_ndim
+from pymc_universal._model.graphs.dists import arguments, dist_name, is_derived, support_ndim
 from pymc_universal._model.graphs.functions import (
     Backend,
     CompiledFunction,
@@ -58,6 +58,11 @@ def _apply(transform: Any, direction: str, value: Variable, free_rv: FreeRV) -> 
     if transform is None:
         return value
     return getattr(transform, direction)(value, *free_rv.prior.owner.inputs)
+
+
+def _is_simple(prior: Variable) -> bool:
+    """Tell whether a log prior is a formula in scalars, with no loop in it or its gradient."""
+    return not (support_ndim(prior) or is_derived(prior) or dist_name(prior) == "Truncated")
 
 
 def _centre(prior: Variable) -> Variable:
@@ -225,7 +230,7 @@ class ParameterTransform:
         outputs = [*self.express([total]), self.natural]
         inputs = [self.z, self.fixed, weight, *self.model_graph.training.values()]
         # Rewrites earn their time only on the algebra of vectors and matrices.
-        is_simple = not any(support_ndim(each.prior) for each in self.model_graph.free_rvs)
+        is_simple = all(_is_simple(each.prior) for each in self.model_graph.free_rvs)
         if backend == "numpy" and is_simple and set(self.kinds.values()) <= {"elementwise"}:
             backend = "plain"
         return CompiledFunction(inputs, outputs, backend, with_gradient)

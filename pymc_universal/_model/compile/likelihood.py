@@ -18,7 +18,7 @@ from pymc_universal._model.compile.reference import Reference
 from pymc_universal._model.compile.row_terms import RowTerms
 from pymc_universal._model.graphs import graph
 from pymc_universal._model.graphs.dists import is_normalised, support_ndim
-from pymc_universal._model.graphs.functions import Backend, CompiledFunction, evaluate
+from pymc_universal._model.graphs.functions import Backend, CompiledFunction, Graph, evaluate
 from pymc_universal._model.rewrites import smoothing
 
 #: The constraints whose transforms map the whole space smoothly onto a convex set.
@@ -97,8 +97,8 @@ class CompiledLikelihood:
         checked = graph.rewrite([each.term for each in self.terms], transform.no_effects)
         support, arguments = terms.violations(checked, {transform.z, transform.fixed})
         impossible = terms.violations(checked, set(inputs))[0] - support
-        outputs = [support, arguments, graph.gradient(support + arguments, transform.z), impossible]
-        self.violation = CompiledFunction(inputs, [*outputs, terms.is_undefined(checked)])
+        outputs = [support, arguments, impossible, terms.is_undefined(checked)]
+        self.violation = CompiledFunction(inputs, outputs, derive=_with_gradient_of_violations)
         self.kinked = terms.has_kinks(checked, {transform.z}, [each.values for each in self.terms])
         self.reference = Reference(transform, self.terms)
         self.hard_constraints = self._hard_constraints() if model_graph.hard_constraints else None
@@ -199,3 +199,9 @@ class CompiledLikelihood:
             spreads=self.spreads.bind(),
         )
         return self.kind.bind(shared)
+
+
+def _with_gradient_of_violations(given: Graph) -> list[Variable]:
+    """Put the outputs in the order of a `Violation`. Most fits never ask for them."""
+    support, arguments, *others = given.outputs
+    return [support, arguments, graph.gradient(support + arguments, given.inputs[0]), *others]

@@ -4,6 +4,8 @@ A correlation, however strong, shows nothing: a trend has one too. Every test he
 equality to rounding error, on more rows than chance could explain.
 """
 
+import contextlib
+import hashlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -47,9 +49,28 @@ class Identity:
 GROUP_MEAN = Identity("own", "a group's mean")
 
 
-@np.errstate(all="ignore")
+#: The latest findings, by a digest of the data. A table of results asks again for each entry.
+_findings: dict[tuple, Identity | None] = {}
+MAX_FINDINGS = 256
+
+
 def find(columns: np.ndarray, y: np.ndarray) -> Identity | None:
-    """Compare covariates, one a column, with an outcome. The gravest finding is returned."""
+    """Compare covariates with an outcome, and return the gravest finding.
+
+    `columns` has shape (n_rows, n_covariates), and `y` has shape (n_rows,).
+    """
+    table = np.column_stack([columns, y]).astype(float, order="C")
+    key = table.shape, hashlib.sha256(table.data).digest()
+    with contextlib.suppress(KeyError):
+        return _findings[key]
+    if len(_findings) >= MAX_FINDINGS:
+        _findings.clear()
+    found = _findings[key] = _find(columns, y)
+    return found
+
+
+@np.errstate(all="ignore")
+def _find(columns: np.ndarray, y: np.ndarray) -> Identity | None:
     if len(y) < 8 or not np.ptp(y):
         return None
     outcome = _Outcome(y)

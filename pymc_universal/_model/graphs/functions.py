@@ -1,12 +1,13 @@
 """Compiling a graph once, with its data as inputs."""
 
 import contextlib
+import gc
 import threading
 import uuid
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from functools import cache, cached_property
+from functools import cache, partial
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import cloudpickle
@@ -37,6 +38,7 @@ class Graph(NamedTuple):
 
 
 #: "plain" skips the rewrites, for graphs on which they would cost more time than they save.
+#: "numpy" hands a graph that has loops to Numba.
 Backend = Literal["plain", "numpy", "numba"]
 #: From a graph whose data are inputs, to the outputs that are to be compiled.
 Derivation = Callable[[Graph], list[Variable]]
@@ -50,7 +52,7 @@ REWRITES = RewriteDatabaseQuery(
 FEW_INTEGERS = 100  # a constant with more is taken for data
 MAX_KEPT = 64  # compiled functions that a process keeps for use again
 
-_recent: deque[tuple[Graph, Derivation, "LinkedCode"]] = deque(maxlen=MAX_KEPT)
+_recent: deque[tuple[tuple, Graph, "LinkedCode"]] = deque(maxlen=MAX_KEPT)
 _received: OrderedDict[str, "LinkedCode"] = OrderedDict()
 _lock = threading.RLock()
 _recording: ContextVar[list | None] = ContextVar("decisions", default=None)
@@ -60,10 +62,17 @@ _recording: ContextVar[list | None] = ContextVar("decisions", default=None)
 def compiling() -> Iterator[None]:
     """Build graphs in double precision, in one thread at a time, as PyTensor's state is shared.
 
-    Meanwhile no variable notes the stack that made it, which is slow.
+    Meanwhile no variable notes the stack that made it, and the garbage collector waits. The many
+    new nodes would set off a full collection, which takes as long as compiling a small model.
     """
     with _lock, pytensor.config.change_flags(floatX="float64", traceback__limit=0):
-        yield
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_collecting:
+                gc.enable()
 
 
 class Decisions:
@@ -106,41 +115,6 @@ def decide(question: Callable[[], Answer]) -> Answer:
     return answer
 
 
-class LinkedCode:
-    """A compiled function of arrays. It can be pickled, and a worker links it only once."""
-
-    def __init__(self, code: Any, backend: Backend, token: str | None = None) -> None:
-        self.code = code
-        #: The rewritten graph that NumPy code was written from. It is not pickled.
-        self.graph: Graph | None = None
-        self.backend = backend
-        self.token = token or uuid.uuid4().hex
-        self._stage = numpy_linker.link(*code) if isinstance(code, tuple) else None
-
-    def stage(self, *rest: np.ndarray) -> PartialFunction:
-        """Fix every argument but the moving ones."""
-        if self._stage is not None:
-            return self._stage(*rest)
-        function = compat.numba_function(self.code)
-        return lambda *moving: function(*moving, *rest)
-
-    @cached_property
-    def _pickled(self) -> bytes:
-        return cloudpickle.dumps(self.code)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _receive, (self.token, self._pickled, self.backend)
-
-
-@compiling()
-def _receive(token: str, pickled: bytes, backend: Backend) -> LinkedCode:
-    if token not in _received:
-        _received[token] = LinkedCode(cloudpickle.loads(pickled), backend, token)
-        if len(_received) > MAX_KEPT:
-            _received.popitem(last=False)
-    return _received[token]
-
-
 def as_given(given: Graph) -> list[Variable]:
     """Derive nothing."""
     return given.outputs
@@ -158,43 +132,100 @@ def _rewriter() -> GraphRewriter:
     return optdb.query(REWRITES)
 
 
-def _simplified(given: Graph, derive: Derivation, backend: Backend) -> Graph:
-    inputs, outputs = given.inputs, derive(given)
+class LinkedCode:
+    """A function of arrays, which is compiled when it is first used.
+
+    It can be pickled, and a worker links it only once.
+    """
+
+    def __init__(
+        self, given: Graph, derive: Derivation = as_given, backend: Backend = "plain"
+    ) -> None:
+        self._given = given
+        self._derive = derive
+        self._backend = backend
+        self._token = uuid.uuid4().hex
+        self._graph: Graph | None = None
+        self._code: Any = None
+        self._stage: Callable[..., PartialFunction] | None = None
+        self._pickled = b""
+
+    @property
+    def graph(self) -> Graph | None:
+        """The graph that NumPy code is written from. None for Numba's code, and in a worker."""
+        self._compile()
+        return self._graph
+
+    @compiling()
+    def _compile(self) -> None:
+        if self._code is not None:
+            return
+        inputs, _, n_moving = self._given
+        outputs = self._derive(self._given)
+        if self._backend != "numba":
+            simple = _simplified(Graph(inputs, outputs, n_moving), self._backend)
+            if self._backend == "plain" or not numpy_linker.has_loops(simple.outputs):
+                self._graph = simple
+                self._code = numpy_linker.write(*simple)
+                return
+        self._code = pytensor.function(inputs, outputs, mode="NUMBA", on_unused_input="ignore")
+
+    def stage(self, *rest: np.ndarray) -> PartialFunction:
+        """Fix every argument but the moving ones."""
+        if self._stage is None:
+            self._compile()
+            if not isinstance(self._code, tuple):
+                self._stage = partial(_staged_by_numba, compat.numba_function(self._code))
+            else:
+                self._stage = numpy_linker.link(*self._code)
+        return self._stage(*rest)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not self._pickled:
+            self._compile()
+            self._pickled = cloudpickle.dumps(self._code)
+        return _receive, (self._token, self._pickled)
+
+
+def _staged_by_numba(function: Callable, *rest: np.ndarray) -> PartialFunction:
+    return lambda *moving: function(*moving, *rest)
+
+
+def _simplified(given: Graph, backend: Backend) -> Graph:
+    inputs, outputs, n_moving = given
     if backend != "plain":
         rewritten = FunctionGraph(inputs, outputs, clone=True)
         _rewriter().rewrite(rewritten)
         inputs, outputs = rewritten.inputs, rewritten.outputs
-    return Graph(inputs, without_loops(numpy_linker.inlined(outputs)), given.n_moving)
+    return Graph(inputs, without_loops(numpy_linker.inlined(outputs)), n_moving)
 
 
-def _compile(given: Graph, derive: Derivation, backend: Backend) -> LinkedCode:
-    if backend != "numba":
-        simple = _simplified(given, derive, backend)
-        if not numpy_linker.has_loops(simple.outputs):
-            linked = LinkedCode(numpy_linker.write(*simple), backend)
-            linked.graph = simple
-            return linked
-    outputs = derive(given)
-    function = pytensor.function(given.inputs, outputs, mode="NUMBA", on_unused_input="ignore")
-    return LinkedCode(function, backend)
+@compiling()
+def _receive(token: str, pickled: bytes) -> LinkedCode:
+    if token not in _received:
+        linked = _received[token] = LinkedCode(Graph([], []))
+        linked._token = token
+        linked._code = cloudpickle.loads(pickled)
+        if len(_received) > MAX_KEPT:
+            _received.popitem(last=False)
+    return _received[token]
 
 
 @compiling()
 def _link(given: Graph, derive: Derivation, backend: Backend) -> LinkedCode:
-    """Compile, unless the same graph was compiled lately."""
-    inputs, outputs, n_moving = given
+    """Return the code of an equal graph that was seen lately, or else new code."""
     if backend == "plain" and derive is as_given:
-        code = numpy_linker.write(inputs, numpy_linker.inlined(outputs), n_moving)
-        return LinkedCode(code, backend)
+        return LinkedCode(given)  # To write it again is as quick as to look for it.
+    inputs, outputs, n_moving = given
     types = [var.type for var in (*inputs, *outputs)]
-    for old, old_derive, linked in _recent:
-        alike = types == [var.type for var in (*old.inputs, *old.outputs)]
-        alike &= (linked.backend, old_derive) == (backend, derive)
-        alike &= (len(old.inputs), old.n_moving) == (len(inputs), n_moving)
-        if alike and equal_computations(outputs, old.outputs, inputs, old.inputs):
+    signature = (types, len(inputs), n_moving, derive, backend)
+    for old_signature, old, linked in _recent:
+        if old_signature != signature:
+            continue
+        if equal_computations(outputs, old.outputs, inputs, old.inputs):
             return linked
-    linked = _compile(given, derive, backend)
-    _recent.appendleft((given, derive, linked))
+    linked = LinkedCode(given, derive, backend)
+    _recent.appendleft((signature, given, linked))
     return linked
 
 
@@ -205,13 +236,12 @@ class Reader:
         self.dtypes = [var.dtype for var in expressions]
         graphs = graph.rewrite(numpy_linker.inlined(expressions), hook=graph.checks_as_values)
         self.shared = [var for var in graph_inputs(graphs) if isinstance(var, SharedVariable)]
-        unused = TensorType("int8", ())()
-        self.linked = _link(Graph([unused, *self.shared], graphs), as_given, "plain")
+        self.linked = LinkedCode(Graph(self.shared, graphs, n_moving=0))
 
     def __call__(self) -> list[np.ndarray]:
         """Return the values, in the one memory layout that compiled code expects."""
         with np.errstate(all="ignore"):
-            values = self.linked.stage(*(var.get_value() for var in self.shared))(np.zeros(()))
+            values = self.linked.stage(*(var.get_value() for var in self.shared))()
         pairs = zip(values, self.dtypes, strict=True)
         return [np.require(value, dtype, ["C", "W", "E"]) for value, dtype in pairs]
 

@@ -105,6 +105,9 @@ def data_value(var: Variable) -> np.ndarray:
 def rebuild(node: Apply, inputs: Sequence[Any], keep_shape: bool = True) -> list[Variable]:
     """Apply a node's operation to new inputs, whose static shapes and precision may differ."""
     op = node.op
+    if isinstance(op, Elemwise | DimShuffle) and all(map(_is_same_type, node.inputs, inputs)):
+        # Their outputs' types follow from those of the inputs, and are slow to work out again.
+        return Apply(op, inputs, [output.type() for output in node.outputs]).outputs
     if compat.builds_inner_graph(op):
         outputs = op(*inputs, return_list=True)
     elif isinstance(op, HasInnerGraph) or (keep_shape and is_random(node.outputs[-1])):
@@ -114,6 +117,10 @@ def rebuild(node: Apply, inputs: Sequence[Any], keep_shape: bool = True) -> list
     else:
         outputs = op.make_node(*inputs).outputs
     return [_keep_broadcasting(*pair) for pair in zip(node.outputs, outputs, strict=True)]
+
+
+def _is_same_type(old: Variable, new: Any) -> bool:
+    return isinstance(new, Variable) and (new.type is old.type or new.type == old.type)
 
 
 def _as_type(old: Variable, new: Variable) -> Variable:

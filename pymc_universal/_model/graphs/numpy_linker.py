@@ -232,6 +232,8 @@ def _elementwise(source: Source, node: Apply) -> str:
         return f"np.asarray({args[0]}, '{dtype}')[()]"
     if kind == "Switch":
         return _switch(source, node, args, full)
+    if kind == "Second" and is_single(output):
+        return f"np.{dtype}({args[1]})"
     if kind == "Second" and full[0]:
         return f"np.full_like({args[0]}, {args[1]}, '{dtype}')[()]"
     # NumPy works in the type of the first two operands, in which int8 wraps and + can mean OR.

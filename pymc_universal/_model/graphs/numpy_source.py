@@ -30,6 +30,7 @@ class Source:
         self._first, self._rest = names[:n_moving], names[n_moving:]
         self._scalars: dict[Variable, str] = {}
         self._shared: dict[str, str] = {}
+        self._numbers: dict[tuple[np.dtype, bytes], str] = {}
         self._moving = set(self._first)
         self._count = 0
         self._once: list[str] = []
@@ -38,6 +39,9 @@ class Source:
     def constant(self, value: Any) -> str:
         """Name a value that the function will find among its globals."""
         name = f"c{len(self.constants)}"
+        if isinstance(value, np.generic):
+            # Equal numbers share a name, so that the lines that use them can be shared too.
+            name = self._numbers.setdefault((value.dtype, value.tobytes()), name)
         self.constants[name] = value
         return name
 

@@ -50,7 +50,7 @@ class StackedCode:
         )
         if has_loops or [each.ndim for each in stacked] != [1, 2]:
             return None
-        return LinkedCode(numpy_linker.write(inputs, stacked), "numpy")
+        return LinkedCode(Graph(inputs, stacked))
 
     def __getstate__(self) -> dict[str, Any]:
         # A worker must round as this process would, and has no graph to compile from.

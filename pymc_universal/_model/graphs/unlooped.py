@@ -56,7 +56,9 @@ def _repeated(array: Variable, batch: Variable) -> Variable:
     """Give every member of a batch an array that is the same for all."""
     if not array.broadcastable[0]:
         return array
-    return array + pt.zeros((batch.shape[0],) + (1,) * (array.ndim - 1), array.dtype)
+    # `pt.zeros` would rewrite the whole graph of `batch`, in search of a static shape.
+    zeros = pt.zeros_like(pt.arange(batch.shape[0]), array.dtype)
+    return array + pt.shape_padright(zeros, array.ndim - 1)
 
 
 def _place(op: Any, indices: list[Variable]) -> list | None:
