@@ -254,6 +254,11 @@ def _check_setting(key: str, old: Any, new: Any) -> None:
         return
     if isinstance(old, dict) and isinstance(new, dict):
         name = next(name for name in {**old, **new} if old.get(name) != new.get(name))
+        if name not in old or name not in new:
+            change = "now among the {}, and was not" if name in new else "no longer among the {}"
+            raise ValueError(
+                f"Cannot resume: `{name}` is {change.format(key)}. Start a new process."
+            )
         key, old, new = f"entry for `{name}` in the {key}", old.get(name), new.get(name)
     old, new = (each if isinstance(each, str) else shown(each) for each in (old, new))
     raise ValueError(f"Cannot resume: the {key} was {old} and is now {new}. Start a new process.")
