@@ -1,8 +1,8 @@
 """Mixtures of bets that a mean is above some value.
 
 The data and the mean enter each bet's wealth separately, so one pass over the data serves every
-mean, with no grid of them. A bettor's running totals are its state. States lie side by side in an
-array, with a column for each row of data.
+mean, with no grid of them. A bettor's running totals are its `state`, of shape (n_totals,), and
+`states` has shape (n_totals, n_looks). A `mean` is one number, or has shape (n_looks,).
 """
 
 import math
@@ -12,14 +12,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pymc_universal._betting.tolerances import WEALTH_MARGIN
+
 CHUNK = 4096  # rows at a time, which bounds the memory
 FEW_ROWS = 128  # that are solved together, before a raised bound rules out some of the rest
-#: Validity: nats taken off a log wealth before a bound is raised, so that rounding errs wide.
-WEALTH_MARGIN = 1e-9
-#: Validity: added to a payoff, in units of the data's scale, so that rounding leaves it positive.
-PAYOFF_MARGIN = 1e-9
-#: Nats below the richest bet at which another is left out of the sum, and is given up for good.
-NEGLIGIBLE, RUINED = 35.0, 200.0
+NEGLIGIBLE = 35.0  # nats below the richest bet at which another is left out of the sum
+RUINED = 200.0  # nats below it at which another is given up for good
 
 #: From some rows of a chunk and a mean for each, to the log wealth and its derivative in the mean.
 Wealth = Callable[[np.ndarray | slice, np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -37,7 +35,7 @@ class Bettor(ABC):
 
     @abstractmethod
     def after(self, state: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Return the state after each of some rows, which lie along the last axis."""
+        """Return the state after each of some observations, of shape (n_rows,)."""
 
     @abstractmethod
     def wealth(self, states: np.ndarray, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -55,7 +53,7 @@ class Bettor(ABC):
         """Return a state without the bets that have lost too much against `bound` to matter."""
         return state
 
-    def raised(self, states: np.ndarray, bound: float, level: float) -> np.ndarray:
+    def lower_bounds(self, states: np.ndarray, bound: float, level: float) -> np.ndarray:
         """Return for each state the mean up to which the log wealth is at least `level`."""
         starts = np.maximum(bound, self.floor(states))
         found = roots(lambda rows, mean: self.wealth(states[:, rows], mean), starts, level)
@@ -72,14 +70,17 @@ def chunks(count: int, seen: int) -> Iterator[slice]:
         start = stop
 
 
-def running(state: np.ndarray, increments: np.ndarray) -> np.ndarray:
-    """Add increments to totals, in place. The sums are the same wherever a stream is cut."""
+def accumulate(state: np.ndarray, increments: np.ndarray) -> np.ndarray:
+    """Accumulate `increments`, of shape (n_totals, n_rows), onto a state, in place.
+
+    The sums are the same wherever a stream is cut.
+    """
     increments[:, 0] += state
     return np.cumsum(increments, axis=1, out=increments)
 
 
-def mixed(logs: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the log of the sum of the bets' wealths, and its slope."""
+def log_mixture(logs: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the log of the total wealth, and its slope. Shapes (n_bets, n_looks)."""
     top = np.maximum(logs.max(axis=0), -1e300)
     logs = logs - top
     kept = ~(logs.max(axis=1) < -NEGLIGIBLE)
@@ -99,11 +100,11 @@ class Bets(Bettor):
     Attributes
     ----------
     payoff : callable
-        From values to h, with a line for each bet.
+        From values to h, of shape (n_bets, n_values).
     offsets : numpy.ndarray
-        The largest E h(X) in the family, less the mean.
+        Shape (n_bets,): the largest E h(X) in the family, less the mean.
     log_weights : numpy.ndarray
-        The share of the wealth that each bet starts with.
+        Shape (n_bets,): the share of the wealth that each bet starts with.
     """
 
     payoff: Callable[[np.ndarray], np.ndarray]
@@ -117,11 +118,12 @@ class Bets(Bettor):
 
     def after(self, state: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Return the state after each of some values."""
-        first, states = _n_ruined(state), np.empty((len(state), len(rows)))
-        states[0], states[1 : 1 + first] = state[0] + 1 + np.arange(len(rows)), -np.inf
+        first = _n_ruined(state)
+        states = np.full((len(state), len(rows)), -np.inf)
+        states[0] = state[0] + 1 + np.arange(len(rows))
         payoffs = self.payoff(rows)[first:]
         np.log(np.maximum(payoffs, 0, out=payoffs), out=states[1 + first :])
-        running(state[1 + first :], states[1 + first :])
+        accumulate(state[1 + first :], states[1 + first :])
         return states
 
     def pruned(self, state: np.ndarray, bound: float) -> np.ndarray:
@@ -130,12 +132,12 @@ class Bets(Bettor):
         is_ruined = np.logical_and.accumulate(logs < logs.max() - RUINED)
         return np.where(np.r_[False, is_ruined], -np.inf, state)
 
-    def raised(self, states: np.ndarray, bound: float, level: float) -> np.ndarray:
+    def lower_bounds(self, states: np.ndarray, bound: float, level: float) -> np.ndarray:
         """Return means whose running maximum is the bound at each state. Few rows raise it."""
         found, rows = np.full(states.shape[1], bound), self._may_reject(states, bound, level)
         while len(rows):
             first, rows = np.split(rows, [max(len(rows) // 3, FEW_ROWS)])
-            found[first] = super().raised(states[:, first], bound, level)
+            found[first] = super().lower_bounds(states[:, first], bound, level)
             bound = found.max()
             if len(rows):
                 rows = rows[self._may_reject(states[:, rows], bound, level)]
@@ -154,7 +156,7 @@ class Bets(Bettor):
         # While a bound stands still, the prices need working out only once.
         mean = mean[:1] if mean.min() == mean.max() else mean
         counts, prices = states[0], np.maximum(self.offsets[:, None] + mean, 1e-300)
-        value, slope = mixed(states[1:] - counts * np.log(prices), 1 / prices)
+        value, slope = log_mixture(states[1:] - counts * np.log(prices), 1 / prices)
         return value, -counts * slope
 
 
@@ -163,7 +165,7 @@ def _n_ruined(state: np.ndarray) -> int:
 
 
 def roots(wealth: Wealth, starts: np.ndarray, level: float, tolerance: float = 1e-8) -> np.ndarray:
-    """Raise each start for as long as the log wealth there is above `level`.
+    """Raise each of `starts`, of shape (n_looks,), while the log wealth there is above `level`.
 
     A convex falling function lies above its tangents, so Newton's steps never pass the root: the
     error of stopping early is on the wide side.
@@ -180,6 +182,6 @@ def roots(wealth: Wealth, starts: np.ndarray, level: float, tolerance: float = 1
     return means
 
 
-def normalised(weights: np.ndarray) -> np.ndarray:
+def normalised_logs(weights: np.ndarray) -> np.ndarray:
     """Return the logs of weights that sum to 1."""
     return np.log(weights / weights.sum())

@@ -41,15 +41,7 @@ def mean_difference_test(
         The null difference.
     {family}
         It must hold for each arm.
-    order : array_like of bool, optional
-        For every observation in order of arrival, whether it belongs to `x`. Without it, arms of
-        one size are taken to have arrived in turn. Arms of unequal sizes then have one look, at
-        all their rows, and you may call this again as they grow.
-    alternative : {"two-sided", "greater", "less"}, default "two-sided"
-        With "greater", the null is that the difference is at most `difference`.
-    {stream_resume}
-    alpha : float, default 0.05
-        The chance of ever rejecting a true null.
+    {order, alternative, stream_resume, test_alpha}
 
     Returns
     -------
@@ -72,7 +64,7 @@ def mean_difference_test(
     >>> pu.mean_difference_test(new, old, family=pu.Bounded(0, 1)).reject
     True
     """
-    settings = _settings("mean_difference_test", family, alpha)
+    settings = inputs.settings_of("mean_difference_test", alpha, family)
     sides, relation = arguments.choice("alternative", alternative, ALTERNATIVES)
     lowest, highest = family._means
     gap = arguments.finite("difference", difference)
@@ -82,13 +74,11 @@ def mean_difference_test(
             f"by at most {highest - lowest:g}."
         )
     stream = Stream.of(resume, settings | {"difference": gap, "alternative": alternative})
-    rows, arrays, paths = _Rows.read(x, y, family, order, stream), dict(stream.arrays), []
-    with np.errstate(all="ignore"):
-        for side in sides:
-            arms = Arms(family._bets(1), family._bets(-1))
-            found = [arms.log_wealth(each, side * gap) for each in rows.looks(arms, side, arrays)]
-            paths.append(np.concatenate([np.zeros(0), *found]))
-        path = np.logaddexp.reduce(paths) - math.log(len(sides))
+    rows = _Rows.read(x, y, family, order, stream)
+    arrays = dict(stream.arrays)
+    arms = Arms(family._bets(1), family._bets(-1))
+    paths = [looks.log_e_values(arms, rows.looks(arms, s, arrays), s * gap) for s in sides]
+    path = looks.mean_of_sides(paths)
     null = f"{LABEL} {relation} {gap:g}, for {family}"
     return looks.test_result(resume, path, null, "bets on both arms", rows.taken(stream, arrays))
 
@@ -111,12 +101,7 @@ def mean_difference_sequence(
         Each arm's observations, in order of arrival.
     {family}
         It must hold for each arm.
-    order : array_like of bool, optional
-        For every observation in order of arrival, whether it belongs to `x`. Without it, arms of
-        one size are taken to have arrived in turn, and others have one look, at all their rows.
-    {stream_resume}
-    alpha : float, default 0.05
-        The chance that any interval ever misses.
+    {order, stream_resume, sequence_alpha}
 
     Returns
     -------
@@ -140,17 +125,14 @@ def mean_difference_sequence(
     >>> bool(0 < gain.lower[-1] < 0.2 < gain.upper[-1])
     True
     """
-    stream = Stream.of(resume, _settings("mean_difference_sequence", family, alpha))
-    rows, arrays, ends = _Rows.read(x, y, family, order, stream), dict(stream.arrays), []
-    for side, name in SIDES.items():
-        arms = Arms(family._bets(1), family._bets(-1))
-        bounds = [arrays.get(f"{name}_bound", np.array([arms.lowest]))]
-        with np.errstate(all="ignore"):
-            for states in rows.looks(arms, side, arrays):
-                found = arms.raised(states, bounds[-1][-1], math.log(2 / alpha))
-                bounds.append(np.maximum.accumulate(found))
-        arrays[f"{name}_bound"] = bounds[-1][-1:]
-        ends.append(side * np.concatenate(bounds)[1:])
+    stream = Stream.of(resume, inputs.settings_of("mean_difference_sequence", alpha, family))
+    rows = _Rows.read(x, y, family, order, stream)
+    arrays = dict(stream.arrays)
+    arms = Arms(family._bets(1), family._bets(-1))
+    ends = [
+        side * looks.lower_bounds(arms, rows.looks(arms, side, arrays), alpha, arrays, name)
+        for side, name in SIDES.items()
+    ]
     method = f"bets on both arms, for {family}"
     stream = rows.taken(stream, arrays)
     first, second = (stream.arrays[f"{arm}_total"] / stream.arrays[f"{arm}_count"] for arm in "xy")
@@ -158,14 +140,12 @@ def mean_difference_sequence(
     return looks.sequence_result(resume, np.array(ends), estimate, method, stream)
 
 
-def _settings(function: str, family: Family, alpha: Any) -> dict[str, Any]:
-    alpha = arguments.proportion("alpha", alpha)
-    return inputs.settings_of(family) | {"function": function, "alpha": alpha}
-
-
 @dataclass(frozen=True)
 class _Rows:
-    """The new rows of both arms. Unless they are `in_order`, there is one look, after them all."""
+    """The new rows of both arms. Unless they are `in_order`, there is one look, after them all.
+
+    Both arrays have shape (n_rows,).
+    """
 
     values: np.ndarray
     in_x: np.ndarray
@@ -173,10 +153,8 @@ class _Rows:
 
     @classmethod
     def read(cls, x: Any, y: Any, family: Family, order: Any, stream: Stream) -> "_Rows":
-        first, second = (
-            inputs.sample(values, family, name, may_be_empty=stream.count > 0)
-            for name, values in (("x", x), ("y", y))
-        )
+        first = inputs.sample(x, family, "x", may_be_empty=stream.count > 0)
+        second = inputs.sample(y, family, "y", may_be_empty=stream.count > 0)
         old = _n_old(stream, {"x": first, "y": second})
         n_x, n_y = len(first), len(second)
         if order is None:
@@ -184,11 +162,8 @@ class _Rows:
             in_x = np.argsort(turns, kind="stable") < n_x - old[0]
         else:
             marks = arguments.floats("`order`", order)
-            if (
-                marks.shape != (n_x + n_y,)
-                or (marks == 1).sum() != n_x
-                or (marks == 0).sum() != n_y
-            ):
+            counts = (marks == 1).sum(), (marks == 0).sum()
+            if marks.shape != (n_x + n_y,) or counts != (n_x, n_y):
                 raise ValueError(
                     f"`order` must be True {n_x} times, for `x`, and False {n_y} times, for `y`."
                 )
@@ -235,9 +210,8 @@ def _own(stream: Stream, name: str) -> Stream:
         return Stream({})
     count, first, last = (stream.arrays[f"{name}_{part}"] for part in ("count", "first", "last"))
     checksum = stream.arrays.get(f"{name}_checksum")
-    if checksum is None:
-        return Stream({}, int(count[0]), first, last)
-    return Stream({}, int(count[0]), first, last, checksum=int(checksum[0]))
+    own = None if checksum is None else int(checksum[0])
+    return Stream({}, int(count[0]), first, last, checksum=own)
 
 
 def _n_old(stream: Stream, given: dict[str, np.ndarray]) -> list[int]:

@@ -1,8 +1,11 @@
-"""KLinf of an empirical distribution, by its dual, and the null distribution that attains it."""
+"""KLinf of an empirical distribution, by its dual, and the null distribution that attains it.
+
+The distribution puts `weights` on the values `x`. Both have shape (n_values,).
+"""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import optimize
@@ -20,19 +23,18 @@ class Solution:
 
     value: float
     multipliers: np.ndarray
-    probabilities: np.ndarray
-    extra_points: np.ndarray
-    extra_mass: np.ndarray
+    probabilities: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    extra_points: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    extra_mass: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
 
 def on_interval(
     x: np.ndarray, weights: np.ndarray, mean: float, lower: float, upper: float
 ) -> Solution:
     """Solve for distributions on an interval, where the dual has one variable."""
-    nothing = np.zeros(0)
     drift = weights @ (x - mean)
     if drift == 0:
-        return Solution(0.0, np.zeros(1), weights, nothing, nothing)
+        return Solution(0.0, np.zeros(1), weights)
     end = lower if drift > 0 else upper
     if mean == end:
         multiplier = np.array([math.copysign(math.inf, drift)])
@@ -48,11 +50,12 @@ def on_interval(
     if inside:
         fraction = optimize.brentq(slope, 0, most, xtol=1e-300, maxiter=2000) if slope(0) > 0 else 0
     probabilities = weights / (1 + fraction * returns)
-    extra = nothing, nothing
-    if not inside:
-        extra = np.array([end]), np.array([max(1 - probabilities.sum(), 0)])
     value = float(weights @ np.log1p(fraction * returns))
-    return Solution(max(value, 0.0), np.array([fraction / (mean - end)]), probabilities, *extra)
+    found = Solution(max(value, 0.0), np.array([fraction / (mean - end)]), probabilities)
+    if inside:
+        return found
+    extra_mass = np.array([max(1 - probabilities.sum(), 0)])
+    return replace(found, extra_points=np.array([end]), extra_mass=extra_mass)
 
 
 def with_moments(
@@ -63,7 +66,8 @@ def with_moments(
 ) -> Solution:
     """Solve for E features[0] = 0 and E features[j] <= 0, on a support that `grid` traces.
 
-    The grid is refined where the optimal bet pays least.
+    `features` gives shape (n_values, n_constraints). The grid is refined where
+    the optimal bet pays least.
     """
     data = features(x)
     for _ in range(3):
@@ -71,10 +75,7 @@ def with_moments(
         multipliers = _barrier(data, weights, support)
         used, payoff = grid, 1 + support @ multipliers
         dips = lowest_dips(payoff, 6)
-        finer = [
-            np.linspace(grid[max(i - 2, 0)], grid[min(i + 2, len(grid) - 1)], 81)
-            for i in dips.tolist()
-        ]
+        finer = [around(grid, i, reach=2, count=81) for i in dips]
         grid = np.unique(np.concatenate([grid, *finer]))
     gains, touching = 1 + data @ multipliers, used[dips][payoff[dips] < TOUCHING]
     probabilities, extra = weights / gains, np.zeros(0)
@@ -90,14 +91,21 @@ def with_moments(
 
 def lowest_dips(values: np.ndarray, count: int) -> np.ndarray:
     """Return the places of the lowest local minima along a grid, its ends included."""
-    dips = np.flatnonzero(
-        (values <= np.r_[np.inf, values[:-1]]) & (values <= np.r_[values[1:], np.inf])
-    )
+    padded = np.r_[np.inf, values, np.inf]
+    dips = np.flatnonzero((values <= padded[:-2]) & (values <= padded[2:]))
     return dips[np.argsort(values[dips])[:count]]
 
 
+def around(grid: np.ndarray, place: int, reach: int, count: int) -> np.ndarray:
+    """Spread `count` points evenly over `reach` steps of a grid on each side of one place."""
+    return np.linspace(grid[max(place - reach, 0)], grid[min(place + reach, len(grid) - 1)], count)
+
+
 def _barrier(data: np.ndarray, weights: np.ndarray, support: np.ndarray) -> np.ndarray:
-    """Maximise the mean log payoff, with a fading log barrier that keeps the bet non-negative."""
+    """Maximise the mean log payoff, by Newton's method with a log barrier that keeps it positive.
+
+    `data` and `support` hold features, of shape (n_values, n_constraints).
+    """
     size = data.shape[1]
     rows = np.vstack([data, support, np.eye(size)[1:]])
     constant = np.r_[np.ones(len(data) + len(support)), np.zeros(size - 1)]

@@ -11,20 +11,21 @@ import numpy as np
 from scipy.special import gammaln
 
 from pymc_universal._betting import dual, hindsight
-from pymc_universal._betting.bets import PAYOFF_MARGIN, Bets, Bettor, normalised
+from pymc_universal._betting.bets import Bets, Bettor, normalised_logs
 from pymc_universal._betting.linear_bets import (
     ClippedBets,
     StudentisedBets,
-    Tilts,
+    SubGaussianBets,
     WithoutReplacement,
 )
 from pymc_universal._betting.support import Support
+from pymc_universal._betting.tolerances import PAYOFF_MARGIN
 from pymc_universal._core import arguments
 from pymc_universal._core.text import shown
 
 MAX_CONSTRAINTS = 10
 
-#: A path, and the totals from which it can go on.
+#: The log wealth after each row, and the totals from which it can go on.
 Best = tuple[np.ndarray, np.ndarray]
 
 
@@ -34,7 +35,10 @@ def _uniform_regret(n: np.ndarray, constraints: int) -> np.ndarray:
 
 
 class Family(ABC):
-    """A set of distributions. A `side` is 1 to bet on a higher mean, and -1 on a lower."""
+    """A set of distributions. A `side` is 1 to bet on a higher mean, and -1 on a lower.
+
+    Values `x`, and any `weights` on them, have shape (n_values,).
+    """
 
     #: Whether tests hold at every sample size.
     _is_exact: ClassVar[bool] = True
@@ -52,7 +56,7 @@ class Family(ABC):
         """What a resumed stream compares, as plain values."""
         return type(self).__name__, *map(float, vars(self).values())
 
-    def _against(self, side: int, mean: float) -> Bettor:
+    def _bets_against(self, side: int, mean: float) -> Bettor:
         """Return the bets for a test of one mean."""
         return self._bets(side)
 
@@ -87,7 +91,9 @@ class Family(ABC):
             )
         return float(mean)
 
-    def _best(self, x: np.ndarray, mean: float, side: int, carried: np.ndarray | None) -> Best:
+    def _best_in_hindsight(
+        self, x: np.ndarray, mean: float, side: int, carried: np.ndarray | None
+    ) -> Best:
         """Return n times KLinf after every row, on one side, or a little less."""
         raise ValueError(f'{self} has no threshold for KLinf. Use `method="mixture"`.')
 
@@ -130,11 +136,9 @@ class Bounded(Family):
         weights = np.gradient(np.log(cushions)) / (cushions**-0.5 + cushions**0.5 + 1e-9)
         weights = np.maximum(weights, 3e-3 * weights.max() * (cushions < 1))
         end, width = self._end(side), self.upper - self.lower
+        floors = width * cushions
         return Bets(
-            lambda x: x - end + width * cushions[:, None],
-            width * cushions - end,
-            normalised(weights),
-            end,
+            lambda x: x - end + floors[:, None], floors - end, normalised_logs(weights), end
         )
 
     def _outside(self, x: np.ndarray) -> np.ndarray:
@@ -152,7 +156,9 @@ class Bounded(Family):
         # A mean on an endpoint allows no other value.
         return (side * x > self._end(side)) & (side * mean == self._end(side))
 
-    def _best(self, x: np.ndarray, mean: float, side: int, carried: np.ndarray | None) -> Best:
+    def _best_in_hindsight(
+        self, x: np.ndarray, mean: float, side: int, carried: np.ndarray | None
+    ) -> Best:
         end = self._end(side)
         returns = (side * x - end) / (side * mean - end) - 1 if side * mean > end else 0 * x
         return hindsight.best_fraction(returns, carried)
@@ -186,14 +192,15 @@ class MomentBound(Family):
                 f"`order` must be above 1, not {self.order}: no test of a mean is possible "
                 "otherwise."
             )
-        if not arguments.finite("bound", self.bound) > 0:
-            raise ValueError(f"`bound` must be positive, not {self.bound}.")
+        arguments.positive("bound", self.bound)
 
     @property
     def _scale(self) -> float:
         return self.bound ** (1 / self.order)
 
-    def _best(self, x: np.ndarray, mean: float, side: int, carried: np.ndarray | None) -> Best:
+    def _best_in_hindsight(
+        self, x: np.ndarray, mean: float, side: int, carried: np.ndarray | None
+    ) -> Best:
         return _best_among(self._bets(side, spacing=0.1), side * x, side * mean, carried)
 
     def _bets(self, side: int, spacing: float = 0.5) -> Bets:
@@ -206,7 +213,7 @@ class MomentBound(Family):
         def payoff(x: np.ndarray) -> np.ndarray:
             return x + scale * (constant[:, None] + curve[:, None] * np.abs(x / scale) ** order)
 
-        return Bets(payoff, scale * (constant + curve), normalised(weights), -scale)
+        return Bets(payoff, scale * (constant + curve), normalised_logs(weights), -scale)
 
     def _solve(self, x: np.ndarray, weights: np.ndarray, mean: float) -> dual.Solution:
         scale, far = self._scale, np.geomspace(1e-4, 10 ** (24 / self.order), 1500)
@@ -246,7 +253,7 @@ class CentredMomentBound(Family):
     def _bets(self, side: int) -> ClippedBets:
         return ClippedBets(min(self.order, 2), self.bound ** (1 / self.order))
 
-    def _against(self, side: int, mean: float) -> Bettor:
+    def _bets_against(self, side: int, mean: float) -> Bettor:
         return replace(self._bets(side), origin=side * mean)
 
     def _solve(self, x: np.ndarray, weights: np.ndarray, mean: float) -> dual.Solution:
@@ -293,19 +300,18 @@ class SubGaussian(Family):
     scale: float
 
     def __post_init__(self) -> None:
-        if not arguments.finite("scale", self.scale) > 0:
-            raise ValueError(f"`scale` must be positive, not {self.scale}.")
+        arguments.positive("scale", self.scale)
 
     def _bets(self, side: int) -> Bettor:
-        return Tilts(self.scale)
+        return SubGaussianBets(self.scale)
 
     def _solve(self, x: np.ndarray, weights: np.ndarray, mean: float) -> dual.Solution:
-        shift, nothing = weights @ (x - mean) / self.scale, np.zeros(0)
-        return dual.Solution(
-            shift**2 / 2, np.array([shift / self.scale]), nothing, nothing, nothing
-        )
+        shift = weights @ (x - mean) / self.scale
+        return dual.Solution(shift**2 / 2, np.array([shift / self.scale]))
 
-    def _best(self, x: np.ndarray, mean: float, side: int, carried: np.ndarray | None) -> Best:
+    def _best_in_hindsight(
+        self, x: np.ndarray, mean: float, side: int, carried: np.ndarray | None
+    ) -> Best:
         # No regret covers unbounded bets. Shrunk by n / (n + 1), this gives their Normal mixture.
         before = np.zeros(2) if carried is None else carried
         totals = before[:, None] + np.cumsum([np.ones(len(x)), side * (x - mean)], axis=1)
@@ -363,9 +369,8 @@ class MomentConstraints(Family):
 
     @cached_property
     def _support(self) -> Support:
-        return Support(
-            self.functions, np.array(self.bounds, dtype=float), *map(float, self.support)
-        )
+        bounds = np.array(self.bounds, dtype=float)
+        return Support(self.functions, bounds, *map(float, self.support))
 
     @property
     def _identity(self) -> tuple:
@@ -376,7 +381,9 @@ class MomentConstraints(Family):
     def _bets(self, side: int) -> Bets:
         return self._support.bets[side]
 
-    def _best(self, x: np.ndarray, mean: float, side: int, carried: np.ndarray | None) -> Best:
+    def _best_in_hindsight(
+        self, x: np.ndarray, mean: float, side: int, carried: np.ndarray | None
+    ) -> Best:
         return _best_among(self._bets(side), side * x, side * mean, carried)
 
     def _outside(self, x: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The best constant bet in hindsight, after every row.
 
-Each function takes the totals that earlier rows left, and returns them with its path.
+Each function takes the totals that earlier rows left, and returns them with its path, of shape
+(n_rows,).
 """
 
 from collections.abc import Callable
@@ -20,7 +21,10 @@ def best_of(
     fractions: ArrayLike,
     carried: np.ndarray | None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the highest log wealth among some bets, each staked at some fractions."""
+    """Return the highest log wealth among some bets, each staked at some fractions.
+
+    `returns` takes some of `x`, of shape (n_rows,), and gives shape (n_rows, n_bets).
+    """
     totals, found = np.zeros((1, 1)) if carried is None else carried[None], [np.zeros(0)]
     for start in range(0, len(x), 256):
         stakes = np.multiply.outer(np.maximum(returns(x[start : start + 256]), -1), fractions)
@@ -33,7 +37,7 @@ def best_fraction(returns: np.ndarray, carried: np.ndarray | None) -> tuple[np.n
     """Return the highest log wealth from staking a constant fraction on one bet.
 
     It is exact while the returns have taken at most `MAX_VALUES` values, and then errs low. Until
-    then the totals are two lines, of the values and their counts.
+    then the totals have shape (2, n_values), and hold the values and their counts.
     """
     if carried is not None and carried.ndim == 1:
         return best_of(lambda rows: rows, returns, FRACTIONS, carried)

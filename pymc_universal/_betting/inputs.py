@@ -46,10 +46,13 @@ def sample(x: Any, family: Family, name: str = "x", may_be_empty: bool = False) 
     return values
 
 
-def settings_of(family: Family) -> dict[str, Any]:
-    """Describe a family for a stream's settings."""
+def settings_of(function: str, alpha: Any, family: Family | None = None) -> dict[str, Any]:
+    """Describe a call for its stream, under keys that are part of the file format."""
+    settings = {"function": function, "alpha": arguments.proportion("alpha", alpha)}
+    if family is None:
+        return settings
     _check_family(family)
-    return {"family": family._identity, "asymptotic": not family._is_exact}
+    return settings | {"family": family._identity, "asymptotic": not family._is_exact}
 
 
 def _check_family(family: Any) -> None:
@@ -79,6 +82,6 @@ def new_rows(values: np.ndarray, stream: Stream) -> np.ndarray:
     return values
 
 
-def population(size: Any) -> int | None:
-    """Read the `population_size` argument."""
-    return None if size is None else arguments.count("population_size", size)
+def population(size: Any) -> dict[str, Any]:
+    """Read the `population_size` argument, as a setting."""
+    return {"population_size": None if size is None else arguments.count("population_size", size)}

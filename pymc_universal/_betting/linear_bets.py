@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_universal._betting.bets import PAYOFF_MARGIN, Bets, Bettor, mixed, normalised, running
+from pymc_universal._betting.bets import Bets, Bettor, accumulate, log_mixture, normalised_logs
+from pymc_universal._betting.tolerances import LARGEST_STAKE, PAYOFF_MARGIN, UNSTAKED_ROWS
 
 #: Stakes, over a scale of the data. The largest suit a few rows, and the smallest a billion.
 STAKES = 4 * 1.5 ** -np.arange(28.0)
-#: With only a finite variance: the largest of those, and the rows that come before any bet.
-BOLDEST, UNSTAKED = 0.2, 50
+#: Those that are used with only a finite variance.
+SMALL_STAKES = STAKES[STAKES < LARGEST_STAKE]
 #: A clipped bet is centred this many standard errors below the running mean.
 CAUTION = 8.0
 #: Where any floor would do, it lies this many scales below the running mean.
@@ -24,11 +25,11 @@ DEEP = 30.0
 
 
 class Increments(NamedTuple):
-    """What some rows add to the log wealth: `gains - stakes * mean`, a line for each bet."""
+    """What some rows add to the log wealth: `gains - stakes * mean`, of shape (n_bets, n_rows)."""
 
     gains: np.ndarray
     stakes: np.ndarray
-    #: That holds for means above this.
+    #: Shape (n_rows,): the mean above which that holds.
     floor: np.ndarray
 
 
@@ -51,7 +52,7 @@ class LinearBettor(Bettor):
         """Return the state after each of some rows."""
         size = 2 * len(self.log_weights)
         found, extras = self._increments(state[size + 1 :], rows)
-        totals = running(state[:size], np.vstack(np.broadcast_arrays(found.gains, found.stakes)))
+        totals = accumulate(state[:size], np.vstack(np.broadcast_arrays(found.gains, found.stakes)))
         floors = np.maximum.accumulate(np.maximum(found.floor, state[size]))
         return np.vstack([totals, floors, extras])
 
@@ -59,7 +60,7 @@ class LinearBettor(Bettor):
         """Return the log wealth and its slope."""
         size = len(self.log_weights)
         stakes = states[size : 2 * size]
-        return mixed(states[:size] - np.where(stakes > 0, stakes * mean, 0), -stakes)
+        return log_mixture(states[:size] - np.where(stakes > 0, stakes * mean, 0), -stakes)
 
     def floor(self, states: np.ndarray) -> np.ndarray:
         """Return the mean below which the wealth must be taken to rise no further."""
@@ -67,7 +68,7 @@ class LinearBettor(Bettor):
 
 
 class Past(NamedTuple):
-    """The count, the mean and the variance of the values before each row."""
+    """The count, the mean and the variance of the values before each row. Shapes (n_rows,)."""
 
     count: np.ndarray  # type: ignore[assignment]
     mean: np.ndarray
@@ -77,7 +78,7 @@ class Past(NamedTuple):
     def of(cls, extras: np.ndarray, x: np.ndarray) -> tuple["Past", np.ndarray]:
         """Return it, and four extras after each row: the first value, and sums about that."""
         origin = extras[0] if extras[1] else x[0]
-        sums = running(extras[1:4], (x - origin) ** np.arange(3.0)[:, None])
+        sums = accumulate(extras[1:4], (x - origin) ** np.arange(3.0)[:, None])
         count, total, squares = np.c_[extras[1:4], sums[:, :-1]]
         shift = total / np.maximum(count, 1)
         variance = np.maximum(squares / np.maximum(count, 1) - shift**2, 0)
@@ -87,11 +88,11 @@ class Past(NamedTuple):
 
 def weights_of(stakes: np.ndarray) -> np.ndarray:
     """Return the log weights of some stakes."""
-    return normalised(np.minimum(stakes, 1) ** 0.5)
+    return normalised_logs(np.minimum(stakes, 1) ** 0.5)
 
 
 @dataclass(frozen=True)
-class Tilts(LinearBettor):
+class SubGaussianBets(LinearBettor):
     """Bets exp(η(x − m) − (η·scale)²/2), for sub-Gaussian values."""
 
     scale: float
@@ -105,9 +106,8 @@ class Tilts(LinearBettor):
     def floor(self, states: np.ndarray) -> np.ndarray:
         """Return a mean that is far below the data."""
         origin, count, total, _ = states[-4:]
-        return np.where(
-            count > 0, origin + total / np.maximum(count, 1) - DEEP * self.scale, -np.inf
-        )
+        mean = origin + total / np.maximum(count, 1)
+        return np.where(count > 0, mean - DEEP * self.scale, -np.inf)
 
     def log_wealth(self, states: np.ndarray, mean: float) -> np.ndarray:
         """Return the log e-value against one mean, however low."""
@@ -115,7 +115,7 @@ class Tilts(LinearBettor):
 
 
 def clipped(x: np.ndarray, limit: np.ndarray) -> np.ndarray:
-    """Bend the line smoothly so that it stays within ±limit. Its slope is from 0 to 1."""
+    """Clip smoothly to within ±limit, with a slope from 0 to 1."""
     x = np.clip(x, -2 * limit, 2 * limit)
     return x - x * np.abs(x) / (4 * limit)
 
@@ -147,7 +147,8 @@ class ClippedBets(LinearBettor):
     log_weights, n_extras = weights_of(STAKES[2:]), 4
 
     def _increments(self, extras: np.ndarray, rows: np.ndarray) -> tuple[Increments, np.ndarray]:
-        (past, extras), limits = Past.of(extras, rows), self.scale * clipping_limits(self.order)
+        past, extras = Past.of(extras, rows)
+        limits = self.scale * clipping_limits(self.order)
         if self.origin is None:
             is_staked = past.count > 0  # The first row has no running mean to be measured from.
             gap = CAUTION * self.scale * np.maximum(past.count, 1) ** (1 / self.order - 1)
@@ -161,7 +162,7 @@ class ClippedBets(LinearBettor):
         return Increments(gains, stakes, np.where(is_staked, origin, -np.inf)), extras
 
 
-def nearly_fair(returns: np.ndarray) -> np.ndarray:
+def asymptotic_log_payoffs(returns: np.ndarray) -> np.ndarray:
     """Return log payoffs whose mean payoff is 1 + E returns, up to the third order."""
     return np.where(returns > 0, np.log1p(np.abs(returns)), returns - returns**2 / 2)
 
@@ -171,17 +172,16 @@ class StudentisedBets(LinearBettor):
     """Bets that are scaled by the running standard deviation, and are fair only in the limit."""
 
     population_size: int | None = None
-    log_weights, n_extras = weights_of(STAKES[STAKES < BOLDEST]), 4
+    log_weights, n_extras = weights_of(SMALL_STAKES), 4
 
     def _increments(self, extras: np.ndarray, rows: np.ndarray) -> tuple[Increments, np.ndarray]:
         past, extras = Past.of(extras, rows)
-        spread = np.where(
-            (past.count >= UNSTAKED) & (past.variance > 0), past.variance**0.5, np.inf
-        )
-        stakes = STAKES[STAKES < BOLDEST, None] / spread
+        is_staked = (past.count >= UNSTAKED_ROWS) & (past.variance > 0)
+        spread = np.where(is_staked, past.variance**0.5, np.inf)
+        stakes = SMALL_STAKES[:, None] / spread
         # The rows that are left have a mean of past.mean + (m - past.mean) * leverage.
         leverage = 1 / (1 - past.count / (self.population_size or math.inf))
-        gains = nearly_fair(stakes * (rows - past.mean)) + stakes * leverage * past.mean
+        gains = asymptotic_log_payoffs(stakes * (rows - past.mean)) + stakes * leverage * past.mean
         return Increments(gains, stakes * leverage, -np.inf + 0 * rows), extras
 
     def floor(self, states: np.ndarray) -> np.ndarray:
@@ -207,9 +207,10 @@ class WithoutReplacement(LinearBettor):
         self.n_extras = 4 + len(bets.offsets)
 
     def _increments(self, extras: np.ndarray, rows: np.ndarray) -> tuple[Increments, np.ndarray]:
-        (past, own), offsets = Past.of(extras, rows), self.bets.offsets[:, None]
+        past, own = Past.of(extras, rows)
+        offsets = self.bets.offsets[:, None]
         values = np.maximum(self.bets.payoff(rows), 0) - offsets
-        totals = running(extras[4:], values.copy())
+        totals = accumulate(extras[4:], values.copy())
         before, left = np.c_[extras[4:], totals[:, :-1]], self.size - past.count
         # The smallest offset is about minus the lowest mean, so this keeps every price positive.
         room = np.median(offsets) - offsets.min()
@@ -226,14 +227,13 @@ class WithoutReplacement(LinearBettor):
         totals, offsets = states[4 - self.n_extras :], self.bets.offsets[:, None]
         if_lowest = ((totals - (self.size - count) * offsets) / self.size).max(axis=0)
         found = np.where(count == self.size, origin + total / self.size, if_lowest)
-        return found - PAYOFF_MARGIN * (
-            np.abs(found) + abs(self.lowest) + np.median(np.abs(offsets))
-        )
+        magnitude = np.abs(found) + abs(self.lowest) + np.median(np.abs(offsets))
+        return found - PAYOFF_MARGIN * magnitude
 
     def log_wealth(self, states: np.ndarray, mean: float) -> np.ndarray:
         """Return the log e-value against one mean, which is infinite once that is impossible."""
         return np.where(mean < self._certain(states), np.inf, super().log_wealth(states, mean))
 
-    def raised(self, states: np.ndarray, bound: float, level: float) -> np.ndarray:
+    def lower_bounds(self, states: np.ndarray, bound: float, level: float) -> np.ndarray:
         """Return for each state the mean up to which all are rejected."""
-        return np.maximum(super().raised(states, bound, level), self._certain(states))
+        return np.maximum(super().lower_bounds(states, bound, level), self._certain(states))

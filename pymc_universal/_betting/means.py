@@ -1,6 +1,7 @@
 """Anytime-valid inference on a mean, with no model."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,8 @@ from pymc_universal._core.streams import Stream
 
 METHODS = {"mixture": "mixture of bets", "klinf": "KLinf threshold"}
 LEAST_RATE = 1e-12  # a smaller KLinf is rounding error, and the assumed mean meets the null
-MAX_SIMULATED, MAX_LENGTH = 1e6, 20_000  # rows that a plan simulates in all, and in one stream
+MAX_SIMULATED = 1e6  # rows that a plan simulates in all
+MAX_LENGTH = 20_000  # rows that it simulates in one stream
 
 
 @docstrings.shared
@@ -96,16 +98,8 @@ def closest_null(x: ArrayLike, mean: float, *, family: Family) -> ClosestNull:
     weights = counts / counts.sum()
     found = family._solve(values, weights, family._check_mean(mean))
     null = f"mean = {mean:g}, for {family}"
-    return ClosestNull(
-        found.value,
-        found.multipliers,
-        values,
-        weights,
-        found.probabilities,
-        found.extra_points,
-        found.extra_mass,
-        null,
-    )
+    masses = found.probabilities, found.extra_points, found.extra_mass
+    return ClosestNull(found.value, found.multipliers, values, weights, *masses, null)
 
 
 @docstrings.shared
@@ -127,17 +121,7 @@ def mean_test(
 
     Parameters
     ----------
-    x : array_like
-        The observations, in order of arrival.
-    {mean, family}
-    method : {"mixture", "klinf"}, default "mixture"
-        Average the wealth of fixed bets, or compare ``n * KLinf`` with a threshold. The first
-        usually stops sooner.
-    alternative : {"two-sided", "greater", "less"}, default "two-sided"
-        With "greater", the null is that the mean is at most `mean`.
-    {population_size, stream_resume}
-    alpha : float, default 0.05
-        The chance of ever rejecting a true null.
+    {x, mean, family, mean_method, alternative, population_size, stream_resume, test_alpha}
 
     Returns
     -------
@@ -165,7 +149,7 @@ def mean_test(
     values = sample(x, family, may_be_empty=resume is not None)
     sides, relation = choice("alternative", alternative, ALTERNATIVES)
     name, mean = choice("method", method, METHODS), family._check_mean(mean)
-    settings = _settings("mean_test", family, population_size, alpha)
+    settings = inputs.settings_of("mean_test", alpha, family) | inputs.population(population_size)
     settings |= {"mean": mean, "method": method, "alternative": alternative}
     if method == "klinf" and population_size is not None:
         raise ValueError('Sampling without replacement needs `method="mixture"`.')
@@ -174,18 +158,25 @@ def mean_test(
     return looks.test_result(resume, path, f"mean {relation} {mean:g}, for {family}", name, stream)
 
 
-def _settings(function: str, family: Family, population_size: Any, alpha: Any) -> dict[str, Any]:
-    return inputs.settings_of(family) | {
-        "function": function,
-        "population_size": inputs.population(population_size),
-        "alpha": arguments.proportion("alpha", alpha),
-    }
-
-
 def _bettor(family: Family, side: int, settings: dict[str, Any]) -> Bettor:
     if (size := settings.get("population_size")) is not None:
         return family._without_replacement(side, size)
-    return family._against(side, settings["mean"]) if "mean" in settings else family._bets(side)
+    return (
+        family._bets_against(side, settings["mean"]) if "mean" in settings else family._bets(side)
+    )
+
+
+def _states(
+    bettor: Bettor, x: np.ndarray, totals: looks.Totals, side_name: str, seen: int
+) -> Iterator[np.ndarray]:
+    """Yield the states after each row, a chunk at a time, and leave the last in `totals`."""
+    totals.setdefault(side_name, bettor.start())
+    for rows in chunks(len(x), seen):
+        states = bettor.after(totals[side_name], x[rows])
+        yield states
+        totals[side_name] = states[:, -1].copy()
+        if (bound := totals.get(f"{side_name}_bound")) is not None:
+            totals[side_name] = bettor.pruned(totals[side_name], bound[0])
 
 
 @np.errstate(all="ignore")
@@ -200,21 +191,17 @@ def _path(
     for side in sides:
         name = SIDES[side]
         if is_klinf:
-            path, arrays[name] = family._best(x, mean, side, arrays.get(name))
+            path, arrays[name] = family._best_in_hindsight(x, mean, side, arrays.get(name))
         else:
-            bettor, parts = _bettor(family, side, stream.settings), []
-            state = arrays.get(name, bettor.start())
-            for rows in chunks(len(x), stream.count):
-                states = bettor.after(state, side * x[rows])
-                parts.append(bettor.log_wealth(states, side * mean))
-                state = states[:, -1]
-            path, arrays[name] = np.concatenate(parts), state.copy()
+            bettor = _bettor(family, side, stream.settings)
+            states = _states(bettor, side * x, arrays, name, stream.count)
+            path = looks.log_e_values(bettor, states, side * mean)
         is_over = np.logical_or.accumulate(family._is_ruled_out(x, mean, side))
         paths.append(np.where(is_over | arrays.get("is_over", False), np.inf, path))
     if is_klinf:
         path = np.max(paths, axis=0) - family._regret(stream.count + 1 + np.arange(len(x)))
     else:
-        path = np.logaddexp.reduce(paths) - math.log(len(sides))
+        path = looks.mean_of_sides(paths)
     return path, stream.after(x, arrays | {"is_over": np.isposinf(path[-1:])})
 
 
@@ -231,11 +218,7 @@ def mean_confidence_sequence(
 
     Parameters
     ----------
-    x : array_like
-        The observations, in order of arrival.
-    {family, population_size, stream_resume}
-    alpha : float, default 0.05
-        The chance that any interval ever misses.
+    {x, family, population_size, stream_resume, sequence_alpha}
 
     Returns
     -------
@@ -255,21 +238,14 @@ def mean_confidence_sequence(
     True
     """
     values = sample(x, family, may_be_empty=resume is not None)
-    settings = _settings("mean_confidence_sequence", family, population_size, alpha)
+    settings = inputs.settings_of("mean_confidence_sequence", alpha, family)
+    settings |= inputs.population(population_size)
     stream = Stream.of(resume, settings)
     values, arrays, ends = inputs.new_rows(values, stream), dict(stream.arrays), []
     for side, name in SIDES.items():
         bettor = _bettor(family, side, settings)
-        state = arrays.get(name, bettor.start())
-        bounds = [arrays.get(f"{name}_bound", np.array([bettor.lowest]))]
-        with np.errstate(all="ignore"):
-            for rows in chunks(len(values), stream.count):
-                states = bettor.after(state, side * values[rows])
-                found = bettor.raised(states, bounds[-1][-1], math.log(2 / alpha))
-                bounds.append(np.maximum.accumulate(found))
-                state = bettor.pruned(states[:, -1], bounds[-1][-1])
-        arrays[name], arrays[f"{name}_bound"] = state.copy(), bounds[-1][-1:]
-        ends.append(side * np.concatenate(bounds)[1:])
+        states = _states(bettor, side * values, arrays, name, stream.count)
+        ends.append(side * looks.lower_bounds(bettor, states, alpha, arrays, name))
     arrays["total"] = arrays.get("total", np.zeros(1)) + values.sum()
     method, stream = f"mixture of bets, for {family}", stream.after(values, arrays)
     estimate = {"mean": arrays["total"].item() / stream.count}
@@ -294,12 +270,7 @@ def plan_mean_test(
     ----------
     assumed : array_like or frozen SciPy distribution
         Pilot data, or the distribution that you expect.
-    {mean, family}
-    method : {"mixture", "klinf"}, default "mixture"
-        Average the wealth of fixed bets, or compare ``n * KLinf`` with a threshold.
-    alternative : {"two-sided", "greater", "less"}, default "two-sided"
-        With "greater", the null is that the mean is at most `mean`.
-    {alpha}
+    {mean, family, mean_method, alternative, alpha}
     n_sims : int, default 400
         The most streams to simulate. Fewer are used when they are long.
     random_seed : int or numpy.random.Generator, optional
@@ -337,9 +308,8 @@ def plan_mean_test(
     level = -math.log(alpha)
     needed = 1.0
     if math.isfinite(rate):
-        needed = optimize.brentq(
-            lambda n: n * rate - level - family._regret(np.array(n)), 0, (level + 400) / rate
-        )
+        most = (level + 400) / rate
+        needed = optimize.brentq(lambda n: n * rate - level - family._regret(np.array(n)), 0, most)
     times = []
     n_sims = min(n_sims, int(MAX_SIMULATED / needed)) if needed <= MAX_LENGTH else 0
     for _ in range(n_sims):

@@ -15,20 +15,24 @@ from numpy.typing import ArrayLike
 from scipy.special import expit, gammaln, logit
 
 from pymc_universal._betting import inputs, looks
-from pymc_universal._betting.bets import CHUNK, WEALTH_MARGIN, normalised
+from pymc_universal._betting.bets import CHUNK, normalised_logs
 from pymc_universal._betting.inputs import ALTERNATIVES, SIDES
+from pymc_universal._betting.tolerances import COUNT_ROUNDING, WEALTH_MARGIN
 from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.sequences import ConfidenceSequence, SequentialResult
 from pymc_universal._core.streams import Stream
 
 #: The alternatives, in standard deviations of one row. Their weights follow a half-Cauchy law.
 SHIFTS = 3 * 1.45 ** -np.arange(26.0)
-LOG_WEIGHTS = normalised(SHIFTS / (1 + (SHIFTS / 0.1) ** 2))[:, None]
+LOG_WEIGHTS = normalised_logs(SHIFTS / (1 + (SHIFTS / 0.1) ** 2))[:, None]
 
 
 @dataclass(frozen=True)
 class _Counts:
-    """Bets that some event has a chance, or a share of a population, above `chance`."""
+    """Bets that some event has a chance, or a share of a population, above `chance`.
+
+    The counts of `rows` and of `events` have shape (n_looks,).
+    """
 
     chance: float
     population_size: int | None
@@ -42,7 +46,7 @@ class _Counts:
             logs = events * for_event + (rows - events) * for_other
             return np.logaddexp.reduce(logs + LOG_WEIGHTS)
         # The most events that the null allows in the population, and each alternative's number.
-        most = math.floor(size * null * (1 + 1e-12))
+        most = math.floor(size * null * (1 + COUNT_ROUNDING))
         totals = np.clip(np.ceil(size * higher), min(most + 1, size), size)
         logs = _log_ways(totals, events) + _log_ways(size - totals, rows - events)
         logs -= _log_ways(most, events) + _log_ways(size - most, rows - events)
@@ -53,7 +57,7 @@ class _Counts:
         """Return the least count of events that reaches `level`; `rows + 1` if none does."""
         low = np.floor(rows * self.chance) - 1
         high = rows + 1.0
-        # A guess a little above the answer saves most of the halvings.
+        # A guess a little above the answer saves most of the bisection.
         near = np.minimum(np.ceil(low + (4 + level) * (1 + np.sqrt(rows) / 4)), rows)
         high = np.where(self.log_wealth(rows, near) >= level + WEALTH_MARGIN, near, high)
         while (high - low > 1).any():
@@ -69,12 +73,8 @@ def _log_ways(total: Any, drawn: np.ndarray) -> np.ndarray:
 
 
 def _settings(function: str, q: Any, population_size: Any, alpha: Any) -> dict[str, Any]:
-    return {
-        "function": function,
-        "q": arguments.proportion("q", q),
-        "population_size": inputs.population(population_size),
-        "alpha": arguments.proportion("alpha", alpha),
-    }
+    settings = inputs.settings_of(function, alpha) | inputs.population(population_size)
+    return settings | {"q": arguments.proportion("q", q)}
 
 
 def _beyond(side: int, settings: dict[str, Any]) -> _Counts:
@@ -105,17 +105,12 @@ def quantile_test(
 
     Parameters
     ----------
-    x : array_like
-        The observations, in order of arrival.
+    {x}
     value : float
         The null value of the quantile.
     q : float
         Which quantile, such as 0.5 for the median.
-    alternative : {"two-sided", "greater", "less"}, default "two-sided"
-        With "greater", the null is that the quantile is at most `value`.
-    {population_size, stream_resume}
-    alpha : float, default 0.05
-        The chance of ever rejecting a true null.
+    {alternative, population_size, stream_resume, test_alpha}
 
     Returns
     -------
@@ -128,8 +123,7 @@ def quantile_test(
 
     References
     ----------
-    Howard and Ramdas (2022). "Sequential estimation of quantiles with applications to A/B testing
-    and best-arm identification". Bernoulli.
+    {quantiles}
 
     Examples
     --------
@@ -155,7 +149,7 @@ def quantile_test(
         ]
         arrays[name] = events[-1:]
         paths.append(np.concatenate([np.zeros(0), *parts]))
-    path = np.logaddexp.reduce(paths) - math.log(len(sides))
+    path = looks.mean_of_sides(paths)
     null, stream = f"the {q:g}-quantile {relation} {value:g}", stream.after(values, arrays)
     return looks.test_result(resume, path, null, "bets on ranks", stream)
 
@@ -176,13 +170,10 @@ def quantile_confidence_sequence(
 
     Parameters
     ----------
-    x : array_like
-        The observations, in order of arrival.
+    {x}
     q : float
         Which quantile, such as 0.5 for the median.
-    {population_size, stream_resume}
-    alpha : float, default 0.05
-        The chance that any interval ever misses.
+    {population_size, stream_resume, sequence_alpha}
 
     Returns
     -------
@@ -195,8 +186,7 @@ def quantile_confidence_sequence(
 
     References
     ----------
-    Howard and Ramdas (2022). "Sequential estimation of quantiles with applications to A/B testing
-    and best-arm identification". Bernoulli.
+    {quantiles}
 
     Examples
     --------
@@ -213,18 +203,20 @@ def quantile_confidence_sequence(
     for side, name in SIDES.items():
         bets, level = _beyond(side, settings), math.log(2 / alpha)
         # Below the value of this rank, too many rows lie above any value.
-        ranks = [
-            rows - bets.fewest_rejected(rows, level) + 1 for rows in _chunks(stream, len(values))
-        ]
+        times = _chunks(stream, len(values))
+        ranks = [rows - bets.fewest_rejected(rows, level) + 1 for rows in times]
         bound, passed, *waiting = arrays.get(name, np.array([-np.inf, 0])).tolist()
-        found, passed = _rising(side * values, np.concatenate([[], *ranks]), bound, passed, waiting)
+        found, passed = _order_statistics(
+            side * values, np.concatenate([[], *ranks]), bound, passed, waiting
+        )
         arrays[name] = np.r_[found[-1], passed, waiting]
         ends.append(side * found[1:])
     for name, other in (("up", "down"), ("down", "up")):
         # A bound that passes the other end leaves the set empty, so no value beyond that matters.
         waiting = np.sort(arrays[name][2:])
         arrays[name] = np.r_[arrays[name][:2], waiting[waiting <= -arrays[other][0]]]
-    stream, (lower, passed, *inside) = stream.after(values, arrays), arrays["up"].tolist()
+    stream = stream.after(values, arrays)
+    lower, passed, *inside = arrays["up"].tolist()
     # The sample quantile; or the nearer end, if it lies outside the set.
     kept = [lower, *inside, -float(arrays["down"][0])]
     place = np.clip(math.ceil(q * stream.count) - int(passed), 0, len(kept) - 1)
@@ -232,7 +224,7 @@ def quantile_confidence_sequence(
     return looks.sequence_result(resume, np.array(ends), estimate, "bets on ranks", stream)
 
 
-def _rising(
+def _order_statistics(
     x: np.ndarray, ranks: np.ndarray, bound: float, passed: float, waiting: list[float]
 ) -> tuple[np.ndarray, float]:
     """Return `bound`, and then the running maximum of the order statistics of these ranks.
@@ -246,6 +238,7 @@ def _rising(
         else:
             heapq.heappush(waiting, value)
         while passed < rank:
-            bound, passed = heapq.heappop(waiting) if waiting else math.inf, passed + 1
+            bound = heapq.heappop(waiting) if waiting else math.inf
+            passed += 1
         found.append(bound)
     return np.array(found), passed

@@ -7,12 +7,9 @@ from functools import cached_property, partial
 import numpy as np
 from scipy import optimize
 
-from pymc_universal._betting.bets import PAYOFF_MARGIN, Bets, normalised
-from pymc_universal._betting.dual import lowest_dips
-
-#: Validity: the distances from each end and minimum at which a payoff is examined. One that dips
-#: below 0 between or beyond them, unseen, is not a fair bet.
-OUTWARD = np.geomspace(1e-9, 1e12, 1200)
+from pymc_universal._betting.bets import Bets, normalised_logs
+from pymc_universal._betting.dual import around, lowest_dips
+from pymc_universal._betting.tolerances import N_DIPS, N_REFINEMENTS, OUTWARD, PAYOFF_MARGIN
 
 
 class Support:
@@ -36,23 +33,24 @@ class Support:
         return points[np.isfinite(self.moments(points)).all(axis=1)]
 
     def moments(self, x: np.ndarray) -> np.ndarray:
-        """Evaluate the functions, one a column."""
+        """Return the functions at some values, in the shape (n_values, n_functions)."""
         with np.errstate(all="ignore"):
             return np.column_stack([np.zeros((len(x), 0)), *(f(x) for f in self.functions)])
 
     def _moment(self, j: int, x: np.ndarray) -> np.ndarray:
         return self.moments(x)[:, j]
 
+    def _excess(self, x: np.ndarray) -> np.ndarray:
+        return self.moments(x) - self.floors
+
     def _lowest(self, function: Callable[[np.ndarray], np.ndarray]) -> tuple[float, float]:
         """Minimise over the whole interval, by zooming in on the grid's lowest dips."""
         values = function(self.grid)
         found = []
-        for index in lowest_dips(values, 8):
+        for index in lowest_dips(values, N_DIPS):
             points, best = self.grid, index
-            for _ in range(6):
-                points = np.linspace(
-                    points[max(best - 1, 0)], points[min(best + 1, len(points) - 1)], 33
-                )
+            for _ in range(N_REFINEMENTS):
+                points = around(points, best, reach=1, count=33)
                 heights = function(points)
                 best = heights.argmin()
             found.append(min((heights[best], points[best]), (values[index], self.grid[index])))
@@ -61,22 +59,19 @@ class Support:
 
     def _cheapest(self, side: int, constant: float | None) -> tuple[float, np.ndarray]:
         """Find the cheapest `constant + side * x + multipliers @ moments` that is non-negative."""
-        rows = np.c_[np.ones(len(self.grid)), self.moments(self.grid) - self.floors]
+        rows = np.c_[np.ones(len(self.grid)), self._excess(self.grid)]
         sizes = np.abs(np.c_[rows, self.grid]).max(axis=1)
         costs = np.r_[1, self.bounds - self.floors]
         limits = [(constant, constant if self.functions else None)] + [(0, None)] * len(self.bounds)
-        solved = optimize.linprog(
-            costs, -rows / sizes[:, None], side * self.grid / sizes, bounds=limits
-        )
+        scaled = -rows / sizes[:, None]
+        solved = optimize.linprog(costs, scaled, side * self.grid / sizes, bounds=limits)
         if not solved.success:
             raise ValueError(
                 "No distribution meets these moment constraints, or they do not bound the mean."
             )
         multipliers = np.maximum(solved.x[1:], 0)
         # The solver's tolerance and the grid's gaps are made good here, so the bet is valid.
-        place, lowest = self._lowest(
-            lambda x: side * x + (self.moments(x) - self.floors) @ multipliers
-        )
+        place, lowest = self._lowest(lambda x: side * x + self._excess(x) @ multipliers)
         if abs(place) > OUTWARD[-1] / 2 and place not in (self.lower, self.upper):
             raise _Unbounded
         return max(solved.x[0], -lowest), multipliers
@@ -108,10 +103,10 @@ class Support:
         offsets = constants + multipliers @ (self.bounds - self.floors)
 
         def payoff(x: np.ndarray) -> np.ndarray:
-            return constants[:, None] + x + multipliers @ (self.moments(side * x) - self.floors).T
+            return constants[:, None] + x + multipliers @ self._excess(side * x).T
 
         lowest = -offsets.min() + PAYOFF_MARGIN * width
-        return Bets(payoff, offsets, normalised(np.array(weights)), lowest)
+        return Bets(payoff, offsets, normalised_logs(np.array(weights)), lowest)
 
 
 class _Unbounded(Exception):

@@ -29,8 +29,8 @@ class _Tangent(NamedTuple):
     mean: np.ndarray
     value: np.ndarray
     slope: np.ndarray
-    falling: np.ndarray
-    rising: np.ndarray
+    high_slope: np.ndarray
+    low_slope: np.ndarray
 
     def where(self, chosen: np.ndarray, other: "_Tangent") -> "_Tangent":
         return _Tangent(*np.where(chosen, self, other))
@@ -49,7 +49,7 @@ class Arms:
         return self.up.lowest + self.down.lowest
 
     def chunks(self, last: States, values: np.ndarray, in_high: np.ndarray) -> Iterator[States]:
-        """Yield both states after each row, a chunk at a time."""
+        """Yield both states after each row, a chunk at a time. The arrays have shape (n_rows,)."""
         for rows in chunks(len(values), 0):
             x, high = values[rows], in_high[rows]
             found = _filled(self.up, last[0], x, high), _filled(self.down, last[1], -x, ~high)
@@ -63,9 +63,9 @@ class Arms:
         gap = np.clip(gap, lower - upper, -self.lowest)
 
         def at(mean: np.ndarray) -> _Tangent:
-            first, falling = self.up.wealth(high, mean)
-            second, rising = self.down.wealth(low, gap - mean)
-            return _Tangent(mean, first + second, falling - rising, falling, rising)
+            first, high_slope = self.up.wealth(high, mean)
+            second, low_slope = self.down.wealth(low, gap - mean)
+            return _Tangent(mean, first + second, high_slope - low_slope, high_slope, low_slope)
 
         left = at(np.maximum(lower, self.up.lowest + gap))
         right = at(np.minimum(-self.down.lowest, upper + gap))
@@ -83,8 +83,8 @@ class Arms:
             left, right = middle.where(falls, left), right.where(falls, middle)
         # On an edge, widening the gap moves whichever mean is not held by that edge.
         holds_high = np.where(at_left, edge.mean == lower, edge.mean == -self.down.lowest)
-        edge_slope = np.where(holds_high, edge.rising, edge.falling)
-        slope = np.where(on_edge, edge_slope, np.minimum(left.falling, right.rising))
+        edge_slope = np.where(holds_high, edge.low_slope, edge.high_slope)
+        slope = np.where(on_edge, edge_slope, np.minimum(left.high_slope, right.low_slope))
         share = math.log1p(-2 * OWN_SHARE) if self.lowest == -math.inf else 0.0
         return np.where(on_edge, edge.value, floor) + share, slope
 
@@ -92,18 +92,17 @@ class Arms:
         """Return the least log e-value where either mean is below its floor."""
         if self.lowest > -math.inf:
             return np.full(states[0].shape[1], np.inf)
-        pairs = zip((self.up, self.down), states, strict=True)
-        floors = [(bettor, own, bettor.floor(own)) for bettor, own in pairs]
-        logs = [
-            np.where(at > -np.inf, each.wealth(own, at)[0], -np.inf) for each, own, at in floors
-        ]
+        logs = []
+        for bettor, own in zip((self.up, self.down), states, strict=True):
+            floor = bettor.floor(own)
+            logs.append(np.where(floor > -np.inf, bettor.wealth(own, floor)[0], -np.inf))
         return np.min(logs, axis=0) + math.log(OWN_SHARE)
 
     def log_wealth(self, states: States, gap: float) -> np.ndarray:
         """Return the log e-value against a difference of at most `gap`."""
         return np.fmin(self._least(states, np.array(gap))[0], self._beyond_floors(states))
 
-    def raised(self, states: States, bound: float, level: float) -> np.ndarray:
+    def lower_bounds(self, states: States, bound: float, level: float) -> np.ndarray:
         """Return for each state the difference up to which the log e-value is at least `level`."""
         starts = np.maximum(bound, self.up.floor(states[0]) + self.down.floor(states[1]))
         starts = np.where(self._beyond_floors(states) >= level, starts, -np.inf)

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,20 @@ def finite(name: str, value: Any) -> float:
     return float(value)
 
 
+def positive(name: str, value: Any) -> float:
+    """Return `value` if it is a finite number above 0."""
+    if not finite(name, value) > 0:
+        raise ValueError(f"`{name}` must be positive, not {value}.")
+    return float(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    """Return `value` if it is True or False."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"`{name}` must be True or False, not {shown(value)}.")
+    return bool(value)
+
+
 def count(name: str, value: Any, minimum: int = 1) -> int:
     """Return `value` if it is a whole number of at least `minimum`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
@@ -38,11 +52,11 @@ def count(name: str, value: Any, minimum: int = 1) -> int:
     return int(value)
 
 
-def choice(name: str, value: Any, options: Mapping[str, Any]) -> Any:
-    """Look up a named option."""
+def choice(name: str, value: Any, options: Collection[str]) -> Any:
+    """Return `value` if it is among some names, or what it maps to if they are a dict."""
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"`{name}` must be one of {', '.join(options)}, not {shown(value)}.")
-    return options[value]
+    return options[value] if isinstance(options, Mapping) else value
 
 
 def seed(random_seed: Seed) -> int:
@@ -59,8 +73,8 @@ def floats(name: str, value: Any) -> np.ndarray:
             return np.ma.filled(value.astype(float), np.nan)
         array = np.asarray(value)
         if array.dtype == object:
-            array = np.where(pd.isna(array), np.nan, array)
-        return array.astype(float, casting="unsafe" if array.dtype == object else "same_kind")
+            return np.where(pd.isna(array), np.nan, array).astype(float)
+        return array.astype(float, casting="same_kind")
     except (TypeError, ValueError):
         raise TypeError(
             f"{name} must be a number or an array of numbers, not {shown(value)}."

@@ -55,6 +55,21 @@ mean : float
 family : Family
     What is assumed of the distribution: `Bounded`, `CentredMomentBound`, `MomentBound`,
     `SubGaussian`, `MomentConstraints`, or the asymptotic `FiniteVariance`.
+x : array_like
+    The observations, in order of arrival.
+mean_method : {"mixture", "klinf"}, default "mixture"
+    Average the wealth of fixed bets, or compare ``n * KLinf`` with a threshold. The first
+    usually stops sooner.
+alternative : {"two-sided", "greater", "less"}, default "two-sided"
+    With "greater", the null is that the true value is at most the one given.
+order : array_like of bool, optional
+    For every observation in order of arrival, whether it belongs to `x`. Without it, arms of
+    one size are taken to have arrived in turn. Arms of unequal sizes then have one look, at
+    all their rows, and you may call this again as they grow.
+test_alpha : float, default 0.05
+    The chance of ever rejecting a true null.
+sequence_alpha : float, default 0.05
+    The chance that any interval ever misses.
 population_size : int, optional
     The size of the population, if the rows are drawn from it at random without replacement.
 stream_resume : result, optional
@@ -65,7 +80,8 @@ entry_times : array_like, optional
     the outcome. Looks are then at events, and a resumed run accepts longer follow-up of old rows.
 """
 SHARED = {text.partition(" ")[0]: text for text in re.split(r"\n(?=\S)", _DESCRIPTIONS.strip())}
-SHARED["stream_resume"] = SHARED["stream_resume"].removeprefix("stream_")
+for _key in ("stream_resume", "mean_method", "test_alpha", "sequence_alpha"):
+    SHARED[_key] = SHARED[_key].partition("_")[2]  # The prefix is not part of the option's name.
 #: The sources that several functions cite.
 SHARED |= {
     "universal_inference": (
@@ -78,6 +94,10 @@ SHARED |= {
     "betting": (
         'Waudby-Smith and Ramdas (2024). "Estimating means of bounded random variables by\n'
         'betting". Journal of the Royal Statistical Society B.'
+    ),
+    "quantiles": (
+        'Howard and Ramdas (2022). "Sequential estimation of quantiles with applications to A/B\n'
+        'testing and best-arm identification". Bernoulli.'
     ),
     "klinf": "Honda and Takemura (2010), and Agrawal, Juneja and Koolen (2021), for KLinf.",
 }

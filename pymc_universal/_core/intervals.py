@@ -1,4 +1,4 @@
-"""Unions of intervals, as arrays with one interval a line."""
+"""Unions of intervals, as arrays of shape (n_intervals, 2) that hold the two ends."""
 
 import math
 

@@ -9,34 +9,19 @@ import numpy as np
 import pandas as pd
 from scipy.special import gammaln
 
-#: Validity: sorted rows would give false evidence in a sequential test. Rows count as sorted with
-#: at most this share of the steps against the order that a shuffle would have,
-STRAY_STEPS = 0.1
-#: provided that a shuffle gives such an order only by a chance of this many nats,
-SORTED = 12.0
-#: or if the first of them are in an order that a shuffle gives by a chance of this many nats,
-SORTED_RUN = 30
-#: or if one value divides them into two runs, each of at least this length.
-SHORTEST_RUN = 15
-#: Validity: rows were sorted by a rounded value if the gaps between its bins are below this many
-#: times the gaps between the values within a bin.
-BIN_GAP = 5.0
-#: Validity: standard errors, from which a slope within groups shows a real drift.
-DRIFT = 3.0
-#: Validity: a covariate accounts for the order if its steps agree with the outcome's by this much,
-#: on average.
-IN_STEP = 0.75
+from pymc_universal._core import tolerances
 
 
 def is_sorted(
     y: np.ndarray,
-    tolerance: float = STRAY_STEPS,
+    tolerance: float = tolerances.STRAY_STEPS,
     blocks: np.ndarray | None = None,
-    nats: float = SORTED,
+    nats: float = tolerances.SORTED,
 ) -> bool:
     """Tell whether values were sorted, wholly or within a few groups.
 
-    `blocks`, of shape (n_rows,), numbers some runs of rows from 0. Only steps within them count.
+    Both arrays have shape (n_rows,). `blocks` numbers some runs of rows from 0, and only steps
+    within them count.
     """
     if blocks is None:
         blocks = np.zeros(len(y), dtype=int)
@@ -57,13 +42,13 @@ def sorted_rows(y: np.ndarray) -> int:
     """Count the first rows that were sorted, or sorted into bins. New rows may have been added."""
     if is_sorted(y):
         return len(y)
-    for length in (len(y), math.ceil(0.9 * len(y))):
+    for length in (len(y), math.ceil(tolerances.SORTED_HEAD * len(y))):
         head = y[:length].astype(float)
         if _is_binned(head) or _is_binned(-head):
             return length
     length = first_run(y)
     # Rare events make long runs by themselves, so the run must hold more than a few of them.
-    return length if is_sorted(y[:length], 0, nats=SORTED_RUN) else 0
+    return length if is_sorted(y[:length], 0, nats=tolerances.SORTED_RUN) else 0
 
 
 def first_run(y: np.ndarray) -> int:
@@ -80,27 +65,29 @@ def _is_binned(values: np.ndarray) -> bool:
     n_rows = len(values)
     gaps = np.minimum.accumulate(values[::-1])[::-1][1:] - np.maximum.accumulate(values)[:-1]
     cuts = np.flatnonzero(gaps > 0) + 1
-    inner = cuts[(cuts >= SHORTEST_RUN) & (cuts <= n_rows - SHORTEST_RUN)]
+    inner = cuts[np.minimum(cuts, n_rows - cuts) >= tolerances.SHORTEST_RUN]
     if not len(inner):
         return False
     # A trend with little noise is cut too, but it goes on between the cuts.
     bins = np.searchsorted(cuts, np.arange(n_rows), side="right")
-    if abs(drift_within(values, bins)) > DRIFT:
+    if abs(drift_within(values, bins)) > tolerances.DRIFT:
         return False
     if len(inner) == 1:
         (cut,) = inner
-        below, above = np.sort(values[:cut])[-10:], np.sort(values[cut:])[:10]
-        halves = min(values[:cut].std(), values[cut:].std())
-        return bool(above[-1] - below[0] < halves * min(1.0, 200 / min(cut, n_rows - cut)))
+        below = np.sort(values[:cut])[-tolerances.VALUES_AT_CUT]
+        above = np.sort(values[cut:])[tolerances.VALUES_AT_CUT - 1]
+        sd = min(values[:cut].std(), values[cut:].std())
+        return bool(above - below < sd * min(1.0, tolerances.BIN_ROWS / min(cut, n_rows - cut)))
     spacings = np.diff(np.sort(values))
     within = np.delete(spacings, cuts - 1)
-    if np.count_nonzero(within) < max(2 * len(cuts), 2 * SHORTEST_RUN):
+    if np.count_nonzero(within) < max(2 * len(cuts), 2 * tolerances.SHORTEST_RUN):
         return False
-    return bool(np.median(spacings[inner - 1]) < BIN_GAP * np.median(within[within > 0]))
+    between = np.median(spacings[inner - 1])
+    return bool(between < tolerances.BIN_GAP * np.median(within[within > 0]))
 
 
 def drift_within(values: np.ndarray, groups: np.ndarray) -> float:
-    """Return the slope of the values' ranks along the rows of each group, in standard errors."""
+    """Return the z-score of the ranks' slope along the rows of each group. Shapes (n_rows,)."""
     table = pd.DataFrame({"value": values, "row": np.arange(len(values))}).groupby(groups).rank()
     centred = table - table.groupby(groups).transform("mean")
     products = (centred["value"] * centred["row"]).to_numpy()
@@ -122,12 +109,13 @@ def follows(y: np.ndarray, covariates: np.ndarray, blocks: np.ndarray | None = N
         own = np.nan_to_num(np.sign(np.diff(x)))[counted]
         # A strong predictor is in step at the one move that each block of a binary outcome has.
         is_one_way = blocks is None or not blocks.any() or abs(own.sum()) > np.abs(own).sum() / 2
-        if is_one_way and moves.sum() >= 10 and abs((own * steps)[moves].mean()) > IN_STEP:
+        can_tell = is_one_way and moves.sum() >= tolerances.FEWEST_STEPS
+        if can_tell and abs((own * steps)[moves].mean()) > tolerances.IN_STEP:
             return True
         # A stable sort keeps the times in order among ties, but they start again at each new value.
         goes_back = own * np.sign(own.sum()) < 0
-        starts_again = goes_back[forward].sum() > (1 - IN_STEP) * forward.sum()
-        if not starts_again and is_sorted(x, blocks=blocks, nats=SORTED / 2):
+        starts_again = goes_back[forward].sum() > (1 - tolerances.IN_STEP) * forward.sum()
+        if not starts_again and is_sorted(x, blocks=blocks, nats=tolerances.SORTED / 2):
             return True
     return False
 

@@ -78,6 +78,13 @@ class _OneThread:
 _one_thread = _OneThread()
 
 
+def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    """Gather items into lists of at most `size`, making each only when it is needed."""
+    remaining = iter(items)
+    while batch := list(itertools.islice(remaining, size)):
+        yield batch
+
+
 def parallel_map(
     function: Callable[[Item], Output],
     items: Iterable[Item],
@@ -92,14 +99,13 @@ def parallel_map(
     Items that are made on demand need their `total`. They are made in this thread, a few at a time.
     """
     size = len(items) if isinstance(items, Sized) else BATCH * cores
-    remaining, call = iter(items), joblib.delayed(functools.partial(_with_one_thread, function))
-    batches = iter(lambda: list(map(call, itertools.islice(remaining, size))), [])
+    call = joblib.delayed(functools.partial(_with_one_thread, function))
     # Arrays go to workers as copies: a read-only memory map is another type to compiled code.
     lazy = joblib.parallel.get_active_backend()[0].supports_return_generator
     parallel = joblib.Parallel(cores, return_as="generator" if lazy else "list", max_nbytes=None)
 
     def results() -> Generator[Output, None, None]:
-        for batch in batches:
+        for batch in batched(map(call, items), size):
             yield from parallel(batch)
 
     try:

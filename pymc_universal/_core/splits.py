@@ -22,7 +22,7 @@ class Units:
     Attributes
     ----------
     group : numpy.ndarray
-        For each unit, the number of its group. A group stays on one side.
+        Shape (n_units,): the number of each unit's group. A group stays on one side.
     strata : tuple of numpy.ndarray
         Sets of groups that are each divided in proportion, such as the arms of an experiment.
     """
@@ -274,7 +274,7 @@ def default_fraction(null_parameters: int, alternative_parameters: int, predicti
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Splits(Sequence[np.ndarray]):
-    """The D0 indices of each split, stored as one bit a unit."""
+    """The D0 indices of each split, as one bit a unit in an array of shape (n_splits, n_bytes)."""
 
     bits: np.ndarray
     n_units: int

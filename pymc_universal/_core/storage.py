@@ -182,9 +182,7 @@ def _parsed(path: Path) -> xr.Dataset:
         try:
             with warnings.catch_warnings():  # Some releases of xarray add a filter as they read.
                 return xr.load_dataset(io.BytesIO(content), engine="h5netcdf")
-        except (
-            Exception
-        ) as error:  # The readers raise errors of every kind on bytes that are wrong.
+        except Exception as error:  # Wrong bytes make the readers raise errors of every kind.
             cause = str(error)
     raise ValueError(f"{path} is cut short, damaged or not a netCDF file ({cause}). {REMEDY}")
 

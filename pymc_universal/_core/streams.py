@@ -9,10 +9,7 @@ import numpy as np
 
 from pymc_universal._core.guarantees import Guarantee
 from pymc_universal._core.schema import Schema
-
-REMEMBERED = 2048  # rows at each end, by which old rows are recognised
-#: Validity: rows are taken to be old if new ones would match them by a chance of this many nats.
-NO_COINCIDENCE = 20.0
+from pymc_universal._core.tolerances import NO_COINCIDENCE, REMEMBERED
 
 
 @dataclass(frozen=True)
@@ -26,7 +23,7 @@ class Stream:
     count : int
         The rows so far.
     first, last : numpy.ndarray
-        The first and the last of them.
+        The first and the last of them, each of shape (min(count, REMEMBERED),).
     arrays : dict
         The method's running totals.
     checksum : int or None
@@ -69,7 +66,7 @@ class Stream:
         return "searched" if family.startswith("MomentConstraints") else "proved"
 
     def n_old(self, values: np.ndarray, name: str) -> int:
-        """Count the old rows at the start of some values: none, or else all of them.
+        """Count the old rows at the start of `values`, of shape (n_rows,): none, or else all.
 
         To count a row twice would be false evidence, so any other repeat is refused.
         """

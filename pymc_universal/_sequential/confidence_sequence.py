@@ -78,10 +78,7 @@ def confidence_sequence(
         An earlier result. The model must now hold its rows, followed by new ones.
     {smoothing}
         A bandwidth is chosen from the burn-in.
-    {potentials, integrate}
-    alpha : float, default 0.05
-        The chance that any interval ever misses.
-    {random_seed}
+    {potentials, integrate, sequence_alpha, random_seed}
         A resumed process keeps its seed.
     {progressbar, backend}
 

@@ -144,7 +144,7 @@ def merge_e_values(
     alpha = arguments.proportion("alpha", alpha)
     items = _items(e_values).ravel()
     logs = _logs(items)
-    arguments.choice("method", method, dict.fromkeys(("mean", "product")))
+    arguments.choice("method", method, ("mean", "product"))
     if not len(logs):
         raise ValueError("`e_values` is empty.")
     guarantee = weakest(each.guarantee if isinstance(each, Result) else "none" for each in items)

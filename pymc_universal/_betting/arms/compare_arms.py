@@ -65,9 +65,7 @@ def compare_arms(
         An arm's mean less the control's, or over it. A ratio needs outcomes that are not negative.
     better : {"higher", "lower"}, default "higher"
         Which outcomes make an arm the `best`.
-    {stream_resume}
-    alpha : float, default 0.05
-        The chance that any interval ever misses.
+    {stream_resume, sequence_alpha}
 
     Returns
     -------
@@ -105,22 +103,15 @@ def compare_arms(
     by_label = {columns.label(key): value for key, value in propensity.items()}
     chances = propensities.read({each: by_label[each] for each in arms}, len(y))
     null = arguments.choice("contrast", contrast, CONTRASTS)
-    arguments.choice("better", better, dict.fromkeys(("higher", "lower")))
+    arguments.choice("better", better, ("higher", "lower"))
     if contrast == "ratio" and (y < 0).any():
         raise ValueError(
             f"`outcome` is negative in row {(y < 0).argmax()}, so a ratio of means has no meaning. "
             "Compare the differences."
         )
     given = () if covariates is None else tuple(sorted(columns.table("covariates", covariates)))
-    settings: dict[str, Any] = {
-        "function": "compare_arms",
-        "arms": arms,
-        "contrast": contrast,
-        "better": better,
-        "covariates": given,
-        "alpha": arguments.proportion("alpha", alpha),
-    }
-    stream = Stream.of(resume, settings | inputs.settings_of(family))
+    settings = {"arms": arms, "contrast": contrast, "better": better, "covariates": given}
+    stream = Stream.of(resume, inputs.settings_of("compare_arms", alpha, family) | settings)
     x, names = predictions.design(covariates, len(y), stream.settings.get("columns", ()))
     new = slice(stream.n_old(y, "outcome"), None)
     y, number, chances, x = y[new], number[new], chances[:, new], x[new]
@@ -211,7 +202,7 @@ class _Pairs:
     def take(
         self, y: np.ndarray, arm: np.ndarray, chances: np.ndarray, predicted: predictions.Predicted
     ) -> None:
-        """Bet on a block of rows."""
+        """Bet on a block. `chances` has shape (n_arms, n_rows), and the others (n_rows,)."""
         states, bounds, is_above = (self.arrays[name] for name in ("states", "bounds", "is_above"))
         block = np.full((3, len(y), self.count - 1), -np.inf)
         for high, low in itertools.permutations(range(self.count), 2):
@@ -221,16 +212,18 @@ class _Pairs:
             states[high, low] = found[:, -1]
             is_above[high, low] |= logs.max() >= self.level
             if 0 in (high, low):
-                path = np.maximum.accumulate(
-                    self.bettor.raised(found, bounds[high, low], self.level)
-                )
+                lower = self.bettor.lower_bounds(found, bounds[high, low], self.level)
+                path = np.maximum.accumulate(lower)
                 column, bounds[high, low] = max(high, low) - 1, path[-1]
                 block[0 if low == 0 else 1, :, column] = path
                 block[2, :, column] = np.maximum(block[2, :, column], logs - math.log(2))
         self._blocks.append(block)
 
     def paths(self) -> np.ndarray:
-        """Return by row and arm: its bound over the control, the control's over it, and log e."""
+        """Return each arm's bound over the control, the control's over it, and log e.
+
+        The shape is (3, n_rows, n_arms - 1).
+        """
         return np.concatenate(self._blocks, axis=1)
 
     def best(self, arms: Sequence[Label], better: str) -> Label | None:

@@ -14,30 +14,24 @@ from scipy.special import logsumexp
 
 from pymc_universal._betting import linear_bets
 from pymc_universal._betting.arms.predictions import Predicted
-from pymc_universal._betting.bets import (
-    PAYOFF_MARGIN,
-    WEALTH_MARGIN,
-    Bets,
-    Bettor,
-    normalised,
-    roots,
-    running,
-)
+from pymc_universal._betting.bets import Bets, Bettor, accumulate, normalised_logs, roots
 from pymc_universal._betting.families import Family
 from pymc_universal._betting.linear_bets import (
-    BOLDEST,
     CAUTION,
-    STAKES,
-    UNSTAKED,
+    SMALL_STAKES,
     ClippedBets,
     Increments,
     LinearBettor,
-    Tilts,
+    SubGaussianBets,
     clipped,
 )
+from pymc_universal._betting.tolerances import (
+    MOST_LOST,
+    PAYOFF_MARGIN,
+    UNSTAKED_ROWS,
+    WEALTH_MARGIN,
+)
 
-#: Validity: the most of its wealth that a bet on a ratio can lose on a row.
-MOST_LOST = 0.9
 HALVINGS = 44  # of the range in which a ratio's bound lies
 
 
@@ -46,10 +40,10 @@ class Rows(NamedTuple):
 
     Attributes
     ----------
-    weights : numpy.ndarray
-        For each of the two arms, its rows' inverse propensities, and 0 for other rows.
-    chances, levels, counts, errors : numpy.ndarray
-        The two arms' propensities, and their lines of the predictions.
+    weights, chances, levels : numpy.ndarray
+        Shape (2, n_rows). An arm's weight is the inverse propensity in its own rows, and else 0.
+    counts, errors : numpy.ndarray
+        Shape (2,), as in `Predicted`.
     """
 
     y: np.ndarray
@@ -71,16 +65,14 @@ class Rows(NamedTuple):
     ) -> "Rows":
         """Pick out two arms."""
         weights = (arm == np.array(pair)[:, None]) / chances[pair]
-        levels, counts, errors = (
-            each[pair] for each in (predicted.levels, predicted.counts, predicted.errors)
-        )
-        return cls(y, weights, chances[pair], levels, counts, errors, predicted)
+        own = predicted.levels[pair], predicted.counts[pair], predicted.errors[pair]
+        return cls(y, weights, chances[pair], *own, predicted)
 
 
 class _Parts(NamedTuple):
-    """By bet and row: two terms whose means are at most μ(high) - level and level - μ(low).
+    """Two terms whose means are at most μ(high) - level and level - μ(low).
 
-    Neither is below -1 / stakes, and nor is their sum.
+    Each has shape (n_bets, n_rows). Neither is below -1 / stakes, and nor is their sum.
     """
 
     high: np.ndarray
@@ -98,7 +90,7 @@ class _ByPayoffs:
 
     @property
     def log_weights(self) -> np.ndarray:
-        return normalised(np.exp(self.up.log_weights[: len(self.down.offsets)]))
+        return normalised_logs(np.exp(self.up.log_weights[: len(self.down.offsets)]))
 
     def parts(self, rows: Rows) -> _Parts:
         size, adjustment = len(self.log_weights), rows.predicted.adjustment
@@ -107,9 +99,8 @@ class _ByPayoffs:
         for i, (side, bets) in enumerate(((1, self.up), (-1, self.down))):
             expected = bets.offsets[:size, None] + side * levels[i]
             payoffs = np.maximum(bets.payoff(side * rows.y)[:size], 0)
-            terms.append(
-                rows.weights[i] * (payoffs - expected - side * adjustment) + side * adjustment
-            )
+            residuals = payoffs - expected - side * adjustment
+            terms.append(rows.weights[i] * residuals + side * adjustment)
             reaches.append((expected + rows.predicted.spread) / rows.chances[i])
         stakes = (1 - PAYOFF_MARGIN) / (np.maximum(*reaches) + rows.predicted.spread)
         return _Parts(terms[0], terms[1], levels, stakes)
@@ -126,17 +117,17 @@ class _ByPayoffs:
 class _Studentised:
     """For outcomes with only a finite variance. The bound on the terms is only typical."""
 
-    log_weights = linear_bets.weights_of(STAKES[STAKES < BOLDEST])
+    log_weights = linear_bets.weights_of(SMALL_STAKES)
 
     def parts(self, rows: Rows) -> _Parts:
         adjustment, noise = rows.predicted.adjustment, rows.predicted.noise
         high, low = rows.weights * (rows.y - rows.levels - adjustment) + adjustment
-        is_staked = noise > 0 and 2 * rows.counts.min() >= UNSTAKED
-        stakes = STAKES[STAKES < BOLDEST, None] * rows.chances.min(axis=0)
+        is_staked = noise > 0 and 2 * rows.counts.min() >= UNSTAKED_ROWS
+        stakes = SMALL_STAKES[:, None] * rows.chances.min(axis=0)
         return _Parts(high, -low, rows.levels, stakes / noise if is_staked else 0 * stakes)
 
     def log_payoffs(self, returns: np.ndarray) -> np.ndarray:
-        return linear_bets.nearly_fair(returns)
+        return linear_bets.asymptotic_log_payoffs(returns)
 
     def curvatures(self, worst: np.ndarray) -> np.ndarray:
         return np.full(worst.shape, 0.5)
@@ -154,7 +145,7 @@ class _Difference(LinearBettor):
         floor, no_extras = np.full(len(rows.y), self.lowest), np.zeros((0, len(rows.y)))
         return Increments(gains, stakes, floor), no_extras
 
-    def raised(self, states: np.ndarray, bound: float, level: float) -> np.ndarray:
+    def lower_bounds(self, states: np.ndarray, bound: float, level: float) -> np.ndarray:
         """Start from where the boldest bet alone would reject, if there is no bound yet."""
         size = len(self.log_weights)
         alone = np.fmax((states[0] - level - 1) / states[size], -np.inf)
@@ -209,7 +200,7 @@ class _Ratio(Bettor):
         curvature = self.bets.curvatures(-np.minimum(high, low))
         sums = [high + stakes * levels[0], low - stakes * levels[1]]
         sums += [curvature * each for each in (high**2, high * low, low**2)]
-        return running(state, np.vstack(sums))
+        return accumulate(state, np.vstack(sums))
 
     def wealth(self, states: np.ndarray, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         high, low, highs, both, lows = np.split(states, 5)
@@ -222,7 +213,7 @@ class _Ratio(Bettor):
     def log_wealth(self, states: np.ndarray, mean: float) -> np.ndarray:
         return self.wealth(states, np.array(mean / (1 + mean)))[0]
 
-    def raised(self, states: np.ndarray, bound: float, level: float) -> np.ndarray:
+    def lower_bounds(self, states: np.ndarray, bound: float, level: float) -> np.ndarray:
         found = np.full(states.shape[1], bound)
         rows = np.flatnonzero(self.log_wealth(states, bound) > level + WEALTH_MARGIN)
         shares, states = np.zeros(len(rows)), states[:, rows]
@@ -236,14 +227,14 @@ class _Ratio(Bettor):
 def bettor(family: Family, contrast: str) -> Bettor:
     """Return the bets on a difference or a ratio. They take `Rows`."""
     up, down = family._bets(1), family._bets(-1)
-    if isinstance(up, ClippedBets | Tilts):
+    if isinstance(up, ClippedBets | SubGaussianBets):
         if contrast == "ratio":
             raise ValueError(
                 f"{family} does not bound the means, so it cannot bound their ratio. Use `Bounded` "
                 "or `MomentBound`, or compare the differences."
             )
         return _ClippedDifference(up.order if isinstance(up, ClippedBets) else 2, up.scale)
-    bets = (
-        _ByPayoffs(up, down) if isinstance(up, Bets) and isinstance(down, Bets) else _Studentised()
-    )
+    bets: _ByPayoffs | _Studentised = _Studentised()
+    if isinstance(up, Bets) and isinstance(down, Bets):
+        bets = _ByPayoffs(up, down)
     return _Ratio(bets) if contrast == "ratio" else _Difference(bets, up.lowest + down.lowest)

@@ -11,15 +11,12 @@ import numpy as np
 import pandas as pd
 from scipy import signal
 
+from pymc_universal._betting.tolerances import LEAK_CORRELATION, LEAK_ROWS, LEAK_UNUSUAL_VALUES
 from pymc_universal._core import columns
 
 MAX_COLUMNS = 300  # once categories have a column each
 MEMORY = 0.98  # the weight that the shared level gives to the row before, relative to the last
 SPREADS = 4.0  # standard deviations of the covariates' part, at which it is clipped
-#: A covariate is taken to be the outcome or the arm if their correlation is above this,
-GIVEAWAY = 0.9999
-#: unless it could be chance: with fewer rows than the first, or unusual values than the second.
-FEWEST_ROWS, FEWEST_UNUSUAL = 40, 6
 
 
 def design(covariates: Any, length: int, known: Sequence[str]) -> tuple[np.ndarray, list[str]]:
@@ -56,15 +53,15 @@ def _check_size(count: int) -> None:
 
 @np.errstate(all="ignore")
 def check_earlier(x: np.ndarray, names: Sequence[str], later: Mapping[str, np.ndarray]) -> None:
-    """Refuse a covariate that is the outcome or the arm."""
-    if len(x) < FEWEST_ROWS:
+    """Refuse a column of `x`, of shape (n_rows, n_columns), that is the outcome or the arm."""
+    if len(x) < LEAK_ROWS:
         return
     centred = x - x.mean(axis=0)
     for what, values in later.items():
         values = values - values.mean()
         correlations = values @ centred / np.linalg.norm(values) / np.linalg.norm(centred, axis=0)
-        is_same = np.abs(correlations) > GIVEAWAY
-        if is_same.any() and np.count_nonzero(values != np.median(values)) >= FEWEST_UNUSUAL:
+        is_same = np.abs(correlations) > LEAK_CORRELATION
+        if is_same.any() and np.count_nonzero(values != np.median(values)) >= LEAK_UNUSUAL_VALUES:
             raise ValueError(
                 f"The covariate `{names[is_same.argmax()]}` is {what}. Covariates must be known "
                 "before the arm is drawn, so leave it out."
@@ -78,13 +75,13 @@ class Predicted:
     Attributes
     ----------
     levels : numpy.ndarray
-        Each arm's expected outcome, by arm and row, without the covariates.
+        Shape (n_arms, n_rows): each arm's expected outcome, without the covariates.
     adjustment : numpy.ndarray
-        What each row's covariates add. It lies within plus or minus `spread`.
+        Shape (n_rows,): what the covariates add. It lies within plus or minus `spread`.
     noise : float
         The residuals' standard deviation.
     counts, errors : numpy.ndarray
-        Each arm's rows so far, and the standard error of its offset from the others.
+        Shape (n_arms,): each arm's rows so far, and the standard error of its offset.
     """
 
     levels: np.ndarray
@@ -121,7 +118,10 @@ class Predictor:
     def blocks(
         self, y: np.ndarray, arm: np.ndarray, chances: np.ndarray, x: np.ndarray, seen: int
     ) -> Iterator[tuple[slice, Predicted]]:
-        """Predict each block of rows, and then learn from it."""
+        """Predict each block of rows, and then learn from it.
+
+        The shapes are (n_rows,), (n_rows,), (n_arms, n_rows) and (n_rows, n_columns).
+        """
         refresh = start = 0
         while start < len(y):
             while refresh <= seen + start:
@@ -153,17 +153,17 @@ class Predictor:
         surprises = own * residuals / chances * weight
         parts = [weight + 0 * own, weight * (levels + adjustment) + surprises, surprises**2, own]
         arrays["sums"] += np.sum(parts, axis=2)
-        lines = np.c_[residuals + adjustment, np.ones(len(y)), x][is_known]
-        arrays["squares"] += lines.T @ lines
+        stacked = np.c_[residuals + adjustment, np.ones(len(y)), x][is_known]
+        arrays["squares"] += stacked.T @ stacked
         arrays["noise"] += is_known.sum(), residuals[is_known] @ residuals[is_known]
         noise = np.sqrt(arrays["used_noise"][1] / max(arrays["used_noise"][0], 1))
         errors = np.sqrt(squares) / np.maximum(weights, 1e-300)
         return Predicted(levels, adjustment, spread, float(noise), counts, errors)
 
     def _level(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the fading mean of the values before each, and mark where there were some."""
-        before, lines = self.arrays["level"], np.array([values, np.ones(len(values))])
-        sums = signal.lfilter([1.0], [1.0, -MEMORY], lines, zi=MEMORY * before[:, None])[0]
+        """Return the exponentially weighted mean of the earlier values, and where there are any."""
+        before, stacked = self.arrays["level"], np.array([values, np.ones(len(values))])
+        sums = signal.lfilter([1.0], [1.0, -MEMORY], stacked, zi=MEMORY * before[:, None])[0]
         totals, weights = np.c_[before, sums[:, :-1]]
         self.arrays["level"] = sums[:, -1]
         return totals / np.maximum(weights, 1), weights > 0

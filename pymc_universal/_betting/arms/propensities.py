@@ -6,15 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from pymc_universal._betting.bets import CHUNK, running
+from pymc_universal._betting.bets import CHUNK, accumulate
+from pymc_universal._betting.tolerances import COUNTS_E_VALUE, SUM_ERROR
 from pymc_universal._core import arguments
 from pymc_universal._core.columns import Label
 from pymc_universal._core.text import listed, shown
 
-SUM_ERROR = 2e-3  # in a row's total, as when thirds are written as 0.333
-#: An e-value at which the counts plainly disagree. Right propensities reach it once in so many
-#: times.
-PLAINLY = 1e4
 SHIFTS = np.outer([1, -1], 2.0 ** np.arange(-6, 2)).reshape(-1, 1, 1)  # of an arm's log odds
 
 
@@ -24,8 +21,8 @@ def by_arm(propensity: Any) -> list[Any]:
 
 
 def read(propensity: Mapping[Any, Any], length: int) -> np.ndarray:
-    """Return the chances, with a line for each arm in the dict's order."""
-    lines = []
+    """Return the chances, of shape (n_arms, n_rows), with the arms in the dict's order."""
+    by_arm = []
     for arm, given in propensity.items():
         values = arguments.floats(f"The propensity of {shown(arm)}", given)
         if values.shape not in ((), (length,)):
@@ -39,14 +36,14 @@ def read(propensity: Mapping[Any, Any], length: int) -> np.ndarray:
                 f"The propensity of {shown(arm)} is {values.flat[wrong[0]]:g} in {where}. It must "
                 "be above 0 and below 1: a row that could not have had an arm says nothing of it."
             )
-        lines.append(np.broadcast_to(values, length))
-    totals = np.sum(lines, axis=0)
+        by_arm.append(np.broadcast_to(values, length))
+    totals = np.sum(by_arm, axis=0)
     if len(wrong := np.flatnonzero(np.abs(totals - 1) > SUM_ERROR)):
         raise ValueError(
             f"The propensities of row {wrong[0]} add up to {totals[wrong[0]]:g}, not 1. If you "
             "have left out an arm's rows, divide the others' propensities by their sum."
         )
-    return np.array(lines) / totals
+    return np.array(by_arm) / totals
 
 
 def numbered(
@@ -67,7 +64,8 @@ def check_counts(
 ) -> np.ndarray:
     """Refuse counts that plainly disagree with the propensities. Return totals to go on from.
 
-    The test is a mixture of likelihood ratios, and so holds however often it is repeated.
+    `arm` has shape (n_rows,), and `chances` (n_arms, n_rows). The test is a mixture of likelihood
+    ratios, and so holds however often it is repeated.
     """
     totals = np.zeros((len(SHIFTS) + 2, len(arms))) if before is None else before
     for start in range(0, len(arm), CHUNK):
@@ -75,10 +73,10 @@ def check_counts(
         own, chance = arm[rows] == np.arange(len(arms))[:, None], chances[:, rows]
         logs = SHIFTS * own - np.log1p(chance * np.expm1(SHIFTS))
         steps = np.concatenate([logs, [own, chance]]).reshape(totals.size, -1)
-        paths = running(totals.ravel(), steps).reshape(*totals.shape, -1)
+        paths = accumulate(totals.ravel(), steps).reshape(*totals.shape, -1)
         # The largest term bounds the mixture from below.
         highest = paths[:-2].max(axis=0) - math.log(len(SHIFTS) * len(arms))
-        if highest.max() > math.log(PLAINLY):
+        if highest.max() > math.log(COUNTS_E_VALUE):
             which, row = np.unravel_index(highest.argmax(), highest.shape)
             seen, expected = paths[-2:, which, row]
             raise ValueError(

@@ -14,6 +14,7 @@ import pandas as pd
 from scipy import optimize, sparse
 
 from pymc_universal._core import ordering
+from pymc_universal._core.tolerances import DRIFT
 
 #: Validity: nats. Groups are few, so they count as sorted at a higher chance than rows do.
 SORTED_GROUPS = 10.0
@@ -288,4 +289,4 @@ def _is_in_order(summary: np.ndarray, means: Table, table: Table, groups: np.nda
         return False
     # A drift goes on within each group. Sorting the groups leaves their own rows in no order.
     way = np.sign(summary[count - 1] - summary[0])
-    return bool(way * ordering.drift_within(table.outcomes[:, 0], groups) < ordering.DRIFT)
+    return bool(way * ordering.drift_within(table.outcomes[:, 0], groups) < DRIFT)
