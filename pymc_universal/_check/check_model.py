@@ -20,6 +20,7 @@ from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._model.compile.kind import NotIntegrable
 from pymc_universal._model.data_checks import exposures, screening
+from pymc_universal._model.data_checks.tolerances import LIKELY, SURE
 from pymc_universal._model.diagnostics import covariates as reader
 from pymc_universal._model.diagnostics.covariates import Covariate
 from pymc_universal._model.graphs.dists import dist_name
@@ -150,13 +151,11 @@ def check_model(
     runner = Runner(comparison, test, alpha, cores, progressbar, only_splits)
     suspects = exposures.candidates(whole.model.model_graph, whole.likelihood)
     fitted = comparison.full_fit.z if comparison.full_fit else typical
-    survival = exposures.survival_variables(whole.likelihood, suspects, fitted, exposures.SURE)
+    survival = exposures.survival_variables(whole.likelihood, suspects, fitted, SURE)
     if not survival:
         result = runner.by_residuals(predictor, directions)
         # A rejection that the form of the data may explain must be confirmed by the hazards.
-        survival = exposures.survival_variables(
-            whole.likelihood, suspects, fitted, exposures.LIKELY
-        )
+        survival = exposures.survival_variables(whole.likelihood, suspects, fitted, LIKELY)
         if not (result.reject and survival):
             return result
     return runner.by_hazards(survival, directions, fitted)

@@ -14,6 +14,7 @@ from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._likelihood.region import restrict
 from pymc_universal._model.compile.model import CompiledModel
 from pymc_universal._model.data_checks import exposures
+from pymc_universal._model.data_checks.tolerances import SURE
 from pymc_universal._model.prepare import hypothesis, preparation, rewriting
 from pymc_universal._model.prepare.hypothesis import Null
 from pymc_universal._model.rewrites.smoothing import Edges
@@ -67,7 +68,7 @@ class Simulator:
         if suspects := exposures.candidates(origin.restricted.model_graph, likelihood):
             region = restrict(likelihood.parameters, {}, {}).as_written()
             fitted = reachable(likelihood.on(), region, np.random.default_rng(0)).z
-            if found := exposures.survival_variables(likelihood, suspects, fitted, exposures.SURE):
+            if found := exposures.survival_variables(likelihood, suspects, fitted, SURE):
                 raise exposures.not_poisson(likelihood.outcomes[found[0]].name, "simulated")
         for each in (self.alternative, self.other):
             series = any(obs.dependence == "past" for obs in each.rewritten.model_graph.observed)

@@ -9,7 +9,7 @@ from helpers import normal_maximum, ols_maximum, rest
 from scipy import stats
 
 import pymc_universal as pu
-from pymc_universal._model.rewrites.series import joint_terms
+from pymc_universal._model.rewrites.conditionals import joint_terms
 
 QUICK = {"splits": 3, "random_seed": 0}
 

@@ -38,7 +38,7 @@ LAWS = {
 }
 
 
-@pytest.mark.parametrize("name", quantiles.LAWS)
+@pytest.mark.parametrize("name", quantiles.FROM_NORMAL)
 def test_each_quantile_is_scipys(name):
     (dist, law), x = LAWS[name], np.linspace(-5, 5, 24)
     assert dist_name(dist) == name
@@ -47,7 +47,7 @@ def test_each_quantile_is_scipys(name):
     np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-7)
 
 
-@pytest.mark.parametrize("name", quantiles.LAWS)
+@pytest.mark.parametrize("name", quantiles.FROM_NORMAL)
 def test_each_quantile_has_its_slope_at_the_median(name):
     (dist, law), x = LAWS[name], pt.constant(np.zeros(1))
     (slope,) = Reader([pt.grad(quantiles.from_normal(dist, x).sum(), x)])()

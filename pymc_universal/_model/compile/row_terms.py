@@ -21,7 +21,7 @@ from pymc_universal._model.graphs.functions import Reader
 from pymc_universal._model.graphs.rows import CoupledRows, Rows
 from pymc_universal._model.read.model_graph import ObservedRV
 from pymc_universal._model.read.repairs import log_density
-from pymc_universal._model.rewrites.series import joint_terms
+from pymc_universal._model.rewrites.conditionals import joint_terms
 
 
 class RowTerms:

@@ -18,10 +18,6 @@ from pymc_universal._model.graphs.dists import arguments, dist_name
 from pymc_universal._model.graphs.functions import Reader
 from pymc_universal._model.read.model_graph import ModelGraph, ObservedRV
 
-#: Validity: real Poisson counts look so like events with this chance. The second is enough to doubt
-#: a rejection.
-SURE, LIKELY = 2e-5, 1e-2
-
 
 def factors(obs: ObservedRV) -> list[np.ndarray]:
     """Return the log of each factor of a Poisson variable's exposure, in the shape of its data."""
@@ -32,23 +28,22 @@ def factors(obs: ObservedRV) -> list[np.ndarray]:
 def candidates(model_graph: ModelGraph, likelihood: Likelihood) -> dict[int, np.ndarray]:
     """Return the log exposures of each Poisson variable that holds only 0s and 1s."""
     found = {}
-    for which, (obs, outcome) in enumerate(
-        zip(model_graph.observed, likelihood.outcomes, strict=True)
-    ):
+    for which, outcome in enumerate(likelihood.outcomes):
+        obs = model_graph.observed[which]
         if dist_name(obs.dist) != "Poisson" or outcome.values.max() != 1 or likelihood.ordered:
             continue
         if parts := factors(obs):
-            logs = np.moveaxis(np.sum(parts, axis=0), outcome.axes[outcome.own], 0)[
-                outcome.columns[0]
-            ].ravel()
+            by_row = np.moveaxis(np.sum(parts, axis=0), outcome.axes[outcome.own], 0)
+            logs = by_row[outcome.columns[0]].ravel()
             if np.ptp(logs[np.isfinite(logs)]):
                 found[which] = logs
     return found
 
 
 def rates(data: Subset, which: int, z: np.ndarray) -> np.ndarray:
-    """Return a Poisson variable's rates, with any effects at the middle of their law."""
-    outcomes, outcome = list(data.outcomes), data.outcomes[which]
+    """Return a Poisson variable's rates, with any effects at the middle of their distribution."""
+    outcomes = list(data.outcomes)
+    outcome = data.outcomes[which]
     outcomes[which] = outcome.with_column(outcome.own, 0 * outcome.values)
     return -replace(data, outcomes=tuple(outcomes)).terms(z)[which].ravel()
 
@@ -59,12 +54,12 @@ def survival_variables(
     """List the counts that stop at 1, or come with short exposures, more than chance allows."""
     found = []
     for which, logs in exposures.items():
-        expected, events = (
-            rates(likelihood.on(), which, z),
-            likelihood.outcomes[which].values.ravel(),
-        )
+        expected = rates(likelihood.on(), which, z)
+        events = likelihood.outcomes[which].values.ravel()
         used = np.isfinite(logs) & (expected > 0)
-        expected, logs, events = expected[used], logs[used], events[used]
+        expected = expected[used]
+        logs = logs[used]
+        events = events[used]
         centred = logs - np.average(logs, weights=expected)
         short = stats.norm.cdf(events @ centred / math.sqrt(expected @ centred**2))
         no_twos = math.exp((np.log1p(expected) - expected).sum())

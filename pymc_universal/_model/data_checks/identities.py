@@ -1,7 +1,8 @@
 """Covariates that were computed from the outcomes, recognised by exact identities.
 
 A correlation, however strong, shows nothing: a trend has one too. Every test here asks for
-equality to rounding error, on more rows than chance could explain.
+equality to rounding error, on more rows than chance could explain. Throughout, `x` is one covariate
+and `y` is the outcome, each of shape (n_rows,).
 """
 
 import contextlib
@@ -17,25 +18,13 @@ import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, special
 
+from pymc_universal._model.data_checks import tolerances
+from pymc_universal._model.data_checks.tolerances import HEAD, MAX_LAG
+
 #: Which outcomes a covariate holds, as seen from its own row.
 Reach = Literal["earlier", "own", "later"]
 
-HEAD = 360  # rows that are compared with each lag and each window
-MAX_SORTED = 20_000  # rows of a covariate whose values are looked up among the outcomes
-MAX_LAG = 60  # of those that are all tried; longer ones are tried where correlations point
-WINDOWS = (*range(2, 121), 150, 180, 200, 250, 252)
-COMPARED = 100  # last rows of the head, on which the lags and windows are ranked
 GLANCE = 40  # rows on which most candidates fail, and which are therefore compared first
-#: Validity: nats against chance that an identity needs; the many comparisons use up about ten. One
-#: that is missed leaves D0's outcomes in D1's covariates. So do those beyond the limits above.
-EVIDENCE = 18.0
-#: Validity: the error allowed in a column, as a share of its spread, and of its largest value if it
-#: was held in single or in double precision.
-FILE_ERROR, SINGLE_ERROR, DOUBLE_ERROR = 1e-6, 2e-7, 1e-13
-BEND_ERROR, MIN_BENDS = 1e-3, 3  # a candidate is tested if this many bends agree, to this share
-FINE = 0.9  # a column with a larger share of distinct values is as good as continuous
-COARSE = 0.6  # one with no more than this share may label groups
-STRAY = 0.02  # the share of rows that may break a pattern, as the first of each series does
 
 
 @dataclass(frozen=True)
@@ -71,16 +60,17 @@ def find(columns: np.ndarray, y: np.ndarray) -> Identity | None:
 
 @np.errstate(all="ignore")
 def _find(columns: np.ndarray, y: np.ndarray) -> Identity | None:
-    if len(y) < 8 or not np.ptp(y):
+    if len(y) < tolerances.MIN_ROWS or not np.ptp(y):
         return None
     outcome = _Outcome(y)
     usable = [x for x in columns.T if np.isfinite(x).all() and x.min() < x.max()]
-    groupings = [x for x in usable if len(y) <= MAX_SORTED and _is_grouping(x)]
+    groupings = [x for x in usable if _is_grouping(x)]
     groups = _Groups(groupings)
     # The model may hold a cause of the outcome and its lag, and the lag then tracks the outcome's.
     order = np.argsort(y[:HEAD], kind="stable")
+    few = tolerances.CAUSE_REVERSALS * len(order)
     determined = any(
-        _reversals(x[order]) <= len(order) / 10 and _separates(x[:HEAD], y[:HEAD]) for x in usable
+        _n_reversals(x[order]) <= few and _separates(x[:HEAD], y[:HEAD]) for x in usable
     )
     found = []
     for x in usable:
@@ -101,25 +91,25 @@ class _Outcome:
     def __init__(self, y: np.ndarray) -> None:
         self.y = y
         transforms = (y, np.log(y), np.log1p(y), np.sqrt(y), y**2, np.abs(y))
-        head = [each[:MAX_SORTED] for each in transforms]
-        usable = [np.isfinite(each).all() and np.ptp(each) > 0 for each in head]
+        usable = [np.isfinite(each).all() and np.ptp(each) > 0 for each in transforms]
         usable[-1] = y.min() < 0
-        self.transforms = [each for each, use in zip(head, usable, strict=True) if use]
-        self.is_fine = len(np.unique(y[:HEAD])) > FINE * len(y[:HEAD])
+        self.transforms = [each for each, use in zip(transforms, usable, strict=True) if use]
+        self.is_fine = len(np.unique(y[:HEAD])) > tolerances.FINE * len(y[:HEAD])
 
     @cached_property
     def features(self) -> "_Features":
         return _Features(self.transforms)
 
     @cached_property
-    def steps(self) -> "_Steps":
-        return _Steps(self.transforms[0])
+    def steps(self) -> "_Spectrum":
+        return _Spectrum(self.transforms[0])
 
 
 def _shifted(values: np.ndarray, lag: int) -> np.ndarray:
     moved = np.full(len(values), np.nan)
     if abs(lag) < len(values):
-        ahead, behind = max(lag, 0), max(-lag, 0)
+        ahead = max(lag, 0)
+        behind = max(-lag, 0)
         moved[ahead : len(values) - behind] = values[behind : len(values) - ahead]
     return moved
 
@@ -129,12 +119,13 @@ def _lag(lag: int) -> Identity:
 
 
 class _Features:
-    """What people compute from a series, on its first rows. Each is a line of a table, shifted."""
+    """What people compute from a series, on its first rows. Each is a row of a table, shifted."""
 
     def __init__(self, transforms: list[np.ndarray]) -> None:
         y = transforms[0][:HEAD]
-        self.lines, self.shifts, self.meanings = _recipes(len(y), len(transforms))
-        centred, widths = y - y.mean(), np.array(_widths(len(y)), int)
+        self.places, self.shifts, self.meanings = _recipes(len(y), len(transforms))
+        centred = y - y.mean()
+        widths = np.array(_widths(len(y)), int)
         sums, squares = (np.append(0, np.cumsum(centred**power)) for power in (1, 2))
         expanding = sums[1:] / np.arange(1, len(y) + 1)
         mean, square = (
@@ -143,55 +134,61 @@ class _Features:
         )
         heads = [each[:HEAD] for each in transforms]
         self.table = np.vstack([*heads, expanding, mean, np.sqrt(square - mean**2)])
-        # Shifting a line shifts its bends, so those of each line are computed once.
-        bends = np.pad(_bends(self.table), ((0, 0), (MAX_LAG, MAX_LAG)), constant_values=np.nan)
-        count = min(len(y), COMPARED + MAX_LAG) - 2
+        # Shifting a series shifts its difference ratios, so those of each are computed once.
+        ratios = _difference_ratios(self.table)
+        ratios = np.pad(ratios, ((0, 0), (MAX_LAG, MAX_LAG)), constant_values=np.nan)
+        count = min(len(y), tolerances.RANKED_ROWS + MAX_LAG) - 2
         starts = MAX_LAG + len(y) - 2 - count - self.shifts
-        self.bends = sliding_window_view(bends, count, axis=1)[self.lines, starts]
+        self.ratios = sliding_window_view(ratios, count, axis=1)[self.places, starts]
 
     def __getitem__(self, place: int) -> np.ndarray:
-        return _shifted(self.table[self.lines[place]], int(self.shifts[place]))
+        return _shifted(self.table[self.places[place]], int(self.shifts[place]))
 
 
 def _widths(length: int) -> list[int]:
-    return [width for width in WINDOWS if width < length - 8]
+    return [width for width in tolerances.WINDOWS if width < length - tolerances.MIN_ROWS]
 
 
 def _all_shifts(values: np.ndarray, lags: np.ndarray) -> np.ndarray:
-    """Shift some values by each of some positive lags, one a line."""
+    """Shift some values by each of some positive lags. Shape (n_lags, n_values)."""
     padded = np.append(np.full(len(values), np.nan), values)
     return sliding_window_view(padded, len(values))[len(values) - lags]
 
 
 @lru_cache(maxsize=16)
 def _recipes(length: int, n_transforms: int) -> tuple[np.ndarray, np.ndarray, tuple[Identity, ...]]:
-    """Return each feature's line in the table, its shift, and its meaning."""
+    """Return each feature's place in the table, its shift, and its meaning."""
     recipes = []
-    for line in range(n_transforms):
-        for lag in range(1, min(MAX_LAG if line == 0 else 12, length // 2) + 1):
-            recipes += [(line, lag, _lag(lag)), (line, -lag, _lag(-lag))]
+    for place in range(n_transforms):
+        longest = tolerances.MAX_TRANSFORMED_LAG if place else MAX_LAG
+        for lag in range(1, min(longest, length // 2) + 1):
+            recipes += [(place, lag, _lag(lag)), (place, -lag, _lag(-lag))]
 
-    def add(line: int, what: str) -> None:
-        recipes.extend([(line, 0, Identity("own", what)), (line, 1, Identity("earlier", what))])
+    def add(place: int, what: str) -> None:
+        recipes.extend([(place, 0, Identity("own", what)), (place, 1, Identity("earlier", what))])
 
     add(n_transforms, "a running mean")
     widths = _widths(length)
-    for line, width in enumerate(widths, n_transforms + 1):
-        add(line, "a rolling mean")
-        add(line + len(widths), "a rolling spread")
+    for place, width in enumerate(widths, n_transforms + 1):
+        add(place, "a rolling mean")
+        add(place + len(widths), "a rolling spread")
         if width <= MAX_LAG:
             for shift in {width // 2, (width - 1) // 2} - {0}:
-                recipes.append((line, -shift, Identity("own", "a centred rolling mean")))
-    lines, shifts, meanings = zip(*recipes, strict=True)
-    return np.array(lines), np.array(shifts), meanings
+                recipes.append((place, -shift, Identity("own", "a centred rolling mean")))
+    places, shifts, meanings = zip(*recipes, strict=True)
+    return np.array(places), np.array(shifts), meanings
 
 
-def _bends(values: np.ndarray) -> np.ndarray:
+def _difference_ratios(values: np.ndarray) -> np.ndarray:
     """Return the ratio of each step to the one before, which no change of units alters."""
     steps = values[..., 1:] - values[..., :-1]
     ratios = (steps[..., 1:] / steps[..., :-1]).astype(np.float32)
     ratios[np.isinf(ratios) | (ratios == 0)] = np.nan
     return ratios
+
+
+def _are_close(values: np.ndarray, targets: np.ndarray | float, error: float) -> np.ndarray:
+    return np.abs(values - targets) <= error * np.abs(targets)
 
 
 def _tolerance(x: np.ndarray) -> float:
@@ -200,9 +197,8 @@ def _tolerance(x: np.ndarray) -> float:
     if not len(x):
         return 0.0
     single = (x.astype(np.float32) == x).all() and (x != np.round(x)).any()
-    return float(
-        FILE_ERROR * x.std() + (SINGLE_ERROR if single else DOUBLE_ERROR) * np.abs(x).max()
-    )
+    rounding = tolerances.SINGLE_ERROR if single else tolerances.DOUBLE_ERROR
+    return float(tolerances.FILE_ERROR * x.std() + rounding * np.abs(x).max())
 
 
 def _commonest(values: np.ndarray, tolerance: float) -> float:
@@ -215,22 +211,27 @@ def _commonest(values: np.ndarray, tolerance: float) -> float:
     return float(values[(start + ends[start] - 1) // 2])
 
 
+def _commonest_slope(slopes: np.ndarray, error: float) -> float:
+    return _commonest(slopes, error * np.median(np.abs(slopes))) if len(slopes) else math.nan
+
+
 def _agreement(x: np.ndarray, feature: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Convert a feature to the units in which it equals most of a column. Mark where it does."""
     slopes = np.diff(x) / np.diff(feature)
     slopes = slopes[np.isfinite(slopes) & (slopes != 0)]
-    slope = _commonest(slopes, 1e-5 * np.median(np.abs(slopes))) if len(slopes) else math.nan
-    tolerance = 4 * _tolerance(x)
+    slope = _commonest_slope(slopes, tolerances.QUOTIENT_ERROR)
+    tolerance = tolerances.ERROR_MARGIN * _tolerance(x)
     fitted = slope * feature + _commonest(x - slope * feature, tolerance)
     return fitted, np.abs(x - fitted) <= tolerance
 
 
-def _surprise(x: np.ndarray, fitted: np.ndarray, equal: np.ndarray) -> float:
+def _evidence(x: np.ndarray, fitted: np.ndarray, equal: np.ndarray) -> float:
     """Return the nats against so many rows agreeing, were the two columns shuffled."""
     known = np.isfinite(fitted) & np.isfinite(x)
-    count, tolerance = int(known.sum()), 4 * _tolerance(x)
+    count = int(known.sum())
+    tolerance = tolerances.ERROR_MARGIN * _tolerance(x)
     # A step or a spike agrees with any other step or spike, on all but a row or two.
-    if count < 3 or np.count_nonzero(np.diff(x[equal])) < 7:
+    if count < 3 or np.count_nonzero(np.diff(x[equal])) < tolerances.MIN_CHANGES:
         return 0.0
     ordered = np.sort(fitted[known])
     start, stop = _matches(ordered, x[known], tolerance)
@@ -239,11 +240,10 @@ def _surprise(x: np.ndarray, fitted: np.ndarray, equal: np.ndarray) -> float:
         chance = 1e-3  # Values that never repeat have digits to spare.
     # Two rows went into choosing the units.
     share = (equal.sum() - 2) / (count - 2)
-    if not share > chance + 0.3 * (1 - chance):
+    if not share > chance + tolerances.AGREEING_SHARE * (1 - chance):
         return 0.0
-    return float(
-        (count - 2) * (special.rel_entr(share, chance) + special.rel_entr(1 - share, 1 - chance))
-    )
+    divergence = special.rel_entr(share, chance) + special.rel_entr(1 - share, 1 - chance)
+    return float((count - 2) * divergence)
 
 
 def _is_periodic(x: np.ndarray) -> bool:
@@ -261,54 +261,61 @@ def _holds(
 ) -> bool:
     """Tell whether a column is this feature, but for the first rows of each series in a panel."""
     fitted, equal = _agreement(x, feature)
-    if _surprise(x, fitted, equal) < EVIDENCE:
+    if _evidence(x, fitted, equal) < tolerances.EVIDENCE:
         return False
     known = np.isfinite(fitted) & np.isfinite(x)
-    wrong, fine = np.flatnonzero(known & ~equal), len(np.unique(x[equal])) > FINE * equal.sum()
+    wrong = np.flatnonzero(known & ~equal)
+    fine = len(np.unique(x[equal])) > tolerances.FINE * equal.sum()
     breaks = [np.flatnonzero(np.diff(each[: len(x)])) + 1 for each in groupings]
-    explained = (len(wrong) > 3 and np.gcd.reduce(np.diff(wrong)) > 2) or any(
-        len(each) < len(x) / 2 and np.isin(wrong, each).all() for each in breaks
-    )
+    is_regular = len(wrong) > 3 and np.gcd.reduce(np.diff(wrong)) > 2
+    at_breaks = any(len(each) < len(x) / 2 and np.isin(wrong, each).all() for each in breaks)
+    explained = is_regular or at_breaks
     # An outcome that all but copies an earlier covariate looks, from there, like a later outcome.
-    if reach != "earlier" and not (fine or explained) and len(wrong) > STRAY * known.sum():
+    has_many_wrong = len(wrong) > tolerances.STRAY * known.sum()
+    if reach != "earlier" and has_many_wrong and not (fine or explained):
         return False
     # In a series that seldom changes, or changes steadily, the row's own outcome agrees as well.
     unexplained = 0 if explained else len(wrong)
-    return bool((known & ~_agreement(x, y)[1]).sum() >= 2 * unexplained + 5)
+    return bool((known & ~_agreement(x, y)[1]).sum() >= 2 * unexplained + tolerances.MIN_MATCHES)
 
 
-class _Steps:
-    """A column's steps from row to row, by frequency."""
+class _Spectrum:
+    """The Fourier transform of a column's first differences."""
 
     def __init__(self, values: np.ndarray) -> None:
         steps = np.diff(values)
         steps -= steps.mean()
         self.size = fft.next_fast_len(2 * len(steps), real=True)
-        self.spectrum, self.norm = fft.rfft(steps, self.size), np.linalg.norm(steps)
+        self.spectrum = fft.rfft(steps, self.size)
+        self.norm = np.linalg.norm(steps)
 
 
-def _long_lags(x: _Steps, y: _Steps) -> list[int]:
+def _long_lags(x: _Spectrum, y: _Spectrum) -> list[int]:
     """Return the shift at which the steps of two columns are most alike, if they plainly are."""
     products = fft.irfft(x.spectrum * y.spectrum.conj(), x.size)
     products[0] = 0
     best = int(np.abs(products).argmax())
-    plain = abs(products[best]) > 0.2 * x.norm * y.norm
+    plain = abs(products[best]) > tolerances.LAG_CORRELATION * x.norm * y.norm
     return [best if best < x.size / 2 else best - x.size] if plain else []
 
 
 def _by_position(x: np.ndarray, outcome: _Outcome, groupings: list[np.ndarray]) -> Identity | None:
     """Look for a function of the outcomes a fixed number of rows away."""
-    x, y = x[:MAX_SORTED], outcome.transforms[0]
+    y = outcome.transforms[0]
     head = x[:HEAD]
     if _is_periodic(x) or not np.ptp(np.diff(x)):
         return None
-    bends = _bends(head[-COMPARED - MAX_LAG :])
-    known, features, steps = np.isfinite(bends), outcome.features, _Steps(x)
-    gaps = np.abs(features.bends[:, known] - bends[known])
-    counts = np.count_nonzero(gaps <= BEND_ERROR * np.abs(bends[known]), axis=1)
-    for i in np.argsort(-counts, kind="stable")[:3]:
+    ratios = _difference_ratios(head[-tolerances.RANKED_ROWS - MAX_LAG :])
+    known = np.isfinite(ratios)
+    features = outcome.features
+    steps = _Spectrum(x)
+    agree = _are_close(features.ratios[:, known], ratios[known], tolerances.RATIO_ERROR)
+    counts = agree.sum(axis=1)
+    for i in np.argsort(-counts, kind="stable")[: tolerances.N_CANDIDATES]:
         meaning = features.meanings[i]
-        if counts[i] >= MIN_BENDS and _holds(head, features[i], y[:HEAD], meaning.reach, groupings):
+        if counts[i] < tolerances.MIN_RATIOS:
+            break
+        if _holds(head, features[i], y[:HEAD], meaning.reach, groupings):
             return meaning
     for lag in _long_lags(steps, outcome.steps):
         meaning = _lag(lag)
@@ -318,58 +325,63 @@ def _by_position(x: np.ndarray, outcome: _Outcome, groupings: list[np.ndarray]) 
     return _accumulated(x, steps, y) or _filtered(head, y[:HEAD])
 
 
-def _accumulated(x: np.ndarray, steps: _Steps, y: np.ndarray) -> Identity | None:
+def _accumulated(x: np.ndarray, steps: _Spectrum, y: np.ndarray) -> Identity | None:
     """Look for a level whose changes are the outcomes."""
     for lag in {1, *(abs(each) for each in _long_lags(steps, steps))}:
         rows = slice(0, HEAD + lag)
-        level, before = x[rows], _shifted(x[rows], lag)
+        level = x[rows]
+        before = _shifted(x[rows], lag)
         changes = np.array([level - before, np.log(level / before), level / before])
         features = np.array([_shifted(y[rows], lag), y[rows]])
-        bends = _bends(changes)[:, None]
-        counts = (np.abs(_bends(features) - bends) <= BEND_ERROR * np.abs(bends)).sum(axis=-1)
-        for i, is_own in np.argwhere(counts >= MIN_BENDS):
+        ratios = _difference_ratios(changes)[:, None]
+        agree = _are_close(_difference_ratios(features), ratios, tolerances.RATIO_ERROR)
+        for i, is_own in np.argwhere(agree.sum(axis=-1) >= tolerances.MIN_RATIOS):
             change = changes[i]
             varies = not _is_periodic(change[lag:])
-            if varies and _surprise(change, *_agreement(change, features[is_own])) > EVIDENCE:
+            agreement = _agreement(change, features[is_own])
+            if varies and _evidence(change, *agreement) > tolerances.EVIDENCE:
                 return Identity("own" if is_own else "earlier", "a running total")
     return None
 
 
 def _filtered(x: np.ndarray, y: np.ndarray) -> Identity | None:
     """Look for an expanding, exponential or weighted mean, and for a group's mean taken out."""
-    if len(np.unique(x)) < max(len(x) / 2, 12):
+    if len(np.unique(x)) < max(len(x) / 2, tolerances.MIN_VALUES):
         return None
     # Each step of an expanding mean is a whole share of the way to the new outcome.
     for lag in (0, 1):
         shares = (_shifted(y, lag)[1:] - x[:-1]) / np.diff(x)
-        counting = np.abs(np.diff(shares) - 1) < 1e-5
-        steady = (np.abs(np.diff(shares)) < 1e-6) & (shares[1:] > 1.001)
-        exact = max(counting.mean(), steady.mean()) > 0.4 and np.ptp(np.diff(y)) > _tolerance(y)
+        counting = np.abs(np.diff(shares) - 1) < tolerances.QUOTIENT_ERROR
+        steady = np.abs(np.diff(shares)) < tolerances.DERIVED_ERROR
+        steady &= shares[1:] > 1 + tolerances.LEAST_WEIGHT
+        is_usual = max(counting.mean(), steady.mean()) > tolerances.RUNNING_SHARE
+        exact = is_usual and np.ptp(np.diff(y)) > _tolerance(y)
         few_weights = len(np.unique(np.round(shares[1:][steady], 4))) < 3
         if exact and few_weights and not _is_periodic(np.diff(x)):
             return Identity("earlier" if lag else "own", "a running mean")
-    reach_back = min(len(x) // 10, 15)
+    reach_back = min(len(x) // 10, tolerances.MAX_FILTER_LAG)
     lags = np.arange(-reach_back // 2, reach_back + 1)
     rows = np.arange(len(x) // 2, len(x) + lags.min())
     design = np.column_stack([np.ones(len(rows)), x[rows - 1], *(y[rows - lag] for lag in lags)])
     design = (design - design.mean(axis=0)) / (design.std(axis=0) + 1e-300)
     target = (x[rows] - x[rows].mean()) / x[rows].std()
-    if len(rows) < design.shape[1] + 5 or not np.isfinite(target).all():
+    if len(rows) < design.shape[1] + tolerances.MIN_MATCHES or not np.isfinite(target).all():
         return None
     weights, _, rank, singular = np.linalg.lstsq(design[:, 1:], target)
     # A smooth curve is a linear function of its neighbours, whatever it was computed from.
-    rough = rank == len(weights) and singular[-1] > 1e-4 * singular[0]
-    used = lags[np.abs(weights[1:]) > 1e-3]
+    rough = rank == len(weights) and singular[-1] > tolerances.LEAST_CONDITION * singular[0]
+    used = lags[np.abs(weights[1:]) > tolerances.LEAST_WEIGHT]
     # A multiple of the row's own outcome alone is a noiseless line, or a censoring bound.
-    filters = used.any() or (len(used) and abs(weights[0]) > 1e-3)
-    if not (rough and filters) or np.abs(design[:, 1:] @ weights - target).max() > 1e-6:
+    filters = used.any() or (len(used) and abs(weights[0]) > tolerances.LEAST_WEIGHT)
+    error = np.abs(design[:, 1:] @ weights - target).max()
+    if not (rough and filters) or error > tolerances.DERIVED_ERROR:
         return None
     if used.min() > 0:
         return Identity("earlier", "a weighted mean")
     return Identity("later" if used.max() < 0 else "own", "a weighted mean")
 
 
-def _reversals(values: np.ndarray) -> int:
+def _n_reversals(values: np.ndarray) -> int:
     steps = np.diff(values)
     return int(min((steps > 0).sum(), (steps < 0).sum()))
 
@@ -378,33 +390,32 @@ def _separates(x: np.ndarray, y: np.ndarray) -> bool:
     """Tell whether the rows with one outcome nearly all have one value of a column."""
     order = np.argsort(y, kind="stable")
     tied = np.diff(y[order]) == 0
-    return bool(np.count_nonzero(np.diff(x[order])[tied]) <= STRAY * len(y)) or not _is_grouping(y)
+    n_changes = np.count_nonzero(np.diff(x[order])[tied])
+    return bool(n_changes <= tolerances.STRAY * len(y)) or not _is_grouping(y)
 
 
 def _monotone(x: np.ndarray, y: np.ndarray) -> bool:
     """Tell whether a column never falls, or never rises, with the outcome."""
     order = np.argsort(y, kind="stable")
     steps = np.diff(x[order])
-    return _reversals(x[order]) == 0 and not steps[np.diff(y[order]) == 0].any()
+    return _n_reversals(x[order]) == 0 and not steps[np.diff(y[order]) == 0].any()
 
 
 def _monotone_lag(x: np.ndarray, y: np.ndarray) -> Identity | None:
     """Look for any monotone function of a nearby outcome, such as whether it was positive."""
     # Two series that mostly rise are in the same order by no coincidence.
-    if min(_reversals(x), _reversals(y)) < 10:
+    if min(_n_reversals(x), _n_reversals(y)) < tolerances.MIN_REVERSALS:
         return None
     # At such a lag, the two always step in the same direction, or always in opposite ones.
-    first, second = np.sign(np.diff(x)), np.sign(np.diff(y))
+    first = np.sign(np.diff(x))
+    second = np.sign(np.diff(y))
     alike = np.abs(np.correlate(first, second, "full"))
     is_possible = alike == np.correlate(np.abs(first), np.abs(second), "full")
-    for lag in range(1, min(12, len(y) // 4) + 1):
+    is_varied = len(np.unique(x)) >= tolerances.MIN_LEAD_VALUES
+    for lag in range(1, min(tolerances.MAX_TRANSFORMED_LAG, len(y) // 4) + 1):
         if is_possible[len(first) - 1 + lag] and _monotone(x[lag:], y[:-lag]) and np.ptp(x[lag:]):
             return None if _is_periodic(x) else _lag(lag)
-        if (
-            is_possible[len(first) - 1 - lag]
-            and len(np.unique(x)) > 20
-            and _monotone(x[:-lag], y[lag:])
-        ):
+        if is_possible[len(first) - 1 - lag] and is_varied and _monotone(x[:-lag], y[lag:]):
             return None if _is_periodic(x) else _lag(-lag)
     return None
 
@@ -412,64 +423,75 @@ def _monotone_lag(x: np.ndarray, y: np.ndarray) -> Identity | None:
 def _units(x: np.ndarray, y: np.ndarray) -> Iterator[tuple[float, float]]:
     """Propose slopes and offsets that take outcomes to a column's values, in whatever rows."""
     yield 1.0, 0.0
-    xs, ys = np.unique(x), np.unique(y)
+    xs = np.unique(x)
+    ys = np.unique(y)
     # In a panel of few waves, only every second or third row has a lag among the outcomes.
     strided = [
         (x[start::step], y[(start - 1) % step :: step]) for step in (2, 3) for start in (0, 1)
     ]
     for first, second in ((x, y), (xs, ys), (xs[::-1], ys), *strided):
-        if min(len(first), len(second)) < 5:
+        if min(len(first), len(second)) < tolerances.MIN_MATCHES:
             continue
-        own, other = _bends(first), _bends(second)
+        own = _difference_ratios(first)
+        other = _difference_ratios(second)
         order = np.argsort(other)
         places = np.flatnonzero(np.isfinite(own))[:: max(len(own) // 200, 1)]
-        nearest = np.searchsorted(other[order], own[places] - 1e-6 * np.abs(own[places]))
+        lowest = own[places] - tolerances.DERIVED_ERROR * np.abs(own[places])
+        nearest = np.searchsorted(other[order], lowest)
         partners = order[np.minimum(nearest, len(order) - 1)]
-        alike = np.abs(other[partners] - own[places]) <= 1e-6 * np.abs(own[places])
-        places, partners = places[alike], partners[alike]
+        alike = _are_close(other[partners], own[places], tolerances.DERIVED_ERROR)
+        places = places[alike]
+        partners = partners[alike]
         slopes = np.diff(first)[places] / np.diff(second)[partners]
-        if len(slopes) < 3:
-            continue
-        slope = _commonest(slopes, 1e-7 * np.median(np.abs(slopes)))
-        agreeing = np.abs(slopes - slope) <= 1e-7 * abs(slope)
-        if agreeing.sum() >= 3:
+        slope = _commonest_slope(slopes, tolerances.SLOPE_ERROR)
+        agreeing = _are_close(slopes, slope, tolerances.SLOPE_ERROR)
+        if agreeing.sum() >= tolerances.MIN_RATIOS:
             # The widest pair of matches gives the most digits.
-            a, b = first[places[agreeing]], second[partners[agreeing]]
+            a = first[places[agreeing]]
+            b = second[partners[agreeing]]
             slope = (a[b.argmax()] - a[b.argmin()]) / np.ptp(b) if np.ptp(b) else slope
             yield float(slope), float(a[0] - slope * b[0])
 
 
 def _copied_values(x: np.ndarray, outcome: _Outcome) -> Identity | None:
     """Look for the outcomes of other rows, at any distance and in any order."""
-    if not outcome.is_fine or len(np.unique(x[: 4 * HEAD])) < 6:
+    if not outcome.is_fine or len(np.unique(x[: 4 * HEAD])) <= tolerances.MIN_MATCHES:
         return None
-    if not _reversals(x) and _is_on_a_grid(outcome.y):
+    if not _n_reversals(x) and _is_on_a_grid(outcome.y):
         return None  # A polynomial in time lands on a grid by design.
-    x = x[:MAX_SORTED]
     for y in outcome.transforms[:3]:
-        order = np.argsort(y)
-        ordered = y[order]
         for slope, offset in _units(x, y):
-            wanted = (x - offset) / slope
-            tolerance = min(_tolerance(x) / abs(slope), 0.02 * np.median(np.diff(ordered)))
-            start, stop = _matches(ordered, wanted, tolerance)
-            own = np.abs(wanted - y) <= tolerance
-            rows = np.flatnonzero((stop - start == 1) & ~own)
-            count = len(np.unique(start[rows]))
-            if count < max(5, 0.2 * len(np.unique(x[~own]))):
-                continue
-            # Values on one grid are found in each other whatever the rows, and also when shifted.
-            gaps = np.quantile(np.diff(np.unique(y)), [0.1, 0.5, 0.9], method="lower")
-            shifted = (_matches(ordered, wanted + gap, tolerance) for gap in gaps)
-            chance = max(len(np.unique(a[b > a])) for a, b in shifted)
-            least = max(12, 0.45 * len(np.unique(x))) if _is_on_a_grid(y) else 0
-            if count < max(4 * chance + 5, least):
-                continue
-            if own.sum() >= max(3, 0.3 * count) and np.isin(start[own], start[rows]).mean() > 0.3:
-                return Identity("own", "a median, an extreme or a first value")
-            later = (order[start[rows]] > rows).sum()
-            return _lag(-1 if later > max(chance, STRAY * len(rows)) else 1)
+            if found := _copies_in_units(x, y, slope, offset):
+                return found
     return None
+
+
+def _copies_in_units(x: np.ndarray, y: np.ndarray, slope: float, offset: float) -> Identity | None:
+    """Tell whether a column holds `offset + slope * y` of other rows, and of which."""
+    order = np.argsort(y)
+    ordered = y[order]
+    wanted = (x - offset) / slope
+    tolerance = min(_tolerance(x) / abs(slope), tolerances.GAP_SHARE * np.median(np.diff(ordered)))
+    start, stop = _matches(ordered, wanted, tolerance)
+    own = np.abs(wanted - y) <= tolerance
+    rows = np.flatnonzero((stop - start == 1) & ~own)
+    count = len(np.unique(start[rows]))
+    if count < max(tolerances.MIN_MATCHES, tolerances.COPIED_SHARE * len(np.unique(x[~own]))):
+        return None
+    least_on_grid = max(tolerances.MIN_VALUES, tolerances.COPIED_SHARE_ON_GRID * len(np.unique(x)))
+    if _is_on_a_grid(y) and count < least_on_grid:
+        return None
+    # Values on one grid are found in each other whatever the rows, and also when shifted.
+    gaps = np.quantile(np.diff(np.unique(y)), [0.1, 0.5, 0.9], method="lower")
+    shifted = (_matches(ordered, wanted + gap, tolerance) for gap in gaps)
+    chance = max(len(np.unique(a[b > a])) for a, b in shifted)
+    if count < tolerances.CHANCE_MULTIPLE * chance + tolerances.MIN_MATCHES:
+        return None
+    has_own = own.sum() >= max(3, tolerances.OWN_SHARE * count)
+    if has_own and np.isin(start[own], start[rows]).mean() > tolerances.OWN_SHARE:
+        return Identity("own", "a median, an extreme or a first value")
+    later = (order[start[rows]] > rows).sum()
+    return _lag(-1 if later > max(chance, tolerances.STRAY * len(rows)) else 1)
 
 
 def _matches(ordered: np.ndarray, values: np.ndarray, tolerance: float) -> tuple[np.ndarray, ...]:
@@ -481,11 +503,11 @@ def _matches(ordered: np.ndarray, values: np.ndarray, tolerance: float) -> tuple
 def _is_on_a_grid(y: np.ndarray) -> bool:
     """Tell whether values have so few digits that some could match by chance."""
     places = y / 10 ** math.floor(math.log10(np.ptp(y)) - 3)
-    return bool(np.allclose(places, np.round(places), 0, 1e-6))
+    return bool(np.allclose(places, np.round(places), 0, tolerances.DERIVED_ERROR))
 
 
 def _is_grouping(x: np.ndarray) -> bool:
-    return len(np.unique(x)) <= COARSE * len(x)
+    return len(np.unique(x)) <= tolerances.COARSE * len(x)
 
 
 class _Groups:
@@ -509,28 +531,27 @@ class _Groups:
 
 def _group_summary(x: np.ndarray, y: np.ndarray, groups: _Groups) -> Identity | None:
     """Look for the mean or the total of a group's outcomes, with or without the row's own."""
-    if len(y) > 10 * MAX_SORTED:
-        x, y = x[:MAX_SORTED], y[:MAX_SORTED]
     if _is_grouping(x):
-        runs, tolerance = np.append(0, np.cumsum(np.diff(x) != 0)), 4 * _tolerance(x)
+        runs = np.append(0, np.cumsum(np.diff(x) != 0))
+        tolerance = tolerances.ERROR_MARGIN * _tolerance(x)
         for group in (pd.factorize(x)[0], runs, *groups.level_in(x, tolerance)):
             if _is_summary(x, y, group, tolerance):
                 return GROUP_MEAN
         return None
     # Within a group, the mean of the others and the distance from the mean are linear in y.
-    head, values = x[: 4 * HEAD], y[: 4 * HEAD]
-    if len(np.unique(values)) < FINE * len(values):
+    head = x[: 4 * HEAD]
+    values = y[: 4 * HEAD]
+    if len(np.unique(values)) < tolerances.FINE * len(values):
         return None
-    pairs = [
-        np.arange(len(head)),
-        *(np.argsort(each[: len(head)], kind="stable") for each in groups.columns[:10]),
-    ]
-    for order in pairs:
+    labels = groups.columns[: tolerances.MAX_GROUP_COLUMNS]
+    orders = [np.argsort(each[: len(head)], kind="stable") for each in labels]
+    for order in (np.arange(len(head)), *orders):
         slopes = np.diff(head[order]) / np.diff(values[order])
-        level = np.abs(np.diff(slopes)) <= 1e-7 * np.abs(slopes[1:])
+        level = _are_close(slopes[:-1], slopes[1:], tolerances.SLOPE_ERROR)
         rest = (head[order][2:] - slopes[1:] * values[order][2:])[level & (slopes[1:] != 0)]
         distinct = len(np.unique(np.round(rest / (1e3 * _tolerance(head)))))
-        if len(rest) >= max(6, 0.2 * len(head)) and distinct >= 3 and not _is_on_a_grid(values):
+        is_usual = len(rest) >= max(tolerances.MIN_MATCHES + 1, tolerances.COPIED_SHARE * len(head))
+        if is_usual and distinct >= 3 and not _is_on_a_grid(values):
             return GROUP_MEAN
     return None
 
@@ -543,12 +564,13 @@ def _is_summary(x: np.ndarray, y: np.ndarray, group: np.ndarray, tolerance: floa
     means = np.bincount(group, y) / sizes
     spread = np.sqrt(np.bincount(group, (y - means[group]) ** 2) / sizes)
     # The coarser the outcomes, the likelier that a mean of them hits a given number.
-    step = max(np.diff(np.unique(y)).min(), 1e-6 * y.std())
+    step = max(np.diff(np.unique(y)).min(), tolerances.FILE_ERROR * y.std())
     nats = np.sort(np.log1p(2.5 * spread * np.sqrt(sizes) / step))
     for summary in (means, means * sizes):
-        if np.abs(summary - level).max() <= tolerance and nats.sum() > EVIDENCE - 6:
+        is_equal = np.abs(summary - level).max() <= tolerance
+        if is_equal and nats.sum() > tolerances.EXACT_MEAN_EVIDENCE:
             return True
-        if nats[:-2].sum() > EVIDENCE and np.ptp(summary) and len(np.unique(level)) > 2:
+        if nats[:-2].sum() > tolerances.EVIDENCE and np.ptp(summary) and len(np.unique(level)) > 2:
             centred = summary - summary.mean()
             fitted = np.polyval(np.polyfit(centred, level, 1), centred)
             if np.abs(fitted - level).max() <= tolerance:
@@ -557,16 +579,18 @@ def _is_summary(x: np.ndarray, y: np.ndarray, group: np.ndarray, tolerance: floa
 
 
 def has_copied_rows(columns: np.ndarray, y: np.ndarray) -> bool:
-    """Tell whether rows of a continuous outcome were repeated, as in applying weights or a join."""
-    columns, y = columns[:MAX_SORTED], y[:MAX_SORTED]
+    """Tell whether rows of a continuous outcome were repeated, as in applying weights or a join.
+
+    `columns` has shape (n_rows, n_covariates), and `y` has shape (n_rows,).
+    """
     codes, distinct = pd.factorize(y)
     counts = np.bincount(codes)
     repeated = counts > 1
-    if repeated.sum() < 10 or repeated.mean() < 0.25:
+    if repeated.sum() < tolerances.MIN_REPEATED or repeated.mean() < tolerances.REPEATED_SHARE:
         return False
     # Rounding repeats values too, but then it leaves few places on the grid between them unused.
     gaps = np.diff(np.sort(distinct))
-    if np.median(gaps) < 12 * gaps.min():
+    if np.median(gaps) < tolerances.SPARSE_GAPS * gaps.min():
         return False
     first = np.unique(codes, return_index=True)[1]
     if not (columns[first[codes]] == columns).all():

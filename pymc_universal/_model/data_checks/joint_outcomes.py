@@ -17,7 +17,7 @@ from scipy import special
 
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.outcome import Outcome
-from pymc_universal._model.data_checks import mass
+from pymc_universal._model.data_checks import mass, tolerances
 from pymc_universal._model.data_checks.column_keys import key
 from pymc_universal._model.data_checks.mass import Measure
 from pymc_universal._model.data_checks.normalisation import Probe, rows_to_check
@@ -27,14 +27,7 @@ from pymc_universal._model.graphs.functions import Reader
 #: From a row's covariates, of shape (n_covariates,), to the mass over the outcome array.
 Marginal = Callable[[np.ndarray], float]
 
-#: Validity: the error allowed in a sum of probabilities.
-SUM_ERROR = 1e-3
-#: Validity: at this many times its range beyond its values, an outcome's density must have fallen
-#: below this share of its highest.
-FAR, FALLEN = 10.0, 0.1
-#: Validity: limits on the marginal's mass over the values that its one outcome was seen to take.
-LEAST_SEEN, MOST_SEEN = 0.5, 1.2
-MAX_VALUES = 150  # of those, at which it is evaluated
+MAX_VALUES = 150  # of a column, at which the marginal is evaluated
 MAX_COLUMNS = 100  # that are examined
 MAX_LEVELS = 30  # of a column of whole numbers, for a sum over them
 MAX_CATEGORIES = 6  # with more values than this, whole numbers are taken as counts
@@ -45,13 +38,14 @@ def is_interval(term: Variable, data: Subset, which: int, points: Sequence[np.nd
     """Tell whether a term is the log of a difference of probabilities, as for a censored time."""
     if not _has_log_difference(term):
         return False
-    return all((data.terms(z)[which] <= mass.ABOVE_ONE).all() for z in points[:2])
+    return all((data.terms(z)[which] <= tolerances.ABOVE_ONE).all() for z in points[:2])
 
 
 def _has_log_difference(term: Variable) -> bool:
     """Look for `log(a - b)` or `logdiffexp(a, b)`, through any choice between kinds of row."""
     term = graph.unwrapped(term)
-    name, inputs = graph.op_name(term), graph.value_inputs(term)
+    name = graph.op_name(term)
+    inputs = graph.value_inputs(term)
     if name == "Log":
         inner = graph.unwrapped(inputs[0])
         while graph.op_name(inner) in ("Maximum", "Clip", "Add"):  # a guard against log(0)
@@ -87,8 +81,8 @@ def counted_together(term: Variable, data: Subset, which: int, z: np.ndarray) ->
         for basis in (factorials, levels):
             design = np.column_stack([np.ones(len(outcome)), *basis])
             weights, _, rank, _ = np.linalg.lstsq(design, constant)
-            is_exact = np.abs(design @ weights - constant).max() < 1e-8 * np.ptp(constant)
-            if is_exact and rank < len(outcome) / 2:
+            error = np.abs(design @ weights - constant).max() / np.ptp(constant)
+            if error < tolerances.CONSTANT_ERROR and rank < len(outcome) / 2:
                 return frozenset(map(key, (*counts, constant)))
     return frozenset()
 
@@ -103,7 +97,8 @@ def _known_addends(term: Variable) -> list[Variable]:
 
 def other_ends(outcome: Outcome) -> frozenset[bytes]:
     """Find the columns that no outcome crosses, which may be the other end of its interval."""
-    columns, values = outcome.covariates(), outcome.first_values[:, None]
+    columns = outcome.covariates()
+    values = outcome.first_values[:, None]
     is_end = (columns >= values).all(axis=0) | (columns <= values).all(axis=0)
     # A covariate on another scale is not crossed either, but its range is apart.
     is_end &= (columns.min(axis=0) <= values.max()) & (columns.max(axis=0) >= values.min())
@@ -138,7 +133,8 @@ def together(found: Sequence[set[tuple[bytes, bytes]]]) -> frozenset[bytes]:
 def links(data: Subset, which: int, points: Sequence[np.ndarray]) -> set[tuple[bytes, bytes]]:
     """Pair the key of the outcome array with that of each column that may be an outcome too."""
     outcome = data.outcomes[which]
-    columns, rows = outcome.covariates().astype(float), rows_to_check(outcome)
+    columns = outcome.covariates().astype(float)
+    rows = rows_to_check(outcome)
     if outcome.term_values.shape[1] > 1 or not columns.size:
         return set()
     # At the priors' centre every pattern may be equally likely, which would show nothing.
@@ -147,7 +143,7 @@ def links(data: Subset, which: int, points: Sequence[np.ndarray]) -> set[tuple[b
         masses = np.array([_marginal(probe, row, columns[row]) for row in rows.tolist()])
         if not np.isfinite(masses).all():
             return set()  # This array has no distribution.
-        if np.ptp(masses) > SUM_ERROR * masses.max():
+        if _varies(masses):
             break
     else:
         return set()  # The other arrays have none.
@@ -162,7 +158,7 @@ def links(data: Subset, which: int, points: Sequence[np.ndarray]) -> set[tuple[b
     for name in discrete:
         masses = _at_levels(marginal, columns, row, ties[name])[1]
         # Beside a real outcome these are densities, whose sum need not be below 1.
-        if masses.sum() <= 1 + SUM_ERROR or (reals and np.ptp(masses) > SUM_ERROR * masses.max()):
+        if masses.sum() <= 1 + tolerances.SUM_ERROR or (reals and _varies(masses)):
             partners.append(name)
     groups = [ties[name] for name in partners]
     if 0 < len(partners) <= MAX_BINARY and all(len(levels[name]) == 2 for name in partners):
@@ -170,7 +166,7 @@ def links(data: Subset, which: int, points: Sequence[np.ndarray]) -> set[tuple[b
     elif len(partners) == 1:
         values, masses = _at_levels(marginal, columns, row, groups[0])
         total = np.trapezoid(masses, values) if reals else masses.sum()
-        is_plausible = LEAST_SEEN < total < MOST_SEEN
+        is_plausible = tolerances.LEAST_SEEN < total < tolerances.MOST_SEEN
     else:
         is_plausible = True
     return {(key(outcome.first_values), name) for name in partners if is_plausible}
@@ -191,6 +187,10 @@ def _ties(columns: np.ndarray) -> dict[bytes, list[int]]:
                 name = other
         ties.setdefault(name, []).append(j)
     return ties
+
+
+def _varies(masses: np.ndarray) -> bool:
+    return bool(np.ptp(masses) > tolerances.SUM_ERROR * masses.max())
 
 
 def _is_discrete(levels: np.ndarray) -> bool:
@@ -252,19 +252,18 @@ def _has_tails(marginal: Marginal, columns: np.ndarray, row: int, tied: list[int
     def at(values: np.ndarray) -> float:
         return marginal(_replaced(columns[row], tied, values))
 
-    if np.abs(np.corrcoef(columns[:, tied].T)).min() < 1 - 1e-9:
+    if np.abs(np.corrcoef(columns[:, tied].T)).min() < 1 - tolerances.SAME_COLUMN:
         return True  # They are nonlinear functions of each other, known only at these rows.
-    low, middle, high = columns[np.argsort(columns[:, tied[0]])[[0, len(columns) // 2, -1]]][
-        :, tied
-    ]
-    if low[0] >= 0 and high[0] <= 1:
+    ordered = columns[np.argsort(columns[:, tied[0]])][:, tied]
+    low, middle, high = ordered[[0, len(columns) // 2, -1]]
+    if low[0] >= 0 and high[0] <= 1:  # A share has no far tail.
         masses = np.array([at(low + share * (high - low)) for share in np.arange(21) / 20])
-        return bool(np.ptp(masses) > 0.5 * masses.max())  # A share has no far tail.
-    ends = [high + FAR * (high - low)]
+        return bool(np.ptp(masses) > tolerances.SHARE_VARIATION * masses.max())
+    ends = [high + tolerances.FAR * (high - low)]
     if low[0] < 0:
-        ends.append(low - FAR * (high - low))
+        ends.append(low - tolerances.FAR * (high - low))
     highest = max(marginal(columns[row]), at(middle))
-    return all(at(end) < FALLEN * highest for end in ends)
+    return all(at(end) < tolerances.FALLEN * highest for end in ends)
 
 
 def _can_sum_to_one(
@@ -287,6 +286,6 @@ def _can_sum_to_one(
     for chosen in patterns[1:]:
         possible = ~patterns[:, ~chosen].any(axis=1)
         seen = pd.unique((differs & chosen) @ numbers)
-        if masses[seen].sum() <= 1 + SUM_ERROR and masses[possible].sum() >= 1 - SUM_ERROR:
+        if max(masses[seen].sum() - 1, 1 - masses[possible].sum()) <= tolerances.SUM_ERROR:
             return True
     return False

@@ -8,7 +8,9 @@ import numpy as np
 from scipy import stats
 from scipy.special import roots_legendre
 
-#: From values of the outcome to the log-density at each.
+from pymc_universal._model.data_checks import tolerances
+
+#: From outcomes of shape (n_values,) or (n_values, n_entries), to the log-density at each.
 LogDensity = Callable[[np.ndarray], np.ndarray]
 
 NODES, WEIGHTS = roots_legendre(6)
@@ -16,26 +18,9 @@ DOUBLINGS = 2.0 ** np.arange(-40, 45)
 #: Whole numbers: each of the first, and then a sample that thins out.
 COUNTS = np.unique(np.round(np.r_[np.arange(400), 400 * 1.01 ** np.arange(1500)]))
 
-#: Validity: the error allowed in the part of a sum that is sampled, not added term by term.
-SAMPLED_SUM_ERROR = 1e-3
-#: Validity: the error of each piece of an integral, far below what is allowed in the whole.
-PIECE_ERROR = 1e-10
-#: Validity: a log-density that differs by this many nats on both sides of a point has an atom.
-JUMP = 1e-3
-#: Validity: a constant density far from the data is a stand-in for 0 if, over one spread of the
-#: outcomes, its mass is below this.
-FLOOR_MASS = 1e-6
-#: Validity: nats. The log-probability of a tail turns back by no more than the first, is never
-#: above the second, and comes within the third of 0.
-WOBBLE, ABOVE_ONE, NEAR_ONE = 1e-6, 1e-9, 1e-3
-#: Validity: a multivariate mass needs a standard error below the first. It may then miss 1 by the
-#: second in standard errors, plus the third.
-JOINT_MAX_ERROR, JOINT_ERRORS, JOINT_SLACK = 0.02, 5, 1e-3
-#: Validity: an estimate of a multivariate mass above this rules out 1, whatever its error.
-JOINT_EXCESS = 20.0
-#: The rows that must share a real number for it to be an atom, and their share of all the rows.
-ATOM_ROWS, ATOM_SHARE = 3, 0.02
-MAX_STRATA = 8
+ATOM_ROWS = 3  # that must share a real number for it to be tried as an atom
+ATOM_SHARE = 0.02  # their least share of all the rows
+MAX_STRATA = 8  # patterns of atoms that are integrated separately
 
 
 @dataclass(frozen=True)
@@ -81,7 +66,7 @@ def discrete(
             inside = (grid >= low) & (grid <= high)
             totals.append(masses[inside].sum())
             sampled = min(masses[inside & (widths > 1)].sum(), 1)
-            if abs(totals[-1] - 1) <= tolerance + SAMPLED_SUM_ERROR * sampled:
+            if abs(totals[-1] - 1) <= tolerance + tolerances.SUM_ERROR * sampled:
                 return Measure("discrete", totals[-1])
     return Measure("", _closest(np.array(totals)))
 
@@ -98,9 +83,8 @@ def continuous(
     """Integrate between each pair of ends that a support might have, with any atoms at `points`."""
     ends = np.r_[lows, highs]
     anchors = np.unique(np.r_[value, 0.0, ends[np.isfinite(ends)], points])
-    near = np.add.outer(
-        anchors[anchors != value], spread * np.r_[DOUBLINGS[:40:4], -DOUBLINGS[:40:4]]
-    )
+    offsets = spread * np.r_[DOUBLINGS[:40:4], -DOUBLINGS[:40:4]]
+    near = np.add.outer(anchors[anchors != value], offsets)
     edges = np.r_[value + spread * DOUBLINGS[25:], value - spread * DOUBLINGS[25:], near.ravel()]
     # A density may be infinite at 0, with much of its mass very close to it.
     edges = np.unique(np.r_[edges, anchors, spread * 10.0 ** np.arange(-280, -10, 6)])
@@ -110,7 +94,7 @@ def continuous(
     step = 1e-9 * (spread + np.abs(anchors))
     left, at, right = f(np.r_[anchors - step, anchors, anchors + step]).reshape(3, -1)
     heights = np.where(at <= 0, np.exp(at), 0)
-    jumps = [~(np.abs(at - side) < JUMP) for side in (left, right)]
+    jumps = [~(np.abs(at - side) < tolerances.JUMP) for side in (left, right)]
     totals = []
     for low in lows:
         for high in highs:
@@ -127,7 +111,7 @@ def continuous(
 def _floor(f: LogDensity, value: float, spread: float) -> float:
     """Return the tiny constant that a density has in place of 0, if it has one."""
     far = np.exp(f(value + spread * np.array([-2e9, -1e9, 1e9, 2e9])))
-    level = [a for a, b in (far[:2], far[2:]) if a == b and a * spread < FLOOR_MASS]
+    level = [a for a, b in (far[:2], far[2:]) if a == b and a * spread < tolerances.FLOOR_MASS]
     return float(max(level, default=0.0))
 
 
@@ -139,17 +123,22 @@ def integrals(density: LogDensity, edges: np.ndarray) -> np.ndarray:
         heights = density(((low + half)[:, None] + half[:, None] * NODES).ravel())
         return np.nan_to_num(heights, nan=0, posinf=np.inf).reshape(len(low), -1) @ WEIGHTS * half
 
-    low, high = edges[:-1], edges[1:]
-    owner, totals, whole = np.arange(len(low)), np.zeros(len(low)), rule(low, high)
+    low = edges[:-1]
+    high = edges[1:]
+    owner = np.arange(len(low))
+    totals = np.zeros(len(low))
+    whole = rule(low, high)
     for _ in range(45):
         # Cutting off centre keeps a jump from hiding in the same way at both levels.
         cut = low + 0.47 * (high - low)
         first, second = rule(np.r_[low, cut], np.r_[cut, high]).reshape(2, -1)
-        rough = np.abs(first + second - whole) > PIECE_ERROR * np.maximum(first + second, 1)
-        rough &= first + second < 1e6
-        np.add.at(totals, owner[~rough], (first + second)[~rough])
-        low, high = np.r_[low[rough], cut[rough]], np.r_[cut[rough], high[rough]]
-        owner, whole = np.tile(owner[rough], 2), np.r_[first[rough], second[rough]]
+        both = first + second
+        rough = (np.abs(both - whole) > tolerances.PIECE_ERROR * np.maximum(both, 1)) & (both < 1e6)
+        np.add.at(totals, owner[~rough], both[~rough])
+        low = np.r_[low[rough], cut[rough]]
+        high = np.r_[cut[rough], high[rough]]
+        owner = np.tile(owner[rough], 2)
+        whole = np.r_[first[rough], second[rough]]
         if not 0 < len(low) < 4000:
             break
     np.add.at(totals, owner, whole)
@@ -165,14 +154,14 @@ def event(f: LogDensity, value: float, spread: float, lowest: float, points: np.
     logs = logs[~np.isnan(logs)]
     # Far out, a difference of two CDFs is all rounding error.
     steps = np.diff(np.maximum(logs, logs.max(initial=-np.inf) - 25))
-    monotone = (steps >= -WOBBLE).all() or (steps <= WOBBLE).all()
-    if not (len(logs) and monotone and -1e300 < logs.max() <= ABOVE_ONE):
+    monotone = (steps >= -tolerances.WOBBLE).all() or (steps <= tolerances.WOBBLE).all()
+    if not (len(logs) and monotone and -1e300 < logs.max() <= tolerances.ABOVE_ONE):
         return Measure("", np.nan)
     if not steps.any():
         return Measure("constant", np.nan)
     if len(points) and (f(points) == -np.inf).any():
         return Measure("interval", np.nan)
-    return Measure("tail" if logs.max() > -NEAR_ONE else "", np.nan)
+    return Measure("tail" if logs.max() > -tolerances.NEAR_ONE else "", np.nan)
 
 
 def joint(f: LogDensity, sample: np.ndarray) -> Measure:
@@ -201,13 +190,15 @@ def joint(f: LogDensity, sample: np.ndarray) -> Measure:
             return Measure("discrete" if is_whole.all() else "continuous", total)
     masses, errors = np.transpose(results[-1])
     # Sampling can miss some of the mass, but it cannot find much that is not there.
-    is_shown = (errors < JOINT_MAX_ERROR * np.minimum(masses, 1)) | (masses > JOINT_EXCESS)
-    is_shown |= masses - JOINT_ERRORS * errors > 1 + JOINT_SLACK
+    is_shown = errors < tolerances.JOINT_MAX_ERROR * np.minimum(masses, 1)
+    is_shown |= masses > tolerances.JOINT_EXCESS
+    is_shown |= masses - tolerances.JOINT_ERRORS * errors > 1 + tolerances.JOINT_SLACK
     return Measure("" if is_shown.any() else "unknown", _closest(masses))
 
 
 def _is_one(total: float, error: float) -> bool:
-    return error < JOINT_MAX_ERROR and abs(total - 1) < JOINT_ERRORS * error + JOINT_SLACK
+    allowed = tolerances.JOINT_ERRORS * error + tolerances.JOINT_SLACK
+    return error < tolerances.JOINT_MAX_ERROR and abs(total - 1) < allowed
 
 
 def _sampled(
@@ -217,14 +208,17 @@ def _sampled(
     # The last entry of a set of shares, or of counts with one total, follows from the others.
     tied = (~held).sum() > 1 and np.ptp(sample.sum(axis=1)) < 1e-8
     moving = np.flatnonzero(~held)
-    last, moving = moving[-1:], moving[:-1] if tied else moving
+    last = moving[-1:]
+    moving = moving[:-1] if tied else moving
     if not len(moving):
         return [(float(np.exp(f(sample[:1]))[0]), 0.0)]
     if len(sample) <= len(moving) + 1:
         return [(np.nan, np.inf)]
-    free, whole = sample[:, moving], is_whole[moving]
+    free = sample[:, moving]
+    whole = is_whole[moving]
     uniform = stats.qmc.Sobol(free.shape[1], seed=0).random_base2(17).clip(1e-12, 1 - 1e-12)
-    draws, found = stats.t.ppf(uniform, 4), []
+    draws = stats.t.ppf(uniform, 4)
+    found = []
     log_proposal = stats.t.logpdf(draws, 4).sum(axis=1)
     for logged in dict.fromkeys([tuple((free > 0).all(axis=0) & ~whole), (False,) * len(whole)]):
         scaled = np.where(logged, np.log(free), free)

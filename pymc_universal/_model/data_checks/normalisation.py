@@ -10,17 +10,11 @@ import numpy as np
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.outcome import Outcome
-from pymc_universal._model.data_checks import mass
+from pymc_universal._model.data_checks import mass, tolerances
 from pymc_universal._model.data_checks.column_keys import key
 from pymc_universal._model.data_checks.mass import Measure
 from pymc_universal._model.rewrites.potentials import WEIGHTS
 
-#: Validity: nats that the error in the mass may add up to, over all the rows.
-TOTAL_ERROR = 0.02
-#: Validity: the error always allowed in one row's mass; a single-precision constant is so far off.
-FINEST = 2e-7
-#: Validity: the rows that are checked at random, besides those at which a covariate is extreme.
-ROWS = 8
 #: The ends of supports that a `logp` may take for granted.
 USUAL_ENDS = (-math.inf, -math.pi, -1.0, 0.0, 1.0, math.pi, 2 * math.pi, math.inf)
 
@@ -58,7 +52,9 @@ def measure(
     `numbers` are the constants in its graph, any of which may be an end of its support.
     """
     outcome = data.outcomes[which]
-    rows, passed, closest = rows_to_check(outcome), [], math.nan
+    rows = rows_to_check(outcome)
+    passed = []
+    closest = math.nan
     n_unknown = 0
     for z in points:
         found = _at_point(Probe(data, which, z), rows, numbers)
@@ -68,7 +64,7 @@ def measure(
             passed.append(found)
         elif math.isnan(closest):
             closest = found.mass
-        if len(passed) == 2:
+        if len(passed) == tolerances.CHECKED_POINTS:
             return passed[0]
     if len(passed) + n_unknown == len(points):
         return passed[0] if passed else Measure("unknown", math.nan)
@@ -77,23 +73,25 @@ def measure(
 
 def rows_to_check(outcome: Outcome) -> np.ndarray:
     """Choose rows. A weight that is not 1 shows in the row where it is largest or smallest."""
-    rng, columns = np.random.default_rng(0), outcome.covariates()
+    rng = np.random.default_rng(0)
+    columns = outcome.covariates()
     extremes = [*columns.argmin(axis=0), *columns.argmax(axis=0)]
     if len(extremes) > 24:
         # A weight has a column to itself, and so is not among those of a wide design matrix.
-        narrow = [
-            c.reshape(len(outcome), -1) for c in outcome.columns[1:] if c.size == len(outcome)
-        ]
-        columns = np.hstack(narrow)
+        narrow = [each.ravel() for each in outcome.columns[1:] if each.size == len(outcome)]
+        columns = np.column_stack(narrow)
         extremes = [*extremes[:6], *columns.argmin(axis=0), *columns.argmax(axis=0)]
-    return np.unique([*extremes, *rng.choice(len(outcome), min(ROWS, len(outcome)), replace=False)])
+    at_random = rng.choice(len(outcome), min(tolerances.CHECKED_ROWS, len(outcome)), replace=False)
+    return np.unique([*extremes, *at_random])
 
 
 class Probe:
     """One variable's log-density at some parameters, for other outcomes in one of its rows."""
 
     def __init__(self, data: Subset, which: int, z: np.ndarray) -> None:
-        self.outcome, self.which, self.z = data.outcomes[which], which, z
+        self.outcome = data.outcomes[which]
+        self.which = which
+        self.z = z
         self.data = replace(data, outcomes=tuple(o.take(np.zeros(1, int)) for o in data.outcomes))
         self.values = self.outcome.term_values
         self.row_size = math.prod(self.outcome.row_shape)
@@ -101,14 +99,16 @@ class Probe:
     def __call__(
         self, row: int, values: np.ndarray, covariates: np.ndarray | None = None
     ) -> np.ndarray:
-        """Return the log-density of each line of `values`, in one term of the row.
+        """Return the log-density at each of some outcomes, in one term of the row.
 
-        `covariates`, of shape (n_covariates,), replace the row's own.
+        `values` has shape (n_values, n_entries). `covariates`, of shape (n_covariates,), replace
+        the row's own.
         """
         copies = self.outcome.take(np.full(len(values), row))
         if covariates is not None:
             copies = _with_covariates(copies, covariates)
-        dtype, ndim = copies.values.dtype, len(copies.row_shape)
+        dtype = copies.values.dtype
+        ndim = len(copies.row_shape)
         shape = (len(values), *[1] * ndim, *copies.values.shape[1 + ndim :])
         if dtype.kind == "f":
             held = values
@@ -196,8 +196,11 @@ def _event_flags(outcome: Outcome, rows: np.ndarray, is_density: np.ndarray) -> 
 
 
 def _one_row(probe: Probe, row: int, column: int, numbers: Sequence[float]) -> Measure:
-    outcome, own, values = probe.outcome, probe.own(row), probe.values[:, column]
-    value, tolerance = own[column], max(TOTAL_ERROR / len(values), FINEST)
+    outcome = probe.outcome
+    own = probe.own(row)
+    values = probe.values[:, column]
+    value = own[column]
+    tolerance = max(tolerances.TOTAL_MASS_ERROR / len(values), tolerances.ROW_MASS_ERROR)
 
     def f(x: np.ndarray) -> np.ndarray:
         return probe(row, np.where(np.arange(len(own)) == column, x[:, None], own))

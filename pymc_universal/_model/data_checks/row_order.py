@@ -9,12 +9,10 @@ from pymc_universal._core import ordering
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._likelihood.outcome import Outcome
-from pymc_universal._model.data_checks import exposures, screening, sort_keys
+from pymc_universal._model.data_checks import exposures, screening, sort_keys, tolerances
 from pymc_universal._model.data_checks.sort_keys import Table
+from pymc_universal._model.data_checks.tolerances import MAX_OUTCOMES, MAX_ROWS
 from pymc_universal._model.read.model_graph import ModelGraph
-
-MAX_ROWS = 20_000  # that are searched for a key; the first outcomes themselves are read in full
-MAX_OUTCOMES = 50  # columns of a wide outcome that are tried one by one
 
 
 def check_arrival_order(likelihood: Likelihood, model_graph: ModelGraph) -> None:
@@ -35,7 +33,7 @@ def check_arrival_order(likelihood: Likelihood, model_graph: ModelGraph) -> None
         if not ordering.sorted_rows(times[np.isfinite(times)]):
             continue
         z = screening.typical_points(likelihood)[0]
-        if exposures.survival_variables(likelihood, {which: logs}, z, exposures.LIKELY):
+        if exposures.survival_variables(likelihood, {which: logs}, z, tolerances.LIKELY):
             raise UnsupportedModelError(ordering.refusal(outcome.name, "by the time to the event"))
 
 
@@ -57,7 +55,9 @@ def _table(likelihood: Likelihood, which: int) -> Table:
     """Gather the columns of every variable that has the same rows as this one."""
     own = likelihood.outcomes[which]
     others = [o for o in likelihood.outcomes if o is not own and np.array_equal(o.rows, own.rows)]
-    observed, covariates, labels = [], [], []
+    observed = []
+    covariates = []
+    labels = []
     for outcome in (own, *others):
         labels += [column for i in outcome.labels for column in _matrix(outcome, i).T]
         values = _matrix(outcome, outcome.own)
@@ -81,11 +81,9 @@ def _table(likelihood: Likelihood, which: int) -> Table:
     read = [y for other in others for y in _matrix(other, other.own).T[:MAX_OUTCOMES]]
     read += list(_matrix(own, own.own).T[:MAX_OUTCOMES]) if others else []
     covariates = [x for x in covariates if not any(_is_copy(x, y) for y in read)]
-    populations = list(likelihood.effects_by_row(which).T[: sort_keys.MAX_GROUPINGS])
-    nothing = np.zeros((len(own), 0))
-    return Table(
-        np.column_stack(observed), np.column_stack([nothing, *covariates]), labels, populations
-    )
+    populations = list(likelihood.effects_by_row(which).T[: tolerances.MAX_GROUPINGS])
+    matrix = np.column_stack([np.zeros((len(own), 0)), *covariates])
+    return Table(np.column_stack(observed), matrix, labels, populations)
 
 
 def _matrix(outcome: Outcome, position: int) -> np.ndarray:
@@ -99,13 +97,15 @@ def _is_set_from_outcomes(bounds: np.ndarray, values: np.ndarray, seen: np.ndarr
     """Tell whether a censoring bound was written as in `np.where(event, np.inf, time)`."""
     if bounds.shape != values.shape or not (bounds == values)[~seen].any():
         return False
-    elsewhere, margins = bounds[seen], (bounds - values)[seen]
+    elsewhere = bounds[seen]
+    margins = (bounds - values)[seen]
     return bool((elsewhere == elsewhere[0]).all() or np.allclose(margins, margins[0]))
 
 
 def _without_censored(times: np.ndarray, events: np.ndarray) -> np.ndarray:
     """Blank the censored times, which really are in order if subjects entered one after another."""
-    if ordering.first_run(times) >= 0.9 * len(times) or not ordering.is_sorted(times[~events]):
+    are_all_sorted = ordering.first_run(times) >= tolerances.SORTED_TIMES * len(times)
+    if are_all_sorted or not ordering.is_sorted(times[~events]):
         return times
     return np.where(events, times, np.nan)
 
@@ -113,4 +113,4 @@ def _without_censored(times: np.ndarray, events: np.ndarray) -> np.ndarray:
 @np.errstate(all="ignore")
 def _is_copy(x: np.ndarray, y: np.ndarray) -> bool:
     """Tell whether two columns are the same, up to a change of units."""
-    return bool(abs(np.corrcoef(x[:MAX_ROWS], y[:MAX_ROWS])[0, 1]) > 1 - 1e-9)
+    return bool(abs(np.corrcoef(x[:MAX_ROWS], y[:MAX_ROWS])[0, 1]) > 1 - tolerances.SAME_COLUMN)

@@ -14,15 +14,13 @@ from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._likelihood.region import restrict
 from pymc_universal._model.compile.likelihood import CompiledLikelihood
 from pymc_universal._model.compile.row_terms import coupled_rows
-from pymc_universal._model.data_checks import identities, joint_outcomes, normalisation
+from pymc_universal._model.data_checks import identities, joint_outcomes, normalisation, tolerances
 from pymc_universal._model.data_checks.mass import Measure
 from pymc_universal._model.graphs import graph
 from pymc_universal._model.graphs.dists import is_derived, is_normalised, support_ndim
 from pymc_universal._model.read.model_graph import ObservedRV
 from pymc_universal._optimize.problem import LocalMaximum
 
-LARGEST = 1e120  # outcome, whose square must fit in a float with room to spare
-SAMPLED_ROWS = 200  # enough for a rough fit, and to show that rows are coupled
 COLLAPSED = 25  # a log or a logit this far from the priors' centre has run off to a boundary
 
 
@@ -58,9 +56,8 @@ class DataChecks:
                 continuous=dense & (found.kind != "discrete"),
                 companions=joint_outcomes.positions(outcome, found.companions),
             )
-        return replace(
-            likelihood, outcomes=tuple(outcomes), ordered=likelihood.ordered or self.lagged
-        )
+        ordered = likelihood.ordered or self.lagged
+        return replace(likelihood, outcomes=tuple(outcomes), ordered=ordered)
 
 
 def screen(
@@ -70,9 +67,11 @@ def screen(
 
     `unmeasured` names the Potentials that have several outcome arrays, with the keys of those.
     """
-    row_terms, outcomes = compiled.terms, likelihood.outcomes
+    row_terms = compiled.terms
+    outcomes = likelihood.outcomes
     lengths = {each.observed.value: o.length for each, o in zip(row_terms, outcomes, strict=True)}
-    measures, points = {}, None
+    measures = {}
+    points = None
     for which, (each, outcome) in enumerate(zip(row_terms, outcomes, strict=True)):
         dist = each.observed.dist
         if any(lengths[other] != outcome.length for other in each.reads):
@@ -83,7 +82,7 @@ def screen(
             continue
         points = points or typical_points(likelihood)
         if each.assumed:
-            sample = likelihood.on().sample(SAMPLED_ROWS, np.random.default_rng(0))
+            sample = likelihood.on().sample(tolerances.SAMPLED_ROWS, np.random.default_rng(0))
             _check_independent(sample, which, points[0])
         if outcome.name in unmeasured:
             measures[which] = joint_outcomes.measure_of(outcome, unmeasured[outcome.name])
@@ -91,20 +90,19 @@ def screen(
             measures[which] = _measured(each.observed, likelihood.on(), which, points)
     findings = DataChecks(False, measures)
     outcomes = findings.applied(likelihood).outcomes
-    for each, outcome in zip(row_terms, outcomes, strict=True):
-        if each.observed.dependence == "none":
-            _check_distinct(outcome)
     # The rows of a series are conditional on the past by construction.
-    readers = [
-        o for each, o in zip(row_terms, outcomes, strict=True) if each.observed.dependence == "none"
-    ]
+    pairs = zip(row_terms, outcomes, strict=True)
+    readers = [outcome for each, outcome in pairs if each.observed.dependence == "none"]
+    for outcome in readers:
+        _check_distinct(outcome)
     return replace(findings, lagged=has_lags(readers, outcomes))
 
 
 @np.errstate(all="ignore")
 def _measured(observed: ObservedRV, data: Subset, which: int, points: list[np.ndarray]) -> Measure:
     """Measure a hand-written density, and refuse one that is shown not to be normalised."""
-    outcome, is_potential = data.outcomes[which], observed.dist is None
+    outcome = data.outcomes[which]
+    is_potential = observed.dist is None
     if not is_potential and normalisation.ignores_outcome(data, which, points[0]):
         _check_reads_value(observed)
     try:
@@ -142,9 +140,10 @@ def _check_reads_value(observed: ObservedRV) -> None:
 @np.errstate(all="ignore")
 def typical_points(likelihood: Likelihood) -> list[np.ndarray]:
     """Return a rough fit, some points about it, and one near the priors' centre."""
-    rng, parameters = np.random.default_rng(0), likelihood.parameters
+    rng = np.random.default_rng(0)
+    parameters = likelihood.parameters
     region = restrict(parameters, {}, {}).as_written()
-    data = likelihood.on().sample(SAMPLED_ROWS, rng)
+    data = likelihood.on().sample(tolerances.SAMPLED_ROWS, rng)
     peak = reachable(data, region.subregion_at(parameters.base), rng)
     distances = np.abs(peak.z - parameters.base)[parameters.is_log_scale]
     if is_degenerate(data, peak) or (distances > COLLAPSED).any():
@@ -183,7 +182,7 @@ def _check_independent(data: Subset, which: int, z: np.ndarray) -> None:
 
 
 def _check_distinct(outcome: Outcome) -> None:
-    head = outcome.take(np.arange(min(len(outcome), identities.MAX_SORTED)))
+    head = outcome.take(np.arange(min(len(outcome), tolerances.MAX_ROWS)))
     if head.continuous.all() and identities.has_copied_rows(head.covariates(), head.first_values):
         raise UnsupportedModelError(
             f"Many rows of `{outcome.name}` are exact copies of others, as after a join or a "
@@ -196,14 +195,14 @@ def has_lags(readers: Sequence[Outcome], sources: Sequence[Outcome]) -> bool:
     lagged = False
     for reader in readers:
         for source in (each for each in sources if np.array_equal(each.rows, reader.rows)):
-            rows = np.arange(min(len(reader), identities.MAX_SORTED))
+            rows = np.arange(min(len(reader), tolerances.MAX_ROWS))
             columns = _without_companions(reader.take(rows)).covariates().astype(float)
             if source.name == reader.name:
                 columns = columns[:, ~_are_bounds(columns, source.take(rows))]
             if not columns.size:
                 continue
-            for y in source.values[rows].reshape(len(rows), -1).T[:5].astype(float):
-                found = identities.find(columns, y)
+            for y in source.values[rows].reshape(len(rows), -1).T[: tolerances.MAX_SOURCES]:
+                found = identities.find(columns, y.astype(float))
                 # Another variable's outcomes up to the same row come before this one.
                 if found and source.name != reader.name and found.reach == "own":
                     is_ordered = found != identities.GROUP_MEAN
@@ -217,7 +216,7 @@ def has_lags(readers: Sequence[Outcome], sources: Sequence[Outcome]) -> bool:
 
 
 def _are_bounds(columns: np.ndarray, outcome: Outcome) -> np.ndarray:
-    """Mark the columns at which outcomes were censored, and which they therefore equal."""
+    """Mark the censoring bounds among `columns`, which has shape (n_rows, n_covariates)."""
     y = outcome.first_values[:, None]
     censored = ~outcome.continuous.reshape(len(outcome), -1)[:, 0]
     if censored.all() or len(np.unique(y[censored])) < 2:
@@ -250,23 +249,24 @@ def _gives_d0_away(reader: str, source: str, found: identities.Identity) -> Unsu
 
 def check_units(likelihood: Likelihood) -> None:
     """Refuse outcomes so large or so small that their likelihood cannot be held in a float."""
+    largest = tolerances.LARGEST
     for outcome in likelihood.outcomes:
         size = float(max(outcome.values.max(), -float(outcome.values.min())))
-        if size > LARGEST or 0 < size < 1 / LARGEST:
+        if size > largest or 0 < size < 1 / largest:
             raise UnsupportedModelError(
                 f"The outcomes of `{outcome.name}` are of the order of {size:.0e}, outside the "
-                f"limits of {1 / LARGEST:.0e} and {LARGEST:.0e}. Rescale them to other units."
+                f"limits of {1 / largest:.0e} and {largest:.0e}. Rescale them to other units."
             )
 
 
 def check_possible(likelihood: Likelihood) -> None:
     """Refuse data that the model cannot produce, whatever its parameters."""
-    data, base = likelihood.on(), likelihood.parameters.base
+    data = likelihood.on()
+    base = likelihood.parameters.base
     if data(base)[0] > -math.inf:
         return
-    for outcome, start, terms in zip(
-        data.outcomes, likelihood.first_units, data.terms(base), strict=True
-    ):
+    by_variable = zip(data.outcomes, likelihood.first_units, data.terms(base), strict=True)
+    for outcome, start, terms in by_variable:
         places = np.flatnonzero(~(np.abs(terms) < np.inf).reshape(len(outcome), -1).all(axis=1))
         if not len(places):
             continue

@@ -36,15 +36,12 @@ def explained(model: Any) -> Iterator[None]:
 @np.errstate(all="ignore")
 def _check(model: pm.Model) -> None:
     model_graph = loading.read(model)
-    outcomes = {obs.value: obs.data for obs in model_graph.observed}
     try:
-        stand_ins = Centres(model_graph).stand_ins | outcomes
+        stand_ins = Centres(model_graph).stand_ins
     except SHAPE_ERRORS as error:
         raise _mismatch(model, "the priors", error) from None
-    for name, term in (
-        *model_graph.potentials.items(),
-        *((o.name, o) for o in model_graph.observed),
-    ):
+    observed = {obs.name: obs for obs in model_graph.observed}
+    for name, term in (model_graph.potentials | observed).items():
         try:
             _evaluate(term, stand_ins)
         except UnsupportedModelError:

@@ -15,19 +15,9 @@ from scipy import optimize, sparse
 
 from pymc_universal._core import ordering
 from pymc_universal._core.tolerances import DRIFT
+from pymc_universal._model.data_checks import tolerances
 
-#: Validity: nats. Groups are few, so they count as sorted at a higher chance than rows do.
-SORTED_GROUPS = 10.0
-#: Validity: groups that are not exchangeable in the model may really rise one after another, if
-#: their variance is this many times what the noise within them gives.
-REAL_DIFFERENCES = 4.0
-#: Groups that nothing labels are sought as blocks of equal size, if there are enough of them.
-BLOCK_SIZES, FEWEST_BLOCKS = range(2, 31), 15
 SUMMARIES = ("mean", "sum", "median", "min", "max", "std", "first", "last")
-#: Limits on the work: the columns that are combined, the steps from which their weights are
-#: learned, the rates that are tried, and the groupings.
-MAX_COLUMNS, MAX_STEPS, MAX_RATES, MAX_GROUPINGS = 30, 200, 40, 8
-STEPS_A_COLUMN = 5  # with fewer, some combination is in order by chance
 
 
 @dataclass(frozen=True)
@@ -90,7 +80,7 @@ def find(table: Table) -> str | None:
             can_be_real = not is_population and _differ(table, version)
             if not can_be_real and _are_groups_sorted(table, keys, version):
                 return "by the outcomes of its groups"
-    for size in BLOCK_SIZES:
+    for size in tolerances.BLOCK_SIZES:
         if _are_blocks_sorted(table, size):
             return "by the outcomes of its groups"
     return None
@@ -111,11 +101,11 @@ def _keys(table: Table) -> Iterator[np.ndarray]:
     yield from outcomes
     if len(outcomes) > 1:
         yield from (summary(table.outcomes, axis=1) for summary in (np.std, np.min, np.max))
-    others = _varied(np.c_[table.covariates, table.outcomes])[:, :MAX_COLUMNS].T
+    others = _key_columns(np.c_[table.covariates, table.outcomes]).T
     sizes = [each for each in others if (each >= 0).all() and np.median(each) > 0]
     sizes += list(_exposures(table.covariates).T)
     pairs = [(y, size) for size in sizes for y in outcomes if (y >= 0).all()]
-    for y, size in pairs[:MAX_RATES]:
+    for y, size in pairs[: tolerances.MAX_RATES]:
         # Single precision restores the ties that rounding has broken.
         yield (y / size).astype(np.float32).astype(float)
 
@@ -131,12 +121,12 @@ def _distances(table: Table) -> list[np.ndarray]:
 
 def _exposures(covariates: np.ndarray) -> np.ndarray:
     """Exponentiate the columns that may be an exposure's log."""
-    columns = _varied(covariates)[:, :MAX_COLUMNS]
+    columns = _key_columns(covariates)
     return np.exp(columns[:, np.abs(columns).max(axis=0) < 30])
 
 
 def _residuals(y: np.ndarray, covariates: np.ndarray) -> np.ndarray:
-    design = np.c_[np.ones(len(y)), _varied(covariates)[:, :MAX_COLUMNS]]
+    design = np.c_[np.ones(len(y)), _key_columns(covariates)]
     return y - design @ np.linalg.lstsq(design, y)[0]
 
 
@@ -145,18 +135,23 @@ def _varied(columns: np.ndarray) -> np.ndarray:
     return columns[:, np.isfinite(columns).all(axis=0) & (np.ptp(columns, axis=0) > 0)]
 
 
-def _straightest(columns: np.ndarray, blocks: np.ndarray) -> np.ndarray | None:
+def _key_columns(columns: np.ndarray) -> np.ndarray:
+    return _varied(columns)[:, : tolerances.MAX_KEY_COLUMNS]
+
+
+def _most_monotone(columns: np.ndarray, blocks: np.ndarray) -> np.ndarray | None:
     """Find the linear combination whose steps back, within blocks, add up to the least.
 
-    This is a linear programme. It finds a weighted score, a difference or a residual.
+    This is a linear programme. It finds a weighted score, a difference or a residual. `columns`
+    has shape (n_rows, n_columns), and `blocks` and the result have shape (n_rows,).
     """
-    columns = _varied(columns)[:, :MAX_COLUMNS]
+    columns = _key_columns(columns)
     places = np.flatnonzero(np.diff(blocks) == 0)
     n_columns = columns.shape[1]
-    if n_columns < 2 or len(places) < STEPS_A_COLUMN * (n_columns + 2):
+    if n_columns < 2 or len(places) < tolerances.STEPS_A_COLUMN * (n_columns + 2):
         return None
     columns = (columns - columns.mean(axis=0)) / columns.std(axis=0)
-    places = places[:: -(-len(places) // MAX_STEPS)]
+    places = places[:: -(-len(places) // tolerances.MAX_STEPS)]
     steps = columns[places + 1] - columns[places]
     # The scale is set by the slope along the rows, which a few stray rows hardly change.
     position = pd.Series(blocks).groupby(blocks).cumcount().to_numpy()
@@ -178,19 +173,20 @@ def _is_explained(key: np.ndarray, covariates: np.ndarray, blocks: np.ndarray) -
     """Tell whether a covariate is in order too, or a combination such as year and month."""
     if ordering.follows(key, covariates, blocks):
         return True
-    clock = _straightest(covariates, blocks)
+    clock = _most_monotone(covariates, blocks)
     return clock is not None and ordering.follows(key, clock[:, None], blocks)
 
 
 def _is_sorted_within(table: Table, keys: list[np.ndarray], blocks: np.ndarray) -> bool:
-    combined = _straightest(np.c_[table.outcomes, table.covariates], blocks)
+    combined = _most_monotone(np.c_[table.outcomes, table.covariates], blocks)
     is_one_block = not blocks.any()
     if is_one_block and any(has_sorted_key(key, table) for key in keys):
         return True
     further = _distances(table) + ([] if combined is None else [combined])
     for key in keys + further:
         rows = np.flatnonzero(np.isfinite(key))
-        key, own = key[rows], _runs(blocks[rows])
+        key = key[rows]
+        own = _runs(blocks[rows])
         if not ordering.is_sorted(key, blocks=own) or _stops_at_event(key, own):
             continue
         if not _is_explained(key, table.clocks[rows], own):
@@ -219,36 +215,37 @@ def _groupings(table: Table) -> list[tuple[np.ndarray, bool]]:
     factors = [pd.factorize(each)[0] for each in table.covariates.T]
     factors = [each for each in factors if 0 < each.max() < len(table) / 2]
     # A covariate in no order has runs too, but they are short.
-    factors = [each for each in factors if _runs(each).max() < len(table) / 2.5]
+    factors = [each for each in factors if _runs(each).max() < len(table) / tolerances.RUN_LENGTH]
     factors.sort(key=lambda each: _runs(each).max())
     cells = []
     if len(labels + factors) > 1:
         cells = [pd.MultiIndex.from_arrays(labels + factors).factorize()[0]]
     found: dict[bytes, tuple[np.ndarray, bool]] = {}
     for i, groups in enumerate(populations + labels + cells + factors):
-        if 0 < groups.max() < 0.75 * len(table):
+        if 0 < groups.max() < tolerances.GROUP_SHARE * len(table):
             found.setdefault(groups.tobytes(), (groups, i < len(populations)))
-    return list(found.values())[:MAX_GROUPINGS]
+    return list(found.values())[: tolerances.MAX_GROUPINGS]
 
 
 def _differ(table: Table, groups: np.ndarray) -> bool:
     """Tell whether some groups differ by much more than their covariates and noise account for."""
-    covariates, sizes = _varied(table.covariates), np.bincount(groups)
+    covariates = _varied(table.covariates)
+    sizes = np.bincount(groups)
     if covariates.shape[1] >= len(sizes) / 2:
         covariates = covariates[:, :0]  # Each group may have a column of its own.
     residuals = _residuals(np.nan_to_num(table.outcomes[:, 0]), covariates)
     means = np.bincount(groups, residuals) / sizes
     between = sizes @ means**2 / (len(sizes) - 1)
     within = ((residuals - means[groups]) ** 2).sum() / (len(table) - len(sizes))
-    return bool(between > REAL_DIFFERENCES * within)
+    return bool(between > tolerances.REAL_DIFFERENCES * within)
 
 
 def _are_groups_sorted(table: Table, keys: list[np.ndarray], groups: np.ndarray) -> bool:
     """Tell whether groups are listed by some summary of their outcomes."""
     sizes = np.bincount(groups)
-    if len(sizes) > 0.75 * len(table):
+    if len(sizes) > tolerances.GROUP_SHARE * len(table):
         return False
-    by_group = pd.DataFrame(np.column_stack(keys[:MAX_COLUMNS])).groupby(groups)
+    by_group = pd.DataFrame(np.column_stack(keys[: tolerances.MAX_KEY_COLUMNS])).groupby(groups)
     summaries = [column for name in SUMMARIES for column in by_group.agg(name).to_numpy().T]
     outcomes, covariates, exposures = (
         pd.DataFrame(columns).groupby(groups).mean().to_numpy()
@@ -256,7 +253,7 @@ def _are_groups_sorted(table: Table, keys: list[np.ndarray], groups: np.ndarray)
     )
     # A rate of totals is not a mean of rates.
     summaries += _keys(Table(outcomes, np.c_[covariates, exposures]))
-    combined = _straightest(np.c_[outcomes, covariates], 0 * sizes)
+    combined = _most_monotone(np.c_[outcomes, covariates], 0 * sizes)
     if combined is not None:
         summaries.append(combined)
     means = Table(outcomes, np.c_[covariates, sizes])
@@ -266,9 +263,10 @@ def _are_groups_sorted(table: Table, keys: list[np.ndarray], groups: np.ndarray)
 def _are_blocks_sorted(table: Table, size: int) -> bool:
     """Tell whether blocks of equal size are listed by their means, though nothing labels them."""
     n_blocks = len(table) // size
-    if n_blocks < FEWEST_BLOCKS:
+    if n_blocks < tolerances.FEWEST_BLOCKS:
         return False
-    table, blocks = table.head(n_blocks * size), np.arange(n_blocks * size) // size
+    table = table.head(n_blocks * size)
+    blocks = np.arange(n_blocks * size) // size
     outcomes = table.outcomes.reshape(n_blocks, size, -1).mean(axis=1)
     covariates = table.covariates.reshape(n_blocks, size, table.covariates.shape[1]).mean(axis=1)
     in_order = _is_in_order(outcomes[:, 0], Table(outcomes, covariates), table, blocks)
@@ -281,9 +279,10 @@ def _is_in_order(summary: np.ndarray, means: Table, table: Table, groups: np.nda
         return False
     summary = summary.astype(np.float32)
     count = len(summary)
-    if not ordering.is_sorted(summary, nats=SORTED_GROUPS):
+    if not ordering.is_sorted(summary, nats=tolerances.SORTED_GROUPS):
         count = ordering.first_run(summary)  # A few groups may have been added.
-        if count < 0.7 * len(summary) or not ordering.is_sorted(summary[:count], 0):
+        is_most = count >= tolerances.SORTED_SHARE * len(summary)
+        if not is_most or not ordering.is_sorted(summary[:count], 0):
             return False
     if _is_explained(summary[:count], means.covariates[:count], np.zeros(count, dtype=int)):
         return False

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-MIN_COLUMNS, MIN_VALUES = 3, 12  # of a basis, and distinct values of its variable
-#: A value's distance from the line through its neighbours, over the column's sd: the most for a
-#: column of a basis, and for the median one. For unrelated columns it is about 1.2.
-ROUGHEST, USUAL = 0.5, 0.1
+MIN_COLUMNS = 3  # of a basis
+MIN_VALUES = 12  # distinct ones, of its variable
+#: Roughness is a value's distance from the line through its neighbours, over the column's sd. For
+#: unrelated columns it is about 1.2. This is the most for a column of a basis.
+ROUGHEST = 0.5
+USUAL = 0.1  # the most for the median column
 STRAIGHT = 0.9  # correlation with the variable, above which a column may be a mere near-copy
 MAX_ROWS = 2000
 
@@ -16,12 +18,14 @@ def find(columns: np.ndarray, others: Sequence[np.ndarray]) -> tuple[np.ndarray,
     """Return a variable, and marks for its basis among some columns, if there is one.
 
     The variable is one of `others` if possible. Otherwise it is worked out from the columns.
+    `columns` has shape (n_rows, n_columns), and each of `others` has shape (n_rows,).
     """
     varied = np.array([len(np.unique(each[:MAX_ROWS])) > 2 for each in columns.T])
     if varied.sum() < MIN_COLUMNS or not np.isfinite(columns).all():
         return None
     rows = slice(None, None, len(columns) // MAX_ROWS + 1)
-    best, most = None, MIN_COLUMNS - 1
+    best = None
+    most = MIN_COLUMNS - 1
     for x in (*others, *_positions(columns[:, varied])):
         if not np.isfinite(x).all() or len(np.unique(x[rows])) < MIN_VALUES:
             continue
@@ -29,7 +33,8 @@ def find(columns: np.ndarray, others: Sequence[np.ndarray]) -> tuple[np.ndarray,
         marks = varied & (roughness < ROUGHEST)
         is_curved = (np.abs(correlation[marks]) < STRAIGHT).sum() >= 2
         if marks.sum() > most and is_curved and np.median(roughness[marks]) < USUAL:
-            best, most = (x, marks), marks.sum()
+            best = (x, marks)
+            most = marks.sum()
     return best
 
 
@@ -46,7 +51,8 @@ def _positions(columns: np.ndarray) -> Iterator[np.ndarray]:
 def _along(x: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each column's roughness along a variable, and its correlation with it."""
     knots, first, place = np.unique(x, return_index=True, return_inverse=True)
-    values, sd = columns[first], columns.std(axis=0)
+    values = columns[first]
+    sd = columns.std(axis=0)
     share = ((knots[1:-1] - knots[:-2]) / (knots[2:] - knots[:-2]))[:, None]
     off_line = values[1:-1] - (1 - share) * values[:-2] - share * values[2:]
     squares = (off_line**2).mean(axis=0) + ((columns - values[place]) ** 2).mean(axis=0)

@@ -100,7 +100,8 @@ def _column(name: str, values: Any) -> Covariate:
 
 def _data_columns(model: CompiledModel) -> Iterator[tuple[str, np.ndarray]]:
     for name, var in model.model_graph.data.items():
-        values, dims = graph.data_value(var), model.model_graph.dims.get(name, ())
+        values = graph.data_value(var)
+        dims = model.model_graph.dims.get(name, ())
         if values.ndim == 1:
             yield name, values
         elif values.ndim == 2:
@@ -209,7 +210,8 @@ class _Names:
             for level, dummy in pd.get_dummies(values).items()
         ]
         names = cls(outcome, {}, {}, {}, [each.values for each in added if not each.categorical])
-        in_formula, of_terms = [], []
+        in_formula = []
+        of_terms = []
         for term in terms:
             variables = [own[name] for name in term.variables if name in own]
             columns = {label: v for label, v in term.columns.items() if len(v) == size}
@@ -242,9 +244,8 @@ class _Names:
         found = self.columns.get(self.key(covariate.values))
         if found is None or (not numbered and NUMBERED.search(found.name)):
             return covariate
-        if (found.categorical and not found.levels) or not np.isfinite(
-            found.at(self.outcome)
-        ).all():
+        is_complete = np.isfinite(found.at(self.outcome)).all()
+        if (found.categorical and not found.levels) or not is_complete:
             return replace(covariate, name=found.name, shown=None, levels=None)
         return replace(covariate, name=found.name, shown=found.values, levels=found.levels)
 

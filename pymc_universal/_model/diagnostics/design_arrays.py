@@ -47,12 +47,12 @@ def read(model: CompiledModel, obs: ObservedRV, axis: int) -> tuple[np.ndarray, 
     """Return a variable's outcomes and its arrays, with the rows of the first along `axis`."""
     model_graph = model.model_graph
     assert obs.dist is not None
-    dist, others = uncensored(obs.dist), {each.value: each.data for each in model_graph.observed}
+    dist = uncensored(obs.dist)
+    others = model_graph.outcomes
     # A hidden chain's filter reads every outcome, though each row's chances use only earlier ones.
     filters = [var for var in graph.sources([dist]) if graph.op_name(var) == "ForwardFilter"]
     used = [var for var in graph.sources([dist], stop=filters) if var not in filters]
-    roots = [each.value for each in (*model_graph.free_rvs, *model_graph.effects)]
-    live = graph.dependents([dist], [*roots, *filter(graph.is_random, used)])
+    live = graph.dependents([dist], [*model_graph.unknowns, *filter(graph.is_random, used)])
     readers: dict[Variable, Variable] = {}
     for var in (var for var in used if var in live):
         for each in graph.value_inputs(var):
@@ -60,7 +60,8 @@ def read(model: CompiledModel, obs: ObservedRV, axis: int) -> tuple[np.ndarray, 
                 readers[each] = var
     graphs = graph.rewrite(list(readers), model.centres.stand_ins | others)
     data, *found = Reader([obs.data, *graphs])()
-    size, arrays = data.shape[axis], []
+    size = data.shape[axis]
+    arrays = []
     for values, expression, reader in zip(found, graphs, readers.values(), strict=True):
         if obs.dependence == "joint" and values.shape == (size, size):
             continue  # It is part of a covariance, and its columns are rows of the data.

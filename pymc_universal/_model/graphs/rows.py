@@ -83,6 +83,14 @@ class Rows:
             self._done[var, axis] = self._take(var, axis)
         return self._done[var, axis]
 
+    def can_take(self, term: Variable, axis: int) -> bool:
+        """Tell whether each row of a term reads the outcomes of that row alone."""
+        try:
+            self.take(graph.detach_shapes([term], self.stand_ins)[0], axis)
+        except CoupledRows:
+            return False
+        return True
+
     def _take(self, var: Variable, axis: int) -> Variable:
         if var in self.outcomes and self.outcomes[var] != axis:
             raise CoupledRows

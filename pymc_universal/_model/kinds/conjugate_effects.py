@@ -78,9 +78,9 @@ class ConjugateEffects(QuadratureEffects):
         if len(model_graph.effects) != 1 or any(obs.term is not None for obs in observed):
             return False
         quantile, *others = _quantiles([obs.dist for obs in observed]) or [None]
-        if quantile is None or others or quantile.owner.op.law not in PAIRS:
+        if quantile is None or others or quantile.owner.op.family not in PAIRS:
             return False
-        outcomes, link, passing = PAIRS[quantile.owner.op.law]
+        outcomes, link, passing = PAIRS[quantile.owner.op.family]
         standard, *shapes = quantile.owner.inputs
         is_one_law = all(all(shape.broadcastable) for shape in shapes)
         if standard is not model_graph.effects[0].value or not is_one_law:
@@ -116,7 +116,7 @@ class ConjugateEffects(QuadratureEffects):
         def by_group(terms: Variable) -> Variable:
             return pt.zeros((group.max() + 1,), "float64")[group].inc(terms)
 
-        if quantiles[0].owner.op.law == "gamma":
+        if quantiles[0].owner.op.family == "gamma":
             rate = flattened([each.moments[0] for each in model.lifted])
             (rate,) = graph.rewrite([rate], {each: pt.zeros_like(each) for each in quantiles})
             own = y * pt.log(pt.switch(y > 0, rate, 1)) - pt.gammaln(y + 1)

@@ -14,7 +14,8 @@ from pymc_universal._core.text import listed, shown
 from pymc_universal._likelihood.entries import read_index
 from pymc_universal._model.compile.model import CompiledModel
 
-MAX_OPERANDS, MAX_DEPTH = 100, 20
+MAX_OPERANDS = 100
+MAX_DEPTH = 20
 FUNCTIONS = {"exp": pt.exp, "log": pt.log, "sqrt": pt.sqrt, "invlogit": pt.sigmoid}
 SUMS = {"+": operator.add, "-": operator.sub, "−": operator.sub}
 PRODUCTS = {"*": operator.mul, "/": operator.truediv}
@@ -59,7 +60,9 @@ class _Parser:
     """Reads sums of products of powers, from the left."""
 
     def __init__(self, text: str, model: CompiledModel) -> None:
-        self.text, self.rest, self.model = text, text, model
+        self.text = text
+        self.rest = text
+        self.model = model
         self.depth = self.count = 0
 
     def malformed(self, wanted: str) -> ValueError:
@@ -85,7 +88,8 @@ class _Parser:
         return found
 
     def _power(self) -> Operand:
-        self.depth, self.count = self.depth + 1, self.count + 1
+        self.depth = self.depth + 1
+        self.count = self.count + 1
         if self.depth > MAX_DEPTH or self.count > MAX_OPERANDS:
             raise ValueError(
                 f"{shown(self.text)} is past the limit of {MAX_OPERANDS} terms, nested "
@@ -125,7 +129,8 @@ class _Parser:
     def _variable(self, name: str) -> Operand:
         if name not in self.model.testable:
             raise ValueError(f"`{name}` is not a parameter or a function of the parameters alone.")
-        layout, value = self.model.layout(name), self.model.expression(name)
+        layout = self.model.layout(name)
+        value = self.model.expression(name)
         index: tuple[int, ...] = ()
         if self.rest.startswith("["):
             index, self.rest = read_index(self.rest, layout)

@@ -19,6 +19,8 @@ from pymc_universal._model.prepare.full_fits import Unbounded
 from pymc_universal._model.prepare.hypothesis import Null
 from pymc_universal._model.prepare.preparation import PreparedModel
 
+CHECKED_ROWS = 500  # on which a hand-written CDF is compared with its density
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -78,7 +80,9 @@ class Comparison:
 
     def smoothed(self, smoothing: Smoothing) -> "Comparison":
         """Convolve both likelihoods with a kernel."""
-        model, null, edges = self.model, self.null, smoothing._edges
+        model = self.model
+        null = self.null
+        edges = smoothing._edges
         alternative = model.likelihood(model.alternative, edges)
         for each, compiled in ((model, model.alternative), (self.null_model, null.model)):
             if edges and each.likelihood(compiled).hand_written:
@@ -119,5 +123,6 @@ def check_smoothing(smoothing: Any) -> Any:
 def _check_cdfs(compiled: CompiledModel, likelihood: Likelihood) -> None:
     """Check the CDFs from which a smoothed density is made."""
     steps = [float(not outcome.continuous.any()) for outcome in likelihood.outcomes]
-    rows, z = likelihood.on().sample(500, np.random.default_rng(0)), typical_points(likelihood)[0]
+    rows = likelihood.on().sample(CHECKED_ROWS, np.random.default_rng(0))
+    z = typical_points(likelihood)[0]
     compiled.predictions().bind([False] * len(steps)).check_cdfs(z, rows, np.zeros(0), steps)

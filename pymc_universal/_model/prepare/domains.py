@@ -14,13 +14,9 @@ from pymc_universal._likelihood.bounds import Bounds
 from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._likelihood.parameters import Parameter, Parameters
 from pymc_universal._model.compile.model import CompiledModel
+from pymc_universal._model.prepare import tolerances
 from pymc_universal._model.rewrites.wider_priors import WiderPrior
 
-#: The values at which a scale, a probability or a correlation ends by its meaning.
-NATURAL_ENDS = (-1.0, 0.0, 1.0)
-#: Validity: the steps past a bound at which the likelihood is tried, relative to the bound's size.
-STEPS = (1e-9, 1e-4, 0.1, 0.9, 10.0)
-N_POINTS = 3  # values of the other parameters at which each step is tried
 BREADTH = 5.0  # a wider prior's scale, relative to the size of the old one's centre and bounds
 
 
@@ -39,7 +35,8 @@ def wider_priors(
     effects: Collection[str],
 ) -> tuple[WiderPrior, ...]:
     """Return the priors under which a null can be searched, if the model's own hide it."""
-    parameters, hidden = likelihood.parameters, set()
+    parameters = likelihood.parameters
+    hidden = set()
     is_bounded = np.isfinite(parameters.support).any(axis=0)
     for name, (lower, upper) in null.items():
         parents = [v for n, v in parameters.variables.items() if n in model.parents(name)]
@@ -104,7 +101,8 @@ def _overhangs(asked: Bounds, support: Bounds) -> tuple[np.ndarray, np.ndarray]:
 
 def _is_hidden(asked: Bounds, support: Bounds) -> np.ndarray:
     """Mark the entries for which the null, or all that it rules out, lies beyond the support."""
-    (lower, upper), (low, high) = asked, support
+    lower, upper = asked
+    low, high = support
     is_below = (lower < low) & (upper <= low)
     is_above = (upper > high) & (lower >= high)
     covers = (lower <= low) & (upper >= high) & (np.isfinite(lower) | np.isfinite(upper))
@@ -113,8 +111,10 @@ def _is_hidden(asked: Bounds, support: Bounds) -> np.ndarray:
 
 def _domain(likelihood: Likelihood, names: Collection[str], effects: Collection[str]) -> Bounds:
     """Return the supports of all the natural values, with those of some variables widened."""
-    parameters, probe = likelihood.parameters, _Probe(likelihood, effects)
-    lower, upper = parameters.lower.copy(), parameters.upper.copy()
+    parameters = likelihood.parameters
+    probe = _Probe(likelihood, effects)
+    lower = parameters.lower.copy()
+    upper = parameters.upper.copy()
     for name, variable in parameters.variables.items():
         if name in names and variable.in_likelihood:
             for place in range(variable.natural.start, variable.natural.stop):
@@ -127,16 +127,18 @@ class _Probe:
     """Evaluates the likelihood with one natural value past its bound."""
 
     def __init__(self, likelihood: Likelihood, effects: Collection[str]) -> None:
-        self.parameters, self.rows = likelihood.parameters, likelihood.on()
-        base, rng = self.parameters.base, np.random.default_rng(0)
-        moves = rng.uniform(-0.3, 0.3, (N_POINTS, len(base)))
+        self.parameters = likelihood.parameters
+        self.rows = likelihood.on()
+        base = self.parameters.base
+        rng = np.random.default_rng(0)
+        moves = rng.uniform(-0.3, 0.3, (tolerances.N_PROBES, len(base)))
         moves[:, list(self.parameters.discontinuities)] = 0
         self.points = base + moves
         self.effects = [each for name, each in self.parameters.variables.items() if name in effects]
 
     def furthest(self, variable: Parameter, place: int, bound: float, side: int) -> float:
         """Move a bound from one natural end to the next, while the likelihood goes on."""
-        ends = sorted(side * end for end in NATURAL_ENDS if side * end > side * bound)
+        ends = sorted(side * end for end in tolerances.NATURAL_ENDS if side * end > side * bound)
         for end in [*ends, math.inf]:
             if not math.isfinite(bound) or (bound == 0 and self._is_even(place)):
                 break
@@ -151,7 +153,7 @@ class _Probe:
             yield bound + side
             return
         size = min(abs(end - bound), max(abs(bound), 1))
-        for step in STEPS:
+        for step in tolerances.STEPS_PAST_BOUND:
             if step * size < abs(end - bound):
                 yield bound + side * step * size
 
@@ -163,8 +165,10 @@ class _Probe:
             for variable in self.effects:
                 mirrored[variable.unconstrained] *= -1
             size = abs(self.parameters.natural(z, self.parameters.nothing_fixed())[place])
-            here, there = self._at(z, place, size), self._at(mirrored, place, -size)
-            if not (math.isfinite(here) and math.isclose(here, there, rel_tol=1e-9)):
+            here = self._at(z, place, size)
+            there = self._at(mirrored, place, -size)
+            is_equal = math.isclose(here, there, rel_tol=tolerances.SYMMETRY_ERROR)
+            if not (math.isfinite(here) and is_equal):
                 return False
         return True
 

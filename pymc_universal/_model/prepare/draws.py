@@ -20,7 +20,7 @@ SAMPLE_DIMS = ("chain", "draw", "sample")
 
 
 def of(posterior: Any, name: str, model: CompiledModel) -> np.ndarray:
-    """Return the draws by line, with a column for each entry."""
+    """Return a variable's draws, with shape (n_draws, n_entries)."""
     group = getattr(posterior, "posterior", posterior)
     held = set(getattr(group, "data_vars", ()))
 
@@ -79,7 +79,8 @@ def _matching_dims(given: list[Hashable], layout: Layout) -> list[Hashable]:
 
 def _positions(draws: xr.DataArray, dim: Hashable, labels: Sequence[Any]) -> np.ndarray:
     """Find where each of the model's labels lies along one of the posterior's dims."""
-    size, wanted = draws.sizes[dim], _comparable(labels)
+    size = draws.sizes[dim]
+    wanted = _comparable(labels)
     if dim not in draws.indexes:
         cause = f"has {size} entries where the model has {len(wanted)}"
         if size == len(wanted):

@@ -52,7 +52,8 @@ def from_splits(comparison: Comparison, points: Sequence[Point]) -> dict[str, fl
 def at_places(comparison: Comparison, places: Sequence[tuple[str, int]]) -> np.ndarray:
     """Estimate some entries from all the data. One that has no estimate is NaN or infinite."""
     rng = np.random.default_rng(0)
-    data, parameters = comparison.alternative.on(), comparison.alternative.parameters
+    data = comparison.alternative.on()
+    parameters = comparison.alternative.parameters
     fit = Fit(posterior.modes(data, comparison.model.alternative.prior(), rng)[0], data.fixed)
     region = restrict(parameters, {}, {}).subregion_at(fit.peak.z)
     hidden = any(variable.hidden for variable in parameters.variables.values())
@@ -66,7 +67,8 @@ def at_places(comparison: Comparison, places: Sequence[tuple[str, int]]) -> np.n
         search = QuickSearch(data, region, rng)
         search.local_fit(fit.peak.z)
         if search.best.value > -np.inf:
-            fit, is_maximum = fit_past_bounds(data, region, search.best, rng), True
+            fit = fit_past_bounds(data, region, search.best, rng)
+            is_maximum = True
             if not fit.passed:
                 fit = Fit(ascend(search.problem, fit.peak.z, rounds=3), fit.fixed)
     return at_fit(data, region, fit, places, is_maximum)
@@ -76,13 +78,17 @@ def at_fit(
     data: Subset, region: Region, fit: Fit, places: Sequence[tuple[str, int]], is_maximum: bool
 ) -> np.ndarray:
     """Read some entries from a fit in a region. One that has no estimate is NaN or infinite."""
-    parameters, peak, fixed = data.likelihood.parameters, fit.peak, fit.fixed.copy()
+    parameters = data.likelihood.parameters
+    peak = fit.peak
+    fixed = fit.fixed.copy()
     passed = [each for each in fit.passed if each.coordinate not in parameters.discontinuities]
     if passed:
         # Past a prior's bound, a parameter is its own coordinate.
-        region, z = region.released(passed), peak.z.copy()
+        region = region.released(passed)
+        z = peak.z.copy()
         for bound in passed:
-            z[bound.coordinate], fixed[bound.place] = fixed[bound.place], region.fixed[bound.place]
+            z[bound.coordinate] = fixed[bound.place]
+            fixed[bound.place] = region.fixed[bound.place]
         peak = replace(peak, z=z)
     return existence.estimates(
         data.fix(fixed),
@@ -106,7 +112,8 @@ def is_reported(parameters: Parameters, name: str) -> bool:
 
 def _places(comparison: Comparison, bounds: Mapping[str, Bounds]) -> Places:
     """Label the restricted entries, or every parameter if there are none."""
-    parameters, places = comparison.alternative.parameters, {}
+    parameters = comparison.alternative.parameters
+    places = {}
     for name in bounds or parameters.variables:
         if not is_reported(parameters, name):
             continue

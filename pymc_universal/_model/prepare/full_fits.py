@@ -65,7 +65,8 @@ def fit_subsample(null: Null, seed: int) -> Supremum:
 
 def _check_arguments(null: Null) -> None:
     """Refuse a fixed value at which the distribution does not exist, such as a scale of 0."""
-    base, region = null.likelihood.parameters.base, null.region
+    base = null.likelihood.parameters.base
+    region = null.region
     data = null.likelihood.on()
     held = data.fix(region.fixed)
     if held(region.box.clip(base))[0] > -math.inf or not data.is_distribution(base):

@@ -96,13 +96,15 @@ def restricted(model: CompiledModel, likelihood: Likelihood, null: Mapping[Any, 
 def whole(model: CompiledModel, likelihood: Likelihood) -> Null:
     """Take every distribution in a model as the null."""
     parameters = likelihood.parameters
-    statement, space = ", ".join(model.dist_names), _space(model, parameters, {})
+    statement = ", ".join(model.dist_names)
+    space = _space(model, parameters, {})
     return Null(likelihood, restrict(parameters, {}, {}), statement, space, model)
 
 
 def with_meant_bounds(null: Null, alternative: Null) -> Null:
     """Keep the bounds of a second model that are all that sets it apart from the first."""
-    own, other = null.region, alternative.region
+    own = null.region
+    other = alternative.region
     if null.model.dist_names != alternative.model.dist_names or own.dimension != other.dimension:
         return null
     known = alternative.likelihood.parameters.variables
@@ -146,7 +148,8 @@ def _space(
             lines.append(f"{name} ({variable.kind})")
             continue
         lower, upper = (end[variable.natural].reshape(variable.shape) for end in parameters.support)
-        low, high = np.maximum(low, lower), np.minimum(high, upper)
+        low = np.maximum(low, lower)
+        high = np.minimum(high, upper)
         loose = (low == -np.inf) & (high == np.inf)
         lines += model.layout(name).describe(low, high)
         if loose.any():

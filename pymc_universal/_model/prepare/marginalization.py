@@ -17,9 +17,8 @@ from pymc_universal._model.rewrites import latent_series, populations
 #: With more effects left over than this, a numerator integrates them all, by a lower bound.
 MOST_TO_FIT = 20
 MANY_LINKED = 30  # effects, above which a null that switches them off is compiled without them
-#: A denominator gives up maximising over effects that are more than the first, and more than that
-#: share of the outcomes: they would fit D0 all but exactly.
-MOST_TO_SATURATE, SATURATING_SHARE = 60, 0.3
+MOST_TO_SATURATE = 60  # effects, up to which a denominator always maximises over them
+SATURATING_SHARE = 0.3  # effects for each outcome, above which they would all but fit D0 exactly
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,8 @@ class Planner:
 
     def exact(self, integrate: Any) -> MarginalizationPlan:
         """Integrate out as many effects as can be."""
-        effects, kept = self.model.effects, self._kept
+        effects = self.model.effects
+        kept = self._kept
         maximised = {each.name: "it is in question" for each in effects if each.name in kept}
         others = [each for each in effects if each.name not in kept]
         if not (isinstance(integrate, str) and integrate == "auto"):
@@ -65,16 +65,14 @@ class Planner:
             if isinstance(found, str):
                 raise UnsupportedModelError(f"{listed(wanted)} cannot be integrated out: {found}.")
             left = [each.name for each in others if each.name not in wanted]
-            return MarginalizationPlan(
-                found, maximised | dict.fromkeys(left, "`integrate` leaves it out")
-            )
+            maximised |= dict.fromkeys(left, "`integrate` leaves it out")
+            return MarginalizationPlan(found, maximised)
         found = self._attempt([each.name for each in others])
         if not isinstance(found, str):
             return MarginalizationPlan(found, maximised)
         integration = Integration()
-        for each in sorted(
-            others, key=lambda u: (not populations.is_gaussian(u), -self._size([u.name]))
-        ):
+        others.sort(key=lambda each: (not populations.is_gaussian(each), -self._size([each.name])))
+        for each in others:
             attempt = found if len(others) == 1 else self._attempt([*integration.names, each.name])
             if isinstance(attempt, str):
                 maximised[each.name] = attempt
@@ -99,9 +97,8 @@ class Planner:
         found = self._attempt([*plan.integration.names, *left], "lower bound")
         if isinstance(found, str):
             return plan
-        return MarginalizationPlan(
-            found, {n: r for n, r in plan.maximised.items() if n not in left}
-        )
+        maximised = {name: reason for name, reason in plan.maximised.items() if name not in left}
+        return MarginalizationPlan(found, maximised)
 
     def for_denominator(self, plan: MarginalizationPlan) -> MarginalizationPlan:
         """Bound the likelihood at once, if a plan leaves too many effects to maximise over."""
@@ -134,10 +131,7 @@ class Planner:
         if not names:
             return Integration()
         own = [each for each in model_graph.free_rvs if each.name in names]
-        others = [u.prior for u in model_graph.free_rvs if u not in own]
-        if set(
-            model_graph.parents(*others, *model_graph.priors, *model_graph.hard_constraints)
-        ) & set(own):
+        if model_graph.in_priors(*own):
             return "a Potential or another variable's prior depends on it"
         series = [each.prior for each in own if latent_series.has_states(each.prior)]
         has_states = bool(series) and not set(model_graph.parents(*series)) & set(own)

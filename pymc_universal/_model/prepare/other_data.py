@@ -74,7 +74,8 @@ def with_deterministic(model: Any, name: str, expression: Callable[[pm.Model], V
     if bambi.is_bambi(model):
         return bambi.with_deterministic(model, name, expression)
     # PyMC's own `copy` refuses ordinary models, such as one with initial values.
-    extended, added = object.__new__(type(model)), expression(model).copy(name)
+    extended = object.__new__(type(model))
+    added = expression(model).copy(name)
     vars(extended).update(vars(model))
     extended.deterministics = [*model.deterministics, added]
     extended.named_vars = {**model.named_vars, name: added}

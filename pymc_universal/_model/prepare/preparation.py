@@ -23,9 +23,9 @@ from pymc_universal._model.graphs.functions import Backend
 from pymc_universal._model.prepare import domains, hypothesis, initial_values, rewriting, units
 from pymc_universal._model.prepare.hypothesis import Null
 from pymc_universal._model.prepare.marginalization import Planner
-from pymc_universal._model.rewrites import populations
 from pymc_universal._model.rewrites.potentials import ROLES, NoOutcome
 from pymc_universal._model.rewrites.smoothing import Edges
+from pymc_universal._model.rewrites.tolerances import FEWEST_SCORES
 from pymc_universal._model.rewrites.wider_priors import WiderPrior
 
 
@@ -68,9 +68,9 @@ class Options:
     def engine(self) -> Backend:
         """The backend to use."""
         sampled = isinstance(self.estimator, str) and self.estimator in estimate.SAMPLED
-        return (
-            "numba" if self.backend == "numba" or (self.backend == "auto" and sampled) else "numpy"
-        )
+        if self.backend == "numba" or (self.backend == "auto" and sampled):
+            return "numba"
+        return "numpy"
 
 
 class PreparedModel:
@@ -97,7 +97,9 @@ class PreparedModel:
         named: Collection[str] = (),
         zeros: frozenset[str] = frozenset(),
     ) -> None:
-        self.model, self.options, self.named = rewriting.model_in_use(model), options, named
+        self.model = rewriting.model_in_use(model)
+        self.options = options
+        self.named = named
         self.zeros = zeros
         self._bound: dict[tuple, Likelihood] = {}
         attempts: dict[str, int] = {}
@@ -149,9 +151,9 @@ class PreparedModel:
         planner = Planner(self._whole, self.named, self.unit_dim, options.engine)
         self._fitting = self.marginalization = planner.exact(options.integrate)
         is_auto = isinstance(options.integrate, str) and options.integrate == "auto"
-        if not is_auto or not (
-            self._fitting.maximised or (self.zeros and planner.is_costly(self._fitting))
-        ):
+        if not is_auto:
+            return
+        if not (self._fitting.maximised or (self.zeros and planner.is_costly(self._fitting))):
             return
         self._under_null = self._whole.under(self.zeros)
         is_switched_off = self._under_null is not self._whole
@@ -167,7 +169,8 @@ class PreparedModel:
     @property
     def alternative(self) -> CompiledModel:
         """The model to fit on D1: non-centred, as a centred hierarchy's mode would collapse."""
-        plan, fitted = self._fitting, isinstance(self.options.estimator, str)
+        plan = self._fitting
+        fitted = isinstance(self.options.estimator, str)
         return self._whole.compiled(
             plan.integration, plan.maximised if fitted else (), self.options.variant
         )
@@ -175,7 +178,8 @@ class PreparedModel:
     @property
     def restricted(self) -> CompiledModel:
         """The model to maximise on D0: non-centred if a population's scale is restricted."""
-        plan, model = self.marginalization, self._under_null
+        plan = self.marginalization
+        model = self._under_null
         loose = set(plan.maximised) - set(self.named) if model.governs_effects(self.named) else ()
         return model.compiled(plan.integration, loose, self.options.variant)
 
@@ -204,12 +208,14 @@ class PreparedModel:
 
     def value_range(self, name: str) -> Bounds:
         """Return each entry's range, past any prior's bound at which the likelihood goes on."""
-        compiled, effects = self.restricted, [each.name for each in self.rewritten.effects]
+        compiled = self.restricted
+        effects = [each.name for each in self.rewritten.effects]
         return domains.value_range(compiled, self.likelihood(compiled), name, effects)
 
     def priors_for(self, null: Mapping[str, Any]) -> tuple[WiderPrior, ...]:
         """Return wider priors for any variables whose bounds hide a null."""
-        compiled, effects = self.restricted, [each.name for each in self.rewritten.effects]
+        compiled = self.restricted
+        effects = [each.name for each in self.rewritten.effects]
         likelihood = self.likelihood(compiled)
         layouts = hypothesis.layouts(compiled, likelihood, null)
         bounds = {name: layouts[name].bounds(given) for name, given in null.items()}
@@ -217,7 +223,8 @@ class PreparedModel:
 
     def check_same_arrays(self, other: "PreparedModel | None") -> None:
         """Refuse to set a density of several arrays against one that may be of fewer."""
-        own, others = self.checks.unmeasured, other.checks.unmeasured if other else frozenset()
+        own = self.checks.unmeasured
+        others = other.checks.unmeasured if other else frozenset()
         if own != others:
             raise UnsupportedModelError(
                 "A Potential is the density of several arrays together, and the other side of the "
@@ -231,7 +238,8 @@ class PreparedModel:
 
     def estimator(self, likelihood: Likelihood) -> estimate.Estimator:
         """Read the `estimator` argument."""
-        estimator, compiled = self.options.estimator, self.alternative
+        estimator = self.options.estimator
+        compiled = self.alternative
         if isinstance(estimator, str):
             return bayesian.BY_NAME[estimator](compiled.prior(self.options.engine))
         if isinstance(estimator, densities.Density):
@@ -243,12 +251,9 @@ class PreparedModel:
     def is_normal(self, likelihood: Likelihood) -> bool:
         """Tell whether the rows are independent Normals, with a scale that is fitted."""
         model_graph = self.alternative.model_graph
-        plain = not (
-            not likelihood.is_product or likelihood.ordered or likelihood.parameters.discontinuities
-        )
-        return (
-            plain and not linear.not_normal(model_graph) and not linear.has_known_scale(model_graph)
-        )
+        if not likelihood.is_product or likelihood.ordered or likelihood.parameters.discontinuities:
+            return False
+        return not linear.not_normal(model_graph) and not linear.has_known_scale(model_graph)
 
     def _latent_constants(self) -> dict[str, str]:
         """Name the arrays with a fixed prior that are so long that they leave a test no power."""
@@ -261,19 +266,18 @@ class PreparedModel:
         return {
             name: "its prior is fixed; to integrate it out, give it a population's mean and scale"
             for name, each in likelihood.parameters.variables.items()
-            if math.prod(each.shape) >= max(longest, populations.FEWEST_SCORES)
+            if math.prod(each.shape) >= max(longest, FEWEST_SCORES)
             and not (each.hidden or name in effects)
         }
 
     def report(self, other: "PreparedModel", proved: bool, what: str = "") -> ModelReport:
         """Say what was done to this model and to the null's."""
-        both = (self, other)
+        integrated = [*self._fitting.integration.names, *other._fitting.integration.names]
+        summed = [*self.rewritten.model_graph.summed, *other.rewritten.model_graph.summed]
         maximised = (other.marginalization.maximised | other._latent_constants()).items()
         return ModelReport(
-            tuple(dict.fromkeys(name for each in both for name in each._fitting.integration.names)),
-            tuple(
-                dict.fromkeys(name for each in both for name in each.rewritten.model_graph.summed)
-            ),
+            tuple(dict.fromkeys(integrated)),
+            tuple(dict.fromkeys(summed)),
             tuple(f"{name} ({reason})" for name, reason in maximised if name not in other.named),
             what,
             "proved" if proved else "searched",

@@ -3,7 +3,7 @@
 import copy
 import threading
 import weakref
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -101,25 +101,23 @@ def read_with(
     attempts: Mapping[str, int] | None = None,
 ) -> "RewrittenModel":
     """Read a model as if some of its `pm.Data` held other values. The model is not changed."""
-    decisions = Decisions()
-    with decisions.recorded():
-        return RewrittenModel(model, dict(roles or {}), dict(attempts or {}), decisions, data)
+    return RewrittenModel(model, roles or {}, attempts or {}, data)
 
 
 def _cached(kind: type, model: Any, roles: dict[str, str], attempts: dict[str, int]) -> Any:
     """Return the model as it was last read, if reading it again would give the same."""
-    known_models, which = _cache.models.setdefault(model, {}), (kind, *attempts.items())
+    known_models = _cache.models.setdefault(model, {})
+    which = (kind, *attempts.items())
     known = known_models.get(which)
     if known is None or known.key != _key(model, roles) or not known.is_current():
-        decisions = Decisions()
-        with explained(model), decisions.recorded():
-            known = known_models[which] = kind(model, roles, attempts, decisions)
+        with explained(model):
+            known = known_models[which] = kind(model, roles, attempts, {})
     if not bambi.is_bambi(model):
         known.coords.update(model.coords)
     return known
 
 
-def _key(model: Any, roles: dict[str, str]) -> list[Any]:
+def _key(model: Any, roles: Mapping[str, str]) -> list[Any]:
     if bambi.is_bambi(model):
         return [bambi.settings(model), roles]
     own = {var.name: roles.get(var.name) for var in model.potentials}
@@ -160,47 +158,60 @@ def _holding(model_graph: ModelGraph, data: Mapping[Any, np.ndarray]) -> ModelGr
     )
 
 
+def _in_rows(model_graph: ModelGraph) -> ModelGraph:
+    """Give every observed variable an axis of rows, with a term for each."""
+    rows = [loading.with_rows(series.by_row(obs)) for obs in model_graph.observed]
+    pairs = zip(model_graph.observed, rows, strict=True)
+    moved = {old.value: old.data for old, new in pairs if old.value is not new.value}
+    return replace(model_graph, observed=rows).substituted(moved)
+
+
 class RewrittenModel:
     """A model rewritten into rows, before its group effects are dealt with."""
 
     def __init__(
         self,
         model: Any,
-        roles: dict[str, str],
-        attempts: dict[str, int],
-        decisions: Decisions,
-        data: Mapping[Any, np.ndarray] | None = None,
+        roles: Mapping[str, str],
+        attempts: Mapping[str, int],
+        data: Mapping[Any, np.ndarray],
     ) -> None:
-        self.key, self.decisions = _key(model, roles), decisions
+        self.key = _key(model, roles)
+        self.decisions = Decisions()
+        self._compiled: dict[tuple, CompiledModel] = {}
+        self._others: dict[tuple, RewrittenModel] = {}
+        with self.decisions.recorded():
+            self._rewrite(self._read(model, data), roles, attempts)
+
+    def _read(self, model: Any, data: Mapping[Any, np.ndarray]) -> ModelGraph:
+        """Read the user's model, under the user's names."""
         built = bambi.build(model) if bambi.is_bambi(model) else model
         self.coords = dict(built.coords)
         self.potentials = [var.name for var in built.potentials]
-        model_graph, scaled = missing.dropped(_holding(loading.read(built), data or {})), {}
+        model_graph = missing.dropped(_holding(loading.read(built), data))
+        self._matches: data_priors.Matches = {}
         if bambi.is_bambi(model):
             model_graph = bambi.with_centred_priors(model, bambi.without_guards(model_graph))
-            scaled = dict(data_priors.of_bambi(model, model_graph))
-        self.names = list(
-            dict.fromkeys([*built.named_vars, *(u.name for u in model_graph.free_rvs)])
-        )
-        model_graph = self._observing(model_graph)
-        centres, free = Centres(model_graph), [each.name for each in model_graph.free_rvs]
+            self._matches = data_priors.of_bambi(model, model_graph)
+        free = [each.name for each in model_graph.free_rvs]
+        self.names = list(dict.fromkeys([*built.named_vars, *free]))
+        return model_graph
+
+    def _rewrite(
+        self, model_graph: ModelGraph, roles: Mapping[str, str], attempts: Mapping[str, int]
+    ) -> None:
+        """Apply the rewrites that do not depend on what is asked."""
+        free = [each.name for each in model_graph.free_rvs]
+        centres = Centres(model_graph)
         self.shapes = decide(lambda: {n: v.shape for n, v in zip(free, centres()[0], strict=True)})
         model_graph = potentials.assigned(model_graph, roles, centres.stand_ins, attempts)
-        rows = [loading.with_rows(series.by_row(obs)) for obs in model_graph.observed]
-        pairs = zip(model_graph.observed, rows, strict=True)
-        moved = {old.value: old.data for old, new in pairs if old.value is not new.value}
-        model_graph = replace(model_graph, observed=rows).substituted(moved)
-        stand_ins = centres.stand_ins | {obs.value: obs.data for obs in rows}
+        model_graph = _in_rows(model_graph)
+        stand_ins = centres.stand_ins | model_graph.outcomes
         model_graph = assignments.summed_out(model_graph, stand_ins)
         model_graph = hidden_chain.summed_out(model_graph, stand_ins)
         self.model_graph: ModelGraph = factor_scores.marked(model_graph, self.shapes, stand_ins)
         self.effects = populations.find(self.model_graph, self.shapes)
-        self._matches = data_priors.recognise(self.model_graph, scaled)
-        self._compiled: dict[tuple, CompiledModel] = {}
-        self._others: dict[Hashable, RewrittenModel] = {}
-
-    def _observing(self, model_graph: ModelGraph) -> ModelGraph:
-        return model_graph
+        self._matches = data_priors.recognise(self.model_graph, self._matches)
 
     def is_current(self) -> bool:
         """Tell whether the data as they now stand would be compiled in the same way."""
@@ -220,22 +231,24 @@ class RewrittenModel:
         key = (loose, replace(integration, names=tuple(sorted(integration.names))), variant)
         if key not in self._compiled:
             with self.decisions.recorded():
-                model_graph = replace(self.model_graph, integral=integration.integral)
-                model_graph = effects.standardised(model_graph, self._shapes(loose), "parameters")
-                role: effects.Role = "states" if integration.as_states else "effects"
-                model_graph = effects.standardised(
-                    model_graph, self._shapes(integration.names), role
-                )
-                if isinstance(variant, tuple):
-                    model_graph = rounding.rounded(model_graph, dict(variant))
-                if variant == SIGNED:
-                    model_graph = lifetimes.signed(model_graph)
-                if variant != AS_WRITTEN:
-                    model_graph = data_priors.from_d1(model_graph, self._matches)
-                self._compiled[key] = CompiledModel(
-                    model_graph, kind_of(model_graph), self.names, self.coords, self.decisions
-                )
+                self._compiled[key] = self._compile(integration, loose, variant)
         return self._compiled[key]
+
+    def _compile(
+        self, integration: Integration, loose: Iterable[str], variant: Variant
+    ) -> CompiledModel:
+        model_graph = replace(self.model_graph, integral=integration.integral)
+        model_graph = effects.standardised(model_graph, self._shapes(loose), "parameters")
+        role: effects.Role = "states" if integration.as_states else "effects"
+        model_graph = effects.standardised(model_graph, self._shapes(integration.names), role)
+        if isinstance(variant, tuple):
+            model_graph = rounding.rounded(model_graph, dict(variant))
+        if variant == SIGNED:
+            model_graph = lifetimes.signed(model_graph)
+        if variant != AS_WRITTEN:
+            model_graph = data_priors.from_d1(model_graph, self._matches)
+        kind = kind_of(model_graph)
+        return CompiledModel(model_graph, kind, self.names, self.coords, self.decisions)
 
     @property
     def _scaled(self) -> dict[str, Any]:
@@ -245,22 +258,85 @@ class RewrittenModel:
     def _shapes(self, names: Iterable[str]) -> dict[str, tuple[int, ...]]:
         return {name: self.shapes[name] for name in names}
 
+    def _form(self, key: tuple, rewrite: Callable[[], "RewrittenModel"]) -> "RewrittenModel":
+        """Return another form of the model, which is rewritten only once."""
+        if key not in self._others:
+            with self.decisions.recorded():
+                self._others[key] = rewrite()
+        return self._others[key]
+
+    def _with(self, model_graph: ModelGraph, gone: Collection[str] = ()) -> "RewrittenModel":
+        """Return a copy with another graph, in which the variables in `gone` are no effects."""
+        if model_graph is self.model_graph:
+            return self
+        kept = {each.name for each in self.effects} - set(gone)
+        other = copy.copy(self)
+        other.model_graph = model_graph
+        other.effects = [each for each in model_graph.free_rvs if each.name in kept]
+        other._compiled = {}
+        other._others = {}
+        return other
+
     def under(self, zeros: frozenset[str]) -> "RewrittenModel":
         """Return the model less the effects that drop out when some variables are 0."""
-        if zeros not in self._others:
-            with self.decisions.recorded():
-                shapes = self._shapes(self._scaled)
-                model_graph, gone = switched_off.without(self.model_graph, shapes, zeros)
-            self._others[zeros] = self._with(model_graph, gone) if gone else self
-        return self._others[zeros]
+        shapes = self._shapes(self._scaled)
+        return self._form(
+            ("under", zeros),
+            lambda: self._with(*switched_off.without(self.model_graph, shapes, zeros)),
+        )
 
     def by_cell(self) -> "RewrittenModel":
         """Return the model with a row for each cell of any table whose rows have constants."""
-        if ("by cell",) not in self._others:
-            with self.decisions.recorded():
-                found = cells.flattened(self.model_graph, self.shapes, self.effects)
-            self._others["by cell",] = self if found is self.model_graph else self._with(found, ())
-        return self._others["by cell",]
+        return self._form(
+            ("by cell",),
+            lambda: self._with(cells.flattened(self.model_graph, self.shapes, self.effects)),
+        )
+
+    def with_priors(self, priors: tuple[wider_priors.WiderPrior, ...]) -> "RewrittenModel":
+        """Return the model with wider priors for some variables, which are then no effects."""
+        if not priors:
+            return self
+        names = [each.name for each in priors]
+        return self._form(
+            ("priors", priors),
+            lambda: self._with(wider_priors.widened(self.model_graph, priors), names),
+        )
+
+    def with_arithmetic(self, named: Collection[str]) -> "RewrittenModel":
+        """Return the model with a Deterministic for each name that is arithmetic on its own."""
+        texts = tuple(name for name in named if isinstance(name, str) and name not in self.names)
+
+        def rewrite() -> RewrittenModel:
+            parsed = {text: arithmetic.parse(text, self.compiled()) for text in texts}
+            old = self.model_graph
+            values = old.deterministics | {text: each.value for text, each in parsed.items()}
+            dims = old.dims | {text: each.dims for text, each in parsed.items()}
+            other = self._with(replace(old, deterministics=values, dims=dims))
+            other.names = [*self.names, *texts]
+            return other
+
+        return self._form(("arithmetic", texts), rewrite) if texts else self
+
+    def about(self, named: Collection[str]) -> "RewrittenModel":
+        """Return the model in the form that best suits a question about some variables."""
+        name, *others = list(named) or [""]
+        if others or name not in self.model_graph.deterministics:
+            return self
+
+        def rewrite() -> RewrittenModel:
+            centres = Centres(self.model_graph).stand_ins
+            return self._with(free_coefficients.freed(self.model_graph, name, self.shapes, centres))
+
+        return self._form(("about", name), rewrite)
+
+    def maximising(self, names: Collection[str], named: Collection[str]) -> "RewrittenModel":
+        """Return the model without the scales that maximising over some effects makes idle."""
+        kept = self.underlying(named)
+        arrays = sorted(set(names) - kept)
+        return self._form(
+            ("maximising", frozenset(names), frozenset(named)),
+            lambda: self._with(free_coefficients.unscaled(self.model_graph, arrays, kept)),
+        )
 
     def by_variable(self, given: Mapping[Any, Any]) -> dict[str, Any]:
         """Gather what is said of printed entries, such as `dose[mid]`, under their variables."""
@@ -268,76 +344,16 @@ class RewrittenModel:
             return dict(zip(variable_names(given), given.values(), strict=True))
         return entries.by_variable(given, self.compiled().testable, self.compiled().layout)
 
-    def with_arithmetic(self, named: Collection[str]) -> "RewrittenModel":
-        """Return the model with a Deterministic for each name that is arithmetic on its own."""
-        texts = tuple(name for name in named if isinstance(name, str) and name not in self.names)
-        if texts and ("arithmetic", texts) not in self._others:
-            parsed = {text: arithmetic.parse(text, self.compiled()) for text in texts}
-            old = self.model_graph
-            values = old.deterministics | {text: each.value for text, each in parsed.items()}
-            dims = old.dims | {text: each.dims for text, each in parsed.items()}
-            other = self._with(replace(old, deterministics=values, dims=dims), ())
-            other.names = [*self.names, *texts]
-            self._others["arithmetic", texts] = other
-        return self._others["arithmetic", texts] if texts else self
-
-    def with_priors(self, priors: tuple[wider_priors.WiderPrior, ...]) -> "RewrittenModel":
-        """Return the model with wider priors for some variables, which are then no effects."""
-        if priors and priors not in self._others:
-            with self.decisions.recorded():
-                model_graph = wider_priors.widened(self.model_graph, priors)
-            self._others[priors] = self._with(model_graph, [each.name for each in priors])
-        return self._others[priors] if priors else self
-
-    def about(self, named: Collection[str]) -> "RewrittenModel":
-        """Return the model in the form that best suits a question about some variables."""
-        name, *others = list(named) or [""]
-        if others or name not in self.model_graph.deterministics:
-            return self
-        if name not in self._others:
-            with self.decisions.recorded():
-                centres = Centres(self.model_graph).stand_ins
-                model_graph = free_coefficients.freed(self.model_graph, name, self.shapes, centres)
-            self._others[name] = self if model_graph is None else self._with(model_graph, ())
-        return self._others[name]
-
-    def maximising(self, names: Collection[str], named: Collection[str]) -> "RewrittenModel":
-        """Return the model without the scales that maximising over some effects makes idle."""
-        key = (frozenset(names), frozenset(named))
-        if key not in self._others:
-            arrays = sorted(set(names) - self.underlying(named))
-            with self.decisions.recorded():
-                found = free_coefficients.unscaled(self.model_graph, arrays, self.underlying(named))
-            self._others[key] = self if found is self.model_graph else self._with(found, ())
-        return self._others[key]
-
-    def _with(self, model_graph: ModelGraph, gone: Collection[str]) -> "RewrittenModel":
-        other, kept = copy.copy(self), {each.name for each in self.effects} - set(gone)
-        other.model_graph, other._compiled, other._others = model_graph, {}, {}
-        other.effects = [each for each in model_graph.free_rvs if each.name in kept]
-        return other
-
     def underlying(self, names: Collection[str]) -> set[str]:
         """Name the free variables that some variables are made from."""
-        graphs = [
-            self.model_graph.deterministics[n]
-            for n in names
-            if n in self.model_graph.deterministics
-        ]
+        graphs = [var for name, var in self.model_graph.deterministics.items() if name in names]
         return {*names, *(free_rv.name for free_rv in self.model_graph.parents(*graphs))}
 
     def needed(self, given: Collection[str]) -> list[str]:
         """Name the variables that a simulation cannot draw for itself, once `given` are fixed."""
-        model_graph, drawn = self.model_graph, {each.name for each in self.effects} - set(given)
-        wanted = set(model_graph.parents(*(obs.graph for obs in model_graph.observed)))
-        for free_rv in reversed(model_graph.free_rvs):
-            if free_rv in wanted and free_rv.name in drawn:
-                wanted.update(model_graph.parents(free_rv.prior))
-        return [
-            each.name
-            for each in model_graph.free_rvs
-            if each in wanted and each.name not in drawn and not each.hidden
-        ]
+        drawn = {each.name for each in self.effects} - set(given)
+        wanted = self.model_graph.ancestors(self.model_graph.graphs, through=drawn)
+        return [each.name for each in wanted if each.name not in drawn and not each.hidden]
 
     def governs_effects(self, names: Collection[str]) -> bool:
         """Tell whether some of these variables belong to a population of effects."""
@@ -348,8 +364,8 @@ class RewrittenModel:
 class ModelCopy(RewrittenModel):
     """A model whose outcomes are in containers of our own, which its `sampler` can fill."""
 
-    def _observing(self, model_graph: ModelGraph) -> ModelGraph:
-        self.sampler = OutcomeSampler(model_graph)
+    def _read(self, model: Any, data: Mapping[Any, np.ndarray]) -> ModelGraph:
+        self.sampler = OutcomeSampler(super()._read(model, data))
         return self.sampler.model_graph
 
     def is_current(self) -> bool:

@@ -16,6 +16,8 @@ from pymc_universal._model.graphs import graph
 from pymc_universal._model.graphs.functions import evaluate
 from pymc_universal._model.read.model_graph import ModelGraph, ObservedRV
 
+FEWEST_BLOCKS = 4  # of linked rows, for those to be the units
+
 
 def unit_dim(model_graph: ModelGraph, groups: Any) -> str | None:
     """Return the dim to split along, if `groups` names one that an outcome's rows are not on."""
@@ -34,14 +36,13 @@ def units(model: CompiledModel, likelihoods: Sequence[Likelihood], groups: Any) 
     """Read the `groups` argument. By default, rows that share an integrated effect go together."""
     likelihood = likelihoods[0]
     group = np.arange(likelihood.n_units)
+    has_links = any(len(each.links[0]) for each in likelihoods)
     if groups is not None:
         group = _join(likelihood.n_units, [_pairs(likelihood, _labels(model, likelihood, groups))])
-    elif any(len(each.links[0]) for each in likelihoods) and not any(
-        each.ordered for each in likelihoods
-    ):
+    elif has_links and not any(each.ordered for each in likelihoods):
         linked = _join(likelihood.n_units, [each.links for each in likelihoods])
         # Crossed factors link every row. D0 is then rows, and its likelihood is conditional on D1.
-        if linked.max() >= 3 and np.bincount(linked).max() <= len(linked) / 2:
+        if linked.max() + 1 >= FEWEST_BLOCKS and np.bincount(linked).max() <= len(linked) / 2:
             group = linked
     strata = tuple(
         np.flatnonzero(np.bincount(group[each.start : each.stop])) for each in likelihood.strata
@@ -95,7 +96,8 @@ def _named(model: CompiledModel, observed: ObservedRV, name: str) -> Any:
 
 def _pairs(likelihood: Likelihood, labels: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
     """Return each labelled unit, and the number of its label."""
-    members, pieces = [], []
+    members = []
+    pieces = []
     for start, outcome in zip(likelihood.first_units, likelihood.outcomes, strict=True):
         if outcome.name not in labels:
             continue
@@ -113,7 +115,9 @@ def _pairs(likelihood: Likelihood, labels: Mapping[str, Any]) -> tuple[np.ndarra
 
 def _join(size: int, pairings: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
     """Number the groups in order of appearance, merging those that share a unit."""
-    members, codes, total = [], [], size
+    members = []
+    codes = []
+    total = size
     for paired, labels in pairings:
         members.append(paired)
         codes.append(total + labels)

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph.basic import Constant
 
 from pymc_universal._core.schema import Dims
 from pymc_universal._model.compile.model import CompiledModel
@@ -16,14 +14,15 @@ def dims_of(model: CompiledModel, arrays: Mapping[str, Any]) -> dict[str, Dims]:
     """Return the dims and coords of those variables that have some which fit their shape."""
     found = {}
     for name, array in arrays.items():
-        dims, shape = model.model_graph.dims.get(name) or (), np.shape(array)
+        dims = model.model_graph.dims.get(name) or ()
+        shape = np.shape(array)
         if any(dims) and len(dims) == len(shape):
             axes = []
             for dim, size in zip(dims, shape, strict=True):
                 labels = model.coords.get(dim or "") or ()
-                axes.append(
-                    (dim, tuple(map(_plain, labels if len(labels) == size else range(size))))
-                )
+                if len(labels) != size:
+                    labels = range(size)
+                axes.append((dim, tuple(map(_plain, labels))))
             found[name] = tuple(axes)
     return found
 
@@ -35,12 +34,8 @@ def _plain(label: object) -> object:
 
 
 def arrays_behind(model: CompiledModel, name: str) -> list[np.ndarray]:
-    """Return the `pm.Data` and the constants from which an observed variable's law is computed."""
+    """Return the `pm.Data` and the constants that an observed variable's distribution reads."""
     (observed,) = (each for each in model.model_graph.observed if each.name == name)
-    found = []
-    for source in graph.sources([observed.graph if observed.dist is None else observed.dist]):
-        if isinstance(source, SharedVariable):
-            found.append(source.get_value(borrow=True))
-        elif isinstance(source, Constant):
-            found.append(source.data)
-    return [each for each in found if isinstance(each, np.ndarray) and each.dtype.kind in "biuf"]
+    sources = graph.sources([observed.graph if observed.dist is None else observed.dist])
+    arrays = [graph.data_value(var) for var in sources if graph.is_data(var)]
+    return [each for each in arrays if each.dtype.kind in "biuf"]

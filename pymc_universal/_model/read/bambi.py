@@ -63,11 +63,14 @@ def _with_every_threshold(model: Any) -> Any:
     Bambi sizes the thresholds' prior by the levels that occur, and then cannot evaluate it. To drop
     the other levels instead would choose the model from the outcomes.
     """
-    copied, classes = copy.copy(model), _family_classes(model)
+    copied = copy.copy(model)
+    classes = _family_classes(model)
     if not classes & {"Cumulative", "StoppingRatio"}:
         return copied
-    response, threshold = response_term(model), copy.copy(_components(model)["threshold"])
-    count, given = len(response.levels) - 1, getattr(threshold.prior, "args", {})
+    response = response_term(model)
+    threshold = copy.copy(_components(model)["threshold"])
+    count = len(response.levels) - 1
+    given = getattr(threshold.prior, "args", {})
     sizes = {np.size(each) for each in given.values() if isinstance(each, np.ndarray | list)}
     if sizes <= {count}:
         return copied
@@ -82,8 +85,7 @@ def _with_every_threshold(model: Any) -> Any:
         )
     threshold.prior = copy.copy(threshold.prior)
     threshold.prior.args = given | {"mu": _default_thresholds(classes, count)}
-    prefix = "_" if "_components" in vars(model) else ""
-    setattr(copied, f"{prefix}components", {**_components(model), "threshold": threshold})
+    setattr(copied, _attribute(model, "components"), {**_components(model), "threshold": threshold})
     return copied
 
 
@@ -177,14 +179,24 @@ def _components(model: Any) -> Any:
     return getattr(model, "parameters", None) or model.components
 
 
+def _attribute(model: Any, name: str) -> str:
+    """Return the name of an attribute that some releases keep private."""
+    return f"_{name}" if "_components" in vars(model) else name
+
+
+def _parent(model: Any) -> Any:
+    """Return the component that the main formula describes."""
+    return _components(model)[model.family.likelihood.parent]
+
+
 def _name(term: Any) -> str:
     return term.alias or term.name
 
 
-def _exactly(value: Any) -> Any:
+def _described(value: Any) -> Any:
     """Describe a prior, or one of its arguments, with every digit."""
     if hasattr(value, "auto_scale"):
-        given = {name: _exactly(each) for name, each in value.args.items()}
+        given = {name: _described(each) for name, each in value.args.items()}
         return value.name, value.dist, value.auto_scale, getattr(value, "noncentered", None), given
     return np.asarray(value).tolist() if isinstance(value, np.ndarray | list) else value
 
@@ -194,27 +206,23 @@ def settings(model: Any) -> list[Any]:
     found = [model.noncentered, model.center_predictors, list(model.potentials or ())]
     found.append(response_term(model).alias)
     for component in _components(model).values():
-        found += [component.alias, _exactly(getattr(component, "prior", None))]
+        found += [component.alias, _described(getattr(component, "prior", None))]
         for term in getattr(component, "terms", {}).values():
             aliases = dict(getattr(term, "hyperprior_alias", None) or {})
-            found += [_name(term), aliases, _exactly(term.prior)]
+            found += [_name(term), aliases, _described(term.prior)]
     return found
 
 
 def kept_rows(model: Any) -> np.ndarray:
     """Mark the rows of the user's table that are left once `dropna` has had its effect."""
-    design = _components(model)[model.family.likelihood.parent].design
-    return model.data[list(design.data.columns)].notna().all(axis=1).to_numpy()
+    return model.data[list(_parent(model).design.data.columns)].notna().all(axis=1).to_numpy()
 
 
 def on_data(model: Any, data: Any) -> Any:
     """Return the same model on another table. Automatic priors are scaled to that table."""
-    parent = model.family.likelihood.parent
     formulas = " ".join([model.formula.main, *model.formula.additionals])
-    namespace, used = (
-        _components(model)[parent].design.env.namespace,
-        set(re.findall(r"\w+", formulas)),
-    )
+    namespace = _parent(model).design.env.namespace
+    used = set(re.findall(r"\w+", formulas))
     priors: dict[str, Any] = {}
     for name, component in _components(model).items():
         terms = getattr(component, "terms", None)
@@ -226,7 +234,7 @@ def on_data(model: Any, data: Any) -> Any:
         if terms is None and not getattr(component.prior, "auto_scale", False):
             priors[name] = component.prior
         elif given:
-            priors |= given if name == parent else {name: given}
+            priors |= given if component is _parent(model) else {name: given}
     moved = type(model)(
         model.formula,
         data,
@@ -307,7 +315,8 @@ def at_rows(model: Any, table: pd.DataFrame, index: pd.Index, left_out: Collecti
 
     Transforms such as `scale` and `bs` keep what they learnt from the model's own table.
     """
-    moved, components = copy.copy(model), {}
+    moved = copy.copy(model)
+    components = {}
     moved.potentials = None  # They bear on no row, and may read effects that are left out.
     old = model.data[kept_rows(model)].reindex(columns=table.columns)
     both = pd.concat([old, table], ignore_index=True)
@@ -319,11 +328,10 @@ def at_rows(model: Any, table: pd.DataFrame, index: pd.Index, left_out: Collecti
                 for key, term in component.terms.items()
                 if not _grouped_by(term) & set(left_out)
             }
-    prefix = "_" if "_components" in vars(model) else ""
-    response = copy.copy(getattr(model, f"{prefix}response_component"))
+    response = copy.copy(getattr(model, _attribute(model, "response_component")))
     response.term = _response_at(response.term, table, index)
-    setattr(moved, f"{prefix}components", components)
-    setattr(moved, f"{prefix}response_component", response)
+    setattr(moved, _attribute(model, "components"), components)
+    setattr(moved, _attribute(model, "response_component"), response)
     return moved
 
 
@@ -338,7 +346,8 @@ def _term_at(term: Any, both: pd.DataFrame, index: pd.Index) -> Any:
     def evaluated(part: Any) -> np.ndarray:
         with np.errstate(all="ignore"):
             values = np.asarray(part.eval_new_data(both))
-        again, values = values[:n_old].ravel(), values[n_old:]
+        again = values[:n_old].ravel()
+        values = values[n_old:]
         if not (finite := np.isfinite(values).reshape(len(index), -1).all(axis=1)).all():
             raise ValueError(
                 f"`{term.name}` is undefined in row {index[finite.argmin()]} of `new_data`."
@@ -357,15 +366,19 @@ def _term_at(term: Any, both: pd.DataFrame, index: pd.Index) -> Any:
         moved.data = np.squeeze(evaluated(term.term))
         return moved
     moved.term = own = copy.copy(term.term)
-    own.expr, own.factor = copy.copy(own.expr), copy.copy(own.factor)
+    own.expr = copy.copy(own.expr)
+    own.factor = copy.copy(own.factor)
     table = both.iloc[n_old:]
-    own.expr.data, own.factor.data = evaluated(own.expr), own.factor.eval_new_data(table)
-    moved.data, moved.group_index = own.eval_new_data(table), own.factor.data.argmax(axis=1)
+    own.expr.data = evaluated(own.expr)
+    own.factor.data = own.factor.eval_new_data(table)
+    moved.data = own.eval_new_data(table)
+    moved.group_index = own.factor.data.argmax(axis=1)
     return moved
 
 
 def _response_at(response: Any, table: pd.DataFrame, index: pd.Index) -> Any:
-    old, (component,) = np.asarray(response.term.data), response.term.components
+    old = np.asarray(response.term.data)
+    (component,) = response.term.components
     values = old[np.zeros(len(table), int)]
     if component.kind == "proportion":
         trials = np.asarray(component.eval_new_data(table))
@@ -437,7 +450,7 @@ def scaled_priors(model: Any) -> ScaledPriors | None:
     if not model.auto_scale or not _family_classes(model) & {"Gaussian", "StudentT"}:
         return None
     # Bambi scales the terms of the mean alone, and a scale that is one number.
-    parent = _components(model)[model.family.likelihood.parent]
+    parent = _parent(model)
     sigma = _components(model)["sigma"]
     families = {}
     for term in parent.terms.values():

@@ -15,16 +15,15 @@ from pytensor.tensor.random.basic import NegBinomialRV, StudentTRV
 
 from pymc_universal._model.graphs import compat, graph
 from pymc_universal._model.graphs.dists import negative_binomial_mean
-
-#: Validity: above this, two terms of Stirling's series err by under 3e-12.
-LARGE = np.float64(1e3)
+from pymc_universal._model.read import tolerances
 
 
 def log_rising(a: Variable, b: Any) -> Variable:
     """Return log Γ(a + b) - log Γ(a), for a `b` that is not negative."""
     a = a.astype("float64")
-    is_large = a > LARGE
-    small, large = pt.switch(is_large, LARGE, a), pt.switch(is_large, a, LARGE)
+    is_large = a > tolerances.LARGE_SHAPE
+    small = pt.switch(is_large, tolerances.LARGE_SHAPE, a)
+    large = pt.switch(is_large, a, tolerances.LARGE_SHAPE)
     stirling = (large - 0.5) * pt.log1p(b / large) + b * (pt.log(large + b) - 1)
     stirling -= b / (large + b) / large / 12
     return pt.switch(is_large, stirling, pt.gammaln(small + b) - pt.gammaln(small))
@@ -38,9 +37,8 @@ class StudentT(StudentTRV):
 def _student_logp(op: Any, values: list[Variable], *inputs: Variable, **_: Any) -> Variable:
     nu, centre, scale = (each.astype("float64") for each in inputs[-3:])
     constant = log_rising(nu / 2, 0.5) - pt.log(nu * np.float64(np.pi)) / 2
-    total = (
-        constant - pt.log(scale) - (nu + 1) / 2 * pt.log1p(((values[0] - centre) / scale) ** 2 / nu)
-    )
+    standardised = (values[0] - centre) / scale
+    total = constant - pt.log(scale) - (nu + 1) / 2 * pt.log1p(standardised**2 / nu)
     return check_parameters(total, scale > 0, nu > 0)
 
 
@@ -55,7 +53,8 @@ def _negative_binomial_logp(
     shape, chance = inputs[-2:]
     if (mean := negative_binomial_mean(shape, graph.unwrapped(chance))) is None:
         return compat.logprob.dispatch(NegBinomialRV)(op, values, *inputs, **options)
-    count, shape = values[0].astype("float64"), shape.astype("float64")
+    count = values[0].astype("float64")
+    shape = shape.astype("float64")
     odds = pt.log(shape) - pt.log(mean.astype("float64"))
     minus_log_chance = pt.softplus(-odds)
     total = log_rising(shape, count) - pt.gammaln(count + 1) - shape * minus_log_chance
@@ -72,8 +71,10 @@ class DirichletMultinomial(DirichletMultinomialRV):
 def _dirichlet_multinomial_logp(
     op: Any, values: list[Variable], *inputs: Variable, **_: Any
 ) -> Variable:
-    (value,), (trials, shapes) = values, inputs[-2:]
-    counts, total = value.astype("float64"), trials.astype("float64")
+    (value,) = values
+    trials, shapes = inputs[-2:]
+    counts = value.astype("float64")
+    total = trials.astype("float64")
     by_class = (log_rising(shapes, counts) - pt.gammaln(counts + 1)).sum(axis=-1)
     terms = pt.gammaln(total + 1) - log_rising(shapes.sum(axis=-1), total) + by_class
     is_outside = (value < 0).any(axis=-1) | pt.neq(value.sum(axis=-1), trials)
@@ -82,8 +83,10 @@ def _dirichlet_multinomial_logp(
 
 def beta_binomial_logp(op: Any, values: list[Variable], *inputs: Variable, **_: Any) -> Variable:
     """Return a beta-binomial's, with any concentration."""
-    (value,), (trials, a, b) = values, inputs[-3:]
-    hits, total = value.astype("float64"), trials.astype("float64")
+    (value,) = values
+    trials, a, b = inputs[-3:]
+    hits = value.astype("float64")
+    total = trials.astype("float64")
     ways = pt.gammaln(total + 1) - pt.gammaln(hits + 1) - pt.gammaln(total - hits + 1)
     terms = ways + log_rising(a, hits) + log_rising(b, total - hits) - log_rising(a + b, total)
     terms = pt.switch((value < 0) | (value > trials), -np.inf, terms)

@@ -1,6 +1,7 @@
 """Take a PyMC model apart, leaving it as it was."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pymc as pm
@@ -35,7 +36,8 @@ def read(model: pm.Model) -> ModelGraph:
             )
     dims = {name: tuple(dims) for name, dims in model.named_vars_to_dims.items()}
     dims |= {name: var.type.dims for name, var in model.named_vars.items() if _has_dims(var)}
-    values, stand_ins = {}, {}
+    values = {}
+    stand_ins = {}
     for rv in (*free, *model.observed_RVs):
         values[rv] = stand_ins[rv] = TensorType(rv.dtype, _drawn(rv).type.shape)(name=rv.name)
         if _has_dims(rv):
@@ -59,13 +61,15 @@ def read(model: pm.Model) -> ModelGraph:
         free_rvs.append(FreeRV(rv.name, values[rv], dist(rv), transform))
     observed = []
     for rv in model.observed_RVs:
-        data, axis = model.rvs_to_values[rv], 0
+        data = model.rvs_to_values[rv]
+        axis = 0
         if _has_dims(rv) and rv.ndim:
             axis = dims[rv.name].index(_drawn(data).type.dims[0])
             data = data.transpose(*dims[rv.name])
         (data,) = _plain(graph.rewrite([data], hook=_simplified))
         observed.append(ObservedRV(rv.name, values[rv], dist(rv), pt.as_tensor(data), axis))
-    deterministics, potentials = expressions(model.deterministics), expressions(model.potentials)
+    deterministics = expressions(model.deterministics)
+    potentials = expressions(model.potentials)
     data = {var.name: var for var in model.data_vars}
     return ModelGraph(free_rvs, observed, deterministics, dims, potentials, data)
 
@@ -119,7 +123,8 @@ def _integer_power(base: Variable, exponent: Variable) -> Variable:
 
 
 def _branches(condition: Variable, branches: list[Variable]) -> list[Variable]:
-    first, second = branches[: len(branches) // 2], branches[len(branches) // 2 :]
+    first = branches[: len(branches) // 2]
+    second = branches[len(branches) // 2 :]
     return [pt.switch(condition, *pair) for pair in zip(first, second, strict=True)]
 
 
@@ -135,7 +140,8 @@ def _gathered(matrix: sparse.csr_array, dense: Variable) -> Variable:
 
 def with_rows(observed: ObservedRV) -> ObservedRV:
     """Give a single draw a row axis, and let one row stand for any number."""
-    dist, data = observed.dist, observed.data
+    dist = observed.dist
+    data = observed.data
     if dist is None or observed.dependence != "none" or observed.term is not None:
         return observed
     one_draw = data.ndim == support_ndim(dist)
@@ -150,6 +156,4 @@ def with_rows(observed: ObservedRV) -> ObservedRV:
         dist = change_dist_size(dist, (1,), expand=True)
     shape = [None if i == observed.axis else size for i, size in enumerate(data.type.shape)]
     value = TensorType(observed.value.dtype, shape)(name=observed.name)
-    return ObservedRV(
-        observed.name, value, dist, data, observed.axis, rows=observed.rows, length=observed.length
-    )
+    return replace(observed, value=value, dist=dist, data=data)

@@ -1,6 +1,6 @@
 """A PyMC model as plain graphs: each variable is a placeholder with a distribution."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -42,6 +42,11 @@ class FreeRV:
     hidden: bool = False
     shift: Variable | None = None
     is_latent: bool = False
+
+    @property
+    def is_real(self) -> bool:
+        """Whether its values are real numbers, as opposed to integers."""
+        return "float" in self.value.dtype
 
     def log_prior(self) -> Variable:
         """Return the log-density of the prior, term by term."""
@@ -137,10 +142,25 @@ class ModelGraph:
     integral: Integral = "exact"
 
     @property
+    def graphs(self) -> list[Variable]:
+        """The graph of each observed variable."""
+        return [obs.graph for obs in self.observed]
+
+    @property
+    def outcomes(self) -> dict[Variable, Variable]:
+        """From each observed variable's placeholder to its data."""
+        return {obs.value: obs.data for obs in self.observed}
+
+    @property
+    def unknowns(self) -> list[Variable]:
+        """The placeholders of the free variables and of the effects."""
+        return [each.value for each in (*self.free_rvs, *self.effects)]
+
+    @property
     def reads_outcomes(self) -> bool:
         """Whether one observed variable is a covariate of another."""
         dists = [obs.dist for obs in self.observed if obs.dist is not None]
-        return bool({obs.value for obs in self.observed} & set(graph.sources(dists)))
+        return not self.outcomes.keys().isdisjoint(graph.sources(dists))
 
     def substituted(
         self, new: Mapping[Variable, Variable], hook: graph.Hook | None = None
@@ -172,3 +192,25 @@ class ModelGraph:
         """List the free variables whose values flow into some graphs."""
         found = set(graph.sources(graphs))
         return [free_rv for free_rv in self.free_rvs if free_rv.value in found]
+
+    def free_rv(self, name: str) -> FreeRV:
+        """Return the free variable of this name."""
+        return next(each for each in self.free_rvs if each.name == name)
+
+    def users(self, *free_rvs: FreeRV) -> list[ObservedRV]:
+        """List the observed variables that read any of some free variables."""
+        return [obs for obs in self.observed if set(free_rvs) & set(self.parents(obs.graph))]
+
+    def in_priors(self, *free_rvs: FreeRV) -> bool:
+        """Tell whether a constraint, a penalty or another variable's prior reads any of these."""
+        others = [each.prior for each in self.free_rvs if each not in free_rvs]
+        read = self.parents(*others, *self.priors, *self.hard_constraints)
+        return not set(free_rvs).isdisjoint(read)
+
+    def ancestors(self, graphs: Sequence[Variable], through: Collection[str]) -> list[FreeRV]:
+        """List the parents of some graphs, and in turn those of the priors that `through` names."""
+        found = set(self.parents(*graphs))
+        for free_rv in reversed(self.free_rvs):
+            if free_rv in found and free_rv.name in through:
+                found.update(self.parents(free_rv.prior))
+        return [free_rv for free_rv in self.free_rvs if free_rv in found]

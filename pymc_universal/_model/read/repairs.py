@@ -68,7 +68,8 @@ def log_survival(dist: Variable, value: Variable) -> Variable:
 
 def repaired(dist: Variable) -> Variable:
     """Return a distribution with each faulty operation in it replaced."""
-    node, op = dist.owner, dist.owner.op
+    node = dist.owner
+    op = dist.owner.op
     inputs = [repaired(var) if graph.is_random(var) else var for var in node.inputs]
     if dist_name(dist) == "Truncated":
         base = repaired(untruncated(dist)).owner.op
@@ -119,8 +120,10 @@ class _CAR(CARRV):
 def _car_logp(op: Any, values: list[Variable], *inputs: Variable, **_: Any) -> Variable:
     mean, neighbours, alpha, tau, valid = inputs[2:]
     neighbours = graph.unwrapped(neighbours).astype("float64")
-    alpha, tau = alpha.squeeze(), tau.squeeze()
-    degrees, residual = neighbours.sum(axis=0), values[0] - mean
+    alpha = alpha.squeeze()
+    tau = tau.squeeze()
+    degrees = neighbours.sum(axis=0)
+    residual = values[0] - mean
     spectrum = pt.linalg.eigh(neighbours / pt.sqrt(pt.outer(degrees, degrees)))[0]
     log_determinant = (pt.log(tau * degrees) + pt.log1p(-alpha * spectrum)).sum()
     distance = tau * (residual * (degrees * residual - alpha * (residual @ neighbours))).sum(-1)
@@ -146,7 +149,8 @@ class _StickBreakingWeights(StickBreakingWeightsRV):
 
 @compat.logprob.register(_StickBreakingWeights)
 def _stick_logp(op: Any, values: list[Variable], *inputs: Variable, **_: Any) -> Variable:
-    (value,), (alpha, breaks) = values, inputs[-2:]
+    (value,) = values
+    alpha, breaks = inputs[-2:]
     left = pt.cumsum(value[..., ::-1], axis=-1)
     total = breaks * pt.log(alpha) + alpha * pt.log(value[..., -1]) - pt.log(left).sum(axis=-1)
     inside = (value > 0).all(axis=-1) & pt.isclose(value.sum(axis=-1), 1)
@@ -176,7 +180,8 @@ class _Poisson(PoissonRV):
 
 @compat.logccdf.register(_Poisson)
 def _poisson_log_survival(op: Any, value: Variable, *inputs: Variable, **_: Any) -> Variable:
-    rate, count = inputs[-1], pt.floor(pt.maximum(value, 0))
+    rate = inputs[-1]
+    count = pt.floor(pt.maximum(value, 0))
     total = pt.switch(value < 0, 0, pt.log(pt.gammainc(count + 1, pt.maximum(rate, 0))))
     return check_parameters(total, rate >= 0)
 

@@ -14,10 +14,8 @@ from pymc.distributions.dist_math import check_parameters
 from pytensor.graph.basic import Variable
 
 from pymc_universal._model.graphs import compat
+from pymc_universal._model.read import tolerances
 
-#: Validity: in standard deviations, the series below err by under 1e-11 for a range that is
-#: narrower than the first, and for one that is farther from the mean than the second.
-NARROW, FAR = np.float64(1e-2), np.float64(30)
 UNBOUNDED = np.float64(1e100)  # stands for an infinite end, which would have no gradient
 
 
@@ -27,7 +25,8 @@ class TruncatedNormal(TruncatedNormalRV):
 
 @compat.logprob.register(TruncatedNormal)
 def _logp(op: Any, values: list[Variable], *inputs: Variable, **_: Any) -> Variable:
-    (y,), (mu, sigma, lower, upper) = values, (each.astype("float64") for each in inputs[-4:])
+    (y,) = values
+    mu, sigma, lower, upper = (each.astype("float64") for each in inputs[-4:])
     low = pt.switch(pt.isinf(lower), -UNBOUNDED, lower)
     high = pt.switch(pt.isinf(upper), UNBOUNDED, upper)
     # Reflect the range, if need be, so that its middle is above the mean. These are standardised.
@@ -36,8 +35,8 @@ def _logp(op: Any, values: list[Variable], *inputs: Variable, **_: Any) -> Varia
     far = pt.switch(is_above, high - mu, mu - low) / sigma
     inside = pt.switch(is_above, y - low, high - y) / sigma
     width = (high - low) / sigma
-    is_narrow = width * (1 + far) < NARROW
-    is_far = near > FAR
+    is_narrow = width * (1 + far) < tolerances.NARROW_RANGE
+    is_far = near > tolerances.FAR_TAIL
 
     # Each formula is given harmless arguments where it is not used, to keep its gradient finite.
     def where(used: Variable, *arguments: tuple[Variable, float]) -> list[Variable]:
@@ -45,7 +44,9 @@ def _logp(op: Any, values: list[Variable], *inputs: Variable, **_: Any) -> Varia
 
     usual = _usual(*where(~(is_narrow | is_far), (near, 0), (far, 1), ((y - mu) / sigma, 0)))
     narrow = _narrow(*where(is_narrow, (near, 0), (width, 1), (inside, 0)))
-    in_tail = _in_tail(*where(is_far & ~is_narrow, (near, FAR), (width, 1), (inside, 0)))
+    in_tail = _in_tail(
+        *where(is_far & ~is_narrow, (near, tolerances.FAR_TAIL), (width, 1), (inside, 0))
+    )
     total = pt.switch(is_narrow, narrow, pt.switch(is_far, in_tail, usual)) - pt.log(sigma)
     total = pt.switch((y < lower) | (y > upper), np.float64(-np.inf), total)
     return check_parameters(total, sigma > 0, lower <= upper)
@@ -59,7 +60,8 @@ def _usual(near: Variable, far: Variable, standardised: Variable) -> Variable:
 
 def _narrow(near: Variable, width: Variable, inside: Variable) -> Variable:
     """Expand the mass about the middle of the range."""
-    middle, offset = near + width / 2, inside - width / 2
+    middle = near + width / 2
+    offset = inside - width / 2
     correction = pt.log1p(((width * middle) ** 2 - width**2) / 24)
     return -offset * (offset / 2 + middle) - pt.log(width) - correction
 

@@ -17,7 +17,7 @@ from pymc_universal._model.graphs.dists import (
     untruncated,
 )
 from pymc_universal._model.graphs.functions import evaluate
-from pymc_universal._model.graphs.rows import CoupledRows, Rows
+from pymc_universal._model.graphs.rows import Rows
 from pymc_universal._model.read.model_graph import FreeRV, ModelGraph, ObservedRV
 from pymc_universal._model.read.repairs import log_density
 from pymc_universal._model.rewrites import conditionals
@@ -48,25 +48,19 @@ def integer_support(prior: Variable) -> tuple[Variable | float, Variable | float
 
 def summed_out(model_graph: ModelGraph, stand_ins: Mapping[Variable, Variable]) -> ModelGraph:
     """Turn every per-row assignment into a mixture."""
-    for name in [u.name for u in reversed(model_graph.free_rvs) if "float" not in u.value.dtype]:
-        free_rv = next(u for u in model_graph.free_rvs if u.name == name)
-        users = [obs for obs in model_graph.observed if free_rv in model_graph.parents(obs.graph)]
-        priors = [u.prior for u in model_graph.free_rvs]
-        in_priors = model_graph.parents(*priors, *model_graph.priors, *model_graph.hard_constraints)
-        if (
-            free_rv.value.ndim != 1
-            or not users
-            or free_rv in in_priors
-            or support_ndim(free_rv.prior)
-        ):
+    for name in [each.name for each in reversed(model_graph.free_rvs) if not each.is_real]:
+        free_rv = model_graph.free_rv(name)
+        users = model_graph.users(free_rv)
+        is_vector = free_rv.value.ndim == 1 and not support_ndim(free_rv.prior)
+        if not is_vector or not users or model_graph.in_priors(free_rv):
             continue
         ends = graph.rewrite(list(map(pt.as_tensor, integer_support(free_rv.prior))), stand_ins)
-        low, high = evaluate(ends[0].min()), evaluate(ends[1].max())
-        if high - low < MAX_CLASSES and all(
-            is_by_row(model_graph, free_rv, u, stand_ins) for u in users
-        ):
-            classes = range(int(low), int(high) + 1)
-            labels = [filled(free_rv, users[0], k) for k in classes]
+        low = evaluate(ends[0].min())
+        high = evaluate(ends[1].max())
+        if not high - low < MAX_CLASSES:
+            continue
+        if all(is_by_row(model_graph, free_rv, obs, stand_ins) for obs in users):
+            labels = [filled(free_rv, users[0], k) for k in range(int(low), int(high) + 1)]
             new = mixed(free_rv, users, labels, _weights(free_rv, labels))
             model_graph = without(model_graph, free_rv, dict(zip(users, new, strict=True)))
     return model_graph
@@ -93,13 +87,10 @@ def is_by_row(
     length = obs.data.shape[axis]
     if evaluate(pt.neq(stand_ins[free_rv.value].shape[axis], length)):
         return False
-    (term,) = graph.detach_shapes([obs.log_density()], stand_ins)
-    free = {each.value for each in model_graph.free_rvs}
-    try:
-        Rows(free, {free_rv.value: axis, obs.value: axis}, stand_ins, length).take(term, axis)
-    except CoupledRows:
-        return False
-    return True
+    rows = Rows(
+        set(model_graph.unknowns), {free_rv.value: axis, obs.value: axis}, stand_ins, length
+    )
+    return rows.can_take(obs.log_density(), axis)
 
 
 def filled(free_rv: FreeRV, user: ObservedRV, label: int) -> Variable:
@@ -125,7 +116,7 @@ def by_class(free_rv: FreeRV, users: list[ObservedRV], labels: list[Variable]) -
 def mixed(
     free_rv: FreeRV, users: list[ObservedRV], labels: list[Variable], weights: Variable
 ) -> list[ObservedRV]:
-    """Sum a variable out of those that use it, given the chance of each class."""
+    """Sum a variable out of those that use it, given weights of shape (..., n_classes)."""
     first, *others = users
     dists = [
         [graph.rewrite([obs.dist], {free_rv.value: k})[0] for k in labels]
@@ -140,12 +131,8 @@ def mixed(
     total = pt.logsumexp(pt.log(weights) + by_class(free_rv, users, labels), axis=-1)
     nothing = [pt.zeros_like(obs.value, dtype="float64") for obs in others]
     is_plain = all(obs.term is None and not support_ndim(obs.dist) for obs in users)
-    in_turn = (
-        conditionals.of_shared_class(users, dists, weights) if is_plain else [None] * len(users)
-    )
-    return [
-        replace(obs, dist=own[0], term=term, in_turn=conditional)
-        for obs, own, term, conditional in zip(
-            users, dists, [total, *nothing], in_turn, strict=True
-        )
-    ]
+    in_turn = [None] * len(users)
+    if is_plain:
+        in_turn = conditionals.of_shared_class(users, dists, weights)
+    parts = zip(users, dists, [total, *nothing], in_turn, strict=True)
+    return [replace(obs, dist=own[0], term=term, in_turn=each) for obs, own, term, each in parts]

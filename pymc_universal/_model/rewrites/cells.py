@@ -33,8 +33,10 @@ def flattened(
 ) -> ModelGraph:
     """Flatten each table that has an array of constants with an entry for each of its rows."""
     elsewhere = [*(each.prior for each in model_graph.free_rvs), *model_graph.priors]
-    read = set(graph.sources([*elsewhere, *(obs.graph for obs in model_graph.observed)]))
-    observed, dims, moved = [], dict(model_graph.dims), {}
+    read = set(graph.sources([*elsewhere, *model_graph.graphs]))
+    observed = []
+    dims = dict(model_graph.dims)
+    moved = {}
     for obs in model_graph.observed:
         constants = [each for each in model_graph.parents(obs.graph) if each not in effects]
         own_shapes = [shapes.get(each.name, ()) for each in constants]
@@ -85,12 +87,14 @@ def _by_cell(observed: ObservedRV) -> ObservedRV:
     assert observed.dist is not None
     if observed.data.ndim == 1:
         return replace(observed, rows=None, length=None)
-    shape, rows = tuple(evaluate(observed.data.shape).tolist()), observed.rows
+    shape = tuple(evaluate(observed.data.shape).tolist())
+    rows = observed.rows
     if rows is not None:
         is_present = np.repeat(rows >= 0, math.prod(shape[1:]))
         rows = np.where(is_present, np.arange(len(is_present)), -1)
     value = pt.vector(observed.name, dtype=observed.value.dtype)
-    dist, length = _flat_dist(observed.dist, shape), None if rows is None else len(rows)
+    dist = _flat_dist(observed.dist, shape)
+    length = None if rows is None else len(rows)
     return ObservedRV(observed.name, value, dist, observed.data.ravel(), rows=rows, length=length)
 
 
@@ -110,7 +114,8 @@ def _flat_dist(dist: Variable, shape: tuple[int, ...], n_inner: int = 0) -> Vari
 
 def _flat(var: Variable, shape: tuple[int, ...], n_inner: int) -> Variable:
     """Broadcast an array's leading axes to `shape`, and join them into one."""
-    var, n_outer = pt.atleast_Nd(var, n=len(shape) + n_inner), len(shape)
+    var = pt.atleast_Nd(var, n=len(shape) + n_inner)
+    n_outer = len(shape)
     if all(var.broadcastable[:n_outer]):
         return var.dimshuffle("x", *range(n_outer, var.ndim))
     # A link must stay outermost, for a regression to be recognised.

@@ -4,11 +4,13 @@ Their densities multiply to the row's, and each has a CDF, which is what a model
 """
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
+from pytensor.tensor.elemwise import Elemwise
 from scipy import stats
 
 from pymc_universal._model.graphs import graph
@@ -16,6 +18,7 @@ from pymc_universal._model.graphs.dists import arguments, dist_name, redrawn
 from pymc_universal._model.graphs.functions import Reader, decide, evaluate
 from pymc_universal._model.read.model_graph import ObservedRV
 from pymc_universal._model.read.repairs import log_density
+from pymc_universal._model.rewrites import tolerances
 
 
 def _before(terms: Variable, axis: int) -> Variable:
@@ -33,7 +36,8 @@ def of_shared_class(
     users: Sequence[ObservedRV], dists: Sequence[Sequence[Variable]], weights: Variable
 ) -> list[Variable]:
     """Return, for each variable, a mixture whose weights take in the row's earlier entries."""
-    log_weights, found = pt.log(weights), []
+    log_weights = pt.log(weights)
+    found = []
     for obs, components in zip(users, dists, strict=True):
         terms = pt.stack([log_density(obs.name, each, obs.value) for each in components], -1)
         # A class that an entry rules out must not make NaN of the others.
@@ -45,25 +49,69 @@ def of_shared_class(
     return found
 
 
-def normal(dist: Variable, value: Variable, index: Variable | None = None) -> Variable:
-    """Take a multivariate Normal or Student-t in turn; only the entries at `index`, if given."""
-    *shape, mean, matrix = arguments(dist)
+def _among(matrix: Variable, index: Variable) -> Variable:
+    """Return `matrix[index][:, index]`, without computing a kernel at the other entries."""
+
+    @cache
+    def taken(var: Variable) -> Variable:
+        node = var.owner
+        name = graph.op_name(var)
+        if node and isinstance(node.op, Elemwise) and not graph.is_known(var):
+            return node.op.make_node(*map(taken, node.inputs)).outputs[var.index]
+        if name == "AllocDiag" and node.op.offset == 0 and not any(var.broadcastable):
+            return pt.diag(node.inputs[0][index])
+        if name == "Dot" and not any(var.broadcastable):
+            return node.inputs[0][index] @ node.inputs[1][:, index]
+        for axis in (0, 1):
+            var = var if var.broadcastable[axis] else pt.take(var, index, axis=axis)
+        return var
+
+    return matrix[index][:, index] if any(matrix.broadcastable) else taken(matrix)
+
+
+def _whitened(
+    dist: Variable, value: Variable, index: Variable | None
+) -> tuple[Variable, Variable, Variable]:
+    """Return the mean, the covariance's Cholesky factor, and the residuals that it whitens."""
+    *_, mean, matrix = arguments(dist)
     if dist_name(dist) == "PrecisionMvNormal":
         matrix = pt.linalg.inv(matrix)
     if index is not None:
-        mean, matrix = pt.broadcast_to(mean, matrix.shape[:1])[index], matrix[index][:, index]
+        mean = pt.broadcast_to(mean, matrix.shape[:1])[index]
+        matrix = _among(matrix, index)
     factor = pt.linalg.cholesky(matrix, on_error="nan")
     white = pt.linalg.solve_triangular(
         factor, value - mean, lower=True, check_finite=False, b_ndim=1
     )
+    return mean, factor, white
+
+
+def _student_given_earlier(dist: Variable, white: Variable) -> tuple[Variable, Variable]:
+    """Return each whitened entry's degrees of freedom, one more than the last's, and its scale."""
+    first = arguments(dist)[0][..., None]
+    nu = first + pt.arange(white.shape[-1])
+    return nu, pt.sqrt((first + _before(white**2, -1)) / nu)
+
+
+def joint_terms(dist: Variable, values: Variable, index: Variable) -> Variable:
+    """Return terms that sum to the marginal log-density of the entries of one draw at `index`."""
+    _, factor, white = _whitened(dist, values, index)
+    standard = pm.Normal.dist()
+    if dist_name(dist) == "MvStudentT":
+        nu, spread = _student_given_earlier(dist, white)
+        standard = pm.StudentT.dist(nu, sigma=spread)
+    return pm.logp(standard, white) - pt.log(pt.diagonal(factor))
+
+
+def normal(dist: Variable, value: Variable, index: Variable | None = None) -> Variable:
+    """Take a multivariate Normal or Student-t in turn; only the entries at `index`, if given."""
+    mean, factor, white = _whitened(dist, value, index)
     scale = pt.diagonal(factor, axis1=-2, axis2=-1)
     earlier = np.float64(1) * (pt.arange(value.shape[-1])[:, None] > pt.arange(value.shape[-1]))
     centre = mean + (factor * earlier * white[..., None, :]).sum(axis=-1)
-    if not shape:
+    if dist_name(dist) != "MvStudentT":
         return pm.Normal.dist(centre, scale)
-    # Each entry of a Student-t, given the earlier ones, is a Student-t with one more degree.
-    nu = shape[0][..., None] + pt.arange(value.shape[-1])
-    spread = pt.sqrt((shape[0][..., None] + _before(white**2, -1)) / nu)
+    nu, spread = _student_given_earlier(dist, white)
     return pm.StudentT.dist(nu, mu=centre, sigma=scale * spread)
 
 
@@ -82,9 +130,12 @@ def _dirichlet_multinomial(dist: Variable, value: Variable) -> Variable:
 
 def of_dirichlet(dist: Variable, value: Variable) -> list[Variable]:
     """Return each share's log-density, log CDF and mean. The last has a probability of 1."""
-    (shapes,), is_last = arguments(dist), pt.eq(pt.arange(value.shape[-1]), value.shape[-1] - 1)
-    left, others = 1 - _before(value, -1), pt.switch(is_last, 1.0, _after(shapes))
-    beta, share = pm.Beta.dist(shapes, others), pt.switch(is_last, 0.5, value / left)
+    (shapes,) = arguments(dist)
+    is_last = pt.eq(pt.arange(value.shape[-1]), value.shape[-1] - 1)
+    left = 1 - _before(value, -1)
+    others = pt.switch(is_last, 1.0, _after(shapes))
+    beta = pm.Beta.dist(shapes, others)
+    share = pt.switch(is_last, 0.5, value / left)
     lines = pm.logp(beta, share) - pt.log(left), pm.logcdf(beta, share)
     return [*(pt.switch(is_last, 0.0, line) for line in lines), left * shapes / (shapes + others)]
 
@@ -131,6 +182,6 @@ def _read_as_covariates(obs: ObservedRV) -> tuple[int, ...]:
         ranks = stats.rankdata(np.hstack([y, *columns]), axis=0) - (len(y) + 1) / 2
         ranks /= np.linalg.norm(ranks, axis=0)
         agreement = np.abs(ranks[:, : y.shape[1]].T @ ranks[:, y.shape[1] :])
-        return tuple(np.flatnonzero((agreement > 1 - 1e-9).any(axis=1)).tolist())
+        return tuple(np.flatnonzero((agreement > 1 - tolerances.SAME_RANKS).any(axis=1)).tolist())
 
     return decide(entries)

@@ -17,21 +17,18 @@ from pymc_universal._model.graphs.dists import BOUNDS, arguments, bounds, dist_n
 from pymc_universal._model.graphs.functions import Reader, decide, evaluate
 from pymc_universal._model.read import bambi
 from pymc_universal._model.read.model_graph import FreeRV, ModelGraph, ObservedRV
+from pymc_universal._model.rewrites import tolerances
 
 MULTIPLES = (1, 2, 2.5, 3, 4, 5, 10, 20, 100, 1000, 0.5, 0.25, 0.2, 0.1, 0.01, 0.001)
-#: Validity: a constant counts as a statistic of the outcomes if it matches to this share. One that
-#: is missed carries D0 into the estimate.
-MATCH_ERROR = 1e-9
-#: Validity: a constant with no more digits than the first is the user's own, whatever it equals. So
-#: is a lone bound with no more than the second, and an array with more entries than the third.
-ROUND_DIGITS, BOUND_DIGITS, MAX_ENTRIES = 2, 4, 20
 #: Distributions whose outcomes are never negative.
 POSITIVE = ("Beta", "Exponential", "Gamma", "HalfNormal", "LogNormal", "Pareto", "WeibullBeta")
 
 
 def _quantile(xp: Any, y: Any, share: float) -> Any:
-    ordered, place = xp.sort(y), share * (y.shape[0] - 1)
-    low, high = xp.floor(place).astype("int64"), xp.ceil(place).astype("int64")
+    ordered = xp.sort(y)
+    place = share * (y.shape[0] - 1)
+    low = xp.floor(place).astype("int64")
+    high = xp.ceil(place).astype("int64")
     return ordered[low] + (place - low) * (ordered[high] - ordered[low])
 
 
@@ -58,7 +55,8 @@ def _statistics() -> Iterator[tuple[Callable[[Any, Any], Any], tuple[float, ...]
 
 
 STATISTICS = list(_statistics())
-MEAN, STANDARD_DEVIATION = 0, 7  # their places in it
+MEAN = 0  # its place in `STATISTICS`
+STANDARD_DEVIATION = 7
 
 
 @dataclass(frozen=True)
@@ -81,6 +79,10 @@ def _digits(number: float) -> int:
     return next(count for count in range(1, 18) if float(f"{number:.{count}g}") == number)
 
 
+def _most_digits(constant: Variable) -> int:
+    return max(map(_digits, constant.data.ravel().tolist()), default=0)
+
+
 def _numbers(graphs: list[Variable]) -> list[Variable]:
     """List the constants that are not round. A round one is the user's own, whatever it equals."""
     return [
@@ -88,8 +90,8 @@ def _numbers(graphs: list[Variable]) -> list[Variable]:
         for var in graph.sources(graphs)
         if isinstance(var, Constant)
         and "float" in getattr(var, "dtype", "")
-        and var.data.size <= MAX_ENTRIES
-        and max(map(_digits, var.data.ravel().tolist()), default=0) > ROUND_DIGITS
+        and var.data.size <= tolerances.MAX_PRIOR_ENTRIES
+        and _most_digits(var) > tolerances.ROUND_DIGITS
     ]
 
 
@@ -106,7 +108,7 @@ def recognise(model_graph: ModelGraph, known: Matches) -> Matches:
     doubtful = set()
     for free_rv in model_graph.free_rvs:
         ends = [var for var in _numbers(bounds(free_rv.prior)) if var in found]
-        if len(ends) == 1 and max(map(_digits, ends[0].data.ravel().tolist())) <= BOUND_DIGITS:
+        if len(ends) == 1 and _most_digits(ends[0]) <= tolerances.BOUND_DIGITS:
             doubtful.add(ends[0])
     return {var: each for var, each in found.items() if var not in doubtful} | dict(known)
 
@@ -124,8 +126,9 @@ def _matches(
                 table += [(k * value, Match(obs.name, i, k)) for k in multiples]
 
     def match(number: float) -> Match | None:
-        equal = (each for value, each in table if abs(value - number) <= MATCH_ERROR * abs(number))
-        return next(equal, None) if _digits(number) > ROUND_DIGITS else None
+        error = tolerances.MATCH_ERROR * abs(number)
+        equal = (each for value, each in table if abs(value - number) <= error)
+        return next(equal, None) if _digits(number) > tolerances.ROUND_DIGITS else None
 
     found = {var: tuple(map(match, var.data.ravel().tolist())) for var in constants}
     return {var: entries for var, entries in found.items() if any(entries)}
@@ -152,9 +155,7 @@ def of_bambi(model: Any, model_graph: ModelGraph) -> Matches:
 def sets_bounds(model_graph: ModelGraph, matches: Matches) -> bool:
     """Tell whether a prior has a bound that was computed from the outcomes."""
     ends = [end for free_rv in model_graph.free_rvs for end in bounds(free_rv.prior)]
-    outcomes = {
-        var for obs in model_graph.observed for var in (obs.value, graph.unwrapped(obs.data))
-    }
+    outcomes = {*model_graph.outcomes, *map(graph.unwrapped, model_graph.outcomes.values())}
     return any(var in matches or var in outcomes for var in graph.sources(ends))
 
 

@@ -1,6 +1,6 @@
 """Group effects and latent processes, written in terms of standard variables."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Literal
 
@@ -12,37 +12,36 @@ from pytensor.graph.basic import Variable
 from pymc_universal._model.graphs import graph
 from pymc_universal._model.graphs.dists import arguments, dist_name, redrawn, support_ndim
 from pymc_universal._model.read.model_graph import FreeRV, ModelGraph
-from pymc_universal._model.rewrites import latent_series, quantiles
+from pymc_universal._model.rewrites import latent_series, quantiles, tolerances
 
 GAUSSIAN = ("Normal", "MvNormal", "ZeroSumNormal", "CAR", "ICAR")
 LOCATION_SCALE = ("StudentT", "Laplace", "Cauchy", "Logistic")
-#: An eigenvalue of a map's Laplacian below this is that of a connected region's mean.
-NO_CURVATURE = 1e-9
 
 #: What the standard variables become: parameters; effects to integrate; or the same, with each
 #: Normal series left as its states.
 Role = Literal["parameters", "effects", "states"]
 
 
+def _is_made_of(dist: Variable, families: Collection[str]) -> bool:
+    """Tell whether a distribution, or each piece of a series, is in one of some families."""
+    if latent_series.is_series(dist):
+        return all(_is_made_of(piece, families) for piece in latent_series.pieces(dist))
+    return dist_name(dist) in families
+
+
 def is_gaussian(dist: Variable) -> bool:
     """Tell whether a distribution is a linear function of standard Normal variables."""
-    if latent_series.is_series(dist):
-        return all(map(is_gaussian, latent_series.pieces(dist)))
-    return dist_name(dist) in GAUSSIAN
+    return _is_made_of(dist, GAUSSIAN)
 
 
 def is_from_normal(dist: Variable) -> bool:
     """Tell whether a distribution can be written as some function of standard Normal variables."""
-    if latent_series.is_series(dist):
-        return all(map(is_from_normal, latent_series.pieces(dist)))
-    return dist_name(dist) in GAUSSIAN or dist_name(dist) in quantiles.LAWS
+    return _is_made_of(dist, (*GAUSSIAN, *quantiles.FROM_NORMAL))
 
 
 def has_scale(dist: Variable) -> bool:
     """Tell whether a distribution has a non-centred form that collapses at a scale of 0."""
-    if latent_series.is_series(dist):
-        return all(map(has_scale, latent_series.pieces(dist)))
-    return dist_name(dist) in GAUSSIAN + LOCATION_SCALE
+    return _is_made_of(dist, GAUSSIAN + LOCATION_SCALE)
 
 
 def standardised(
@@ -53,13 +52,14 @@ def standardised(
     A scale of 0 then collapses them, as the user means it to.
     """
     for name in [free_rv.name for free_rv in model_graph.free_rvs if free_rv.name in shapes]:
-        free_rv = next(u for u in model_graph.free_rvs if u.name == name)
+        free_rv = model_graph.free_rv(name)
         if role == "parameters" and not model_graph.parents(free_rv.prior):
             continue
         parts = _Parts(name, role)
         expression = parts.new("standardised", free_rv.prior, shapes[name])
         expression = free_rv.value.type.filter_variable(expression.astype(free_rv.value.dtype))
-        free_rvs, effects = list(model_graph.free_rvs), list(model_graph.effects)
+        free_rvs = list(model_graph.free_rvs)
+        effects = list(model_graph.effects)
         if role == "parameters":
             place = free_rvs.index(free_rv)
             free_rvs[place:place] = parts.made
@@ -68,7 +68,8 @@ def standardised(
         deterministics = model_graph.deterministics | {name: free_rv.value}
         model_graph = replace(
             model_graph, free_rvs=free_rvs, effects=effects, deterministics=deterministics
-        ).substituted({free_rv.value: expression})
+        )
+        model_graph = model_graph.substituted({free_rv.value: expression})
     return model_graph
 
 
@@ -76,7 +77,8 @@ class _Parts:
     """Makes the standard variables that one array is a function of."""
 
     def __init__(self, name: str, role: Role) -> None:
-        self.name, self.role = name, role
+        self.name = name
+        self.role = role
         self.made: list[FreeRV] = []
 
     def new(self, suffix: str, dist: Variable, shape: tuple[int, ...]) -> Variable:
@@ -85,7 +87,8 @@ class _Parts:
         if latent_series.is_series(dist) and not is_states:
             return latent_series.from_innovations(dist, shape, self.new, pm.Normal.dist())
         value = pt.TensorType("float64", shape)(name=self.name)
-        prior, expression = pm.Normal.dist(size=shape), value
+        prior = pm.Normal.dist(size=shape)
+        expression = value
         if is_states:
             prior = dist
         elif dist_name(dist) in GAUSSIAN:
@@ -93,7 +96,8 @@ class _Parts:
         elif self.role == "parameters":
             *others, location, scale = arguments(dist)
             units = [pt.full((1,) * a.ndim, k, a.dtype) for k, a in enumerate((location, scale))]
-            prior, expression = redrawn(dist, [*others, *units], shape), location + scale * value
+            prior = redrawn(dist, [*others, *units], shape)
+            expression = location + scale * value
         else:
             expression = quantiles.from_normal(dist, value)
         self.made.append(FreeRV(f"{self.name} ({suffix})", value, prior, hidden=True))
@@ -101,7 +105,8 @@ class _Parts:
 
 
 def _gaussian(dist: Variable, value: Variable) -> Variable:
-    kind, given = dist_name(dist), arguments(dist)
+    kind = dist_name(dist)
+    given = arguments(dist)
     if kind == "ZeroSumNormal":
         for axis in range(-support_ndim(dist), 0):
             value = value - value.mean(axis=axis, keepdims=True)
@@ -114,12 +119,14 @@ def _gaussian(dist: Variable, value: Variable) -> Variable:
         scales = (tau[..., None] * (1 - alpha[..., None] * spectrum)) ** -0.5
         return mean + (scales * value) @ (axes.T / root)
     if kind == "ICAR":
-        neighbours, sigma, slack = graph.unwrapped(given[0]).astype("float64"), *given[1:]
+        neighbours, sigma, slack = given
+        neighbours = graph.unwrapped(neighbours).astype("float64")
         spectrum, axes = pt.linalg.eigh(pt.diag(neighbours.sum(axis=0)) - neighbours)
         # PyMC holds the mean softly at 0. Each island's is held likewise.
         held = slack[..., None] * np.sqrt(value.type.shape[-1])
-        free = (spectrum > NO_CURVATURE) / pt.sqrt(pt.maximum(spectrum, NO_CURVATURE))
-        return ((sigma[..., None] * free + held * (spectrum <= NO_CURVATURE)) * value) @ axes.T
+        least = tolerances.ZERO_EIGENVALUE
+        free = (spectrum > least) / pt.sqrt(pt.maximum(spectrum, least))
+        return ((sigma[..., None] * free + held * (spectrum <= least)) * value) @ axes.T
     location, scale = given
     if kind == "MvNormal":
         factor = _factor(scale)

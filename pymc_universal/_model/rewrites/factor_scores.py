@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from pymc_universal._model.graphs import graph
 from pymc_universal._model.graphs.dists import support_ndim
 from pymc_universal._model.graphs.functions import evaluate
-from pymc_universal._model.graphs.rows import CoupledRows, Rows
+from pymc_universal._model.graphs.rows import Rows
 from pymc_universal._model.read.model_graph import FreeRV, ModelGraph, ObservedRV
 from pymc_universal._model.rewrites import populations
 
@@ -15,7 +14,8 @@ def marked(model_graph: ModelGraph, shapes: Mapping, stand_ins: Mapping) -> Mode
     """Mark any factor scores as latent, and turn the rows to lie along them."""
     for array in populations.factor_scores(model_graph, shapes):
         length = max(shapes[array.name])
-        axes = {obs: _row_axis(obs, length) for obs in _users(model_graph, array)}
+        users = model_graph.users(array, *_children(model_graph, array))
+        axes = {obs: _row_axis(obs, length) for obs in users}
         own_axis = shapes[array.name].index(length)
         if -1 not in axes.values() and _is_by_row(model_graph, array, own_axis, axes, stand_ins):
             observed = [replace(obs, axis=axes.get(obs, obs.axis)) for obs in model_graph.observed]
@@ -27,11 +27,6 @@ def marked(model_graph: ModelGraph, shapes: Mapping, stand_ins: Mapping) -> Mode
 
 def _children(model_graph: ModelGraph, array: FreeRV) -> list[FreeRV]:
     return [each for each in model_graph.free_rvs if array in model_graph.parents(each.prior)]
-
-
-def _users(model_graph: ModelGraph, array: FreeRV) -> list[ObservedRV]:
-    family = {array, *_children(model_graph, array)}
-    return [obs for obs in model_graph.observed if family & set(model_graph.parents(obs.graph))]
 
 
 def _row_axis(obs: ObservedRV, length: int) -> int:
@@ -46,17 +41,12 @@ def _is_by_row(
     model_graph: ModelGraph, array: FreeRV, axis: int, axes: Mapping, stand_ins: Mapping
 ) -> bool:
     """Tell whether each row reads its own entries of an array, and no others."""
-    free = {each.value for each in model_graph.free_rvs}
     uses = [(obs.log_density(), own, {obs.value: own}) for obs, own in axes.items()]
     for child in _children(model_graph, array):
         uses.append((child.log_prior(), axis, {child.value: axis}))
     for term, own, outcomes in uses:
         length = stand_ins[array.value].shape[axis]
-        rows = Rows(free, {array.value: axis, **outcomes}, stand_ins, length)
-        try:
-            rows.take(graph.detach_shapes([term], stand_ins)[0], own if own < term.ndim else -1)
-        except CoupledRows:
-            return False
-        if rows.assumed:
+        rows = Rows(set(model_graph.unknowns), {array.value: axis, **outcomes}, stand_ins, length)
+        if not rows.can_take(term, own if own < term.ndim else -1) or rows.assumed:
             return False
     return True

@@ -25,19 +25,18 @@ WIDTH = 30  # of the stand-in prior, over the scales at their own priors' centre
 
 def freed(
     model_graph: ModelGraph, name: str, shapes: Mapping[str, tuple[int, ...]], centres: Mapping
-) -> ModelGraph | None:
+) -> ModelGraph:
     """Make a Deterministic a free variable, if it has a raw value and a scale for each entry."""
     expression = model_graph.deterministics[name]
     parents = model_graph.parents(expression)
     raw = next((each for each in parents if _is_raw(each, expression)), None)
     sizes = [math.prod(shapes.get(each.name, ())) for each in parents]
     if raw is None or sum(sizes) < 2 * math.prod(shapes[raw.name]):
-        return None
+        return model_graph
     value = pt.TensorType("float64", shapes[raw.name])(name=name)
-    graphs = [obs.graph for obs in model_graph.observed]
     copies = [
         v
-        for v in ancestors(graphs)
+        for v in ancestors(model_graph.graphs)
         if v.owner and v.type == expression.type and equal_computations([v], [expression])
     ]
     centre, moved = (
@@ -46,19 +45,15 @@ def freed(
     )
     own = FreeRV(name, value, pm.Normal.dist(centre, abs(moved - centre), size=shapes[raw.name]))
     changed = model_graph.substituted({each: each.type.filter_variable(value) for each in copies})
-    needed = {each.name for each in changed.parents(*(obs.graph for obs in changed.observed))}
-    for each in reversed(changed.free_rvs):
-        if each.name in needed:
-            needed |= {parent.name for parent in changed.parents(each.prior)}
-    if raw.name in needed or changed.priors or changed.hard_constraints:
-        return None
+    needed = changed.ancestors(changed.graphs, through=[each.name for each in changed.free_rvs])
+    if changed.free_rv(raw.name) in needed or changed.priors or changed.hard_constraints:
+        return model_graph
     kept = {
         key: each
         for key, each in changed.deterministics.items()
-        if key != name and {parent.name for parent in changed.parents(each)} <= needed
+        if key != name and set(changed.parents(each)) <= set(needed)
     }
-    free_rvs = [each for each in changed.free_rvs if each.name in needed]
-    return replace(changed, free_rvs=[*free_rvs, own], deterministics=kept)
+    return replace(changed, free_rvs=[*needed, own], deterministics=kept)
 
 
 def _is_raw(free_rv: FreeRV, expression: Variable) -> bool:
@@ -77,8 +72,8 @@ def _is_raw(free_rv: FreeRV, expression: Variable) -> bool:
 def unscaled(model_graph: ModelGraph, arrays: Collection[str], kept: Collection[str]) -> ModelGraph:
     """Take out of the likelihood each scale that only multiplies one of some free arrays."""
     for name in arrays:
-        graphs = [*(obs.graph for obs in model_graph.observed), *model_graph.hard_constraints]
-        raw = next(each for each in model_graph.free_rvs if each.name == name)
+        graphs = [*model_graph.graphs, *model_graph.hard_constraints]
+        raw = model_graph.free_rv(name)
         products = {
             var: parts for var in ancestors(graphs) if (parts := _scaling(model_graph, var, raw))
         }
@@ -96,7 +91,7 @@ def idle_scales(model_graph: ModelGraph) -> set[str]:
     """Name the scales that only multiply a free array, whose size then makes no difference."""
     arrays = [each.name for each in model_graph.free_rvs if each.value.ndim]
     before, after = (
-        {each.name for each in form.parents(*(obs.graph for obs in form.observed))}
+        {each.name for each in form.parents(*form.graphs)}
         for form in (model_graph, unscaled(model_graph, arrays, ()))
     )
     return before - after
@@ -106,20 +101,12 @@ def _scaling(model_graph: ModelGraph, var: Variable, raw: FreeRV) -> tuple[Varia
     """If `var` is a scalar variable times a linear function of `raw`, return those two."""
     if graph.op_name(var) != "Mul" or len(var.owner.inputs) != 2:
         return None
+    scalars = {each.value: each for each in model_graph.free_rvs if not each.value.ndim}
     for own, factor in itertools.permutations(var.owner.inputs):
-        scale = next((u for u in model_graph.free_rvs if u.value is graph.unwrapped(factor)), None)
-        if (
-            scale
-            and not scale.value.ndim
-            and own.type == var.type
-            and model_graph.parents(own) == [raw]
-        ):
-            inner = list(graph.sources([own], stop=[raw.value]))
-            moving = graph.dependents([own], [raw.value])
-            if all(
-                graph.op_name(each) in compat.LINEAR
-                for each in inner
-                if each in moving and each.owner
-            ):
-                return own, scale
+        scale = scalars.get(graph.unwrapped(factor))
+        if scale is None or own.type != var.type or model_graph.parents(own) != [raw]:
+            continue
+        steps = graph.dependents([own], [raw.value]).intersection(graph.sources([own]))
+        if all(graph.op_name(each) in compat.LINEAR for each in steps - {raw.value}):
+            return own, scale
     return None

@@ -32,7 +32,8 @@ def has_states(dist: Variable) -> bool:
 
 def _coefficients(dist: Variable, batch: tuple[int, ...]) -> tuple[Variable, Variable]:
     """Return an autoregression's constant and its coefficients, for each series."""
-    op, rho = dist.owner.op, dist.owner.inputs[0]
+    op = dist.owner.op
+    rho = dist.owner.inputs[0]
     constant = rho[..., :1] if op.constant_term else pt.zeros(1)
     return constant, rho[..., int(op.constant_term) :] + np.zeros((*batch, op.ar_order))
 
@@ -44,15 +45,16 @@ def from_innovations(
     if dist_name(dist) == "RandomWalk":
         # PyMC gives both distributions time as their first axis.
         axis = len(shape) - support_ndim(dist)
-        rest, (start, step) = shape[:axis] + shape[axis + 1 :], pieces(dist)
+        rest = shape[:axis] + shape[axis + 1 :]
+        start, step = pieces(dist)
         moves = [new("start", start, (1, *rest)), new("steps", step, (shape[axis] - 1, *rest))]
         return pt.moveaxis(pt.cumsum(pt.concatenate(moves), axis=0), 0, axis)
-    (*batch, length), order = shape, dist.owner.op.ar_order
+    *batch, length = shape
+    order = dist.owner.op.ar_order
     constant, rho = _coefficients(dist, tuple(batch))
     start = new("start", pieces(dist)[0], (*batch, order))
-    steps = constant + dist.owner.inputs[1][..., None] * new(
-        "steps", normal, (*batch, length - order)
-    )
+    innovations = new("steps", normal, (*batch, length - order))
+    steps = constant + dist.owner.inputs[1][..., None] * innovations
     # The filter would add earlier values to the start too, so those are taken off first.
     inputs = start
     for lag in range(1, order):
@@ -64,7 +66,8 @@ def from_innovations(
 class Dynamics:
     """`count` chains, in which a value is `drift + rho · earlier values + sd · standard Normal`.
 
-    The first `order` values of a chain have no part from earlier ones.
+    The first `order` values of a chain have no part from earlier ones. `drift` and `sd` have
+    `count * length` entries, chain by chain, and `rho` has shape (count, order).
     """
 
     count: int
@@ -82,12 +85,16 @@ def dynamics(dist: Variable, shape: tuple[int, ...]) -> Dynamics:
         return Dynamics(size, 1, 1, pt.zeros(size), pt.ones(size), pt.zeros((size, 1)))
     *batch, length = shape
     if dist_name(dist) == "RandomWalk":
-        order, rho = 1, pt.ones((*batch, 1))
+        order = 1
+        rho = pt.ones((*batch, 1))
         start, later = ([pt.moveaxis(a, 0, -1) for a in arguments(each)] for each in pieces(dist))
     else:
-        order, (constant, rho) = dist.owner.op.ar_order, _coefficients(dist, tuple(batch))
-        start, later = arguments(pieces(dist)[0]), [constant, dist.owner.inputs[1][..., None]]
-    first, rest = np.zeros((*batch, order)), np.zeros((*batch, length - order))
+        order = dist.owner.op.ar_order
+        constant, rho = _coefficients(dist, tuple(batch))
+        start = arguments(pieces(dist)[0])
+        later = [constant, dist.owner.inputs[1][..., None]]
+    first = np.zeros((*batch, order))
+    rest = np.zeros((*batch, length - order))
     drift, sd = (
         pt.concatenate([a + first, b + rest], axis=-1) for a, b in zip(start, later, strict=True)
     )

@@ -25,12 +25,12 @@ NEEDED = (
 def signed(model_graph: ModelGraph) -> ModelGraph:
     """Rewrite the model's one observed variable in that way."""
     obs, *others = model_graph.observed
-    is_plain = (
-        obs.term is None and obs.rows is None and obs.data.ndim == 1 and "float" in obs.value.dtype
-    )
+    is_real_vector = obs.data.ndim == 1 and "float" in obs.value.dtype
+    is_plain = is_real_vector and obs.term is None and obs.rows is None
     if others or dist_name(obs.dist) != "Censored" or not is_plain:
         raise UnsupportedModelError(NEEDED)
-    (inner,), (lower, upper) = parts(obs.dist), censoring_bounds(obs.dist)
+    (inner,) = parts(obs.dist)
+    lower, upper = censoring_bounds(obs.dist)
     if not graph.is_known(lower + upper) or evaluate(((obs.data <= lower) & (obs.data > 0)).any()):
         raise UnsupportedModelError(NEEDED)
     is_wrong = (obs.data < 0) | (obs.data > upper) | (pt.eq(obs.data, 0) & (upper > 0))

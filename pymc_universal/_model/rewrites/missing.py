@@ -15,7 +15,10 @@ from pymc_universal._model.read.model_graph import ModelGraph, ObservedRV
 
 def dropped(model_graph: ModelGraph) -> ModelGraph:
     """Leave out the terms of missing outcomes, which is to integrate them out."""
-    observed, dims, covariates = [], dict(model_graph.dims), []
+    observed = []
+    dims = dict(model_graph.dims)
+    covariates = []
+    read = model_graph.parents(*model_graph.graphs, *model_graph.potentials.values())
     for obs in model_graph.observed:
         name = obs.name.removesuffix("_observed")
         present = None
@@ -27,9 +30,7 @@ def dropped(model_graph: ModelGraph) -> ModelGraph:
         if not present.any():
             raise ValueError(f"Every value of `{name}` is missing, so there are no data to test.")
         observed.append(_restored(name, obs, present))
-        if f"{name}_unobserved" in {
-            each.name for each in model_graph.parents(*_users(model_graph))
-        }:
+        if any(each.name == f"{name}_unobserved" for each in read):
             covariates.append((obs, observed[-1], present))
         if observed[-1].data.ndim != len(dims.get(name, ())):
             dims.pop(name, None)
@@ -49,9 +50,10 @@ def _as_covariate(
     model_graph: ModelGraph, old: ObservedRV, new: ObservedRV, present: np.ndarray
 ) -> ModelGraph:
     """Make latent the missing values that other variables depend on, and read the rest by row."""
-    latent = next(u for u in model_graph.free_rvs if u.name == f"{new.name}_unobserved")
-    marked, is_whole = replace(latent, is_latent=True), new.value.ndim == present.ndim
-    if "float" not in latent.value.dtype and is_whole and new.dist is not None:
+    latent = model_graph.free_rv(f"{new.name}_unobserved")
+    marked = replace(latent, is_latent=True)
+    is_whole = new.value.ndim == present.ndim
+    if not latent.is_real and is_whole and new.dist is not None:
         # A class is summed out row by row, so the rows that are present get one too, unused.
         marked = replace(latent, value=new.value.type(name=latent.name), prior=new.dist)
 
@@ -69,10 +71,6 @@ def _as_covariate(
     return replace(model_graph, free_rvs=free_rvs).substituted({old.value: old.data}, hook)
 
 
-def _users(model_graph: ModelGraph) -> list[Variable]:
-    return [*(obs.graph for obs in model_graph.observed), *model_graph.potentials.values()]
-
-
 def _present(joined: Variable, value: Variable) -> np.ndarray | None:
     """Find the mask with which PyMC sets the observed values into the whole array, if it does."""
     for var in graph.sources([joined]):
@@ -82,7 +80,8 @@ def _present(joined: Variable, value: Variable) -> np.ndarray | None:
 
 
 def _restored(name: str, obs: ObservedRV, present: np.ndarray) -> ObservedRV:
-    dist, values = obs.dist, evaluate(obs.data)
+    dist = obs.dist
+    values = evaluate(obs.data)
     assert dist is not None
     partial = dist_name(dist) == "PartialObserved"
     whole = dist.owner.inputs[0] if partial else dist

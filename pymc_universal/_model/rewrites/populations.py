@@ -18,7 +18,7 @@ from pymc_universal._model.graphs import compat, graph
 from pymc_universal._model.graphs.dists import arguments, dist_name
 from pymc_universal._model.graphs.functions import evaluate
 from pymc_universal._model.read.model_graph import FreeRV, ModelGraph
-from pymc_universal._model.rewrites import effects, latent_series
+from pymc_universal._model.rewrites import effects, latent_series, tolerances
 
 #: Priors of a share, which cannot stretch an array to any size.
 SHARES = ("Beta", "Dirichlet", "Kumaraswamy", "StickBreakingWeights")
@@ -26,7 +26,6 @@ SHARES = ("Beta", "Dirichlet", "Kumaraswamy", "StickBreakingWeights")
 EXPONENTS = {"Cholesky": 0.5, "Reciprocal": -1.0, "Sqr": 2.0, "Sqrt": 0.5}
 STRETCHED = compat.LINEAR | {"Abs", "AllocDiag", *EXPONENTS}
 PRODUCTS = ("Dot", "Mul", "TrueDiv")
-FEWEST_SCORES = 20  # of a factor; a shorter array is taken for constants
 
 #: For each variable that stretches an array, the powers to which it does so in the array's parts.
 Powers = dict[Variable, set[float]]
@@ -34,8 +33,9 @@ Powers = dict[Variable, set[float]]
 
 def is_integrable(free_rv: FreeRV) -> bool:
     """Tell whether an array is a function of Normal variables, with no transform to narrow it."""
-    own, usual = free_rv.transform, compat.default_transform(free_rv.prior)
-    is_plain = own is None or type(own) is type(usual) if usual is not None else own is None
+    own = free_rv.transform
+    usual = compat.default_transform(free_rv.prior)
+    is_plain = own is None or type(own) is type(usual)
     return bool(free_rv.value.ndim) and is_plain and effects.is_from_normal(free_rv.prior)
 
 
@@ -86,7 +86,7 @@ def factor_scores(model_graph: ModelGraph, shapes: Mapping[str, tuple[int, ...]]
         for each in model_graph.free_rvs
         if each not in known
         and is_gaussian(each)
-        and length(each) >= FEWEST_SCORES
+        and length(each) >= tolerances.FEWEST_SCORES
         and _is_offset(model_graph, each)
         and _has_unit_variance(each)
         and are_scores(each)
@@ -135,8 +135,7 @@ class _Multiples:
     """
 
     def __init__(self, model_graph: ModelGraph, offsets: list[FreeRV]) -> None:
-        likelihood = [obs.graph for obs in model_graph.observed]
-        self.graphs = [*likelihood, *(each.prior for each in model_graph.free_rvs)]
+        self.graphs = [*model_graph.graphs, *(each.prior for each in model_graph.free_rvs)]
         self.in_potentials = model_graph.parents(
             *(obs.graph for obs in model_graph.observed if obs.dist is None)
         )
@@ -145,7 +144,8 @@ class _Multiples:
         self.products: dict[Variable, tuple[Variable, list[Variable]]] = {}
         for node in toposort(self.graphs):
             output = node.outputs[0]
-            name, inputs = graph.op_name(output), graph.value_inputs(output)
+            name = graph.op_name(output)
+            inputs = graph.value_inputs(output)
             carried = [each for each in inputs if each in self.multiples]
             if not carried:
                 continue
@@ -159,13 +159,13 @@ class _Multiples:
                 self.multiples.add(output)
             elif combines or (name in compat.LINEAR and in_first):
                 self.multiples.add(output)
-        self.elsewhere = set(walk(likelihood, self._other_inputs))
+        self.elsewhere = set(walk(model_graph.graphs, self._other_inputs))
         self.scales = [
             each
             for each in model_graph.free_rvs
             if each.value not in self.elsewhere
             and each not in offsets
-            and "float" in each.value.dtype
+            and each.is_real
             and dist_name(each.prior) not in SHARES
         ]
 
@@ -180,7 +180,8 @@ class _Multiples:
         if array in self.in_potentials:
             return False
         scales = {each.value for each in usable} - self._shaping(array)
-        bare, scaled = {array.value}, False
+        bare = {array.value}
+        scaled = False
         for node in toposort(self.graphs):
             output = node.outputs[0]
             if not bare.intersection(graph.value_inputs(output)):
@@ -240,20 +241,26 @@ def _factored(var: Variable) -> tuple[Powers, list[Variable]]:
     """
     if var.owner is None:
         return {var: {1.0}}, []
-    name, inputs = graph.op_name(var), graph.value_inputs(var)
+    name = graph.op_name(var)
+    inputs = graph.value_inputs(var)
     if name in ("Exp", "Softplus"):
         return _offsets(inputs[0])
-    inner, others, exponent = inputs[:1], inputs[1:], EXPONENTS.get(name, 1.0)
+    inner = inputs[:1]
+    others = inputs[1:]
+    exponent = EXPONENTS.get(name, 1.0)
     if name == "Pow" and _is_number(inputs[1]):
         exponent = evaluate(inputs[1]).item()
     elif name == "Cholesky":
         inner = _terms(inputs[0])  # A covariance is a sum of kernels and a jitter.
     elif name in compat.INSERTING:
-        inner, others = inputs[:2], inputs[2:]
+        inner = inputs[:2]
+        others = inputs[2:]
     elif name == "Join":
-        inner, others = list(compat.joined(var.owner)[1]), []
+        inner = list(compat.joined(var.owner)[1])
+        others = []
     elif name in (*PRODUCTS, "MakeVector", "Second"):
-        inner, others = inputs, []
+        inner = inputs
+        others = []
     elif name not in STRETCHED:
         return {}, [var]
     is_joined = name in compat.INSERTING or name in ("Join", "MakeVector")
@@ -281,18 +288,22 @@ def _terms(total: Variable) -> list[Variable]:
 
 def _offsets(log_scale: Variable) -> tuple[Powers, list[Variable]]:
     """Divide a log scale into the variables that shift it as a whole, and its other terms."""
-    shifts, others = [], []
+    shifts = []
+    others = []
     for term in _terms(log_scale):
-        inner, coefficient = term, 1.0
+        inner = term
+        coefficient = 1.0
         while inner.owner is not None:
-            name, (first, *rest) = graph.op_name(inner), inner.owner.inputs
+            name = graph.op_name(inner)
+            first, *rest = inner.owner.inputs
             numbers = [each for each in inner.owner.inputs if _is_number(each)]
             if name in ("Mul", "TrueDiv") and len(rest) == len(numbers) == 1:
                 inner = rest[0] if numbers[0] is first else first
                 is_divisor = name == "TrueDiv" and numbers[0] is not first
                 coefficient *= float(evaluate(numbers[0]).item()) ** (-1 if is_divisor else 1)
             elif name in compat.LINEAR:
-                inner, coefficient = first, -coefficient if name == "Neg" else coefficient
+                inner = first
+                coefficient = -coefficient if name == "Neg" else coefficient
             else:
                 break
         if inner.owner is None and coefficient:

@@ -15,10 +15,9 @@ from pymc_universal._core.text import listed
 from pymc_universal._model.graphs import graph
 from pymc_universal._model.graphs.functions import Reader, decide, evaluate
 from pymc_universal._model.read.model_graph import ModelGraph, ObservedRV
+from pymc_universal._model.rewrites import tolerances
 
 ROLES = ("likelihood", "prior", "constraint")
-#: Validity: an array within this share of its range of a function of the outcomes is that function.
-FUNCTION_ERROR = 1e-9
 WEIGHTS = (
     "A weight makes one row count as evidence many times over. If the weights count identical "
     "rows, repeat the rows. If they are precisions, divide the scale by their root. If they are "
@@ -51,8 +50,10 @@ def assigned(
             '"likelihood"}`: "likelihood" for the log-density of some data, "prior" for a '
             'penalty, or "constraint" for a condition on the parameters.'
         )
-    outcomes = {obs.value: obs.data for obs in model_graph.observed}
-    observed, priors, constraints = list(model_graph.observed), [], []
+    outcomes = model_graph.outcomes
+    observed = list(model_graph.observed)
+    priors = []
+    constraints = []
     for name, term in potentials.items():
         if roles[name] == "likelihood":
             (term,) = graph.rewrite([term], outcomes)
@@ -90,7 +91,8 @@ def _as_rows(name: str, term: Variable, stand_ins: Mapping, attempt: int) -> Obs
         term = _repeated(name, term)
     _check_unweighted(name, term)
     (shape,) = graph.detach_shapes([term.shape], stand_ins)
-    read, arrays = Reader([shape]), [var for var in ancestors([term]) if graph.is_data(var)]
+    read = Reader([shape])
+    arrays = [var for var in ancestors([term]) if graph.is_data(var)]
 
     def candidates() -> list[Variable]:
         size = tuple(read()[0])
@@ -106,8 +108,12 @@ def _as_rows(name: str, term: Variable, stand_ins: Mapping, attempt: int) -> Obs
         value, term = _in_terms_of(data, "float64" if ranked else "int64", ranked, term)
     except (TypeError, IndexError):
         value, term = _in_terms_of(data, data.dtype, ranked, term)  # It is an index, or a truth.
-    zeros = pt.zeros_like(value, dtype="float64").sum(axis=tuple(range(term.ndim, value.ndim)))
-    return ObservedRV(name, value, None, data.astype(value.dtype), term=term + zeros)
+    return ObservedRV(name, value, None, data.astype(value.dtype), term=in_rows_of(value, term))
+
+
+def in_rows_of(value: Variable, term: Variable) -> Variable:
+    """Give a term the rows of a placeholder, even if it does not read that placeholder."""
+    return term + pt.zeros_like(value, "float64").sum(axis=tuple(range(term.ndim, value.ndim)))
 
 
 #: What people compute from an outcome in NumPy, up to a change of units, as they write a density.
@@ -145,10 +151,12 @@ def _function_of(data: Variable, other: Variable) -> tuple[int, float, float] | 
     for which, function in enumerate(FUNCTIONS):
         x = function(np, special, y)
         if np.isfinite(x).all() and np.ptp(x):
-            low, high = x.argmin(), x.argmax()
+            low = x.argmin()
+            high = x.argmax()
             slope = (target[high] - target[low]) / (x[high] - x[low])
             offset = target[low] - slope * x[low]
-            if np.abs(offset + slope * x - target).max() <= FUNCTION_ERROR * np.ptp(target):
+            error = np.abs(offset + slope * x - target).max()
+            if error <= tolerances.FUNCTION_ERROR * np.ptp(target):
                 return which, float(f"{slope:.12g}"), round(float(offset), 10)
     return None
 

@@ -1,4 +1,4 @@
-"""Any continuous law as a function of a standard Normal variable, so that it can be integrated."""
+"""Any continuous distribution as a function of a standard Normal variable."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -13,17 +13,17 @@ from scipy import special
 
 from pymc_universal._model.graphs import compat
 from pymc_universal._model.graphs.dists import arguments, dist_name
+from pymc_universal._model.rewrites.tolerances import (
+    FARTHEST,
+    LARGE_SHAPE,
+    N_NODES,
+    PANEL_WIDTH,
+    TINY_QUANTILE,
+)
 
-#: Validity: a quantile that is slow to compute is interpolated, on panels this many standard
-#: deviations wide with this many nodes. With shapes above 0.1, that errs by under 1e-6.
-PANEL, N_NODES = 2.0, 12
 NODES = chebyshev.chebpts2(N_NODES)
 TO_POWERS = np.linalg.inv(np.vander(NODES, increasing=True)).T
-FARTHEST = 36.0  # standard deviations, beyond which a tail's chance is too small for a float
-#: Above this shape, an expansion about the Normal is more accurate than SciPy's inverse.
-LARGE_SHAPE = 1e5
-TINY = 1e-100  # a quantile below this is given by the first term of its CDF's series
-DIFFERENCE = 1e-5
+DIFFERENCE = 1e-5  # the relative step of the central differences that give the slopes
 
 
 def _inverse(lower: Callable, upper: Callable, x: np.ndarray, *shapes: np.ndarray) -> np.ndarray:
@@ -38,20 +38,24 @@ def _log_gamma(x: np.ndarray, shape: np.ndarray) -> np.ndarray:
     exact = _inverse(special.gammaincinv, special.gammainccinv, x, np.minimum(shape, LARGE_SHAPE))
     tiny = (special.log_ndtr(x) + special.gammaln(shape + 1)) / shape
     cubic = np.log(shape) + 3 * np.log1p(x / (3 * np.sqrt(shape)) - 1 / (9 * shape))
-    return np.where(shape > LARGE_SHAPE, cubic, np.where(exact > TINY, np.log(exact), tiny))
+    return np.where(
+        shape > LARGE_SHAPE, cubic, np.where(exact > TINY_QUANTILE, np.log(exact), tiny)
+    )
 
 
 def _logit_beta(x: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    variance, is_large = 1 / a + 1 / b, np.minimum(a, b) > LARGE_SHAPE
+    variance = 1 / a + 1 / b
+    is_large = np.minimum(a, b) > LARGE_SHAPE
     skew = (1 / b**2 - 1 / a**2) / variance / 6 * (x**2 - 1)
     normal = special.digamma(a) - special.digamma(b) + x * np.sqrt(variance) + skew
     # The quantile is found from the end that it is nearer to, where floats are fine enough.
-    a, b = np.where(is_large, 1, a), np.where(is_large, 1, b)
+    a = np.where(is_large, 1, a)
+    b = np.where(is_large, 1, b)
     flip = special.ndtr(x) > special.betainc(a, b, 0.5)
     a, b, x = np.where(flip, b, a), np.where(flip, a, b), np.where(flip, -x, x)
     near = _inverse(special.betaincinv, special.betainccinv, x, a, b)
     tiny = (special.log_ndtr(x) + np.log(a) + special.betaln(a, b)) / a
-    exact = np.where(near > TINY, special.logit(near), tiny)
+    exact = np.where(near > TINY_QUANTILE, special.logit(near), tiny)
     return np.where(is_large, normal, np.where(flip, -exact, exact))
 
 
@@ -67,30 +71,31 @@ WITH_SHAPES: dict[str, Callable[..., np.ndarray]] = {
 }
 
 
-def _with_slopes(law: str, x: np.ndarray, shapes: Sequence[np.ndarray]) -> np.ndarray:
-    """Return the quantile, and its slopes along `x` and each shape."""
+def _with_slopes(family: str, x: np.ndarray, shapes: Sequence[np.ndarray]) -> np.ndarray:
+    """Return the quantile, and its slopes along `x` and each shape. Shape (2 + n_shapes, n)."""
     point = np.array(np.broadcast_arrays(x, *shapes))
     steps = DIFFERENCE * np.vstack([np.ones_like(point[:1]), point[1:]])
     moves = np.eye(len(point))[:, :, None] * steps[:, None]
     points = point[:, None] + np.concatenate([0 * point[:, None], moves, -moves], axis=1)
-    here, up, down = np.split(WITH_SHAPES[law](*points), [1, 1 + len(point)])
+    here, up, down = np.split(WITH_SHAPES[family](*points), [1, 1 + len(point)])
     return np.vstack([here, (up - down) / (2 * steps)])
 
 
 @functools.lru_cache(maxsize=8)
-def _panels(law: str, shapes: tuple[float, ...]) -> np.ndarray:
-    """Return a table that `_interpolated` fills in: a polynomial for each line on each panel."""
-    return np.full((int(2 * FARTHEST / PANEL) + 1, len(shapes) + 2, N_NODES), np.nan)
+def _panels(family: str, shapes: tuple[float, ...]) -> np.ndarray:
+    """Return polynomials for `_interpolated` to fill in. Shape (n_panels, n_outputs, N_NODES)."""
+    return np.full((int(2 * FARTHEST / PANEL_WIDTH) + 1, len(shapes) + 2, N_NODES), np.nan)
 
 
-def _interpolated(law: str, x: np.ndarray, shapes: tuple[float, ...]) -> np.ndarray:
-    position = (x + FARTHEST) / PANEL
-    panel, table = np.nan_to_num(position + 0.5).astype(int), _panels(law, shapes)
+def _interpolated(family: str, x: np.ndarray, shapes: tuple[float, ...]) -> np.ndarray:
+    position = (x + FARTHEST) / PANEL_WIDTH
+    panel = np.nan_to_num(position + 0.5).astype(int)
+    table = _panels(family, shapes)
     new = np.flatnonzero(np.isnan(table[:, 0, 0]) & (np.bincount(panel, minlength=len(table)) > 0))
     if len(new):
-        nodes = (new[:, None] + NODES / 2) * PANEL - FARTHEST
-        lines = _with_slopes(law, nodes.ravel(), list(np.array(shapes)))
-        table[new] = lines.reshape(-1, len(new), N_NODES).swapaxes(0, 1) @ TO_POWERS
+        nodes = (new[:, None] + NODES / 2) * PANEL_WIDTH - FARTHEST
+        values = _with_slopes(family, nodes.ravel(), list(np.array(shapes)))
+        table[new] = values.reshape(-1, len(new), N_NODES).swapaxes(0, 1) @ TO_POWERS
     powers = np.vander(2 * (position - panel), N_NODES, increasing=True)
     return np.einsum("nlk,nk->ln", table[panel], powers)
 
@@ -98,10 +103,10 @@ def _interpolated(law: str, x: np.ndarray, shapes: tuple[float, ...]) -> np.ndar
 class Quantile(compat.Differentiable):
     """One of `WITH_SHAPES`, entry by entry, followed by its slopes."""
 
-    __props__ = ("law",)
+    __props__ = ("family",)
 
-    def __init__(self, law: str) -> None:
-        self.law = law
+    def __init__(self, family: str) -> None:
+        self.family = family
 
     def make_node(self, *inputs: Variable) -> Apply:
         """Apply it to a standard Normal variable, and shapes that broadcast against it."""
@@ -110,21 +115,22 @@ class Quantile(compat.Differentiable):
 
     @np.errstate(all="ignore")
     def perform(self, node: Apply, inputs: Sequence[np.ndarray], outputs: list) -> None:
-        """Evaluate it. With one law for all the entries, they are interpolated."""
+        """Compute the quantiles. If all the entries have the same shapes, interpolate."""
         x, *shapes = np.broadcast_arrays(*inputs)
         flat = x.ravel().clip(-FARTHEST, FARTHEST)
         if all((each == each.flat[0]).all() for each in inputs[1:]):
-            lines = _interpolated(self.law, flat, tuple(float(each.flat[0]) for each in shapes))
+            values = _interpolated(self.family, flat, tuple(float(each.flat[0]) for each in shapes))
         else:
-            lines = _with_slopes(self.law, flat, [each.ravel() for each in shapes])
-        for slot, line in zip(outputs, lines, strict=True):
-            slot[0] = line.reshape(x.shape)
+            values = _with_slopes(self.family, flat, [each.ravel() for each in shapes])
+        for slot, value in zip(outputs, values, strict=True):
+            slot[0] = value.reshape(x.shape)
 
     def pullback(self, inputs: Sequence, outputs: Sequence, weights: Sequence) -> list[Variable]:
-        """Use the slopes."""
+        """Return the gradient along each input, from the slopes among the outputs."""
         gradients = []
         for each, slope in zip(inputs, outputs[1:], strict=True):
-            extra, total = slope.ndim - each.ndim, weights[0] * slope
+            extra = slope.ndim - each.ndim
+            total = weights[0] * slope
             total = total.sum(axis=list(range(extra))) if extra else total
             ones = [axis for axis, is_one in enumerate(each.broadcastable) if is_one]
             gradients.append(total.sum(axis=ones, keepdims=True) if ones else total)
@@ -141,8 +147,8 @@ def is_log_concave(var: Variable) -> bool:
     return var.owner is not None and var.owner.op in (Quantile("gamma"), Quantile("beta"))
 
 
-def _quantile(law: str, x: Variable, *shapes: Variable) -> Variable:
-    return Quantile(law)(x, *(pt.atleast_Nd(each, n=x.ndim) for each in shapes))[0]
+def _quantile(family: str, x: Variable, *shapes: Variable) -> Variable:
+    return Quantile(family)(x, *(pt.atleast_Nd(each, n=x.ndim) for each in shapes))[0]
 
 
 def _exponential(x: Variable) -> Variable:
@@ -168,7 +174,7 @@ def _uniform(x: Variable) -> Variable:
 
 
 #: From a standard Normal variable and a distribution's own arguments, to a draw from it.
-LAWS: dict[str, Callable[..., Variable]] = {
+FROM_NORMAL: dict[str, Callable[..., Variable]] = {
     "Beta": lambda x, a, b: pt.sigmoid(_quantile("beta", x, a, b)),
     "Cauchy": lambda x, centre, scale: centre + scale * _student(x, 1.0),
     "Exponential": lambda x, scale: scale * _exponential(x),
@@ -192,6 +198,6 @@ LAWS: dict[str, Callable[..., Variable]] = {
 
 
 def from_normal(dist: Variable, standard: Variable) -> Variable:
-    """Turn a standard Normal variable into one with this distribution, which is in `LAWS`."""
+    """Turn a standard Normal variable into one with a distribution that `FROM_NORMAL` lists."""
     given = [each.astype("float64") for each in arguments(dist)]
-    return LAWS[dist_name(dist)](standard, *given)
+    return FROM_NORMAL[dist_name(dist)](standard, *given)

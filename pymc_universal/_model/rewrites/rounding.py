@@ -6,10 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_universal._model.read.model_graph import ModelGraph
-from pymc_universal._model.rewrites import smoothing
+from pymc_universal._model.rewrites import smoothing, tolerances
 
 MAX_DISTINCT = 0.9  # with a larger share of distinct values, rounding does not show
-GRID_ERROR = 1e-3  # in steps, by which a value may miss its place on the grid
 
 
 def step_of(values: np.ndarray) -> float:
@@ -21,7 +20,7 @@ def step_of(values: np.ndarray) -> float:
     # The whole range measures the step more finely than one gap does.
     step = np.ptp(distinct) / round(places[-1])
     places = (distinct - distinct[0]) / step
-    return float(step) if np.abs(places - np.round(places)).max() < GRID_ERROR else 0.0
+    return float(step) if np.abs(places - np.round(places)).max() < tolerances.GRID_ERROR else 0.0
 
 
 def rounded(model_graph: ModelGraph, steps: Mapping[str, float]) -> ModelGraph:

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RandomVariable
 
 from pymc_universal._core.errors import UnsupportedModelError
@@ -24,7 +22,7 @@ from pymc_universal._model.graphs.dists import (
 from pymc_universal._model.graphs.operations import LinearFilter
 from pymc_universal._model.read.model_graph import ObservedRV
 from pymc_universal._model.read.repairs import log_density
-from pymc_universal._model.rewrites.potentials import unsummed
+from pymc_universal._model.rewrites.potentials import in_rows_of, unsummed
 
 #: From a variable's name, a distribution and a value, to a log-density or the like.
 Evaluator = Callable[[str, Variable, Variable], Variable]
@@ -45,11 +43,8 @@ def by_row(observed: ObservedRV) -> ObservedRV:
     if _is_scanned(dist) and observed.data.ndim:
         # PyMC works out each step's density given the earlier ones, which are read as data.
         term = log_density(observed.name, dist, observed.data)
-        zeros = pt.zeros_like(observed.value, "float64").sum(
-            axis=range(term.ndim, observed.data.ndim)
-        )
         if term.ndim:
-            return replace(observed, term=term + zeros, dependence="past")
+            return replace(observed, term=in_rows_of(observed.value, term), dependence="past")
     if kind == compat.UNKNOWN and observed.data.ndim:
         term = _raw_term(dist, observed.value)
         if term is not None and term.ndim == 0:
@@ -88,7 +83,7 @@ def _lagged(data: Variable, lag: int, axis: int) -> Variable:
 
 def given_the_past(observed: ObservedRV, evaluator: Evaluator) -> Variable:
     """Evaluate each time point of a series under its distribution given the past."""
-    return GIVEN_THE_PAST[dist_name(observed.dist)](observed, evaluator)
+    return GIVEN_THE_PAST[dist_name(observed.dist)](observed, observed.dist, evaluator)
 
 
 def _after_start(
@@ -96,40 +91,35 @@ def _after_start(
 ) -> Variable:
     """Evaluate the first time point under one distribution, and the others under another."""
     data = observed.data
-    first = evaluator(
-        observed.name, start, data[..., :1] if start.ndim == data.ndim else data[..., 0]
-    )
+    first_value = data[..., :1] if start.ndim == data.ndim else data[..., 0]
+    first = evaluator(observed.name, start, first_value)
     first = first if first.ndim == data.ndim else first[..., None]
     is_first = pt.arange(data.shape[-1]) < 1
-    return pt.switch(
-        is_first, first.sum(-1, keepdims=True), evaluator(observed.name, later, observed.value)
-    )
+    others = evaluator(observed.name, later, observed.value)
+    return pt.switch(is_first, first.sum(-1, keepdims=True), others)
 
 
-def _garch(observed: ObservedRV, evaluator: Evaluator) -> Variable:
-    assert observed.dist is not None
+def _garch(observed: ObservedRV, dist: Variable, evaluator: Evaluator) -> Variable:
     data = observed.data
-    omega, alpha, beta, volatility = (each[..., None] for each in observed.dist.owner.inputs[:4])
+    omega, alpha, beta, volatility = (each[..., None] for each in dist.owner.inputs[:4])
     is_first = pt.arange(data.shape[-1]) < 1
     shocks = pt.switch(is_first, volatility**2, omega + alpha * _lagged(data, 1, -1) ** 2)
     variance = LinearFilter(1)(shocks, beta + pt.zeros_like(shocks[..., :1]))
     return evaluator(observed.name, pm.Normal.dist(0, pt.sqrt(variance)), observed.value)
 
 
-def _euler_maruyama(observed: ObservedRV, evaluator: Evaluator) -> Variable:
-    assert observed.dist is not None
-    op, (start, _, *given, _) = observed.dist.owner.op, observed.dist.owner.inputs
+def _euler_maruyama(observed: ObservedRV, dist: Variable, evaluator: Evaluator) -> Variable:
+    op = dist.owner.op
+    start, _, *given, _ = dist.owner.inputs
     last = _lagged(observed.data, 1, -1)
     drift, diffusion = op.sde_fn(last, *(each[..., None] for each in given))
-    later = pm.Normal.dist(
-        last + op.dt * drift, pt.sqrt(pt.as_tensor(op.dt).astype("float64")) * diffusion
-    )
+    scale = pt.sqrt(pt.as_tensor(op.dt).astype("float64")) * diffusion
+    later = pm.Normal.dist(last + op.dt * drift, scale)
     return _after_start(observed, evaluator, start, later)
 
 
-def _markov_chain(observed: ObservedRV, evaluator: Evaluator) -> Variable:
-    assert observed.dist is not None
-    first, moves = chain_chances(observed.name, observed.dist)
+def _markov_chain(observed: ObservedRV, dist: Variable, evaluator: Evaluator) -> Variable:
+    first, moves = chain_chances(observed.name, dist)
     data = observed.data
     time = pt.clip(pt.arange(data.shape[-1]) - 1, 0, moves.shape[-3] - 1)
     was_in = pt.eq(_lagged(data, 1, -1)[..., None], pt.arange(moves.shape[-1]))
@@ -140,7 +130,8 @@ def _markov_chain(observed: ObservedRV, evaluator: Evaluator) -> Variable:
 
 def chain_chances(name: str, chain: Variable) -> tuple[Variable, Variable]:
     """Return a Markov chain's first chances, and its transition matrices with an axis for time."""
-    op, (moves, _, start) = chain.owner.op, chain.owner.inputs[:3]
+    op = chain.owner.op
+    moves, _, start = chain.owner.inputs[:3]
     if op.n_lags != 1 or support_ndim(start):
         raise UnsupportedModelError(
             f"`{name}` is a Markov chain with more than one lag, or with a multivariate start. "
@@ -152,11 +143,12 @@ def chain_chances(name: str, chain: Variable) -> tuple[Variable, Variable]:
     return first, moves if getattr(op, "time_varying_P", False) else moves[..., None, :, :]
 
 
-def _autoregression(observed: ObservedRV, evaluator: Evaluator) -> Variable:
-    assert observed.dist is not None
-    node, data = observed.dist.owner, observed.data
+def _autoregression(observed: ObservedRV, dist: Variable, evaluator: Evaluator) -> Variable:
+    node = dist.owner
+    data = observed.data
     rho, sigma, start = node.inputs[:3]
-    order, constant = node.op.ar_order, int(node.op.constant_term)
+    order = node.op.ar_order
+    constant = int(node.op.constant_term)
     summands = [rho[..., constant + i, None] * _lagged(data, i + 1, -1) for i in range(order)]
     if constant:
         summands.append(rho[..., 0, None])
@@ -171,10 +163,9 @@ def _autoregression(observed: ObservedRV, evaluator: Evaluator) -> Variable:
     return pt.switch(time < order, first, later)
 
 
-def _random_walk(observed: ObservedRV, evaluator: Evaluator) -> Variable:
-    assert observed.dist is not None
-    axis = -support_ndim(observed.dist)
-    start, step = observed.dist.owner.inputs[:2]
+def _random_walk(observed: ObservedRV, dist: Variable, evaluator: Evaluator) -> Variable:
+    axis = -support_ndim(dist)
+    start, step = dist.owner.inputs[:2]
     # PyMC gives the steps' distribution time as its first axis, and one step fewer than the rows.
     data, value = (pt.moveaxis(each, axis, 0) for each in (observed.data, observed.value))
     time = pt.arange(data.shape[0])
@@ -192,46 +183,10 @@ def _random_walk(observed: ObservedRV, evaluator: Evaluator) -> Variable:
     return pt.moveaxis(terms, 0, -1)
 
 
-GIVEN_THE_PAST: dict[str, Callable[[ObservedRV, Evaluator], Variable]] = {
+GIVEN_THE_PAST: dict[str, Callable[[ObservedRV, Variable, Evaluator], Variable]] = {
     "AutoRegressive": _autoregression,
     "DiscreteMarkovChain": _markov_chain,
     "EulerMaruyama": _euler_maruyama,
     "GARCH11": _garch,
     "RandomWalk": _random_walk,
 }
-
-
-def _among(matrix: Variable, index: Variable) -> Variable:
-    """Return `matrix[index][:, index]`, without computing a kernel at the other entries."""
-
-    @cache
-    def taken(var: Variable) -> Variable:
-        node, name = var.owner, graph.op_name(var)
-        if node and isinstance(node.op, Elemwise) and not graph.is_known(var):
-            return node.op.make_node(*map(taken, node.inputs)).outputs[var.index]
-        if name == "AllocDiag" and node.op.offset == 0 and not any(var.broadcastable):
-            return pt.diag(node.inputs[0][index])
-        if name == "Dot" and not any(var.broadcastable):
-            return node.inputs[0][index] @ node.inputs[1][:, index]
-        for axis in (0, 1):
-            var = var if var.broadcastable[axis] else pt.take(var, index, axis=axis)
-        return var
-
-    return matrix[index][:, index] if any(matrix.broadcastable) else taken(matrix)
-
-
-def joint_terms(dist: Variable, values: Variable, index: Variable) -> Variable:
-    """Return terms that sum to the marginal log-density of some entries of one draw."""
-    *shape, mean, matrix = arguments(dist)
-    if dist_name(dist) == "PrecisionMvNormal":
-        matrix = pt.linalg.inv(matrix)
-    factor = pt.linalg.cholesky(_among(matrix, index), on_error="nan")
-    mean = pt.broadcast_to(mean, matrix.shape[:1])[index]
-    white = pt.linalg.solve_triangular(factor, values - mean, lower=True, check_finite=False)
-    log_scale = pt.log(pt.diagonal(factor))
-    if not shape:
-        return pm.logp(pm.Normal.dist(), white) - log_scale
-    # Each entry of a Student-t, given the earlier ones, is a Student-t with one more degree.
-    nu = shape[0] + pt.arange(index.shape[0])
-    spread = pt.sqrt((shape[0] + pt.cumsum(white**2) - white**2) / nu)
-    return pm.logp(pm.StudentT.dist(nu, sigma=spread), white) - log_scale

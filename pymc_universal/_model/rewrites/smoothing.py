@@ -24,12 +24,13 @@ Edges = tuple[float, ...]
 
 def is_continuous(observed: ObservedRV) -> bool:
     """Tell whether every outcome of a variable has a density, and none a probability."""
+    return observed.dist is not None and _has_density(observed.dist)
 
-    def check(dist: Variable) -> bool:
-        lumpy = dist_name(dist) in ("Censored", "Hurdle", "DiracDelta") or "float" not in dist.dtype
-        return not lumpy and all(map(check, parts(dist)))
 
-    return observed.dist is not None and check(observed.dist)
+def _has_density(dist: Variable) -> bool:
+    if dist_name(dist) in ("Censored", "Hurdle", "DiracDelta") or "float" not in dist.dtype:
+        return False
+    return all(map(_has_density, parts(dist)))
 
 
 def is_gaussian(dist: Variable | None) -> bool:

@@ -10,12 +10,10 @@ from pytensor.graph.traversal import toposort
 from pymc_universal._model.graphs import compat, graph
 from pymc_universal._model.graphs.functions import evaluate
 from pymc_universal._model.read.model_graph import FreeRV, ModelGraph
-from pymc_universal._model.rewrites import effects
+from pymc_universal._model.rewrites import effects, tolerances
 
 #: Operations that are 0 wherever their first input is.
 KEEPS_ZERO = compat.LINEAR | {"Abs", "AllocDiag", "LinearFilter", "Sqr", "Sqrt", "TrueDiv"}
-#: A covariance this small is only the jitter that lets a Gaussian process's be factored.
-JITTER = 1e-4
 
 
 def without(
@@ -40,7 +38,7 @@ def _is_part(free_rv: FreeRV, name: str) -> bool:
 
 def _unreached(model_graph: ModelGraph, zeros: Collection[str]) -> list[FreeRV]:
     """List the variables that reach the likelihood, but only through something that is 0."""
-    graphs = [*(obs.graph for obs in model_graph.observed), *model_graph.hard_constraints]
+    graphs = [*model_graph.graphs, *model_graph.hard_constraints]
     vanishing = {each.value for each in model_graph.free_rvs if each.name in zeros}
     for node in toposort(graphs):
         if node.outputs[0].name in zeros or _vanishes(node.outputs[0], vanishing):
@@ -50,7 +48,8 @@ def _unreached(model_graph: ModelGraph, zeros: Collection[str]) -> list[FreeRV]:
 
 
 def _vanishes(var: Variable, vanishing: set[Variable]) -> bool:
-    name, inputs = graph.op_name(var), graph.value_inputs(var)
+    name = graph.op_name(var)
+    inputs = graph.value_inputs(var)
     is_zero = [each in vanishing for each in inputs]
     if name in ("Mul", "Dot"):
         return any(is_zero)
@@ -66,9 +65,8 @@ def _vanishes(var: Variable, vanishing: set[Variable]) -> bool:
 
 def _is_jitter(var: Variable) -> bool:
     """Recognise a tiny number times a matrix that reads no parameter's value."""
-    if graph.op_name(var) != "Mul" or any(
-        v.owner is None and not graph.is_fixed(v) for v in graph.sources([var])
-    ):
+    is_fixed = all(each.owner or graph.is_fixed(each) for each in graph.sources([var]))
+    if graph.op_name(var) != "Mul" or not is_fixed:
         return False
     numbers = [each for each in var.owner.inputs if all(each.broadcastable)]
-    return len(numbers) == 1 and bool(np.all(np.abs(evaluate(numbers[0])) <= JITTER))
+    return len(numbers) == 1 and bool(np.all(np.abs(evaluate(numbers[0])) <= tolerances.JITTER))
