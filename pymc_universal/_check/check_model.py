@@ -12,6 +12,7 @@ from pymc_universal._check import survivors
 from pymc_universal._check.directions import directions_of, is_count, shapes_only, step_of
 from pymc_universal._check.result import ModelCheck
 from pymc_universal._check.running import Runner
+from pymc_universal._check.tolerances import COARSE, COARSE_QUANTILE, MOST_IN_MIXTURE
 from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._core.splits import SplitsLike, Subsample, as_scheme
@@ -36,9 +37,8 @@ from pymc_universal._split import design
 from pymc_universal._universal.choice import N_SPLITS, wants_split
 
 #: With more parameters than this, or twice as many if nothing is integrated, "auto" splits less.
-MANY_TO_INTEGRATE, FEW_SPLITS = 10, 8
-MOST_IN_MIXTURE = 60  # parameters; the best fit of a larger one cannot be verified
-COARSE = 0.1  # probability of one step of a grid; a Normal's is this at a quarter of its scale
+MANY_TO_INTEGRATE = 10
+FEW_SPLITS = 8
 
 
 @docstrings.shared
@@ -59,9 +59,9 @@ def check_model(
 ) -> ModelCheck:
     """Test whether a model is wrong, and find out how.
 
-    Each split fits the model to D1, and learns from the residuals there how to bend it in each of
+    Each split fits the model to D1, and learns from the residuals there how to tilt it in each of
     several directions: their level, spread and shape, trends along each covariate, and correlation
-    between neighbouring rows. The bent models compete on D0 with the model at its best parameters.
+    between neighbouring rows. The tilted models compete on D0 with the model's best fit there.
     A right model is rejected with probability at most `alpha`, at every sample size.
 
     Parameters
@@ -163,7 +163,7 @@ def check_model(
 
 def _is_slow(likelihood: Likelihood) -> bool:
     size = len(likelihood.parameters.base)
-    return size > MANY_TO_INTEGRATE * (1 if not likelihood.is_product else 2)
+    return size > MANY_TO_INTEGRATE * (2 if likelihood.is_product else 1)
 
 
 def _covariates(read: preparation.PreparedModel, given: Any) -> tuple[list[Covariate], Any]:
@@ -185,15 +185,13 @@ def _coarse_steps(read: preparation.PreparedModel, z: np.ndarray) -> dict[str, f
     for obs, outcome, terms in zip(
         read.alternative.model_graph.observed, data.outcomes, data.terms(z), strict=True
     ):
-        if (
-            is_continuous(obs)
-            and outcome.continuous.all()
-            and (step := rounding.step_of(outcome.values))
-        ):
-            # With effects, a row's own density is narrower than its marginal one.
-            given = terms if data.likelihood.is_product else terms + 1
-            if step * np.exp(np.quantile(given, 0.9, method="higher")) > COARSE:
-                found[obs.name] = step
+        if not (is_continuous(obs) and outcome.continuous.all()):
+            continue
+        step = rounding.step_of(outcome.values)
+        # With effects, a row's own density is narrower than its marginal one.
+        given = terms if data.likelihood.is_product else terms + 1
+        if step and step * np.exp(np.quantile(given, COARSE_QUANTILE, method="higher")) > COARSE:
+            found[obs.name] = step
     return found
 
 
@@ -201,16 +199,12 @@ def _as_rounded(
     read: preparation.PreparedModel, whole: Null, steps: dict[str, float]
 ) -> tuple[preparation.PreparedModel, Null]:
     """Read the model again as one of rounded outcomes, if it is of a kind that can be."""
-    by_row = [
-        s.name
-        for s in read.alternative.model_graph.observed
-        if s.term is None and s.dependence == "none"
-    ]
+    observed = read.alternative.model_graph.observed
+    by_row = [obs.name for obs in observed if obs.term is None and obs.dependence == "none"]
     variant = tuple((name, step) for name, step in steps.items() if name in by_row)
+    options = replace(read.options, variant=variant or None)
     try:
-        rounded, _, whole = preparation.read(
-            None, read.model, replace(read.options, variant=variant or None)
-        )
+        rounded, _, whole = preparation.read(None, read.model, options)
     except NotIntegrable:
         return read, whole
     return rounded, whole
@@ -235,9 +229,8 @@ def _check_rows(likelihood: Likelihood, added: list[Covariate], dist_names: list
         floats = outcome.values.dtype.kind == "f"
         if name == "Censored" and floats and len(lengths) > 1 and not outcome.continuous.any():
             raise UnsupportedModelError(
-                f"`{outcome.name}` holds only censored rows, so the other rows were "
-                "picked by their "
-                "outcomes and would look wrong. Put all the rows in one `pm.Censored`."
+                f"`{outcome.name}` holds only censored rows, so the other rows were picked by "
+                "their outcomes and would look wrong. Put all the rows in one `pm.Censored`."
             )
 
 

@@ -27,7 +27,8 @@ SHAPES: dict[Kind, str] = {
     "zeros": "excess zeros",
 }
 #: The weight of each of those, and the most that they may have together.
-SHAPE_WEIGHT, SHAPES_SHARE = 0.11, 0.55
+SHAPE_WEIGHT = 0.11
+SHAPES_SHARE = 0.55
 MIN_SERIAL_ROWS = 10
 #: A covariate in the order of the rows stands for it, if no value has over this share of them.
 LARGEST_TIE = 0.05
@@ -137,9 +138,8 @@ def _directions(
         while name in taken:
             name += "′"
         taken.add(name)
-        yield Direction(
-            f"trend along {name}", variable, "trend", each, () if each.in_model else adjust
-        )
+        absorbing = () if each.in_model else adjust
+        yield Direction(f"trend along {name}", variable, "trend", each, absorbing)
         if not binary:
             yield Direction(f"spread along {name}", variable, "spread", each)
 

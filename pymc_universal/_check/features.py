@@ -40,7 +40,7 @@ class Features:
     def fit(
         cls, x: np.ndarray, categorical: bool, adjust: np.ndarray, basis_size: int = 0
     ) -> "Features":
-        """Choose the columns. Whatever `adjust` explains of them is taken out.
+        """Choose functions of `x`, of shape (n_terms,), orthogonal to `adjust` (n_terms, n).
 
         A model with a basis in `x` has the slow waves already, so faster ones are added.
         """
@@ -57,6 +57,7 @@ class Features:
         centre = raw.mean(axis=0)
         raw -= centre
         gram = raw.T @ raw / len(x)
+        # Gram-Schmidt, which drops the columns that add little.
         rotation, is_new = np.zeros(gram.shape), np.zeros(len(gram), dtype=bool)
         for j, column in enumerate(np.eye(len(gram))):
             column = column - rotation @ (gram[j] @ rotation)
@@ -70,7 +71,7 @@ class Features:
         return cls(levels, knots, centre, rotation, spread, n_waves)
 
     def __call__(self, x: np.ndarray, adjust: np.ndarray) -> np.ndarray:
-        """Evaluate the columns."""
+        """Return the columns for other rows, in the shape (n_terms, n_features)."""
         raw = _raw(x, adjust, self.levels, self.knots, self.n_waves)
         return (raw - self.centre) @ self.rotation
 
@@ -81,9 +82,8 @@ def _raw(
     if len(levels):
         return np.column_stack([adjust, x[:, None] == levels])
     # Nothing is extrapolated: beyond D1's range, the columns stay as they are at its ends.
-    scaled = (np.minimum(np.maximum(x, knots[0]), knots[-1]) - knots[len(knots) // 2]) / (
-        (knots[-1] - knots[0]) or 1.0
-    )
+    low, median, high = knots[[0, len(knots) // 2, -1]]
+    scaled = (np.clip(x, low, high) - median) / ((high - low) or 1.0)
     # A Chebyshev polynomial of the cosine of an angle is the cosine of a multiple of it.
     waves = chebvander(np.cos(np.pi * np.interp(x, knots, KNOTS)), n_waves).T[1:]
     return np.vstack([adjust.T, scaled, scaled**2, waves]).T

@@ -9,8 +9,9 @@ from scipy import stats
 from pymc_universal._check import advice, serial
 from pymc_universal._check.advice import Family
 from pymc_universal._check.method import MAX_TERMS, Check, Checked, Departure, Direction, Predicted
-from pymc_universal._check.residuals import LIMIT, Residuals
+from pymc_universal._check.residuals import Residuals
 from pymc_universal._check.tilts import LOCATION, SCALE, SKEW, TAILS, Sample, Tilt
+from pymc_universal._check.tolerances import LIMIT
 
 MAX_POINTS = 600
 
@@ -82,11 +83,11 @@ def _censored(rows: Predicted, family: Family) -> np.ndarray | None:
 def _finding(departure: Departure, rows: Predicted, family: Family) -> Finding:
     tilt, along, shown = departure.tilt, departure.direction.along, rows.thinned(MAX_POINTS)
     assert tilt is not None
-    kind, settings = tilt.kind, tilt.settings(departure.sample(shown))
+    kind, parameters = tilt.kind, tilt.parameters(departure.sample(shown))
     rng, intervals = np.random.default_rng(0), shown.sample.residuals
     if along is not None:
         x = shown.values(along.as_shown())
-        curves = np.array([settings[LOCATION] + 0 * x, np.exp(settings[SCALE]) + 0 * x])
+        curves = np.array([parameters[LOCATION] + 0 * x, np.exp(parameters[SCALE]) + 0 * x])
         words = advice.on_covariate(family, kind, along)
         points = intervals.jittered(rng, *curves)
         return Finding(kind, words, along.name, points, x, curves, levels=along.levels)
@@ -97,7 +98,7 @@ def _finding(departure: Departure, rows: Predicted, family: Family) -> Finding:
     x = np.linspace(-4, 4, 161)
     grid = Sample(Residuals.of(stats.norm.cdf(x), 0 * x))
     density = stats.norm.pdf(x) * np.exp(tilt.log_ratio(grid))
-    sign = settings[{"level": LOCATION, "skew": SKEW}.get(kind, TAILS)]
+    sign = parameters[{"level": LOCATION, "skew": SKEW}.get(kind, TAILS)]
     if kind == "dispersion":
         sign = np.log(np.var(intervals.jittered(rng)))
     words = advice.on_shape(family, kind, sign)

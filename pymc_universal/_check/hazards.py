@@ -1,4 +1,4 @@
-"""The check of survival data in Poisson form, which bends the hazard and nothing else.
+"""The check of survival data in Poisson form, which tilts the hazard and nothing else.
 
 Such counts have no residuals, since their exposure ends at the event. But the model with its
 hazard multiplied by any function of the covariates and the period is another survival model, whose
@@ -14,7 +14,7 @@ from scipy import optimize
 from pymc_universal._check.advice import ROW_ORDER
 from pymc_universal._check.features import Features
 from pymc_universal._check.findings import Finding
-from pymc_universal._check.method import FITTED_MEAN, Direction
+from pymc_universal._check.method import FITTED_MEAN, Checked, Direction
 from pymc_universal._core import evalues
 from pymc_universal._fit.estimators.estimate import Estimate
 from pymc_universal._likelihood.interface import Likelihood, Subset
@@ -23,7 +23,7 @@ from pymc_universal._model.data_checks import exposures
 from pymc_universal._model.data_checks.column_keys import key
 from pymc_universal._model.diagnostics.covariates import COLUMN, Covariate
 from pymc_universal._model.read.model_graph import ObservedRV
-from pymc_universal._split.method import Numerator, SplitTest
+from pymc_universal._split.method import SplitTest
 
 LEVEL_SCALE = 0.7  # of the prior on a log hazard ratio that all the rows share
 N_BINS = 8
@@ -52,7 +52,7 @@ class Exposure:
         raise exposures.not_poisson(outcome.name, "checked")
 
     def scaled(self, likelihood: Likelihood, which: int, logs: np.ndarray) -> Likelihood:
-        """Multiply the exposure of each term by the exponential of one of `logs`."""
+        """Multiply the exposure of each term by the exponential of `logs`, shape (n_terms,)."""
         outcomes, outcome = list(likelihood.outcomes), likelihood.outcomes[which]
         values = np.moveaxis(outcome.columns[self.column], outcome.axes[self.column], 0)
         logs = logs.reshape(values.shape)
@@ -90,7 +90,7 @@ def directions_among(
 
 
 @dataclass(frozen=True)
-class _Bend:
+class _HazardRatio:
     """A log hazard ratio, as learned from some rows."""
 
     direction: Direction
@@ -98,7 +98,7 @@ class _Bend:
     coefficients: np.ndarray
 
     @classmethod
-    def learn(cls, direction: Direction, rows: Subset, z: np.ndarray) -> "_Bend":
+    def learn(cls, direction: Direction, rows: Subset, z: np.ndarray) -> "_HazardRatio":
         """Fit a Poisson regression on the features, shrunk toward no change."""
         outcome, along = rows.outcomes[direction.variable], direction.along
         expected = exposures.rates(rows, direction.variable, z)
@@ -108,9 +108,8 @@ class _Bend:
             adjust = _columns(direction.adjust, outcome)[at_risk]
             features = Features.fit(along.at(outcome)[at_risk], along.categorical, adjust)
             if along.name.endswith(OVER_TIME):  # Its curves would take up any trend in time itself.
-                features = replace(
-                    features, rotation=features.rotation[:, :1], spread=features.spread[:1]
-                )
+                linear = features.rotation[:, :1]
+                features = replace(features, rotation=linear, spread=features.spread[:1])
         spread = np.r_[LEVEL_SCALE, features.spread if features else []]
         design = cls(direction, features, spread).design(outcome)[at_risk] * spread
         events, expected = outcome.values.ravel()[at_risk], expected[at_risk]
@@ -125,13 +124,12 @@ class _Bend:
         return cls(direction, features, coefficients)
 
     def design(self, outcome: Outcome) -> np.ndarray:
-        """Return a constant and the features, with a line for each term."""
+        """Return a constant and the features, in the shape (n_terms, 1 + n_features)."""
         along, ones = self.direction.along, np.ones((outcome.values.size, 1))
         if self.features is None or along is None:
             return ones
-        return np.c_[
-            ones, self.features(along.at(outcome), _columns(self.direction.adjust, outcome))
-        ]
+        adjust = _columns(self.direction.adjust, outcome)
+        return np.c_[ones, self.features(along.at(outcome), adjust)]
 
     def log_ratios(self, outcome: Outcome) -> np.ndarray:
         """Return each term's log hazard ratio."""
@@ -139,57 +137,49 @@ class _Bend:
 
 
 def _columns(covariates: Sequence[Covariate], outcome: Outcome) -> np.ndarray:
-    return np.column_stack(
-        [np.zeros((outcome.values.size, 0)), *(c.at(outcome) for c in covariates)]
-    )
-
-
-@dataclass(frozen=True, kw_only=True)
-class Bent(Numerator):
-    """One split's numerators: `log_density` is that of the mean over the `directions`."""
-
-    directions: np.ndarray
-    z: np.ndarray
-    fixed: np.ndarray
+    values = [each.at(outcome) for each in covariates]
+    return np.column_stack([np.zeros((outcome.values.size, 0)), *values])
 
 
 @dataclass(frozen=True, kw_only=True)
 class HazardCheck(SplitTest):
-    """The splits of a data set, and the directions in which to bend its hazards."""
+    """The splits of a data set, and the directions in which to tilt its hazards."""
 
     directions: Sequence[Direction]
     exposures: Mapping[int, Exposure]
 
     @np.errstate(all="ignore")
-    def numerator(self, number: int) -> Bent:
-        """Fit one split's D1, learn each bend there, and score D0 by each."""
-        (estimate, _), (d0, d1) = self.fit_d1(number), self.splits.sides(number)
+    def numerator(self, number: int) -> Checked:
+        """Fit one split's D1, learn each tilt there, and score D0 by each."""
+        estimate, _ = self.fit_d1(number)
+        d0, d1 = self.splits.sides(number)
         assert isinstance(estimate, Estimate)
         likelihood, z, fixed, logs = self.alternative, estimate.z[0], estimate.fixed, []
+        training = likelihood.on(d1).fix(fixed)
         for direction in self.directions:
             which = direction.variable
-            bend = _Bend.learn(direction, likelihood.on(d1).fix(fixed), z)
-            ratios = bend.log_ratios(likelihood.outcomes[which])
-            bent = self.exposures[which].scaled(likelihood, which, ratios)
-            logs.append(bent.on(d0, d1).fix(fixed)(z)[0])
+            tilt = _HazardRatio.learn(direction, training, z)
+            ratios = tilt.log_ratios(likelihood.outcomes[which])
+            tilted = self.exposures[which].scaled(likelihood, which, ratios)
+            logs.append(tilted.on(d0, d1).fix(fixed)(z)[0])
         mean = evalues.log_mean(logs)
-        return Bent(mean, estimate.point, directions=np.array(logs), z=z, fixed=fixed)
+        return Checked(mean, estimate.point, directions=np.array(logs), z=z, fixed=fixed)
 
     @np.errstate(all="ignore")
-    def findings(self, fit: Bent, directions: Sequence[Direction]) -> dict[str, Finding]:
+    def findings(self, fit: Checked, directions: Sequence[Direction]) -> dict[str, Finding]:
         """Describe some directions from all the rows, by the events seen over those expected."""
         data, found = self.alternative.on().fix(fit.fixed), {}
         for direction in directions:
             outcome, along = data.outcomes[direction.variable], direction.along
             expected = exposures.rates(data, direction.variable, fit.z)
-            learned = expected * np.exp(_Bend.learn(direction, data, fit.z).log_ratios(outcome))
+            learned = expected * np.exp(
+                _HazardRatio.learn(direction, data, fit.z).log_ratios(outcome)
+            )
             x, at_risk = along.as_shown().at(outcome) if along else 0 * expected, expected > 0
             edges = np.quantile(x[at_risk], np.linspace(0, 1, N_BINS + 1)[1:], method="higher")
             bins = np.unique(np.searchsorted(edges, x[at_risk]), return_inverse=True)[1]
-            sums = [
-                np.bincount(bins, v[at_risk])
-                for v in (outcome.values.ravel(), x * expected, learned)
-            ]
+            summed = outcome.values.ravel(), x * expected, learned
+            sums = [np.bincount(bins, each[at_risk]) for each in summed]
             seen, centres, curve = np.array(sums) / np.bincount(bins, expected[at_risk])
             name = along.name if along else ""
             found[direction.name] = Finding("hazard", _advice(along), name, seen, centres, curve)

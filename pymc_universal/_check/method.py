@@ -1,4 +1,4 @@
-"""A model check's numerators: the fitted model, bent in each direction as D1's residuals are."""
+"""A model check's numerators: the fitted model, tilted in each direction as D1's residuals are."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -57,7 +57,7 @@ class Direction:
 
 @dataclass(frozen=True)
 class Predicted:
-    """Some rows of a variable, and what the fitted model says of them."""
+    """Some rows of a variable, and the fitted model's `table` for them, of shape (5, n_terms)."""
 
     outcome: Outcome
     table: np.ndarray
@@ -91,7 +91,7 @@ class Predicted:
         return covariate.at(self.outcome)
 
     def columns(self, covariates: Sequence[Covariate]) -> np.ndarray:
-        """Return several, one a column."""
+        """Return several, in the shape (n_terms, n_covariates)."""
         return np.column_stack([np.zeros((self.table.shape[1], 0)), *map(self.values, covariates)])
 
     def thinned(self, most: int) -> "Predicted":
@@ -113,7 +113,7 @@ class Departure:
 
     @classmethod
     def learn(cls, direction: Direction, rows: Predicted, discrete: bool) -> "Departure":
-        """Fit it."""
+        """Fit the tilt, or the autoregression, to the rows' residuals."""
         if direction.kind == "serial" and len(rows.outcome):
             found = serial.Autoregression.learn(rows.outcome, rows.sample.residuals)
             return cls(direction, None, autoregression=found)
@@ -144,9 +144,8 @@ class Departure:
         """Return what the tilt reads of some rows."""
         if self.features is None or self.direction.along is None:
             return rows.sample
-        features = self.features(
-            rows.values(self.direction.along), rows.columns(self.direction.adjust)
-        )
+        adjust = rows.columns(self.direction.adjust)
+        features = self.features(rows.values(self.direction.along), adjust)
         return replace(rows.sample, features=features)
 
     def log_density(self, rows: Predicted) -> np.ndarray:
@@ -162,7 +161,7 @@ class Departure:
 
 
 @dataclass(frozen=True)
-class Hedge:
+class OutlierDensity:
     """A little weight on a Cauchy density, so that one wild outcome cannot cancel the evidence."""
 
     weight: float
@@ -171,7 +170,7 @@ class Hedge:
     step: float
 
     @classmethod
-    def learn(cls, rows: Predicted, step: float, binary: bool) -> "Hedge":
+    def learn(cls, rows: Predicted, step: float, binary: bool) -> "OutlierDensity":
         """Place it on D1's outcomes, with more weight if some of those were wild."""
         y = rows.outcome.values.ravel().astype(float)
         if binary or not len(y):
@@ -182,7 +181,7 @@ class Hedge:
         return cls((0.2 + wild) / (len(y) + 1), float(np.median(y)), scale, step)
 
     def mixed(self, rows: Predicted, log_density: np.ndarray) -> np.ndarray:
-        """Mix it into a density."""
+        """Mix it into a log-density, of shape (n_terms,)."""
         t = (rows.outcome.values.ravel() - self.centre) / self.scale
         if width := self.step / self.scale:
             own = np.arctan2(width, 1 + t**2 - width**2 / 4)
@@ -198,8 +197,8 @@ class Checked(Numerator):
     directions: np.ndarray
     z: np.ndarray
     fixed: np.ndarray
-    departures: Sequence[Departure]
-    hedges: Sequence[Hedge]
+    departures: Sequence[Departure] = ()
+    outliers: Sequence[OutlierDensity] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -246,9 +245,9 @@ class Check(SplitTest):
             predict = self.predictor.fitted_at(z, d1)
             whole_past, rows = (self.predicted(each, predict) for each in (d1, d0))
             past = [each.thinned(MAX_TERMS) for each in whole_past]
-            hedges = list(map(Hedge.learn, past, self.steps, self.binary))
-            pairs = zip(hedges, rows, strict=True)
-            plain = [hedge.mixed(each, each.log_density).sum() for hedge, each in pairs]
+            outliers = list(map(OutlierDensity.learn, past, self.steps, self.binary))
+            pairs = zip(outliers, rows, strict=True)
+            plain = [outlier.mixed(each, each.log_density).sum() for outlier, each in pairs]
             totals, departures = [], []
             for direction in self.directions:
                 i = direction.variable
@@ -261,19 +260,18 @@ class Check(SplitTest):
                         own = self._in_row_order(number, estimate, bandwidths)[i]
                     else:
                         departure = Departure(direction, None)
-                bent = departure.log_density(own)
+                tilted = departure.log_density(own)
                 # It holds all of D1's residuals, which no later step needs.
                 departures.append(replace(departure, autoregression=None))
-                totals.append(hedges[i].mixed(own, bent).sum() + np.delete(plain, i).sum())
+                totals.append(outliers[i].mixed(own, tilted).sum() + np.delete(plain, i).sum())
         logs = np.where(self.silenced, -np.inf, np.array(totals) / d0.copies)
-        mean = evalues.log_mean(logs)
         return Checked(
-            mean,
+            evalues.log_mean(logs),
             estimate.point,
             bandwidths,
             directions=logs,
             z=z,
             fixed=fixed,
             departures=departures,
-            hedges=hedges,
+            outliers=outliers,
         )

@@ -8,13 +8,9 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-#: Validity: a CDF is too coarse beyond this, so a learned density keeps the model's shape there.
-LIMIT = 6.0
+from pymc_universal._check.tolerances import CDF_ERROR, LIMIT, NARROWEST
+
 TAIL = float(ndtr(-LIMIT))
-#: Validity: an interval narrower than this is taken as a point, as its mass would be all rounding.
-NARROWEST = 1e-7
-#: Validity: a probability within this share of the CDF is that of the lowest possible outcome.
-CDF_ERROR = 1e-11
 
 #: A weight, and an increasing map of the line to the Normal scale with the log of its slope.
 Component = tuple[np.ndarray | float, np.ndarray, np.ndarray]
@@ -27,13 +23,13 @@ class Residuals:
     Attributes
     ----------
     ends : numpy.ndarray
-        The lower ends and the upper ends, within the limits.
+        Shape (2, n_terms): the lower ends and the upper ends, within the limits.
     beyond : numpy.ndarray
-        The share of each far tail that the interval takes in.
+        Shape (2, n_terms): the share of each far tail that the interval takes in.
     point : numpy.ndarray
-        Marks those to be treated as points.
+        Shape (n_terms,): marks those to be treated as points.
     log_mass : numpy.ndarray
-        The Normal log-density of a point, or log-probability of an interval.
+        Shape (n_terms,): the Normal log-density of a point, or log-probability of an interval.
     """
 
     ends: np.ndarray
@@ -43,7 +39,7 @@ class Residuals:
 
     @classmethod
     def of(cls, cdf: np.ndarray, mass: np.ndarray) -> "Residuals":
-        """Read the CDF at each outcome, and the outcome's probability: 0 if it has a density."""
+        """Read each outcome's CDF, and its probability or 0 for a density. Shapes (n_terms,)."""
         high = np.clip(cdf, 0, 1)
         low = np.where(mass > high * (1 - CDF_ERROR), 0, high - mass)
         ends = ndtri(np.clip([low, high], TAIL, 1 - TAIL))
@@ -54,7 +50,7 @@ class Residuals:
         return cls(ends, beyond, point, bare.log_ratio([(1.0, ends, np.zeros((2, 1)))]))
 
     def take(self, places: np.ndarray) -> "Residuals":
-        """Keep some."""
+        """Keep the residuals at some indices."""
         ends, beyond = self.ends[:, places], self.beyond[:, places]
         return Residuals(ends, beyond, self.point[places], self.log_mass[places])
 
@@ -74,9 +70,8 @@ class Residuals:
                 below, above = ndtr(-np.abs(low)), ndtr(-np.abs(high))
                 under = np.where(low > 0, 1 - below, below)
                 over = np.where(high > 0, above, 1 - above)
-                inside = np.where(
-                    low > 0, below - over, np.where(high > 0, 1 - above, above) - under
-                )
+                up_to_high = np.where(high > 0, 1 - above, above)
+                inside = np.where(low > 0, below - over, up_to_high - under)
                 of_interval = inside + self.beyond[0] * under + self.beyond[1] * over
                 mass = np.where(self.point, mass, of_interval) if self._n_points else of_interval
             total = total + weight * mass

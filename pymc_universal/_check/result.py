@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
+from pymc_universal._check import plots
 from pymc_universal._check.findings import Finding
-from pymc_universal._core.canvas import Axes, canvas, legend
-from pymc_universal._core.result import MAX_SHOWN, Evidence, Facts
+from pymc_universal._core.canvas import Axes
+from pymc_universal._core.result import Evidence, Facts
 from pymc_universal._core.schema import POINTS, Labelled, Schema, array, by_split, dict_of
 from pymc_universal._core.splits import Splits
 from pymc_universal._core.text import from_log, listed
@@ -23,9 +23,6 @@ from pymc_universal._fit.report import (
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood.parameters import Point
 
-RESIDUAL = "residual, on the Normal scale"
-SPREAD = "censored, placed by the curve"
-BIN_WIDTH = 0.25
 RANDOMISED = "If a treatment was randomised, `randomization_test` holds even so."
 USUAL_GAIN = 0.3  # the quantile of the directions' log e-values that a failed one must stand above
 FINDING = Schema("kind advice along residuals x curves censored levels").of(Finding)
@@ -139,7 +136,8 @@ class ModelCheck(Evidence, HasReport, kind="model_check"):
         direction = next(iter(self.findings), "") if direction is None else direction
         if direction not in self.findings:
             raise ValueError(f"`direction` must be one of {listed(list(self.findings))}.")
-        return self._draw_direction(ax, direction)
+        title = f"{direction}: e-value {from_log(self.directions[direction])}"
+        return plots.draw(ax, self.findings[direction], title)
 
     def _headline(self) -> str:
         return "Model check"
@@ -172,58 +170,3 @@ class ModelCheck(Evidence, HasReport, kind="model_check"):
             smoothing_fact(self.smoothing, self.bandwidths),
             *self.report.facts(),
         ]
-
-    def _draw_direction(self, ax: Axes, direction: str) -> Axes:
-        found = self.findings[direction]
-        title = f"{direction}: e-value {from_log(self.directions[direction])}"
-        if found.kind == "zeros":
-            ax = canvas(ax, title, "", "share of zeros")
-            ax.bar(["the model expects", "observed"], found.curves, width=0.5, color=["0.6", "C0"])
-            return ax
-        if found.kind == "hazard":
-            ax = canvas(ax, title, found.along, "events seen over those expected")
-            ax.axhline(1, color="0.4", linestyle="--", label="if the model is right")
-            ax.plot(found.x, found.residuals, "o", color="C0", label="seen")
-            ax.plot(found.x, found.curves, color="C1", label="learned departure")
-            return legend(ax)
-        parts, colours, labels = [np.ones(len(found.residuals), dtype=bool)], ["C0"], [""]
-        if found.censored is not None:
-            censored = np.asarray(found.censored, dtype=bool)
-            parts, colours, labels = [~censored, censored], ["C0", "0.6"], ["seen", SPREAD]
-        if not found.along:
-            ax = canvas(ax, title, RESIDUAL, "density")
-            # Residuals beyond the axis keep their share, as they do in the curves.
-            weights = [np.full(part.sum(), 1 / BIN_WIDTH / len(part)) for part in parts]
-            ax.hist(
-                [found.residuals[part] for part in parts],
-                np.arange(-4, 4 + BIN_WIDTH, BIN_WIDTH),
-                weights=weights,
-                stacked=True,
-                color=colours,
-                alpha=0.4,
-                label=labels,
-            )
-            ax.plot(
-                found.x, stats.norm.pdf(found.x), "--", color="0.4", label="if the model is right"
-            )
-            ax.plot(found.x, found.curves, color="C1", label="learned departure")
-            ax.set_ylim(top=1.25 * ax.get_ylim()[1])  # leaves room for the legend
-            return legend(ax)
-        ax = canvas(ax, title, found.along, RESIDUAL)
-        if found.levels and len(found.levels) <= MAX_SHOWN:
-            ax.set_xticks(range(len(found.levels)), found.levels, parse_math=False)
-        for part, colour, label in zip(parts, colours, labels, strict=True):
-            ax.plot(found.x[part], found.residuals[part], ".", color=colour, alpha=0.4, label=label)
-        # Other covariates move the learned curves from row to row, so they are averaged in bins.
-        edges = np.unique(np.quantile(found.x, np.linspace(0, 1, 31), method="nearest"))
-        bins = np.unique(np.searchsorted(edges, found.x), return_inverse=True)[1]
-        x, centre, scale = (
-            np.bincount(bins, v) / np.bincount(bins) for v in (found.x, *found.curves)
-        )
-        for k in (0, -2, 2):
-            right, learned = (
-                ("if the model is right", "learned centre ± 2 sd") if not k else ("", "")
-            )
-            ax.axhline(k, color="0.4", linestyle="--", linewidth=1, label=right)
-            ax.plot(x, centre + k * scale, color="C1", linewidth=1 if k else 2.5, label=learned)
-        return legend(ax)

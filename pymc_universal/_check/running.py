@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from pymc_universal._core.seeds import DECISION, seeded_rng
 from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._model.compile.predictions import FITTED, Predictor
 from pymc_universal._model.data_checks import row_order
+from pymc_universal._model.diagnostics.covariates import Covariate
 from pymc_universal._model.kinds.effects import EffectsLikelihood
 from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._model.read.model_graph import ObservedRV
@@ -27,7 +29,7 @@ from pymc_universal._split.running import run, smallest_bandwidths
 from pymc_universal._universal.choice import INVARIANT, N_SPLITS
 from pymc_universal._universal.moving import MovingTest
 
-DESCRIBED = 10  # directions
+N_DESCRIBED = 10  # directions
 
 
 @dataclass(frozen=True)
@@ -46,15 +48,12 @@ class Runner:
         return self.comparison.model.alternative.model_graph.observed
 
     def by_residuals(self, predictor: Predictor, directions: Sequence[Direction]) -> ModelCheck:
-        """Bend the law of the residuals."""
+        """Tilt the law of the residuals."""
         likelihood = self.comparison.alternative
         sortings = self._sortings(predictor, directions)
         silenced = [_is_silenced(each, sortings[each.variable]) for each in directions]
-        sorted_by = {
-            likelihood.outcomes[each.variable].name: None
-            for each, is_silenced in zip(directions, silenced, strict=True)
-            if is_silenced
-        }
+        variables = dict.fromkeys(each.variable for each in compress(directions, silenced))
+        sorted_by = [likelihood.outcomes[i].name for i in variables]
         check = Check(
             **vars(self.test),
             predictor=predictor,
@@ -66,7 +65,9 @@ class Runner:
         found, method = self._run(check), None
         values = self._means(found)
         if not self.only_splits:
-            values, method = _paying_less(self.comparison, check, found.numerators, values)
+            values, method = _add_nuisance_free_e_values(
+                self.comparison, check, found.numerators, values
+            )
         families: list[Family] = ["lifetimes"]
         if "survival" not in predictor.sources:
             families = list(map(family_of, self._observed, likelihood.outcomes))
@@ -92,11 +93,11 @@ class Runner:
         if isinstance(likelihood, EffectsLikelihood) and tables:
             effects = likelihood.pattern.index[likelihood.numbers(likelihood.outcomes)]
             groups = list(effects[:: likelihood.outcomes[0].values[0].size].T)
-        sorted_lengths = {
-            outcome.length
-            for i, outcome in enumerate(likelihood.outcomes)
-            if row_order.sorting_of(likelihood, i, _added_columns(directions, i, outcome))
-        }
+        sorted_lengths = set()
+        for i, outcome in enumerate(likelihood.outcomes):
+            added = [each.at(outcome) for each in _covariates(directions, i) if not each.in_model]
+            if row_order.sorting_of(likelihood, i, [_by_row(each, outcome) for each in added]):
+                sorted_lengths.add(outcome.length)
         for i, outcome in enumerate(likelihood.outcomes):
             if outcome.length in sorted_lengths:
                 found.append(sorting.Sorting(True, True))
@@ -105,34 +106,26 @@ class Runner:
             if tables:
                 fitted = np.nan_to_num(tables[i][FITTED], posinf=0, neginf=0)
                 residuals = Predicted(outcome, tables[i]).sample.residuals.means
-            columns = [
-                each.along.at(outcome)
-                for each in directions
-                if each.variable == i and each.kind == "trend" and each.along
-                if each.along.values.size and each.along.name != ROW_ORDER
-            ]
-            fitted, residuals, *columns = (
-                each.reshape(len(outcome), -1)[:, 0] for each in (fitted, residuals, *columns)
-            )
+            columns = [_by_row(each.at(outcome), outcome) for each in _covariates(directions, i)]
+            fitted = _by_row(fitted, outcome)
+            residuals = _by_row(residuals, outcome)
             found.append(sorting.detect(outcome.first_values, fitted, residuals, columns, groups))
         return found
 
     def by_hazards(
         self, variables: Sequence[int], directions: Sequence[Direction], z: np.ndarray
     ) -> ModelCheck:
-        """Bend the hazards of some variables that are survival data in Poisson form."""
+        """Tilt the hazards of some variables that are survival data in Poisson form."""
         likelihood = self.comparison.alternative
-        directions = [
-            direction
-            for i in variables
-            for direction in hazards.directions_among(
+        kept = []
+        for i in variables:
+            kept += hazards.directions_among(
                 directions, i, self._observed[i], likelihood.outcomes[i]
             )
-        ]
         exposures = {i: hazards.Exposure.find(likelihood, i, z) for i in variables}
-        check = hazards.HazardCheck(**vars(self.test), directions=directions, exposures=exposures)
+        check = hazards.HazardCheck(**vars(self.test), directions=kept, exposures=exposures)
         found = self._run(check)
-        return self._result(found, directions, self._means(found), check.findings)
+        return self._result(found, kept, self._means(found), check.findings)
 
     def _run(self, check: SplitTest) -> SplitEValue:
         e_value: Callable[..., SplitEValue] = economy.e_value
@@ -165,7 +158,7 @@ class Runner:
         weights = {directions[j].name: float(shares[j]) for j in ranked}
         return ModelCheck(
             directions={directions[j].name: float(values[j]) for j in ranked},
-            findings=describe(best, [directions[j] for j in ranked[:DESCRIBED]]),
+            findings=describe(best, [directions[j] for j in ranked[:N_DESCRIBED]]),
             alpha=self.alpha,
             model=comparison.null.statement,
             splits=self.test.splits[: len(found.numerators)],
@@ -181,17 +174,15 @@ class Runner:
         )
 
 
-def _added_columns(
-    directions: Sequence[Direction], which: int, outcome: Outcome
-) -> list[np.ndarray]:
-    """Return the covariates that the user added for one variable, each of shape (n_rows,)."""
-    columns = []
-    for each in directions:
-        if each.variable != which or each.kind != "trend" or each.along is None:
-            continue
-        if not each.along.in_model and each.along.name != ROW_ORDER:
-            columns.append(each.along.at(outcome).reshape(len(outcome), -1)[:, 0])
-    return columns
+def _covariates(directions: Sequence[Direction], which: int) -> list[Covariate]:
+    """List the covariates of one variable, without the fitted mean and the row order."""
+    trends = [each.along for each in directions if each.variable == which and each.kind == "trend"]
+    return [each for each in trends if each and each.values.size and each.name != ROW_ORDER]
+
+
+def _by_row(values: np.ndarray, outcome: Outcome) -> np.ndarray:
+    """Keep the first term of each row, from shape (n_terms,) to (n_rows,)."""
+    return values.reshape(len(outcome), -1)[:, 0]
 
 
 def _is_silenced(direction: Direction, found: sorting.Sorting) -> bool:
@@ -201,12 +192,12 @@ def _is_silenced(direction: Direction, found: sorting.Sorting) -> bool:
 
 
 def _by_direction(found: SplitEValue) -> np.ndarray:
-    """Return the log e-values by split and direction."""
-    tops = [numerator.directions for numerator in found.numerators]
-    return evalues.log_ratio(tops, found.log_denominators[:, None])
+    """Return the log e-values, of shape (n_splits, n_directions)."""
+    log_numerators = [numerator.directions for numerator in found.numerators]
+    return evalues.log_ratio(log_numerators, found.log_denominators[:, None])
 
 
-def _paying_less(
+def _add_nuisance_free_e_values(
     comparison: Comparison, check: Check, numerators: list[Checked], by_splits: np.ndarray
 ) -> tuple[np.ndarray, str | None]:
     """Add terms that do not pay for the parameters, and name them, if the model allows any."""

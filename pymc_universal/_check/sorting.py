@@ -10,15 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pymc_universal._check import tolerances
 from pymc_universal._core import ordering
-
-#: Rows were sorted within unknown groups if the steps one way outnumber the others by the first
-#: share of all, and outnumber those of the fitted mean by the second share and by the third number
-#: of standard errors,
-LOPSIDED, UNEXPLAINED, ERRORS = 0.25, 0.1, 2.5
-#: and if at most this share of the steps back follow another. In a real series, many do.
-REPEATED = 0.15
-MIN_PAIRS = 10  # of adjacent rows that share a covariate's value, for their order to tell
 
 
 @dataclass(frozen=True)
@@ -36,7 +29,7 @@ def detect(
     covariates: Sequence[np.ndarray],
     groups: Sequence[np.ndarray],
 ) -> Sorting:
-    """Look for sorting by the outcome or by the residual, throughout or within groups."""
+    """Look for sorting by the outcome or by the residual, perhaps in groups. Shapes (n_rows,)."""
     is_sorted = bool(ordering.sorted_rows(y))
     steps, expected, own = (np.sign(np.diff(each.astype(float))) for each in (y, fitted, residuals))
     changes = [np.diff(x) for x in covariates]
@@ -44,12 +37,8 @@ def detect(
         return Sorting(is_sorted, False)  # The order is a covariate's, such as time.
     changes += [np.diff(group) for group in groups]
     in_blocks = any(_one_way(steps[change == 0], expected[change == 0]) for change in changes)
-    if (
-        is_sorted
-        or in_blocks
-        or ordering.is_sorted(residuals)
-        or ordering.is_sorted(abs(residuals))
-    ):
+    by_residual = ordering.is_sorted(residuals) or ordering.is_sorted(abs(residuals))
+    if is_sorted or in_blocks or by_residual:
         return Sorting(True, True)
     return Sorting(False, _in_runs(steps, expected) or _in_runs(own, 0 * own))
 
@@ -57,7 +46,7 @@ def detect(
 def _one_way(steps: np.ndarray, expected: np.ndarray) -> bool:
     """Tell whether steps never go back, although those of the fitted mean do not account for it."""
     moves = np.count_nonzero(steps)
-    if len(steps) < MIN_PAIRS or moves < 2 or abs(steps.sum()) < moves:
+    if len(steps) < tolerances.MIN_PAIRS or moves < 2 or abs(steps.sum()) < moves:
         return False
     return bool((steps * expected).sum() < moves)
 
@@ -67,8 +56,9 @@ def _in_runs(steps: np.ndarray, expected: np.ndarray) -> bool:
     way, moves = np.sign(steps.sum()), np.count_nonzero(steps)
     lead, back = way * steps.sum(), steps == -way
     unexplained = lead - max(way * expected.sum(), 0)
+    noise = tolerances.UNEXPLAINED_ERRORS * math.sqrt(moves)
     return bool(
-        lead > LOPSIDED * moves
-        and unexplained > max(UNEXPLAINED * moves, ERRORS * math.sqrt(moves))
-        and (back[1:] & back[:-1]).sum() <= REPEATED * back.sum()
+        lead > tolerances.STEP_MAJORITY * moves
+        and unexplained > max(tolerances.UNEXPLAINED_SHARE * moves, noise)
+        and (back[1:] & back[:-1]).sum() <= tolerances.REPEATED_SHARE * back.sum()
     )

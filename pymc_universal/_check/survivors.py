@@ -1,7 +1,7 @@
 """Lifetimes written in two parts: a distribution for the deaths, and Potentials for the survivors.
 
 Each part alone was picked by its outcomes, and would look wrong. Together they are one censored
-variable, and are bent as one.
+variable, and are tilted as one.
 """
 
 from collections.abc import Sequence

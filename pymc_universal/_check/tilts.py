@@ -20,14 +20,16 @@ Kind = Literal[
 
 # What a coefficient can move. The last two mean something else for "modes" and for "zeros".
 LOCATION, SCALE, SKEW, TAILS = range(4)
-SHARE, GAP = EXCESS, STEADY = SKEW, TAILS
+SHARE, GAP = EXCESS, FLATTENING = SKEW, TAILS
 PRIOR_SCALE = 0.7
 NARROW_PRIOR = 4.5  # over the root of the rows, the share of each prior scale that a narrow one has
-BUMPS, BUMP_WIDTH = np.linspace(-2.4, 2.4, 13), 0.25
-LOWEST_TERM = -30  # one wild residual must not steer a fit. In D0, the hedge catches such rows
+BUMPS = np.linspace(-2.4, 2.4, 13)
+BUMP_WIDTH = 0.25
+LOWEST_TERM = -30  # one wild residual must not steer a fit. In D0, a Cauchy takes such rows
 DIFFERENCE = 1e-5  # the finite-difference step of a score
 BUMPS_GAIN = 6  # nats by which the bumps must beat two modes, for all their extra weights
-MIN_RISE, MIN_GAIN = 0.05, 0.03  # nats, predicted and achieved, below which a fit stops
+MIN_RISE = 0.05  # nats, predicted for a step, below which a fit stops
+MIN_GAIN = 0.03  # nats, achieved by a step, below which it stops
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Sample:
     zero, is_zero
         For counts: the residuals that a zero would have, and which outcomes are one.
     features : numpy.ndarray or None
-        The functions of a covariate along which to look.
+        Shape (n_terms, n_features): the functions of a covariate along which to look.
     """
 
     residuals: Residuals
@@ -76,7 +78,7 @@ class Tilt:
         """What the features move."""
         return LOCATION if self.kind == "trend" else SCALE
 
-    def settings(self, sample: Sample) -> list:
+    def parameters(self, sample: Sample) -> list:
         """Return the location, log scale and two more, each a number or one for each row."""
         values: list = [0.0] * 4
         for slot, value in zip(self.constant, self.coefficients, strict=False):
@@ -91,35 +93,33 @@ class Tilt:
         """Return each outcome's log-density less the model's."""
         if self.bumps is not None:
             return np.log(self.bumps @ _bumps(sample.residuals))
-        return self.at(sample, self.settings(sample))
+        return self.at(sample, self.parameters(sample))
 
-    def at(self, sample: Sample, settings: list) -> np.ndarray:
-        """Return the same for any settings."""
+    def at(self, sample: Sample, parameters: list) -> np.ndarray:
+        """Return the log ratio for a location, a log scale and two shape parameters."""
         residuals = sample.residuals
         if self.kind == "modes":
-            return residuals.log_ratio(_two_modes(residuals.ends, *settings))
+            return residuals.log_ratio(_two_modes(residuals.ends, *parameters))
         if self.kind != "zeros":
-            return residuals.log_ratio(_warp(residuals.ends, *settings))
+            return residuals.log_ratio(_sinh_arcsinh(residuals.ends, *parameters))
         assert sample.zero is not None and sample.is_zero is not None
-        shifted, zero = (
-            each.log_ratio(_warp(each.ends, settings[LOCATION]))
-            for each in (residuals, sample.zero)
-        )
+        shifted = residuals.log_ratio(_sinh_arcsinh(residuals.ends, parameters[LOCATION]))
+        zero = sample.zero.log_ratio(_sinh_arcsinh(sample.zero.ends, parameters[LOCATION]))
         # A zero that lies in a far tail has only a part of it, so the others lose too much: safe.
         before = np.clip(np.exp(zero + sample.zero.log_mass), 1e-300, 1 - 1e-12)
-        odds = settings[EXCESS] + logit(before) * (1 - settings[STEADY])
+        odds = parameters[EXCESS] + logit(before) * (1 - parameters[FLATTENING])
         change = np.where(sample.is_zero, expit(odds) / before, expit(-odds) / (1 - before))
         return shifted + np.log(change + 1e-300)
 
 
-def _warp(
+def _sinh_arcsinh(
     z: np.ndarray,
     location: np.ndarray | float,
     scale: float = 0.0,
     skew: float = 0.0,
     tails: float = 0.0,
 ) -> list[Component]:
-    """Shift, stretch and bend the line by the sinh-arcsinh map."""
+    """Apply the sinh-arcsinh transformation to `z`, of shape (2, n_terms)."""
     t = (z - location) * np.exp(-scale)
     log_slope = np.zeros((2, 1)) - scale
     if skew or tails:
@@ -144,7 +144,9 @@ def _two_modes(
 
 
 def _bumps(residuals: Residuals) -> np.ndarray:
-    logs = [residuals.log_ratio(_warp(residuals.ends, at, np.log(BUMP_WIDTH))) for at in BUMPS]
+    logs = [
+        residuals.log_ratio(_sinh_arcsinh(residuals.ends, at, np.log(BUMP_WIDTH))) for at in BUMPS
+    ]
     return np.vstack([np.ones(len(residuals.point)), np.exp(logs)])
 
 
@@ -158,7 +160,7 @@ def _constants(kind: Kind, discrete: bool) -> tuple[int, ...]:
         "tails": (LOCATION, *scale, TAILS),
         "skew": (LOCATION, *scale, SKEW),
         "modes": (LOCATION, *scale, SHARE, GAP),
-        "zeros": (LOCATION, EXCESS, STEADY),
+        "zeros": (LOCATION, EXCESS, FLATTENING),
         "trend": scale,
         "spread": scale,
     }[kind]
@@ -209,7 +211,7 @@ def learn(kind: Kind, sample: Sample, discrete: bool, spread: np.ndarray) -> Til
     if kind == "modes" and not discrete:
         heights = _bumps(sample.residuals)
         weights = np.full(len(heights), 1 / len(heights))
-        for _ in range(25):
+        for _ in range(25):  # EM, with a Dirichlet prior that favours the Normal
             weights *= heights @ (1 / (weights @ heights))
             weights[0] += 4
             weights /= weights.sum()
@@ -219,25 +221,26 @@ def learn(kind: Kind, sample: Sample, discrete: bool, spread: np.ndarray) -> Til
 
 
 def _local_fit(tilt: Tilt, sample: Sample, precision: np.ndarray) -> tuple[Tilt, float, np.ndarray]:
-    """Maximise the penalised likelihood by scoring steps. Stopping short costs only power."""
+    """Maximise the penalised likelihood by BHHH steps. Stopping short costs only power."""
 
     def evaluate(coefficients: np.ndarray) -> tuple[float, Tilt, np.ndarray]:
-        moved = replace(tilt, coefficients=coefficients)
+        moved = Tilt(tilt.kind, tilt.constant, coefficients)
         terms = moved.log_ratio(sample)
         value = float(np.maximum(terms, LOWEST_TERM).sum() - precision @ coefficients**2 / 2)
         return (value if np.isfinite(value) else -np.inf), moved, terms
 
-    def slope(slot: int, settings: list) -> np.ndarray:
-        nudged = [each + DIFFERENCE if i == slot else each for i, each in enumerate(settings)]
-        return ((tilt.at(sample, nudged) - terms) * (terms > LOWEST_TERM) / DIFFERENCE)[:, None]
+    def slope(slot: int, parameters: list) -> np.ndarray:
+        moved = [each + DIFFERENCE if i == slot else each for i, each in enumerate(parameters)]
+        return ((tilt.at(sample, moved) - terms) * (terms > LOWEST_TERM) / DIFFERENCE)[:, None]
 
     value, tilt, terms = evaluate(tilt.coefficients)
     for _ in range(12):
-        settings = tilt.settings(sample)
-        columns = [slope(slot, settings) for slot in tilt.constant]
+        parameters = tilt.parameters(sample)
+        columns = [slope(slot, parameters) for slot in tilt.constant]
         if sample.features is not None:
-            columns.append(slope(tilt.varying, settings) * sample.features)
-        scores = np.nan_to_num(np.hstack(columns), posinf=0, neginf=0)
+            columns.append(slope(tilt.varying, parameters) * sample.features)
+        scores = np.hstack(columns)
+        scores[~np.isfinite(scores)] = 0
         curvature = scores.T @ scores + np.diag(precision)
         gradient = scores.sum(axis=0) - precision * tilt.coefficients
         step = np.linalg.solve(curvature, gradient)
@@ -245,7 +248,7 @@ def _local_fit(tilt: Tilt, sample: Sample, precision: np.ndarray) -> tuple[Tilt,
             break
         start, before = tilt.coefficients, value
         tried = evaluate(start + step)
-        # The scores misjudge the curvature when the model is far off, so a parabola corrects it.
+        # The scores misjudge the curvature when the model is far off, hence a line search.
         length = float(np.clip(rise / 2 / max(rise + value - tried[0], 1e-300), 0.1, 6))
         others = [] if 0.7 < length < 1.4 else [evaluate(start + length * step)]
         value, tilt, terms = max([(value, tilt, terms), tried, *others], key=lambda each: each[0])

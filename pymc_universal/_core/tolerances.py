@@ -31,3 +31,7 @@ FEWEST_STEPS = 10
 NO_COINCIDENCE = 20.0
 #: The rows that a stream keeps from each end. A repeat of rows between them is not recognised.
 REMEMBERED = 2048
+
+#: Nats by which an e-value may fall short of a threshold of e-BH, so that one exactly at it still
+#: passes once both are logs. The false discovery rate can exceed its level by this share.
+LOG_ROUNDING = 1e-12

@@ -24,11 +24,11 @@ class Assignment:
     Attributes
     ----------
     unit : numpy.ndarray
-        The unit of each entry of the treatment.
+        Shape (n_entries,): the unit of each entry of the treatment.
     arm, stratum : numpy.ndarray
-        Those of each unit.
+        Shape (n_units,).
     chances : numpy.ndarray
-        By arm and unit.
+        Shape (n_arms, n_units).
     is_complete : bool
         Whether each stratum's counts were fixed. Otherwise each unit was drawn on its own.
     is_adaptive : bool
@@ -55,9 +55,9 @@ class Assignment:
         """Read the arguments that describe the design."""
         length = len(arm)
         unit = np.arange(length) if groups is None else columns.codes("groups", groups, length)[0]
-        stratum = (
-            np.zeros(length, int) if strata is None else columns.codes("strata", strata, length)[0]
-        )
+        stratum = np.zeros(length, int)
+        if strata is not None:
+            stratum = columns.codes("strata", strata, length)[0]
         arm, stratum = _by_unit("The treatment", arm, unit), _by_unit("`strata`", stratum, unit)
         if propensity is None:
             counts = np.zeros((len(arms), stratum.max() + 1))
@@ -80,7 +80,7 @@ class Assignment:
         return float(gammaln(np.bincount(self.stratum) + 1).sum() - gammaln(cells + 1).sum())
 
     @property
-    def surprises(self) -> np.ndarray:
+    def surprisals(self) -> np.ndarray:
         """Minus the log of each unit's chance of its own arm."""
         return -np.log(self.chances[self.arm, np.arange(len(self.arm))])
 
@@ -90,7 +90,7 @@ class Assignment:
         return max(VALUES_AT_ONCE // len(self.arm), 1)
 
     def every(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return every possible assignment, one a line, and the chance of each."""
+        """Return every possible assignment, in the shape (n, n_units), and the chance of each."""
         size = len(self.arm)
         if not self.is_complete:
             arms = np.array(list(itertools.product(range(len(self.chances)), repeat=size)))
@@ -102,7 +102,7 @@ class Assignment:
         return arms, np.full(len(arms), 1 / len(arms))
 
     def drawn(self, count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
-        """Yield new assignments, one a line, a few at a time."""
+        """Yield new assignments, in batches of shape (batch_size, n_units)."""
         size, step = len(self.arm), self.batch_size
         order = np.argsort(self.stratum, kind="stable")
         for start in range(0, count, step):
@@ -115,7 +115,7 @@ class Assignment:
                 yield np.sum([uniform > edge for edge in self.chances.cumsum(axis=0)[:-1]], axis=0)
 
     def centred(self, values: np.ndarray) -> np.ndarray:
-        """Take out of values by arm, unit and column whatever the design fixes of their sum."""
+        """Centre `values`, of shape (n_arms, n_units, n), on what the design fixes of their sum."""
         values = values - np.einsum("au,aud->ud", self.chances, values)
         if not self.is_complete:
             return values
@@ -167,9 +167,8 @@ def _arrangements(values: np.ndarray) -> list[np.ndarray]:
     if own.all():
         return [values]
     found, others = [], _arrangements(values[~own])
-    for places, rest in itertools.product(
-        itertools.combinations(range(len(values)), own.sum()), others
-    ):
+    choices = itertools.combinations(range(len(values)), own.sum())
+    for places, rest in itertools.product(choices, others):
         order = np.full(len(values), values[0])
         order[np.delete(np.arange(len(values)), places)] = rest
         found.append(order)

@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 from pymc_universal._experiments.assignments import Assignment
-
-#: Validity: a column follows from the assignment if it matches it by a chance of this many nats,
-#: which is once in 10,000 experiments.
-NO_COINCIDENCE = math.log(1e4)
-#: Validity: points are on a line if it leaves this share of their variance, as rounding may.
-ON_A_LINE = 1e-4
-MAX_PAIRED = 1_000  # columns, among which every pair is compared
+from pymc_universal._experiments.tolerances import (
+    MAX_PAIRED,
+    NO_COINCIDENCE,
+    OFF_ONE_LINE,
+    ON_A_LINE,
+    POINTS_ON_A_LINE,
+)
 
 
 def any_follows(design: Assignment, columns: np.ndarray) -> bool:
@@ -35,7 +35,7 @@ def as_recoding(design: Assignment, column: np.ndarray) -> float:
     _, first, levels = np.unique(column, return_index=True, return_inverse=True)
     if (design.arm != design.arm[first][levels]).any():
         return 0.0
-    return float(np.delete(design.surprises, first).sum())
+    return float(np.delete(design.surprisals, first).sum())
 
 
 def as_separation(design: Assignment, column: np.ndarray) -> float:
@@ -60,13 +60,13 @@ def _has_interaction(design: Assignment, columns: np.ndarray) -> bool:
         x, y = columns[:, j], columns[:, k]
         n_points = [len(np.unique(x[each])) for each in members]
         # Any two points are on a line, but four in each arm are not so by chance.
-        if min(n_points) >= 4:
+        if min(n_points) >= POINTS_ON_A_LINE:
             return True
         # With few distinct points, count the units whose arm can be read off the two columns.
         points = pd.DataFrame({"x": x, "y": y, "arm": design.arm})
         is_revealed = points.groupby(["x", "y"])["arm"].transform("nunique") == 1
         is_repeat = points.duplicated(["x", "y"])
-        if design.surprises[is_revealed & is_repeat].sum() > least:
+        if design.surprisals[is_revealed & is_repeat].sum() > least:
             return True
     return False
 
@@ -74,12 +74,13 @@ def _has_interaction(design: Assignment, columns: np.ndarray) -> bool:
 def on_lines_by_arm(columns: np.ndarray, arm: np.ndarray, tolerance: float) -> np.ndarray:
     """Mark at [j, k] that column k is linear in column j within each arm, but not overall.
 
-    The lines may leave the share `tolerance` of its variance.
+    `columns` has shape (n_units, n_columns). The lines may leave the share `tolerance` of
+    its variance.
     """
     columns = (columns - columns.mean(axis=0)) / columns.std(axis=0)
     by_arm = sum(_residual_squares(columns[arm == each]) for each in np.unique(arm)) / len(arm)
     pooled = _residual_squares(columns) / len(arm)
-    return (by_arm < tolerance) & (pooled > 100 * tolerance)
+    return (by_arm < tolerance) & (pooled > OFF_ONE_LINE * tolerance)
 
 
 def _residual_squares(columns: np.ndarray) -> np.ndarray:

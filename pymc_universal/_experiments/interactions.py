@@ -13,11 +13,13 @@ import numpy as np
 
 from pymc_universal._experiments import derived_columns
 from pymc_universal._experiments.assignments import Assignment
-
-#: Validity: a column is computed again only if a covariate would match the arms so well by a chance
-#: of this many nats, which is once in a million experiments.
-CERTAIN = math.log(1e6)
-EXACT = 1e-10  # the share of a column's variance that its lines may leave
+from pymc_universal._experiments.tolerances import (
+    CERTAIN,
+    EXACT,
+    MAX_PAIRED,
+    NO_COINCIDENCE,
+    SAME_VALUE,
+)
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def find(design: Assignment, arrays: Mapping[Hashable, Any]) -> list[Interaction
                 if np.isfinite(column).all() and np.ptp(column) > 0:
                     places.append((key, axis, position))
                     found.append(column)
-    if not 2 <= len(found) <= derived_columns.MAX_PAIRED:
+    if not 2 <= len(found) <= MAX_PAIRED:
         return []
     columns, arm = np.column_stack(found), design.arm[design.unit]
     is_function = derived_columns.on_lines_by_arm(columns, arm, EXACT)
@@ -62,7 +64,7 @@ def find(design: Assignment, arrays: Mapping[Hashable, Any]) -> list[Interaction
         # only if its values tell the arms apart.
         if is_function[k, j]:
             nats = derived_columns.as_separation(design, columns[first_entries, k])
-            if nats < derived_columns.NO_COINCIDENCE + math.log(len(found)):
+            if nats < NO_COINCIDENCE + math.log(len(found)):
                 continue
         by_arm = _lines(columns[:, j], columns[:, k], arm)
         if by_arm is not None and _nats_against_chance(design, by_arm) > least:
@@ -81,11 +83,11 @@ def _lines(x: np.ndarray, y: np.ndarray, arm: np.ndarray) -> np.ndarray | None:
 
 
 def _nats_against_chance(design: Assignment, by_arm: np.ndarray) -> float:
-    """Add up the surprise of the units whose arm can be read off the column."""
+    """Add up the surprisal of the units whose arm can be read off the column."""
     own = by_arm[design.arm[design.unit], np.arange(len(design.unit))]
-    n_matching = (np.abs(by_arm - own) < 1e-4 * own.std()).sum(axis=0)
+    n_matching = (np.abs(by_arm - own) < SAME_VALUE * own.std()).sum(axis=0)
     revealed = np.unique(design.unit[n_matching == 1])
-    return min(float(design.surprises[revealed].sum()), design.log_count)
+    return min(float(design.surprisals[revealed].sum()), design.log_count)
 
 
 def under(

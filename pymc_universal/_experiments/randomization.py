@@ -18,14 +18,14 @@ from pymc_universal._experiments import derived_columns, interactions, scores
 from pymc_universal._experiments.adaptive import log_e_value
 from pymc_universal._experiments.assignments import Assignment
 from pymc_universal._experiments.result import RandomizationResult
+from pymc_universal._experiments.tolerances import TIE
 from pymc_universal._experiments.treatment import Treatment
 from pymc_universal._model.prepare import other_data, preparation, rewriting
 
 #: A direction bears on the treatment if the assignment accounts for this share of its variance.
 LEAST_SHARE = 1e-3
 #: The share of a direction's variance under the design that is kept when it is studentised.
-STEADYING = 0.1
-TIE = 1e-9  # Validity: a statistic within this share of the observed one counts as being as large.
+SHRINKAGE = 0.1
 
 
 @docstrings.shared
@@ -107,16 +107,15 @@ def randomization_test(
     seed, model = arguments.seed(random_seed), rewriting.model_in_use(model)
     if not isinstance(name := getattr(treatment, "name", treatment), str):
         raise TypeError("`treatment` must be the name of a `pm.Data` or of a Bambi model's column.")
-    strata, groups = (
-        other_data.column(model, argument, value) if isinstance(value, str) else value
-        for argument, value in (("strata", strata), ("groups", groups))
-    )
-    if not isinstance(adaptive, bool | np.bool_):
-        raise TypeError(f"`adaptive` must be True or False, not {adaptive!r}.")
+    if isinstance(strata, str):
+        strata = other_data.column(model, "strata", strata)
+    if isinstance(groups, str):
+        groups = other_data.column(model, "groups", groups)
+    adaptive = arguments.flag("adaptive", adaptive)
     described = [strata, groups, *propensities.by_arm(propensity)]
     lengths = [len(each) for each in described if isinstance(each, Sized) and np.iterable(each)]
     given = Treatment.read(name, other_data.column(model, "treatment", name), lengths)
-    design = Assignment.read(given.arm, given.arms, strata, groups, propensity, bool(adaptive))
+    design = Assignment.read(given.arm, given.arms, strata, groups, propensity, adaptive)
     options = preparation.Options("auto", None, potentials, integrate, predicts_rows=True)
     arrays = other_data.covariates(model, without=name)
     precomputed = interactions.find(design, arrays)
@@ -197,7 +196,7 @@ def _derived_column(name: str, finding: str) -> ValueError:
 
 
 class _Statistic:
-    """The studentised score statistic of any assignments."""
+    """The studentised score statistic of any assignments, of shape (n_assignments, n_units)."""
 
     def __init__(self, name: str, design: Assignment, by_entry: np.ndarray) -> None:
         by_unit = np.zeros((len(by_entry), len(design.arm), by_entry.shape[2]))
@@ -217,7 +216,7 @@ class _Statistic:
                 f"Reassigning `{name}` changes nothing that the model can see. It must enter the "
                 "likelihood through a parameter, and vary within the strata."
             )
-        #: By arm, unit and direction. Their sum has unit variance in each, under the design.
+        #: Shape (n_arms, n_units, n_directions). The sum has unit variance under the design.
         self.parts = parts @ axes[:, kept] / np.sqrt(shares[kept])
         self.size = int(kept.sum())
 
@@ -226,6 +225,6 @@ class _Statistic:
         for some in np.array_split(assignments, min(self.size, len(assignments))):
             parts = self.parts[some, units]
             totals = parts.sum(axis=1)[..., None]
-            variances = (1 - STEADYING) * parts.mT @ parts + STEADYING * np.eye(self.size)
+            variances = (1 - SHRINKAGE) * parts.mT @ parts + SHRINKAGE * np.eye(self.size)
             found.append((totals * np.linalg.solve(variances, totals)).sum(axis=(1, 2)))
         return np.concatenate(found)

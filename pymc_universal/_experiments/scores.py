@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_universal._core.errors import UnsupportedModelError
+from pymc_universal._experiments.tolerances import PATTERN_SEED
 from pymc_universal._fit.estimators import posterior
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.region import with_priors
@@ -21,8 +22,6 @@ from pymc_universal._optimize.newton import ascend
 STEP = 1e-4  # standard errors, over which a score is measured
 #: The share of its usual weight that the prior keeps, which settles what the data leave open.
 PRIOR_WEIGHT = 0.01
-#: For the made-up assignments. With a common seed, they could be those of a user's simulation.
-PATTERN_SEED = 0x5EED_A551_6AED
 FEW_ENTRIES = 32  # with no more, one trial could agree with a wrong guess at the terms' entries
 MOST_WRONG = 0.1  # the share of the terms that may follow other entries than their own
 HUGE = 1e100  # stands for an infinite value in a column, and can be squared
@@ -82,9 +81,8 @@ def _null_fit(subsets: Sequence[Subset], model: PreparedModel) -> tuple[np.ndarr
         return (value if value < math.inf else -math.inf), gradient
 
     box = with_priors(parameters).subregion_at(mode.z).box
-    fit = ascend(
-        replace(subsets[0].problem(box), objective=objective), mode.z, rough=1e-6, rounds=15
-    )
+    problem = replace(subsets[0].problem(box), objective=objective)
+    fit = ascend(problem, mode.z, rough=1e-6, rounds=15)
     if fit.basis is None:
         raise UnsupportedModelError(
             "The model could not be fitted with the treatment reassigned: its likelihood was zero. "
@@ -117,12 +115,8 @@ def _entries(
         is_wrong = (entry < 0) | (is_moved[entry] != followed)
         return is_wrong[responds].sum() / max(responds.sum(), 1)
 
-    by_row = np.concatenate(
-        [
-            np.repeat(outcome.rows if outcome.length == length else np.full(len(outcome), -1), size)
-            for outcome, size in zip(subsets[0].outcomes, per_row, strict=True)
-        ]
-    )
+    rows = [np.where(each.length == length, each.rows, -1) for each in subsets[0].outcomes]
+    by_row = np.concatenate(list(map(np.repeat, rows, per_row)))
     if length > FEW_ENTRIES and share_wrong(by_row) == 0:
         return by_row
     # Each binary digit of a term's entry shows in whether it follows the entries with that digit.

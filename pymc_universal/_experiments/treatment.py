@@ -40,13 +40,11 @@ class Treatment:
         if np.ndim(given) > 1:
             axis = _axis(name, given, lengths)
             lines, arm = _distinct_lines(given, axis)
-            arms = [
-                columns.label(line[0] if len(line) == 1 else tuple(line.tolist())) for line in lines
-            ]
+            distinct = [line[0] if len(line) == 1 else tuple(line.tolist()) for line in lines]
         else:
             axis = 0
             arm, distinct = pd.factorize(columns.series(name, given), sort=True)
-            arms = list(map(columns.label, distinct))
+        arms = list(map(columns.label, distinct))
         if not 2 <= len(arms) <= MAX_ARMS:
             raise ValueError(
                 f"`{name}` takes {len(arms):,} values, but a treatment must have from 2 to "

@@ -14,9 +14,7 @@ import numpy as np
 from pymc_universal._core import arguments
 from pymc_universal._likelihood.interface import Conditional, Likelihood, Subset
 from pymc_universal._likelihood.outcome import Outcome
-
-#: Validity: times that differ by this share of the longest are the same but for rounding.
-ROUNDING = 1e-9
+from pymc_universal._sequential.tolerances import SAME_TIME
 
 
 @dataclass(frozen=True)
@@ -26,9 +24,9 @@ class FollowUp:
     Attributes
     ----------
     entry_times : numpy.ndarray
-        One for each row.
+        Shape (n_rows,).
     snapshots : numpy.ndarray
-        By call and row: the time since entry, negative if censored, and 0 before entry.
+        Shape (n_calls, n_rows): the time since entry, negative if censored, and 0 before entry.
     """
 
     entry_times: np.ndarray
@@ -98,13 +96,13 @@ def _check_continues(earlier: FollowUp, entry: np.ndarray, times: np.ndarray) ->
             "old rows in their order, followed by the new ones."
         )
     old, new = earlier.snapshots[-1] if len(earlier.snapshots) else np.zeros(count), times[:count]
-    error = ROUNDING * (np.abs(times).max() + np.abs(entry).max())
+    error = SAME_TIME * (np.abs(times).max() + np.abs(entry).max())
+    is_backdated = (new > 0) & (new < -old - error)
     faults = {
         "has another entry time": np.abs(entry[:count] - earlier.entry_times) > error,
         "had an event, and is now censored": (old > 0) & (new <= 0),
         "had an event, which is now at another time": (old > 0) & (np.abs(new - old) > error),
-        "now has an event at a time when it was known to be free of one": (new > 0)
-        & (new < -old - error),
+        "now has an event at a time when it was known to be free of one": is_backdated,
         "now has a shorter follow-up": np.abs(new) < np.abs(old) - error,
     }
     for cause, marks in faults.items():
@@ -129,10 +127,8 @@ class InCalendarTime(Likelihood):
         """Count the data in events. A ratio of two likelihoods may have several peaks."""
         count = len(follow_up.events)
         shared = {field.name: getattr(rows, field.name) for field in fields(Likelihood)}
-        shared |= {
-            "outcomes": (replace(rows.outcomes[0], length=count),),
-            "strata": (range(count),),
-        }
+        shared["outcomes"] = (replace(rows.outcomes[0], length=count),)
+        shared["strata"] = (range(count),)
         shared |= {"one_peak": False, "concave_in": frozenset(), "ordered": True}
         return cls(**shared, rows=rows, follow_up=follow_up)
 

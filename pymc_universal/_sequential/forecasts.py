@@ -21,14 +21,14 @@ from pymc_universal._likelihood.moments import Prior
 from pymc_universal._likelihood.region import with_priors
 
 #: Standard errors at which "auto" places pairs of points about the mode, and their weights.
-HEDGES = np.array([1, 1, 1, 1, 1, 1, 1, 1, 3, 3, 10, 10, 30, 100])
-HEDGE_WEIGHTS = np.r_[0.5, np.tile(0.25 * HEDGES**-2.0 / (HEDGES**-2.0).sum(), 2)]
+RADII = np.array([1, 1, 1, 1, 1, 1, 1, 1, 3, 3, 10, 10, 30, 100])
+POINT_WEIGHTS = np.r_[0.5, np.tile(0.25 * RADII**-2.0 / (RADII**-2.0).sum(), 2)]
 LEAST_EFFECTIVE_SHARE = 0.4  # of weighted draws, below which they are drawn again
 
 
 @dataclass(frozen=True)
 class Particles:
-    """Posterior draws, with weights that take in the rows since they were drawn."""
+    """Posterior draws, shape (n_draws, n_params), with importance weights for the later rows."""
 
     z: np.ndarray
     natural: np.ndarray
@@ -37,13 +37,12 @@ class Particles:
     ess: float
 
     @property
-    def worn(self) -> bool:
+    def is_degenerate(self) -> bool:
         """Whether so few draws carry the weight that new ones are needed."""
         if not np.isfinite(self.log_weights).any():
             return True
-        return bool(
-            1 / (softmax(self.log_weights) ** 2).sum() < LEAST_EFFECTIVE_SHARE * len(self.z)
-        )
+        effective_size = 1 / (softmax(self.log_weights) ** 2).sum()
+        return bool(effective_size < LEAST_EFFECTIVE_SHARE * len(self.z))
 
 
 @dataclass(frozen=True)
@@ -84,21 +83,19 @@ def forecast(
         far = parameters.is_log_scale & (np.abs(estimate.z[0] - parameters.base) > ON_BOUNDARY)
         return Forecast(estimate, on_boundary=bool(far.any()))
     if isinstance(estimator, Auto):
-        return _hedged(estimator.prior, past, rng)
+        return _mixture_about_mode(estimator.prior, past, rng)
     # Draws are reweighted for as long as they last, and only then drawn again.
-    if particles is None or particles.worn:
+    if particles is None or particles.is_degenerate:
         peak = posterior.modes(past, estimator.prior, rng)[0]
         draws = posterior.draws(past, estimator.prior, peak, rng)
-        particles = Particles(
-            draws.z, draws.natural, np.zeros(len(draws.z)), draws.r_hat, draws.ess
-        )
+        log_weights = np.zeros(len(draws.z))
+        particles = Particles(draws.z, draws.natural, log_weights, draws.r_hat, draws.ess)
     mean = posterior_mean(parameters, particles.natural, softmax(particles.log_weights))
-    return Forecast(
-        Estimate({}, particles.z[:1], mean), particles, isinstance(estimator, Predictive)
-    )
+    estimate = Estimate({}, particles.z[:1], mean)
+    return Forecast(estimate, particles, isinstance(estimator, Predictive))
 
 
-def _hedged(prior: Prior, past: Subset, rng: np.random.Generator) -> Forecast:
+def _mixture_about_mode(prior: Prior, past: Subset, rng: np.random.Generator) -> Forecast:
     """Spread weight about the mode: one surprise would cost a plug-in more than it could regain."""
     peak, fixed = posterior.modes(past, prior, rng)[0], past.fixed
     if not past.likelihood.support_moves:
@@ -106,9 +103,8 @@ def _hedged(prior: Prior, past: Subset, rng: np.random.Generator) -> Forecast:
         peak = replace(fit.peak, basis=peak.basis) if fit.passed else fit.peak
         fixed = fit.fixed
     basis = peak.basis if peak.basis is not None else np.diag(0.1 + 0.1 * np.abs(peak.z))
-    steps = HEDGES[:, None] * (rng.standard_normal((len(HEDGES), basis.shape[1])) @ basis.T)
+    steps = RADII[:, None] * (rng.standard_normal((len(RADII), basis.shape[1])) @ basis.T)
     points = peak.z + np.vstack([np.zeros(len(peak.z)), steps, -steps])
-    estimate = Estimate(
-        {}, past.likelihood.parameters.box.clip(points), fixed, weights=HEDGE_WEIGHTS
-    )
+    points = past.likelihood.parameters.box.clip(points)
+    estimate = Estimate({}, points, fixed, weights=POINT_WEIGHTS)
     return Forecast(estimate, on_boundary=peak.value == -math.inf)

@@ -28,7 +28,8 @@ class LinearStream:
     Attributes
     ----------
     tables : sequence of numpy.ndarray
-        For each observed variable, a line a term: the null's columns, the added ones, the outcome.
+        For each observed variable, shape (n_terms, n_columns): the null's columns, the added ones
+        and the outcome.
     rows : sequence of numpy.ndarray
         The row that each of those terms is in.
     """
@@ -151,7 +152,8 @@ class LinearProcess:
         so_far = [stream.up_to(progress.seen) for stream in self.streams]
         priors: list[list[np.ndarray]] = [[] for _ in self.streams]
         while progress.seen != self.schedule.lengths:
-            seen, (later, scheduled) = progress.seen, self.schedule.advance(progress.anchor)
+            seen = progress.seen
+            later, scheduled = self.schedule.advance(progress.anchor)
             later = tuple(map(max, later, seen))
             progress = replace(progress, seen=later, anchor=later if scheduled else progress.anchor)
             if later == seen:

@@ -88,10 +88,8 @@ class Process:
         if self.smoother is None:
             return progress
         past = self.alternative.on(self.units(None, start))
-        return replace(
-            progress,
-            bandwidths=tuple(self.smoother.bandwidths(past, seeded_rng(self.seed, ESTIMATE))),
-        )
+        bandwidths = self.smoother.bandwidths(past, seeded_rng(self.seed, ESTIMATE))
+        return replace(progress, bandwidths=tuple(bandwidths))
 
     def _noisy(self, likelihood: Likelihood, progress: Progress) -> Likelihood:
         """Add the kernel's noise once, so that a row has the same at every look."""
@@ -108,9 +106,9 @@ class Process:
         if first is not None and not likelihood.is_product:
             given = self.units(None, first)
         data = likelihood.on(self.units(first, last), given)
-        return (
-            with_bandwidths(replace(data, copies=2), progress.bandwidths) if self.smoother else data
-        )
+        if self.smoother:
+            return with_bandwidths(replace(data, copies=2), progress.bandwidths)
+        return data
 
     def looks(self, progress: Progress, patient: bool) -> Iterator[Look]:
         """Go through the rows not yet seen.
@@ -125,9 +123,8 @@ class Process:
             later = tuple(map(max, later, progress.seen))
             past = self._rows(alternative, progress, None, anchor)
             rng = seeded_rng(self.seed, ESTIMATE, *anchor)
-            predicted = forecast(
-                self.estimator, past, self.units(None, anchor), progress.particles, rng
-            )
+            indices = self.units(None, anchor)
+            predicted = forecast(self.estimator, past, indices, progress.particles, rng)
             if patient and predicted.on_boundary and progress.seen == progress.start:
                 progress = replace(progress, start=later, anchor=later, seen=later)
                 continue
@@ -148,25 +145,22 @@ class Process:
         assert isinstance(point, Estimate)
         steps = np.arange(1, max(np.subtract(lengths, progress.seen)) + 1)
         counts = np.minimum(np.add.outer(progress.seen, steps), np.array(lengths)[:, None])
-        sides = []
-        for likelihood, z, fixed in (
-            (self.alternative, point.z[0], point.fixed),
-            (self.null, region.box.lower, region.fixed),
-        ):
-            data, total = likelihood.on().fix(fixed), np.zeros(len(steps))
+
+        def log_likelihoods(likelihood: Likelihood, z: np.ndarray, fixed: np.ndarray) -> np.ndarray:
+            data = likelihood.on().fix(fixed)
+            total = np.zeros(len(steps))
             for outcome, terms, i in zip(
                 data.outcomes, data.terms(z), likelihood.order, strict=True
             ):
-                by_row = np.bincount(
-                    outcome.rows, terms.reshape(len(outcome), -1).sum(axis=1), lengths[i]
-                )
+                sums = terms.reshape(len(outcome), -1).sum(axis=1)
+                by_row = np.bincount(outcome.rows, sums, lengths[i])
                 total += np.r_[0, np.cumsum(by_row[start[i] :])][counts[i] - start[i]]
-            sides.append(total)
-        return (
-            replace(progress, anchor=lengths, seen=lengths),
-            counts.sum(axis=0),
-            evalues.log_ratio(*sides),
-        )
+            return total
+
+        numerators = log_likelihoods(self.alternative, point.z[0], point.fixed)
+        denominators = log_likelihoods(self.null, region.box.lower, region.fixed)
+        progress = replace(progress, anchor=lengths, seen=lengths)
+        return progress, counts.sum(axis=0), evalues.log_ratio(numerators, denominators)
 
     def seen(self, likelihood: Likelihood, progress: Progress) -> Subset:
         """Return the likelihood of all the rows so far, with any noise that they were given."""

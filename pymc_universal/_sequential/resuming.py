@@ -22,16 +22,10 @@ from pymc_universal._model.compile.model import CompiledModel
 from pymc_universal._model.graphs.dists import dist_name
 from pymc_universal._model.prepare.hypothesis import Null
 from pymc_universal._model.prepare.user_data import arrays_behind
+from pymc_universal._sequential import tolerances
 from pymc_universal._sequential.checkpoint import Checkpoint, Draws, Fingerprint
 from pymc_universal._sequential.forecasts import Particles
 from pymc_universal._sequential.process import Process, Progress
-
-#: How far from the priors' centre a likelihood is probed. The later steps are for one that is 0 at
-#: the first, and are taken until it has been positive at `N_PROBES` points.
-STEPS, N_PROBES = (1e-4, 0.3, 2, -2, 6, -6, 15, -15), 3
-SAME_LIKELIHOOD = 1e-7  # bears on validity: a relative change below this passes for rounding
-SUPPORT_DIGITS = 12  # that are compared of a prior's bounds, which come through a transform
-MIN_ROWS = 8  # with fewer, a shape or a vector of constants could pass for a covariate
 
 CHANGED_ROWS = (
     "Cannot resume: the rows that were already seen have changed, in their outcomes or their "
@@ -97,10 +91,7 @@ def _variables(parameters: Parameters) -> dict[str, Parameter]:
 def _supports(parameters: Parameters) -> dict[str, Any]:
     found = {}
     for name, variable in _variables(parameters).items():
-        lower, upper = (
-            tuple(float(f"{end:.{SUPPORT_DIGITS}g}") for end in ends[variable.natural])
-            for ends in parameters.support
-        )
+        lower, upper = (_rounded(ends[variable.natural]) for ends in parameters.support)
         found[name] = {
             "shape": variable.shape,
             "lower": lower,
@@ -111,12 +102,16 @@ def _supports(parameters: Parameters) -> dict[str, Any]:
     return found
 
 
+def _rounded(values: np.ndarray) -> tuple[float, ...]:
+    return tuple(float(f"{each:.{tolerances.SUPPORT_DIGITS}g}") for each in values)
+
+
 def _floats(values: Any) -> tuple[float, ...]:
     return tuple(np.ravel(values).astype(float).tolist())
 
 
 def _by_name(parameters: Parameters, natural: np.ndarray) -> dict[str, np.ndarray]:
-    """Divide natural values, which lie along the last axis, among the variables."""
+    """Divide natural values, of shape (..., n_values), among the variables."""
     return {
         name: natural[..., variable.natural].reshape(natural.shape[:-1] + variable.shape)
         for name, variable in _variables(parameters).items()
@@ -140,18 +135,16 @@ def stop(
         data, parameters = process.seen(likelihood, progress), likelihood.parameters
         points: list[dict[str, tuple[float, ...]]] = []
         values: list[tuple[float, ...]] = []
-        for step in STEPS:
-            natural = parameters.natural(_away(parameters, step), parameters.nothing_fixed())
+        for step in tolerances.PROBE_STEPS:
+            natural = parameters.natural(_probe_point(parameters, step), parameters.nothing_fixed())
             points.append({k: _floats(v) for k, v in _by_name(parameters, natural).items()})
             values.append(_probe(data, natural))
-            if sum(math.isfinite(each[0]) for each in values) == N_PROBES:
+            if sum(math.isfinite(each[0]) for each in values) == tolerances.N_PROBES:
                 break
-        covariates = {
-            each.name: ()
-            if checkpoint.follow_up
-            else tuple(sorted(set(_columns(model, each.name, each.length, longer=False))))
-            for each in likelihood.outcomes
-        }
+        covariates = {}
+        for each in likelihood.outcomes:
+            hashes = _columns(model, each.name, each.length, longer=False)
+            covariates[each.name] = () if checkpoint.follow_up else tuple(sorted(set(hashes)))
         outcomes = _outcomes(process, likelihood, progress)
         fingerprints.append(Fingerprint(outcomes, covariates, tuple(points), tuple(values)))
     particles, draws = progress.particles, None
@@ -162,7 +155,7 @@ def stop(
     return replace(checkpoint, progress=progress, fingerprints=tuple(fingerprints), draws=draws)
 
 
-def _away(parameters: Parameters, step: float) -> np.ndarray:
+def _probe_point(parameters: Parameters, step: float) -> np.ndarray:
     """Return a `z` with nothing special about it."""
     direction = np.sin(1.0 + np.arange(len(parameters.base)))
     direction[list(parameters.discontinuities)] = 0
@@ -197,7 +190,7 @@ def _outcomes(process: Process, likelihood: Likelihood, progress: Progress) -> d
 
 def _columns(model: CompiledModel, name: str, rows: int, longer: bool) -> Iterator[str]:
     """Hash the first rows of the user's columns that have just so many or, if `longer`, more."""
-    if rows < MIN_ROWS:
+    if rows < tolerances.MIN_HASHED_ROWS:
         return
     for array in arrays_behind(model, name):
         for axis, length in enumerate(array.shape):
@@ -222,9 +215,8 @@ def resume(
             _check_setting(key, earlier.statement, null.statement)  # for the clearer message
         if key != "method":
             _check_setting(key, earlier.settings.get(key), settings.get(key))
-    _check_setting(
-        "method", earlier.settings.get("method") or "split", settings["method"] or "split"
-    )
+    began = earlier.settings.get("method")
+    _check_setting("method", began or "split", settings["method"] or "split")
     if len(progress.seen) != len(process.alternative.outcomes):
         raise ValueError(ANOTHER_MODEL)
     for outcome, count in zip(process.alternative.outcomes, progress.seen, strict=True):
@@ -284,7 +276,8 @@ def _check_fingerprint(
 
 
 def _check_values(new: Any, old: Any) -> None:
-    if len(new) != len(old) or not np.allclose(new, old, rtol=SAME_LIKELIHOOD, equal_nan=True):
+    rtol = tolerances.SAME_LIKELIHOOD
+    if len(new) != len(old) or not np.allclose(new, old, rtol=rtol, equal_nan=True):
         raise ValueError(ANOTHER_MODEL)
 
 
@@ -305,7 +298,7 @@ def _check_version_1(earlier: Checkpoint, process: Process, null: Null) -> None:
         for outcome in likelihood.on(process.units(None, progress.seen)).outcomes:
             arrays += [outcome.rows, outcome.values, np.sort(outcome.covariates(), axis=1)]
         data = process.seen(likelihood, progress)
-        values += [data(_away(likelihood.parameters, step))[0] for step in (1e-4, 0.3, 2)]
+        values += [data(_probe_point(likelihood.parameters, step))[0] for step in (1e-4, 0.3, 2)]
     if _hash(*arrays) != old["digest"]:
         raise ValueError(CHANGED_ROWS)
     _check_values(np.nan_to_num(values, posinf=0, neginf=0), old["signature"])

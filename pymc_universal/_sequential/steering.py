@@ -9,17 +9,16 @@ import numpy as np
 from scipy import stats
 
 from pymc_universal._invariant.regression import span
-
-LEADS = (1, 3, 10)  # rows ahead, for doses that change with each row or with each cohort
-#: The chance that one test takes an innocent stream for a steered one, which costs it some power.
-FALSE_ALARM = 1e-6
-MOST_ROWS = 5_000
+from pymc_universal._sequential.tolerances import STEERING_LEADS, STEERING_LEVEL, STEERING_ROWS
 
 
 def is_steered(table: np.ndarray, n_null_columns: int) -> bool:
-    """Test the covariates' leads. The columns are the null's, the added ones and the outcome."""
-    covariates, y = table[:MOST_ROWS, :-1], table[:MOST_ROWS, -1]
-    for lead in (each for each in LEADS if each < len(y)):
+    """Test the covariates' leads, by F-tests.
+
+    `table` has shape (n_rows, n_columns): the null's columns, the added ones and the outcome.
+    """
+    covariates, y = table[:STEERING_ROWS, :-1], table[:STEERING_ROWS, -1]
+    for lead in (each for each in STEERING_LEADS if each < len(y)):
         present = span(covariates[:-lead])
         residual = y[:-lead] - present @ (present.T @ y[:-lead])
         for later in (covariates[lead:, n_null_columns:], covariates[lead:]):
@@ -28,6 +27,6 @@ def is_steered(table: np.ndarray, n_null_columns: int) -> bool:
             if not (count and degrees > 0 and residual.any()):
                 continue
             share = np.sum((added.T @ residual) ** 2) / (residual @ residual)
-            if stats.beta.sf(share, count / 2, degrees / 2) < FALSE_ALARM:
+            if stats.beta.sf(share, count / 2, degrees / 2) < STEERING_LEVEL:
                 return True
     return False

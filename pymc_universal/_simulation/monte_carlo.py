@@ -1,6 +1,5 @@
 """The classical likelihood ratio, compared with its values on data drawn from the null."""
 
-import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -10,7 +9,7 @@ import numpy as np
 import pymc as pm
 
 from pymc_universal._core import arguments, docstrings
-from pymc_universal._core.parallel import parallel_map
+from pymc_universal._core.parallel import batched, parallel_map
 from pymc_universal._core.seeds import TRIALS, seeded_rng
 from pymc_universal._invariant import alternatives, linear_nulls
 from pymc_universal._invariant.regression import LinearNull
@@ -78,9 +77,8 @@ def monte_carlo_lrt(
     """
     alpha, cores = arguments.proportion("alpha", alpha), arguments.count("cores", cores)
     draws, seed = arguments.count("draws", draws), arguments.seed(random_seed)
-    simulator = Simulator(
-        null, model, preparation.Options("auto", None, potentials, integrate, backend)
-    )
+    options = preparation.Options("auto", None, potentials, integrate, backend)
+    simulator = Simulator(null, model, options)
     read, origin, tested = simulator.alternative, simulator.other, simulator.null
     simulator.check_drawable(origin)
     prior = read.alternative.prior(read.options.engine)
@@ -95,10 +93,8 @@ def monte_carlo_lrt(
                 noise = seeded_rng(seed, TRIALS, number).standard_normal(len(linear_null.offset))
                 yield standardised(DataSet(number, observed.alternative), linear_null, noise)
     else:
-        fit, ratio = (
-            full_fits.fit_all_rows(tested, seed),
-            ClassicalRatio(tested.region, prior, seed),
-        )
+        fit = full_fits.fit_all_rows(tested, seed)
+        ratio = ClassicalRatio(tested.region, prior, seed)
         statistic, parameters = ratio(observed), tested.likelihood.parameters
         point = parameters.point(*fit.point(tested.region))
         truth = {name: point[name] for name in parameters.variables if name in point}
@@ -121,11 +117,10 @@ def monte_carlo_lrt(
                     drawn = simulator.redraw(origin, truth, own).likelihood
                     yield DataSet(number, read.likelihood(read.alternative), drawn)
 
-    remaining, size = data_sets(), _batch_size(observed.alternative)
-    batches = iter(lambda: list(itertools.islice(remaining, size)), [])
+    size = _batch_size(observed.alternative)
     simulated = parallel_map(
         RatiosTogether(ratio),
-        batches,
+        batched(data_sets(), size),
         total=math.ceil(draws / size),
         cores=cores,
         progressbar=progressbar,

@@ -14,9 +14,8 @@ from pymc_universal._core.guarantees import Guarantee, asymptotic_fact, weakest
 from pymc_universal._core.result import Evidence, Facts, Result
 from pymc_universal._core.schema import Schema, array
 from pymc_universal._core.text import plural, shown
+from pymc_universal._core.tolerances import LOG_ROUNDING
 from pymc_universal._experiments.result import RandomizationResult
-
-ROUNDING = 1e-12  # so that an e-value exactly at its threshold still passes once both are logs
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -105,7 +104,7 @@ def e_bh(e_values: Iterable[Any], *, alpha: float = 0.05) -> Any:
     """
     alpha = arguments.proportion("alpha", alpha)
     logs = _logs(_items(e_values))
-    thresholds = np.log(logs.size / (alpha * np.arange(1, logs.size + 1))) - ROUNDING
+    thresholds = np.log(logs.size / (alpha * np.arange(1, logs.size + 1))) - LOG_ROUNDING
     passing = np.sort(logs, axis=None)[::-1] >= thresholds
     found = logs >= thresholds[passing][-1] if passing.any() else np.zeros(logs.shape, dtype=bool)
     if isinstance(e_values, pd.Series):

@@ -125,13 +125,13 @@ def test_the_moving_terms_have_a_mean_of_at_most_one(rng, searches):
     x = rng.normal(size=(60, 1))
     pu.check_model(regression(poisson, x, rng.negative_binomial(2, 0.5, 60)), splits=2, **SEED)
     ratio, z = searches[0][0], np.array([0.4, -0.2])
-    bend = ratio.bends[0]
-    row, outcome, mean = bend.d0[0][:1], ratio.rows.outcomes[0], 0
+    term = ratio.tilt_terms[0]
+    row, outcome, mean = term.d0[0][:1], ratio.rows.outcomes[0], 0
     law, standing = stats.poisson(np.exp(z[0] + z[1] * x[row[0], 0])), stats.poisson(2)
     for y in range(25):
         rows = ratio.rows.likelihood.with_values(np.full(len(outcome), y)).on()
-        features = None if bend.features is None else bend.features[:1]
-        one = moving.Bend([row], [standing.logpmf([y])], 0, row, bend.tilt, features, 0)
+        features = None if term.features is None else term.features[:1]
+        one = moving.TiltTerm([row], [standing.logpmf([y])], 0, row, term.tilt, features, 0)
         predicted = moving._predicted(ratio.tables, rows, z[None])
         with np.errstate(all="ignore"):
             mean += law.pmf(y) * np.exp(one.log_ratios(predicted, 1))
