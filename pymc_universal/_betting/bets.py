@@ -134,7 +134,8 @@ class Bets(Bettor):
 
     def lower_bounds(self, states: np.ndarray, bound: float, level: float) -> np.ndarray:
         """Return means whose running maximum is the bound at each state. Few rows raise it."""
-        found, rows = np.full(states.shape[1], bound), self._may_reject(states, bound, level)
+        found = np.full(states.shape[1], bound)
+        rows = self._may_reject(states, bound, level)
         while len(rows):
             first, rows = np.split(rows, [max(len(rows) // 3, FEW_ROWS)])
             found[first] = super().lower_bounds(states[:, first], bound, level)
@@ -155,7 +156,8 @@ class Bets(Bettor):
         """Return the log wealth and its slope."""
         # While a bound stands still, the prices need working out only once.
         mean = mean[:1] if mean.min() == mean.max() else mean
-        counts, prices = states[0], np.maximum(self.offsets[:, None] + mean, 1e-300)
+        counts = states[0]
+        prices = np.maximum(self.offsets[:, None] + mean, 1e-300)
         value, slope = log_mixture(states[1:] - counts * np.log(prices), 1 / prices)
         return value, -counts * slope
 
@@ -170,7 +172,8 @@ def roots(wealth: Wealth, starts: np.ndarray, level: float, tolerance: float = 1
     A convex falling function lies above its tangents, so Newton's steps never pass the root: the
     error of stopping early is on the wide side.
     """
-    means, rows = starts.copy(), np.flatnonzero(starts > -math.inf)
+    means = starts.copy()
+    rows = np.flatnonzero(starts > -math.inf)
     for _ in range(200):
         if not len(rows):
             break

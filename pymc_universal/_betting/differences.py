@@ -156,7 +156,8 @@ class _Rows:
         first = inputs.sample(x, family, "x", may_be_empty=stream.count > 0)
         second = inputs.sample(y, family, "y", may_be_empty=stream.count > 0)
         old = _n_old(stream, {"x": first, "y": second})
-        n_x, n_y = len(first), len(second)
+        n_x = len(first)
+        n_y = len(second)
         if order is None:
             turns = np.r_[np.arange(n_x - old[0]), np.arange(n_y - old[1])]
             in_x = np.argsort(turns, kind="stable") < n_x - old[0]
@@ -168,14 +169,16 @@ class _Rows:
                     f"`order` must be True {n_x} times, for `x`, and False {n_y} times, for `y`."
                 )
             in_x = marks[sum(old) :] == 1
-        first, second = first[old[0] :], second[old[1] :]
+        first = first[old[0] :]
+        second = second[old[1] :]
         in_order = order is not None or len(first) == len(second)
         # Where bets are sized by earlier rows, even the last e-value depends on the order.
         if in_order or family._means[0] == -math.inf:
             inputs.check_order(first)
             inputs.check_order(second, "y")
         values = np.empty(len(in_x))
-        values[in_x], values[~in_x] = first, second
+        values[in_x] = first
+        values[~in_x] = second
         return cls(values, in_x, in_order)
 
     def looks(self, arms: Arms, side: int, arrays: dict[str, np.ndarray]) -> Iterator[States]:

@@ -73,12 +73,15 @@ def with_moments(
     for _ in range(3):
         support = features(grid)
         multipliers = _barrier(data, weights, support)
-        used, payoff = grid, 1 + support @ multipliers
+        used = grid
+        payoff = 1 + support @ multipliers
         dips = lowest_dips(payoff, 6)
         finer = [around(grid, i, reach=2, count=81) for i in dips]
         grid = np.unique(np.concatenate([grid, *finer]))
-    gains, touching = 1 + data @ multipliers, used[dips][payoff[dips] < TOUCHING]
-    probabilities, extra = weights / gains, np.zeros(0)
+    gains = 1 + data @ multipliers
+    touching = used[dips][payoff[dips] < TOUCHING]
+    probabilities = weights / gains
+    extra = np.zeros(0)
     if len(touching):
         # Mass where the bet pays nothing makes up the total, the mean and each binding moment.
         binding = np.r_[True, True, multipliers[1:] * np.abs(data[:, 1:]).max(axis=0) > BINDING]

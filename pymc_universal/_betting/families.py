@@ -104,7 +104,8 @@ class Family(ABC):
 
 def _best_among(bets: Bets, x: np.ndarray, mean: float, carried: np.ndarray | None) -> Best:
     """Return the highest log wealth from a constant stake on any one of some bets."""
-    prices, fractions = bets.offsets + mean, [1, 0.85, 0.7, 0.5, 0.3, 0.1]
+    prices = bets.offsets + mean
+    fractions = [1, 0.85, 0.7, 0.5, 0.3, 0.1]
     return hindsight.best_of(lambda rows: bets.payoff(rows).T / prices - 1, x, fractions, carried)
 
 
@@ -135,7 +136,8 @@ class Bounded(Family):
         cushions = np.r_[10.0 ** np.arange(-9, -2, 1 / 2), 0.01 * 1.7 ** np.arange(24)]
         weights = np.gradient(np.log(cushions)) / (cushions**-0.5 + cushions**0.5 + 1e-9)
         weights = np.maximum(weights, 3e-3 * weights.max() * (cushions < 1))
-        end, width = self._end(side), self.upper - self.lower
+        end = self._end(side)
+        width = self.upper - self.lower
         floors = width * cushions
         return Bets(
             lambda x: x - end + floors[:, None], floors - end, normalised_logs(weights), end
@@ -205,9 +207,11 @@ class MomentBound(Family):
 
     def _bets(self, side: int, spacing: float = 0.5) -> Bets:
         # By Young's inequality each payoff is non-negative, and 0 at x = -touch * scale.
-        order, scale = self.order, self._scale
+        order = self.order
+        scale = self._scale
         touch = np.exp(np.arange(-4, 20, spacing) / order)
-        constant, curve = touch * (1 - 1 / order) + PAYOFF_MARGIN, touch ** (1 - order) / order
+        constant = touch * (1 - 1 / order) + PAYOFF_MARGIN
+        curve = touch ** (1 - order) / order
         weights = 1 / (touch**order + touch ** (-order / 4)) ** 0.3
 
         def payoff(x: np.ndarray) -> np.ndarray:
@@ -216,7 +220,8 @@ class MomentBound(Family):
         return Bets(payoff, scale * (constant + curve), normalised_logs(weights), -scale)
 
     def _solve(self, x: np.ndarray, weights: np.ndarray, mean: float) -> dual.Solution:
-        scale, far = self._scale, np.geomspace(1e-4, 10 ** (24 / self.order), 1500)
+        scale = self._scale
+        far = np.geomspace(1e-4, 10 ** (24 / self.order), 1500)
 
         def features(values: np.ndarray) -> np.ndarray:
             return np.c_[(values - mean) / scale, np.abs(values / scale) ** self.order - 1]

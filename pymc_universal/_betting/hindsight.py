@@ -25,7 +25,8 @@ def best_of(
 
     `returns` takes some of `x`, of shape (n_rows,), and gives shape (n_rows, n_bets).
     """
-    totals, found = np.zeros((1, 1)) if carried is None else carried[None], [np.zeros(0)]
+    totals = np.zeros((1, 1)) if carried is None else carried[None]
+    found = [np.zeros(0)]
     for start in range(0, len(x), 256):
         stakes = np.multiply.outer(np.maximum(returns(x[start : start + 256]), -1), fractions)
         totals = totals[-1] + np.cumsum(np.log1p(stakes.reshape(len(stakes), -1)), axis=0)
@@ -43,14 +44,18 @@ def best_fraction(returns: np.ndarray, carried: np.ndarray | None) -> tuple[np.n
         return best_of(lambda rows: rows, returns, FRACTIONS, carried)
     old, counts = np.zeros((2, 0)) if carried is None else carried
     values, first = np.unique(np.r_[old, returns], return_index=True)
-    values, first = values[np.argsort(first)], np.sort(first) - len(old)
+    values = values[np.argsort(first)]
+    first = np.sort(first) - len(old)
     exact = len(returns) if len(values) <= MAX_VALUES else int(first[MAX_VALUES])
-    values, found = values[:MAX_VALUES], np.zeros(exact)
+    values = values[:MAX_VALUES]
+    found = np.zeros(exact)
     counts = np.r_[counts, np.zeros(len(values) - len(old))]
     for start in range(0, exact, 4096):
         seen = counts + np.cumsum(returns[start : min(start + 4096, exact), None] == values, axis=0)
-        counts, rows = seen[-1], np.flatnonzero(seen @ values > 0)
-        seen, fraction = seen[rows], np.full((len(rows), 1), 0.5)
+        counts = seen[-1]
+        rows = np.flatnonzero(seen @ values > 0)
+        seen = seen[rows]
+        fraction = np.full((len(rows), 1), 0.5)
         for halving in range(2, 46):
             slope = (seen * values / (1 + fraction * values)).sum(axis=1, keepdims=True)
             fraction += np.copysign(0.5**halving, slope)

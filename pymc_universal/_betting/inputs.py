@@ -73,7 +73,8 @@ def new_rows(values: np.ndarray, stream: Stream) -> np.ndarray:
     """Leave out the rows that a stream has seen, and check the rest against its population."""
     values = values[stream.n_old(values, "x") :]
     check_order(values)
-    size, count = stream.settings["population_size"], stream.count + len(values)
+    size = stream.settings["population_size"]
+    count = stream.count + len(values)
     if size is not None and count > size:
         raise ValueError(
             f"There are {count:,} rows, but `population_size` is {size:,}. Each member of the "

@@ -96,7 +96,8 @@ class SubGaussianBets(LinearBettor):
     """Bets exp(η(x − m) − (η·scale)²/2), for sub-Gaussian values."""
 
     scale: float
-    log_weights, n_extras = weights_of(STAKES), 4
+    log_weights = weights_of(STAKES)
+    n_extras = 4
 
     def _increments(self, extras: np.ndarray, rows: np.ndarray) -> tuple[Increments, np.ndarray]:
         stakes = STAKES[:, None] / self.scale
@@ -144,7 +145,8 @@ class ClippedBets(LinearBettor):
     order: float
     scale: float
     origin: float | None = None
-    log_weights, n_extras = weights_of(STAKES[2:]), 4
+    log_weights = weights_of(STAKES[2:])
+    n_extras = 4
 
     def _increments(self, extras: np.ndarray, rows: np.ndarray) -> tuple[Increments, np.ndarray]:
         past, extras = Past.of(extras, rows)
@@ -152,10 +154,12 @@ class ClippedBets(LinearBettor):
         if self.origin is None:
             is_staked = past.count > 0  # The first row has no running mean to be measured from.
             gap = CAUTION * self.scale * np.maximum(past.count, 1) ** (1 / self.order - 1)
-            origin, centre = past.mean - gap, clipped(gap, limits)
+            origin = past.mean - gap
+            centre = clipped(gap, limits)
         else:
             is_staked = np.ones(len(rows), dtype=bool)
-            origin, centre = np.full(len(rows), self.origin), np.zeros(1)
+            origin = np.full(len(rows), self.origin)
+            centre = np.zeros(1)
         stakes = is_staked * (1 - PAYOFF_MARGIN) / (limits + centre)
         gains = np.log1p(stakes * (clipped(rows - origin, limits) - centre))
         gains += stakes * (origin + centre - clipping_bias(self.order, self.scale, limits))
@@ -172,7 +176,8 @@ class StudentisedBets(LinearBettor):
     """Bets that are scaled by the running standard deviation, and are fair only in the limit."""
 
     population_size: int | None = None
-    log_weights, n_extras = weights_of(SMALL_STAKES), 4
+    log_weights = weights_of(SMALL_STAKES)
+    n_extras = 4
 
     def _increments(self, extras: np.ndarray, rows: np.ndarray) -> tuple[Increments, np.ndarray]:
         past, extras = Past.of(extras, rows)
@@ -202,8 +207,10 @@ class WithoutReplacement(LinearBettor):
     """
 
     def __init__(self, bets: Bets, population_size: int) -> None:
-        self.bets, self.size = bets, population_size
-        self.log_weights, self.lowest = bets.log_weights, bets.lowest
+        self.bets = bets
+        self.size = population_size
+        self.log_weights = bets.log_weights
+        self.lowest = bets.lowest
         self.n_extras = 4 + len(bets.offsets)
 
     def _increments(self, extras: np.ndarray, rows: np.ndarray) -> tuple[Increments, np.ndarray]:
@@ -211,7 +218,8 @@ class WithoutReplacement(LinearBettor):
         offsets = self.bets.offsets[:, None]
         values = np.maximum(self.bets.payoff(rows), 0) - offsets
         totals = accumulate(extras[4:], values.copy())
-        before, left = np.c_[extras[4:], totals[:, :-1]], self.size - past.count
+        before = np.c_[extras[4:], totals[:, :-1]]
+        left = self.size - past.count
         # The smallest offset is about minus the lowest mean, so this keeps every price positive.
         room = np.median(offsets) - offsets.min()
         total_above = room + past.count * np.maximum(past.mean - self.lowest, 0)
@@ -224,7 +232,8 @@ class WithoutReplacement(LinearBettor):
     def _certain(self, states: np.ndarray) -> np.ndarray:
         """Return the lowest mean that the rows not yet drawn could bring about."""
         origin, count, total, _ = states[-self.n_extras :][:4]
-        totals, offsets = states[4 - self.n_extras :], self.bets.offsets[:, None]
+        totals = states[4 - self.n_extras :]
+        offsets = self.bets.offsets[:, None]
         if_lowest = ((totals - (self.size - count) * offsets) / self.size).max(axis=0)
         found = np.where(count == self.size, origin + total / self.size, if_lowest)
         magnitude = np.abs(found) + abs(self.lowest) + np.median(np.abs(offsets))

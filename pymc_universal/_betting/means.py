@@ -148,7 +148,8 @@ def mean_test(
     """
     values = sample(x, family, may_be_empty=resume is not None)
     sides, relation = choice("alternative", alternative, ALTERNATIVES)
-    name, mean = choice("method", method, METHODS), family._check_mean(mean)
+    name = choice("method", method, METHODS)
+    mean = family._check_mean(mean)
     settings = inputs.settings_of("mean_test", alpha, family) | inputs.population(population_size)
     settings |= {"mean": mean, "method": method, "alternative": alternative}
     if method == "klinf" and population_size is not None:
@@ -186,8 +187,10 @@ def _path(
     """Return the log e-value after each new row, and the stream that has taken them in."""
     if not len(x):
         return x, stream
-    mean, is_klinf = stream.settings["mean"], stream.settings["method"] == "klinf"
-    arrays, paths = dict(stream.arrays), []
+    mean = stream.settings["mean"]
+    is_klinf = stream.settings["method"] == "klinf"
+    arrays = dict(stream.arrays)
+    paths = []
     for side in sides:
         name = SIDES[side]
         if is_klinf:
@@ -241,13 +244,16 @@ def mean_confidence_sequence(
     settings = inputs.settings_of("mean_confidence_sequence", alpha, family)
     settings |= inputs.population(population_size)
     stream = Stream.of(resume, settings)
-    values, arrays, ends = inputs.new_rows(values, stream), dict(stream.arrays), []
+    values = inputs.new_rows(values, stream)
+    arrays = dict(stream.arrays)
+    ends = []
     for side, name in SIDES.items():
         bettor = _bettor(family, side, settings)
         states = _states(bettor, side * values, arrays, name, stream.count)
         ends.append(side * looks.lower_bounds(bettor, states, alpha, arrays, name))
     arrays["total"] = arrays.get("total", np.zeros(1)) + values.sum()
-    method, stream = f"mixture of bets, for {family}", stream.after(values, arrays)
+    method = f"mixture of bets, for {family}"
+    stream = stream.after(values, arrays)
     estimate = {"mean": arrays["total"].item() / stream.count}
     return looks.sequence_result(resume, np.array(ends), estimate, method, stream)
 
@@ -297,9 +303,11 @@ def plan_mean_test(
     alpha = arguments.proportion("alpha", alpha)
     n_sims = arguments.count("n_sims", n_sims, minimum=0)
     sides, relation = choice("alternative", alternative, ALTERNATIVES)
-    name, rng = choice("method", method, METHODS), seeded_rng(arguments.seed(random_seed))
+    name = choice("method", method, METHODS)
+    rng = seeded_rng(arguments.seed(random_seed))
     values, weights = _atoms(assumed)
-    values, mean = sample(values, family), family._check_mean(mean)
+    values = sample(values, family)
+    mean = family._check_mean(mean)
     rate = family._solve(values, weights, mean).value
     if rate < LEAST_RATE or (len(sides) == 1 and sides[0] * (weights @ values - mean) <= 0):
         raise ValueError(
@@ -313,7 +321,8 @@ def plan_mean_test(
     times = []
     n_sims = min(n_sims, int(MAX_SIMULATED / needed)) if needed <= MAX_LENGTH else 0
     for _ in range(n_sims):
-        x, crossed = np.zeros(0), np.zeros(0, dtype=bool)
+        x = np.zeros(0)
+        crossed = np.zeros(0, dtype=bool)
         while not crossed.any() and len(x) < 1e3 * needed + 1e4:
             x = np.r_[x, rng.choice(values, max(len(x), int(1.5 * needed) + 8), p=weights)]
             crossed = _path(x, family, sides, Stream({"mean": mean, "method": method}))[0] >= level

@@ -39,10 +39,12 @@ class _Counts:
 
     def log_wealth(self, rows: np.ndarray, events: np.ndarray) -> np.ndarray:
         """Return the log e-value of so many events in so many rows. It rises with the events."""
-        null, size = self.chance, self.population_size
+        null = self.chance
+        size = self.population_size
         higher = expit(logit(null) + np.minimum(SHIFTS / math.sqrt(null * (1 - null)), 30))[:, None]
         if size is None:
-            for_event, for_other = np.log(higher / null), np.log((1 - higher) / (1 - null))
+            for_event = np.log(higher / null)
+            for_other = np.log((1 - higher) / (1 - null))
             logs = events * for_event + (rows - events) * for_other
             return np.logaddexp.reduce(logs + LOG_WEIGHTS)
         # The most events that the null allows in the population, and each alternative's number.
@@ -63,7 +65,8 @@ class _Counts:
         while (high - low > 1).any():
             middle = np.maximum((low + high) // 2, 0)
             rejects = (self.log_wealth(rows, middle) >= level + WEALTH_MARGIN) & (middle > low)
-            low, high = np.where(rejects, low, middle), np.where(rejects, middle, high)
+            low = np.where(rejects, low, middle)
+            high = np.where(rejects, middle, high)
         return high
 
 
@@ -139,9 +142,12 @@ def quantile_test(
     value = arguments.finite("value", value)
     settings = _settings("quantile_test", q, population_size, alpha)
     stream = Stream.of(resume, settings | {"value": value, "alternative": alternative})
-    values, arrays, paths = inputs.new_rows(values, stream), dict(stream.arrays), []
+    values = inputs.new_rows(values, stream)
+    arrays = dict(stream.arrays)
+    paths = []
     for side in sides:
-        name, bets = SIDES[side], _beyond(side, settings)
+        name = SIDES[side]
+        bets = _beyond(side, settings)
         events = np.cumsum(np.r_[arrays.get(name, 0), side * values > side * value])
         parts = [
             bets.log_wealth(rows, events[rows.astype(int) - stream.count])
@@ -150,7 +156,8 @@ def quantile_test(
         arrays[name] = events[-1:]
         paths.append(np.concatenate([np.zeros(0), *parts]))
     path = looks.mean_of_sides(paths)
-    null, stream = f"the {q:g}-quantile {relation} {value:g}", stream.after(values, arrays)
+    null = f"the {q:g}-quantile {relation} {value:g}"
+    stream = stream.after(values, arrays)
     return looks.test_result(resume, path, null, "bets on ranks", stream)
 
 
@@ -199,9 +206,12 @@ def quantile_confidence_sequence(
     values = inputs.observations(x, "x", may_be_empty=resume is not None)
     settings = _settings("quantile_confidence_sequence", q, population_size, alpha)
     stream = Stream.of(resume, settings)
-    values, arrays, ends = inputs.new_rows(values, stream), dict(stream.arrays), []
+    values = inputs.new_rows(values, stream)
+    arrays = dict(stream.arrays)
+    ends = []
     for side, name in SIDES.items():
-        bets, level = _beyond(side, settings), math.log(2 / alpha)
+        bets = _beyond(side, settings)
+        level = math.log(2 / alpha)
         # Below the value of this rank, too many rows lie above any value.
         times = _chunks(stream, len(values))
         ranks = [rows - bets.fewest_rejected(rows, level) + 1 for rows in times]

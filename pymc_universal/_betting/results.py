@@ -130,7 +130,8 @@ class Plan(Result, kind="mean_test_plan"):
         return f"Plan for a sequential test of a mean: {self.method}, α = {self.alpha:g}"
 
     def _facts(self) -> Facts:
-        times, how = self.stopping_times, "from the boundary's equation"
+        times = self.stopping_times
+        how = "from the boundary's equation"
         if len(times):
             error = times.std() / np.sqrt(len(times))
             most = np.quantile(times, 0.9)

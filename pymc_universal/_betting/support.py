@@ -18,7 +18,10 @@ class Support:
     def __init__(
         self, functions: Sequence[Callable], bounds: np.ndarray, lower: float, upper: float
     ) -> None:
-        self.functions, self.bounds, self.lower, self.upper = functions, bounds, lower, upper
+        self.functions = functions
+        self.bounds = bounds
+        self.lower = lower
+        self.upper = upper
         self.grid = self._around([0.0, lower, upper])
         if math.isfinite(upper - lower):
             self.grid = np.union1d(self.grid, np.linspace(lower, upper, 1001))
@@ -48,7 +51,8 @@ class Support:
         values = function(self.grid)
         found = []
         for index in lowest_dips(values, N_DIPS):
-            points, best = self.grid, index
+            points = self.grid
+            best = index
             for _ in range(N_REFINEMENTS):
                 points = around(points, best, reach=1, count=33)
                 heights = function(points)
@@ -91,7 +95,8 @@ class Support:
         return {side: self._bets(side, tightest[side], width) for side in tightest}
 
     def _bets(self, side: int, tightest: tuple[float, np.ndarray], width: float) -> Bets:
-        found, weights = [tightest], [0.2]
+        found = [tightest]
+        weights = [0.2]
         for cushion in 0.005 * 1.3 ** np.arange(45):
             try:
                 found.append(self._cheapest(side, tightest[0] + width * cushion))

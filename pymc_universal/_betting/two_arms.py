@@ -51,7 +51,8 @@ class Arms:
     def chunks(self, last: States, values: np.ndarray, in_high: np.ndarray) -> Iterator[States]:
         """Yield both states after each row, a chunk at a time. The arrays have shape (n_rows,)."""
         for rows in chunks(len(values), 0):
-            x, high = values[rows], in_high[rows]
+            x = values[rows]
+            high = in_high[rows]
             found = _filled(self.up, last[0], x, high), _filled(self.down, last[1], -x, ~high)
             yield found
             last = found[0][:, -1], found[1][:, -1]
@@ -59,7 +60,8 @@ class Arms:
     def _least(self, states: States, gap: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the least log wealth over pairs of means that differ by `gap`, and its slope."""
         high, low = states
-        lower, upper = self.up.floor(high), -self.down.floor(low)
+        lower = self.up.floor(high)
+        upper = -self.down.floor(low)
         gap = np.clip(gap, lower - upper, -self.lowest)
 
         def at(mean: np.ndarray) -> _Tangent:
@@ -70,7 +72,8 @@ class Arms:
         left = at(np.maximum(lower, self.up.lowest + gap))
         right = at(np.minimum(-self.down.lowest, upper + gap))
         at_left = left.slope >= 0
-        on_edge, edge = at_left | (right.slope <= 0), left.where(at_left, right)
+        on_edge = at_left | (right.slope <= 0)
+        edge = left.where(at_left, right)
         for _ in range(80):
             # Both tangents lie below a convex function, so where they cross is below its minimum.
             width = right.mean - left.mean
@@ -80,7 +83,8 @@ class Arms:
                 break
             middle = at(left.mean + np.clip(np.nan_to_num(cross), 0.2 * width, 0.8 * width))
             falls = middle.slope < 0
-            left, right = middle.where(falls, left), right.where(falls, middle)
+            left = middle.where(falls, left)
+            right = right.where(falls, middle)
         # On an edge, widening the gap moves whichever mean is not held by that edge.
         holds_high = np.where(at_left, edge.mean == lower, edge.mean == -self.down.lowest)
         edge_slope = np.where(holds_high, edge.low_slope, edge.high_slope)

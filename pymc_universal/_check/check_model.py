@@ -104,8 +104,10 @@ def check_model(
     >>> check.reject, check.failed[0]
     (True, 'dispersion')
     """
-    alpha, cores = arguments.proportion("alpha", alpha), arguments.count("cores", cores)
-    seed, scheme = arguments.seed(random_seed), as_scheme(splits)
+    alpha = arguments.proportion("alpha", alpha)
+    cores = arguments.count("cores", cores)
+    seed = arguments.seed(random_seed)
+    scheme = as_scheme(splits)
     # A scheme or groups may be there to keep apart rows that give each other away.
     is_schemed = groups is not None or not isinstance(splits, numbers.Integral)
     only_splits = wants_split(method, "auto") or is_schemed
@@ -122,8 +124,10 @@ def check_model(
     coarse = {} if has_survivors else _coarse_steps(read, typical)
     if coarse and not isinstance(smoothing, Smoothing):
         read, whole = _as_rounded(read, whole, coarse)
-    compiled, outcomes = read.alternative, whole.likelihood.outcomes
-    observed, plain = compiled.model_graph.observed, read.likelihood(read.alternative)
+    compiled = read.alternative
+    outcomes = whole.likelihood.outcomes
+    observed = compiled.model_graph.observed
+    plain = read.likelihood(read.alternative)
     added, frame = _covariates(read, covariates)
     _check_rows(whole.likelihood, added, [dist_name(obs.dist) for obs in observed])
     if has_survivors and added:
@@ -181,7 +185,8 @@ def _covariates(read: preparation.PreparedModel, given: Any) -> tuple[list[Covar
 
 def _coarse_steps(read: preparation.PreparedModel, z: np.ndarray) -> dict[str, float]:
     """Find the continuous variables that were recorded on a grid coarse enough to show."""
-    data, found = read.likelihood(read.alternative).on(), {}
+    data = read.likelihood(read.alternative).on()
+    found = {}
     for obs, outcome, terms in zip(
         read.alternative.model_graph.observed, data.outcomes, data.terms(z), strict=True
     ):

@@ -44,7 +44,8 @@ def directions_of(
     model: PreparedModel, added: list[Covariate], frame: Mapping[Any, Any], coarse: Collection[str]
 ) -> list[Direction]:
     """List them for every variable. Those in `coarse` were recorded on a grid."""
-    compiled, directions = model.alternative, []
+    compiled = model.alternative
+    directions = []
     outcomes = model.likelihood(model.restricted).outcomes
     has_serial = serial.applies(model.likelihood(compiled))
     terms = bambi.formula_terms(model.model) if bambi.is_bambi(model.model) else []
@@ -109,14 +110,16 @@ def family_of(obs: ObservedRV, outcome: Outcome) -> Family:
 
 def _is_censored_above(outcome: Outcome) -> bool:
     """Tell lifetimes from measurements whose censored values all lie at a limit of detection."""
-    y, seen = outcome.values, outcome.continuous
+    y = outcome.values
+    seen = outcome.continuous
     return not seen.any() or bool((y[~seen] > np.median(y[seen])).any())
 
 
 def _runs_with_the_rows(covariate: Covariate) -> bool:
     if covariate.categorical or covariate.values.ndim != 1 or not covariate.values.size:
         return False
-    steps, counts = np.diff(covariate.values), np.unique(covariate.values, return_counts=True)[1]
+    steps = np.diff(covariate.values)
+    counts = np.unique(covariate.values, return_counts=True)[1]
     # No value may fill so many rows that a trend among them would go unseen.
     is_fine = counts.max() <= LARGEST_TIE * counts.sum()
     return bool(is_fine and ((steps >= 0).all() or (steps <= 0).all()))

@@ -9,7 +9,8 @@ from numpy.polynomial.chebyshev import chebvander
 FEW = 4  # distinct values, up to which each gets a column
 MAX_LEVELS = 50  # the commonest categories; the others share what is left
 KNOTS = np.linspace(0, 1, 21)
-N_WAVES, MOST_WAVES = 5, 30
+N_WAVES = 5
+MOST_WAVES = 30
 MIN_NEW_VARIANCE = 0.02  # a column is dropped if the earlier ones explain all but this share of it
 
 
@@ -48,22 +49,27 @@ class Features:
         values, counts = np.unique(x, return_counts=True)
         nothing = np.zeros(0)
         if categorical or len(values) <= FEW:
-            levels, knots = values[np.argsort(-counts, kind="stable")[:MAX_LEVELS]], nothing
+            levels = values[np.argsort(-counts, kind="stable")[:MAX_LEVELS]]
+            knots = nothing
         else:
-            ordered, places = values.repeat(counts), KNOTS * (len(x) - 1)
+            ordered = values.repeat(counts)
+            places = KNOTS * (len(x) - 1)
             places[[0, -1]] = np.round(np.array([0.002, 0.998]) * (len(x) - 1))
-            levels, knots = nothing, np.interp(places, np.arange(len(x)), ordered)
+            levels = nothing
+            knots = np.interp(places, np.arange(len(x)), ordered)
         raw = _raw(x, adjust, levels, knots, n_waves)
         centre = raw.mean(axis=0)
         raw -= centre
         gram = raw.T @ raw / len(x)
         # Gram-Schmidt, which drops the columns that add little.
-        rotation, is_new = np.zeros(gram.shape), np.zeros(len(gram), dtype=bool)
+        rotation = np.zeros(gram.shape)
+        is_new = np.zeros(len(gram), dtype=bool)
         for j, column in enumerate(np.eye(len(gram))):
             column = column - rotation @ (gram[j] @ rotation)
             left = column @ gram @ column
             if left > MIN_NEW_VARIANCE * gram[j, j] + 1e-300:
-                rotation[:, j], is_new[j] = column / math.sqrt(left), j >= adjust.shape[1]
+                rotation[:, j] = column / math.sqrt(left)
+                is_new[j] = j >= adjust.shape[1]
         rotation = rotation[:, is_new]
         size = rotation.shape[1]
         roughness = np.arange(size) * N_WAVES / n_waves

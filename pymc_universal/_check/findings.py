@@ -81,10 +81,14 @@ def _censored(rows: Predicted, family: Family) -> np.ndarray | None:
 
 
 def _finding(departure: Departure, rows: Predicted, family: Family) -> Finding:
-    tilt, along, shown = departure.tilt, departure.direction.along, rows.thinned(MAX_POINTS)
+    tilt = departure.tilt
+    along = departure.direction.along
+    shown = rows.thinned(MAX_POINTS)
     assert tilt is not None
-    kind, parameters = tilt.kind, tilt.parameters(departure.sample(shown))
-    rng, intervals = np.random.default_rng(0), shown.sample.residuals
+    kind = tilt.kind
+    parameters = tilt.parameters(departure.sample(shown))
+    rng = np.random.default_rng(0)
+    intervals = shown.sample.residuals
     if along is not None:
         x = shown.values(along.as_shown())
         curves = np.array([parameters[LOCATION] + 0 * x, np.exp(parameters[SCALE]) + 0 * x])
@@ -112,7 +116,8 @@ def _spread_by(tilt: Tilt, residuals: Residuals, rng: np.random.Generator) -> np
     grid = np.linspace(-LIMIT, LIMIT, 1201)[1:-1]
     below = stats.norm.cdf(grid)
     cdf = below * np.exp(tilt.log_ratio(Sample(Residuals.of(below, below))))
-    grid, cdf = np.r_[-LIMIT, grid, LIMIT], np.maximum.accumulate(np.r_[0, cdf, 1])
+    grid = np.r_[-LIMIT, grid, LIMIT]
+    cdf = np.maximum.accumulate(np.r_[0, cdf, 1])
     low, high = np.interp(residuals.ends, grid, cdf)
     drawn = np.interp(low + rng.random(len(low)) * (high - low), cdf, grid)
     return np.clip(drawn, *residuals.ends)

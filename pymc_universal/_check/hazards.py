@@ -40,7 +40,8 @@ class Exposure:
     @classmethod
     def find(cls, likelihood: Likelihood, which: int, z: np.ndarray) -> "Exposure":
         """Find one whose doubling doubles every rate."""
-        data, outcome = likelihood.on(), likelihood.outcomes[which]
+        data = likelihood.on()
+        outcome = likelihood.outcomes[which]
         before = exposures.rates(data, which, z)
         for column, values in enumerate(outcome.columns):
             if column == outcome.own or values.dtype.kind != "f" or values.size != before.size:
@@ -53,7 +54,8 @@ class Exposure:
 
     def scaled(self, likelihood: Likelihood, which: int, logs: np.ndarray) -> Likelihood:
         """Multiply the exposure of each term by the exponential of `logs`, shape (n_terms,)."""
-        outcomes, outcome = list(likelihood.outcomes), likelihood.outcomes[which]
+        outcomes = list(likelihood.outcomes)
+        outcome = likelihood.outcomes[which]
         values = np.moveaxis(outcome.columns[self.column], outcome.axes[self.column], 0)
         logs = logs.reshape(values.shape)
         scaled = values + logs if self.in_logs else values * np.exp(logs)
@@ -65,7 +67,8 @@ def directions_among(
     directions: Sequence[Direction], which: int, obs: ObservedRV, outcome: Outcome
 ) -> list[Direction]:
     """Keep the trends along whatever is known before a period starts, and add those over time."""
-    axis, places = outcome.axes[outcome.own], outcome.columns[0]
+    axis = outcome.axes[outcome.own]
+    places = outcome.columns[0]
     of_exposure = {key(np.moveaxis(f, axis, 0)[places].ravel()) for f in exposures.factors(obs)}
     kept = [d for d in directions if d.variable == which and d.kind == "level"]
     for direction in directions:
@@ -100,7 +103,8 @@ class _HazardRatio:
     @classmethod
     def learn(cls, direction: Direction, rows: Subset, z: np.ndarray) -> "_HazardRatio":
         """Fit a Poisson regression on the features, shrunk toward no change."""
-        outcome, along = rows.outcomes[direction.variable], direction.along
+        outcome = rows.outcomes[direction.variable]
+        along = direction.along
         expected = exposures.rates(rows, direction.variable, z)
         at_risk = np.isfinite(expected) & (expected > 0)
         features = None
@@ -112,7 +116,8 @@ class _HazardRatio:
                 features = replace(features, rotation=linear, spread=features.spread[:1])
         spread = np.r_[LEVEL_SCALE, features.spread if features else []]
         design = cls(direction, features, spread).design(outcome)[at_risk] * spread
-        events, expected = outcome.values.ravel()[at_risk], expected[at_risk]
+        events = outcome.values.ravel()[at_risk]
+        expected = expected[at_risk]
 
         def loss(standard: np.ndarray) -> tuple[float, np.ndarray]:
             logs = design @ standard
@@ -125,7 +130,8 @@ class _HazardRatio:
 
     def design(self, outcome: Outcome) -> np.ndarray:
         """Return a constant and the features, in the shape (n_terms, 1 + n_features)."""
-        along, ones = self.direction.along, np.ones((outcome.values.size, 1))
+        along = self.direction.along
+        ones = np.ones((outcome.values.size, 1))
         if self.features is None or along is None:
             return ones
         adjust = _columns(self.direction.adjust, outcome)
@@ -154,7 +160,10 @@ class HazardCheck(SplitTest):
         estimate, _ = self.fit_d1(number)
         d0, d1 = self.splits.sides(number)
         assert isinstance(estimate, Estimate)
-        likelihood, z, fixed, logs = self.alternative, estimate.z[0], estimate.fixed, []
+        likelihood = self.alternative
+        z = estimate.z[0]
+        fixed = estimate.fixed
+        logs = []
         training = likelihood.on(d1).fix(fixed)
         for direction in self.directions:
             which = direction.variable
@@ -168,14 +177,17 @@ class HazardCheck(SplitTest):
     @np.errstate(all="ignore")
     def findings(self, fit: Checked, directions: Sequence[Direction]) -> dict[str, Finding]:
         """Describe some directions from all the rows, by the events seen over those expected."""
-        data, found = self.alternative.on().fix(fit.fixed), {}
+        data = self.alternative.on().fix(fit.fixed)
+        found = {}
         for direction in directions:
-            outcome, along = data.outcomes[direction.variable], direction.along
+            outcome = data.outcomes[direction.variable]
+            along = direction.along
             expected = exposures.rates(data, direction.variable, fit.z)
             learned = expected * np.exp(
                 _HazardRatio.learn(direction, data, fit.z).log_ratios(outcome)
             )
-            x, at_risk = along.as_shown().at(outcome) if along else 0 * expected, expected > 0
+            x = along.as_shown().at(outcome) if along else 0 * expected
+            at_risk = expected > 0
             edges = np.quantile(x[at_risk], np.linspace(0, 1, N_BINS + 1)[1:], method="higher")
             bins = np.unique(np.searchsorted(edges, x[at_risk]), return_inverse=True)[1]
             summed = outcome.values.ravel(), x * expected, learned

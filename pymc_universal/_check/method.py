@@ -238,7 +238,8 @@ class Check(SplitTest):
         """Fit one split's D1, learn each departure from its residuals, and score D0 by each."""
         estimate, bandwidths = self.fit_d1(number)
         assert isinstance(estimate, Estimate)
-        z, fixed = estimate.z[0], estimate.fixed
+        z = estimate.z[0]
+        fixed = estimate.fixed
         d1 = self.alternative.on(self.splits.sides(number)[1]).fix(fixed)
         d0 = self.d0(self.alternative, number, bandwidths).fix(fixed)
         with np.errstate(all="ignore"):
@@ -248,13 +249,15 @@ class Check(SplitTest):
             outliers = list(map(OutlierDensity.learn, past, self.steps, self.binary))
             pairs = zip(outliers, rows, strict=True)
             plain = [outlier.mixed(each, each.log_density).sum() for outlier, each in pairs]
-            totals, departures = [], []
+            totals = []
+            departures = []
             for direction in self.directions:
                 i = direction.variable
                 # Thinning would leave no row with a neighbour.
                 known = whole_past[i] if direction.kind == "serial" else past[i]
                 departure = Departure.learn(direction, known, self.steps[i] > 0)
-                own, autoregression = rows[i], departure.autoregression
+                own = rows[i]
+                autoregression = departure.autoregression
                 if autoregression and not self.alternative.is_product:
                     if autoregression.is_clear:
                         own = self._in_row_order(number, estimate, bandwidths)[i]

@@ -140,7 +140,8 @@ def log_e_values(
     check: Check, numerators: Sequence[Checked], by_splits: np.ndarray, fit: Supremum
 ) -> np.ndarray:
     """Return each direction's log e-value, given the split test's and the fit to all the data."""
-    found, log_weights = by_splits + math.log(SPLIT_SHARE), np.log(weights_of(check.directions))
+    found = by_splits + math.log(SPLIT_SHARE)
+    log_weights = np.log(weights_of(check.directions))
     if np.logaddexp.reduce(found + log_weights) > AMPLE:
         return found
     z, fixed = fit.point(check.region)
@@ -150,7 +151,8 @@ def log_e_values(
     weights = [*np.divide(list(PLUG_IN_SHARES.values()), len(scored)), SPLIT_SHARE / check.n_splits]
     steps = _difference_steps(rows, z)
     shared = {"tables": check.predictor, "log_weights": np.log(weights), "steps": steps}
-    rng, candidates = seeded_rng(check.seed, DECISION), []
+    rng = seeded_rng(check.seed, DECISION)
+    candidates = []
     for j, silenced in enumerate(check.silenced):
         # A serial tilt reads the other rows, so it cannot be applied to each row on its own.
         if silenced or check.directions[j].kind == "serial":
@@ -199,14 +201,17 @@ def _tilt_terms(
     rng: np.random.Generator,
 ) -> list[TiltTerm]:
     """Return a term in direction `j` for each split that has one."""
-    direction, tilt_terms = check.directions[j], []
-    i, along = direction.variable, direction.along
+    direction = check.directions[j]
+    tilt_terms = []
+    i = direction.variable
+    along = direction.along
     # A lag, another variable and the fitted mean hold outcomes, so D1 alone may shape their tilts.
     is_fitted_mean = along is not None and not along.values.size
     reads_outcomes = check.alternative.ordered or len(at_fit) > 1 or is_fitted_mean
     blank = None if reads_outcomes else Departure.blank(direction, at_fit[i])
     if blank is not None:
-        sample, every = blank.sample(at_fit[i]), np.arange(at_fit[i].table.shape[1])
+        sample = blank.sample(at_fit[i])
+        every = np.arange(at_fit[i].table.shape[1])
         discrete = check.steps[i] > 0
         drawn = tilts.draws(direction.kind, sample, discrete, blank.spread, len(scored), rng)
     for number, split in enumerate(scored):
@@ -227,7 +232,8 @@ def _difference_steps(rows: Subset, z: np.ndarray) -> np.ndarray:
     def terms(point: np.ndarray) -> np.ndarray:
         return np.concatenate([each.ravel() for each in rows.terms(point)])
 
-    here, steps = terms(z), DIFFERENCE * (1 + np.abs(z))
+    here = terms(z)
+    steps = DIFFERENCE * (1 + np.abs(z))
     for _ in range(3):
         changes = np.array([np.abs(terms(z + step) - here).mean() for step in np.diag(steps)])
         # A coordinate that hardly matters here may matter elsewhere, so its step stays short.

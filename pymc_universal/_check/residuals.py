@@ -51,7 +51,8 @@ class Residuals:
 
     def take(self, places: np.ndarray) -> "Residuals":
         """Keep the residuals at some indices."""
-        ends, beyond = self.ends[:, places], self.beyond[:, places]
+        ends = self.ends[:, places]
+        beyond = self.beyond[:, places]
         return Residuals(ends, beyond, self.point[places], self.log_mass[places])
 
     @cached_property
@@ -67,7 +68,8 @@ class Residuals:
                 mass = np.exp(log_slope[0] - low**2 / 2) / math.sqrt(2 * math.pi)
             if self._n_points < len(self.point):
                 # Each end's nearer tail keeps its digits, and so does their difference.
-                below, above = ndtr(-np.abs(low)), ndtr(-np.abs(high))
+                below = ndtr(-np.abs(low))
+                above = ndtr(-np.abs(high))
                 under = np.where(low > 0, 1 - below, below)
                 over = np.where(high > 0, above, 1 - above)
                 up_to_high = np.where(high > 0, 1 - above, above)

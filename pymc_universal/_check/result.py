@@ -87,7 +87,8 @@ class ModelCheck(Evidence, HasReport, kind="model_check"):
     )
 
     def _variables(self) -> dict[str, Any]:
-        summary, dims = self.summary(), (("direction", list(self.directions)),)
+        summary = self.summary()
+        dims = (("direction", list(self.directions)),)
         return {
             "log_e_values": by_split(self.log_e_values),
             "direction_log_e_values": Labelled(summary["log_e_value"], dims),

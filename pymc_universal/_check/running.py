@@ -62,7 +62,8 @@ class Runner:
             binary=[is_binary(obs) for obs in self._observed],
             silenced=silenced,
         )
-        found, method = self._run(check), None
+        found = self._run(check)
+        method = None
         values = self._means(found)
         if not self.only_splits:
             values, method = _add_nuisance_free_e_values(
@@ -81,7 +82,8 @@ class Runner:
         self, predictor: Predictor, directions: Sequence[Direction]
     ) -> list[sorting.Sorting]:
         """Tell for each variable whether its rows were put in order by their outcomes."""
-        likelihood, fit = self.comparison.alternative, self.comparison.full_fit
+        likelihood = self.comparison.alternative
+        fit = self.comparison.full_fit
         if likelihood.ordered:
             return [sorting.Sorting(False, False)] * len(likelihood.outcomes)
         tables = None
@@ -89,7 +91,8 @@ class Runner:
             z, fixed = fit.point(self.test.region)
             rows = likelihood.on().fix(fixed)
             tables = predictor.fitted_at(z, rows)(rows)
-        found, groups = [], []
+        found = []
+        groups = []
         if isinstance(likelihood, EffectsLikelihood) and tables:
             effects = likelihood.pattern.index[likelihood.numbers(likelihood.outcomes)]
             groups = list(effects[:: likelihood.outcomes[0].values[0].size].T)
@@ -147,7 +150,8 @@ class Runner:
         values: np.ndarray,
         describe: Callable[[Any, Sequence[Direction]], dict[str, Finding]],
     ) -> ModelCheck:
-        comparison, ranked = self.comparison, np.argsort(np.negative(values), kind="stable")
+        comparison = self.comparison
+        ranked = np.argsort(np.negative(values), kind="stable")
         best = found.numerators[int(_by_direction(found)[:, ranked[0]].argmax())]
         rounded = tuple(
             f"`{obs.name}`, which is taken as rounded to steps of {obs.step:g}"
@@ -203,7 +207,8 @@ def _add_nuisance_free_e_values(
     """Add terms that do not pay for the parameters, and name them, if the model allows any."""
     null = invariant.linear_model(comparison)
     if null is not None:
-        outcome, rng = comparison.alternative.outcomes[0], seeded_rng(check.seed, DECISION)
+        outcome = comparison.alternative.outcomes[0]
+        rng = seeded_rng(check.seed, DECISION)
         logs = invariant.log_e_values(null, outcome, check.directions, rng)
         logs = np.where(check.silenced, -np.inf, logs + np.log1p(-invariant.SPLIT_SHARE))
         return np.logaddexp(logs, by_splits + np.log(invariant.SPLIT_SHARE)), INVARIANT

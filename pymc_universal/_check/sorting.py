@@ -53,8 +53,10 @@ def _one_way(steps: np.ndarray, expected: np.ndarray) -> bool:
 
 def _in_runs(steps: np.ndarray, expected: np.ndarray) -> bool:
     """Tell whether steps make runs in one direction, each ended by a single step back."""
-    way, moves = np.sign(steps.sum()), np.count_nonzero(steps)
-    lead, back = way * steps.sum(), steps == -way
+    way = np.sign(steps.sum())
+    moves = np.count_nonzero(steps)
+    lead = way * steps.sum()
+    back = steps == -way
     unexplained = lead - max(way * expected.sum(), 0)
     noise = tolerances.UNEXPLAINED_ERRORS * math.sqrt(moves)
     return bool(

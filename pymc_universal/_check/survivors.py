@@ -36,7 +36,8 @@ def are_present(model: PreparedModel, z: np.ndarray) -> bool:
 
 def _falls(data: Subset, which: int, z: np.ndarray) -> bool:
     """Tell whether each term of a variable falls as its outcome rises."""
-    outcomes, outcome = list(data.outcomes), data.outcomes[which]
+    outcomes = list(data.outcomes)
+    outcome = data.outcomes[which]
     later = outcome.values + 0.01 * (np.abs(outcome.values).mean() or 1)
     outcomes[which] = outcome.with_column(outcome.own, later)
     change = replace(data, outcomes=tuple(outcomes)).terms(z)[which] - data.terms(z)[which]

@@ -134,9 +134,12 @@ def _two_modes(
     z: np.ndarray, location: float, scale: float, share: float, gap: float
 ) -> list[Component]:
     """Mix two Normals that together have this location and scale."""
-    weight, between = expit(share), expit(3 * gap + 1)
-    apart, width = np.sqrt(between / (weight * (1 - weight))), np.sqrt(1 - between)
-    t, log_slope = (z - location) * np.exp(-scale), np.full((2, 1), -scale - np.log(width))
+    weight = expit(share)
+    between = expit(3 * gap + 1)
+    apart = np.sqrt(between / (weight * (1 - weight)))
+    width = np.sqrt(1 - between)
+    t = (z - location) * np.exp(-scale)
+    log_slope = np.full((2, 1), -scale - np.log(width))
     return [
         (weight, (t + apart * (1 - weight)) / width, log_slope),
         (1 - weight, (t - apart * weight) / width, log_slope),
@@ -191,7 +194,8 @@ def draws(
     posteriors = [_posterior(kind, sample, discrete, spread, each) for each in (narrow, 1)[:count]]
     found = []
     for mode, _, curvature, precision in itertools.islice(itertools.cycle(posteriors), count):
-        root, step = np.linalg.inv(np.linalg.cholesky(curvature)).T, rng.normal(size=len(precision))
+        root = np.linalg.inv(np.linalg.cholesky(curvature)).T
+        step = rng.normal(size=len(precision))
         coefficients = mode.coefficients + root @ step
         log_weight = np.log(np.diag(root) * np.sqrt(precision)).sum()
         log_weight += (step @ step - precision @ coefficients**2) / 2
@@ -246,7 +250,8 @@ def _local_fit(tilt: Tilt, sample: Sample, precision: np.ndarray) -> tuple[Tilt,
         step = np.linalg.solve(curvature, gradient)
         if (rise := gradient @ step) < MIN_RISE:
             break
-        start, before = tilt.coefficients, value
+        start = tilt.coefficients
+        before = value
         tried = evaluate(start + step)
         # The scores misjudge the curvature when the model is far off, hence a line search.
         length = float(np.clip(rise / 2 / max(rise + value - tried[0], 1e-300), 0.1, 6))

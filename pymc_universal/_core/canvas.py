@@ -49,7 +49,8 @@ def mark_null(
     """
     low, high = span
     label = f"null value, {null:g}"
-    reach, pad = FARTHEST_NULL * (high - low), 0.05 * (max(high, null) - min(low, null))
+    reach = FARTHEST_NULL * (high - low)
+    pad = 0.05 * (max(high, null) - min(low, null))
     if not low - reach < null < high + reach:
         ax.plot([], [], color="0.4", linewidth=1, label=f"{label} (off the axis)")
         return span
@@ -137,7 +138,8 @@ def plot_bands(
     span = mark_null(ax, null, (finite.min() - 0.15 * width, finite.max() + 0.15 * width))
     rows = np.unique(np.linspace(0, len(times) - 1, min(len(times), MAX_STEPS), dtype=int))
     for i, label in enumerate(labels[:MAX_BANDS]):
-        band, colour = np.clip(ends[:, rows, i], *span), f"C{i}"
+        band = np.clip(ends[:, rows, i], *span)
+        colour = f"C{i}"
         ax.fill_between(
             times[rows], *band, step="post", color=colour, alpha=0.35, label=f" {label}"
         )

@@ -52,7 +52,8 @@ def seal(content: bytes) -> bytes:
 
 def damage(content: bytes) -> str | None:
     """Say what is wrong with a file's bytes, if that can be seen without parsing them."""
-    body, end = content[:-SEAL_LENGTH], content[-SEAL_LENGTH:]
+    body = content[:-SEAL_LENGTH]
+    end = content[-SEAL_LENGTH:]
     if end.startswith(SEAL_MARK):
         return None if end == seal(body) else "its bytes do not match their checksum"
     if not all(_is_whole(content, found) for found in HEAP.finditer(content)):

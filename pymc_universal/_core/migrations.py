@@ -67,7 +67,8 @@ def _decode(node: Any, dataset: xr.Dataset) -> Any:
 
 def _checkpoint(record: dict[str, Any]) -> dict[str, Any]:
     """Recover the settings that were written as text, and set aside what only a model can check."""
-    words, smoothing = record["settings"], record["smoothing"]
+    words = record["settings"]
+    smoothing = record["smoothing"]
     estimator, _, point = words["estimator"].partition(": ")
     record["settings"] = {
         "variable": words.get("variable"),

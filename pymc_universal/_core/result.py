@@ -43,7 +43,8 @@ class Result(ABC):
         if kind is not None:
             if KINDS.get(kind, cls).__name__ != cls.__name__:
                 raise TypeError(f"The kind {kind!r} belongs to {KINDS[kind].__name__}.")
-            cls._kind, KINDS[kind] = kind, cls
+            cls._kind = kind
+            KINDS[kind] = cls
 
     @property
     @abstractmethod

@@ -177,7 +177,8 @@ class SequentialResult(Evidence, Sequential, kind="sequential_test"):
 
     def _draw(self, ax: Axes) -> Axes:
         ax = canvas(ax, f"Evidence against {self.null}", f"{self._unit}s", "log e-value")
-        times, values = self.times, self.log_e_values
+        times = self.times
+        values = self.log_e_values
         ax.plot(times, values, drawstyle="steps-post", color="C0", label="e-process")
         if np.isposinf(values).any():
             plot_log_e_values(ax, times[values.argmax() :][:1], np.array([np.inf]), "conclusive")

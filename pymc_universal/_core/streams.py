@@ -86,7 +86,8 @@ class Stream:
 
     def ends_match(self, values: np.ndarray) -> bool:
         """Tell whether some values could be all the old rows, followed by any others."""
-        first, last = values[: len(self.first)], values[self.count - len(self.last) : self.count]
+        first = values[: len(self.first)]
+        last = values[self.count - len(self.last) : self.count]
         return np.array_equal(first, self.first) and np.array_equal(last, self.last)
 
     def _overlaps(self, values: np.ndarray) -> bool:

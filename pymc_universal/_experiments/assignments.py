@@ -58,7 +58,8 @@ class Assignment:
         stratum = np.zeros(length, int)
         if strata is not None:
             stratum = columns.codes("strata", strata, length)[0]
-        arm, stratum = _by_unit("The treatment", arm, unit), _by_unit("`strata`", stratum, unit)
+        arm = _by_unit("The treatment", arm, unit)
+        stratum = _by_unit("`strata`", stratum, unit)
         if propensity is None:
             counts = np.zeros((len(arms), stratum.max() + 1))
             np.add.at(counts, (arm, stratum), 1)
@@ -103,7 +104,8 @@ class Assignment:
 
     def drawn(self, count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         """Yield new assignments, in batches of shape (batch_size, n_units)."""
-        size, step = len(self.arm), self.batch_size
+        size = len(self.arm)
+        step = self.batch_size
         order = np.argsort(self.stratum, kind="stable")
         for start in range(0, count, step):
             uniform = rng.random((min(step, count - start), size))
@@ -166,7 +168,8 @@ def _arrangements(values: np.ndarray) -> list[np.ndarray]:
     own = values == values[0]
     if own.all():
         return [values]
-    found, others = [], _arrangements(values[~own])
+    found = []
+    others = _arrangements(values[~own])
     choices = itertools.combinations(range(len(values)), own.sum())
     for places, rest in itertools.product(choices, others):
         order = np.full(len(values), values[0])

@@ -57,7 +57,8 @@ def _has_interaction(design: Assignment, columns: np.ndarray) -> bool:
     members = [design.arm == arm for arm in range(len(design.chances))]
     least = NO_COINCIDENCE + 2 * math.log(columns.shape[1])
     for j, k in np.argwhere(on_lines_by_arm(columns, design.arm, ON_A_LINE)):
-        x, y = columns[:, j], columns[:, k]
+        x = columns[:, j]
+        y = columns[:, k]
         n_points = [len(np.unique(x[each])) for each in members]
         # Any two points are on a line, but four in each arm are not so by chance.
         if min(n_points) >= POINTS_ON_A_LINE:

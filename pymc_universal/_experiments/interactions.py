@@ -44,7 +44,9 @@ class Interaction:
 
 def find(design: Assignment, arrays: Mapping[Hashable, Any]) -> list[Interaction]:
     """List the columns of some arrays that are surely the treatment's interactions with others."""
-    length, places, found = len(design.unit), [], []
+    length = len(design.unit)
+    places = []
+    found = []
     for key, array in arrays.items():
         values = np.asarray(array, float)
         if length in values.shape:
@@ -55,10 +57,12 @@ def find(design: Assignment, arrays: Mapping[Hashable, Any]) -> list[Interaction
                     found.append(column)
     if not 2 <= len(found) <= MAX_PAIRED:
         return []
-    columns, arm = np.column_stack(found), design.arm[design.unit]
+    columns = np.column_stack(found)
+    arm = design.arm[design.unit]
     is_function = derived_columns.on_lines_by_arm(columns, arm, EXACT)
     first_entries = np.unique(design.unit, return_index=True)[1]
-    least, sources = CERTAIN + 2 * math.log(len(found)), {}
+    least = CERTAIN + 2 * math.log(len(found))
+    sources = {}
     for j, k in np.argwhere(is_function).tolist():
         # With arms coded -1 and 1, each column is a function of the other. The derived one is known
         # only if its values tell the arms apart.

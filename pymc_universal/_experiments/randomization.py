@@ -103,8 +103,10 @@ def randomization_test(
     >>> result.reject
     False
     """
-    alpha, draws = arguments.proportion("alpha", alpha), arguments.count("draws", draws)
-    seed, model = arguments.seed(random_seed), rewriting.model_in_use(model)
+    alpha = arguments.proportion("alpha", alpha)
+    draws = arguments.count("draws", draws)
+    seed = arguments.seed(random_seed)
+    model = rewriting.model_in_use(model)
     if not isinstance(name := getattr(treatment, "name", treatment), str):
         raise TypeError("`treatment` must be the name of a `pm.Data` or of a Bambi model's column.")
     if isinstance(strata, str):
@@ -135,7 +137,8 @@ def randomization_test(
         # Validity: the real propensities depend on the arms, so they must not scale the bets.
         even = _Statistic(name, design.with_even_chances(), by_entry)
         log_e = log_e_value(design, even.parts)
-        p_value, simulated = evalues.p_value(log_e), np.zeros(0)
+        p_value = evalues.p_value(log_e)
+        simulated = np.zeros(0)
     elif is_enumerated:
         assignments, weights = design.every()
         simulated = statistic(assignments)
@@ -221,7 +224,8 @@ class _Statistic:
         self.size = int(kept.sum())
 
     def __call__(self, assignments: np.ndarray) -> np.ndarray:
-        found, units = [], np.arange(assignments.shape[1])
+        found = []
+        units = np.arange(assignments.shape[1])
         for some in np.array_split(assignments, min(self.size, len(assignments))):
             parts = self.parts[some, units]
             totals = parts.sum(axis=1)[..., None]

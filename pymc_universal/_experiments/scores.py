@@ -69,7 +69,8 @@ def _terms_per_row(rows: Subset, z: np.ndarray) -> list[int]:
 
 def _null_fit(subsets: Sequence[Subset], model: PreparedModel) -> tuple[np.ndarray, np.ndarray]:
     """Return the fit, and directions that are each about a standard error long."""
-    prior, parameters = model.alternative.prior(), subsets[0].likelihood.parameters
+    prior = model.alternative.prior()
+    parameters = subsets[0].likelihood.parameters
     mode = posterior.modes(subsets[0], prior, np.random.default_rng(0))[0]
     log_prior = prior.given(subsets[0], jacobian=True)
 
@@ -99,8 +100,10 @@ def _entries(
     The treatment may be by row, by group, or along another axis of the outcomes. So some entries
     are moved to their second arm, and the terms that follow are noted.
     """
-    length, per_row = len(arms[0]), _terms_per_row(subsets[0], z)
-    z, effects = z + np.linspace(0.11, 0.23, len(z)), 0 * subsets[0].likely_effects(z)
+    length = len(arms[0])
+    per_row = _terms_per_row(subsets[0], z)
+    effects = 0 * subsets[0].likely_effects(z)
+    z = z + np.linspace(0.11, 0.23, len(z))  # where the treatment has some effect
     first, second = (_terms(rows, z, effects) for rows in subsets[:2])
     responds = np.isfinite(first - second) & (first != second)
 

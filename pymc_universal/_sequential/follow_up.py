@@ -95,7 +95,8 @@ def _check_continues(earlier: FollowUp, entry: np.ndarray, times: np.ndarray) ->
             f"Cannot resume: there were {count:,} rows and there are now {len(times):,}. Keep the "
             "old rows in their order, followed by the new ones."
         )
-    old, new = earlier.snapshots[-1] if len(earlier.snapshots) else np.zeros(count), times[:count]
+    old = earlier.snapshots[-1] if len(earlier.snapshots) else np.zeros(count)
+    new = times[:count]
     error = SAME_TIME * (np.abs(times).max() + np.abs(entry).max())
     is_backdated = (new > 0) & (new < -old - error)
     faults = {
@@ -136,7 +137,8 @@ class InCalendarTime(Likelihood):
         return self.rows._subset(outcomes)
 
     def _after(self, count: int) -> Subset:
-        times, (outcome,) = self.follow_up.after(count), self.rows.outcomes
+        times = self.follow_up.after(count)
+        (outcome,) = self.rows.outcomes
         outcome = replace(outcome.with_column(outcome.own, times), continuous=times > 0)
         return self._subset((outcome.take(np.flatnonzero(times)),))
 

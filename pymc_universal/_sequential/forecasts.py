@@ -97,7 +97,8 @@ def forecast(
 
 def _mixture_about_mode(prior: Prior, past: Subset, rng: np.random.Generator) -> Forecast:
     """Spread weight about the mode: one surprise would cost a plug-in more than it could regain."""
-    peak, fixed = posterior.modes(past, prior, rng)[0], past.fixed
+    peak = posterior.modes(past, prior, rng)[0]
+    fixed = past.fixed
     if not past.likelihood.support_moves:
         fit = posterior.unless_priors_conflict(past, peak, rng)
         peak = replace(fit.peak, basis=peak.basis) if fit.passed else fit.peak

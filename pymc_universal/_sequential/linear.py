@@ -135,7 +135,9 @@ class LinearProcess:
         n_parameters: int,
         saved: dict[str, Any] | None,
     ) -> None:
-        self.streams, self.schedule, self.n_parameters = streams, schedule, n_parameters
+        self.streams = streams
+        self.schedule = schedule
+        self.n_parameters = n_parameters
         self._prior_rows: list[Counts] = list(saved["prior_rows"]) if saved else []
 
     @property

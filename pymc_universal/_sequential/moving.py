@@ -33,7 +33,8 @@ SHARE = 0.58  # the rows so far are taken to be this share of those over which a
 EFFECTS = {0.6: 0.1, 0.3: 0.17, 0.15: 0.23, 0.075: 0.2, 0.037: 0.13, 0.018: 0.1, 0.006: 0.07}
 #: A look's infimum is searched for only between these log e-values. Below the first there is too
 #: little to matter, and above the second the running ratio has more than enough.
-NO_EVIDENCE, AMPLE = 1.0, 50.0
+NO_EVIDENCE = 1.0
+AMPLE = 50.0
 
 #: From a path and a total log weight, to the terms on it.
 Stepper = Callable[[Sequence[Path], float], list[Term]]
@@ -56,7 +57,9 @@ class MovingProcess:
     def __init__(
         self, process: Process, prior: Prior, stepper: Stepper, saved: dict[str, Any] | None
     ) -> None:
-        self.process, self.prior, self.stepper = process, prior, stepper
+        self.process = process
+        self.prior = prior
+        self.stepper = stepper
         self.state = saved
         self._path: Path | None = None
         self._terms: list[Term] = []
@@ -64,7 +67,8 @@ class MovingProcess:
 
     def _refresh_times(self, start: Counts) -> list[Counts]:
         """List the times at which the steps are chosen afresh, those of a saved run included."""
-        schedule, saved = self.process.schedule, self.state
+        schedule = self.process.schedule
+        saved = self.state
         refreshes = [start] if saved is None else list(map(tuple, saved["refreshes"].tolist()))
         while True:
             last = refreshes[-1]
@@ -80,11 +84,14 @@ class MovingProcess:
     @np.errstate(all="ignore")
     def _plan(self, start: Counts) -> Path:
         """Choose every batch's steps, each from the rows before it alone."""
-        process, saved, likelihood = self.process, self.state, self.process.null
+        process = self.process
+        saved = self.state
+        likelihood = self.process.null
         refreshes = self._refresh_times(start)
         ends = [*refreshes[1:], process.schedule.lengths]
         fitter = PastFitter(self.prior, None, seeded_rng(process.seed, SPLITS))
-        fits, batches = [], []
+        fits = []
+        batches = []
         pasts = [process.units(None, counts) for counts in refreshes]
         for number, (past, counts) in enumerate(zip(pasts, ends, strict=True)):
             fit = fitter(likelihood.on(past), SHARE)
@@ -96,7 +103,8 @@ class MovingProcess:
             )
         path = Path(batches, fits, batches[0], batches[0], 0.0, pasts)
         terms = self.stepper([path], math.log1p(-PLUG_IN))
-        offsets, keep = np.array([t.offsets for t in terms]), np.array([t.keep for t in terms])
+        offsets = np.array([t.offsets for t in terms])
+        keep = np.array([t.keep for t in terms])
 
         # Steps are in internal coordinates. An arbitrary point shows whether those have changed.
         parameters = likelihood.parameters
@@ -106,10 +114,13 @@ class MovingProcess:
         if saved is not None:
             count = len(saved["refreshes"])
             if saved["keep"].shape[0] == len(terms) and np.allclose(probe, saved["probe"]):
-                offsets[:, :count], keep[:, :count] = saved["offsets"], saved["keep"]
+                offsets[:, :count] = saved["offsets"]
+                keep[:, :count] = saved["keep"]
             else:
                 # The saved steps no longer mean what they did. To drop the terms is always valid.
-                terms, offsets, keep = [], offsets[:0], keep[:0]
+                terms = []
+                offsets = offsets[:0]
+                keep = keep[:0]
         self._refreshes = refreshes
         self._terms = [
             replace(term, offsets=own, keep=kept)
@@ -128,7 +139,8 @@ class MovingProcess:
     def ratio(self, look: Look) -> InverseEValue:
         """Return minus log e(θ) at a look."""
         path = self._path = self._path or self._plan(look.progress.start)
-        seen, process = look.progress.seen, self.process
+        seen = look.progress.seen
+        process = self.process
         count = sum(sum(counts) < look.time for counts in self._refreshes)
         units = process.units(self._refreshes[count - 1], seen)
         last = process.null.on(units, path.past_units[count - 1]).fix(path.fits[count - 1].fixed)

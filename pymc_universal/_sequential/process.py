@@ -129,7 +129,8 @@ class Process:
                 progress = replace(progress, start=later, anchor=later, seen=later)
                 continue
             score, particles = predicted.score(self._rows(alternative, progress, anchor, later))
-            total, new = progress.log_numerator + score, later != progress.seen
+            total = progress.log_numerator + score
+            new = later != progress.seen
             progress = replace(progress, seen=later, particles=predicted.particles)
             if scheduled:
                 progress = replace(progress, anchor=later, log_numerator=total, particles=particles)
@@ -140,7 +141,8 @@ class Process:
         self, progress: Progress, region: Region
     ) -> tuple[Progress, np.ndarray, np.ndarray]:
         """Run Wald's test of one point against another. Return the times and the log e-values."""
-        lengths, start = self.schedule.lengths, progress.start
+        lengths = self.schedule.lengths
+        start = progress.start
         point = self.estimator(self.alternative.on(), np.zeros(0), seeded_rng(self.seed, ESTIMATE))
         assert isinstance(point, Estimate)
         steps = np.arange(1, max(np.subtract(lengths, progress.seen)) + 1)
@@ -171,7 +173,8 @@ class NullFitter:
     """Maximises a null in full at every look, starting from the last one's peaks."""
 
     def __init__(self, region: Region, seed: int) -> None:
-        self.region, self.seed = region, seed
+        self.region = region
+        self.seed = seed
         self.last: Supremum | None = None
         self.fitted_afresh = 0
 
@@ -179,7 +182,8 @@ class NullFitter:
         # Old peaks are no guide once the data have doubled, or if the fit ran off to infinity.
         finite = self.last is not None and math.isfinite(self.last.log_likelihood)
         if look.time >= 2 * self.fitted_afresh or not finite:
-            self.last, self.fitted_afresh = None, look.time
+            self.last = None
+            self.fitted_afresh = look.time
         rng = seeded_rng(self.seed, NULL_FIT, look.time)
         # With too few rows to pin the null down, it is always valid to count a look as no evidence.
         no_evidence = Supremum.infinite(look.data, self.region)

@@ -132,7 +132,8 @@ def stop(
     """Record where a process has got to. `models` are those of its alternative and its null."""
     fingerprints = []
     for likelihood, model in zip((process.alternative, process.null), models, strict=True):
-        data, parameters = process.seen(likelihood, progress), likelihood.parameters
+        data = process.seen(likelihood, progress)
+        parameters = likelihood.parameters
         points: list[dict[str, tuple[float, ...]]] = []
         values: list[tuple[float, ...]] = []
         for step in tolerances.PROBE_STEPS:
@@ -147,7 +148,8 @@ def stop(
             covariates[each.name] = () if checkpoint.follow_up else tuple(sorted(set(hashes)))
         outcomes = _outcomes(process, likelihood, progress)
         fingerprints.append(Fingerprint(outcomes, covariates, tuple(points), tuple(values)))
-    particles, draws = progress.particles, None
+    particles = progress.particles
+    draws = None
     if particles is not None:
         named = _by_name(process.alternative.parameters, particles.natural)
         draws = Draws(named, particles.log_weights, particles.r_hat, particles.ess)
@@ -209,7 +211,8 @@ def resume(
     settings: Mapping[str, Any],
 ) -> Progress:
     """Refuse anything but the process that was stopped, and return how far that had got."""
-    progress, version_1 = earlier.progress, earlier.version_1
+    progress = earlier.progress
+    version_1 = earlier.version_1
     for key in earlier.settings if version_1 else {**settings, **earlier.settings}:
         if key == "null" and earlier.settings[key] != settings[key]:
             _check_setting(key, earlier.statement, null.statement)  # for the clearer message
@@ -231,7 +234,8 @@ def resume(
         likelihoods = (process.alternative, process.null)
         for old, likelihood, model in zip(earlier.fingerprints, likelihoods, models, strict=True):
             _check_fingerprint(old, process, likelihood, model, progress)
-    draws, parameters = earlier.draws, process.alternative.parameters
+    draws = earlier.draws
+    parameters = process.alternative.parameters
     if draws is None:
         return progress
     count = len(draws.log_weights)
@@ -251,7 +255,9 @@ def _check_setting(key: str, old: Any, new: Any) -> None:
             raise ValueError(
                 f"Cannot resume: `{name}` is {change.format(key)}. Start a new process."
             )
-        key, old, new = f"entry for `{name}` in the {key}", old.get(name), new.get(name)
+        key = f"entry for `{name}` in the {key}"
+        old = old.get(name)
+        new = new.get(name)
     old, new = (each if isinstance(each, str) else shown(each) for each in (old, new))
     raise ValueError(f"Cannot resume: the {key} was {old} and is now {new}. Start a new process.")
 
@@ -283,7 +289,9 @@ def _check_values(new: Any, old: Any) -> None:
 
 def _check_version_1(earlier: Checkpoint, process: Process, null: Null) -> None:
     """Make the checks of version 1, whose files have only sentences and internal coordinates."""
-    old, progress, region = earlier.version_1 or {}, earlier.progress, null.region
+    old = earlier.version_1 or {}
+    progress = earlier.progress
+    region = null.region
     _check_setting("null space", old["null space"], ", ".join(null.space))
     if earlier.statement:
         exact = [region.fixed]
@@ -293,7 +301,8 @@ def _check_version_1(earlier: Checkpoint, process: Process, null: Null) -> None:
         _check_setting("null", old["null's values"], repr([each.tolist() for each in exact]))
     if old["estimator's point"]:
         _check_setting("estimator", old["estimator's point"], str(_fixed_point(process).tolist()))
-    arrays, values = [], []
+    arrays = []
+    values = []
     for likelihood in (process.alternative, process.null):
         for outcome in likelihood.on(process.units(None, progress.seen)).outcomes:
             arrays += [outcome.rows, outcome.values, np.sort(outcome.covariates(), axis=1)]

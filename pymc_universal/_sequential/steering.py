@@ -17,13 +17,15 @@ def is_steered(table: np.ndarray, n_null_columns: int) -> bool:
 
     `table` has shape (n_rows, n_columns): the null's columns, the added ones and the outcome.
     """
-    covariates, y = table[:STEERING_ROWS, :-1], table[:STEERING_ROWS, -1]
+    covariates = table[:STEERING_ROWS, :-1]
+    y = table[:STEERING_ROWS, -1]
     for lead in (each for each in STEERING_LEADS if each < len(y)):
         present = span(covariates[:-lead])
         residual = y[:-lead] - present @ (present.T @ y[:-lead])
         for later in (covariates[lead:, n_null_columns:], covariates[lead:]):
             added = span(later, beyond=present)
-            count, degrees = added.shape[1], len(residual) - present.shape[1] - added.shape[1]
+            count = added.shape[1]
+            degrees = len(residual) - present.shape[1] - added.shape[1]
             if not (count and degrees > 0 and residual.any()):
                 continue
             share = np.sum((added.T @ residual) ** 2) / (residual @ residual)

@@ -43,7 +43,8 @@ def draw(result: "ConfidenceSet", ax: Axes, kind: str, places: Places, posterior
 def _draws(
     result: "ConfidenceSet", posterior: Any, variable: "VariableSets", position: int
 ) -> np.ndarray:
-    group, name = getattr(posterior, "posterior", posterior), variable.owner
+    group = getattr(posterior, "posterior", posterior)
+    name = variable.owner
     if name not in getattr(group, "data_vars", ()):
         if result._draws is not None:
             return result._draws(posterior, name)[:, variable.first + position]
@@ -100,9 +101,11 @@ def posterior_intervals(ax: Axes, lines: np.ndarray, quantiles: np.ndarray) -> N
 def _profile(
     result: "ConfidenceSet", ax: Axes, places: Places, sections: list[EntrySet], draws: list
 ) -> Axes:
-    ((label, place),), (section,) = places.items(), sections
+    ((label, place),) = places.items()
+    (section,) = sections
     ax = canvas(ax, f"Evidence against each value of {label}", label, "log e-value")
-    span, (x, y) = _span(sections, 0.25), section.curve.T
+    span = _span(sections, 0.25)
+    (x, y) = section.curve.T
     if result._test is not None and (x % 1).any():
         x = np.union1d(np.linspace(*span, 41), section.pieces[np.isfinite(section.pieces)])
         y = np.array([_evidence(result, {place: value}) for value in x])
@@ -139,7 +142,8 @@ def _region(
     first, second = places.values()
     logs = np.array([[_evidence(result, {first: a, second: b}) for b in y] for a in x])
     ax = canvas(ax, f"{coverage(result.alpha)} joint confidence region", *places)
-    level, finite = -math.log(result.alpha), np.isfinite(logs)
+    level = -math.log(result.alpha)
+    finite = np.isfinite(logs)
     # A log e-value is close to quadratic, so a spline follows it between the points of the grid.
     degree = 3 if finite.all() else 1
     spline = RectBivariateSpline(

@@ -75,11 +75,15 @@ def monte_carlo_lrt(
     >>> result.p_value, result.exact
     (0.01, True)
     """
-    alpha, cores = arguments.proportion("alpha", alpha), arguments.count("cores", cores)
-    draws, seed = arguments.count("draws", draws), arguments.seed(random_seed)
+    alpha = arguments.proportion("alpha", alpha)
+    cores = arguments.count("cores", cores)
+    draws = arguments.count("draws", draws)
+    seed = arguments.seed(random_seed)
     options = preparation.Options("auto", None, potentials, integrate, backend)
     simulator = Simulator(null, model, options)
-    read, origin, tested = simulator.alternative, simulator.other, simulator.null
+    read = simulator.alternative
+    origin = simulator.other
+    tested = simulator.null
     simulator.check_drawable(origin)
     prior = read.alternative.prior(read.options.engine)
     observed = DataSet(0, read.likelihood(read.alternative), tested.likelihood)
@@ -95,7 +99,8 @@ def monte_carlo_lrt(
     else:
         fit = full_fits.fit_all_rows(tested, seed)
         ratio = ClassicalRatio(tested.region, prior, seed)
-        statistic, parameters = ratio(observed), tested.likelihood.parameters
+        statistic = ratio(observed)
+        parameters = tested.likelihood.parameters
         point = parameters.point(*fit.point(tested.region))
         truth = {name: point[name] for name in parameters.variables if name in point}
         basis = "bootstrap" if tested.region.box.free.any() else "point"
@@ -107,7 +112,8 @@ def monte_carlo_lrt(
         def data_sets() -> Iterator[DataSet]:
             z, fixed = fit.point(tested.region)
             # They are drawn in order and in this process, so one generator serves on any `cores`.
-            rows, rng = tested.likelihood.on().fix(fixed), seeded_rng(seed, TRIALS)
+            rows = tested.likelihood.on().fix(fixed)
+            rng = seeded_rng(seed, TRIALS)
             for number in range(1, draws + 1):
                 if draw is not None:
                     drawn = replace(tested.likelihood, outcomes=draw(rows, z, rng).outcomes)
@@ -158,5 +164,6 @@ def _pivot(
         simulator.alternative.alternative, observed.alternative, linear_null
     ):
         return None
-    ratio, y = ClassicalRatio(linear_null, prior, seed), flat_values(observed.alternative.outcomes)
+    ratio = ClassicalRatio(linear_null, prior, seed)
+    y = flat_values(observed.alternative.outcomes)
     return ratio, linear_null, ratio(standardised(observed, linear_null, linear_null.whitened(y)))

@@ -91,8 +91,10 @@ class Power(Result, kind="power"):
     @property
     def interval(self) -> tuple[Any, Any]:
         """The ends of a 95% interval for the rate."""
-        k, n = self._rejections, self.n_sims
-        lower, upper = stats.beta.ppf(0.025, k, n - k + 1), stats.beta.ppf(0.975, k + 1, n - k)
+        k = self._rejections
+        n = self.n_sims
+        lower = stats.beta.ppf(0.025, k, n - k + 1)
+        upper = stats.beta.ppf(0.975, k + 1, n - k)
         return np.nan_to_num(lower, nan=0)[()], np.nan_to_num(upper, nan=1)[()]
 
     def summary(self) -> pd.DataFrame:
@@ -112,7 +114,8 @@ class Power(Result, kind="power"):
         return f"Rejection rate at α = {self.alpha:g}, by simulation"
 
     def _facts(self) -> Facts:
-        table, lines = self.summary(), []
+        table = self.summary()
+        lines = []
         for key, (rate, lower, upper) in table.head(MAX_SHOWN).iterrows():
             pairs = zip(table.index.names, key if isinstance(key, tuple) else [key], strict=True)
             label = ", ".join(f"{name} = {value}" for name, value in pairs if name) or "Rate"
@@ -129,18 +132,22 @@ class Power(Result, kind="power"):
         ]
 
     def _draw(self, ax: Axes) -> Axes:
-        values, sizes = self.values, self.sample_sizes
+        values = self.values
+        sizes = self.sample_sizes
         if self.log_e_values.ndim == 1:
             ax = canvas(ax, f"Rejection rate {self.rejection_rate:.3g}", "log e-value", "data sets")
             ax.hist(self.log_e_values[np.isfinite(self.log_e_values)], 25, color="C0", alpha=0.6)
             threshold(ax, self.alpha, vertical=True)
             return legend(ax)
         if not self.varied:
-            name, x = "sample size", sizes
+            name = "sample size"
+            x = sizes
         elif values.ndim == 1:
-            name, x = self.varied, values
+            name = self.varied
+            x = values
         else:
-            name, x = f"{self.varied} (in the order given)", np.arange(len(values))
+            name = f"{self.varied} (in the order given)"
+            x = np.arange(len(values))
         ax = canvas(ax, f"Power against {self.null}", name, "rejection rate")
         order = np.argsort(x)
         lines = np.reshape([self.rejection_rate, *self.interval], (3, len(x), -1))[:, order]

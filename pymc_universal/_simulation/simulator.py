@@ -92,9 +92,12 @@ class Simulator:
                 f"`truth` must be a dict from names to values, not {type(given).__name__}."
             )
         given = origin.rewritten.by_variable(given)
-        rewritten, compiled = origin.rewritten, origin.rewritten.compiled()
+        rewritten = origin.rewritten
+        compiled = origin.rewritten.compiled()
         likelihood = origin.likelihood(compiled)
-        parameters, truth, derived = likelihood.parameters, Truth(), Truth()
+        parameters = likelihood.parameters
+        truth = Truth()
+        derived = Truth()
         for name, value in given.items():
             lower, upper = self.layout(origin, name).bounds(value)
             if (lower != upper).any():
@@ -124,13 +127,16 @@ class Simulator:
         self, origin: preparation.PreparedModel, truth: Truth, rng: np.random.Generator
     ) -> Null:
         """Draw data from one of the models, give them to both, and return the null on them."""
-        first, second = self.alternative, self.other
-        drawn, order = origin.rewritten.sampler.draw(truth, rng), self.null.likelihood.order
+        first = self.alternative
+        second = self.other
+        drawn = origin.rewritten.sampler.draw(truth, rng)
+        order = self.null.likelihood.order
         if origin is not first:
             drawn = [drawn[i] for i in np.argsort(order)]
         first.rewritten.sampler.hold(drawn)
         second.rewritten.sampler.hold([drawn[i] for i in order])
-        old, new = self.null.likelihood, second.likelihood(self.null.model)
+        old = self.null.likelihood
+        new = second.likelihood(self.null.model)
         return replace(
             self.null,
             likelihood=replace(new, first_units=old.first_units, order=order, strata=old.strata),

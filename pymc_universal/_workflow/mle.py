@@ -186,7 +186,8 @@ def fit_mle(
 
 def _point(fitted: Null, fit: Supremum) -> Point:
     """Return the values at a maximum, with NaN or an infinity for each that has no estimate."""
-    data, region = fitted.likelihood.on(), fitted.region.subregion_at(fit.z)
+    data = fitted.likelihood.on()
+    region = fitted.region.subregion_at(fit.z)
     point = fitted.likelihood.parameters.point(*fit.point(fitted.region))
     places = [(name, i) for name, values in point.items() for i in range(np.size(values))]
     limits = estimates.at_fit(data, region, Fit(fit.peaks[0], region.fixed), places, True)

@@ -108,7 +108,8 @@ class Summary(Result, kind="summary"):
         return table.head(MAX_SHOWN)
 
     def _facts(self) -> Facts:
-        alpha, count = self.alpha, len(self.log_e_values)
+        alpha = self.alpha
+        count = len(self.log_e_values)
         whole = [
             f"{name}: e-value {from_log(log)}"
             for name, log in self.term_log_e_values.items()

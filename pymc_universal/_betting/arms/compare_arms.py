@@ -114,7 +114,10 @@ def compare_arms(
     stream = Stream.of(resume, inputs.settings_of("compare_arms", alpha, family) | settings)
     x, names = predictions.design(covariates, len(y), stream.settings.get("columns", ()))
     new = slice(stream.n_old(y, "outcome"), None)
-    y, number, chances, x = y[new], number[new], chances[:, new], x[new]
+    y = y[new]
+    number = number[new]
+    chances = chances[:, new]
+    x = x[new]
     if len(y) and ordering.is_sorted(y):
         raise ValueError(ordering.refusal("outcome"))
     in_arms = {f"the arm {label!r}": 1.0 * (number == i) for i, label in enumerate(arms)}
@@ -130,12 +133,15 @@ def compare_arms(
         lower, below, log_e_values = pairs.paths()
         means = predictor.means
         if contrast == "ratio":
-            upper, estimates = 1 / below, means[1:] / means[0]
+            upper = 1 / below
+            estimates = means[1:] / means[0]
         else:
-            upper, estimates = -below, means[1:] - means[0]
+            upper = -below
+            estimates = means[1:] - means[0]
     lower, upper = np.where(lower > upper, np.nan, [lower, upper + 0.0])
     if resume is not None:
-        lower, upper = np.vstack([resume.lower, lower]), np.vstack([resume.upper, upper])
+        lower = np.vstack([resume.lower, lower])
+        upper = np.vstack([resume.upper, upper])
         log_e_values = np.vstack([resume.log_e_values, log_e_values])
     stream = stream.after(y, arrays | predictor.arrays | pairs.arrays)
     return ArmComparison(
@@ -160,7 +166,8 @@ def _arms(propensity: Any, control: Any, resume: Any) -> tuple[Label, ...]:
             '`propensity` must be a dict from each arm to its chance, such as `{"A": 0.5, "B": '
             f"0.5}}`, not {shown(propensity)}."
         )
-    arms, control = [columns.label(each) for each in propensity], columns.label(control)
+    arms = [columns.label(each) for each in propensity]
+    control = columns.label(control)
     if not 2 <= len(arms) <= MAX_ARMS:
         raise ValueError(f"`propensity` must have from 2 to {MAX_ARMS} arms, not {len(arms)}.")
     if control not in arms:
@@ -189,7 +196,9 @@ class _Pairs:
         count: int,
         alpha: float,
     ) -> None:
-        self.bettor, self.null, self.count = bettor, null, count
+        self.bettor = bettor
+        self.null = null
+        self.count = count
         self.level = math.log(2 * (count - 1) / alpha)
         empty = {
             "states": np.tile(bettor.start(), (count, count, 1)),
@@ -214,7 +223,8 @@ class _Pairs:
             if 0 in (high, low):
                 lower = self.bettor.lower_bounds(found, bounds[high, low], self.level)
                 path = np.maximum.accumulate(lower)
-                column, bounds[high, low] = max(high, low) - 1, path[-1]
+                column = max(high, low) - 1
+                bounds[high, low] = path[-1]
                 block[0 if low == 0 else 1, :, column] = path
                 block[2, :, column] = np.maximum(block[2, :, column], logs - math.log(2))
         self._blocks.append(block)

@@ -93,9 +93,11 @@ class _ByPayoffs:
         return normalised_logs(np.exp(self.up.log_weights[: len(self.down.offsets)]))
 
     def parts(self, rows: Rows) -> _Parts:
-        size, adjustment = len(self.log_weights), rows.predicted.adjustment
+        size = len(self.log_weights)
+        adjustment = rows.predicted.adjustment
         levels = np.clip(rows.levels, self.up.lowest, -self.down.lowest)
-        terms, reaches = [], []
+        terms = []
+        reaches = []
         for i, (side, bets) in enumerate(((1, self.up), (-1, self.down))):
             expected = bets.offsets[:size, None] + side * levels[i]
             payoffs = np.maximum(bets.payoff(side * rows.y)[:size], 0)
@@ -120,7 +122,8 @@ class _Studentised:
     log_weights = linear_bets.weights_of(SMALL_STAKES)
 
     def parts(self, rows: Rows) -> _Parts:
-        adjustment, noise = rows.predicted.adjustment, rows.predicted.noise
+        adjustment = rows.predicted.adjustment
+        noise = rows.predicted.noise
         high, low = rows.weights * (rows.y - rows.levels - adjustment) + adjustment
         is_staked = noise > 0 and 2 * rows.counts.min() >= UNSTAKED_ROWS
         stakes = SMALL_STAKES[:, None] * rows.chances.min(axis=0)
@@ -137,12 +140,15 @@ class _Difference(LinearBettor):
     """Bets on μ(high) - μ(low), by the sum of the two parts."""
 
     def __init__(self, bets: _ByPayoffs | _Studentised, lowest: float) -> None:
-        self.bets, self.log_weights, self.lowest = bets, bets.log_weights, lowest
+        self.bets = bets
+        self.log_weights = bets.log_weights
+        self.lowest = lowest
 
     def _increments(self, extras: np.ndarray, rows: Rows) -> tuple[Increments, np.ndarray]:  # type: ignore[override]
         high, low, levels, stakes = self.bets.parts(rows)
         gains = self.bets.log_payoffs(stakes * (high + low)) + stakes * (levels[0] - levels[1])
-        floor, no_extras = np.full(len(rows.y), self.lowest), np.zeros((0, len(rows.y)))
+        floor = np.full(len(rows.y), self.lowest)
+        no_extras = np.zeros((0, len(rows.y)))
         return Increments(gains, stakes, floor), no_extras
 
     def lower_bounds(self, states: np.ndarray, bound: float, level: float) -> np.ndarray:
@@ -159,13 +165,16 @@ class _ClippedDifference(LinearBettor):
     log_weights = ClippedBets.log_weights
 
     def __init__(self, order: float, scale: float) -> None:
-        self.order, self.scale = order, scale
+        self.order = order
+        self.scale = scale
 
     def _increments(self, extras: np.ndarray, rows: Rows) -> tuple[Increments, np.ndarray]:  # type: ignore[override]
-        limits, is_staked = self.scale * linear_bets.clipping_limits(self.order), rows.counts.all()
+        limits = self.scale * linear_bets.clipping_limits(self.order)
+        is_staked = rows.counts.all()
         error = self.scale * (1 / np.maximum(rows.counts, 1)).sum() ** (1 - 1 / self.order)
         half = CAUTION * max(error, math.hypot(*rows.errors)) / 2
-        origins, centre = rows.levels + np.array([[-half], [half]]), clipped(np.array(half), limits)
+        origins = rows.levels + np.array([[-half], [half]])
+        centre = clipped(np.array(half), limits)
         adjustment = np.clip(rows.predicted.adjustment, -limits, limits)
         high = rows.weights[0] * (clipped(rows.y - origins[0], limits) - centre - adjustment)
         low = rows.weights[1] * (clipped(rows.y - origins[1], limits) + centre - adjustment)
@@ -196,7 +205,8 @@ class _Ratio(Bettor):
         high, low, levels, stakes = self.bets.parts(rows)
         stakes = stakes * (MOST_LOST if isinstance(self.bets, _ByPayoffs) else 2)
         # To give up part of a large gain is valid, and keeps its square from cancelling it.
-        high, low = np.minimum(stakes * high, 1), np.minimum(stakes * low, 1)
+        high = np.minimum(stakes * high, 1)
+        low = np.minimum(stakes * low, 1)
         curvature = self.bets.curvatures(-np.minimum(high, low))
         sums = [high + stakes * levels[0], low - stakes * levels[1]]
         sums += [curvature * each for each in (high**2, high * low, low**2)]
@@ -216,7 +226,8 @@ class _Ratio(Bettor):
     def lower_bounds(self, states: np.ndarray, bound: float, level: float) -> np.ndarray:
         found = np.full(states.shape[1], bound)
         rows = np.flatnonzero(self.log_wealth(states, bound) > level + WEALTH_MARGIN)
-        shares, states = np.zeros(len(rows)), states[:, rows]
+        shares = np.zeros(len(rows))
+        states = states[:, rows]
         for halving in range(1, HALVINGS if len(rows) else 0):
             tried = shares + 0.5**halving
             shares = np.where(self.wealth(states, tried)[0] > level + WEALTH_MARGIN, tried, shares)
@@ -226,7 +237,8 @@ class _Ratio(Bettor):
 
 def bettor(family: Family, contrast: str) -> Bettor:
     """Return the bets on a difference or a ratio. They take `Rows`."""
-    up, down = family._bets(1), family._bets(-1)
+    up = family._bets(1)
+    down = family._bets(-1)
     if isinstance(up, ClippedBets | SubGaussianBets):
         if contrast == "ratio":
             raise ValueError(

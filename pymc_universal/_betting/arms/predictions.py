@@ -149,7 +149,8 @@ class Predictor:
         levels = level + offsets[:, None]
         residuals = y - adjustment - level - offsets[arm]
 
-        own, weight = arm == np.arange(len(offsets))[:, None], chances.min(axis=0) * is_known
+        own = arm == np.arange(len(offsets))[:, None]
+        weight = chances.min(axis=0) * is_known
         surprises = own * residuals / chances * weight
         parts = [weight + 0 * own, weight * (levels + adjustment) + surprises, surprises**2, own]
         arrays["sums"] += np.sum(parts, axis=2)
@@ -162,7 +163,8 @@ class Predictor:
 
     def _level(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the exponentially weighted mean of the earlier values, and where there are any."""
-        before, stacked = self.arrays["level"], np.array([values, np.ones(len(values))])
+        before = self.arrays["level"]
+        stacked = np.array([values, np.ones(len(values))])
         sums = signal.lfilter([1.0], [1.0, -MEMORY], stacked, zi=MEMORY * before[:, None])[0]
         totals, weights = np.c_[before, sums[:, :-1]]
         self.arrays["level"] = sums[:, -1]
@@ -176,7 +178,8 @@ class Predictor:
         used = np.flatnonzero(np.diag(covariance)[2:] > 1e-10 * means[2:] ** 2) + 2
         if not len(used):
             return np.zeros(len(x)), 0.0
-        own, cross = covariance[np.ix_(used, used)], covariance[used, 0]
+        own = covariance[np.ix_(used, used)]
+        cross = covariance[used, 0]
         slopes = np.linalg.solve(own + np.diag(np.diag(own)) * (2 + len(used)) / count, cross)
         # Until they explain more than noise would, the covariates are held back.
         explained = max(float(slopes @ cross), 1e-300)

@@ -70,7 +70,8 @@ def check_counts(
     totals = np.zeros((len(SHIFTS) + 2, len(arms))) if before is None else before
     for start in range(0, len(arm), CHUNK):
         rows = slice(start, start + CHUNK)
-        own, chance = arm[rows] == np.arange(len(arms))[:, None], chances[:, rows]
+        own = arm[rows] == np.arange(len(arms))[:, None]
+        chance = chances[:, rows]
         logs = SHIFTS * own - np.log1p(chance * np.expm1(SHIFTS))
         steps = np.concatenate([logs, [own, chance]]).reshape(totals.size, -1)
         paths = accumulate(totals.ravel(), steps).reshape(*totals.shape, -1)

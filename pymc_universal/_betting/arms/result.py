@@ -156,6 +156,7 @@ class ArmComparison(Sequential, kind="arm_comparison"):
     def _draw(self, ax: Axes) -> Axes:
         title = f"{coverage(self.alpha)} confidence sequences"
         ax = canvas(ax, title, "rows", f"{self.contrast} of means")
-        names, null = list(map(self._name, self.arms)), float(self.contrast == "ratio")
+        names = list(map(self._name, self.arms))
+        null = float(self.contrast == "ratio")
         plot_bands(ax, self.times, np.array([self.lower, self.upper]), names, self.estimates, null)
         return legend(ax)
