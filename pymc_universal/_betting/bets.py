@@ -15,9 +15,7 @@ import numpy as np
 from pymc_universal._betting.tolerances import WEALTH_MARGIN
 
 CHUNK = 4096  # rows at a time, which bounds the memory
-FEW_ROWS = 128  # that are solved together, before a raised bound rules out some of the rest
 NEGLIGIBLE = 35.0  # nats below the richest bet at which another is left out of the sum
-RUINED = 200.0  # nats below it at which another is given up for good
 
 #: From some rows of a chunk and a mean for each, to the log wealth and its derivative in the mean.
 Wealth = Callable[[np.ndarray | slice, np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -48,10 +46,6 @@ class Bettor(ABC):
     def log_wealth(self, states: np.ndarray, mean: float) -> np.ndarray:
         """Return the log e-value against one mean, and so against all lower ones."""
         return self.wealth(states, np.maximum(mean, self.floor(states)))[0]
-
-    def pruned(self, state: np.ndarray, bound: float) -> np.ndarray:
-        """Return a state without the bets that have lost too much against `bound` to matter."""
-        return state
 
     def lower_bounds(self, states: np.ndarray, bound: float, level: float) -> np.ndarray:
         """Return for each state the mean up to which the log wealth is at least `level`."""
@@ -118,39 +112,8 @@ class Bets(Bettor):
 
     def after(self, state: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Return the state after each of some values."""
-        first = _n_ruined(state)
-        states = np.full((len(state), len(rows)), -np.inf)
-        states[0] = state[0] + 1 + np.arange(len(rows))
-        payoffs = self.payoff(rows)[first:]
-        np.log(np.maximum(payoffs, 0, out=payoffs), out=states[1 + first :])
-        accumulate(state[1 + first :], states[1 + first :])
-        return states
-
-    def pruned(self, state: np.ndarray, bound: float) -> np.ndarray:
-        """Give up the boldest bets once they are ruined. A higher mean only ruins them more."""
-        logs = state[1:] - state[0] * np.log(np.maximum(self.offsets + bound, 1e-300))
-        is_ruined = np.logical_and.accumulate(logs < logs.max() - RUINED)
-        return np.where(np.r_[False, is_ruined], -np.inf, state)
-
-    def lower_bounds(self, states: np.ndarray, bound: float, level: float) -> np.ndarray:
-        """Return means whose running maximum is the bound at each state. Few rows raise it."""
-        found = np.full(states.shape[1], bound)
-        rows = self._may_reject(states, bound, level)
-        while len(rows):
-            first, rows = np.split(rows, [max(len(rows) // 3, FEW_ROWS)])
-            found[first] = super().lower_bounds(states[:, first], bound, level)
-            bound = found.max()
-            if len(rows):
-                rows = rows[self._may_reject(states[:, rows], bound, level)]
-        return found
-
-    def _may_reject(self, states: np.ndarray, mean: float, level: float) -> np.ndarray:
-        """List the states whose log wealth against a mean is near `level`, or above it."""
-        first = _n_ruined(states[:, 0])
-        prices = np.maximum(self.offsets[first:, None] + mean, 1e-300)
-        logs = (states[1 + first :] - states[0] * np.log(prices)).astype("float32")
-        roughly = np.exp(np.maximum(logs, -60, out=logs), out=logs).sum(axis=0)
-        return np.flatnonzero(roughly > 0.99 * math.exp(min(level, 50)))
+        log_payoffs = np.log(np.maximum(self.payoff(rows), 0))
+        return accumulate(state, np.vstack([np.ones(len(rows)), log_payoffs]))
 
     def wealth(self, states: np.ndarray, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the log wealth and its slope."""
@@ -160,10 +123,6 @@ class Bets(Bettor):
         prices = np.maximum(self.offsets[:, None] + mean, 1e-300)
         value, slope = log_mixture(states[1:] - counts * np.log(prices), 1 / prices)
         return value, -counts * slope
-
-
-def _n_ruined(state: np.ndarray) -> int:
-    return int(np.argmax(state[1:] > -np.inf))
 
 
 def roots(wealth: Wealth, starts: np.ndarray, level: float, tolerance: float = 1e-8) -> np.ndarray:

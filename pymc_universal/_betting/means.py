@@ -176,8 +176,6 @@ def _states(
         states = bettor.after(totals[side_name], x[rows])
         yield states
         totals[side_name] = states[:, -1].copy()
-        if (bound := totals.get(f"{side_name}_bound")) is not None:
-            totals[side_name] = bettor.pruned(totals[side_name], bound[0])
 
 
 @np.errstate(all="ignore")
