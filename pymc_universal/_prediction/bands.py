@@ -1,30 +1,31 @@
-"""Two ways to bound a curve at all its points at once."""
+"""Bands for a curve that is affine in the parameters."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg, optimize, stats
 
+from pymc_universal._core.guarantees import Guarantee
 from pymc_universal._invariant.regression import LeastSquares, span
 from pymc_universal._model.prediction.curve import Affine, LinearModel
 
 #: A point needs no interval of its own if its slopes have this cosine with those of one that has.
 NEARLY_PARALLEL = 0.98
 
-#: For each point: the estimate, the lower end and the upper end.
-Ends = np.ndarray
+NOTHING_MOVES = "none: no parameter moves these points"
 
 
 @dataclass(frozen=True)
-class LinearBand:
-    """The band of a Normal linear model, and the name of the bound that it rests on."""
+class Band:
+    """The estimate, the lower end and the upper end at each point: shape (3, n_points)."""
 
-    ends: Ends
+    ends: np.ndarray
     method: str
+    guarantee: Guarantee = "proved"
 
 
-def of_linear_model(model: LinearModel, alpha: float) -> LinearBand | None:
+def of_linear_model(model: LinearModel, alpha: float) -> Band | None:
     """Return Scheffé's band, or Bonferroni's if narrower. The design alone decides which is.
 
     Both are exact consequences of the Normal law. There is none if no residual is left.
@@ -48,7 +49,7 @@ def of_linear_model(model: LinearModel, alpha: float) -> LinearBand | None:
     ends = np.array([estimate, estimate - half, estimate + half])
     ends[:, ~is_known] = [[np.nan], [-np.inf], [np.inf]]
     bound = "Scheffé's" if scheffe <= bonferroni else "Bonferroni's"
-    return LinearBand(ends, f"{bound} bound for a Normal linear model")
+    return Band(ends, f"{bound} bound for a Normal linear model")
 
 
 def _unit_rows(matrix: np.ndarray) -> np.ndarray:
@@ -56,7 +57,7 @@ def _unit_rows(matrix: np.ndarray) -> np.ndarray:
     return matrix / np.where(lengths > 0, lengths, 1)
 
 
-def from_anchors(curve: Affine, bound: Callable[[np.ndarray], Ends], is_costly: bool) -> Ends:
+def from_anchors(curve: Affine, bound: Callable[[np.ndarray], Band], is_costly: bool) -> Band:
     """Bound an affine curve at a few of its points, and find what that implies for the others.
 
     Validity: the anchors are chosen from the covariates alone. Wherever their intervals all hold,
@@ -65,9 +66,10 @@ def from_anchors(curve: Affine, bound: Callable[[np.ndarray], Ends], is_costly: 
     basis = span(curve.slopes)
     basis[~curve.slopes.any(axis=1)] = 0
     if not basis.size:
-        return np.tile(curve.offset, (3, 1))
+        return Band(np.tile(curve.offset, (3, 1)), NOTHING_MOVES)
     anchors = _anchors(basis, basis.shape[1] * (1 if is_costly else 2) + 1)
-    estimate, lower, upper = bound(anchors) - curve.offset[anchors]
+    band = bound(anchors)
+    estimate, lower, upper = band.ends - curve.offset[anchors]
     centre = basis @ np.linalg.lstsq(basis[anchors], np.nan_to_num(estimate, posinf=0, neginf=0))[0]
     reach = np.full((2, len(basis)), np.nan)
     if not np.isnan(lower).any():
@@ -77,7 +79,8 @@ def from_anchors(curve: Affine, bound: Callable[[np.ndarray], Ends], is_costly: 
         unit = np.median(np.abs(limits)) if limits.any() else 1.0
         for side, sign in enumerate((-1, 1)):
             reach[side] = [unit * _highest(sign * row, sides, limits / unit) for row in basis]
-    return curve.offset + np.array([centre, centre - reach[0], centre + reach[1]])
+    ends = curve.offset + np.array([centre, centre - reach[0], centre + reach[1]])
+    return replace(band, ends=ends)
 
 
 def _anchors(basis: np.ndarray, most: int) -> np.ndarray:

@@ -1,6 +1,9 @@
 """A band for a model's mean curve, which holds at all its points at once."""
 
+import contextlib
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,15 +11,18 @@ import pandas as pd
 import pymc as pm
 
 from pymc_universal._core import arguments, columns, docstrings
-from pymc_universal._core.guarantees import Guarantee, weakest
+from pymc_universal._core.seeds import NULL_FIT, seeded_rng
 from pymc_universal._core.text import listed
 from pymc_universal._model.prediction import curve as curves
 from pymc_universal._model.prediction.regression import Regression
 from pymc_universal._model.prediction.rows import NewData, as_columns
 from pymc_universal._model.prepare import preparation
-from pymc_universal._prediction import bands
+from pymc_universal._model.prepare.comparison import Comparison
+from pymc_universal._model.prepare.full_fits import Unbounded
+from pymc_universal._prediction import bands, envelope, joint_set
 from pymc_universal._prediction.axis import along
 from pymc_universal._prediction.band_result import ConfidenceBand
+from pymc_universal._prediction.bands import Band
 from pymc_universal._sets.confidence_set import confidence_set
 from pymc_universal._sets.targets import MAX_ENTRIES
 
@@ -52,8 +58,7 @@ def confidence_band(
         A model of one outcome. By default, the model in context.
     points : int, optional
         With the name of a numeric covariate, how many points to spread evenly over its range. By
-        default 25; or 8 if the curve is not linear in the parameters, even on the scale of a link,
-        since each point then takes a search of its own.
+        default 25; or 8 if each point takes a search of its own (see the notes).
     {potentials, integrate}
     alpha : float, default 0.05
         One minus the coverage.
@@ -80,8 +85,10 @@ def confidence_band(
     Notes
     -----
     A Normal linear model, splines included, gets Scheffé's band, or Bonferroni's if that is
-    narrower. Any other gets the simultaneous intervals of `confidence_set`, on the scale of the
-    link. If the curve is linear there, a few points' intervals imply those of all the rest.
+    narrower. A curve that is linear on the scale of a link gets the simultaneous intervals of
+    `confidence_set` at a few points, which imply those of all the rest. A nonlinear curve gets its
+    range over a joint confidence set, if the model has independent rows and at most 7 parameters,
+    and no mixture, switchpoint or frequency. Any other gets an interval at each point, up to 200.
 
     References
     ----------
@@ -113,45 +120,18 @@ def confidence_band(
     new = regression.read(new_data) if name is None else _along(regression, name, count)
     curve = curves.Curve(regression, new)
     exact = _closed_form(curve, alpha)
-    if name is not None and points is None and exact is None and curve.affine is None:
-        new = _along(regression, name, SEARCHED_POINTS)
-        curve = curves.Curve(regression, new)
-    methods = []
-    guarantees: list[Guarantee] = ["proved"]
-
-    def bound(places: np.ndarray) -> bands.Ends:
-        if len(places) > MAX_ENTRIES:
-            raise ValueError(
-                f"This curve needs an interval at each of {len(places):,} points, past the limit "
-                f"of {MAX_ENTRIES}. Ask for fewer points."
-            )
-        found = confidence_set(
-            curves.NAME,
-            model=curve.model_with(places),
-            simultaneous=True,
-            potentials=potentials,
-            integrate=integrate,
-            alpha=alpha,
-            random_seed=seed,
-            progressbar=progressbar,
-            cores=cores,
-        )
-        methods.append(f"confidence sets at {len(places)} of the points, which hold together")
-        guarantees.append(found.guarantee)
-        estimates = [each.estimate for each in found.variables[curves.NAME].sections]
-        return np.array([estimates, *found.interval(curves.NAME)])
-
+    search = _Search(options, alpha, seed, progressbar, cores)
     if exact is not None:
-        ends, methods = exact.ends, [exact.method]
+        band = exact
     elif curve.affine is not None:
-        ends = bands.from_anchors(curve.affine, bound, not regression.likelihood.is_product)
+        is_costly = not regression.likelihood.is_product
+        band = bands.from_anchors(curve.affine, partial(search.at_each, curve), is_costly)
     else:
-        examples = curve.examples()
-        # A point that no parameter moves, as where a curve starts from 0, needs no interval.
-        moving = np.flatnonzero((examples != examples[0]).any(axis=0) | (examples[0] != 0))
-        ends = np.zeros((3, len(new.index)))
-        if len(moving):
-            ends[:, moving] = bound(moving)
+        if name is not None and points is None and not joint_set.applies(regression.likelihood):
+            new = _along(regression, name, SEARCHED_POINTS)
+            curve = curves.Curve(regression, new)
+        band = search.nonlinear(curve)
+    ends = band.ends
     lower, upper = curve.mean_between(ends[1], ends[2])
     return ConfidenceBand(
         outcome=regression.name,
@@ -161,15 +141,75 @@ def confidence_band(
         lower=lower,
         upper=upper,
         held=_held(regression, new),
-        method=methods[0] if methods else "none: no parameter moves these points",
+        method=band.method,
         alpha=alpha,
         random_seed=seed,
         axis=along(regression, new, regression.on_scale_of_curve()),
-        guarantee=weakest(guarantees),
+        guarantee=band.guarantee,
     )
 
 
-def _closed_form(curve: curves.Curve, alpha: float) -> bands.LinearBand | None:
+@dataclass(frozen=True)
+class _Search:
+    """The ways to bound a curve that has no closed form."""
+
+    options: preparation.Options
+    alpha: float
+    seed: int
+    progressbar: bool
+    cores: int
+
+    def nonlinear(self, curve: curves.Curve) -> Band:
+        """Use a joint set for the parameters, unless the points are no more than those."""
+        examples = curve.examples()
+        # A point that no parameter moves, as where a curve starts from 0, needs no interval.
+        moving = np.flatnonzero((examples != examples[0]).any(axis=0) | (examples[0] != 0))
+        ends = np.zeros((3, examples.shape[1]))
+        if not len(moving):
+            return Band(ends, bands.NOTHING_MOVES)
+        band = None
+        if len(moving) > curve.n_parameters and joint_set.applies(curve.regression.likelihood):
+            # With too few rows for a fit, a confidence set smooths the likelihood.
+            with contextlib.suppress(Unbounded):
+                band = self.jointly(curve, moving)
+        band = band or self.at_each(curve, moving)
+        ends[:, moving] = band.ends
+        return replace(band, ends=ends)
+
+    def jointly(self, curve: curves.Curve, places: np.ndarray) -> Band:
+        """Bound some points by their range over a joint confidence set for the parameters."""
+        options = replace(self.options, any_units=True)
+        model = curve.model_with(places)
+        comparison = Comparison.of(*preparation.read(None, model, options, [curves.NAME]))
+        joint = joint_set.JointSet.of(comparison, self.alpha, self.seed)
+        function = comparison.null.model.function(curves.NAME)
+        ends = envelope.ends(joint, function, seeded_rng(self.seed, NULL_FIT))
+        return Band(ends, "the curves of a joint confidence set for the parameters", "searched")
+
+    def at_each(self, curve: curves.Curve, places: np.ndarray) -> Band:
+        """Bound some points by a confidence set for each."""
+        if len(places) > MAX_ENTRIES:
+            raise ValueError(
+                f"This curve needs an interval at each of {len(places):,} points, past the limit "
+                f"of {MAX_ENTRIES}. Ask for fewer points."
+            )
+        found = confidence_set(
+            curves.NAME,
+            model=curve.model_with(places),
+            simultaneous=True,
+            potentials=self.options.potentials,
+            integrate=self.options.integrate,
+            alpha=self.alpha,
+            random_seed=self.seed,
+            progressbar=self.progressbar,
+            cores=self.cores,
+        )
+        estimates = [each.estimate for each in found.variables[curves.NAME].sections]
+        method = f"confidence sets at {len(places)} of the points, which hold together"
+        return Band(np.array([estimates, *found.interval(curves.NAME)]), method, found.guarantee)
+
+
+def _closed_form(curve: curves.Curve, alpha: float) -> Band | None:
     linear_model = curve.linear_model()
     found = None if linear_model is None else bands.of_linear_model(linear_model, alpha)
     # Where effects count as coefficients, the data may not tell them from their population's mean.

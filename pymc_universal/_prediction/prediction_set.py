@@ -22,6 +22,7 @@ from pymc_universal._model.prepare import preparation
 from pymc_universal._prediction import scores
 from pymc_universal._prediction.axis import along
 from pymc_universal._prediction.set_result import PredictionSet
+from pymc_universal._prediction.tolerances import TIE
 
 #: By default half of the rows calibrate. Past this many, more would gain next to nothing, and the
 #: share falls towards `SHARE_OF_MANY`.
@@ -131,7 +132,7 @@ def prediction_set(
         old_scores, new_scores = (scores.of_categories(each, len(categories)) for each in batches)
         _check_defined(~np.isnan(new_scores).any(axis=1), new.index)
         threshold = conformal_threshold(old_scores[d0.columns[0], d0.values.astype(int)], alpha)
-        included = new_scores <= threshold * (1 + scores.TIE) + scores.TIE
+        included = new_scores <= threshold * (1 + TIE) + TIE
         sets = dict(centre=new_scores.argmin(axis=1), included=included, categories=categories)
     else:
         is_discrete = predictive.is_discrete(new_rows.dist)

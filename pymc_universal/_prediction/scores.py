@@ -13,6 +13,7 @@ import numpy as np
 from pymc_universal._likelihood import tabulated
 from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._model.prediction.predictive import ByRow, Predictive
+from pymc_universal._prediction.tolerances import TIE
 
 DOUBLINGS, HALVINGS = 40, 44  # of the range in which a quantile is sought
 #: The least distance from a median to a quantile, as a share of the outcomes' typical spread. The
@@ -20,8 +21,6 @@ DOUBLINGS, HALVINGS = 40, 44  # of the range in which a quantile is sought
 LEAST_REACH = 1e-9
 SMALLEST_TAIL = 1e-6
 MOST_COUNTS = 1_000  # at which a law with no CDF is evaluated
-#: Validity: a score within this of the threshold is kept, so that rounding cannot break a tie.
-TIE = 1e-9
 
 
 @dataclass(frozen=True)

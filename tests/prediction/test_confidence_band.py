@@ -10,7 +10,7 @@ from statsmodels.api import families
 
 import pymc_universal as pu
 from pymc_universal._model.prediction.curve import Affine
-from pymc_universal._prediction.bands import from_anchors
+from pymc_universal._prediction.bands import Band, from_anchors
 
 SEED = {"random_seed": 1}
 
@@ -113,9 +113,9 @@ def test_anchors_imply_bounds_that_hold_for_every_curve_within_them(rng):
 
     def bound(places):
         chosen.extend(places)
-        return curve.offset[places] + np.array([[0], [-0.5], [1]])
+        return Band(curve.offset[places] + np.array([[0], [-0.5], [1]]), "")
 
-    _, lower, upper = from_anchors(curve, bound, is_costly=False)
+    _, lower, upper = from_anchors(curve, bound, is_costly=False).ends
     moved = (curves - curve.offset)[:, chosen]
     inside = curves[((moved >= -0.5) & (moved <= 1)).all(axis=1)]
     assert len(chosen) < 10 < len(inside)

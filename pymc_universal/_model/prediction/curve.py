@@ -68,8 +68,10 @@ class Curve:
     ----------
     predictor : Variable
         The linear predictor at each row, or else the mean itself.
+    n_parameters : int
+        The entries of the free variables that it depends on.
     affine : Affine or None
-        The same, if it is affine in the free variables.
+        The predictor, if it is affine in the free variables.
     """
 
     @compiling()
@@ -90,6 +92,7 @@ class Curve:
         self._parents = self.model_graph.parents(self.predictor)
         roots = [each.value for each in self._parents]
         shapes = [self._points[0][each.name].shape for each in self._parents]
+        self.n_parameters = sum(map(math.prod, shapes))
         self.affine = _affine(self.predictor, roots, shapes)
 
     @compiling()

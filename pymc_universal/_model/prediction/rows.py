@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.replace import vectorize_graph
+from pytensor.tensor.type import TensorType
 
 from pymc_universal._core.columns import label
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._core.text import listed, shown
 from pymc_universal._likelihood.functions import BoundFunction
-from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs import graph, numpy_linker
 from pymc_universal._model.graphs.dists import describe, dist_name, nested, support_ndim
 from pymc_universal._model.graphs.functions import CompiledFunction, Reader
 from pymc_universal._model.read.model_graph import ModelGraph, ObservedRV
@@ -130,14 +132,19 @@ class Rows:
 
     def joined(self, expression: Variable) -> Variable:
         """Turn an expression with an entry for each row of a batch into one for all the rows."""
-        expression, pieces = expression + pt.zeros(self.batch_size, "float64"), []
-        for contents, count in self._batches():
-            constants = {
-                container: container.type.constant_type(container.type, values)
-                for container, values in contents.items()
-            }
-            pieces.append(graph.rewrite([expression], constants)[0][:count])
-        return pieces[0] if len(pieces) == 1 else pt.concatenate(pieces)
+        expression = expression + pt.zeros(self.batch_size, "float64")
+        batches = [contents for contents, _ in self._batches()]
+        is_plain = all(isinstance(container.type, TensorType) for container in self.contents)
+        if len(batches) > 1 and self.contents and is_plain:
+            stacked = {k: pt.constant(np.array([b[k] for b in batches])) for k in self.contents}
+            table = vectorize_graph(numpy_linker.inlined([expression])[0], stacked)
+            return (table + pt.zeros((len(batches), 1), "float64")).ravel()[: self.count]
+        # Arrays with dims have no axis to spare for the batches.
+        pieces = []
+        for contents in batches:
+            constants = {k: k.type.constant_type(k.type, values) for k, values in contents.items()}
+            pieces += graph.rewrite([expression], constants)
+        return pt.concatenate(pieces)[: self.count]
 
 
 @dataclass(frozen=True)
