@@ -106,3 +106,23 @@ def terrain():
             "height", data[["x", "y"]].to_numpy(), data["z"], pm.HalfNormal("noise", 20)
         )
     return model
+
+
+def assert_inverts_the_test(name, inward=0.03, **options):
+    """Check that the test rejects just outside each end of a set, and not just inside.
+
+    `inward` is a share of the piece's width, or of the end's size if the piece is unbounded.
+    """
+    found = pu.confidence_set(name, **options)
+    for low, high in found.pieces(name)[name]:
+        for end, side in ((low, -1), (high, 1)):
+            if not 1e-300 < abs(end) < np.inf:
+                continue  # It is the end of the range, and not a root.
+            step = side * inward * (high - low if np.isfinite(high - low) else abs(end))
+            for value, is_outside in ((end + step / 100, True), (end - step, False)):
+                result = pu.universal_test({name: value}, **options)
+                assert result.reject == is_outside, (
+                    f"the set ends at {end:.5g}, and the test of {value:.5g} has "
+                    f"log e = {result.log_e_value:.4g}"
+                )
+    return found

@@ -34,7 +34,7 @@ from pymc_universal._model.read import bambi
 from pymc_universal._model.rewrites import rounding
 from pymc_universal._model.rewrites.smoothing import is_continuous
 from pymc_universal._split import design
-from pymc_universal._universal.choice import N_SPLITS, wants_split
+from pymc_universal._universal.plan import N_SPLITS, wants_split
 
 #: With more parameters than this, or twice as many if nothing is integrated, "auto" splits less.
 MANY_TO_INTEGRATE = 10

@@ -26,8 +26,7 @@ from pymc_universal._model.read.model_graph import ObservedRV
 from pymc_universal._split import economy
 from pymc_universal._split.method import SplitEValue, SplitTest, split_e_value
 from pymc_universal._split.running import run, smallest_bandwidths
-from pymc_universal._universal.choice import INVARIANT, N_SPLITS
-from pymc_universal._universal.moving import MovingTest
+from pymc_universal._universal.plan import INVARIANT, MOVING, N_SPLITS
 
 N_DESCRIBED = 10  # directions
 
@@ -73,7 +72,7 @@ class Runner:
         if "survival" not in predictor.sources:
             families = list(map(family_of, self._observed, likelihood.outcomes))
         result = self._result(found, directions, values, partial(findings, check, families))
-        if method == MovingTest.method:
+        if method == MOVING:
             result = replace(result, report=replace(result.report, maximum="searched"))
         return replace(result, method=method, sorted_by=tuple(sorted_by))
 
@@ -214,5 +213,5 @@ def _add_nuisance_free_e_values(
         return np.logaddexp(logs, by_splits + np.log(invariant.SPLIT_SHARE)), INVARIANT
     if moving.applies(comparison, check.predictor) and comparison.full_fit:
         logs = moving.log_e_values(check, numerators, by_splits, comparison.full_fit)
-        return logs, MovingTest.method
+        return logs, MOVING
     return by_splits, None

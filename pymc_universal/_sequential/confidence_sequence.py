@@ -1,8 +1,10 @@
 """Confidence sets that stay valid however often the data are looked at."""
 
+import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import pymc as pm
@@ -28,13 +30,13 @@ from pymc_universal._sequential.process import NullFitter
 from pymc_universal._sequential.resuming import checkpoint_of
 from pymc_universal._sequential.run import METHODS, Run, in_calendar_time
 from pymc_universal._sets import targets
-from pymc_universal._sets.entry_tests import have_coordinates
+from pymc_universal._sets.entry_tests import TOLERANCE, as_tested, split_tolerance
 from pymc_universal._sets.inversion import invert
-from pymc_universal._sets.moving_entry import MovingEntry, as_tested
-from pymc_universal._sets.profile import Entry, Profiler
+from pymc_universal._sets.profile import Entry, EntryTest
+from pymc_universal._sets.ratios import FullFit, MovingRatio, Ratio
 from pymc_universal._universal import steps
-from pymc_universal._universal.choice import wants_split
 from pymc_universal._universal.paths import Path
+from pymc_universal._universal.plan import Structure, wants_split
 from pymc_universal._universal.ratio import Term
 
 
@@ -117,14 +119,23 @@ def confidence_sequence(
     narrow = wanted[name].entries(whole, None)
     entries = wanted[name].entries(whole, _fit_past_bounds(whole))
     functions = targets.functions(whole, wanted)
-    plain, streams, best = Comparison.of(read, read, whole), [], None
+    plain, streams = Comparison.of(read, read, whole), []
     comparison = in_calendar_time(plain, entry_times, earlier)
-    if not wants_split(method, estimator) and have_coordinates(entries, whole.likelihood):
+    is_split = wants_split(method, estimator)
+    variable = whole.likelihood.parameters.variables.get(entries[0].name)
+    # To fix a weight or an angle changes what the other coordinates mean.
+    has_coordinates = variable is None or variable.kind not in ("simplex", "circular")
+    if has_coordinates and not is_split:
         found = (LinearStream.of_entry(comparison, entry, functions) for entry in entries)
         streams = [stream for stream in found if stream]
-        best = "invariant" if len(streams) == len(entries) else "moving"
+    known = Structure(
+        is_split_requested=is_split,
+        has_closed_form=len(streams) == len(entries),
+        is_smooth=has_coordinates,
+        n_nuisance=whole.region.dimension - 1,
+    )
     question = {"variable": name, "alpha": alpha}
-    run = Run.of(comparison, question, smoothing, batch_size, burn_in, random_seed, earlier, best)
+    run = Run.of(comparison, question, smoothing, batch_size, burn_in, random_seed, earlier, known)
 
     if resume is None:
         path = _Intersection([np.array([(entry.lower, entry.upper)]) for entry in entries])
@@ -218,26 +229,18 @@ def _by_profiling(
         progress, fit = look.progress, fitter(look)
         ratio = terms.ratio(look) if terms else None
         if math.isfinite(fit.log_likelihood + look.log_numerator):
-            top = np.array([look.log_numerator + (math.log(PLUG_IN) if terms else 0)])
-            profiler = Profiler(
-                look.data.likelihood,
-                [look.data].__getitem__,
-                top,
-                look.data,
-                fit,
-                functions,
-                alpha,
-                seed,
-            )
-            for number, entry in enumerate(entries):
-                if len(path.sets[number]):
-                    path.narrow(number, invert(profiler, entry).pieces)
+            full = FullFit(look.data, fit, functions, seed)
+            top = look.log_numerator + (math.log(PLUG_IN) if terms else 0)
+            rows = partial(look.data.fix, look.data.fixed)
+            sums = [(Ratio(top, rows), split_tolerance(whole.likelihood))]
             # The moving terms are slow to invert, so they narrow the sets only now and then.
             if ratio is not None and (look.time >= 2 * narrowed_at or look.time == total):
-                narrowed_at, shared = look.time, replace(profiler, log_numerators=np.zeros(1))
-                for number, entry in enumerate(entries):
-                    if found := MovingEntry(**vars(shared), entry=entry, ratio=ratio).interval():
-                        path.narrow(number, found.pieces)
+                narrowed_at = look.time
+                sums.append((MovingRatio.of(ratio), TOLERANCE))
+            for (term, tolerance), number in itertools.product(sums, range(len(entries))):
+                if len(path.sets[number]):
+                    test = EntryTest(entries[number], full, [term], alpha, tolerance)
+                    path.narrow(number, invert(test).pieces)
         path.record(look.time)
     return run.stopped_at(progress, terms)
 

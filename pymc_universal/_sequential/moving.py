@@ -18,10 +18,8 @@ from pymc_universal._core.seeds import DECISION, SPLITS, seeded_rng
 from pymc_universal._fit.denominator.supremum import Supremum, supremum
 from pymc_universal._likelihood.moments import Prior
 from pymc_universal._likelihood.region import Region
-from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._sequential.looks import Counts
 from pymc_universal._sequential.process import Look, Process
-from pymc_universal._universal.moving import is_smooth
 from pymc_universal._universal.paths import PastFitter, Path
 from pymc_universal._universal.ratio import InverseEValue, Term
 
@@ -38,11 +36,6 @@ AMPLE = 50.0
 
 #: From a path and a total log weight, to the terms on it.
 Stepper = Callable[[Sequence[Path], float], list[Term]]
-
-
-def applies(comparison: Comparison, n_nuisance: int) -> bool:
-    """Tell whether to use them. With no nuisance parameter, the running ratio loses nothing."""
-    return n_nuisance > 0 and is_smooth(comparison)
 
 
 class MovingProcess:

@@ -17,18 +17,19 @@ from pymc_universal._model.data_checks import row_order
 from pymc_universal._model.prepare import full_fits
 from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._model.prepare.preparation import PreparedModel
-from pymc_universal._sequential import linear, moving, resuming
+from pymc_universal._sequential import linear, resuming
 from pymc_universal._sequential.checkpoint import Checkpoint
 from pymc_universal._sequential.follow_up import FollowUp, InCalendarTime
 from pymc_universal._sequential.linear import LinearProcess, LinearStream
 from pymc_universal._sequential.looks import Schedule, unpaired
 from pymc_universal._sequential.moving import MovingProcess, Stepper
 from pymc_universal._sequential.process import Look, Process, Progress
-from pymc_universal._universal.choice import INVARIANT
-from pymc_universal._universal.moving import MovingTest
+from pymc_universal._universal.moving import is_smooth
+from pymc_universal._universal.plan import INVARIANT, MOVING, SPLIT, Structure, choose
 
 #: The methods, as the settings name them and in words.
-METHODS = {None: "running likelihood ratio", "moving": MovingTest.method, "invariant": INVARIANT}
+METHODS = {None: "running likelihood ratio", "moving": MOVING, "invariant": INVARIANT}
+SETTINGS = {SPLIT: None, MOVING: "moving", INVARIANT: "invariant"}
 BURN_IN, BURN_IN_A_PARAMETER = 2, 3  # the default, in rows
 #: The default and the least, where a bandwidth is chosen from it.
 BANDWIDTH_ROWS, MIN_BANDWIDTH_ROWS = 50, 10
@@ -52,11 +53,11 @@ class Run:
         burn_in: int | None,
         random_seed: arguments.Seed,
         earlier: Checkpoint | None,
-        best: str | None,
+        known: Structure,
     ) -> "Run":
         """Read the arguments. On resuming, those left out are taken from `earlier`.
 
-        `best` is the first method to try: "invariant", "moving", or None for the running ratio.
+        `known` is what the question alone says, which the stream's own structure completes.
         """
         prepared, other, null = plain.model, plain.null_model, plain.null
         batch_size = None if batch_size is None else arguments.count("batch_size", batch_size)
@@ -80,17 +81,17 @@ class Run:
         )
         models = [prepared.alternative, null.model]
         if earlier is not None:
-            method = _resumed_method(earlier.settings.get("method"), best)
-        elif best == "invariant" and not smoother:
-            method = best
+            method = _resumed_method(earlier.settings.get("method"), known)
         else:
-            # A sequence has one parameter of interest, and a second model has none in common.
-            is_sequence = "variable" in question
-            n_nuisance = null.region.dimension - 1 if is_sequence else null.region.dimension
-            restricts = is_sequence or bool(null.bounds)
-            has_past = burn_in is None or burn_in >= size
-            moves = best and restricts and has_past and moving.applies(comparison, n_nuisance)
-            method = "moving" if moves else None
+            structure = replace(
+                known,
+                has_closed_form=known.has_closed_form and not smoother,
+                is_smooth=known.is_smooth and is_smooth(comparison),
+                n_params=size,
+                is_stream=True,
+                burn_in=burn_in,
+            )
+            method = SETTINGS[choose(structure).method]
         settings = {
             **question,
             **resuming.settings_of(process, null, estimator),
@@ -191,15 +192,17 @@ def in_calendar_time(plain: Comparison, entry_times: Any, earlier: Checkpoint | 
     return replace(plain, alternative=alternative, null=replace(plain.null, likelihood=null))
 
 
-def _resumed_method(began: str | None, best: str | None) -> str | None:
+def _resumed_method(began: str | None, known: Structure) -> str | None:
     """Keep the method that a run began with, unless the running ratio is now asked for."""
-    if began == "invariant" and best == "moving":
+    if known.is_split_requested:
+        return None
+    if began == "invariant" and not known.has_closed_form:
         raise ValueError(
             "Cannot resume: this run began as a Normal linear model whose covariates owe nothing "
             "to earlier outcomes, and it no longer is one: a covariate is a lag, or follows the "
             "level of earlier outcomes. Start a new process, whose method will allow for that."
         )
-    return began if best else None
+    return began
 
 
 def _burn_in(process: Process, given: int | None, estimator: Any, n_parameters: int) -> int:

@@ -22,10 +22,10 @@ from pymc_universal._sequential.process import NullFitter
 from pymc_universal._sequential.resuming import checkpoint_of
 from pymc_universal._sequential.run import METHODS, Run, in_calendar_time
 from pymc_universal._universal import steps
-from pymc_universal._universal.choice import wants_split
-from pymc_universal._universal.moving import tested_by
 from pymc_universal._universal.paths import Path
+from pymc_universal._universal.plan import Structure, wants_split
 from pymc_universal._universal.ratio import Term
+from pymc_universal._universal.tested import tested_by
 
 
 @docstrings.shared
@@ -107,13 +107,18 @@ def sequential_lrt(
     variant = None if entry_times is None else SIGNED
     options = preparation.Options(estimator, None, potentials, integrate, backend, variant)
     alternative, other, tested = preparation.read(null, model, options)
-    plain, stream, best = Comparison.of(alternative, other, tested), None, None
+    plain = Comparison.of(alternative, other, tested)
     comparison = in_calendar_time(plain, entry_times, earlier)
-    if not wants_split(method, estimator):
-        stream = LinearStream.against_null(comparison)
-        best = "invariant" if stream else "moving"
+    is_split = wants_split(method, estimator)
+    stream = None if is_split else LinearStream.against_null(comparison)
+    known = Structure(
+        is_split_requested=is_split,
+        has_closed_form=stream is not None,
+        is_smooth=bool(tested.bounds),
+        n_nuisance=tested.region.dimension,
+    )
     question = {"alpha": alpha}
-    run = Run.of(comparison, question, smoothing, batch_size, burn_in, random_seed, earlier, best)
+    run = Run.of(comparison, question, smoothing, batch_size, burn_in, random_seed, earlier, known)
     if stream and run.method == "invariant":
         times, values, checkpoint = _in_closed_form(run, stream)
     else:

@@ -1,77 +1,180 @@
-"""For each entry of a set, the test that `universal_test` would make of any value of it."""
+"""For each entry of a set, the test that `universal_test` makes of any value of it.
+
+The entry's plan is the test's, and so are the splits and the paths. Those owe nothing to the null,
+so they are fitted once for all the entries and all their values.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, Protocol
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
+from pymc_universal._core.splits import Subsample
+from pymc_universal._fit.estimators.posterior import warn_of_poor_mixing
 from pymc_universal._invariant.coefficient import Coefficients
 from pymc_universal._likelihood.bounds import Bounds
 from pymc_universal._likelihood.interface import Likelihood
-from pymc_universal._model.analysis import linear
+from pymc_universal._likelihood.region import Quantity, restrict
 from pymc_universal._model.prepare.comparison import Comparison
+from pymc_universal._model.prepare.full_fits import fit_all_rows
+from pymc_universal._sets import targets
 from pymc_universal._sets.linear_entry import LinearEntry
-from pymc_universal._sets.moving_entry import MovingEntry, as_tested
-from pymc_universal._sets.profile import Entry, EntrySet, Profiler
-from pymc_universal._split.method import Map
+from pymc_universal._sets.profile import Entry, EntryTest
+from pymc_universal._sets.ratios import FullFit, MovingRatio, Ratio
+from pymc_universal._sets.reading import Reading
+from pymc_universal._split.design import default_test
+from pymc_universal._split.method import Numerator, SplitTest, fit_numerators
 from pymc_universal._universal import moving, steps
-from pymc_universal._universal.count_ratio import inverse_e_value
+from pymc_universal._universal.design import Design, may_be_invariant
 from pymc_universal._universal.paths import Path
-from pymc_universal._universal.ratio import PLUG_IN
+from pymc_universal._universal.plan import MOVING, SPLIT, Plan, Structure, choose
+from pymc_universal._universal.ratio import PLUG_IN, InverseEValue
+from pymc_universal._universal.request import Request
+from pymc_universal._universal.steps import Tested
+from pymc_universal._universal.tested import Curved, is_curved
+
+#: Nats by which the evidence at an end may pass the threshold: about 0.01 standard errors.
+TOLERANCE = 0.04
+#: The same for the split test that a user asks for, and for that of a costly likelihood.
+FINE_TOLERANCE, COSTLY_TOLERANCE = 1e-5, 2e-3
 
 
-class EntryTest(Protocol):
-    """Tests the values of one entry. Its e-values are scaled by its share of the error rate."""
-
-    method: ClassVar[str]
-    is_searched: ClassVar[bool]
-
-    def log_e_value(self, bounds: Mapping[str, Bounds]) -> float:
-        """Test a null that restricts this entry alone."""
-
-    def invert(self) -> EntrySet:
-        """Find the values that are not rejected."""
+def split_tolerance(likelihood: Likelihood) -> float:
+    """Return the tolerance of the ends of a split test or of a running ratio."""
+    return COSTLY_TOLERANCE if likelihood.is_costly else FINE_TOLERANCE
 
 
-def have_coordinates(entries: Sequence[Entry], likelihood: Likelihood) -> bool:
-    """Tell whether each entry can be fixed with the other coordinates keeping their meaning."""
-    variables = likelihood.parameters.variables
-    kinds = {variables[entry.name].kind for entry in entries if entry.name in variables}
-    return not kinds & {"simplex", "circular"}
+def as_tested(entry: Entry, functions: Mapping[str, Quantity]) -> Tested:
+    """Describe an entry as a quantity to step along, whatever value it is tested for."""
+    nowhere = np.full(1, np.nan)
+    positions = np.array([entry.position])
+    return Tested(entry.name, positions, nowhere, nowhere, functions.get(entry.name))
 
 
-def beat_splitting(comparison: Comparison, entries: Sequence[Entry]) -> bool:
-    """Tell whether to give each entry a test of its own. A linear model gains at any size."""
-    if not have_coordinates(entries, comparison.alternative):
-        return False
-    if not linear.not_linear(comparison.null.model.model_graph):
-        return moving.applies(comparison)
-    return moving.beats_splitting(comparison)
+class EntryTests:
+    """The tests of some entries that share one reading of a model."""
+
+    def __init__(self, request: Request, reading: Reading) -> None:
+        self.request, self.reading = request, reading
+        self.functions = targets.functions(reading.whole, reading.targets)
+        self.plain = Comparison.of(reading.model, reading.model, reading.whole)
+        self.comparison = self.plain.bounded(request.smoothing, fit_all_rows, request.seed)
+        self.divided = Design(self.comparison, request.scheme, request.seed).divided
+        self.splits: dict[int, tuple[SplitTest, list[Numerator]]] = {}
+        self._plans: dict[str, Plan] = {}
+
+    @cached_property
+    def _coefficients(self) -> Coefficients | None:
+        if self.request.scheme is None and may_be_invariant(self.comparison):
+            return Coefficients.of(self.comparison)
+        return None
+
+    def closed_form(self, entry: Entry, share: float) -> LinearEntry | None:
+        """Return the test of an entry of a Normal linear model, at a share of the error rate."""
+        found = self._coefficients and self._coefficients.entry(entry.name, entry.position)
+        return LinearEntry(found, entry, math.log(share), self.request.alpha) if found else None
+
+    def plan(self, entry: Entry) -> Plan:
+        """Return the plan of the test of an arbitrary value of an entry."""
+        if self.closed_form(entry, 1.0):
+            return choose(Structure(has_closed_form=True))
+        if entry.name not in self._plans:
+            parameters = self.comparison.null.likelihood.parameters
+            z = parameters.base + 0.1 + 0.05 * np.sin(np.arange(len(parameters.base)))
+            if entry.name in parameters.variables:
+                at = parameters.variables[entry.name].natural
+                values = parameters.natural(z, parameters.nothing_fixed())[at]
+            else:
+                values = self.functions[entry.name].values(z, parameters.nothing_fixed())
+            self._plans[entry.name] = self._design(entry, values[entry.position]).plan
+        return self._plans[entry.name]
+
+    def _design(self, entry: Entry, value: float) -> Design:
+        null, bounds = self.comparison.null, entry.fixed_at(value)
+        region = restrict(null.likelihood.parameters, bounds, self.functions)
+        null = replace(null, region=region, bounds=bounds)
+        return Design(replace(self.comparison, null=null), self.request.scheme, self.request.seed)
+
+    def test(self, entry: Entry, weights: Mapping[str, float]) -> EntryTest:
+        """Build the test of an entry from the methods of its plan, with these weights."""
+        ratios: list[Ratio] = []
+        if MOVING in weights:
+            terms = _MovingTerms(self.divided.alternative, self._paths, entry, self.functions)
+            ratios.append(MovingRatio(math.log(weights[MOVING]), terms.likelihood.on, terms))
+        if SPLIT in weights:
+            test, numerators = self._split(self.plan(entry).n_splits)
+            log_weight = math.log(weights[SPLIT] / test.n_splits)
+            for number, numerator in enumerate(numerators):
+                rows = partial(test.null_on_d0, number)
+                ratios.append(Ratio(log_weight + numerator.log_density, rows))
+        others = {method: each for method, each in weights.items() if method not in (MOVING, SPLIT)}
+        tolerance = TOLERANCE
+        if self.request.scheme is not None:
+            tolerance = split_tolerance(self.comparison.null.likelihood)
+        return EntryTest(
+            entry,
+            self.full,
+            ratios,
+            self.request.alpha,
+            tolerance,
+            share=sum(weights.values()),
+            invariant=partial(self._invariant, entry, others) if others else None,
+        )
+
+    def _invariant(self, entry: Entry, weights: Mapping[str, float], value: float) -> float:
+        """Run the invariant parts of a plan against one value. They have no fit to share."""
+        self.reading.check_unchanged()
+        mixture = self._design(entry, value).mixture(weights)
+        return mixture.run(self.request.threshold).log_e_value
+
+    @cached_property
+    def _paths(self) -> list[Path]:
+        paths = moving.Paths.of(self.divided, self.request.seed)
+        return self.request.for_each(paths, range(paths.count), "Fitting the batches")
+
+    def _split(self, count: int) -> tuple[SplitTest, list[Numerator]]:
+        if count not in self.splits:
+            request, dimension = self.request, max(self.comparison.null.region.dimension - 1, 0)
+            scheme = request.scheme or Subsample(count)
+            test = default_test(self.comparison, scheme, dimension, request.seed)
+            numerators = fit_numerators(test, request.for_each, range(test.n_splits))
+            warn_of_poor_mixing(numerators)
+            self.splits[count] = test.given(dict(enumerate(numerators))), numerators
+        return self.splits[count]
+
+    @cached_property
+    def full(self) -> FullFit:
+        """The fit to all the data. A smoothed one has to wait for the splits' bandwidths."""
+        rows, fit = self.divided.null.likelihood.on(), self.comparison.full_fit
+        if fit is None:
+            test = next(iter(self.splits.values()))[0]
+            rows, fit = test.null_on_d0(0), test.full_fit
+        assert fit is not None
+        return FullFit(rows, fit, self.functions, self.request.seed)
 
 
-def for_entries(
-    comparison: Comparison,
-    entries: Sequence[Entry],
-    profiler: Profiler,
-    for_each: Map,
-) -> list[EntryTest]:
-    """Design the tests. `profiler` holds what they share, and each one's share as its numerator."""
-    tests: list[EntryTest] = []
-    paths: list[Path] = []
-    coefficients = Coefficients.of(comparison) if comparison.model.options.groups is None else None
-    log_share = float(profiler.log_numerators[0])
-    for entry in entries:
-        if coefficients and (coefficient := coefficients.entry(entry.name, entry.position)):
-            tests.append(LinearEntry(coefficient, entry, log_share, profiler.alpha))
-            continue
-        if not paths:
-            plan = moving.Paths.of(comparison, profiler.seed)
-            paths = for_each(plan, range(plan.count), "Fitting the batches")
-        with np.errstate(all="ignore"):
-            terms = steps.along(
-                paths, as_tested(entry, profiler.functions), (1, -1), math.log1p(-PLUG_IN)
-            )
-        ratio = inverse_e_value(profiler.likelihood.on(), paths, terms)
-        tests.append(MovingEntry(**vars(profiler), entry=entry, ratio=ratio))
-    return tests
+@dataclass(frozen=True)
+class _MovingTerms:
+    """From a null about one entry, to 1 / e(θ) with the steps that the test of it takes."""
+
+    likelihood: Likelihood
+    paths: Sequence[Path]
+    entry: Entry
+    functions: Mapping[str, Quantity]
+
+    def __call__(self, bounds: Mapping[str, Bounds]) -> InverseEValue:
+        lower, upper = (end.flat[[self.entry.position]] for end in bounds[self.entry.name])
+        tested = as_tested(self.entry, self.functions)
+        if not is_curved(tested.quantity, tested.positions, self.likelihood.parameters):
+            return self._for_any_null
+        return self._along(Curved(tested.name, tested.positions, lower, upper, tested.quantity))
+
+    @cached_property
+    def _for_any_null(self) -> InverseEValue:
+        return self._along(as_tested(self.entry, self.functions))
+
+    def _along(self, tested: Tested) -> InverseEValue:
+        terms = steps.along(self.paths, tested, (1, -1), math.log1p(-PLUG_IN))
+        return InverseEValue.of(self.likelihood.on(), self.paths, terms)

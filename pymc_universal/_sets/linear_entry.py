@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -11,7 +10,6 @@ from pymc_universal._invariant.coefficient import Coefficient
 from pymc_universal._invariant.scale import Scale
 from pymc_universal._likelihood.bounds import Bounds
 from pymc_universal._sets.profile import Entry, EntrySet
-from pymc_universal._universal.choice import INVARIANT
 
 
 @dataclass(frozen=True)
@@ -22,8 +20,6 @@ class LinearEntry:
     entry: Entry
     log_share: float
     alpha: float
-    method: ClassVar[str] = INVARIANT
-    is_searched: ClassVar[bool] = False
 
     def _at(self, value: float) -> float:
         return self.log_share + self.coefficient.log_e_value(value)

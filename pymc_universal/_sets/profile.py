@@ -1,30 +1,29 @@
-"""The e-value of every value of one quantity.
-
-A null fit that falls short overstates an e-value. So a quick fit can show that a value is inside
-the set, but only a full search, of as many splits as it takes, can show that it is outside.
-"""
+"""The evidence against each value of one entry, with the other parameters profiled out."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import partial
 
 import numpy as np
 from scipy import special
 
-from pymc_universal._core.errors import NullFitError
-from pymc_universal._core.seeds import FULL_FIT, NULL_FIT, seeded_rng
-from pymc_universal._fit.denominator.high_points import fit_past_bounds, surveyed
-from pymc_universal._fit.denominator.search import VerifiedSearch
-from pymc_universal._fit.denominator.supremum import Supremum, supremum
+from pymc_universal._fit.tolerances import ON_PLATEAU
 from pymc_universal._likelihood.bounds import Bounds
-from pymc_universal._likelihood.interface import Likelihood, Subset
-from pymc_universal._likelihood.region import Quantity, Region, restrict
 from pymc_universal._optimize.problem import LocalMaximum
-from pymc_universal._split.method import Numerator, split_e_value
+from pymc_universal._sets.ratios import FullFit, MovingRatio, Ratio, RatioSum
+from pymc_universal._sets.tolerances import HOPELESS, NOISY
 
-MARGIN = 25.0  # nats past the threshold, beyond which an e-value's size does not matter
-NEGLIGIBLE = 7.0  # nats below the splits' sum
+MAX_STRETCHED = 200  # stands for the very end of a support, whose log or logit is infinite
+#: How far out an end of the support is as good as reached, on the logit scale and on the log scale.
+#: A constraint cannot hold a function as close to its limit as a parameter can be fixed.
+PARAMETER_REACH, FUNCTION_REACH = (25.0, 40.0), (9.0, 15.0)
+#: Nats by which the log e-value at the estimate is usually below 0.
+AT_ESTIMATE = 2.5
+LONGEST_LOG_STEP = 3.0  # of the first step, in a log or a logit
+FARTHEST = 1e4  # first steps from the estimate; a set that holds this value is unbounded
+LEVEL = 0.1  # nats within which a likelihood is level
+MAX_BISECTIONS = 60
 
 
 @dataclass(frozen=True)
@@ -47,6 +46,35 @@ class Entry:
         lower.flat[self.position], upper.flat[self.position] = low, high
         return {self.name: (lower, upper)}
 
+    @property
+    def is_bounded(self) -> bool:
+        """Whether the range has a finite end."""
+        return math.isfinite(self.lower) or math.isfinite(self.upper)
+
+    def stretched(self, value: np.ndarray) -> np.ndarray:
+        """Map the range onto the whole line, by a log or a logit."""
+        if not self.is_bounded:
+            return value
+        value = np.clip(value, self.lower, self.upper)
+        t = np.zeros(np.shape(value))
+        if math.isfinite(self.lower):
+            t = t + np.log(value - self.lower)
+        if math.isfinite(self.upper):
+            t = t - np.log(self.upper - value)
+        return np.clip(t, -MAX_STRETCHED, MAX_STRETCHED)
+
+    def value(self, t: float) -> float:
+        """Invert `stretched`."""
+        if math.isfinite(self.upper - self.lower):
+            # Measured from the nearer end, a value keeps its digits in a range of any width.
+            distance = (self.upper - self.lower) * special.expit(-abs(t))
+            return float(self.lower + distance if t < 0 else self.upper - distance)
+        if math.isfinite(self.lower):
+            return float(self.lower + np.exp(t))
+        if math.isfinite(self.upper):
+            return float(self.upper - np.exp(-t))
+        return float(t)
+
 
 @dataclass(frozen=True)
 class EntrySet:
@@ -55,9 +83,9 @@ class EntrySet:
     Attributes
     ----------
     pieces : numpy.ndarray
-        Its disjoint intervals, one a line.
+        Its disjoint intervals. Shape (n_pieces, 2).
     curve : numpy.ndarray
-        Values, and the log e-values found at them on the way.
+        Values, and the log e-values found at them on the way. Shape (n_values, 2).
     estimate : float
         The maximum-likelihood value.
     unresolved : int
@@ -69,231 +97,267 @@ class EntrySet:
     estimate: float
     unresolved: int
 
+    @classmethod
+    def whole(cls, entry: Entry) -> "EntrySet":
+        """Return the set of an entry about which the data say nothing."""
+        return cls(np.array([[entry.lower, entry.upper]]), np.zeros((0, 2)), math.nan, 0)
+
 
 @dataclass(frozen=True)
-class Profiler:
-    """Tests point nulls against numerators that are already known.
+class EntryTest:
+    """The test of any value of one entry.
 
     Attributes
     ----------
-    data : callable
-        From a split's number to the likelihood of its D0.
-    log_numerators : numpy.ndarray
-        One entry a split.
-    whole : Subset
-        The same rows or similar ones, such as all of them.
-    full_fit : Supremum
-        A thorough fit of the unrestricted model to those.
+    ratios : sequence of Ratio
+        The terms of the e-value that need a fit of the null.
+    tolerance : float
+        The nats by which the evidence at an end of the set may pass the threshold.
+    share : float
+        The sum of the terms' weights: the entry's share of the error rate.
+    invariant : callable or None
+        From a value, to the log of the sum of any other terms. NaN if that cannot be computed.
     """
 
-    likelihood: Likelihood
-    data: Callable[[int], Subset]
-    log_numerators: np.ndarray
-    whole: Subset
-    full_fit: Supremum
-    functions: Mapping[str, Quantity]
+    entry: Entry
+    full: FullFit
+    ratios: Sequence[Ratio]
     alpha: float
-    seed: int
+    tolerance: float
+    share: float = 1.0
+    invariant: Callable[[float], float] | None = None
 
-    def region(self, bounds: Mapping[str, Bounds]) -> Region:
-        """Apply a null."""
-        return restrict(self.likelihood.parameters, bounds, self.functions)
-
-    def near(self, region: Region) -> Supremum:
-        """Return the peaks from which to search a null.
-
-        Those of the unrestricted model are no guide to a nonlinear regression's null, which may
-        peak anywhere along a ridge. So that null is first searched for itself.
-        """
-        fit = self.full_fit.with_twins()
-        peaks = [replace(peak, basis=None) for peak in fit.peaks]
-        if not self.likelihood.curved_in:
-            return replace(fit, peaks=peaks)
-        floor = fit.log_likelihood - 3 * (MARGIN + len(fit.z) - math.log(self.alpha))
-        own = surveyed(
-            self.whole, region.subregion_at(fit.z), floor, seeded_rng(self.seed, FULL_FIT)
-        )
-        return replace(fit, peaks=[*own, *peaks], n_peaks=max(fit.n_peaks, len(own)))
-
+    @np.errstate(all="ignore")
     def log_e_value(self, bounds: Mapping[str, Bounds]) -> float:
-        """Test a null in full."""
-        return split_e_value(_OneNull(self, bounds)).log_e_value
-
-    def rows(self, number: int, bounds: Mapping[str, Bounds]) -> Subset:
-        """Return what is maximised over a null, for one split's denominator."""
-        return self.data(number)
-
-    def floor(self, number: int) -> float:
-        """Return a denominator below which one split alone rejects, with room to spare."""
-        return (
-            self.log_numerators[number] - math.log(len(self.log_numerators) / self.alpha) - MARGIN
-        )
-
-    def values(self, name: str, z: np.ndarray) -> np.ndarray:
-        """Evaluate a variable, flattened. Whatever the survey put past a bound stays there."""
-        parameters = self.likelihood.parameters
-        fixed = self.full_fit.lifted.fixed if self.full_fit.lifted else parameters.nothing_fixed()
-        if name in parameters.variables:
-            return parameters.natural(z, fixed)[parameters.variables[name].natural]
-        return self.functions[name].values(z, fixed)
-
-
-class _OneNull:
-    """The split test of one null, with the numerators that a profiler holds."""
-
-    def __init__(self, profiler: Profiler, bounds: Mapping[str, Bounds]) -> None:
-        self.profiler, self.bounds, self.region = profiler, bounds, profiler.region(bounds)
-        self.n_splits = len(profiler.log_numerators)
-        self.rng = seeded_rng(profiler.seed, NULL_FIT)
-        self.near = replace(profiler.near(self.region), n_peaks=2)
-        self.cold = self.near.peaks
-
-    def numerator(self, number: int) -> Numerator:
-        return Numerator(self.profiler.log_numerators[number])
-
-    def given(self, numerators: Mapping[int, Numerator]) -> Self:
-        return self
-
-    def denominator(self, number: int) -> Supremum:
-        floors = [-math.inf]
-        if self.region.constraints is not None:
-            # Constraints that no parameters meet have no maximum, but it can be bounded.
-            floors.append(self.profiler.floor(number))
-        for floor in floors:
-            try:
-                fit = supremum(
-                    self.profiler.rows(number, self.bounds), self.region, self.rng, self.near, floor
-                )
-            except NullFitError:
-                continue
-            if number == 0:
-                kept = self.cold if self.profiler.likelihood.curved_in else self.cold[:1]
-                self.near = replace(fit, peaks=[*fit.peaks, *kept])
-            return fit
-        return replace(self.near, log_likelihood=math.inf)  # The split counts as no evidence.
-
-
-class Curve:
-    """One entry's log e-value less the threshold, with each split's fits kept as warm starts."""
-
-    def __init__(self, profiler: Profiler, entry: Entry) -> None:
-        self.profiler, self.entry = profiler, entry
-        self.full_fit, self.log_numerators = profiler.full_fit, profiler.log_numerators
-        self.threshold = math.log(len(self.log_numerators) / profiler.alpha)
-        self.order = np.flatnonzero(self.log_numerators > -np.inf)
-        self.warm: list[dict[float, LocalMaximum]] = [{} for _ in self.log_numerators]
-        self.seen: dict[float, float] = {}
-        self._logs: dict[float, np.ndarray] = {}  # each split's log e-value, where it was fitted
-        self._near: dict[float, Supremum] = {}
-        self.unresolved = 0
-        # A value whose search does not settle stays in the set, so giving up early is safe.
-        self.scouting = 150 if profiler.likelihood.on().starts().has_labels else 30
-        self.rng = seeded_rng(profiler.seed, NULL_FIT)
-
-    def _starts(self, number: int, value: float) -> list[LocalMaximum]:
-        """Return the nearest fit and, if there may be several peaks, one from the other side."""
-        known = self.warm[number]
-        nearest = sorted(known, key=lambda other: abs(other - value))
-        opposite = [each for each in nearest if (each < value) != (nearest[0] < value)]
-        count = 0 if self.profiler.likelihood.one_peak else 1
-        return [known[each] for each in (*nearest[:1], *opposite[:count])]
-
-    def _local_fit(self, number: int, value: float, region: Region) -> float:
-        starts = self._starts(number, value) or [replace(self.full_fit.peaks[0], basis=None)]
-        subregion, cold = region.subregion_at(starts[0].z), region.constraints or region.box.bounded
-        search = VerifiedSearch(
-            self.profiler.rows(number, self.entry.fixed_at(value)),
-            subregion,
-            self.rng,
-            floor=self.profiler.floor(number),
-        )
-        # A search confirms whatever these fits reject, so one that stalls need not be finished.
-        if not (search.problem.has_edge or search.data.likelihood.kinked):
-            search.problem = replace(search.problem, polished=False)
-        for start in starts:
-            search.local_fit(start.z, None if cold else start.basis)
-        if math.isfinite(search.best.value):
-            self.warm[number][value] = search.best
-        fit = fit_past_bounds(search.data, subregion, search.best, self.rng, search.floor)
-        return self.log_numerators[number] - fit.peak.value
-
-    def _search(self, number: int, value: float, region: Region, most: int) -> float:
-        if value not in self._near:
-            self._near[value] = self.profiler.near(region)
-        near = self._near[value]
-        near = replace(near, peaks=[*self._starts(number, value), *near.peaks])
-        fit = supremum(
-            self.profiler.rows(number, self.entry.fixed_at(value)),
-            region,
-            self.rng,
-            near,
-            self.profiler.floor(number),
-            most,
-            ceiling=self.log_numerators[number] + MARGIN,
-        )
-        if math.isfinite(fit.log_likelihood):
-            self.warm[number][value] = fit.peaks[0]
-        return self.log_numerators[number] - fit.log_likelihood
-
-    def quick(self, value: float) -> float:
-        """Return what local fits give, which is exact unless the null may have several peaks."""
-        if value not in self.seen:
-            region = self.profiler.region(self.entry.fixed_at(value))
-            logs = np.full(len(self.log_numerators), -math.inf)
-            for number in self._that_matter(value):
-                logs[number] = self._local_fit(number, value, region)
-            self.order = self.order[np.argsort(-logs[self.order], kind="stable")]
-            self._logs[value], total = logs, special.logsumexp(logs)
-            self.seen[value] = float(total) - self.threshold
-        return float(np.clip(self.seen[value], -MARGIN, MARGIN))
-
-    def _that_matter(self, value: float) -> list[int]:
-        """Leave out the splits that were negligible at the nearest values on both sides."""
-        below, above = [v for v in self._logs if v < value], [v for v in self._logs if v > value]
-        if self.profiler.likelihood.one_peak or not (below and above):
-            return self.order.tolist()
-        shares = [special.log_softmax(self._logs[v]) for v in (max(below), min(above))]
-        return [
-            number
-            for number in self.order.tolist()
-            if not np.max(shares, axis=0)[number] < -NEGLIGIBLE
-        ]
-
-    def scout(self, value: float) -> float:
-        """Return one split's log e-value less the threshold, or NaN if its fit fails."""
-        region = self.profiler.region(self.entry.fixed_at(value))
-        if (most := self._local_fit(self.order[0], value, region) - self.threshold) < 0:
-            return most
+        """Test a null in full. If there are invariant terms, it must fix the entry."""
+        profile = Profile(self)
+        lower, upper = (end.flat[self.entry.position] for end in bounds[self.entry.name])
+        t = float(self.entry.stretched(np.clip(profile.estimate, lower, upper)))
         try:
-            return self._search(self.order[0], value, region, self.scouting) - self.threshold
-        except NullFitError:
-            return math.nan
+            return profile.sum_at(t, bounds).searched()
+        except Unresolved:
+            return -math.inf
 
-    def is_outside(self, value: float, *, likely: bool = False) -> bool:
-        """Decide about a value. If it is `likely` outside, first see if one split says so alone."""
-        region = self.profiler.region(self.entry.fixed_at(value))
-        if likely and value not in self.seen and len(self.order) and self.scout(value) >= 0:
-            return True
-        if self.quick(value) < 0:
+
+@dataclass(frozen=True)
+class Approach:
+    """How to look for an end, in stretched distances from the estimate.
+
+    Attributes
+    ----------
+    origin, step : float
+        Where the evidence starts to rise, and how much farther the end is likely to be.
+    limit : float
+        Where the end of the range is as good as reached.
+    """
+
+    origin: float
+    step: float
+    limit: float
+
+
+def _crossing(
+    fall: Callable[[float], float], target: float, near: float, far: float, limit: float
+) -> tuple[float, float]:
+    """Bracket a distance at which `fall` passes a target. `far` is infinite if it never does."""
+    while fall(far) < target:
+        if far == limit:
+            return far, math.inf
+        near, far = far, min(2 * far, limit)
+    for _ in range(MAX_BISECTIONS):
+        middle = (near + far) / 2
+        value = fall(middle)
+        near, far = (middle, far) if value < target else (near, middle)
+        if 2 / 3 < value / target < 3 / 2:
+            return middle, middle
+    return near, far
+
+
+class Unresolved(Exception):
+    """The evidence against a value cannot be computed, so it stays in the set."""
+
+
+class Profile:
+    """An entry's log e-value less the threshold, as a function of its stretched value `t`.
+
+    Each fit starts from the nearest earlier one, moved along the likelihood's own profile.
+
+    Attributes
+    ----------
+    centre, error : float
+        The stretched estimate, and its standard error; 0 if there is none.
+    depth : float
+        The nats by which the evidence is expected to rise from there to an end.
+    excesses : dict
+        What was last found at each `t`.
+    """
+
+    def __init__(self, test: EntryTest) -> None:
+        self.test, self.entry, self.full = test, test.entry, test.full
+        self.threshold = -math.log(test.alpha)
+        self.depth = self.threshold - math.log(test.share) + AT_ESTIMATE
+        fit, parameters = test.full.fit, test.full.rows.likelihood.parameters
+        self.variable = parameters.variables.get(self.entry.name)
+        self.z, self.fixed = fit.z, parameters.nothing_fixed()
+        self.estimate = self._value_at(self.z)
+        if fit.lifted:
+            self.estimate = float(self._values(fit.lifted.peak.z, fit.lifted.fixed))
+            if self.entry.lower <= self.estimate <= self.entry.upper:
+                self.z, self.fixed = fit.lifted.peak.z, fit.lifted.fixed
+        self.centre = self.position(self.z)
+        self.error, self._direction = self._tangent(fit.peaks[0].basis)
+        self._height = test.full.rows.fix(self.fixed)(self.z)[0]
+        self.excesses: dict[float, float] = {}
+        self.unresolved = 0
+        self._sums: dict[float, RatioSum] = {}
+        self._peaks: dict[int, dict[float, LocalMaximum]] = {}
+        # The ratios that bear on the sum, with those that were last largest first.
+        self._ratios = dict(enumerate(test.ratios))
+        self._ratios = {n: r for n, r in self._ratios.items() if r.log_numerator > -math.inf}
+
+    def _values(self, z: np.ndarray, fixed: np.ndarray) -> np.ndarray:
+        return self.full.values(self.entry.name, z, fixed)[self.entry.position]
+
+    def _value_at(self, z: np.ndarray) -> float:
+        return float(self._values(z, self.fixed))
+
+    def position(self, z: np.ndarray) -> float:
+        """Return the entry's stretched value at a point."""
+        return float(self.entry.stretched(self._values(z, self.fixed)))
+
+    def _tangent(self, basis: np.ndarray | None) -> tuple[float, np.ndarray]:
+        """Return the standard error of `t`, and how the best `z` changes with `t`."""
+        if basis is not None:
+            changes = [self.position(self.z + 1e-2 * axis) - self.centre for axis in basis.T]
+            slopes = 1e2 * np.nan_to_num(changes, posinf=0, neginf=0)
+            if error := float(np.linalg.norm(slopes)):
+                return error, basis @ slopes / error**2
+        return 0.0, np.zeros(len(self.z))
+
+    def approach(self, side: int) -> Approach:
+        """Guess where one end lies, from the likelihood along the profile's tangent.
+
+        An estimate on a boundary or at infinity has a standard error that means nothing. The
+        likelihood is then level for a while, and the search starts from where it begins to fall.
+        """
+        step = math.sqrt(2 * self.depth) * (self.error or 0.01 * abs(self.centre) or 1.0)
+        limit = FARTHEST * step
+        if self.entry.is_bounded:
+            in_logits, in_logs = PARAMETER_REACH if self.variable else FUNCTION_REACH
+            reach = in_logits if math.isfinite(self.entry.upper - self.entry.lower) else in_logs
+            limit = reach + max(-side * self.centre, 0)
+            step = min(step, LONGEST_LOG_STEP) if self.error else 1.0
+        fall = partial(self._fall, side)
+        is_elementwise = self.variable and self.variable.kind == "elementwise"
+        if not (is_elementwise or self.error) or 1 / 3 < fall(step) / self.depth < 3:
+            return Approach(0.0, step, limit)
+        level, steep = _crossing(fall, self.depth, 0.0, step, limit)
+        if math.isinf(steep):
+            return Approach(0.0, limit, limit)
+        if math.isinf(fall(steep)):
+            # Past the edge of a support, a fit of the other parameters may still find room.
+            if fall(level) > LEVEL or level <= min(step, abs(self.centre)):
+                return Approach(0.0, step, limit)
+            return Approach(0.0, level / 2, level / 2)  # It is level until floats give out.
+        gentle = _crossing(fall, self.depth / 9, 0.0, steep, steep)[0]
+        origin = max(gentle - (steep - gentle) / 2, 0.0)
+        return Approach(origin, steep - origin, limit)
+
+    def _fall(self, side: int, distance: float) -> float:
+        """Return the nats that the likelihood loses at a distance along the tangent."""
+        rows, fixed = self.full.rows, self.fixed.copy()
+        if self.variable and self.variable.kind == "elementwise":
+            place = self.variable.natural.start + self.entry.position
+            fixed[place] = self.entry.value(self.centre + side * distance)
+        return self._height - rows.fix(fixed)(self.z + side * distance * self._direction)[0]
+
+    def _starts(self, t: float, number: int) -> list[LocalMaximum]:
+        own = self._peaks.get(number, {})
+        if isinstance(self._ratios.get(number), MovingRatio) and t in self._sums:
+            own = {each: peak for each, peak in own.items() if self._is_near(each, t)}
+            own = own or {t: replace(self._sums[t].best_fit.peak, basis=None)}
+        known = {self.centre: LocalMaximum(self.z, 0.0)} | own
+        nearest = min(known, key=lambda other: abs(other - t))
+        origins = [nearest]
+        if not self.full.rows.likelihood.one_peak:
+            # The fits on the two sides may have followed different peaks.
+            opposite = [other for other in own if (other < t) != (nearest < t)]
+            origins += sorted(opposite, key=lambda other: abs(other - t))[:1]
+        starts = [replace(known[k], z=known[k].z + (t - k) * self._direction) for k in origins]
+        if not self._is_near(nearest, t):
+            rivals = [*self.full.fit.peaks[1:], *self.full.fit.twins]
+            starts += [known[nearest], *(replace(each, basis=None) for each in rivals)]
+        return starts
+
+    def _is_near(self, t: float, other: float) -> bool:
+        return abs(t - other) <= abs(t - self.centre) / 2
+
+    def sum_at(self, t: float, bounds: Mapping[str, Bounds] | None = None) -> RatioSum:
+        """Return the sum against a null, by default that of the value at `t`."""
+        if t not in self._sums:
+            test, entry = self.test, self.entry
+            bounds = bounds or entry.fixed_at(entry.value(t))
+            known = -math.inf
+            if test.invariant:
+                known = test.invariant(float(bounds[entry.name][0].flat[entry.position]))
+            if math.isnan(known):
+                raise Unresolved
+            starts = partial(self._starts, t)
+            self._sums[t] = RatioSum(
+                self.full, self._ratios, bounds, self.threshold, test.tolerance, starts, known
+            )
+        return self._sums[t]
+
+    def local(self, t: float, enough: float = HOPELESS) -> float:
+        """Return the excess by local fits, which overstate it. They may stop at `enough`."""
+        total = self.sum_at(t).local(self.threshold + enough, self.threshold)
+        return self._record(t, total)
+
+    def searched(self, t: float, enough: float = 0.0) -> float:
+        """Return a lower bound on the excess, whose searches may stop at `enough`."""
+        found = self.sum_at(t)
+        before = found.n_unresolved
+        excess = self._record(t, found.searched(self.threshold + enough))
+        if excess < 0:
+            self.unresolved += found.n_unresolved > before
+            # The local fits elsewhere may have missed the peak that the search found.
+            self._sums = {t: found}
+            for number, peaks in self._peaks.items():
+                self._peaks[number] = {k: v for k, v in peaks.items() if k == t} or peaks
+        return excess
+
+    def _record(self, t: float, total: float) -> float:
+        found = self._sums[t]
+        for number, peak in found.peaks.items():
+            if math.isfinite(peak.value):
+                self._peaks.setdefault(number, {})[t] = peak
+        order = sorted(self._ratios, key=lambda number: -found.logs.get(number, -math.inf))
+        self._ratios = {n: self._ratios[n] for n in order if n not in found.unbounded}
+        if total >= self.threshold and self._has_lost_digits(t):
+            raise Unresolved
+        self.excesses[t] = float(np.clip(total - self.threshold, -HOPELESS, HOPELESS))
+        return self.excesses[t]
+
+    def _has_lost_digits(self, t: float) -> bool:
+        """Tell whether a covariance's scale has grown so far that its noise is lost in rounding."""
+        likelihood, found = self.full.rows.likelihood, self._sums[t]
+        if likelihood.is_product or not likelihood.curved_in or not found.logs:
             return False
-        total, failures = -math.inf, 0
-        ranked = sorted(
-            self.order.tolist(),
-            key=lambda n: (
-                self.warm[n][value].value - self.log_numerators[n]
-                if value in self.warm[n]
-                else math.inf
-            ),
-        )
-        for number in ranked:
-            try:
-                total = np.logaddexp(total, self._search(number, value, region, self.scouting * 4))
-            except NullFitError:
-                failures += 1
-            if total >= self.threshold:
-                return True
-            if failures == 3:
-                break
-        self.unresolved += bool(failures)
-        self.seen[value] = float(total) - self.threshold
-        return False
+        if self.entry.is_bounded and t - self.centre > ON_PLATEAU:
+            return True
+        growth = found.peaks[max(found.logs, key=found.logs.__getitem__)].z - self.z
+        return (growth[likelihood.parameters.is_log_scale] > ON_PLATEAU).any() and self.is_noisy(t)
+
+    def is_noisy(self, t: float) -> bool:
+        """Tell whether steps too short to bend the likelihood move it enough to mislead a fit."""
+        found = self.sum_at(t)
+        if not found.logs:
+            return False
+        number = max(found.logs, key=found.logs.__getitem__)
+        objective, z = found.objectives[number].fix(found.region.fixed), found.peaks[number].z
+        step = 1e-9 * (1 + np.abs(z))
+        points = [found.region.box.clip(z + k * step) for k in (-1, 0, 1, 2)]
+        values = [objective(point)[0] for point in points]
+        if -math.inf in values:
+            return any(map(objective.fails, points))  # Otherwise it is the edge of a support.
+        return not np.abs(np.diff(values, 2)).max() < NOISY

@@ -17,10 +17,9 @@ from pymc_universal._model.prepare import hypothesis, preparation, rewriting
 from pymc_universal._model.prepare.hypothesis import Null
 from pymc_universal._model.prepare.user_data import dims_of
 from pymc_universal._sets.profile import Entry
+from pymc_universal._sets.tolerances import GAIN_PAST_BOUND
 
 MAX_ENTRIES = 200
-#: Validity: nats to be gained past a prior's bound, for a set to go there too.
-GAIN_PAST_BOUND = 0.5
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,8 @@ class Target:
         return dims_of(whole.model, {name: np.empty(self.shape)}).get(name, ())
 
     @property
-    def _positions(self) -> Sequence[int]:
+    def positions(self) -> Sequence[int]:
+        """The places of its entries in the variable, in row-major order."""
         return range(math.prod(self.shape)) if self.position is None else [self.position]
 
     def entries(self, whole: Null, full_fit: Supremum | None) -> list[Entry]:
@@ -66,13 +66,13 @@ class Target:
                 else:
                     lower[bound.place] = 0.0 if beyond > 0 and bound.value > 0 else -math.inf
         lower, upper = whole.model.value_range(name, parameters, (lower, upper))
-        return [Entry(name, self.layout.shape, i, lower[i], upper[i]) for i in self._positions]
+        return [Entry(name, self.layout.shape, i, lower[i], upper[i]) for i in self.positions]
 
     @property
     def labels(self) -> tuple[str, ...]:
         """Their labels, which repeat if the model's coordinates do."""
         every = self.layout.entries()
-        return tuple(every[i] for i in self._positions)
+        return tuple(every[i] for i in self.positions)
 
     def bounds(self, given: Any) -> Bounds:
         """Read values for it, as bounds on the whole variable."""
@@ -131,7 +131,7 @@ def with_entries(targets: Mapping[str, Target]) -> dict[str, Target]:
     single = {
         label: Target(each.layout, position)
         for each in targets.values()
-        for label, position in zip(each.labels, each._positions, strict=True)
+        for label, position in zip(each.labels, each.positions, strict=True)
     }
     return single | dict(targets)
 

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.errors import NullFitError, UnsupportedModelError
 from pymc_universal._core.parallel import parallel_map
 from pymc_universal._core.seeds import seeded_rng
-from pymc_universal._core.splits import Explicit, SplitsLike, as_scheme, names_units
+from pymc_universal._core.splits import Explicit, SplitsLike
 from pymc_universal._core.text import listed
 from pymc_universal._fit.estimators import estimate
 from pymc_universal._fit.smoothing import Smoothing
@@ -21,14 +22,14 @@ from pymc_universal._likelihood import entries
 from pymc_universal._likelihood.bounds import variable_names
 from pymc_universal._likelihood.interface import Likelihood, number_units
 from pymc_universal._likelihood.outcome import Outcome
-from pymc_universal._model.prepare import full_fits, preparation
+from pymc_universal._model.prepare import full_fits
 from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._model.prepare.full_fits import Unbounded
 from pymc_universal._simulation.results import Power
 from pymc_universal._simulation.simulator import Simulator, Truth
-from pymc_universal._split import design
-from pymc_universal._universal.choice import Split, most_powerful, wants_split
-from pymc_universal._universal.found import Test
+from pymc_universal._universal.design import Design
+from pymc_universal._universal.evidence import Evidence
+from pymc_universal._universal.request import Request
 
 
 @docstrings.shared
@@ -42,7 +43,7 @@ def simulate_power(
     sample_sizes: Iterable[int] | None = None,
     method: str = "auto",
     estimator: estimate.EstimatorLike = "auto",
-    splits: SplitsLike = 32,
+    splits: SplitsLike | None = None,
     groups: Any = None,
     smoothing: Smoothing | str | None = "auto",
     potentials: Mapping[str, str] | None = None,
@@ -75,7 +76,9 @@ def simulate_power(
         rows must be independent.
     {method, estimator}
         A function of indices cannot see the simulated data.
-    {splits, groups, smoothing, potentials, integrate}
+    {splits}
+        To give any, even 32, asks for the split test.
+    {groups, smoothing, potentials, integrate}
     {alpha, random_seed, progressbar, cores, backend}
 
     Returns
@@ -100,16 +103,26 @@ def simulate_power(
     >>> power.rejection_rate
     1.0
     """
-    alpha, cores = arguments.proportion("alpha", alpha), arguments.count("cores", cores)
-    n_sims, seed = arguments.count("n_sims", n_sims), arguments.seed(random_seed)
+    request = Request.of(
+        model,
+        method=method,
+        estimator=estimator,
+        splits=splits,
+        groups=groups,
+        smoothing=smoothing,
+        potentials=potentials,
+        integrate=integrate,
+        alpha=alpha,
+        random_seed=random_seed,
+        progressbar=progressbar,
+        cores=cores,
+        backend=backend,
+    )
+    n_sims, seed, scheme = arguments.count("n_sims", n_sims), request.seed, request.scheme
     if callable(estimator):
         raise ValueError("An `estimator` that is a function of indices cannot see simulated data.")
-    scheme = as_scheme(splits)
-    any_units = sample_sizes is None and not names_units(scheme)
-    options = preparation.Options(
-        estimator, groups, potentials, integrate, backend, any_units=any_units
-    )
-    split = wants_split(method, estimator, splits)
+    # Sample sizes count the user's own rows.
+    options = request.options if sample_sizes is None else replace(request.options, any_units=False)
     simulator = Simulator(null, model, options)
     read = simulator.alternative
     simulator.check_drawable(read)
@@ -123,9 +136,9 @@ def simulate_power(
     settled = draw(truths[0], seeded_rng(seed)).bounded(smoothing, full_fits.screen, seed).smoothing
     rows = max(map(len, simulator.null.likelihood.outcomes))
 
-    dimension, methods = simulator.null.region.dimension, dict[str, None]()
+    methods: dict[str, None] = {}
 
-    def tests() -> Iterator[Test]:
+    def tests() -> Iterator[Evidence]:
         for truth, size, number in itertools.product(truths, sizes or [rows], range(n_sims)):
             rng, copies = seeded_rng(seed, size, number), []
             for _ in range(math.ceil(size / rows)):
@@ -133,19 +146,16 @@ def simulate_power(
                 copies.append(drawn.smoothed(settled) if settled else drawn)
             own = arguments.seed(rng)
             comparison = _pooled(copies, size, own) if sizes else copies[0]
-            if split:
-                test: Test = Split(design.default_test(comparison, scheme, dimension, own))
-            else:
-                test = most_powerful(comparison, own)
-            methods[test.method] = None
-            yield test
+            design = Design(comparison, scheme, own)
+            methods[design.plan.method] = None
+            yield design.evidence()
 
     shape = [length for length in (len(values), len(sizes), n_sims) if length]
     found = parallel_map(
-        _log_e_value,
+        partial(_log_e_value, request.threshold),
         tests(),
         total=math.prod(shape),
-        cores=cores,
+        cores=request.cores,
         progressbar=progressbar,
         label="Simulating",
     )
@@ -153,21 +163,21 @@ def simulate_power(
     words = [line for name, v in truths[0].items() for line in layouts[name].describe(v, v)]
     return Power(
         np.reshape(found, shape),
-        alpha,
+        request.alpha,
         simulator.null.statement,
         listed([line for line in words if not line.startswith(f"{label} =")]),
         label,
         values,
         np.array(sizes, dtype=int),
         seed,
-        None if split else listed(list(methods)),
+        None if scheme else listed(list(methods)),
     )
 
 
-def _log_e_value(test: Test) -> float:
+def _log_e_value(threshold: float, test: Evidence) -> float:
     """Run one test. The value is NaN if the null could not be maximised."""
     try:
-        return test.run().log_e_value
+        return test.run(threshold).log_e_value
     except Unbounded:
         return -math.inf
     except NullFitError:

@@ -8,6 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from pymc_universal._core.guarantees import Guarantee
 from pymc_universal._core.seeds import ESTIMATE, FULL_FIT, NULL_FIT, SPLITS, seeded_rng
 from pymc_universal._core.splits import Units
 from pymc_universal._fit.denominator.supremum import Supremum
@@ -17,13 +18,12 @@ from pymc_universal._likelihood.region import Region
 from pymc_universal._model.prepare import units
 from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._model.prepare.full_fits import bounded_fit
-from pymc_universal._model.prepare.hypothesis import Null
 from pymc_universal._split.design import describe_units
 from pymc_universal._split.method import Map, in_turn
 from pymc_universal._universal import paths, steps
 from pymc_universal._universal.count_ratio import inverse_e_value
-from pymc_universal._universal.found import Found
-from pymc_universal._universal.paths import MIN_GROUPS, Path, draw_batches, follow
+from pymc_universal._universal.evidence import Found
+from pymc_universal._universal.paths import Path, draw_batches, follow
 from pymc_universal._universal.ratio import (
     PLUG_IN,
     InverseEValue,
@@ -33,36 +33,15 @@ from pymc_universal._universal.ratio import (
     infimum,
 )
 from pymc_universal._universal.steps import Tested
+from pymc_universal._universal.tested import tested_by
 
 MAX_PATHS, MAX_COSTLY_PATHS = 6, 3  # the second, where rows are not independent
 #: Log e-values below and above which a costly infimum gives way to the plug-in terms' lower one.
 NO_EVIDENCE, AMPLE = 0.0, 40.0
-MIN_UNITS = 32  # with fewer, the first batches teach so little that the split test does better
-MIN_UNITS_EACH = 2  # for each parameter; with fewer, no step can be kept orthogonal to them
+MANY_PARAMETERS = 6  # with more, the infimum of a likelihood that is an integral is costly
 MAX_KINKED = 8  # parameters; with more, verifying an infimum at a kink takes minutes
 MIN_STRATUM = 20  # groups; smaller strata cannot be cut finely enough, and are pooled
 ROWS_PER_PATH = 400  # for each parameter; with more, one path is as good as several
-
-
-def has_slow_infimum(likelihood: Likelihood) -> bool:
-    """Tell whether the infimum takes long enough to be left out where it could change nothing."""
-    return not likelihood.is_product and len(likelihood.parameters.base) > 6
-
-
-def applies(comparison: Comparison) -> bool:
-    """Tell whether the null is a smooth part of the model, with units enough for some batches."""
-    return is_smooth(comparison) and max(map(len, layout(comparison).strata)) >= MIN_GROUPS
-
-
-def beats_splitting(comparison: Comparison) -> bool:
-    """Tell whether they apply, and are expected to have more power than the split test."""
-    n_units = comparison.alternative.n_units
-    return n_units >= max(MIN_UNITS, MIN_UNITS_EACH * comparison.size) and applies(comparison)
-
-
-def needs_splitting_too(comparison: Comparison) -> bool:
-    """Tell whether groups are so few that the split test is better for effects between them."""
-    return layout(comparison).n_groups < MIN_UNITS <= comparison.alternative.n_units
 
 
 def is_smooth(comparison: Comparison) -> bool:
@@ -94,24 +73,6 @@ def layout(comparison: Comparison) -> Units:
     return replace(found, strata=(np.arange(found.n_groups),))
 
 
-def tested_by(null: Null) -> list[Tested]:
-    """List the entries that a null restricts."""
-    parameters, found = null.likelihood.parameters, []
-    for name, (lower, upper) in null.bounds.items():
-        lower, upper = lower.ravel(), upper.ravel()
-        variable = parameters.variables.get(name)
-        if variable is not None:
-            # An end that is the support's own leaves no room for a step beyond it.
-            low, high = (end[variable.natural] for end in parameters.support)
-            lower = np.where((lower <= low) & (lower < upper), -np.inf, lower)
-            upper = np.where((upper >= high) & (lower < upper), np.inf, upper)
-        positions = np.flatnonzero(np.isfinite(lower) | np.isfinite(upper))
-        is_plain = variable is not None and variable.kind == "elementwise"
-        quantity = None if is_plain else null.model.function(name)
-        found.append(Tested(name, positions, lower[positions], upper[positions], quantity))
-    return [each for each in found if len(each.positions)]
-
-
 @dataclass(frozen=True)
 class Paths:
     """The orders in which the units are to be taken, in a form that can be sent to a worker."""
@@ -130,11 +91,9 @@ class Paths:
         # Lags are outcomes, and packets of trials are not the rows that the model draws.
         draw = None if likelihood.ordered or comparison.units else model.alternative.draw()
         count = math.ceil(MAX_PATHS * ROWS_PER_PATH * comparison.size / likelihood.n_units)
-        count = (
-            1
-            if likelihood.ordered
-            else min(count, MAX_PATHS if likelihood.is_product else MAX_COSTLY_PATHS)
-        )
+        count = min(count, MAX_PATHS if likelihood.is_product else MAX_COSTLY_PATHS)
+        if likelihood.ordered:
+            count = 1
         return cls(
             likelihood,
             model.alternative.prior(model.options.engine),
@@ -173,8 +132,7 @@ class MovingTest:
     region: Region
     full_fit: Supremum | None
     units: str
-    method: ClassVar[str] = "numerators that move with the null"
-    maximum: ClassVar[str] = "searched"
+    guarantee: ClassVar[Guarantee] = "searched"
 
     @classmethod
     def of(cls, comparison: Comparison, seed: int) -> "MovingTest":
@@ -185,26 +143,36 @@ class MovingTest:
         return cls(paths, tested_by(null), null.region, comparison.full_fit, units)
 
     @np.errstate(all="ignore")
-    def run(self, for_each: Map = in_turn) -> Found:
-        """Find the e-value."""
+    def run(self, threshold: float, for_each: Map = in_turn) -> Found:
+        """Follow the paths, and search the null for the member with the least evidence."""
         likelihood, region, seed = self.paths.likelihood, self.region, self.paths.seed
         paths = for_each(self.paths, range(self.paths.count), "Fitting the batches")
         near = self.full_fit or bounded_fit(likelihood.on(), region, seeded_rng(seed, FULL_FIT))
         z, fixed = near.point(region)
         ratio = inverse_e_value(likelihood.on(), paths, self._terms(paths)).fix(fixed).pruned(z)
-        rng, at_most = seeded_rng(seed, NULL_FIT), -ratio(z)[0]
-        if has_slow_infimum(likelihood) and not NO_EVIDENCE < at_most < AMPLE:
-            lowest = by_plug_ins(ratio, region, near, rng)
-            if at_most >= AMPLE and -lowest.log_likelihood < AMPLE / 2:
-                lowest = infimum(ratio, region, near, rng)
-        else:
-            lowest = infimum(ratio, region, near, rng)
+        lowest = least_evidence(ratio, z, region, near, seeded_rng(seed, NULL_FIT))
         return Found(-lowest.log_likelihood, partial(_at, ratio, region), [near, lowest])
 
     def _terms(self, paths: Sequence[Path]) -> list[Term]:
         return steps.against(
             paths, self.tested, self.region, self.paths.prior, math.log1p(-PLUG_IN)
         )
+
+
+def least_evidence(
+    ratio: InverseEValue, z: np.ndarray, region: Region, near: Supremum, rng: np.random.Generator
+) -> Supremum:
+    """Return minus the log e-value of a null whose best fit is `z`, searching from `near`.
+
+    A costly infimum is left out where it could change no decision.
+    """
+    likelihood, at_most = ratio.likelihood, -ratio(z)[0]
+    is_costly = not likelihood.is_product and len(z) > MANY_PARAMETERS
+    if is_costly and not NO_EVIDENCE < at_most < AMPLE:
+        lowest = by_plug_ins(ratio, region, near, rng)
+        if at_most < AMPLE or -lowest.log_likelihood >= AMPLE / 2:
+            return lowest
+    return infimum(ratio, region, near, rng)
 
 
 @np.errstate(all="ignore")

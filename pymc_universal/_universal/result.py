@@ -24,6 +24,8 @@ class UniversalResult(Evidence, HasReport, kind="universal_test"):
         Whether the e-value reaches ``1 / alpha``.
     method : str
         The e-value that was used, in words.
+    reason : str
+        Why it was chosen.
     null, alternative : str
         What was tested, in words.
     estimate : dict
@@ -44,10 +46,11 @@ class UniversalResult(Evidence, HasReport, kind="universal_test"):
     report: ModelReport
     smoothing: Smoothing | None
     random_seed: int
+    reason: str = ""
     _at: Callable[[Mapping[Any, Any]], float] | None = None  # needs the model, so it is not saved
 
     _schema = Schema(
-        "log_e_value alpha method null alternative estimate random_seed",
+        "log_e_value alpha method null alternative estimate random_seed reason",
         report=REPORT,
         smoothing=SMOOTHING,
     )

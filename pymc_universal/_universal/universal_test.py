@@ -15,8 +15,8 @@ from pymc_universal._model.prepare import estimates, preparation
 from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._model.prepare.full_fits import fit_subsample
 from pymc_universal._model.prepare.hypothesis import Null
-from pymc_universal._split.running import on_cores
-from pymc_universal._universal.choice import most_powerful
+from pymc_universal._universal.design import Design
+from pymc_universal._universal.request import Request
 from pymc_universal._universal.result import UniversalResult
 
 #: Relative distance from a null's bound that counts as rounding.
@@ -91,29 +91,41 @@ def universal_test(
 
     Were that coefficient 0, this would happen for at most 5% of data sets.
     """
-    alpha, cores = arguments.proportion("alpha", alpha), arguments.count("cores", cores)
-    seed = arguments.seed(random_seed)
     if null is None:
         raise preparation.not_a_null(null)
-    options = preparation.Options("auto", groups, potentials, integrate, any_units=True)
-    plain = Comparison.of(*preparation.read(null, model, options))
-    comparison = plain.bounded("auto", fit_subsample, seed)
-    test = most_powerful(comparison, seed)
-    found = test.run(on_cores(cores, progressbar))
-    report = comparison.report(test.units, found.fits)
-    if test.maximum:
-        report = replace(report, maximum=test.maximum)
-    return UniversalResult(
-        log_e_value=float(found.log_e_value),
+    request = Request.of(
+        model,
+        groups=groups,
+        potentials=potentials,
+        integrate=integrate,
         alpha=alpha,
-        method=test.method,
+        random_seed=random_seed,
+        progressbar=progressbar,
+        cores=cores,
+    )
+    return run(null, request)
+
+
+def run(null: Any, request: Request, *, with_estimate: bool = True) -> UniversalResult:
+    """Read a null, choose its e-value, and find that."""
+    plain = Comparison.of(*preparation.read(null, request.model, request.options))
+    comparison = plain.bounded(request.smoothing, fit_subsample, request.seed)
+    design = Design(comparison, request.scheme, request.seed)
+    evidence = design.evidence()
+    found = evidence.run(request.threshold, request.for_each)
+    report = comparison.report(evidence.units, found.fits)
+    return UniversalResult(
+        log_e_value=found.log_e_value,
+        alpha=request.alpha,
+        method=design.plan.method,
+        reason=design.plan.reason,
         null=comparison.null.statement,
         alternative=listed(comparison.model.alternative.dist_names),
-        estimate=estimates.from_all_rows(plain),
-        report=report,
+        estimate=estimates.from_all_rows(plain) if with_estimate else {},
+        report=replace(report, maximum=evidence.guarantee),
         smoothing=comparison.smoothing,
-        random_seed=seed,
-        _at=lambda point: float(found.at(_member(comparison.null, point))),
+        random_seed=request.seed,
+        _at=lambda point: found.at(_member(comparison.null, point)),
     )
 
 

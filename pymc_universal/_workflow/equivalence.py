@@ -9,10 +9,10 @@ import pymc as pm
 
 from pymc_universal._core import arguments, docstrings
 from pymc_universal._likelihood.bounds import Between
-from pymc_universal._model.prepare import preparation
 from pymc_universal._sets import targets
+from pymc_universal._universal import universal_test
+from pymc_universal._universal.request import Request
 from pymc_universal._universal.result import UniversalResult
-from pymc_universal._universal.universal_test import universal_test
 
 
 @docstrings.shared
@@ -70,7 +70,6 @@ def equivalence_test(
     >>> result.reject
     True
     """
-    seed = arguments.seed(random_seed)
     ends = arguments.floats("`lower` and `upper`", [lower, upper])
     if ends.shape != (2,) or not ends[0] < ends[1]:
         raise ValueError(
@@ -79,8 +78,17 @@ def equivalence_test(
     name, *others = targets.read_names(var_name)
     if others:
         raise ValueError("`var_name` must be one variable. Call this once for each.")
-    options = preparation.Options("auto", groups, potentials, integrate, any_units=True)
-    prepared, whole, wanted = targets.read([name], model, options)
+    request = Request.of(
+        model,
+        groups=groups,
+        potentials=potentials,
+        integrate=integrate,
+        alpha=alpha,
+        random_seed=random_seed,
+        progressbar=progressbar,
+        cores=cores,
+    )
+    prepared, whole, wanted = targets.read([name], request.model, request.options)
     lowest, highest = prepared.value_range(wanted[name].layout.name)
     nulls = []
     for entry in wanted[name].entries(whole, None):
@@ -93,17 +101,7 @@ def equivalence_test(
     if not nulls:
         raise ValueError(f"`{name}` cannot lie outside that range, so there is nothing to test.")
     tests = [
-        universal_test(
-            {owner: Between(*bounds) for owner, bounds in null.items()},
-            model=model,
-            groups=groups,
-            potentials=potentials,
-            integrate=integrate,
-            alpha=alpha,
-            random_seed=seed,
-            progressbar=progressbar,
-            cores=cores,
-        )
+        universal_test.run({owner: Between(*bounds) for owner, bounds in null.items()}, request)
         for null in nulls
     ]
     outside = f"some entry of {name} is outside the range {ends[0]:g} to {ends[1]:g}"

@@ -1,8 +1,8 @@
 """One table for a model: its estimates, intervals, tests and check."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,17 @@ from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.errors import NullFitError, UnsupportedModelError
 from pymc_universal._core.guarantees import Guarantee, weakest
 from pymc_universal._likelihood.bounds import Between, OutsideSupport
-from pymc_universal._model.prepare import draws, preparation
+from pymc_universal._model.prepare import draws
 from pymc_universal._model.prepare.hypothesis import Null
-from pymc_universal._sets import targets
-from pymc_universal._sets.confidence_set import confidence_set
+from pymc_universal._sets.confidence_set import find_sets
 from pymc_universal._sets.profile import Entry
-from pymc_universal._universal.universal_test import universal_test
+from pymc_universal._sets.reading import Reading
+from pymc_universal._universal import universal_test
+from pymc_universal._universal.request import Request
 from pymc_universal._workflow.summary_result import Summary
+
+#: The errors that leave a blank, where 0 cannot be tested, as for ordered cutpoints.
+UNTESTABLE = OutsideSupport, UnsupportedModelError, NullFitError
 
 
 @docstrings.shared
@@ -88,58 +92,53 @@ def summary(
         raise TypeError(
             "Unlike `az.summary`, this takes the model: write `summary(model, posterior=idata)`."
         )
-    alpha, seed = arguments.proportion("alpha", alpha), arguments.seed(random_seed)
-    options = preparation.Options("auto", groups, potentials, integrate)
-    names = (
-        targets.every_name(model, options) if var_names is None else targets.read_names(var_names)
-    )
-    read, whole, wanted = targets.read(names, model, options)
-    by_name = {
-        name: target.entries(whole, None)
-        for name, target in wanted.items()
-        # An entry that is asked for with its variable has one row, and one share of the error rate.
-        if target.position is None or target.layout.name not in wanted
-    }
-    rows = [entry for entries in by_name.values() for entry in entries]
-    quantiles = None if posterior is None else _quantiles(posterior, rows, whole, alpha)
     common: dict[str, Any] = dict(
-        model=model,
         groups=groups,
         potentials=potentials,
         integrate=integrate,
         alpha=alpha,
-        random_seed=seed,
+        random_seed=arguments.seed(random_seed),
         progressbar=progressbar,
         cores=cores,
     )
-    sets = confidence_set(list(by_name), simultaneous=simultaneous, **common)
+    request = Request.of(model, **common)
+    reading = Reading.of(var_names, request.model, request.options)
+    by_name = {
+        name: target.entries(reading.whole, None)
+        for name, target in reading.targets.items()
+        # An entry that is asked for with its variable has one row, and one share of the error rate.
+        if target.position is None or target.layout.name not in reading.targets
+    }
+    reading = Reading(reading.model, reading.whole, {k: reading.targets[k] for k in by_name})
+    rows = [entry for entries in by_name.values() for entry in entries]
+    quantiles = None
+    if posterior is not None:
+        quantiles = _quantiles(posterior, rows, reading.whole, request.alpha)
+    sets = find_sets(request, reading, simultaneous)
 
     logs = dict.fromkeys(rows, math.nan)
+    terms: dict[str, float] = {}
+    guarantees: list[Guarantee] = ["proved"]
     for name, entries in by_name.items():
         for entry in entries:
-            if entry.lower < 0 < entry.upper or _is_scale_of_effects(entry, read):
-                zero = Between(*entry.fixed_at(0)[entry.name]) if wanted[name].shape else 0
-                logs[entry] = _if_possible(partial(sets.log_e_value, {name: zero}))
-
-    guarantees: list[Guarantee] = ["proved"]
-
-    def test(name: str) -> float:
-        share = 1 if sets.separate else len(by_name[name]) / len(rows)
-        result = universal_test({name: 0}, **common)
-        guarantees.append(result.guarantee)
-        return result.log_e_value + math.log(share)
-
-    terms = {}
-    for name, entries in by_name.items():
+            if entry.lower < 0 < entry.upper or reading.switches_off(entry):
+                zero = Between(*entry.fixed_at(0)[entry.name]) if reading.targets[name].shape else 0
+                with suppress(*UNTESTABLE):
+                    logs[entry] = sets.log_e_value({name: zero})
+        if any(math.isnan(logs[entry]) for entry in entries):
+            continue
         if len(entries) == 1:
-            terms[name] = logs[entries[0]]
-        elif not any(math.isnan(logs[entry]) for entry in entries):
-            terms[name] = _if_possible(partial(test, name))
+            terms[name] = float(logs[entries[0]])
+            continue
+        share = 1 if sets.separate else len(entries) / len(rows)
+        with suppress(*UNTESTABLE):
+            test = universal_test.run({name: 0}, request, with_estimate=False)
+            terms[name] = test.log_e_value + math.log(share)
+            guarantees.append(test.guarantee)
     try:
-        check, unchecked = check_model(**common), ""
+        check, unchecked = check_model(model=model, **common), ""
     except (UnsupportedModelError, NullFitError) as error:
         check, unchecked = None, str(error)
-    terms = {name: float(log) for name, log in terms.items() if not math.isnan(log)}
     log_e_values = np.array(list(logs.values()))
     return Summary(sets, log_e_values, terms, unchecked, check, quantiles, weakest(guarantees))
 
@@ -149,17 +148,3 @@ def _quantiles(posterior: Any, rows: Sequence[Entry], whole: Null, alpha: float)
     sampled = {name: draws.of(posterior, name, whole.model) for name in {e.name for e in rows}}
     levels = [alpha / 2, 0.5, 1 - alpha / 2]
     return np.array([np.quantile(sampled[e.name][:, e.position], levels) for e in rows])
-
-
-def _is_scale_of_effects(entry: Entry, read: preparation.PreparedModel) -> bool:
-    """Tell whether some group effects drop out of the model when a variable is 0."""
-    rewritten = read.rewritten
-    return entry.lower == 0 and rewritten.under(frozenset([entry.name])) is not rewritten
-
-
-def _if_possible(log_e_value: Callable[[], float]) -> float:
-    """Leave a blank where 0 cannot be tested, as for ordered cutpoints."""
-    try:
-        return log_e_value()
-    except (OutsideSupport, UnsupportedModelError, NullFitError):
-        return math.nan

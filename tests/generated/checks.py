@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from helpers import assert_inverts_the_test
 
 import pymc_universal as pu
 from generated import cases, writings
@@ -189,10 +190,9 @@ def check_model(subject):
 
 
 def confidence_set(subject):
-    result = pu.confidence_set("x", **subject.options)
-    # A set stays within its own prior's range, unless the data are plainly beyond it.
-    is_in_range = subject.writing.priors != "x bounded away"
-    is_credible(result.log_e_value({"x": subject.case.truth["x"]}), is_in_range)
+    """The set is the inverse of the test with the same options and seed."""
+    result = assert_inverts_the_test(subject.entry, **subject.options)
+    is_credible(result.log_e_value({subject.entry: subject.case.truth["x"]}))
 
 
 def confidence_sequence(subject):

@@ -12,7 +12,7 @@ from generated.watching import OverBudget, is_refusal
 from pymc_universal._fit.denominator import supremum
 from pymc_universal._model.rewrites import populations
 
-FOR_EVERY_STRUCTURE = ("fit_mle", "split_lrt", "universal_test", "sequential_lrt")
+FOR_EVERY_STRUCTURE = ("fit_mle", "split_lrt", "universal_test", "confidence_set", "sequential_lrt")
 
 
 def subjects(condition):

@@ -138,7 +138,8 @@ def test_linear_sets_together_and_apart(linear, tmp_path):
 def test_an_estimator_or_splits_ask_for_the_split_test(linear):
     options = {"model": linear[0], **SEED}
     assert len(pu.confidence_set("a", method="split", **options).splits) == 32
-    assert len(pu.confidence_set("a", splits=2, **options).splits) == 2
+    for count in (2, 32):
+        assert len(pu.confidence_set("a", splits=count, **options).splits) == count
     with pytest.raises(ValueError, match="`method` must be one of"):
         pu.confidence_set("a", method="moving", **options)
 

@@ -11,7 +11,7 @@ from scipy import optimize, stats
 import pymc_universal as pu
 from pymc_universal._model.prepare import preparation
 from pymc_universal._model.prepare.comparison import Comparison
-from pymc_universal._universal import moving, ratio
+from pymc_universal._universal import plan, ratio
 from pymc_universal._universal.moving import MovingTest
 
 MOVING = "numerators that move with the null"
@@ -20,7 +20,7 @@ MOVING = "numerators that move with the null"
 @pytest.fixture(autouse=True)
 def at_any_size(monkeypatch):
     """Small samples, which get the split test by default, are the hardest case for the search."""
-    monkeypatch.setattr(moving, "MIN_UNITS", 0)
+    monkeypatch.setattr(plan, "MIN_UNITS", 0)
 
 
 def gaps(name, n, scales, seed):

@@ -1,0 +1,225 @@
+"""The sets of many entries, which share the error rate.
+
+Each entry's e-value is weighted by its share, and their sum is an e-value for the values of them
+all. The split test's numerators owe nothing to the null, so the entries that use it pool their
+shares in one test of all their values.
+
+Two kinds of value have a test of their own, as they do in `universal_test`: one on a boundary,
+such as a scale of 0, and one beyond a prior's bound.
+"""
+
+import math
+import operator
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from pymc_universal._core import intervals
+from pymc_universal._core.errors import NullFitError
+from pymc_universal._core.guarantees import Guarantee
+from pymc_universal._core.parallel import parallel_map
+from pymc_universal._likelihood.bounds import Between, Bounds
+from pymc_universal._model.prepare.tolerances import NATURAL_ENDS
+from pymc_universal._model.rewrites.free_coefficients import idle_scales
+from pymc_universal._sets.entry_tests import EntryTests
+from pymc_universal._sets.inversion import invert
+from pymc_universal._sets.linear_entry import LinearEntry
+from pymc_universal._sets.profile import Entry, EntrySet, EntryTest
+from pymc_universal._sets.ratios import MovingRatio
+from pymc_universal._sets.reading import Reading
+from pymc_universal._sets.tolerances import HOPELESS
+from pymc_universal._universal import universal_test
+from pymc_universal._universal.plan import MOVING, SPLIT
+from pymc_universal._universal.request import Request
+
+
+class Table:
+    """The tests of the entries of one reading of a model.
+
+    Parameters
+    ----------
+    share : float
+        Each entry's share of the error rate.
+
+    Attributes
+    ----------
+    pooled : dict
+        The entries that share a split test, each with the number of its splits.
+    """
+
+    def __init__(self, request: Request, reading: Reading, share: float) -> None:
+        self.request, self.reading, self.share = request, reading, share
+        self.source = source = EntryTests(request, reading)
+        self.domains = {entry: reading.domain(entry) for entry in reading.entries}
+        self.plans = {entry: source.plan(entry) for entry in reading.entries}
+        self.pooled = {e: plan.n_splits for e, plan in self.plans.items() if self._may_pool(e)}
+        self._pools: dict[int, float] = defaultdict(float)
+        for entry, count in self.pooled.items():
+            self._pools[count] += share * self.plans[entry].weights[SPLIT]
+        self.tests: dict[Entry, LinearEntry | EntryTest] = {}
+        for entry, domain in self.domains.items():
+            test = source.closed_form(domain, share)
+            self.tests[entry] = test or source.test(entry, self._weights(entry))
+        self._alone: dict[tuple[Entry, float, float], float] = {}
+
+    def _may_pool(self, entry: Entry) -> bool:
+        """An entry keeps its own share if the split test cannot serve for all its values."""
+        if SPLIT not in self.plans[entry].weights:
+            return False
+        if self.request.scheme is not None:
+            return True
+        is_derived = entry.name not in self.reading.whole.likelihood.parameters.variables
+        needs_wider_priors = is_derived and self.domains[entry] != entry
+        return self.share < 1 and not (needs_wider_priors or self.reading.switches_off(entry))
+
+    def _weights(self, entry: Entry) -> dict[str, float]:
+        weights = {name: self.share * each for name, each in self.plans[entry].weights.items()}
+        if entry in self.pooled:
+            weights[SPLIT] = self._pools[self.pooled[entry]]
+        return weights
+
+    @property
+    def guarantee(self) -> Guarantee:
+        """Whether every null's best member is "proved" to be the best, or is searched for."""
+        methods = {method for plan in self.plans.values() for method in plan.weights}
+        functions = self.source.functions.values()
+        is_convex = all(each.affine and not each.quotient for each in functions)
+        if MOVING in methods or (SPLIT in methods and not is_convex):
+            return "searched"
+        return self.source.comparison.report().guarantee if SPLIT in methods else "proved"
+
+    def sets(self) -> dict[Entry, EntrySet]:
+        """Find each entry's set."""
+        idle = idle_scales(self.reading.whole.model.model_graph)
+        found = {entry: EntrySet.whole(entry) for entry in self.tests if entry.name in idle}
+        portable = {}
+        for entry, test in self.tests.items():
+            if entry in found:
+                continue
+            if isinstance(test, LinearEntry) or test.invariant:
+                found[entry] = _inverted(test)
+            else:
+                portable[entry] = test
+        searched = parallel_map(
+            invert,
+            list(portable.values()),
+            cores=self.request.cores,
+            progressbar=self.request.progressbar,
+            label="Finding the ends",
+        )
+        found.update(zip(portable, searched, strict=True))
+        for entry, test in self.tests.items():
+            for side in () if isinstance(test, LinearEntry) else (-1, 1):
+                found[entry] = self._completed(entry, found[entry], side)
+        return found
+
+    def _completed(self, entry: Entry, found: EntrySet, side: int) -> EntrySet:
+        """Decide about one end of an entry's range, and follow a set that goes on past it."""
+        end_of = operator.attrgetter("lower" if side < 0 else "upper")
+        limit, pieces = end_of(entry), found.pieces
+        if not math.isfinite(limit):
+            return found
+        is_reached = bool((pieces == limit).any())
+        outward = found.curve[np.argsort(side * found.curve[:, 0]), 1]
+        is_hopeless = len(outward) and outward[-1] >= self.request.threshold + HOPELESS
+        is_in_doubt = is_reached or not is_hopeless or self.reading.switches_off(entry)
+        if is_in_doubt and self._is_boundary(entry, limit):
+            # A value that has no test of its own goes with its neighbours.
+            with suppress(ValueError, NullFitError):
+                is_reached = self._test_alone(entry, limit, limit) < self.request.threshold
+            if is_reached:
+                pieces = np.vstack([pieces, [limit, limit]])
+            else:
+                pieces = _without(pieces, limit, side)
+        farthest = end_of(self.domains[entry])
+        if farthest != limit and (is_reached or side * (found.estimate - limit) > 0):
+            beyond = self._beyond(entry, limit, farthest)
+            part = intervals.common(beyond.pieces, np.sort([[limit, farthest]]))
+            pieces = np.vstack([pieces, part if is_reached else _without(part, limit, -side)])
+            curve = np.vstack([found.curve, beyond.curve[side * (beyond.curve[:, 0] - limit) > 0]])
+            unresolved = found.unresolved + beyond.unresolved
+            found = replace(found, curve=curve[np.argsort(curve[:, 0])], unresolved=unresolved)
+        return replace(found, pieces=intervals.union(pieces))
+
+    def _is_boundary(self, entry: Entry, value: float) -> bool:
+        """Tell whether a value is an end of the entry's range that has a test of its own."""
+        full = self.source.full
+        variable = full.rows.likelihood.parameters.variables.get(entry.name)
+        is_end = value in (entry.lower, entry.upper) and value in NATURAL_ENDS
+        if not is_end or entry in self.pooled:
+            return False
+        if value == 0 and self.reading.switches_off(entry):
+            return True
+        if variable is None or MOVING not in self.plans[entry].weights:
+            return False
+        fixed = full.rows.fixed.copy()
+        fixed[variable.natural.start + entry.position] = value
+        return full.rows.fix(fixed)(full.fit.z)[0] > -math.inf
+
+    def _beyond(self, entry: Entry, limit: float, farthest: float) -> EntrySet:
+        """Find the set over the entry's whole domain, by the test of values past a bound."""
+        test = self.tests[entry]
+        if entry in self.pooled and isinstance(test, EntryTest):
+            return invert(replace(test, entry=self.domains[entry]))
+        source = EntryTests(self.request, self.reading.widened(entry, limit, farthest))
+        (wide,) = (each for each in source.reading.entries if each.position == entry.position)
+        weights = {name: self.share * each for name, each in source.plan(wide).weights.items()}
+        return _inverted(source.closed_form(wide, self.share) or source.test(wide, weights))
+
+    def _test_alone(self, entry: Entry, low: float, high: float) -> float:
+        """Run the test of a null that the fits here cannot serve, at the entry's share."""
+        if (entry, low, high) not in self._alone:
+            self.reading.check_unchanged()
+            is_one_number = low == high and math.prod(entry.shape) == 1
+            given = low if is_one_number else Between(*entry.between(low, high)[entry.name])
+            result = universal_test.run({entry.name: given}, self.request, with_estimate=False)
+            self._alone[entry, low, high] = result.log_e_value + math.log(self.share)
+        return self._alone[entry, low, high]
+
+    def log_e_values(self, bounds: Mapping[str, Bounds]) -> list[float]:
+        """Test some values. Return the terms whose sum is the e-value against them all."""
+        logs: list[float] = []
+        pools: dict[int, Entry] = {}
+        for entry in (each for each in self.tests if each.name in bounds):
+            low, high = (float(end.flat[entry.position]) for end in bounds[entry.name])
+            if high < self.domains[entry].lower or low > self.domains[entry].upper:
+                return [math.inf]
+            if math.isfinite(low) or math.isfinite(high):
+                logs.append(self._own_log_e_value(entry, low, high))
+                if entry in self.pooled:
+                    pools.setdefault(self.pooled[entry], entry)
+        own = {name: each for name, each in bounds.items() if name in self.reading.names}
+        for count, entry in pools.items():
+            test = self.source.test(self.domains[entry], {SPLIT: self._pools[count]})
+            logs.append(test.log_e_value(own))
+        return logs
+
+    def _own_log_e_value(self, entry: Entry, low: float, high: float) -> float:
+        """Test one entry, leaving out any split test that it shares."""
+        test = self.tests[entry]
+        if isinstance(test, LinearEntry):
+            return test.log_e_value(entry.between(low, high))
+        if entry in self.pooled:
+            own = [ratio for ratio in test.ratios if isinstance(ratio, MovingRatio)]
+            test = replace(test, ratios=own)
+        else:
+            is_beyond = high < entry.lower or low > entry.upper
+            # The invariant terms are for single values, and there may be no others.
+            is_own = self._is_boundary(entry, low) if low == high else not test.ratios
+            if is_beyond or is_own:
+                return self._test_alone(entry, low, high)
+        test = replace(test, invariant=test.invariant if low == high else None)
+        return test.log_e_value(entry.between(low, high))
+
+
+def _inverted(test: LinearEntry | EntryTest) -> EntrySet:
+    return test.invert() if isinstance(test, LinearEntry) else invert(test)
+
+
+def _without(pieces: np.ndarray, end: float, side: int) -> np.ndarray:
+    """Take an end out of some pieces, of shape (n_pieces, 2). The nearest float takes its place."""
+    inward = np.nextafter(end, -side * math.inf) if end else -side * np.finfo(float).tiny
+    return np.where(pieces == end, inward, pieces)[(pieces != end).any(axis=1)]

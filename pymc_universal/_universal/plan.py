@@ -1,0 +1,140 @@
+"""The choice of an e-value, for tests, sets, sequences and simulations alike.
+
+A choice that looked at the outcomes could keep the luckiest of several e-values, and that is not
+an e-value. So `choose` is handed only a `Structure`, which has no outcomes in it.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pymc_universal._core import arguments
+from pymc_universal._universal.paths import MIN_GROUPS
+
+# The methods, as results name them.
+INVARIANT = "the invariant e-value of a Normal linear null"
+INVARIANT_SPLITS = "invariant splits against a Normal linear null"
+TANGENT = "the invariant e-value along the mean's tangent"
+MOVING = "numerators that move with the null"
+SPLIT = "the split likelihood ratio"
+
+N_SPLITS = 32
+N_SPLITS_BESIDE = 12  # where the split test is only half of the e-value
+MIN_UNITS = 32  # with fewer, the first batches teach so little that the split test does better
+MIN_UNITS_EACH = 2  # for each parameter; with fewer, no step can be kept orthogonal to them
+#: With this many in a linear null, as with an amplitude for each subject, a fitted numerator may
+#: have no power against a nonlinear mean.
+MANY_COEFFICIENTS = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Structure:
+    """What the model, the null, the covariates and the sizes say.
+
+    Attributes
+    ----------
+    is_split_requested : bool
+        Whether the user's arguments ask for the split test.
+    has_closed_form : bool
+        Whether the null is a Normal linear model, and the alternative adds columns to it.
+    n_coefficients : int or None
+        Those of a null that is a Normal linear model.
+    has_tangent : bool
+        Whether the alternative's mean leaves such a null along a curve.
+    is_smooth : bool
+        Whether the null is part of the model, and a numerator can follow the null's point.
+    n_params, n_nuisance : int
+        The parameters of the model, and those that the null leaves free.
+    n_units, n_groups, largest_stratum : int
+        The units, the groups of them that stay together, and the most groups in one stratum.
+    is_stream : bool
+        Whether the rows are looked at as they arrive. The split test is then the running ratio.
+    burn_in : int or None
+        The rows of a stream that only train, if the user has set those.
+    """
+
+    is_split_requested: bool = False
+    has_closed_form: bool = False
+    n_coefficients: int | None = None
+    has_tangent: bool = False
+    is_smooth: bool = False
+    n_params: int = 0
+    n_nuisance: int = 0
+    n_units: int = 0
+    n_groups: int = 0
+    largest_stratum: int = 0
+    is_stream: bool = False
+    burn_in: int | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A weighted mean of e-values, which is an e-value.
+
+    Attributes
+    ----------
+    weights : dict
+        From each method to its weight. They sum to 1.
+    reason : str
+        Why these were chosen.
+    n_splits : int
+        Those of the split test, unless the user gives others.
+    """
+
+    weights: Mapping[str, float]
+    reason: str
+    n_splits: int = N_SPLITS
+
+    @property
+    def method(self) -> str:
+        """The e-value, in words."""
+        names = " and ".join(self.weights)
+        return names if len(self.weights) == 1 else f"the mean of {names}"
+
+
+def choose(structure: Structure) -> Plan:
+    """Choose the e-value that is expected to have the most power."""
+    if structure.is_split_requested:
+        return Plan({SPLIT: 1.0}, "The arguments ask for the split test.")
+    if structure.has_closed_form:
+        return Plan({INVARIANT: 1.0}, "The null and the alternative are Normal linear models.")
+    obstacle = _obstacle_to_moving(structure)
+    is_linear = structure.n_coefficients is not None
+    if obstacle and is_linear and not structure.has_tangent:
+        return Plan({INVARIANT_SPLITS: 1.0}, obstacle)
+    if obstacle:
+        plan = Plan({SPLIT: 1.0}, obstacle)
+    elif structure.is_stream or structure.n_groups >= MIN_UNITS:
+        plan = Plan({MOVING: 1.0}, "The null restricts a smooth model, with rows enough.")
+    else:
+        reason = "The groups are few, so the split test is better for effects between them."
+        plan = Plan({MOVING: 0.5, SPLIT: 0.5}, reason, N_SPLITS_BESIDE)
+    has_many_coefficients = (structure.n_coefficients or 0) >= MANY_COEFFICIENTS
+    if not (structure.has_tangent and (obstacle or has_many_coefficients)):
+        return plan
+    weights = {method: weight / 2 for method, weight in plan.weights.items()}
+    reason = f"{plan.reason} The null is a Normal linear model, and the mean is not linear."
+    return Plan(weights | {TANGENT: 0.5}, reason, plan.n_splits)
+
+
+def _obstacle_to_moving(structure: Structure) -> str:
+    """Say why numerators that move with the null do not suit; empty if they do."""
+    if not structure.is_smooth:
+        return "The null is not a smooth restriction of the model."
+    if structure.is_stream:
+        if structure.n_nuisance <= 0:
+            return "There is no nuisance parameter, so the running ratio loses nothing."
+        if structure.burn_in is not None and structure.burn_in < structure.n_params:
+            return "The burn-in is too short to fit the model."
+    elif structure.n_units < max(MIN_UNITS, MIN_UNITS_EACH * structure.n_params):
+        return "The rows are too few to be fitted in batches."
+    elif structure.largest_stratum < MIN_GROUPS:
+        return "The groups are too few to be fitted in batches."
+    return ""
+
+
+def wants_split(method: Any, estimator: Any, splits: Any = None) -> bool:
+    """Read the `method` argument. An estimator, or any `splits`, asks for the split test."""
+    arguments.choice("method", method, dict.fromkeys(("auto", "split")))
+    is_usual_estimator = isinstance(estimator, str) and estimator == "auto"
+    return method == "split" or not is_usual_estimator or splits is not None
