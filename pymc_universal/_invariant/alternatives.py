@@ -1,20 +1,17 @@
 """The directions in which an alternative leaves a Normal linear null."""
 
+
 import numpy as np
 from scipy import sparse
 
-from pymc_universal._invariant import linear_nulls
+from pymc_universal._invariant import linear_nulls, sparse_columns
 from pymc_universal._invariant.linear_nulls import NotInvariant
-from pymc_universal._invariant.regression import Basis, LinearNull, project_out, span
-from pymc_universal._invariant.tolerances import RANK_ERROR_BEYOND
+from pymc_universal._invariant.regression import Basis, LinearNull, span
 from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._model.analysis import equivariance, linear
 from pymc_universal._model.compile.model import CompiledModel
-from pymc_universal._model.kinds.effect_pattern import NotIntegrable, Pattern
 from pymc_universal._model.prepare.hypothesis import Null
 
-SMALL_BLOCK = 16  # linked effects, up to which all the effects' columns are kept sparse
-MAX_DENSE_ENTRIES = 50_000_000  # of the columns of the effects that are not
 TANGENT_STEP = 1e-3  # of a tested value, over which the mean's slope is measured
 
 
@@ -49,7 +46,9 @@ def added_span(
     if dense is None:
         return None
     if model.transform.n_effects:
-        effects = _effect_columns(model, likelihood, null.weights)
+        moments = linear_nulls.moments_in_order(model, likelihood)
+        centre, size = likelihood.parameters.centre, model.transform.n_effects
+        effects = sparse_columns.span(lambda at: moments(centre, at)[0], size, null.weights)
         if effects is None:
             return None
         groups, others = effects
@@ -66,57 +65,6 @@ def added_span(
             "the bounds of its priors, use `split_lrt`."
         )
     return (basis, n_added) if n_added < null.degrees else None
-
-
-def _effect_columns(
-    model: CompiledModel, likelihood: Likelihood, weights: np.ndarray
-) -> tuple[sparse.sparray, np.ndarray] | None:
-    """Return a sparse basis for most of the effects, and the others' columns; None if too many."""
-    moments = linear_nulls.moments_in_order(model, likelihood)
-    centre = likelihood.parameters.centre
-    arbitrary = linear_nulls.arbitrary_effects(model)
-    size = len(arbitrary)
-
-    def loadings(moves: np.ndarray) -> np.ndarray:
-        slopes = linear.slopes(lambda at: moments(centre, at)[0], np.zeros(size), moves)
-        return slopes / weights[:, None]
-
-    def trace(probe: np.ndarray) -> list[np.ndarray]:
-        is_moved = loadings((np.isnan(probe) * arbitrary)[:, None])[:, 0] != 0
-        return [np.where(is_moved, np.nan, 0.0)]
-
-    try:
-        pattern = Pattern.find(trace, size, MAX_DENSE_ENTRIES / len(weights))
-    except NotIntegrable:
-        return None
-    if np.bincount(pattern.block).max() <= SMALL_BLOCK:
-        basis = _blockwise_basis(loadings(pattern.by_position[1:].T), pattern.block_of_term + 1)
-        return basis, np.zeros((len(weights), 0))
-    # The levels of the largest factor share no term, so each is a block of its own.
-    colour = np.bincount(pattern.colour).argmax()
-    is_level = pattern.colour == colour
-    if np.sum(~is_level) * len(weights) > MAX_DENSE_ENTRIES:
-        return None
-    basis = _blockwise_basis(loadings(is_level[:, None]), pattern.index[:, colour])
-    others = sparse.eye_array(size, format="csc")[:, ~is_level]
-    return basis, loadings(others.toarray())
-
-
-def _blockwise_basis(loadings: np.ndarray, block: np.ndarray) -> sparse.sparray:
-    """Orthonormalise each block's columns by Gram-Schmidt, all the blocks at once.
-
-    `loadings` has shape (n_terms, n_effects_a_block), and `block` has shape (n_terms,).
-    """
-    terms = np.arange(len(block))
-    basis = sparse.csc_array((len(block), 0))
-    for loading in loadings.T:
-        new = sparse.csc_array((loading, (terms, block)))
-        lengths = sparse.linalg.norm(new, axis=0)
-        new = project_out(new, basis)
-        left = sparse.linalg.norm(new, axis=0)
-        kept = left > RANK_ERROR_BEYOND * lengths
-        basis = sparse.hstack([basis, new[:, kept] / left[kept]], format="csc")
-    return basis
 
 
 @np.errstate(all="ignore")

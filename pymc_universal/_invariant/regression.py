@@ -115,6 +115,8 @@ class LeastSquares:
         The whitened design and outcomes. Shapes (n_terms, n_coefficients) and (n_terms,).
     scaled : bool
         Whether σ is free. If not, it is 1.
+    absorbed : Basis, optional
+        More columns, which are in no contrast.
 
     Attributes
     ----------
@@ -122,27 +124,32 @@ class LeastSquares:
         The residuals' degrees of freedom, and those of σ's estimate: infinite if it is known.
     """
 
-    def __init__(self, design: np.ndarray, white: np.ndarray, scaled: bool) -> None:
+    def __init__(
+        self, design: np.ndarray, white: np.ndarray, scaled: bool, absorbed: Basis | None = None
+    ) -> None:
         lengths = np.linalg.norm(design, axis=0)
         self._is_used = lengths > 0
         self._lengths = lengths[self._is_used]
-        left, self._values, self._right = reduced_svd(design[:, self._is_used] / self._lengths)
-        self._coordinates = left.T @ white
-        self.rank = len(self._values)
+        absorbed = design[:, :0] if absorbed is None else absorbed
+        design = project_out(design[:, self._is_used] / self._lengths, absorbed)
+        left, self._values, self._right = reduced_svd(design)
+        rest = project_out(white, absorbed)
+        self._coordinates = left.T @ rest
+        self.rank = len(self._values) + absorbed.shape[1]
         self.n_residuals = len(white) - self.rank
         self.degrees = self.n_residuals if scaled else math.inf
         self.sigma = 1.0
         if scaled:
             # Residuals that are rounding error would otherwise be scaled up into evidence.
             floor = EXACT_FIT * np.abs(white).max()
-            length = max(np.linalg.norm(project_out(white, left)), floor, np.finfo(float).tiny)
+            length = max(np.linalg.norm(project_out(rest, left)), floor, np.finfo(float).tiny)
             self.sigma = float(length) / math.sqrt(max(self.n_residuals, 1))
 
     def loadings(self, contrasts: np.ndarray) -> np.ndarray:
         """Write contrasts' errors in terms of independent ones of variance σ².
 
-        From shape (n_contrasts, n_coefficients) to (n_contrasts, rank). The row of a contrast that
-        is not estimable is NaN.
+        From shape (n_contrasts, n_coefficients) to (n_contrasts, n_errors). A contrast that is
+        not estimable has NaN.
         """
         scaled = contrasts[:, self._is_used] / self._lengths
         inside = scaled @ self._right.T

@@ -2,16 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import linalg, optimize, stats
 
 from pymc_universal._core.guarantees import Guarantee
+from pymc_universal._invariant import sparse_columns
 from pymc_universal._invariant.regression import LeastSquares, span
+from pymc_universal._model.analysis import linear
+from pymc_universal._model.analysis.transform import MAX_PARAMETERS
 from pymc_universal._model.prediction.curve import Affine, LinearModel
 
 #: A point needs no interval of its own if its slopes have this cosine with those of one that has.
 NEARLY_PARALLEL = 0.98
+MANY_COLUMNS = 100  # beyond which a sparse basis is worth finding
 
 NOTHING_MOVES = "none: no parameter moves these points"
 
@@ -30,9 +35,10 @@ def of_linear_model(model: LinearModel, alpha: float) -> Band | None:
 
     Both are exact consequences of the Normal law. There is none if no residual is left.
     """
-    white = (model.y - model.mean.offset) / model.weights
-    fit = LeastSquares(model.mean.slopes / model.weights[:, None], white, model.is_scaled)
-    degrees, slopes = fit.degrees, model.curve.slopes
+    if (found := _least_squares(model)) is None:
+        return None
+    fit, slopes = found
+    degrees = fit.degrees
     if degrees < 1:
         return None
     estimate, error = fit.estimates(slopes)
@@ -50,6 +56,33 @@ def of_linear_model(model: LinearModel, alpha: float) -> Band | None:
     ends[:, ~is_known] = [[np.nan], [-np.inf], [np.inf]]
     bound = "Scheffé's" if scheffe <= bonferroni else "Bonferroni's"
     return Band(ends, f"{bound} bound for a Normal linear model")
+
+
+def _least_squares(model: LinearModel) -> tuple[LeastSquares, np.ndarray] | None:
+    """Fit the model, unless it is too large. Return too the curve's slopes on the fit's columns."""
+    slopes = model.curve.slopes
+    origin = np.zeros(slopes.shape[1])
+    is_dense = slopes.any(axis=0)
+    absorbed, others = None, np.zeros((len(model.y), 0))
+
+    def mean(chosen: np.ndarray, values: np.ndarray) -> np.ndarray:
+        coefficients = origin.copy()
+        coefficients[chosen] = values
+        return model.mean(coefficients)
+
+    # The columns that the curve does not read, such as other groups' effects, may be kept sparse.
+    if (n_unread := int(np.sum(~is_dense))) <= MANY_COLUMNS:
+        is_dense[:] = True
+    elif found := sparse_columns.span(partial(mean, ~is_dense), n_unread, model.weights):
+        absorbed, others = found
+    else:
+        return None
+    if is_dense.sum() > MAX_PARAMETERS:
+        return None
+    design = linear.slopes(partial(mean, is_dense), origin[is_dense]) / model.weights[:, None]
+    white = (model.y - model.mean(origin)) / model.weights
+    fit = LeastSquares(np.c_[design, others], white, model.is_scaled, absorbed)
+    return fit, np.pad(slopes[:, is_dense], [(0, 0), (0, others.shape[1])])
 
 
 def _unit_rows(matrix: np.ndarray) -> np.ndarray:

@@ -56,6 +56,21 @@ def test_a_factor_has_an_interval_for_each_level(right, table):
     np.testing.assert_allclose(np.c_[band.lower, band.upper], fit.conf_int(alpha=0.05 / 3))
 
 
+def test_one_of_thousands_of_groups_has_the_band_of_the_within_estimator(rng):
+    x, y = rng.normal(size=(2, 2500, 3))
+    with pm.Model():
+        effects = pm.Normal("u", 0, pm.HalfNormal("tau"), shape=2500)
+        mean = effects[pm.Data("group", np.arange(7500) // 3)] + pm.Normal("a")
+        mean += pm.Normal("b") * pm.Data("x", x.ravel())
+        pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=y.ravel())
+        band = pu.confidence_band({"x": [2.0], "group": 7})
+    dx, dy = ((each - each.mean(axis=1, keepdims=True)).ravel() for each in (x, y))
+    slope, gap = dx @ dy / (dx @ dx), 2 - x[7].mean()
+    variance = np.sum((dy - slope * dx) ** 2) / 4999 * (1 / 3 + gap**2 / (dx @ dx))
+    expected = stats.t.interval(0.95, 4999, y[7].mean() + slope * gap, np.sqrt(variance))
+    np.testing.assert_allclose(np.r_[band.lower, band.upper], expected)
+
+
 def test_known_scales_and_a_point_that_the_data_cannot_reach(table):
     x, y, scales = (table[name].to_numpy(float) for name in ("x", "y", "trials"))
     with pm.Model():

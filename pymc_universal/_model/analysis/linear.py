@@ -24,10 +24,10 @@ def slopes(
 
     `moves` has shape (len(at), n_moves). By default there is one along each coordinate.
     """
-    moves = np.eye(len(at)) if moves is None else moves
     here = function(at)
-    found = np.empty((len(here), moves.shape[1]), order="F")
-    for j, move in enumerate(moves.T):
+    found = np.empty((len(here), len(at) if moves is None else moves.shape[1]), order="F")
+    for j in range(found.shape[1]):
+        move = np.arange(len(at)) == j if moves is None else moves[:, j]
         found[:, j] = (function(at + LONG_STEP * move) - here) / LONG_STEP
     return found
 

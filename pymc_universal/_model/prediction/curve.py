@@ -4,7 +4,8 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import pymc as pm
@@ -35,13 +36,20 @@ LINKS = ("Erf", "Erfc", "Exp", "Sigmoid", "Softplus")
 #: The linear predictors at which a link is checked, and beyond which it may not be computable.
 TRIED = np.linspace(-15, 15, 61)
 
+Function = Callable[[np.ndarray], np.ndarray]
+
 
 @dataclass(frozen=True)
 class Affine:
-    """The values ``offset + slopes @ θ``."""
+    """The values ``offset + slopes @ θ``. Shapes (n_points,) and (n_points, n_coefficients)."""
 
     offset: np.ndarray
     slopes: np.ndarray
+
+    @classmethod
+    def of(cls, function: Function, size: int) -> Self:
+        """Measure an affine function of `size` coefficients."""
+        return cls(function(np.zeros(size)), linear.slopes(function, np.zeros(size)))
 
 
 @dataclass(frozen=True)
@@ -50,12 +58,14 @@ class LinearModel:
 
     Attributes
     ----------
+    mean : callable
+        From the coefficients to each outcome's mean.
     weights : numpy.ndarray
         Each outcome's standard deviation, up to one unknown factor if `is_scaled`.
     """
 
     y: np.ndarray
-    mean: Affine
+    mean: Function
     weights: np.ndarray
     is_scaled: bool
     curve: Affine
@@ -70,8 +80,6 @@ class Curve:
         The linear predictor at each row, or else the mean itself.
     n_parameters : int
         The entries of the free variables that it depends on.
-    affine : Affine or None
-        The predictor, if it is affine in the free variables.
     """
 
     @compiling()
@@ -90,18 +98,26 @@ class Curve:
         predictor, self._link = self._split(mean)
         self.predictor = self.rows.joined(predictor)
         self._parents = self.model_graph.parents(self.predictor)
+        self._shapes = [self._points[0][each.name].shape for each in self._parents]
+        self.n_parameters = sum(map(math.prod, self._shapes))
+
+    @cached_property
+    @compiling()
+    def affine(self) -> Affine | None:
+        """The predictor, if it is affine in the free variables."""
+        if self.n_parameters > MAX_PARAMETERS:
+            return None
         roots = [each.value for each in self._parents]
-        shapes = [self._points[0][each.name].shape for each in self._parents]
-        self.n_parameters = sum(map(math.prod, shapes))
-        self.affine = _affine(self.predictor, roots, shapes)
+        function = _if_affine(self.predictor, roots, self._shapes)
+        return None if function is None else Affine.of(function, self.n_parameters)
 
     @compiling()
     def examples(self) -> np.ndarray:
-        """Evaluate the predictor at some arbitrary parameters, one point a line."""
+        """Evaluate the predictor at some arbitrary parameters. Shape (n_examples, n_points)."""
         graphs = [at_values(self.model_graph, at, [self.predictor])[0] for at in self._points]
         return np.array(Reader(graphs)())
 
-    def _split(self, mean: Variable) -> tuple[Variable, Callable[[np.ndarray], np.ndarray] | None]:
+    def _split(self, mean: Variable) -> tuple[Variable, Function | None]:
         """Find the predictor whose link gives the mean, with no other parameter's help."""
         moving = graph.dependents([mean], [each.value for each in self.model_graph.free_rvs])
         for node in toposort([mean]):
@@ -119,9 +135,7 @@ class Curve:
                 return inner, links[0]
         return mean, None
 
-    def _as_function(
-        self, mean: Variable, inner: Variable, values: Values
-    ) -> Callable[[np.ndarray], np.ndarray]:
+    def _as_function(self, mean: Variable, inner: Variable, values: Values) -> Function:
         size = self.rows.batch_size
         given = pt.tensor(dtype="float64", shape=(size,))
         (outer,) = graph.rewrite([mean], {inner: inner.type.filter_variable(given)})
@@ -189,16 +203,17 @@ class Curve:
         y, weights, *shapes = Reader(
             graph.rewrite([obs.data, scale, *(each.shape for each in roots)], stand_ins)
         )()
-        both = _affine(pt.concatenate([mean, curve]), roots, [tuple(each) for each in shapes])
-        if both is None or not (np.isfinite(weights) & (weights > 0)).all():
-            return None
+        sizes = [tuple(each) for each in shapes]
         kept = self.regression.likelihood.outcomes[0].columns[0]
+        of_rows, of_points = (_if_affine(each, roots, sizes) for each in (mean[kept], curve))
+        if not (of_rows and of_points and (np.isfinite(weights) & (weights > 0)).all()):
+            return None
         return LinearModel(
-            y[kept].astype(float),
-            Affine(both.offset[kept], both.slopes[kept]),
-            weights[kept],
-            not linear.has_known_scale(model_graph),
-            Affine(both.offset[len(y) :], both.slopes[len(y) :]),
+            y=y[kept].astype(float),
+            mean=of_rows,
+            weights=weights[kept],
+            is_scaled=not linear.has_known_scale(model_graph),
+            curve=Affine.of(of_points, sum(map(math.prod, sizes))),
         )
 
 
@@ -239,12 +254,12 @@ def _coefficients(mean: Variable, curve: Variable, values: Sequence[Variable]) -
     return [var for var in graph.sources([mean, curve], stop=ends) if var in ends]
 
 
-def _affine(
+def _if_affine(
     expression: Variable, roots: Sequence[Variable], shapes: Sequence[tuple[int, ...]]
-) -> Affine | None:
-    """Write an expression in terms of the entries of some variables, if it is affine in them."""
+) -> Function | None:
+    """Compile an expression as a function of some variables' entries, if it is affine in them."""
     ends = [0, *itertools.accumulate(map(math.prod, shapes))]
-    if not 0 < ends[-1] <= MAX_PARAMETERS or any("float" not in each.dtype for each in roots):
+    if not ends[-1] or any("float" not in each.dtype for each in roots):
         return None
     flat, holders = pt.vector(dtype="float64"), [each.type() for each in roots]
     (expression,) = graph.rewrite([expression], dict(zip(roots, holders, strict=True)))
@@ -257,6 +272,5 @@ def _affine(
         )
     }
     outputs = graph.rewrite([expression], blocks, graph.double_precision)
-    function = CompiledFunction([flat], outputs).bind()
-    origin = np.zeros(ends[-1])
-    return Affine(function(origin)[0], linear.slopes(lambda at: function(at)[0], origin))
+    function = CompiledFunction([flat], outputs).bind().quietly()
+    return lambda at: np.array(function(at)[0])
