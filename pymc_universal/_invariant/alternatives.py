@@ -1,6 +1,5 @@
 """The directions in which an alternative leaves a Normal linear null."""
 
-
 import numpy as np
 from scipy import sparse
 

@@ -94,8 +94,7 @@ class Simulator:
         given = origin.rewritten.by_variable(given)
         rewritten = origin.rewritten
         compiled = origin.rewritten.compiled()
-        likelihood = origin.likelihood(compiled)
-        parameters = likelihood.parameters
+        parameters = compiled.transform.bind(set(compiled.transform.values))
         truth = Truth()
         derived = Truth()
         for name, value in given.items():

@@ -131,3 +131,14 @@ def test_e_values_as_users_hold_them():
     for bad in ([1, -2], [1, None], np.ma.masked_equal([1, 2], 2)):
         with pytest.raises(ValueError, match="position 1"):
             pu.e_bh(bad)
+
+
+def test_more_groups_than_a_fit_could_maximise_over(rng):
+    x = np.c_[np.ones(5000), rng.normal(size=5000)]
+    with pm.Model():
+        effects = pm.Normal("u", 0, pm.HalfNormal("tau"), shape=2500)
+        mean = x @ pm.Normal("b", shape=2) + effects[np.arange(5000) // 2]
+        pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=rng.normal(size=5000))
+        truth = {"b[0]": 0, "b[1]": 1, "tau": 1, "sigma": 1}
+        power = pu.simulate_power({"tau": 0}, truth=truth, n_sims=1, random_seed=1)
+    assert power.log_e_values.min() > 100

@@ -121,11 +121,7 @@ class ParameterTransform:
         self.model_graph = model_graph
         self.centres = centres
         natural, unconstrained = centres()
-        if (size := sum(z.size for z in unconstrained)) > MAX_PARAMETERS:
-            raise TooManyParameters(
-                f"The model has {size:,} free parameters, past the limit of {MAX_PARAMETERS:,} "
-                "for which a maximum can be verified."
-            )
+        self.size = sum(z.size for z in unconstrained)
         self.z = pt.vector("z", dtype="float64")
         self.fixed = pt.vector("fixed", dtype="float64")
         self.values: dict[Variable, Variable] = {}

@@ -12,7 +12,11 @@ from pymc_universal._likelihood.interface import Likelihood, number_units
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._model.analysis import concavity, discontinuities, periods, structure, terms
 from pymc_universal._model.analysis.spreads import CompiledSpreads
-from pymc_universal._model.analysis.transform import ParameterTransform
+from pymc_universal._model.analysis.transform import (
+    MAX_PARAMETERS,
+    ParameterTransform,
+    TooManyParameters,
+)
 from pymc_universal._model.compile.kind import Kind, ModelTerms
 from pymc_universal._model.compile.reference import Reference
 from pymc_universal._model.compile.row_terms import RowTerms
@@ -50,6 +54,11 @@ class CompiledLikelihood:
         backend: Backend,
         kernel: smoothing.Edges | None,
     ) -> None:
+        if transform.size > MAX_PARAMETERS:
+            raise TooManyParameters(
+                f"The model has {transform.size:,} free parameters, past the limit of "
+                f"{MAX_PARAMETERS:,} for which a maximum can be verified."
+            )
         self.transform = transform
         model_graph = transform.model_graph
         if kernel is not None and kind.no_smoothing:
