@@ -194,20 +194,18 @@ class _Rows:
 
     def taken(self, stream: Stream, arrays: dict[str, np.ndarray]) -> Stream:
         """Return the stream that has taken these rows in."""
-        for name, own in (("x", self.in_x), ("y", ~self.in_x)):
-            arm = _own(stream, name).after(self.values[own], {})
-            arrays |= {
-                f"{name}_count": np.array([arm.count]),
-                f"{name}_total": arrays.get(f"{name}_total", np.zeros(1)) + self.values[own].sum(),
-                f"{name}_first": arm.first,
-                f"{name}_last": arm.last,
-            }
+        for name, values in (("x", self.values[self.in_x]), ("y", self.values[~self.in_x])):
+            arm = _arm_stream(stream, name).after(values, {})
+            arrays[f"{name}_count"] = np.array([arm.count])
+            arrays[f"{name}_total"] = arrays.get(f"{name}_total", np.zeros(1)) + values.sum()
+            arrays[f"{name}_first"] = arm.first
+            arrays[f"{name}_last"] = arm.last
             if arm.checksum is not None:
                 arrays[f"{name}_checksum"] = np.array([arm.checksum])
         return stream.after(self.values, arrays)
 
 
-def _own(stream: Stream, name: str) -> Stream:
+def _arm_stream(stream: Stream, name: str) -> Stream:
     """Return what a stream remembers of one arm's rows."""
     if not stream.count:
         return Stream({})
@@ -219,7 +217,7 @@ def _own(stream: Stream, name: str) -> Stream:
 
 def _n_old(stream: Stream, given: dict[str, np.ndarray]) -> list[int]:
     """Count the old rows at the start of each arm: none in both, or else all in both."""
-    arms = {name: _own(stream, name) for name in given}
+    arms = {name: _arm_stream(stream, name) for name in given}
     counts = [arms[name].n_old(values, name) for name, values in given.items()]
     if not any(counts):
         return counts

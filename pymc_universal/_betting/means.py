@@ -56,8 +56,8 @@ def klinf(x: ArrayLike, mean: float, *, family: Family) -> float:
     >>> round(pu.klinf([1, 1, 1, 0, 0], 0.5, family=pu.Bounded(0, 1)), 5)
     0.02014
     """
-    values, counts = np.unique(sample(x, family), return_counts=True)
-    return family._solve(values, counts / counts.sum(), family._check_mean(mean)).value
+    values, weights = _empirical(sample(x, family))
+    return family._solve(values, weights, family._check_mean(mean)).value
 
 
 @docstrings.shared
@@ -90,12 +90,11 @@ def closest_null(x: ArrayLike, mean: float, *, family: Family) -> ClosestNull:
     >>> found.probabilities.round(3).tolist()
     [0.5, 0.5]
     """
-    values, counts = np.unique(sample(x, family), return_counts=True)
+    values, weights = _empirical(sample(x, family))
     if isinstance(family, SubGaussian):
         raise ValueError(
             "`SubGaussian` is not defined by moments, so it has no closest null. Use `klinf`."
         )
-    weights = counts / counts.sum()
     found = family._solve(values, weights, family._check_mean(mean))
     null = f"mean = {mean:g}, for {family}"
     masses = found.probabilities, found.extra_points, found.extra_mass
@@ -162,9 +161,9 @@ def mean_test(
 def _bettor(family: Family, side: int, settings: dict[str, Any]) -> Bettor:
     if (size := settings.get("population_size")) is not None:
         return family._without_replacement(side, size)
-    return (
-        family._bets_against(side, settings["mean"]) if "mean" in settings else family._bets(side)
-    )
+    if "mean" in settings:
+        return family._bets_against(side, settings["mean"])
+    return family._bets(side)
 
 
 def _states(
@@ -329,11 +328,16 @@ def plan_mean_test(
     return Plan(rate, level / rate, needed, np.array(times, dtype=float), alpha, null, name)
 
 
+def _empirical(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct values of `x`, and their frequencies."""
+    values, counts = np.unique(x, return_counts=True)
+    return values, counts / counts.sum()
+
+
 def _atoms(assumed: Any) -> tuple[np.ndarray, np.ndarray]:
     """Turn pilot data or a distribution into values with probabilities."""
     if not hasattr(assumed, "ppf"):
-        values, counts = np.unique(observations(assumed, "assumed"), return_counts=True)
-        return values, counts / counts.sum()
+        return _empirical(observations(assumed, "assumed"))
     tail = np.geomspace(1e-10, 1e-2, 400)
     edges = np.unique(np.r_[0, tail, np.linspace(0.01, 0.99, 2000), 1 - tail, 1])
     values, codes = np.unique(assumed.ppf((edges[1:] + edges[:-1]) / 2), return_inverse=True)
