@@ -109,7 +109,8 @@ def confidence_sequence(
     >>> bool(0 < sequence.lower[-1] < 0.4 < sequence.upper[-1])
     True
     """
-    alpha, earlier = arguments.proportion("alpha", alpha), checkpoint_of(resume, ConfidenceSequence)
+    alpha = arguments.proportion("alpha", alpha)
+    earlier = checkpoint_of(resume, ConfidenceSequence)
     name, *others = targets.read_names(var_name)
     if others:
         raise ValueError("`var_name` must be one variable. Call this once for each.")
@@ -119,7 +120,8 @@ def confidence_sequence(
     narrow = wanted[name].entries(whole, None)
     entries = wanted[name].entries(whole, _fit_past_bounds(whole))
     functions = targets.functions(whole, wanted)
-    plain, streams = Comparison.of(read, read, whole), []
+    plain = Comparison.of(read, read, whole)
+    streams = []
     comparison = in_calendar_time(plain, entry_times, earlier)
     is_split = wants_split(method, estimator)
     variable = whole.likelihood.parameters.variables.get(entries[0].name)
@@ -170,7 +172,7 @@ def confidence_sequence(
 
 @dataclass
 class _Intersection:
-    """Each entry's set so far, and its ends at each look."""
+    """Each entry's set so far, shape (n_intervals, 2), and each look's ends, (n_entries, 2)."""
 
     sets: list[np.ndarray]
     times: list[int] = field(default_factory=list)
@@ -198,7 +200,8 @@ def _with_no_search(run: Run, path: _Intersection, progressbar: bool) -> Checkpo
 def _in_closed_form(
     run: Run, streams: Sequence[LinearStream], alpha: float, path: _Intersection
 ) -> Checkpoint:
-    process, progress = run.closed_form(streams), run.checkpoint.progress
+    process = run.closed_form(streams)
+    progress = run.checkpoint.progress
     for progress, looks in process.looks(run.checkpoint.progress):
         for number, look in enumerate(looks):
             path.narrow(number, np.array([look.interval(alpha / len(looks))]))
@@ -222,17 +225,21 @@ def _by_profiling(
         tested = [as_tested(entry, functions) for entry in entries]
         return [t for each in tested for t in steps.along(paths, each, (1, -1), share, EFFECTS)]
 
-    progress, seed = run.checkpoint.progress, run.checkpoint.random_seed
-    fitter, terms = NullFitter(whole.region, seed), run.moving_terms(stepper)
-    narrowed_at, total = 0, sum(run.process.schedule.lengths)
+    progress = run.checkpoint.progress
+    seed = run.checkpoint.random_seed
+    fitter = NullFitter(whole.region, seed)
+    terms = run.moving_terms(stepper)
+    narrowed_at = 0
+    total = sum(run.process.schedule.lengths)
     for look in run.looks(progress, progressbar):
-        progress, fit = look.progress, fitter(look)
+        progress = look.progress
+        fit = fitter(look)
         ratio = terms.ratio(look) if terms else None
         if math.isfinite(fit.log_likelihood + look.log_numerator):
             full = FullFit(look.data, fit, functions, seed)
-            top = look.log_numerator + (math.log(PLUG_IN) if terms else 0)
+            log_numerator = look.log_numerator + (math.log(PLUG_IN) if terms else 0)
             rows = partial(look.data.fix, look.data.fixed)
-            sums = [(Ratio(top, rows), split_tolerance(whole.likelihood))]
+            sums = [(Ratio(log_numerator, rows), split_tolerance(whole.likelihood))]
             # The moving terms are slow to invert, so they narrow the sets only now and then.
             if ratio is not None and (look.time >= 2 * narrowed_at or look.time == total):
                 narrowed_at = look.time
@@ -265,10 +272,6 @@ def _fit_past_bounds(whole: Null) -> Supremum | None:
 
 def _reopened(pieces: np.ndarray, narrow: Entry, wide: Entry) -> np.ndarray:
     """Extend a set that stopped at a prior's bound, since no value beyond it was ever rejected."""
-    beyond = [(wide.lower, narrow.lower), (narrow.upper, wide.upper)]
-    touched = [
-        ends
-        for ends, end in zip(beyond, (narrow.lower, narrow.upper), strict=True)
-        if end in pieces
-    ]
-    return intervals.union(np.vstack([pieces, np.reshape(touched, (-1, 2))]))
+    beyond = np.array([(wide.lower, narrow.lower), (narrow.upper, wide.upper)])
+    is_touched = np.isin([narrow.lower, narrow.upper], pieces)
+    return intervals.union(np.vstack([pieces, beyond[is_touched]]))

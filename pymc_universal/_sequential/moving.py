@@ -91,9 +91,8 @@ class MovingProcess:
             if saved is not None and number < len(saved["fixed"]):
                 fit = replace(fit, fixed=saved["fixed"][number])
             fits.append(replace(fit, stretch=math.sqrt(len(past) / SHARE)))
-            batches.append(
-                likelihood.on(process.units(refreshes[number], counts), past).fix(fit.fixed)
-            )
+            units = process.units(refreshes[number], counts)
+            batches.append(likelihood.on(units, past).fix(fit.fixed))
         path = Path(batches, fits, batches[0], batches[0], 0.0, pasts)
         terms = self.stepper([path], math.log1p(-PLUG_IN))
         offsets = np.array([t.offsets for t in terms])
@@ -101,9 +100,8 @@ class MovingProcess:
 
         # Steps are in internal coordinates. An arbitrary point shows whether those have changed.
         parameters = likelihood.parameters
-        probe = parameters.natural(
-            np.sin(1.0 + np.arange(offsets.shape[2])), parameters.nothing_fixed()
-        )
+        z = np.sin(1.0 + np.arange(offsets.shape[2]))
+        probe = parameters.natural(z, parameters.nothing_fixed())
         if saved is not None:
             count = len(saved["refreshes"])
             if saved["keep"].shape[0] == len(terms) and np.allclose(probe, saved["probe"]):
@@ -147,9 +145,8 @@ class MovingProcess:
     @np.errstate(all="ignore")
     def log_e_value(self, look: Look, region: Region, fit: Supremum) -> float:
         """Return the log e-value at a look, given the null's fit to the rows so far."""
-        lowest = math.log(PLUG_IN) + float(
-            evalues.log_ratio(look.log_numerator, fit.log_likelihood)
-        )
+        running_ratio = float(evalues.log_ratio(look.log_numerator, fit.log_likelihood))
+        lowest = math.log(PLUG_IN) + running_ratio
         ratio = self.ratio(look)
         if lowest > AMPLE or not math.isfinite(fit.log_likelihood):
             return lowest

@@ -101,13 +101,14 @@ def sequential_lrt(
     >>> result.reject
     True
     """
-    alpha, earlier = arguments.proportion("alpha", alpha), checkpoint_of(resume, SequentialResult)
+    alpha = arguments.proportion("alpha", alpha)
+    earlier = checkpoint_of(resume, SequentialResult)
     if null is None:
         raise preparation.not_a_null(null)
     variant = None if entry_times is None else SIGNED
     options = preparation.Options(estimator, None, potentials, integrate, backend, variant)
-    alternative, other, tested = preparation.read(null, model, options)
-    plain = Comparison.of(alternative, other, tested)
+    plain = Comparison.of(*preparation.read(null, model, options))
+    tested = plain.null
     comparison = in_calendar_time(plain, entry_times, earlier)
     is_split = wants_split(method, estimator)
     stream = None if is_split else LinearStream.against_null(comparison)
@@ -124,7 +125,8 @@ def sequential_lrt(
     else:
         times, values, checkpoint = _by_fitting(run, tested, estimator, progressbar)
     if resume is not None:
-        times, values = [*resume.times, *times], [*resume.log_e_values, *values]
+        times = [*resume.times, *times]
+        values = [*resume.log_e_values, *values]
     return SequentialResult(
         np.array(times, dtype=int),
         np.array(values, dtype=float),
@@ -137,7 +139,10 @@ def sequential_lrt(
 
 
 def _in_closed_form(run: Run, stream: LinearStream) -> tuple[list, list, Checkpoint]:
-    process, progress, times, values = run.closed_form([stream]), run.checkpoint.progress, [], []
+    process = run.closed_form([stream])
+    progress = run.checkpoint.progress
+    times = []
+    values = []
     for progress, (look,) in process.looks(run.checkpoint.progress):
         times.append(sum(progress.seen))
         values.append(look.log_e_value())
@@ -147,23 +152,26 @@ def _in_closed_form(run: Run, stream: LinearStream) -> tuple[list, list, Checkpo
 def _by_fitting(
     run: Run, null: Null, estimator: Any, progressbar: bool
 ) -> tuple[list, list, Checkpoint]:
-    region, progress = null.region, run.checkpoint.progress
+    region = null.region
+    progress = run.checkpoint.progress
     if isinstance(estimator, Mapping) and run.is_wald(region):
         progress, rows, logs = run.process.every_row(progress, region)
         return list(rows), list(logs), run.stopped_at(progress, None)
 
     def stepper(paths: Sequence[Path], log_weight: float) -> list[Term]:
-        return steps.against(
-            paths, tested_by(null), region, null.model.prior(), log_weight, moving.EFFECTS
-        )
+        prior = null.model.prior()
+        return steps.against(paths, tested_by(null), region, prior, log_weight, moving.EFFECTS)
 
-    fitter, terms = NullFitter(region, run.checkpoint.random_seed), run.moving_terms(stepper)
-    times, values = [], []
+    fitter = NullFitter(region, run.checkpoint.random_seed)
+    terms = run.moving_terms(stepper)
+    times = []
+    values = []
     for look in run.looks(progress, progressbar):
         progress = look.progress
         times.append(look.time)
+        fit = fitter(look)
         if terms:
-            values.append(terms.log_e_value(look, region, fitter(look)))
+            values.append(terms.log_e_value(look, region, fit))
         else:
-            values.append(float(evalues.log_ratio(look.log_numerator, fitter(look).log_likelihood)))
+            values.append(float(evalues.log_ratio(look.log_numerator, fit.log_likelihood)))
     return times, values, run.stopped_at(progress, terms)
