@@ -48,8 +48,9 @@ def _student(t: np.ndarray, setting: np.ndarray) -> np.ndarray:
     return -constant - (nu + 1) / 2 * np.log1p(t**2 / (nu * squared))
 
 
-def _warped(t: np.ndarray, skew: np.ndarray | float, tails: np.ndarray | float) -> np.ndarray:
-    power, shift = np.exp(-0.4 * tails), 0.5 * skew
+def _sinh_arcsinh(t: np.ndarray, skew: np.ndarray | float, tails: np.ndarray | float) -> np.ndarray:
+    power = np.exp(-0.4 * tails)
+    shift = 0.5 * skew
     stretch = np.cosh(shift) * power**0.35
     t = t * stretch + 1.3 * np.sinh(shift)
     angle = power * np.arcsinh(t) - shift
@@ -57,8 +58,10 @@ def _warped(t: np.ndarray, skew: np.ndarray | float, tails: np.ndarray | float) 
 
 
 def _two_modes(t: np.ndarray, share: np.ndarray, gap: np.ndarray) -> np.ndarray:
-    weight, between = special.expit(share), special.expit(1.2 * gap + 1.2)
-    apart, width = np.sqrt(between / (weight * (1 - weight))), np.sqrt(1 - between)
+    weight = special.expit(share)
+    between = special.expit(1.2 * gap + 1.2)
+    apart = np.sqrt(between / (weight * (1 - weight)))
+    width = np.sqrt(1 - between)
     return np.logaddexp(
         np.log(weight / width) + _normal((t + apart * (1 - weight)) / width),
         np.log((1 - weight) / width) + _normal((t - apart * weight) / width),
@@ -67,8 +70,11 @@ def _two_modes(t: np.ndarray, share: np.ndarray, gap: np.ndarray) -> np.ndarray:
 
 #: For each kind of shape: the weight, the density and the number of settings of its families.
 SHAPES: dict[str, list[tuple[float, Shape, int]]] = {
-    "tails": [(STUDENT_SHARE, _student, 1), (1 - STUDENT_SHARE, lambda t, s: _warped(t, 0, s), 1)],
-    "skew": [(1.0, lambda t, s: _warped(t, s, 0), 1)],
+    "tails": [
+        (STUDENT_SHARE, _student, 1),
+        (1 - STUDENT_SHARE, lambda t, s: _sinh_arcsinh(t, 0, s), 1),
+    ],
+    "skew": [(1.0, lambda t, s: _sinh_arcsinh(t, s, 0), 1)],
     "modes": [(1.0, _two_modes, 2)],
 }
 
@@ -91,16 +97,19 @@ def log_e_values(
 ) -> np.ndarray:
     """Return each direction's log e-value."""
     white = null.whitened(outcome.values.ravel())
-    residuals, ones = null.residuals(white), np.ones((len(white), 1))
+    residuals = null.residuals(white)
+    ones = np.ones((len(white), 1))
     # Under the model, the fitted mean is independent of the residuals, so it is a fixed covariate.
     fitted = null.offset + null.weights * null.fitted(white)
-    scale, nothing = min(PRIOR_ERRORS / math.sqrt(len(white)), WIDEST_PRIOR), ones[:, :0]
+    scale = min(PRIOR_ERRORS / math.sqrt(len(white)), WIDEST_PRIOR)
+    nothing = ones[:, :0]
     # A shape has a location and a scale of its own, unless the model can supply them.
     location = ones * WIDEST_PRIOR if span(ones, beyond=null.columns).size else nothing
     spread = nothing if null.scaled else ones * WIDEST_PRIOR
     found = []
     for direction in directions:
-        columns, along = ones * scale, direction.along
+        columns = ones * scale
+        along = direction.along
         if along is not None:
             values = along.at(outcome) if along.values.size else fitted
             features = Features.fit(values, along.categorical, nothing, direction.basis_size)
@@ -161,6 +170,7 @@ class _BayesFactor:
         return np.arange(size) >= self.null.scaled + self.null.columns.shape[1]
 
     def _arguments(self, points: np.ndarray) -> list[np.ndarray]:
+        """From shape (n_points, n_params) to arrays that broadcast to (n_points, n_terms)."""
         ends = np.cumsum([design.shape[1] for design in self._designs])[:-1]
         t, *others = (
             part @ design.T if design.size else np.zeros((len(points), 1))
@@ -180,7 +190,8 @@ class _BayesFactor:
 
     def _derivatives(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the gradient and minus the Hessian, from differences in each row's arguments."""
-        arguments, size = self._arguments(point[None]), len(self.residuals)
+        arguments = self._arguments(point[None])
+        size = len(self.residuals)
         used = [i for i, design in enumerate(self._designs) if design.size]
         designs = {
             i: np.broadcast_to(self._designs[i], (size, self._designs[i].shape[1])) for i in used
@@ -190,13 +201,15 @@ class _BayesFactor:
             steps = [sign * DIFFERENCE * (i in which) for i in range(len(arguments))]
             return self._terms(*map(np.add, arguments, steps))[0]
 
-        here, up, down = moved(0), *({i: moved(sign, i) for i in used} for sign in (1, -1))
-        bends = {(i, i): up[i] + down[i] - 2 * here for i in used}
+        here = moved(0)
+        up = {i: moved(1, i) for i in used}
+        down = {i: moved(-1, i) for i in used}
+        second = {(i, i): up[i] + down[i] - 2 * here for i in used}
         for i, j in itertools.combinations(used, 2):
             both = moved(1, i, j) + moved(-1, i, j) - 2 * here
-            bends[i, j] = bends[j, i] = (both - bends[i, i] - bends[j, j]) / 2
+            second[i, j] = second[j, i] = (both - second[i, i] - second[j, j]) / 2
         gradient = np.concatenate([(up[i] - down[i]) @ designs[i] for i in used]) / (2 * DIFFERENCE)
-        hessian = np.block([[designs[i].T * bends[i, j] @ designs[j] for j in used] for i in used])
+        hessian = np.block([[designs[i].T * second[i, j] @ designs[j] for j in used] for i in used])
         gradient -= self._has_prior * point
         curvature = np.diag(self._has_prior * 1.0) - hessian / DIFFERENCE**2
         if self.null.scaled:
@@ -205,7 +218,7 @@ class _BayesFactor:
         return np.nan_to_num(gradient), np.nan_to_num(curvature, posinf=0, neginf=0)
 
     def _mode(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return it roughly, with a root of the covariance there. A poor one costs only power."""
+        """Return a rough mode, and a root of the covariance there. A poor one costs only power."""
         point = np.zeros(len(self._has_prior))
         point[: int(self.null.scaled)] = 1
         value = self._log_integrand(point[None])[0]
@@ -216,17 +229,19 @@ class _BayesFactor:
             root = units[:, None] * axes / np.sqrt(np.maximum(np.abs(values), 1e-3))
             if np.sum((gradient @ root) ** 2) < 0.05:
                 break
-            tried = point + np.outer([2, 1, 0.4, 0.1, 0.01], root @ (gradient @ root))
-            logs = self._log_integrand(tried)
+            candidates = point + np.outer([2, 1, 0.4, 0.1, 0.01], root @ (gradient @ root))
+            logs = self._log_integrand(candidates)
             if not logs.max() > value:
                 break
-            point, value = tried[logs.argmax()], logs.max()
+            point = candidates[logs.argmax()]
+            value = logs.max()
         return point, root
 
     @np.errstate(all="ignore")
     def estimate(self, rng: np.random.Generator) -> float:
         """Return the log of an unbiased estimate, by importance sampling about the mode."""
-        (mode, root), degrees = self._mode(), self.null.degrees
+        mode, root = self._mode()
+        degrees = self.null.degrees
         normal = -degrees * HALF_LOG_2PI - self.residuals @ self.residuals / 2
         if self.null.scaled:
             normal += special.gammaln(degrees / 2) - degrees / 2 * (math.log(degrees / 2) - 1)

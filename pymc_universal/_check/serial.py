@@ -72,7 +72,8 @@ class Autoregression:
     def learn(cls, outcome: Outcome, residuals: Residuals) -> "Autoregression":
         """Fit it to the adjacent pairs among some rows."""
         scores = np.clip(residuals.means, -WILDEST, WILDEST)
-        centre, variance = float(scores.mean()), float(scores.var())
+        centre = float(scores.mean())
+        variance = float(scores.var())
         earlier, later = pairs(outcome, scores - centre)
         information = len(later) * variance * min(variance, 1) + PRIOR_PAIRS
         correlation = float(np.clip(earlier @ later / information, -HIGHEST, HIGHEST))

@@ -93,7 +93,8 @@ def moves_with(model: CompiledModel, likelihood: Likelihood, null: LinearNull) -
 
     The likelihood ratio is then the same under every member of the null. No outcome is read.
     """
-    found, parameters = equivariance.locations(model.transform), likelihood.parameters
+    found = equivariance.locations(model.transform)
+    parameters = likelihood.parameters
     if found is None or (null.scaled and not found.free_scales):
         return False
     is_linear = np.zeros(len(parameters.lower), dtype=bool)

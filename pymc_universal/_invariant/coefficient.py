@@ -148,7 +148,8 @@ class RangeTest:
         if len(bounded) != 1:
             return None
         position = int(bounded[0])
-        low, high = float(lower.flat[position]), float(upper.flat[position])
+        low = float(lower.flat[position])
+        high = float(upper.flat[position])
         if low == high and not linear.power_in_scale(comparison.null.model.model_graph, name):
             return None
         coefficients = Coefficients.of(comparison)

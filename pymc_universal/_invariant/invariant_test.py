@@ -77,8 +77,10 @@ def invariant_test(
     >>> result.reject
     True
     """
-    alpha, cores = arguments.proportion("alpha", alpha), arguments.count("cores", cores)
-    seed, scheme = arguments.seed(random_seed), as_scheme(splits)
+    alpha = arguments.proportion("alpha", alpha)
+    cores = arguments.count("cores", cores)
+    seed = arguments.seed(random_seed)
+    scheme = as_scheme(splits)
     if null is None:
         raise preparation.not_a_null(null)
     comparison = Comparison.of(

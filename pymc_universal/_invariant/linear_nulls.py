@@ -114,7 +114,8 @@ def arbitrary_effects(model: CompiledModel) -> np.ndarray:
 
 def moments_in_order(model: CompiledModel, likelihood: Likelihood) -> Moments:
     """Return a model's moments, with the terms in the alternative's order."""
-    moments, outcomes = model.moments(), likelihood.outcomes
+    moments = model.moments()
+    outcomes = likelihood.outcomes
     owner = np.repeat(likelihood.order, [outcome.values.size for outcome in outcomes])
     order = np.argsort(owner, kind="stable")
     base = likelihood.parameters.base
@@ -163,7 +164,8 @@ def _null_space(slopes: np.ndarray) -> np.ndarray:
     """Return a basis of the null space by elimination, which keeps each entry's digits."""
     rank = np.linalg.matrix_rank(slopes)
     order = linalg.qr(slopes, mode="r", pivoting=True)[1]
-    solved, free = order[:rank], np.sort(order[rank:])
+    solved = order[:rank]
+    free = np.sort(order[rank:])
     moves = np.eye(slopes.shape[1])[:, free]
     moves[solved] = -np.linalg.lstsq(slopes[:, solved], slopes[:, free])[0]
     return moves

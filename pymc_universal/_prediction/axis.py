@@ -63,7 +63,8 @@ def along(regression: Regression, new: NewData, outcomes: np.ndarray) -> Axis | 
         return None
     (name,), (observed,) = varying, regression.likelihood.outcomes
     drawn = np.unique(np.linspace(0, len(observed) - 1, MOST_DRAWN).astype(int))
-    values, old = new.columns[name], regression.covariates.column(name)[observed.columns[0][drawn]]
+    values = new.columns[name]
+    old = regression.covariates.column(name)[observed.columns[0][drawn]]
     if name not in levels:
         return Axis(name, values.astype(float), old.astype(float), outcomes[drawn])
     known = regression.levels(name)

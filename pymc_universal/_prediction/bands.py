@@ -49,7 +49,8 @@ def of_linear_model(model: LinearModel, alpha: float) -> Band | None:
         scheffe = np.sqrt(rank * stats.f.isf(alpha, rank, degrees))
         bonferroni = stats.t.isf(tail, degrees)
     else:
-        scheffe, bonferroni = np.sqrt(stats.chi2.isf(alpha, rank)), stats.norm.isf(tail)
+        scheffe = np.sqrt(stats.chi2.isf(alpha, rank))
+        bonferroni = stats.norm.isf(tail)
     estimate += model.curve.offset
     half = min(scheffe, bonferroni) * error
     ends = np.array([estimate, estimate - half, estimate + half])
@@ -63,7 +64,8 @@ def _least_squares(model: LinearModel) -> tuple[LeastSquares, np.ndarray] | None
     slopes = model.curve.slopes
     origin = np.zeros(slopes.shape[1])
     is_dense = slopes.any(axis=0)
-    absorbed, others = None, np.zeros((len(model.y), 0))
+    absorbed = None
+    others = np.zeros((len(model.y), 0))
 
     def mean(chosen: np.ndarray, values: np.ndarray) -> np.ndarray:
         coefficients = origin.copy()
@@ -108,7 +110,8 @@ def from_anchors(curve: Affine, bound: Callable[[np.ndarray], Band], is_costly: 
     if not np.isnan(lower).any():
         sides = np.vstack([basis[anchors], -basis[anchors]])
         limits = np.r_[upper - centre[anchors], centre[anchors] - lower]
-        sides, limits = sides[np.isfinite(limits)], limits[np.isfinite(limits)]
+        sides = sides[np.isfinite(limits)]
+        limits = limits[np.isfinite(limits)]
         unit = np.median(np.abs(limits)) if limits.any() else 1.0
         for side, sign in enumerate((-1, 1)):
             reach[side] = [unit * _highest(sign * row, sides, limits / unit) for row in basis]
@@ -118,7 +121,8 @@ def from_anchors(curve: Affine, bound: Callable[[np.ndarray], Band], is_costly: 
 
 def _anchors(basis: np.ndarray, most: int) -> np.ndarray:
     """Choose points that determine the curve, and then those least like any chosen so far."""
-    rank, directions = basis.shape[1], _unit_rows(basis)
+    rank = basis.shape[1]
+    directions = _unit_rows(basis)
     chosen = list(linalg.qr(basis.T, mode="r", pivoting=True)[1][:rank])
     while len(chosen) < most:
         cosines = np.abs(directions @ directions[chosen].T).max(axis=1)

@@ -108,7 +108,8 @@ def confidence_band(
     >>> bool(band.upper[0] < band.lower[-1])  # No level line fits in the band.
     True
     """
-    alpha, seed = arguments.proportion("alpha", alpha), arguments.seed(random_seed)
+    alpha = arguments.proportion("alpha", alpha)
+    seed = arguments.seed(random_seed)
     cores = arguments.count("cores", cores)
     count = POINTS if points is None else arguments.count("points", points, 2)
     options = preparation.Options("auto", None, potentials, integrate)

@@ -159,7 +159,8 @@ class _Search:
 
     def _maximise(self, objective: Objective, start: np.ndarray, limit: np.ndarray) -> np.ndarray:
         """Return the best member that SLSQP meets, starting afresh for as long as that gains."""
-        best, highest = start, objective(start)[0]
+        best = start
+        highest = objective(start)[0]
 
         def by_step(function: Objective, step: np.ndarray, unit: float) -> tuple[float, np.ndarray]:
             """Evaluate on an asinh scale, since far outside the set either function may explode."""
@@ -231,7 +232,8 @@ class _Search:
     def cover(self, side: int, anchors: dict[int, bool]) -> int:
         """Search at more points, until each point is like one of those. Return how many."""
         alike = ALIKE_WITH_KINKS if self.joint.data.likelihood.kinked else ALIKE
-        profiles, count = self._profiles(side), 0
+        profiles = self._profiles(side)
+        count = 0
         distances = np.full(len(profiles), np.inf)
         if anchors:
             distances = distance.cdist(profiles, profiles[list(anchors)], "chebyshev").min(axis=1)

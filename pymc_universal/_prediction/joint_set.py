@@ -18,6 +18,7 @@ from pymc_universal._core import evalues
 from pymc_universal._core.seeds import ESTIMATE, SPLITS, seeded_rng
 from pymc_universal._core.splits import Subsample
 from pymc_universal._fit.estimators import posterior
+from pymc_universal._fit.tolerances import LOOSE
 from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.moments import Prior
 from pymc_universal._likelihood.parameters import Parameters
@@ -83,7 +84,8 @@ class Coordinates:
 
     def released(self, z: np.ndarray, fixed: np.ndarray) -> np.ndarray:
         """Return the region's `z` for any point of the model."""
-        natural, z = self.parameters.natural(z, fixed), z.copy()
+        natural = self.parameters.natural(z, fixed)
+        z = z.copy()
         for variable in self.parameters.variables.values():
             if variable.kind == "elementwise":
                 is_released = np.isinf(self.region.fixed[variable.natural])
@@ -159,10 +161,12 @@ class JointSet:
     def of(cls, comparison: Comparison, alpha: float, seed: int) -> Self:
         """Find the cutoff, for a model of one outcome to which this `applies`."""
         comparison = by_trial(comparison, Subsample(N_DEALS), seed)
-        likelihood, prior = comparison.null.likelihood, comparison.null.model.prior()
+        likelihood = comparison.null.likelihood
+        prior = comparison.null.model.prior()
         full_fit = fit_all_rows(comparison.null, seed)
         coordinates = Coordinates.of(likelihood.parameters)
-        region, nothing = coordinates.region, likelihood.parameters.nothing_fixed()
+        region = coordinates.region
+        nothing = likelihood.parameters.nothing_fixed()
         data = likelihood.on().fix(region.fixed)
         peaks = [coordinates.released(each.z, nothing) for each in full_fit.with_twins().peaks]
         if full_fit.lifted:
@@ -206,11 +210,11 @@ def _fitted(
     else:
         problem = rows.problem(coordinates.parameters.box)
         problem = replace(problem, objective=posterior.Posterior(rows, prior, jacobian=True))
-        mode = maximise(problem, np.clip(start, -1e300, 1e300), None, rough=1e-2)
+        mode = maximise(problem, start, None, rough=LOOSE)
     fit = posterior.unless_priors_conflict(rows, mode, rng)
     if not fit.passed:
         return Student.about(fit.peak, fit.fixed, coordinates)
     region = coordinates.region
     start = coordinates.released(fit.peak.z, fit.fixed)
-    peak = maximise(rows.fix(region.fixed).problem(region.box), start, None, rough=1e-2)
+    peak = maximise(rows.fix(region.fixed).problem(region.box), start, None, rough=LOOSE)
     return Student.about(peak, region.fixed, coordinates)

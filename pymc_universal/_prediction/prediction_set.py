@@ -22,7 +22,7 @@ from pymc_universal._model.prepare import preparation
 from pymc_universal._prediction import scores
 from pymc_universal._prediction.axis import along
 from pymc_universal._prediction.set_result import PredictionSet
-from pymc_universal._prediction.tolerances import TIE
+from pymc_universal._prediction.tolerances import TIE, WHOLE_NUMBER
 
 #: By default half of the rows calibrate. Past this many, more would gain next to nothing, and the
 #: share falls towards `SHARE_OF_MANY`.
@@ -109,18 +109,21 @@ def prediction_set(
     >>> bool(days.upper[0] > 25)
     True
     """
-    alpha, seed = arguments.proportion("alpha", alpha), arguments.seed(random_seed)
+    alpha = arguments.proportion("alpha", alpha)
+    seed = arguments.seed(random_seed)
     if calibration is not None:
         calibration = arguments.proportion("calibration", calibration)
     options = preparation.Options("auto", None, potentials, integrate, predicts_rows=True)
     regression = Regression.for_outcomes(model, options)
     new = regression.read({} if new_data is None else new_data)
-    new_rows, likelihood = regression.at(new), regression.likelihood
+    new_rows = regression.at(new)
+    likelihood = regression.likelihood
 
     (outcome,) = likelihood.outcomes
     order = seeded_rng(seed, SPLITS).permutation(len(outcome))
     n_held_out = _calibration_size(len(outcome), alpha, calibration)
-    d0, d1 = outcome.take(order[:n_held_out]), likelihood.on(outcome.rows[order[n_held_out:]])
+    d0 = outcome.take(order[:n_held_out])
+    d1 = likelihood.on(outcome.rows[order[n_held_out:]])
     values = _fit(regression, d1, seed)
     batches = [
         _tracked(predictive.predictives(rows, values), progressbar, label)
@@ -163,14 +166,17 @@ def _tracked(
 
 
 def conformal_threshold(held_out: np.ndarray, alpha: float) -> float:
-    """Return the score that an exchangeable row exceeds with probability at most `alpha`."""
+    """Return the score that an exchangeable row exceeds with probability at most `alpha`.
+
+    `held_out` has the calibration rows' scores. Shape (n_rows,).
+    """
     ordered = np.sort(np.where(np.isnan(held_out), np.inf, held_out))
-    n_above = math.floor(alpha * (len(ordered) + 1) + 1e-9)
+    n_above = math.floor(alpha * (len(ordered) + 1) + WHOLE_NUMBER)
     return float(ordered[-n_above]) if n_above else math.inf
 
 
 def _calibration_size(n_rows: int, alpha: float, share: float | None) -> int:
-    needed = math.ceil(1 / alpha - 1e-9) - 1
+    needed = math.ceil(1 / alpha - WHOLE_NUMBER) - 1
     if share is None:
         usual = min(n_rows // 2, max(ENOUGH_TO_CALIBRATE, round(SHARE_OF_MANY * n_rows)))
         size = min(max(usual, needed), int((1 - LEAST_SHARE_TO_FIT) * n_rows))
@@ -194,7 +200,8 @@ def _calibration_size(n_rows: int, alpha: float, share: float | None) -> int:
 @np.errstate(all="ignore")
 def _fit(regression: Regression, d1: Subset, seed: int) -> Values:
     """Find the posterior's mode given D1. Priors that were set from the outcomes read D1 alone."""
-    compiled, rng = regression.prepared.alternative, seeded_rng(seed, ESTIMATE)
+    compiled = regression.prepared.alternative
+    rng = seeded_rng(seed, ESTIMATE)
     mode = posterior.modes(d1, compiled.prior(), rng)[0]
     if not mode.value > -math.inf:
         raise UnsupportedModelError(

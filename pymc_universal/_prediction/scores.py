@@ -55,7 +55,8 @@ class Quantiles:
             found.append([low, median, high, batch.lowest, batch.highest])
         low, median, high, lowest, highest = np.hstack(found)
         least = LEAST_REACH * (np.abs(d1.values - np.median(d1.values)).mean() or 1.0)
-        below, above = np.maximum(median - low, least), np.maximum(high - median, least)
+        below = np.maximum(median - low, least)
+        above = np.maximum(high - median, least)
         return cls(median, below, above, lowest, highest, is_discrete)
 
     @property
@@ -69,7 +70,7 @@ class Quantiles:
         return np.round(self.median) + 0.0 if self.is_discrete else self.median
 
     def scores(self, rows: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Score the outcomes of some rows."""
+        """Score the outcomes `y` of some rows. Both have shape (n_rows,)."""
         distance = y - self.median[rows]
         scores = np.maximum(-distance / self.below[rows], distance / self.above[rows])
         possible = (self.lowest[rows] <= y) & (y <= self.highest[rows]) & self.is_defined[rows]
@@ -80,7 +81,8 @@ class Quantiles:
         if threshold == np.inf:
             return np.full(len(self.median), -np.inf), np.full(len(self.median), np.inf)
         threshold = threshold * (1 + TIE) + TIE
-        lower, upper = self.median - threshold * self.below, self.median + threshold * self.above
+        lower = self.median - threshold * self.below
+        upper = self.median + threshold * self.above
         if self.is_discrete:
             # The median is always kept, so that no set is empty.
             lower = np.minimum(np.ceil(lower), self.prediction)
@@ -111,21 +113,26 @@ def _bisected(
     def cdf(y: np.ndarray) -> np.ndarray:
         return np.exp(log_cdf(y))
 
-    low, high = np.full(size, typical.min() - 1.0), np.full(size, float(typical.max()))
+    low = np.full(size, typical.min() - 1.0)
+    high = np.full(size, float(typical.max()))
     if not is_discrete:
         low[:] = typical.min() - (np.ptp(typical) or 1.0)
     for _ in range(DOUBLINGS):
-        too_high, too_low, width = cdf(low) >= share, cdf(high) < share, high - low
+        too_high = cdf(low) >= share
+        too_low = cdf(high) < share
+        width = high - low
         if not (too_high | too_low).any():
             break
-        low, high = low - too_high * width, high + too_low * width
+        low = low - too_high * width
+        high = high + too_low * width
     is_found = cdf(high) >= share
     for _ in range(HALVINGS + DOUBLINGS if is_discrete else HALVINGS):
         if is_discrete and (high - low <= 1).all():
             break
         middle = np.floor((low + high) / 2) if is_discrete else (low + high) / 2
         is_above = cdf(middle) >= share
-        low, high = np.where(is_above, low, middle), np.where(is_above, middle, high)
+        low = np.where(is_above, low, middle)
+        high = np.where(is_above, middle, high)
     if is_discrete:
         before = np.nan_to_num(cdf(low))
         high = low + 0.5 + (share - before) / (cdf(high) - before)
@@ -135,14 +142,16 @@ def _bisected(
 def _tabulated(
     log_density: ByRow, grid: np.ndarray, is_discrete: bool
 ) -> Callable[[float], np.ndarray]:
-    """Invert the sums of a density over a grid, which has a column for each row."""
+    """Invert the sums of a density over a grid of shape (n_values, n_rows)."""
     logs = np.array([log_density(points) for points in grid])
     logs = np.where(logs < np.inf, logs, -np.inf)
     heights = np.exp(logs - logs.max(axis=0))
     if is_discrete:
-        edges, masses = grid - 0.5, heights[:-1]
+        edges = grid - 0.5
+        masses = heights[:-1]
     else:
-        edges, masses = grid, np.diff(grid, axis=0) * (heights[1:] + heights[:-1])
+        edges = grid
+        masses = np.diff(grid, axis=0) * (heights[1:] + heights[:-1])
     cdfs = np.pad(np.cumsum(masses, axis=0), [(1, 0), (0, 0)]) / masses.sum(axis=0)
     pairs = list(zip(cdfs.T, edges.T, strict=True))
     return lambda share: np.array([np.interp(share, *pair) for pair in pairs])
@@ -150,7 +159,10 @@ def _tabulated(
 
 @np.errstate(all="ignore")
 def of_categories(batches: Iterable[Predictive], count: int) -> np.ndarray:
-    """Score each category of each row, by the log-odds of the likeliest category against it."""
+    """Score each category of each row, by the log-odds of the likeliest category against it.
+
+    Shape (n_rows, n_categories).
+    """
     logs = np.hstack(
         [[each.log_density(np.full(len(each.lowest), k)) for k in range(count)] for each in batches]
     ).T

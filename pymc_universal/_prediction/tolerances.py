@@ -2,6 +2,8 @@
 
 #: A score within this of the conformal threshold is kept. If smaller, rounding could break a tie.
 TIE = 1e-9
+#: A rank within this of a whole number is that number. If larger, a rank could be lost.
+WHOLE_NUMBER = 1e-9
 
 # The search for a curve's extremes over a joint confidence set. An extreme that falls short makes
 # the band too narrow.

@@ -38,6 +38,7 @@ class LinearEntry:
         values = np.linspace(first - margin, last + margin, 25)
         curve = np.c_[values, [self._at(value) for value in values]]
         curve = curve[(entry.lower < values) & (values < entry.upper)]
-        low, high = max(low, entry.lower), min(high, entry.upper)
+        low = max(low, entry.lower)
+        high = min(high, entry.upper)
         pieces = np.array([[low, high]]) if low <= high else np.zeros((0, 2))
         return EntrySet(pieces, curve, float(np.clip(estimate, entry.lower, entry.upper)), 0)

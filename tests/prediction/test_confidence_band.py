@@ -71,6 +71,20 @@ def test_one_of_thousands_of_groups_has_the_band_of_the_within_estimator(rng):
     np.testing.assert_allclose(np.r_[band.lower, band.upper], expected)
 
 
+def test_more_points_than_rows_with_a_matrix_and_an_index(rng):
+    x, new = rng.normal(size=(20, 2)), rng.normal(size=(70, 2))
+    y = rng.normal(size=20)
+    with pm.Model():
+        levels = pm.Normal("a", shape=3)[pm.Data("arm", np.arange(20) % 3)]
+        mean = pm.Data("x", x) @ pm.Normal("b", shape=2) + levels
+        pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=y)
+        band = pu.confidence_band({"x": new, "arm": np.arange(70) // 30})
+    coefficients = np.linalg.lstsq(np.c_[x, np.eye(3)[np.arange(20) % 3]], y)[0]
+    expected = np.c_[new, np.eye(3)[np.arange(70) // 30]] @ coefficients
+    np.testing.assert_allclose(band.estimate, expected)
+    assert "Normal linear" in band.method
+
+
 def test_known_scales_and_a_point_that_the_data_cannot_reach(table):
     x, y, scales = (table[name].to_numpy(float) for name in ("x", "y", "trials"))
     with pm.Model():

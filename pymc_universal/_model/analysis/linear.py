@@ -87,7 +87,8 @@ def power_in_scale(model_graph: ModelGraph, name: str) -> float:
 def _unknown_factor(scale: Variable, moving: set[Variable]) -> tuple[Variable, float]:
     """Return the variable and the power of it that a scale is a known multiple of, row by row."""
     scale = graph.unwrapped(scale)
-    name, inputs = graph.op_name(scale), graph.value_inputs(scale)
+    name = graph.op_name(scale)
+    inputs = graph.value_inputs(scale)
     varying = [each for each in inputs if each in moving]
     if name == "Mul":
         # PyMC gives a scale the sign of its precision, and a negative one has no density.

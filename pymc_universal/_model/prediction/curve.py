@@ -27,14 +27,13 @@ from pymc_universal._model.prediction import means, predictive
 from pymc_universal._model.prediction.from_arrays import Arrays
 from pymc_universal._model.prediction.regression import Regression
 from pymc_universal._model.prediction.rows import NewData, Values, at_values
+from pymc_universal._model.prediction.tolerances import LINK_GRID, SAME_LINK
 from pymc_universal._model.prepare import other_data
 
 #: The name of the Deterministic that holds a curve's entries.
 NAME = "the mean curve"
 #: The operations with which an inverse link begins.
 LINKS = ("Erf", "Erfc", "Exp", "Sigmoid", "Softplus")
-#: The linear predictors at which a link is checked, and beyond which it may not be computable.
-TRIED = np.linspace(-15, 15, 61)
 
 Function = Callable[[np.ndarray], np.ndarray]
 
@@ -84,8 +83,10 @@ class Curve:
 
     @compiling()
     def __init__(self, regression: Regression, new: NewData) -> None:
-        self.regression, self.rows = regression, regression.at(new)
-        self.model_graph, mean = self.rows.model_graph, means.of(self.rows.dist)
+        self.regression = regression
+        self.rows = regression.at(new)
+        self.model_graph = self.rows.model_graph
+        mean = means.of(self.rows.dist)
         self._points = _arbitrary_points(regression)
         parents = self.model_graph.parents(mean)
         if summed := [each.name for each in parents if each.name not in self._points[0]]:
@@ -95,7 +96,7 @@ class Curve:
             )
         if isinstance(regression.covariates, Arrays):
             regression.covariates.check_complete(lambda d, y: means.of(d), self._points[0])
-        predictor, self._link = self._split(mean)
+        predictor, self._link = self._predictor_and_link(mean)
         self.predictor = self.rows.joined(predictor)
         self._parents = self.model_graph.parents(self.predictor)
         self._shapes = [self._points[0][each.name].shape for each in self._parents]
@@ -117,7 +118,7 @@ class Curve:
         graphs = [at_values(self.model_graph, at, [self.predictor])[0] for at in self._points]
         return np.array(Reader(graphs)())
 
-    def _split(self, mean: Variable) -> tuple[Variable, Function | None]:
+    def _predictor_and_link(self, mean: Variable) -> tuple[Variable, Function | None]:
         """Find the predictor whose link gives the mean, with no other parameter's help."""
         moving = graph.dependents([mean], [each.value for each in self.model_graph.free_rvs])
         for node in toposort([mean]):
@@ -128,10 +129,10 @@ class Curve:
             if not is_by_row or not _acts_by_entry(mean, inner):
                 continue
             links = [self._as_function(mean, inner, at) for at in self._points]
-            tables = np.array([[f(np.full(self.rows.count, x)) for x in TRIED] for f in links])
+            tables = np.array([[f(np.full(self.rows.count, x)) for x in LINK_GRID] for f in links])
             steps = np.diff(tables[0], axis=0)
             is_monotone = ((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)).all()
-            if is_monotone and np.allclose(tables, tables[0], rtol=1e-6, atol=0):
+            if is_monotone and np.allclose(tables, tables[0], rtol=SAME_LINK, atol=0):
                 return inner, links[0]
         return mean, None
 
@@ -156,14 +157,15 @@ class Curve:
 
     def mean_between(self, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Turn bounds on the predictor into bounds on the mean."""
-        first, last = (self.mean(np.full(len(lower), end)) for end in TRIED[[0, -1]])
+        first, last = (self.mean(np.full(len(lower), end)) for end in LINK_GRID[[0, -1]])
         is_rising = first <= last
         low, high = (
             self.mean(np.where(is_rising, *ends)) for ends in ((lower, upper), (upper, lower))
         )
         # Far out, a link may overflow. An empty band stays empty.
         is_empty = np.isnan(lower)
-        low[np.isnan(low) & ~is_empty], high[np.isnan(high) & ~is_empty] = -np.inf, np.inf
+        low[np.isnan(low) & ~is_empty] = -np.inf
+        high[np.isnan(high) & ~is_empty] = np.inf
         return low, high
 
     @compiling()
@@ -220,7 +222,8 @@ class Curve:
 def _arbitrary_points(regression: Regression) -> list[Values]:
     """Return some values of the parameters, with nothing special about them."""
     compiled, parameters = regression.prepared.alternative, regression.likelihood.parameters
-    named, rng = predictive.by_name(compiled), np.random.default_rng(0)
+    named = predictive.by_name(compiled)
+    rng = np.random.default_rng(0)
     return [
         named(
             parameters.base + rng.uniform(-0.3, 0.3, len(parameters.base)),
@@ -261,7 +264,8 @@ def _if_affine(
     ends = [0, *itertools.accumulate(map(math.prod, shapes))]
     if not ends[-1] or any("float" not in each.dtype for each in roots):
         return None
-    flat, holders = pt.vector(dtype="float64"), [each.type() for each in roots]
+    flat = pt.vector(dtype="float64")
+    holders = [each.type() for each in roots]
     (expression,) = graph.rewrite([expression], dict(zip(roots, holders, strict=True)))
     if not is_affine(expression, graph.dependents([expression], holders)):
         return None

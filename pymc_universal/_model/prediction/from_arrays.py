@@ -18,6 +18,7 @@ from pymc_universal._model.graphs import graph
 from pymc_universal._model.graphs.functions import Reader
 from pymc_universal._model.prediction import groups, rows
 from pymc_universal._model.prediction.rows import NewData, Rows, Values
+from pymc_universal._model.prediction.tolerances import SAME_ROW
 from pymc_universal._model.read.model_graph import ModelGraph
 
 
@@ -61,7 +62,8 @@ class Arrays:
 
     def _levels(self, wanted: Variable) -> dict[str, int]:
         """Find the arrays that are used as indices, and the length of what each picks from."""
-        names, lengths = {var: name for name, var in self.model_graph.data.items()}, {}
+        names = {var: name for name, var in self.model_graph.data.items()}
+        lengths = {}
         for source, by_axis in groups.indexings(wanted):
             for axis, index in by_axis.items():
                 while graph.op_name(index := graph.unwrapped(index)) == "TensorFromXTensor":
@@ -110,7 +112,10 @@ class Arrays:
     def _check_groups(self, new: NewData) -> None:
         """Refuse a row that reads the parameters of a group in which no outcome was observed."""
         data = [self.model_graph.data[name] for name in self.needed]
-        groupings, codes, axes, old = [], [], [], []
+        groupings = []
+        codes = []
+        axes = []
+        old = []
         for grouping in groups.find(self.model_graph, self.wanted, data):
             # A band is infinite along a covariate that never varied, which is the right answer.
             if not grouping.is_index and self.wanted is not self.obs.dist:
@@ -163,7 +168,8 @@ class Arrays:
             )
 
     def _array(self, name: str, given: Any) -> np.ndarray:
-        old, axis = self.column(name), self.axes[name]
+        old = self.column(name)
+        axis = self.axes[name]
         values = arguments.floats(f"`{name}` in `new_data`", given)
         if values.ndim == old.ndim:
             values = np.moveaxis(values, axis, 0)
@@ -182,7 +188,8 @@ class Arrays:
         old = self.old[name]
         if name in self.levels:
             # pandas gives an unseen level the code -1, which as an index is the last level.
-            lowest, count = min(old.min(), 0), self.levels[name]
+            lowest = min(old.min(), 0)
+            count = self.levels[name]
             if (wrong := (values < lowest) | (values >= count) | (values % 1 != 0)).any():
                 row = index[np.nonzero(wrong)[0][0]]
                 raise ValueError(
@@ -204,9 +211,11 @@ class Arrays:
         self, graphs: Sequence[Variable], new: NewData
     ) -> tuple[list[Variable], dict[Variable, tuple[np.ndarray, int]]]:
         """Copy graphs onto containers of our own. Return too what those are to hold."""
-        new_containers, contents = {}, {}
+        new_containers = {}
+        contents = {}
         for name in self.needed:
-            old, axis = self.model_graph.data[name], self.axes[name]
+            old = self.model_graph.data[name]
+            axis = self.axes[name]
             values = np.moveaxis(new.columns[name], 0, axis)
             kind = old.type.clone(dtype=values.dtype.name)
             first = np.zeros(self.old[name].shape, values.dtype)
@@ -253,9 +262,10 @@ class Arrays:
             expression = some.joined(by_row(some.dist, pt.constant(outcomes)))
             found += Reader(rows.at_values(self.model_graph, values, [expression]))()
         kept = self.has_outcome[order]
-        before, after = found[0][order][kept], found[1][kept]
-        tolerance = 1e-9 * np.abs(before[np.isfinite(before)]).max(initial=0)
-        if not np.allclose(before, after, rtol=1e-9, atol=tolerance, equal_nan=True):
+        before = found[0][order][kept]
+        after = found[1][kept]
+        tolerance = SAME_ROW * np.abs(before[np.isfinite(before)]).max(initial=0)
+        if not np.allclose(before, after, rtol=SAME_ROW, atol=tolerance, equal_nan=True):
             raise UnsupportedModelError(
                 f"`{self.obs.name}` depends on something that differs by row and that `new_data` "
                 "cannot set: a plain array, a variable with an entry for each row, or other rows. "

@@ -67,7 +67,8 @@ class Table:
                     f"`{name}` must be one column, but has shape {np.shape(given[name])}."
                 )
         lengths = {name: len(each) for name, each in given.items() if np.ndim(each)}
-        index, columns = rows.common_index(lengths, index), {}
+        index = rows.common_index(lengths, index)
+        columns = {}
         for name in self.needed:
             if name in self.levels:
                 values = np.asarray(given[name], object)
@@ -117,7 +118,8 @@ def levels_of(column: pd.Series) -> np.ndarray:
 
 def outcome_labels(model: Any) -> tuple[Label, ...]:
     """Return the user's label for each code of a categorical outcome."""
-    response, old = bambi.response_term(model), other_data.named(model)
+    response = bambi.response_term(model)
+    old = other_data.named(model)
     names = [name for name in response.term.var_names if name in old]
     own = [label(each) for each in levels_of(old[names[0]])] if len(names) == 1 else []
     if model.family.name != "bernoulli":

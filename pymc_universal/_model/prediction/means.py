@@ -31,7 +31,8 @@ def of(dist: Variable) -> Variable:
             "category, as a Bernoulli outcome, or use `prediction_set`."
         )
     if name == "Hurdle":
-        weights, positive = dist.owner.inputs[-3], parts(dist)[1]
+        weights = dist.owner.inputs[-3]
+        positive = parts(dist)[1]
         return weights[..., 1] * of(positive)
     try:
         found = mean(dist)

@@ -100,12 +100,14 @@ def _support(rows: Rows) -> tuple[Variable, Variable]:
     """Return bounds on the outcome that hold whatever the parameters are."""
 
     def ends(dist: Variable) -> tuple[Variable, Variable]:
-        name, inner = dist_name(dist), parts(dist)
+        name = dist_name(dist)
+        inner = parts(dist)
         if name in ("Mixture", "Hurdle") and len(inner) > 1:
             lows, highs = zip(*map(ends, inner), strict=True)
             return reduce(pt.minimum, lows), reduce(pt.maximum, highs)
         is_positive = all(dist_name(e) in NOT_NEGATIVE for e in list(nested(dist))[1:] or [dist])
-        low, high = pt.constant(0.0 if is_positive else -math.inf), pt.constant(math.inf)
+        low = pt.constant(0.0 if is_positive else -math.inf)
+        high = pt.constant(math.inf)
         given = {"DiracDelta": [dist.owner.inputs[-1]] * 2}.get(name, bounds(dist))
         if name in ("Beta", "Kumaraswamy"):
             given = [low, pt.constant(1.0)]
@@ -158,8 +160,11 @@ def by_name(compiled: CompiledModel) -> Callable[[np.ndarray, np.ndarray, np.nda
 @np.errstate(all="ignore")
 def _effects_mode(compiled: CompiledModel, d1: Subset, z: np.ndarray) -> np.ndarray:
     """Find the effects' mode given D1, for the kinds of model that do not supply it."""
-    transform, model_graph, (outcome,) = compiled.transform, compiled.model_graph, d1.outcomes
-    (obs,), places = model_graph.observed, outcome.columns[0]
+    transform = compiled.transform
+    model_graph = compiled.model_graph
+    (outcome,) = d1.outcomes
+    (obs,) = model_graph.observed
+    places = outcome.columns[0]
     # Validity: the other rows hold one of D1's outcomes, and their terms are dropped.
     y = np.full(Rows.observed(model_graph).count, outcome.values.min(), obs.value.dtype)
     y[places] = outcome.values

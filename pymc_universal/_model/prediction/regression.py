@@ -38,7 +38,8 @@ class Regression:
 
     def __init__(self, model: Any, options: preparation.Options, function: str) -> None:
         self.prepared = prepared = preparation.PreparedModel(model, options)
-        self.model, self.is_bambi = prepared.model, bambi.is_bambi(prepared.model)
+        self.model = prepared.model
+        self.is_bambi = bambi.is_bambi(prepared.model)
         self.name = only_outcome(prepared.rewritten.model_graph, function).name
         prepared.check_possible(prepared.alternative)
         self.likelihood = prepared.likelihood(prepared.alternative)

@@ -110,22 +110,25 @@ class Rows:
             places = start + np.arange(self.batch_size) % count
             yield {k: v.take(places, axis) for k, (v, axis) in self.contents.items()}, count
 
+    def _loaded(self) -> Iterator[int]:
+        """Put each batch in the containers in turn, and yield its count of real rows."""
+        for contents, count in self._batches():
+            for container, values in contents.items():
+                container.set_value(values)
+            yield count
+
     def bound(
         self, inputs: Sequence[Variable], outputs: Sequence[Variable]
     ) -> Iterator[tuple[BoundFunction, int]]:
         """Compile some graphs. Yield them bound to each batch, with its count of real rows."""
         function = CompiledFunction(inputs, outputs)
-        for contents, count in self._batches():
-            for container, values in contents.items():
-                container.set_value(values)
-            yield function.bind(), count
+        return ((function.bind(), count) for count in self._loaded())
 
     def evaluated(self, expressions: Sequence[Variable], axes: Sequence[int]) -> list[np.ndarray]:
         """Evaluate expressions of the data along their row axes, each as (n_rows, n_columns)."""
-        read, batches = Reader(expressions), []
-        for contents, count in self._batches():
-            for container, values in contents.items():
-                container.set_value(values)
+        read = Reader(expressions)
+        batches = []
+        for count in self._loaded():
             arrays = [np.moveaxis(each, axis, 0) for each, axis in zip(read(), axes, strict=True)]
             batches.append([each[:count].reshape(count, -1) for each in arrays])
         return [np.concatenate(pieces) for pieces in zip(*batches, strict=True)]
@@ -194,9 +197,11 @@ def common_index(lengths: Mapping[str, int], index: pd.Index) -> pd.Index:
 
 def check_present(name: str, values: np.ndarray, index: pd.Index) -> None:
     """Refuse a missing or infinite value. The rows lie along the first axis."""
-    wrong, problem = pd.isna(values), "missing"
+    wrong = pd.isna(values)
+    problem = "missing"
     if not wrong.any() and values.dtype.kind == "f":
-        wrong, problem = np.isinf(values), "infinite"
+        wrong = np.isinf(values)
+        problem = "infinite"
     if wrong.any():
         row = index[wrong.reshape(len(index), -1).any(axis=1).argmax()]
         raise ValueError(

@@ -7,7 +7,7 @@ from pymc_universal._model.kinds.gaussian.solution import Solution
 
 
 class Blocks:
-    """Factors I + ZᵀZ one block at a time. No matrix has a line and a column for each row.
+    """Factors I + ZᵀZ one block at a time. No matrix has a size of n_terms by n_terms.
 
     Parameters
     ----------
@@ -24,37 +24,40 @@ class Blocks:
         block = np.unique(np.append(pattern.block, -1)[used], return_inverse=True)[1]
         size = np.bincount(block)[block]
         order = np.lexsort((block, size))
-        place, key = np.argsort(order), size * (len(used) + 1) + block
+        place = np.argsort(order)
+        key = size * (len(used) + 1) + block
         first = np.searchsorted(key[order], key)
-        line = (np.cumsum(size[order]) - size[order])[place]
+        offset = (np.cumsum(size[order]) - size[order])[place]
         at = inverse.reshape(index.shape)
         sizes, counts = np.unique(size, return_counts=True)
         #: Each size of block, and how many blocks have it.
         self.sizes = list(zip(sizes.tolist(), (counts // sizes).tolist(), strict=True))
         #: Where each term's effects lie in a vector, and their pairs in the flattened matrices.
         self.place = place[at]
-        self.pairs = line[at][:, :, None] + (place - first)[at][:, None, :]
+        self.pairs = offset[at][:, :, None] + (place - first)[at][:, None, :]
         self.pairs[block[at][:, :, None] != block[at][:, None, :]] = 0
 
     def __call__(self, residual: np.ndarray, loading: np.ndarray) -> Solution:
-        """Integrate."""
+        """Integrate out the effects. The shapes are (n_terms,) and (n_terms, n_colours)."""
         outer = loading[:, :, None] * loading[:, None, :]
         total = sum(size * size * count for size, count in self.sizes)
         matrices = np.bincount(self.pairs.ravel(), outer.ravel(), total)
-        pull = np.bincount(self.place.ravel(), (loading * residual[:, None]).ravel())
-        effects, log_determinant, line, at = np.empty(len(pull)), 0.0, 0, 0
+        score = np.bincount(self.place.ravel(), (loading * residual[:, None]).ravel())
+        effects = np.empty(len(score))
+        log_determinant = 0.0
+        offset = 0
+        at = 0
         for size, count in self.sizes:
-            blocks = matrices[line : line + count * size * size].reshape(count, size, size)
+            blocks = matrices[offset : offset + count * size * size].reshape(count, size, size)
             blocks += np.eye(size)
-            if size == 1:
-                log_determinant += np.log(blocks).sum()
-                blocks[...] = 1 / blocks
-            else:
-                log_determinant += 2 * np.log(np.linalg.cholesky(blocks).diagonal(0, 1, 2)).sum()
-                blocks[...] = np.linalg.inv(blocks)
+            log_determinant += 2 * np.log(np.linalg.cholesky(blocks).diagonal(0, 1, 2)).sum()
+            blocks[...] = np.linalg.inv(blocks)
             span = slice(at, at + count * size)
-            effects[span] = (blocks @ pull[span].reshape(count, size, 1)).ravel()
-            line, at = line + blocks.size, span.stop
-        spread = np.einsum("nij,nj->ni", matrices[self.pairs], loading)
+            effects[span] = (blocks @ score[span].reshape(count, size, 1)).ravel()
+            offset = offset + blocks.size
+            at = span.stop
+        covariance_loading = np.einsum("nij,nj->ni", matrices[self.pairs], loading)
         penalty = log_determinant + float(effects @ effects)
-        return Solution.of_posterior(residual, loading, effects[self.place], spread, penalty)
+        return Solution.of_posterior(
+            residual, loading, effects[self.place], covariance_loading, penalty
+        )

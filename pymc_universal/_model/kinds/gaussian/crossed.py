@@ -29,42 +29,50 @@ class Crossed:
     """
 
     def __init__(self, pattern: Pattern, numbers: np.ndarray) -> None:
-        index, self.colour = pattern.index[numbers], largest_colour(pattern)[0]
+        index = pattern.index[numbers]
+        self.colour = largest_colour(pattern)[0]
         self.others = np.delete(np.arange(index.shape[1]), self.colour)
         levels, self.first = np.unique(index[:, self.colour], return_inverse=True)
         used, rest = np.unique(index[:, self.others], return_inverse=True)
-        self.rest, self.shape = rest.reshape(len(index), -1), (len(levels), len(used))
+        self.rest = rest.reshape(len(index), -1)
+        self.shape = (len(levels), len(used))
         self.cells = self.first[:, None] * len(used) + self.rest
         #: Whether every term has every other effect, in order.
         self.is_full = self.rest.shape[1] == len(used) and (self.rest == np.arange(len(used))).all()
 
     def __call__(self, residual: np.ndarray, loading: np.ndarray) -> Solution:
-        """Integrate."""
+        """Integrate out the effects. The shapes are (n_terms,) and (n_terms, n_colours)."""
         (n_levels, size), first = self.shape, self.first
-        own, other = loading[:, self.colour], loading[:, self.others]
+        own = loading[:, self.colour]
+        other = loading[:, self.others]
         diagonal = 1 + np.bincount(first, own**2)
         cross = np.bincount(self.cells.ravel(), (own[:, None] * other).ravel(), n_levels * size)
         cross = cross.reshape(self.shape)
-        scaled, design = cross / diagonal[:, None], self._dense(other)
+        scaled = cross / diagonal[:, None]
+        design = self._dense(other)
         schur = self._gram(other, design) + np.eye(size) - cross.T @ scaled
         factor = np.linalg.cholesky(schur)
         inverse = linalg.cho_solve((factor, True), np.eye(size), check_finite=False)
 
-        pull = np.bincount(first, own * residual)
-        other_pull = np.bincount(self.rest.ravel(), (other * residual[:, None]).ravel(), size)
-        rest = linalg.cho_solve((factor, True), other_pull - pull @ scaled, check_finite=False)
-        levels = pull / diagonal - scaled @ rest
-        effects, spread = np.empty((2, *loading.shape))
-        effects[:, self.colour], effects[:, self.others] = levels[first], rest[self.rest]
+        score = np.bincount(first, own * residual)
+        other_score = np.bincount(self.rest.ravel(), (other * residual[:, None]).ravel(), size)
+        rest = linalg.cho_solve((factor, True), other_score - score @ scaled, check_finite=False)
+        levels = score / diagonal - scaled @ rest
+        effects, covariance_loading = np.empty((2, *loading.shape))
+        effects[:, self.colour] = levels[first]
+        effects[:, self.others] = rest[self.rest]
 
         # Minus the covariance of each level with each other effect.
-        opposed = scaled @ inverse
-        variance, between = 1 / diagonal + (scaled * opposed).sum(axis=1), opposed.take(self.cells)
-        spread[:, self.colour] = variance[first] * own - (between * other).sum(axis=1)
-        spread[:, self.others] = self._times(inverse, other, design) - between * own[:, None]
+        minus_covariance = scaled @ inverse
+        variance = 1 / diagonal + (scaled * minus_covariance).sum(axis=1)
+        between = minus_covariance.take(self.cells)
+        covariance_loading[:, self.colour] = variance[first] * own - (between * other).sum(axis=1)
+        covariance_loading[:, self.others] = (
+            self._times(inverse, other, design) - between * own[:, None]
+        )
         log_determinant = np.log(diagonal).sum() + 2 * np.log(factor.diagonal()).sum()
         penalty = log_determinant + levels @ levels + rest @ rest
-        return Solution.of_posterior(residual, loading, effects, spread, penalty)
+        return Solution.of_posterior(residual, loading, effects, covariance_loading, penalty)
 
     def _dense(self, other: np.ndarray) -> np.ndarray | None:
         """Return the loadings with a column for each effect, unless they are few."""
@@ -83,7 +91,8 @@ class Crossed:
     def _gram(self, other: np.ndarray, design: np.ndarray | None) -> np.ndarray:
         if design is not None:
             return design.T @ design
-        size, outer = self.shape[1], other[:, :, None] * other[:, None, :]
+        size = self.shape[1]
+        outer = other[:, :, None] * other[:, None, :]
         return np.bincount(self._pairs.ravel(), outer.ravel(), size**2).reshape(size, size)
 
     def _times(

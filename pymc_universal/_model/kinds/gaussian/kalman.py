@@ -22,7 +22,7 @@ class Steps(NamedTuple):
     first_chain : numpy.ndarray
         For each block, and then one past the last.
     chains : numpy.ndarray
-        A line for each: its first effect, its length, its order, and its first place in the state.
+        Shape (n_chains, 4): the first effect, the length, the order, and the place in the state.
         An effect that is not part of a series is a chain of length 1.
     size : int
         That of the largest state.
@@ -40,10 +40,13 @@ class Steps(NamedTuple):
 @numba.njit(cache=True)
 def _transition(steps: Steps, step: int, rho: np.ndarray, move: np.ndarray) -> None:
     """Fill in the matrix that moves the state. At time 0 it forgets the last block."""
-    block, time = steps.block[step], steps.time[step]
+    block = steps.block[step]
+    time = steps.time[step]
     move[:] = 0
     for chain in range(steps.first_chain[block], steps.first_chain[block + 1] if time else 0):
-        length, order, at = steps.chains[chain, 1], steps.chains[chain, 2], steps.chains[chain, 3]
+        length = steps.chains[chain, 1]
+        order = steps.chains[chain, 2]
+        at = steps.chains[chain, 3]
         for lag in range(order):
             if time >= length:
                 move[at + lag, at + lag] = 1
@@ -64,6 +67,16 @@ def _multiply(left: np.ndarray, right: np.ndarray, product: np.ndarray) -> None:
                     product[i, j] += left[i, k] * right[k, j]
 
 
+@numba.njit(cache=True, inline="always")
+def _gain(covariance: np.ndarray, slots: np.ndarray, loading: np.ndarray, gain: np.ndarray) -> None:
+    """Fill in the covariance of the state with one term."""
+    gain[:] = 0
+    for colour in range(len(slots)):
+        if slots[colour] >= 0:
+            for i in range(len(gain)):
+                gain[i] += covariance[i, slots[colour]] * loading[colour]
+
+
 @numba.njit(cache=True, error_model="numpy")
 def forward(
     steps: Steps,
@@ -74,12 +87,19 @@ def forward(
     rho: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Return each term's predicted mean and variance, and the state's moments before each step."""
-    size, count = steps.size, len(steps.time)
-    means, covariances = np.zeros((count + 1, size)), np.zeros((count + 1, size, size))
-    predicted, variances = np.zeros(len(residual)), np.ones(len(residual))
-    move, half, gain = np.zeros((size, size)), np.zeros((size, size)), np.zeros(size)
+    size = steps.size
+    count = len(steps.time)
+    means = np.zeros((count + 1, size))
+    covariances = np.zeros((count + 1, size, size))
+    predicted = np.zeros(len(residual))
+    variances = np.ones(len(residual))
+    move = np.zeros((size, size))
+    half = np.zeros((size, size))
+    gain = np.zeros(size)
     for step in range(count):
-        term, time, block = steps.term[step], steps.time[step], steps.block[step]
+        term = steps.term[step]
+        time = steps.time[step]
+        block = steps.block[step]
         if term < 0:
             _transition(steps, step, rho, move)
             _multiply(move, covariances[step], half)
@@ -90,24 +110,20 @@ def forward(
                         means[step + 1, i] += move[i, j] * means[step, j]
             for chain in range(steps.first_chain[block], steps.first_chain[block + 1]):
                 if time < steps.chains[chain, 1]:
-                    effect, at = steps.chains[chain, 0] + time, steps.chains[chain, 3]
+                    effect = steps.chains[chain, 0] + time
+                    at = steps.chains[chain, 3]
                     means[step + 1, at] += drift[effect]
                     covariances[step + 1, at, at] += sd[effect] ** 2
             continue
-        gain[:] = 0
+        _gain(covariances[step], steps.slots[term], loading[term], gain)
         for colour in range(loading.shape[1]):
             slot = steps.slots[term, colour]
             if slot >= 0:
                 predicted[term] += loading[term, colour] * means[step, slot]
-                for i in range(size):
-                    gain[i] += covariances[step, i, slot] * loading[term, colour]
-        for colour in range(loading.shape[1]):
-            slot = steps.slots[term, colour]
-            if slot >= 0:
                 variances[term] += loading[term, colour] * gain[slot]
-        surprise = (residual[term] - predicted[term]) / variances[term]
+        scaled_innovation = (residual[term] - predicted[term]) / variances[term]
         for i in range(size):
-            means[step + 1, i] = means[step, i] + gain[i] * surprise
+            means[step + 1, i] = means[step, i] + gain[i] * scaled_innovation
             for j in range(size):
                 shrinkage = gain[i] * gain[j] / variances[term]
                 covariances[step + 1, i, j] = covariances[step, i, j] - shrinkage
@@ -125,26 +141,34 @@ def backward(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Return the gradient along each residual, noise variance, loading, drift, sd and rho."""
     (predicted, variances, means, covariances), size = filtered, steps.size
-    by_residual, by_variance = np.zeros(len(residual)), np.zeros(len(residual))
-    by_loading, by_rho = np.zeros(loading.shape), np.zeros(rho.shape)
-    by_drift, by_sd = np.zeros(len(sd)), np.zeros(len(sd))
+    by_residual = np.zeros(len(residual))
+    by_variance = np.zeros(len(residual))
+    by_loading = np.zeros(loading.shape)
+    by_rho = np.zeros(rho.shape)
+    by_drift = np.zeros(len(sd))
+    by_sd = np.zeros(len(sd))
     # The gradients along the state's mean and, kept symmetric, its covariance.
-    by_mean, by_covariance = np.zeros(size), np.zeros((size, size))
-    move, half = np.zeros((size, size)), np.zeros((size, size))
-    gain, by_gain, moved = np.zeros(size), np.zeros(size), np.zeros(size)
+    by_mean = np.zeros(size)
+    by_covariance = np.zeros((size, size))
+    move = np.zeros((size, size))
+    half = np.zeros((size, size))
+    gain = np.zeros(size)
+    by_gain = np.zeros(size)
+    moved = np.zeros(size)
     for step in range(len(steps.time) - 1, -1, -1):
-        term, time, block = steps.term[step], steps.time[step], steps.block[step]
+        term = steps.term[step]
+        time = steps.time[step]
+        block = steps.block[step]
         if term < 0:
             _transition(steps, step, rho, move)
             _multiply(move, covariances[step], half)
             for chain in range(steps.first_chain[block], steps.first_chain[block + 1]):
                 if time >= steps.chains[chain, 1]:
                     continue
-                effect, at = steps.chains[chain, 0] + time, steps.chains[chain, 3]
-                by_drift[effect], by_sd[effect] = (
-                    by_mean[at],
-                    2 * sd[effect] * by_covariance[at, at],
-                )
+                effect = steps.chains[chain, 0] + time
+                at = steps.chains[chain, 3]
+                by_drift[effect] = by_mean[at]
+                by_sd[effect] = 2 * sd[effect] * by_covariance[at, at]
                 order = steps.chains[chain, 2]
                 for lag in range(order if time >= order else 0):
                     by_rho[chain, lag] += by_mean[at] * means[step, at + lag]
@@ -159,23 +183,22 @@ def backward(
             for i in range(size):
                 by_mean[i] = moved[i]
             continue
-        gain[:] = 0
-        for colour in range(loading.shape[1]):
-            slot = steps.slots[term, colour]
-            if slot >= 0:
-                for i in range(size):
-                    gain[i] += covariances[step, i, slot] * loading[term, colour]
+        _gain(covariances[step], steps.slots[term], loading[term], gain)
         variance = variances[term]
-        surprise, along, across = (residual[term] - predicted[term]) / variance, 0.0, 0.0
+        scaled_innovation = (residual[term] - predicted[term]) / variance
+        along = 0.0
+        across = 0.0
         for i in range(size):
-            pull = 0.0
+            product = 0.0
             for j in range(size):
-                pull += by_covariance[i, j] * gain[j] / variance
-            by_gain[i] = by_mean[i] * surprise - 2 * pull
+                product += by_covariance[i, j] * gain[j] / variance
+            by_gain[i] = by_mean[i] * scaled_innovation - 2 * product
             along += by_mean[i] * gain[i] / variance
-            across += pull * gain[i] / variance
-        by_residual[term] = along - surprise
-        by_variance[term] = across - along * surprise + (surprise**2 - 1 / variance) / 2
+            across += product * gain[i] / variance
+        by_residual[term] = along - scaled_innovation
+        by_variance[term] = (
+            across - along * scaled_innovation + (scaled_innovation**2 - 1 / variance) / 2
+        )
         for colour in range(loading.shape[1]):
             slot = steps.slots[term, colour]
             if slot >= 0:

@@ -61,8 +61,12 @@ class LinearPredictors(Integrated):
     def _integral(
         self, y: np.ndarray, sigma: np.ndarray, means: np.ndarray, dynamics: Sequence[np.ndarray]
     ) -> tuple[Solution, np.ndarray, np.ndarray]:
-        """Integrate Normal outcomes. Return too the gradients along `means` and along `sigma`."""
-        residual, loading = (y - means[0]) / sigma, ((means[1:] - means[0]) / sigma).T
+        """Integrate Normal outcomes. Return too the gradients along `means` and along `sigma`.
+
+        `means` has shape (1 + n_colours, n_terms): with no effects, and with those of each colour.
+        """
+        residual = (y - means[0]) / sigma
+        loading = ((means[1:] - means[0]) / sigma).T
         found = self._solver(residual, loading, *dynamics)
         by_loading = found.by_loading.T / sigma
         by_means = np.vstack([found.noise / sigma - by_loading.sum(axis=0), by_loading])

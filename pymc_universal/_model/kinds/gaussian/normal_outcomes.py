@@ -74,10 +74,10 @@ class Gaussian(LinearPredictors):
             return super().likely_effects(z)
         means, sigma = self._forward(z)
         noise = self._integral(self._y, sigma, means, [])[0].noise
-        pulls = ((means[1:] - means[0]) * noise / sigma).T
+        scores = ((means[1:] - means[0]) * noise / sigma).T
         size = len(pattern.block)
         return np.bincount(
-            pattern.index[self.numbers].ravel() % (size + 1), pulls.ravel(), size + 1
+            pattern.index[self.numbers].ravel() % (size + 1), scores.ravel(), size + 1
         )[:size]
 
     def terms_given(self, z: np.ndarray, effects: np.ndarray) -> list[np.ndarray]:
@@ -100,7 +100,8 @@ class Gaussian(LinearPredictors):
         """Predict each term from those at earlier times."""
         assert isinstance(self._solver, StateSpace)
         means, sigma, *dynamics = self._forward(z)
-        residual, loading = (self._y - means[0]) / sigma, ((means[1:] - means[0]) / sigma).T
+        residual = (self._y - means[0]) / sigma
+        loading = ((means[1:] - means[0]) / sigma).T
         shift, variance = self._solver.predictions(residual, loading, *dynamics)
         return _table(self._y, means[0] + sigma * shift, sigma * np.sqrt(variance))
 
@@ -126,37 +127,41 @@ class Gaussian(LinearPredictors):
         mean, sigma, loading = map(np.concatenate, found)
         # An estimate with no noise would leave the updates no digits. Any density may predict.
         excess = np.maximum(np.abs(loading).max(axis=1, initial=0) / LARGEST_LOADING, 1)
-        sigma, loading = sigma * excess, loading / excess[:, None]
+        sigma = sigma * excess
+        loading = loading / excess[:, None]
         residual = (flat_values([o for piece in pieces for o in piece.outcomes]) - mean) / sigma
-        block, sizes = pattern.block_of_term[numbers], np.r_[np.bincount(pattern.block), 0]
+        block = pattern.block_of_term[numbers]
+        sizes = np.r_[np.bincount(pattern.block), 0]
         position = np.r_[pattern.position, 0]
         order = self._arrivals(pieces, block)
         turn = np.argsort(order) - np.searchsorted(block[order], block)
-        shift, width = np.zeros(len(block)), np.ones(len(block))
+        shift = np.zeros(len(block))
+        width = np.ones(len(block))
         for size in np.unique(sizes[block[block >= 0]]):
             terms = np.flatnonzero(sizes[block] == size)
             slot = np.unique(block[terms], return_inverse=True)[1]
             centre = np.zeros((slot.max() + 1, size, 1))
-            spread = np.tile(np.eye(size), (len(centre), 1, 1))
+            covariance = np.tile(np.eye(size), (len(centre), 1, 1))
             stride = int(min(STRIDE, math.ceil(len(terms) / len(centre))))
             for _, chosen in pd.Series(terms).groupby(turn[terms] // stride):
                 rows = chosen.to_numpy()
-                active, line = np.unique(slot[chosen.index], return_inverse=True)
-                at = (line, turn[rows] % stride)
+                active, place = np.unique(slot[chosen.index], return_inverse=True)
+                at = (place, turn[rows] % stride)
                 design, values = (np.zeros((len(active), stride, last)) for last in (size, 1))
                 columns = position[pattern.index[numbers[rows]]]
                 np.add.at(design, (at[0][:, None], at[1][:, None], columns), loading[rows])
                 values[at] = residual[rows, None]
-                shared = design @ spread[active]
+                shared = design @ covariance[active]
                 factor = np.linalg.cholesky(shared @ design.mT + np.eye(stride))
                 inverse = np.tril(np.linalg.inv(factor))
                 expected = design @ centre[active]
-                white, gain = inverse @ (values - expected), inverse @ shared
+                white = inverse @ (values - expected)
+                gain = inverse @ shared
                 # Not even the rounding of its own outcome may reach a row's mean, a covariate.
                 shift[rows] = (expected + np.tril(factor, -1) @ white)[at][:, 0]
                 width[rows] = factor.diagonal(0, 1, 2)[at]
                 centre[active] += gain.mT @ white
-                spread[active] -= gain.mT @ gain
+                covariance[active] -= gain.mT @ gain
         return _table(mean + sigma * residual, mean + sigma * shift, sigma * width)
 
 
@@ -173,10 +178,10 @@ class _Hierarchy(Batched, Gaussian):
 
 
 def _table(y: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> np.ndarray:
-    """Return a table of Normal predictions."""
-    surprise = (y - mean) / sd
-    log_density = -(surprise**2 + math.log(2 * math.pi)) / 2 - np.log(sd)
-    return np.array([log_density, ndtr(surprise), mean, 0 * mean, 0 * mean])
+    """Return a table of Normal predictions, of shape (5, n_terms)."""
+    standardised = (y - mean) / sd
+    log_density = -(standardised**2 + math.log(2 * math.pi)) / 2 - np.log(sd)
+    return np.array([log_density, ndtr(standardised), mean, 0 * mean, 0 * mean])
 
 
 class GaussianEffects(LinearEffects):

@@ -30,15 +30,14 @@ from pymc_universal._model.graphs.stable import stabilised
 from pymc_universal._model.kinds.effect_pattern import Pattern
 from pymc_universal._model.kinds.effects import EffectsLikelihood, flattened, remembered
 from pymc_universal._model.kinds.gaussian.linear_effects import LinearEffects, LinearPredictors
+from pymc_universal._model.kinds.gaussian.tolerances import BOUND_NODES
 from pymc_universal._model.read.model_graph import ModelGraph
 from pymc_universal._optimize.newton import ascend
 from pymc_universal._optimize.problem import Problem
 
 N_NODES = 5  # over a predictor's posterior, for the working outcomes
-#: Validity: the bound uses the finer rule, less its difference from the coarser one.
-BOUND_NODES = (12, 20)
 ROUNDS, UPDATES = 4, 15  # of fitting the parameters, and at most of the working outcomes in each
-SETTLED = 0.02  # posterior standard deviations by which the predictors still move
+CONVERGED = 0.02  # posterior standard deviations by which the predictors still move
 WORST_FALL = 5.0  # nats that a term may lose in one update
 
 
@@ -51,14 +50,14 @@ class Working(NamedTuple):
     sd: np.ndarray
 
 
-def _rule(count: int) -> tuple[np.ndarray, np.ndarray]:
+def _gauss_hermite(count: int) -> tuple[np.ndarray, np.ndarray]:
     nodes, weights = roots_hermitenorm(count)
     return nodes, weights / weights.sum()
 
 
 @dataclass(frozen=True, kw_only=True)
 class _BoundedLikelihood(EffectsLikelihood):
-    """Its functions of the predictors (a line a node) give the terms, and a weighted gradient."""
+    """Its functions give the terms and a weighted gradient, at predictors (n_nodes, n_terms)."""
 
     at_predictors: BoundFunction
     slopes: BoundFunction
@@ -68,7 +67,8 @@ class _BoundedLikelihood(EffectsLikelihood):
         alone = super().on(units)
         if units is None or given is None:
             return alone
-        both, past = super().on(np.concatenate([units, given])), super().on(given)
+        both = super().on(np.concatenate([units, given]))
+        past = super().on(given)
         return _LowerBound(self, alone.outcomes, alone.fixed, both=both, past=past)
 
 
@@ -97,9 +97,9 @@ class _WorkingModel(LinearPredictors):
         sd = sigma * np.sqrt(np.maximum(found.leverage, 1e-12))
         return found.value, Working(y, sigma, y - sigma * found.noise, sd)
 
-    def matched(self, z: np.ndarray, last: Working) -> tuple[np.ndarray, np.ndarray]:
+    def newton_update(self, z: np.ndarray, last: Working) -> tuple[np.ndarray, np.ndarray]:
         """Return working outcomes with each term's mean slope and curvature over its predictor."""
-        nodes, weights = _rule(N_NODES)
+        nodes, weights = _gauss_hermite(N_NODES)
         terms = self._terms(z, last.mean + nodes[:, None] * last.sd)
         slope = np.nan_to_num((weights * nodes) @ terms / last.sd, posinf=0, neginf=0)
         precision = np.nan_to_num(
@@ -110,7 +110,9 @@ class _WorkingModel(LinearPredictors):
         precision = np.maximum(precision, least + 1e-4 * np.abs(precision).mean() + 1e-200)
         return last.mean + slope / precision, precision**-0.5
 
-    def settled(self, z: np.ndarray, last: Working | None, held: Working | None = None) -> Working:
+    def converged(
+        self, z: np.ndarray, last: Working | None, held: Working | None = None
+    ) -> Working:
         """Update the working outcomes until they agree with their posterior.
 
         Those of `held` stay as they are, wherever they are not NaN.
@@ -119,16 +121,16 @@ class _WorkingModel(LinearPredictors):
             mean = self._forward(z)[0][0]
             last = Working(mean, mean, mean, 1e-2 * (1 + np.abs(mean)))
         for _ in range(UPDATES):
-            y, sigma = self.matched(z, last)
+            y, sigma = self.newton_update(z, last)
             if held is not None:
                 y, sigma = np.where(np.isnan(held.y), (y, sigma), held[:2])
             found = self.posterior(z, y, sigma)[1]
             moved = np.abs(found.mean - last.mean) / found.sd + np.abs(last.sd / found.sd - 1)
-            if moved.mean() < SETTLED:
+            if moved.mean() < CONVERGED:
                 break
-            tried = last.mean + np.outer([1, 0.3, 0.1, 0.01, 0], found.mean - last.mean)
-            terms = self._terms(z, tried)
-            mean = np.choose((terms >= terms[-1] - WORST_FALL).argmax(axis=0), tried)
+            candidates = last.mean + np.outer([1, 0.3, 0.1, 0.01, 0], found.mean - last.mean)
+            terms = self._terms(z, candidates)
+            mean = np.choose((terms >= terms[-1] - WORST_FALL).argmax(axis=0), candidates)
             last = found._replace(mean=mean, sd=np.minimum(found.sd, 30 * last.sd))
         return found
 
@@ -136,7 +138,7 @@ class _WorkingModel(LinearPredictors):
         """Add to the working likelihood the terms' means, which fit their own parameters."""
         means, *dynamics = self._forward(z)
         found, by_means, _ = self._integral(working.y, working.sigma, means, dynamics)
-        nodes, weights = _rule(3)
+        nodes, weights = _gauss_hermite(3)
         predictors = working.mean + nodes[:, None] * working.sd
         total, gradient, _ = self.likelihood.slopes(
             z, self.fixed, predictors, weights, *self._columns
@@ -152,7 +154,7 @@ class _WorkingModel(LinearPredictors):
         z = ascend(
             Problem(self._with_no_effects, parameters.box), parameters.base, rough=1, rounds=4
         ).z
-        working = self.settled(z, None)
+        working = self.converged(z, None)
         for _ in range(ROUNDS):
             # A scale that reached 0 for want of good working outcomes would never come back.
             reach = np.where(parameters.is_log_scale, 2.0, np.inf)
@@ -163,7 +165,7 @@ class _WorkingModel(LinearPredictors):
             z = ascend(
                 Problem(partial(self._objective, working=working), box), z, rough=0.1, rounds=2
             ).z
-            working = self.settled(z, working)
+            working = self.converged(z, working)
         return z, working
 
     def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
@@ -188,15 +190,17 @@ class _LowerBound(Subset):
     past: Any
 
     def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
-        both, past = self.both.fix(self.fixed), self.past.fix(self.fixed)
-        is_new, held = ~np.isin(both.numbers, past.numbers), np.full((4, len(both.numbers)), np.nan)
+        both = self.both.fix(self.fixed)
+        past = self.past.fix(self.fixed)
+        is_new = ~np.isin(both.numbers, past.numbers)
+        held = np.full((4, len(both.numbers)), np.nan)
         log_past = 0.0
         if len(past.numbers):
-            log_past, held[:, ~is_new] = past.posterior(z, *past.settled(z, None)[:2])
-        log_both, found = both.posterior(z, *both.settled(z, None, Working(*held))[:2])
+            log_past, held[:, ~is_new] = past.posterior(z, *past.converged(z, None)[:2])
+        log_both, found = both.posterior(z, *both.converged(z, None, Working(*held))[:2])
         coarse, fine = (
             (weights @ both._terms(z, found.mean + nodes[:, None] * found.sd))[is_new]
-            for nodes, weights in map(_rule, BOUND_NODES)
+            for nodes, weights in map(_gauss_hermite, BOUND_NODES)
         )
         squares = ((found.y - found.mean) ** 2 + found.sd**2) / found.sigma**2
         working = -(squares + np.log(2 * math.pi * found.sigma**2))[is_new] / 2
@@ -221,7 +225,9 @@ class _FittedStarts(Starts):
 class OtherOutcomes(LinearEffects):
     """Compiles each term's predictor, and the term as a function of that."""
 
-    likelihood, subset, starts = _BoundedLikelihood, _WorkingModel, _FittedStarts
+    likelihood = _BoundedLikelihood
+    subset = _WorkingModel
+    starts = _FittedStarts
 
     @staticmethod
     def applies(model_graph: ModelGraph) -> bool:
@@ -243,15 +249,19 @@ class OtherOutcomes(LinearEffects):
     @cached_property
     @compiling()
     def _of_predictors(self) -> tuple[CompiledFunction, CompiledFunction]:
-        model, line, start, parts = self.model, pt.vector(dtype="float64"), 0, []
+        model = self.model
+        predictors = pt.vector(dtype="float64")
+        start = 0
+        parts = []
         for (term, predictor), each in zip(self._cut, model.lifted, strict=True):
             zeros = _zeros(each)
-            own = line[start : start + zeros.size].reshape(zeros.shape, ndim=zeros.ndim)
+            own = predictors[start : start + zeros.size].reshape(zeros.shape, ndim=zeros.ndim)
             parts.append(graph.rewrite([term], {predictor: own})[0])
             start += zeros.size
         stable = stabilised(graph.rewrite([flattened(parts)], hook=graph.checks_as_values))
-        nodes, weights = pt.matrix(dtype="float64"), pt.vector(dtype="float64")
-        (terms,) = vectorize_graph(numpy_linker.inlined(stable), {line: nodes})
+        nodes = pt.matrix(dtype="float64")
+        weights = pt.vector(dtype="float64")
+        (terms,) = vectorize_graph(numpy_linker.inlined(stable), {predictors: nodes})
         total = weights @ terms.sum(axis=1)
         first = [model.transform.z, model.transform.fixed, nodes]
         slopes = [graph.gradient(total, each) for each in (model.transform.z, nodes)]
@@ -261,7 +271,8 @@ class OtherOutcomes(LinearEffects):
         )
 
     def _arranged(self, pattern: Pattern) -> dict[str, Any]:
-        arranged, (terms, slopes) = super()._arranged(pattern), self._of_predictors
+        arranged = super()._arranged(pattern)
+        terms, slopes = self._of_predictors
         return arranged | {"at_predictors": terms.bind(), "slopes": slopes.bind()}
 
 
@@ -271,7 +282,8 @@ def _zeros(lifted: RowTerms) -> Variable:
 
 def _cut(lifted: RowTerms, effects: Variable) -> tuple[Variable, Variable]:
     """Find the last linear function of the effects through which all their paths to a term go."""
-    term, nodes = lifted.term, []
+    term = lifted.term
+    nodes = []
     moving = graph.dependents([term], [effects])
     of_outcomes = graph.dependents([term], [lifted.values])
     if term not in moving:

@@ -32,17 +32,18 @@ class Solution(NamedTuple):
         cls,
         residual: np.ndarray,
         loading: np.ndarray,
-        own: np.ndarray,
-        spread: np.ndarray,
+        effects: np.ndarray,
+        covariance_loading: np.ndarray,
         penalty: float,
     ) -> "Solution":
         """Assemble it for standard Normal effects.
 
-        `own` is the posterior mean of each term's effects, and `spread` their covariance times its
+        `residual` has shape (n_terms,), and the other arrays (n_terms, n_colours). `effects` is the
+        posterior mean of each term's effects, and `covariance_loading` their covariance times its
         loadings. `penalty` is the posterior precision's log-determinant plus the means' squares.
         """
-        noise = residual - (loading * own).sum(axis=1)
+        noise = residual - (loading * effects).sum(axis=1)
         value = -(len(noise) * math.log(2 * math.pi) + penalty + noise @ noise) / 2
         # The gradient is the mean of the complete-data gradient over the effects' posterior.
-        by_loading = noise[:, None] * own - spread
-        return cls(float(value), noise, (spread * loading).sum(axis=1), by_loading)
+        by_loading = noise[:, None] * effects - covariance_loading
+        return cls(float(value), noise, (covariance_loading * loading).sum(axis=1), by_loading)

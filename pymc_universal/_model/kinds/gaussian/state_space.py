@@ -43,7 +43,8 @@ class Chains:
         """Lay out arrays, each given as a number of chains, their length and their order."""
         counts, *columns = np.transpose(arrays)
         length, order = (np.repeat(column, counts) for column in columns)
-        first, chain = np.cumsum(length) - length, np.repeat(np.arange(len(length)), length)
+        first = np.cumsum(length) - length
+        chain = np.repeat(np.arange(len(length)), length)
         in_series = np.append(length[chain] > 1, False)[pattern.index]
         times = np.append(np.arange(len(chain)) - first[chain], 0)[pattern.index]
         time = times.max(axis=1)
@@ -53,7 +54,8 @@ class Chains:
         size = len(length) + pattern.block.max() + 1
         links = sparse.coo_array((np.ones(len(chain)), ends), shape=(size, size))
         block = connected_components(links, directed=False)[1][: len(length)]
-        by_block, slot = np.argsort(block, kind="stable"), np.empty(len(length), dtype=int)
+        by_block = np.argsort(block, kind="stable")
+        slot = np.empty(len(length), dtype=int)
         before = np.cumsum(order[by_block]) - order[by_block]
         slot[by_block] = before - before[np.searchsorted(block[by_block], block[by_block])]
         state = int((slot + order).max())
@@ -81,14 +83,16 @@ class StateSpace:
 
     def __init__(self, pattern: Pattern, chains: Chains, numbers: np.ndarray) -> None:
         # The terms with no effect make one more block, which has no chain.
-        n_blocks, time = chains.block.max() + 2, chains.time[numbers]
+        n_blocks = chains.block.max() + 2
+        time = chains.time[numbers]
         block = pattern.block_of_term[numbers] % n_blocks
         moves = np.zeros(n_blocks, dtype=int)
         np.maximum.at(moves, block, time + 1)
         block = np.r_[np.repeat(np.arange(n_blocks), moves), block]
         time = np.r_[np.arange(moves.sum()) - np.repeat(np.cumsum(moves) - moves, moves), time]
         term = np.r_[np.full(moves.sum(), -1), np.arange(len(numbers))]
-        steps, self.by_block = np.lexsort((term, time, block)), np.argsort(chains.block)
+        steps = np.lexsort((term, time, block))
+        self.by_block = np.argsort(chains.block)
         self.steps = kalman.Steps(
             block[steps],
             time[steps],
@@ -110,9 +114,13 @@ class StateSpace:
     def __call__(
         self, residual: np.ndarray, loading: np.ndarray, *dynamics: np.ndarray
     ) -> Solution:
-        """Integrate. The dynamics are each effect's drift and sd, and each chain's coefficients."""
+        """Integrate out the states. The shapes are (n_terms,) and (n_terms, n_colours).
+
+        The dynamics are each effect's drift and sd, and each chain's coefficients.
+        """
         drift, sd, rho = (np.array(each, order="C") for each in dynamics)
-        loading, rho = np.ascontiguousarray(loading), rho[self.by_block]
+        loading = np.ascontiguousarray(loading)
+        rho = rho[self.by_block]
         filtered = kalman.forward(self.steps, residual, loading, drift, sd, rho)
         predicted, variance = filtered[:2]
         value = -np.sum(np.log(2 * math.pi * variance) + (residual - predicted) ** 2 / variance) / 2
