@@ -31,7 +31,7 @@ from pymc_universal._prediction.tolerances import MAX_PARAMETERS
 from pymc_universal._split.design import by_trial
 
 N_FOLDS, N_DEALS = 3, 4  # the e-values of the deals are averaged
-N_DRAWS = 400  # from which each numerator is estimated
+N_DRAWS, MAX_MODES = 400, 6  # the numerators are estimated from this many draws about each mode
 DEGREES = 5  # of the Student-t densities for the parameters
 STEP = 1e-3  # standard errors, over which a change of coordinates is linearised
 
@@ -172,29 +172,35 @@ class JointSet:
         if full_fit.lifted:
             peaks.insert(0, coordinates.released(full_fit.lifted.peak.z, full_fit.lifted.fixed))
 
-        # Validity: importance sampling is unbiased whatever rows its proposal has seen.
-        rng = seeded_rng(seed, ESTIMATE)
-        proposal = _fitted(likelihood.on(), prior, coordinates, rng, full_fit.z)
-        draws = proposal.draw(N_DRAWS, rng)
-        (outcome,) = likelihood.outcomes
-        terms = np.full((N_DRAWS, len(outcome)), -np.inf)
-        for row, u in zip(terms, draws, strict=True):
-            if data(coordinates.z(u))[0] > -math.inf:
-                row[:] = data.terms(coordinates.z(u))[0]
-        log_weights = -proposal.log_density(draws) - math.log(N_DRAWS)
+        # Validity: importance sampling is unbiased whatever rows its proposal has seen. Where terms
+        # of the mean can change places, each fold may find any of the equal modes.
+        rng = seeded_rng(seed, ESTIMATE, N_DEALS * N_FOLDS)
+        modes = [full_fit.peaks[0], *full_fit.twins][:MAX_MODES]
+        proposals = [_fitted(likelihood.on(), prior, coordinates, rng, each.z) for each in modes]
+        draws = np.vstack([each.draw(N_DRAWS, rng) for each in proposals])
+        log_proposals = [each.log_density(draws) for each in proposals]
+        log_weights = -special.logsumexp(log_proposals, axis=0) - math.log(N_DRAWS)
+        points = [coordinates.z(u) for u in draws]
+        terms = np.array([_terms(data, z) for z in points])
 
+        (outcome,) = likelihood.outcomes
         log_numerators = np.empty((N_DEALS, N_FOLDS))
         for deal in range(N_DEALS):
-            folds = seeded_rng(seed, SPLITS, deal).permutation(len(outcome)) % N_FOLDS
+            folds = seeded_rng(seed, SPLITS, deal).permutation(likelihood.n_units) % N_FOLDS
             for fold in range(N_FOLDS):
-                d1 = likelihood.on(outcome.rows[folds == fold])
+                d1 = likelihood.on(np.flatnonzero(folds == fold))
                 rng = seeded_rng(seed, ESTIMATE, deal * N_FOLDS + fold)
                 log_density = _fitted(d1, prior, coordinates, rng).log_density(draws)
-                logs = terms[:, folds != fold].sum(axis=1) + log_density + log_weights
+                logs = terms[:, folds[outcome.rows] != fold].sum(axis=1) + log_density + log_weights
                 log_numerators[deal, fold] = special.logsumexp(np.fmax(logs, -np.inf))
         log_numerator = evalues.log_mean(log_numerators.mean(axis=1))
         cutoff = (log_numerator + math.log(alpha)) / (1 - 1 / N_FOLDS)
-        return cls(data, cutoff, coordinates, np.array([*peaks, *map(coordinates.z, draws)]))
+        return cls(data, cutoff, coordinates, np.array([*peaks, *points]))
+
+
+def _terms(data: Subset, z: np.ndarray) -> np.ndarray:
+    """Return each row's log-density, or -inf for all if the point gives no distribution."""
+    return np.array(data.terms(z)[0]) if data(z)[0] > -math.inf else np.full(data.size, -np.inf)
 
 
 def _fitted(

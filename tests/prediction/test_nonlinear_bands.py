@@ -82,6 +82,18 @@ def test_the_band_holds_every_curve_of_the_joint_set_and_little_more(name, rng):
     assert band.guarantee == "searched"
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_terms_that_can_change_places_cost_the_joint_set_little(seed, rng):
+    def decays(x, fast, slow, math=np):
+        return [math.exp(-fast * x), math.exp(-slow * x)]
+
+    x = np.linspace(0, 8, 60)
+    y = rng.normal(np.dot([5, 2], decays(x, 3, 0.3)), 0.1)
+    joint = joint_set(curve_model(decays, x, y, 2), seed)
+    # With five parameters the fall is about 12 nats, and 25 or more if a labelling is missed.
+    assert stats.chi2.isf(0.05, 5) / 2 < joint.data(joint.known[0])[0] - joint.cutoff < 18
+
+
 def test_a_band_goes_past_the_priors_bounds(rng):
     x = np.linspace(0.2, 8, 60)
     y = rng.normal(30 * x / (1 + x), 2)
