@@ -65,10 +65,10 @@ class Search(ABC):
 
     def local_fit(self, start: np.ndarray, basis: np.ndarray | None = None) -> None:
         """Fit from one start, and note where that ends."""
-        self.n_starts += 1
-        peak = self._maximise(start, basis)
-        if peak is not None:
-            self._record(peak)
+        if (peak := self._maximise(start, basis)) is None:
+            self.n_starts += 1
+        else:
+            self.record(peak)
 
     def explore(self, patience: int, most: int = MAX_STARTS) -> bool:
         """Try starts until `patience` in a row gain nothing. Tell whether the search settled."""
@@ -82,8 +82,10 @@ class Search(ABC):
         near = (i for i, (old, _) in enumerate(self.peaks) if abs(old.value - peak.value) < SAME)
         return next(near, None)
 
-    def _record(self, peak: LocalMaximum) -> None:
+    def record(self, peak: LocalMaximum) -> None:
+        """Note where a local fit has ended."""
         best = self.best
+        self.n_starts += 1
         self._ends.append(peak)
         if peak.value > max(best.value + SAME, self.floor):
             self.improved_at = self.n_starts

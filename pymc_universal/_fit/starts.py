@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -50,6 +50,12 @@ class Starts:
         """Make an estimate's first fits."""
         search.local_fit(search.base)
 
+    def of_estimates(
+        self, subsets: Sequence[Subset], rngs: Sequence[np.random.Generator]
+    ) -> np.ndarray | None:
+        """Return a start for each of many estimates, if one is enough to climb from together."""
+        return np.tile(self.data.likelihood.parameters.base, (len(subsets), 1))
+
     def vary(self, search: Search, start: np.ndarray) -> None:
         """Fit from a good estimate, and from any cheap variation of it."""
         search.local_fit(start)
@@ -67,12 +73,8 @@ class Starts:
 
         Tell whether the best peak was reached often enough to believe that none is higher.
         """
-        fresh, waited_from = self._fresh(search), search.n_starts
-        if self._is_curve(search):
-            fresh = curves.new_bends(search, fresh)
-        elif (others := _not_concave(search)) is not None:
-            fresh = _along(others, search, fresh)
-            patience = min(patience, (1 + int(others.sum())) * (1 if search.shared else 2))
+        fresh, patience = self.fresh(search, patience)
+        waited_from = search.n_starts
         while search.n_starts < most:
             rivals = _rivals(search)
             waited = search.n_starts - max(search.improved_at, waited_from)
@@ -85,6 +87,16 @@ class Starts:
                     return True
             search.local_fit(next(fresh), self._basis(search))
         return False
+
+    def fresh(self, search: Search, patience: int) -> tuple[Iterator[np.ndarray], int]:
+        """Return starts without end, and how many in a row must gain nothing."""
+        fresh = self._fresh(search)
+        if self._is_curve(search):
+            return curves.new_bends(search, fresh), patience
+        if (others := _not_concave(search)) is None:
+            return fresh, patience
+        enough = (1 + int(others.sum())) * (1 if search.shared else 2)
+        return _along(others, search, fresh), min(patience, enough)
 
     def _last_starts(self, search: Search, patience: int) -> list[np.ndarray]:
         """Return the starts that are tried about the best peak before it is believed."""
@@ -123,12 +135,10 @@ def _along_weak_scales(search: Search) -> list[np.ndarray]:
 
 def _not_concave(search: Search) -> np.ndarray | None:
     """Mark the only coordinates along which there can be another peak, if some are ruled out."""
-    likelihood, others = search.data.likelihood, search.region.box.free.copy()
+    likelihood = search.data.likelihood
     if not (likelihood.concave_in and search.region.convex and search.best.verified):
         return None
-    for name in likelihood.concave_in:
-        others[likelihood.parameters.variables[name].unconstrained] = False
-    return others
+    return search.region.box.free & ~likelihood.concave_coordinates
 
 
 def _along(others: np.ndarray, search: Search, fresh: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
@@ -230,10 +240,13 @@ def _landmarks(data: Subset) -> np.ndarray:
         values = outcome.values.astype(float)
         spread = values.std() or 1.0
         marks += [*np.quantile(values, [0, 0.1, 0.3, 0.5, 0.5, 0.7, 0.9, 1]), spread, 1 / spread]
-        for column in outcome.covariates().T[:20]:
-            if np.isfinite(column).all() and (width := column.std()):
-                marks += [*np.quantile(column, [0.2, 0.5, 0.8]), width, 1 / width, spread / width]
-                marks += [-spread / width, 5 / width]
+        columns = outcome.covariates().T[:20]
+        columns = columns[np.isfinite(columns).all(axis=1)]
+        columns = columns[columns.std(axis=1) > 0]
+        widths = columns.std(axis=1)
+        quantiles = np.quantile(columns, [0.2, 0.5, 0.8], axis=1)
+        slopes = [widths, 1 / widths, spread / widths, -spread / widths, 5 / widths]
+        marks += np.vstack([quantiles, *slopes]).T.ravel().tolist()
     return np.array(marks or [1.0])
 
 

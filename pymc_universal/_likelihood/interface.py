@@ -17,10 +17,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from pymc_universal._likelihood.counts import CountRegressions
 from pymc_universal._likelihood.functions import BoundFunction
 from pymc_universal._likelihood.outcome import Outcome, with_values
 from pymc_universal._likelihood.parameters import Parameters
+from pymc_universal._likelihood.regression import Batch, Regression
 from pymc_universal._likelihood.spreads import Spreads
 from pymc_universal._optimize.problem import Box, Evaluations, Problem, nearby
 
@@ -135,6 +135,14 @@ class Likelihood(ABC):
         return not self.is_product or len(self.parameters.base) > MANY_PARAMETERS
 
     @property
+    def concave_coordinates(self) -> np.ndarray:
+        """Marks the coordinates of the variables in `concave_in`."""
+        marked = np.zeros(len(self.parameters.base), dtype=bool)
+        for name in self.concave_in:
+            marked[self.parameters.variables[name].unconstrained] = True
+        return marked
+
+    @property
     def n_units(self) -> int:
         """The number of units."""
         return self.strata[-1].stop
@@ -155,9 +163,17 @@ class Likelihood(ABC):
         both, past = self.on(np.concatenate([units, given])), self.on(given)
         return Conditional(self, alone.outcomes, alone.fixed, alone=alone, both=both, given=past)
 
-    def count_regression(self) -> CountRegressions | None:
-        """Return the closed form of a small logistic or Poisson regression on `z`."""
+    @property
+    def regression(self) -> Regression | None:
+        """The same likelihood as predictors and a density for each row, if it has that form."""
         return None
+
+    @property
+    def has_hessians(self) -> bool:
+        """Whether it is smooth, and has exact Hessians that can be trusted."""
+        if self.kinked or self.support_moves or self.regression is None:
+            return False
+        return self.regression.is_well_conditioned
 
     def with_values(self, values: np.ndarray) -> Self:
         """Replace the outcomes, which are given in the order of their terms."""
@@ -268,6 +284,10 @@ class Subset(ABC):
             return np.array(values), np.array(gradients)
 
         return one_by_one
+
+    def batch(self, alike: Sequence["Subset"]) -> Batch | None:
+        """Prepare the engine for some subsets like this one, if it can evaluate them."""
+        return None
 
     def log_densities(self, points: np.ndarray) -> np.ndarray:
         """Return the log-likelihood at each line of `points`. A kind may do them all at once."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_universal._likelihood.functions import BoundFunction, PartialFunction
+from pymc_universal._likelihood.functions import BoundFunction, Lazy, PartialFunction
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.outcome import Outcome
 
@@ -17,6 +17,8 @@ class Prior:
 
     function: BoundFunction
     reads: tuple[int, ...]
+    #: The same for many points in one call, if it reads no outcomes and can be batched.
+    stacked: Lazy[BoundFunction | None]
 
     def given(self, data: Subset, jacobian: bool) -> PartialFunction:
         """Return a function from `z` to the log prior, its gradient and the natural values."""

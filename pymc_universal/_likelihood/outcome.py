@@ -87,6 +87,13 @@ class Outcome:
         last = len(self.columns) - bool(self.components)
         return [i for i in range(1, last) if i != self.own and self.columns[i].size]
 
+    @property
+    def replaceable(self) -> tuple[int, ...]:
+        """The columns that hold outcomes, trials or a mixture's offsets, and not covariates."""
+        trials = () if self.trials is None else (self.trials,)
+        offsets = (len(self.columns) - 1,) if self.components else ()
+        return (self.own, *trials, *offsets)
+
     def covariates(self) -> np.ndarray:
         """Return the other row-by-row inputs, one a column."""
         arrays = [

@@ -14,7 +14,7 @@ import math
 import numpy as np
 from scipy.linalg import null_space
 
-from pymc_universal._optimize.problem import TOLERANCE, LocalMaximum, Problem, nearby
+from pymc_universal._optimize.problem import TOLERANCE, LocalMaximum, Problem, exact_hessian, nearby
 
 DIFFERENCE = 1e-3  # finite-difference step, in standard errors
 LONGEST_LOG_STEP = 4.0
@@ -234,15 +234,8 @@ class _Ascent:
     def _whiten(self) -> np.ndarray:
         """Measure the curvature and turn the basis to its axes. Return the curvature along each."""
         basis = self.basis = self.basis / np.maximum(self._log_length(self.basis), 1)
-        exact = bool(np.isfinite(self.gradient[self.moving]).all())
-        first = zip(*nearby(self.objective, self.z, DIFFERENCE * basis.T), strict=True)
-        changes = np.array([self._calibrate(j, exact, ahead) for j, ahead in enumerate(first)])
-        if not exact:
-            here = self._slope(self.z, self.gradient)
-            points = self.z + DIFFERENCE * basis.T
-            hessian = np.array([here - self._slope(z, self.gradient) for z in points]) / DIFFERENCE
-        else:
-            hessian = changes @ basis
+        known = exact_hessian(self.objective, self.z)
+        hessian = self._by_differences() if known is None else self._in_basis(-known)
         hessian[~(np.abs(hessian) < LARGEST_CURVATURE)] = 0
         curvature, axes = np.linalg.eigh((hessian + hessian.T) / 2)
         basis = basis @ axes
@@ -250,6 +243,28 @@ class _Ascent:
         stretch /= np.maximum(stretch * self._log_length(basis), 1)
         self.basis = basis * stretch
         return curvature * stretch**2
+
+    def _in_basis(self, hessian: np.ndarray) -> np.ndarray:
+        """Rescale each basis vector as `_calibrate` does, and express a matrix in that basis."""
+        basis = self.basis
+        along = np.abs(((hessian @ basis) * basis).sum(axis=0))
+        is_short = (along > 0) & (along < 1e-4) & (np.count_nonzero(basis, axis=0) == 1)
+        factors = 1 / np.sqrt(np.where(is_short | (along > 1e2), along, 1.0))
+        factors = np.minimum(factors, MAX_STRETCH**5)
+        basis *= factors / np.maximum(factors * self._log_length(basis), 1)
+        return basis.T @ hessian @ basis
+
+    def _by_differences(self) -> np.ndarray:
+        """Rescale each basis vector, and measure minus the Hessian in that basis."""
+        basis = self.basis
+        has_gradient = bool(np.isfinite(self.gradient[self.moving]).all())
+        first = zip(*nearby(self.objective, self.z, DIFFERENCE * basis.T), strict=True)
+        changes = np.array([self._calibrate(j, has_gradient, at) for j, at in enumerate(first)])
+        if has_gradient:
+            return changes @ basis
+        here = self._slope(self.z, self.gradient)
+        points = self.z + DIFFERENCE * basis.T
+        return np.array([here - self._slope(z, self.gradient) for z in points]) / DIFFERENCE
 
     def _calibrate(self, j: int, exact: bool, ahead: tuple[float, np.ndarray]) -> np.ndarray:
         """Rescale one basis vector to about unit curvature. Return the gradient's fall along it.

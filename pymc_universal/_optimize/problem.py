@@ -12,6 +12,9 @@ Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 #: The values at several points, and the gradients, one a line.
 Evaluations = tuple[np.ndarray, np.ndarray]
 
+#: The same, and then the Hessians, with shape (n_points, n_params, n_params).
+Derivatives = tuple[np.ndarray, np.ndarray, np.ndarray]
+
 #: Validity: nats. A climb ends when less than this is left to gain, and it joins the gap.
 TOLERANCE = 1e-10
 
@@ -24,6 +27,12 @@ def nearby(objective: Objective, z: np.ndarray, steps: np.ndarray) -> Evaluation
     if hasattr(objective, "nearby"):
         return objective.nearby(z, steps)
     return in_turn(objective, z + steps)
+
+
+def exact_hessian(objective: Objective, z: np.ndarray) -> np.ndarray | None:
+    """Return the Hessian at `z`, if the objective offers one there."""
+    hessian = objective.hessian(z) if hasattr(objective, "hessian") else None
+    return hessian if hessian is not None and np.isfinite(hessian).all() else None
 
 
 def in_turn(objective: Objective, points: np.ndarray) -> Evaluations:

@@ -1,117 +1,129 @@
-"""Climbing many smooth, concave functions at once, with one call for all of them at each step."""
+"""Newton's method on many smooth functions at once, with one call for all of them at each step.
+
+No climb affects another, even by rounding error. One that does not plainly reach a peak is left
+to `newton.ascend`, which can deal with plateaus, ridges and bounds.
+"""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
-from pymc_universal._optimize.problem import Evaluations
+from pymc_universal._optimize.problem import Box, Derivatives, LocalMaximum
+from pymc_universal._optimize.tolerances import FIRM_EIGENVALUE, LONGEST_LOG_ERROR, RIDGE
 
-MAX_STEPS = 25
-LEFT = 1e-7  # nats, below which a climb has ended
+#: From the numbers of some functions, to a way to evaluate each of them at its own point.
+Objectives = Callable[[np.ndarray], Callable[[np.ndarray], Derivatives]]
 
-#: For each of some functions: the value, the gradient, and minus the Hessian.
-Derivatives = tuple[np.ndarray, np.ndarray, np.ndarray]
-MAX_NEWTON_STEPS = 40
-#: Validity: the share of the whole curvature that is added in every direction, which keeps a step
-#: finite where a function is level. It is a few hundred times the curvature's rounding error.
-RIDGE = 1e-13
+MAX_STEPS = 40
+LONGEST_LOG_STEP = 2.0
 #: Where a function rises for ever, each step leaves about 1 / e of what was left. Within the first
 #: of those shares, and with less than the second left in nats, a step is lengthened by the third.
 SLOW, TAIL, LONG_STEP = (0.3, 0.45), 0.05, 10.0
 
 
-def climb_together(
-    objectives: Callable[[np.ndarray], Evaluations],
-    start: np.ndarray,
-    basis: np.ndarray,
-    count: int,
-) -> np.ndarray:
-    """Return each function's maximum by BFGS, or NaN if that has not plainly been reached.
+@np.errstate(all="ignore")
+def ascend_together(
+    objectives: Objectives, starts: np.ndarray, box: Box, tolerance: float, is_concave: bool
+) -> list[LocalMaximum | None]:
+    """Climb until the Hessian shows that less than `tolerance` is left, in nats.
 
-    `basis` holds the directions in which to move, each about one standard error long.
+    `starts` has shape (n_functions, n_params). None stands for a climb that has not ended so.
+    Unless the functions are known to be concave, a peak must curve down firmly in every direction.
     """
-    size = basis.shape[1]
-    places, lengths = np.zeros((count, size)), np.ones((count, 1))
-    inverses = np.tile(np.eye(size), (count, 1, 1))
-    values, gradients = objectives(start + places @ basis.T)
-    slopes = gradients @ basis
+    climbs = _Climbs(objectives, box.clip(starts), box)
     for _ in range(MAX_STEPS):
-        steps = (inverses @ slopes[..., None])[..., 0]
-        is_done = (steps * slopes).sum(axis=1) < LEFT
-        if is_done.mean() > 0.99:
+        if not len(going := np.flatnonzero(climbs.left >= tolerance)):
             break
-        steps *= lengths
-        tried, gradients = objectives(start + (places + steps) @ basis.T)
-        changes = slopes - gradients @ basis
-        products = (steps * changes).sum(axis=1)
-        rose = (tried >= values) & (products > 0) & ~is_done
-        shares = steps[rose] / products[rose, None]
-        turn = np.eye(size) - shares[:, :, None] * changes[rose, None, :]
-        inverses[rose] = turn @ inverses[rose] @ turn.mT + shares[:, :, None] * steps[rose, None, :]
-        places[rose] += steps[rose]
-        slopes[rose] -= changes[rose]
-        values[rose], lengths = tried[rose], np.where(rose[:, None], 1, lengths / 4)
-    return np.where(is_done & np.isfinite(values), values, np.nan)
+        climbs.step(going)
+    return climbs.peaks(tolerance, is_concave)
 
 
-class Peaks(NamedTuple):
-    """Where some climbs ended. `left` is in nats, and is infinite if no peak was reached."""
+class _Climbs:
+    """The state of each climb. Slopes and curvatures are along its scaled free coordinates."""
 
-    points: np.ndarray
-    values: np.ndarray
-    gradients: np.ndarray
-    curvatures: np.ndarray
-    left: np.ndarray
+    def __init__(self, objectives: Objectives, points: np.ndarray, box: Box) -> None:
+        self.objectives, self.points, self.box = objectives, points, box
+        self.free = np.flatnonzero(box.free)
+        self.members = np.arange(len(points))
+        self.evaluate = objectives(self.members)
+        self.values, gradients, hessians = self.evaluate(points)
+        diagonals = np.abs(hessians.diagonal(axis1=1, axis2=2)[:, self.free])
+        self.scales = 1 / np.sqrt(np.where(diagonals > 0, diagonals, 1.0))
+        self.curvatures = np.zeros((len(points), len(self.free), len(self.free)))
+        self.steps = np.zeros(points.shape)
+        self.left = np.zeros(len(points))
+        self.is_downward = np.zeros(len(points), dtype=bool)
+        self.lengths = np.ones(len(points))
+        self._plan(self.members, gradients, hessians)
 
+    def _plan(self, at: np.ndarray, gradients: np.ndarray, hessians: np.ndarray) -> None:
+        """Find Newton's step for some climbs, and the nats that are left.
 
-def newton_together(
-    objectives: Callable[[np.ndarray, np.ndarray], Derivatives],
-    starts: np.ndarray,
-    scales: np.ndarray,
-    tolerance: float,
-) -> Peaks:
-    """Climb by Newton's method, until the exact curvature shows less than `tolerance` to be left.
+        That is twice what a parabola would gain, and all that an exponential tail has left.
+        """
+        free, scales = self.free, self.scales[at]
+        slopes = gradients[:, free] * scales
+        curvatures = -hessians[:, free[:, None], free] * scales[:, None] * scales[..., None]
+        ridges = RIDGE * np.abs(curvatures).sum(axis=(1, 2)) / len(free)
+        is_usable = np.isfinite(ridges + self.values[at]) & (ridges > np.finfo(float).tiny)
+        curvatures[~is_usable] = 0
+        curvatures += np.where(is_usable, ridges, 1.0)[:, None, None] * np.eye(len(free))
+        self.is_downward[at] = _make_positive(curvatures)
+        steps = np.linalg.solve(curvatures, slopes[..., None])[..., 0]
+        self.left[at] = np.where(is_usable, (steps * slopes).sum(axis=1), np.nan)
+        steps *= scales
+        longest = np.abs(steps[:, self.box.is_log_scale[free]]).max(axis=1, initial=0)
+        self.steps[at[:, None], free] = steps / np.maximum(longest / LONGEST_LOG_STEP, 1)[:, None]
+        self.curvatures[at] = curvatures
 
-    `objectives` takes some points, and the places of the functions to which they belong. `scales`
-    has a line for each: lengths along the coordinates that matter about equally to it. No climb
-    affects another.
-    """
-    points, places = starts.copy(), np.arange(len(starts))
-    values, gradients, curvatures = objectives(points, places)
-    left, steps = left_to_gain(gradients, curvatures, scales)
-    lengths = np.ones(len(points))
-    for _ in range(MAX_NEWTON_STEPS):
-        places = np.flatnonzero(left >= tolerance)
-        if not len(places):
-            break
-        tried = points[places] + lengths[places, None] * steps[places]
-        heights, slopes, bends = objectives(tried, places)
+    def step(self, going: np.ndarray) -> None:
+        """Try a step in some climbs. Where it does not rise, the next is shorter."""
+        if 2 * len(going) <= len(self.members):
+            self.members, self.evaluate = going, self.objectives(going)
+        members = self.members
+        tried = self.points[members] + self.lengths[members, None] * self.steps[members]
+        values, gradients, hessians = self.evaluate(tried)
         # The last step may gain less than rounding error, but it sharpens the point.
-        rose = heights >= values[places] - 1e-14 * np.abs(values[places])
-        lengths[places[~rose]] /= 4
-        places, before = places[rose], left[places[rose]]
-        points[places], values[places] = tried[rose], heights[rose]
-        gradients[places], curvatures[places] = slopes[rose], bends[rose]
-        left[places], steps[places] = left_to_gain(slopes[rose], bends[rose], scales[places])
-        shares = left[places] / before
-        is_slow = (SLOW[0] < shares) & (shares < SLOW[1]) & (left[places] < TAIL)
-        lengths[places] = np.where(is_slow, LONG_STEP, 1.0)
-    is_reached = (left >= 0) & (left < tolerance) & np.isfinite(values)
-    return Peaks(points, values, gradients, curvatures, np.where(is_reached, left, np.inf))
+        rose = values >= self.values[members] - 1e-14 * np.abs(self.values[members])
+        self.lengths[members[~rose]] /= 4
+        rose &= np.isin(members, going)
+        at, before = members[rose], self.left[members[rose]]
+        self.points[at], self.values[at] = tried[rose], values[rose]
+        self._plan(at, gradients[rose], hessians[rose])
+        shares = self.left[at] / before
+        is_slow = (SLOW[0] < shares) & (shares < SLOW[1]) & (self.left[at] < TAIL)
+        self.lengths[at] = np.where(is_slow, LONG_STEP, 1.0)
+
+    def peaks(self, tolerance: float, is_concave: bool) -> list[LocalMaximum | None]:
+        """Return each climb's peak, if it has reached one inside the box."""
+        points, box = self.points, self.box
+        is_peak = (self.left >= 0) & (self.left < tolerance) & self.is_downward
+        is_peak &= (box.clip(points) == points).all(axis=1)
+        if not is_concave:
+            eigenvalues = np.linalg.eigvalsh(self.curvatures)
+            is_peak &= eigenvalues[:, 0] > FIRM_EIGENVALUE * eigenvalues[:, -1]
+        roots = np.linalg.inv(np.linalg.cholesky(self.curvatures)).mT
+        bases = np.zeros((*points.shape, len(self.free)))
+        bases[:, self.free] = self.scales[..., None] * roots
+        errors = np.linalg.norm(bases[:, box.is_log_scale], axis=2)
+        is_peak &= (errors < LONGEST_LOG_ERROR).all(axis=1)
+        found = zip(
+            points, self.values.tolist(), (self.left + tolerance).tolist(), bases, strict=True
+        )
+        return [
+            LocalMaximum(*each) if ok else None for each, ok in zip(found, is_peak, strict=True)
+        ]
 
 
-def left_to_gain(
-    gradients: np.ndarray, curvatures: np.ndarray, scales: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the nats that are left, or NaN, and Newton's steps.
-
-    That is twice what a parabola would gain, and all that an exponential tail has left.
-    """
-    slopes, bends = gradients * scales, curvatures * scales[:, None] * scales[..., None]
-    ridges = RIDGE * np.trace(bends, axis1=1, axis2=2)
-    is_usable = np.isfinite(ridges) & (ridges > np.finfo(float).tiny)
-    bends[~is_usable] = 0
-    bends += np.where(is_usable, ridges, 1.0)[:, None, None] * np.eye(scales.shape[1])
-    steps = np.linalg.solve(bends, slopes[..., None])[..., 0]
-    return np.where(is_usable, (steps * slopes).sum(axis=1), np.nan), steps * scales
+def _make_positive(matrices: np.ndarray) -> np.ndarray:
+    """Reflect any negative eigenvalues, in place. Mark the matrices that had none."""
+    try:
+        np.linalg.cholesky(matrices)
+    except np.linalg.LinAlgError:
+        eigenvalues, axes = np.linalg.eigh(matrices)
+        least = RIDGE / 100 * np.abs(eigenvalues).max(axis=1, keepdims=True)
+        is_positive = eigenvalues[:, 0] > least[:, 0]
+        sizes = np.maximum(np.abs(eigenvalues), 1e6 * least)
+        matrices[~is_positive] = ((axes * sizes[:, None]) @ axes.mT)[~is_positive]
+        return is_positive
+    return np.ones(len(matrices), dtype=bool)

@@ -7,18 +7,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pymc_universal._core.seeds import ESTIMATE, NULL_FIT, seeded_rng
+from pymc_universal._fit import together
 from pymc_universal._fit.denominator.high_points import reachable_anywhere
 from pymc_universal._fit.estimators import posterior
 from pymc_universal._fit.estimators.posterior import QuickSearch
-from pymc_universal._fit.tolerances import LOOSE
 from pymc_universal._invariant.regression import LinearNull
 from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.moments import Prior
 from pymc_universal._likelihood.outcome import flat_values
 from pymc_universal._likelihood.region import Region, restrict
-from pymc_universal._likelihood.stack import Stack
-from pymc_universal._optimize.newton import ascend
-from pymc_universal._optimize.together import climb_together
+
+LEFT = 1e-7  # nats, below which a climb has ended
 
 
 @dataclass(frozen=True)
@@ -94,14 +93,13 @@ class RatiosTogether:
 
 
 def _maxima(subsets: Sequence[Subset], region: Region) -> np.ndarray:
-    """Maximise each, or give NaN. A start that they share changes no maximum that is reached."""
+    """Maximise each, or give NaN."""
     problem, unknown = subsets[0].problem(region.box), np.full(len(subsets), np.nan)
     is_plain = region.constraints is None and not region.discontinuities and not region.box.bounded
     # Only a prior's bound at 0 or 1 is sure to be the likelihood's too.
     is_natural = all(bound.value in (0, 1) for bound in region.prior_bounds)
     if not (problem.is_smooth and is_plain and is_natural):
         return unknown
-    first = ascend(problem, subsets[0].likelihood.parameters.base, rough=LOOSE)
-    if first.basis is None or first.gap == math.inf:
-        return unknown
-    return climb_together(Stack(subsets), first.z, first.basis, len(subsets))
+    starts = np.tile(subsets[0].likelihood.parameters.base, (len(subsets), 1))
+    peaks = together.climb(subsets, starts, region.box, LEFT)
+    return np.array([np.nan if peak is None else peak.value for peak in peaks])

@@ -13,7 +13,6 @@ from pymc_universal._fit.estimators.linearised import is_crowded
 from pymc_universal._likelihood import trials
 from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._model.data_checks import row_order
-from pymc_universal._model.kinds.mixture import together
 from pymc_universal._model.prepare import units
 from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._split.method import SplitTest
@@ -55,7 +54,7 @@ def best_estimator(comparison: Comparison) -> Estimator:
     crowded = is_crowded(comparison.size, likelihood.n_units) and not comparison.smoother
     if crowded and isinstance(estimator, Auto) and model.is_normal(likelihood):
         return replace(estimator, moments=model.alternative.moments())
-    return estimator if comparison.smoother else together.if_plain(estimator, likelihood)
+    return estimator
 
 
 def split_test(

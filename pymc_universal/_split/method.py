@@ -9,7 +9,6 @@ owes nothing to D0. So each ratio has a mean of at most 1, and so does their mea
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -18,20 +17,21 @@ from pymc_universal._core import evalues
 from pymc_universal._core.errors import NullFitError
 from pymc_universal._core.seeds import ESTIMATE, FULL_FIT, NOISE_D0, NOISE_D1, NULL_FIT, seeded_rng
 from pymc_universal._core.splits import Splits
-from pymc_universal._fit.denominator.supremum import Supremum, supremum
+from pymc_universal._fit.denominator.supremum import Supremum, suprema, supremum
 from pymc_universal._fit.estimators.bayesian import Auto
 from pymc_universal._fit.estimators.estimate import Estimator, Fitted
+from pymc_universal._fit.estimators.posterior import modes_together
 from pymc_universal._fit.smoothing import Bandwidths, Smoother
 from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.parameters import Point
 from pymc_universal._likelihood.region import Region
 from pymc_universal._likelihood.stack import Stack
 from pymc_universal._model.prepare.full_fits import bounded_fit
-from pymc_universal._split import regressions
 
 #: Applies a function to the number of each split, perhaps on several cores. It may show the label.
 Map = Callable[[Callable[[int], Any], Sequence[int], str], list]
-BATCH = 100  # splits whose D1 are fitted together
+FEWEST_TOGETHER = 3  # splits
+UNITS_A_BATCH = 100_000
 
 
 def in_turn(function: Callable[[int], Any], numbers: Sequence[int], label: str) -> list:
@@ -49,20 +49,15 @@ def split_e_value(
     return SplitEValue.of(numerators, fit_denominators(test, for_each, splits))
 
 
-def fit_numerators(test: Any, for_each: Map, splits: range) -> list:
-    """Fit each D1 and score its D0, many at a time if the estimator can."""
-    if not hasattr(getattr(test, "estimator", None), "together"):
-        # A subclass has a numerator or a denominator of its own.
-        known = test.numerators_in_closed_form(splits) if type(test) is SplitTest else {}
-        return _completed(known, test.numerator, for_each, splits, "Fitting D1")
-    fit = partial(_together, test, splits)
-    batches = for_each(fit, range(0, len(splits), BATCH), "Fitting D1")
-    return [numerator for batch in batches for numerator in batch]
+def fit_numerators(test: "Ratio", for_each: Map, splits: range) -> list:
+    """Fit each D1 and score its D0."""
+    known = test.numerators_together(splits) if type(test) is SplitTest else {}
+    return _completed(known, test.numerator, for_each, splits, "Fitting D1")
 
 
 def fit_denominators(test: "Ratio", for_each: Map, splits: range) -> list[Supremum]:
-    """Maximise the null on each D0, many at a time if it is a regression of counts."""
-    known = test.denominators_in_closed_form(splits) if type(test) is SplitTest else {}
+    """Maximise the null on each D0."""
+    known = test.denominators_together(splits) if type(test) is SplitTest else {}
     return _completed(known, test.denominator, for_each, splits, "Fitting the null")
 
 
@@ -73,21 +68,6 @@ def _completed(
     if rest := [number for number in splits if number not in known]:
         known = known | dict(zip(rest, for_each(function, rest, label), strict=True))
     return [known[number] for number in splits]
-
-
-def _together(test: Any, splits: range, first: int) -> list["Numerator"]:
-    numbers, model = splits[first : first + BATCH], test.alternative
-    sides = [test.splits.sides(number) for number in numbers]
-    if len({len(d1) for _, d1 in sides}) > 1:
-        return [test.numerator(number) for number in numbers]
-    rngs = [seeded_rng(test.seed, ESTIMATE, number) for number in numbers]
-    estimates = test.estimator.together([model.on(d1) for _, d1 in sides], rngs)
-    points = np.array([model.parameters.base if e is None else e.z[0] for e in estimates])
-    log_densities = Stack([model.on(d0, d1) for d0, d1 in sides])(points)[0]
-    return [
-        test.numerator(number) if estimate is None else Numerator(float(value), estimate.point)
-        for number, estimate, value in zip(numbers, estimates, log_densities, strict=True)
-    ]
 
 
 @dataclass(frozen=True)
@@ -188,22 +168,43 @@ class SplitTest:
         except NullFitError as error:
             return Supremum.infinite(data, self.region, str(error))
 
-    def numerators_in_closed_form(self, numbers: Sequence[int]) -> dict[int, Numerator]:
-        """Return the numerators that `regressions` can find."""
-        if not isinstance(self.estimator, Auto) or self.smoother:
-            return {}
-        parameters, prior = self.alternative.parameters, self.estimator.prior
-        found = regressions.scored_modes(self.alternative, prior, self.splits, numbers)
-        return {
-            number: Numerator(log_density, parameters.point(z, parameters.nothing_fixed()))
-            for number, (z, log_density) in found.items()
-        }
+    def _batches(self, numbers: Sequence[int]) -> list[Sequence[int]]:
+        """Divide the splits into batches whose rows are held at once. A few are not worth one."""
+        if self.smoother or len(numbers) < FEWEST_TOGETHER:
+            return []
+        size = max(UNITS_A_BATCH // self.alternative.n_units, 1)
+        return [numbers[first : first + size] for first in range(0, len(numbers), size)]
 
-    def denominators_in_closed_form(self, numbers: Sequence[int]) -> dict[int, Supremum]:
-        """Return the denominators that `regressions` can find."""
-        if self.full_fit is None or self.smoother:
+    @np.errstate(all="ignore")
+    def numerators_together(self, numbers: Sequence[int]) -> dict[int, Numerator]:
+        """Return the numerators whose posterior modes can be found in a batch."""
+        estimator, model, found = self.estimator, self.alternative, {}
+        if not isinstance(estimator, Auto) or estimator.moments:
             return {}
-        return regressions.suprema(self.null, self.region, self.full_fit.z, self.splits, numbers)
+        for batch in self._batches(numbers):
+            if not model.has_hessians:
+                break
+            sides = [self.splits.sides(number) for number in batch]
+            rngs = [seeded_rng(self.seed, ESTIMATE, number) for number in batch]
+            modes = modes_together([model.on(d1) for _, d1 in sides], estimator.prior, rngs)
+            points = np.array([model.parameters.base if m is None else m.z for m in modes])
+            scores = Stack([model.on(d0, d1) for d0, d1 in sides])(points)[0].tolist()
+            for number, mode, score in zip(batch, modes, scores, strict=True):
+                if mode is not None:
+                    point = model.parameters.point(mode.z, model.parameters.nothing_fixed())
+                    found[number] = Numerator(score, point)
+        return found
+
+    def denominators_together(self, numbers: Sequence[int]) -> dict[int, Supremum]:
+        """Return the denominators that can be found in a batch."""
+        found = {}
+        for batch in self._batches(numbers):
+            if self.full_fit is None or not self.null.has_hessians:
+                break
+            rngs = [seeded_rng(self.seed, NULL_FIT, number) for number in batch]
+            fits = suprema(list(map(self.null_on_d0, batch)), self.region, rngs, self.full_fit)
+            found |= {number: fit for number, fit in zip(batch, fits, strict=True) if fit}
+        return found
 
     def fit_d1(self, number: int) -> tuple[Fitted, Bandwidths]:
         """Fit one split's D1. The likelihood that the estimator is given holds no other row."""

@@ -21,7 +21,6 @@ from pymc_universal._model.prepare.full_fits import bounded_fit
 from pymc_universal._split.design import describe_units
 from pymc_universal._split.method import Map, in_turn
 from pymc_universal._universal import paths, steps
-from pymc_universal._universal.count_ratio import inverse_e_value
 from pymc_universal._universal.evidence import Found
 from pymc_universal._universal.paths import Path, draw_batches, follow
 from pymc_universal._universal.ratio import (
@@ -149,7 +148,7 @@ class MovingTest:
         paths = for_each(self.paths, range(self.paths.count), "Fitting the batches")
         near = self.full_fit or bounded_fit(likelihood.on(), region, seeded_rng(seed, FULL_FIT))
         z, fixed = near.point(region)
-        ratio = inverse_e_value(likelihood.on(), paths, self._terms(paths)).fix(fixed).pruned(z)
+        ratio = InverseEValue.of(likelihood.on(), paths, self._terms(paths)).fix(fixed).pruned(z)
         lowest = least_evidence(ratio, z, region, near, seeded_rng(seed, NULL_FIT))
         return Found(-lowest.log_likelihood, partial(_at, ratio, region), [near, lowest])
 

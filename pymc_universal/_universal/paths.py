@@ -151,10 +151,8 @@ class PastFitter:
 
 
 def _drawn(draw: Draw, rows: Subset, z: np.ndarray, rng: np.random.Generator) -> list[Subset]:
-    # Under a canonical link the information is the same whatever the outcomes, so one copy will do.
-    count = COPIES if rows.likelihood.count_regression() is None else 1
     try:
-        copies = [draw(rows, z, rng) for _ in range(count)]
+        copies = [draw(rows, z, rng) for _ in range(COPIES)]
     except (ValueError, NotImplementedError):
         return []  # There is no way to draw, or a wild estimate gives some row too large a mean.
     return copies if all(math.isfinite(copy(z)[0]) for copy in copies) else []

@@ -7,6 +7,7 @@ Each batch's offset comes from earlier batches. So if θ is true, each product h
 null. Leaving terms out only lowers it, so they may be chosen after seeing the data.
 """
 
+import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -22,6 +23,7 @@ from pymc_universal._fit.denominator.supremum import Supremum, supremum
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._likelihood.region import Region
+from pymc_universal._likelihood.regression import Batch
 from pymc_universal._likelihood.stack import Stack
 from pymc_universal._optimize.problem import Box, Evaluations, Problem
 from pymc_universal._universal.infimum_starts import InfimumStarts
@@ -216,36 +218,85 @@ class InverseEValue(InverseSum):
         return keep, np.reshape([term.offsets for term in self.moving], shape)
 
     @cached_property
-    def _stacks(self) -> Callable[[int], tuple[Stack, Stack]]:
-        """For some number of points, every numerator's batches, and every denominator."""
+    def _subsets(self) -> list[Subset]:
+        """Every numerator's batches, and then every denominator."""
         batches = [batch for term in self.moving for batch in self._batches[term.path]]
-        return cache(lambda count: (Stack(batches * count), Stack(self._denominators * count)))
+        return batches + self._denominators
 
     @cached_property
-    def _log_weights(self) -> np.ndarray:
-        plug_in = math.log(self.plug_in_weight / len(self.paths))
-        return np.array([term.log_weight for term in self.moving] + [plug_in] * len(self.plug_ins))
+    def _stacks(self) -> Callable[[int], Stack]:
+        """From a number of points, to those subsets repeated for each."""
+        subsets = self._subsets
+        return cache(lambda count: Stack(subsets * count))
+
+    @cached_property
+    def _signs(self) -> np.ndarray:
+        """Each subset's coefficient in each term's log. Shape (n_terms, n_subsets)."""
+        scored, n_moving = list(self._scored), len(self.moving)
+        own = [scored.index(term.path) for term in self.moving]
+        own += range(len(scored), len(scored) + len(self._late))
+        numerators = np.eye(len(own), n_moving).repeat(len(self.paths[0].batches), axis=1)
+        return np.hstack([numerators, -np.eye(len(self._denominators))[own]])
+
+    @cached_property
+    def _constants(self) -> np.ndarray:
+        """The part of each term's log that ignores the null: its weight, and any plug-in."""
+        log_weight = math.log(self.plug_in_weight / len(self.paths))
+        plug_ins = [log_weight + self.paths[number].log_plug_in for number in self.plug_ins]
+        return np.array([term.log_weight for term in self.moving] + plug_ins)
+
+    def _points(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return where each subset is evaluated, and how fast that moves with `z`.
+
+        `z` has shape (n_points, n_params), and the results (n_points, n_subsets, n_params).
+        """
+        moved, rates = self._member.moved(*self._steps, z[:, None, None])
+        shape = len(z), -1, z.shape[1]
+        same = z[:, None].repeat(len(self._denominators), axis=1)
+        points = np.concatenate([moved.reshape(shape), same], axis=1)
+        return points, np.concatenate([rates.reshape(shape), np.ones(same.shape)], axis=1)
+
+    def _combined(self, values: np.ndarray, gradients: np.ndarray) -> Evaluations:
+        """Turn the subsets' values and gradients into the terms', for each point."""
+        shape = len(values), len(self.moving), len(self.paths[0].batches)
+        n_batches = shape[1] * shape[2]
+        own = self._signs.argmin(axis=1)
+        logs, slopes = self._constants - values[:, own], -gradients[:, own]
+        logs[:, : shape[1]] += values[:, :n_batches].reshape(shape).sum(axis=2)
+        slopes[:, : shape[1]] += gradients[:, :n_batches].reshape(*shape, gradients.shape[2]).sum(2)
+        return np.fmax(logs, -np.inf), slopes  # 0 / 0 is no evidence.
 
     def _log_terms(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         logs, gradients = self._log_terms_at(z[None])
         return logs[0], gradients[0]
 
-    def _log_terms_at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _log_terms_at(self, z: np.ndarray) -> Evaluations:
         """Return by point each weighted term's log, the moving ones first, and its gradient."""
-        (count, size), (batches, denominators) = points.shape, self._stacks(len(points))
-        moved, rates = self._member.moved(*self._steps, points[:, None, None])
-        tops, rising = batches(moved.reshape(-1, size))
-        bottoms, falling = denominators(np.repeat(points, len(self._denominators), axis=0))
-        scored = list(self._scored)
-        own = [scored.index(term.path) for term in self.moving]
-        own += range(len(scored), len(scored) + len(self._late))
-        plug_ins = [self.paths[number].log_plug_in for number in self._late]
-        logs = self._log_weights + np.r_[np.zeros(len(self.moving)), plug_ins]
-        logs = logs - bottoms.reshape(count, -1)[:, own]
-        gradients = -falling.reshape(count, -1, size)[:, own]
-        logs[:, : len(self.moving)] += tops.reshape(moved.shape[:-1]).sum(axis=2)
-        gradients[:, : len(self.moving)] += (rates * rising.reshape(moved.shape)).sum(axis=2)
-        return np.fmax(logs, -np.inf), gradients  # 0 / 0 is no evidence.
+        points, rates = self._points(z)
+        values, gradients = self._stacks(len(z))(points.reshape(-1, z.shape[1]))
+        return self._combined(values.reshape(len(z), -1), rates * gradients.reshape(rates.shape))
+
+    @cached_property
+    def _engine(self) -> Batch | None:
+        """Every numerator's batches and then every denominator, if they have exact Hessians."""
+        subsets = self._subsets
+        return subsets[0].batch(subsets) if self.rows.likelihood.has_hessians else None
+
+    @np.errstate(all="ignore")
+    def hessian(self, z: np.ndarray) -> np.ndarray | None:
+        """Return the exact Hessian, if the likelihood has one."""
+        if self._engine is None:
+            return None
+        points, rates = self._points(z[None])
+        values, gradients, hessians = self._engine.derivatives(points[0])
+        (logs,), (slopes,) = self._combined(values[None], gradients[None] * rates)
+        value, gradient = minus_log_sum(logs, slopes)
+        shares = np.exp(logs + value)
+        weights = (shares @ self._signs)[:, None, None] * rates[0, :, None] * rates[0, ..., None]
+        spread = np.where(shares[:, None] > 0, slopes + gradient, 0.0)
+        return (
+            -np.where(weights == 0, 0.0, weights * hessians).sum(0) - (spread.T * shares) @ spread
+        )
 
     @np.errstate(all="ignore")
     def nearby(self, z: np.ndarray, steps: np.ndarray) -> Evaluations:
@@ -263,13 +314,10 @@ class InverseEValue(InverseSum):
         if not self.likelihood.is_product:
             kept[np.argsort(-moving)[MAX_COSTLY_TERMS:]] = False
         kept[np.flatnonzero(leaning)[np.argsort(-moving[leaning])[:FAR_TERMS]]] = True
-        return self._keeping(np.flatnonzero(kept), np.argsort(-plug_in)[:FAR_TERMS])
-
-    def _keeping(self, moving: np.ndarray, plug_ins: np.ndarray) -> Self:
         return replace(
             self,
-            moving=[self.moving[i] for i in moving],
-            plug_ins=[self.plug_ins[i] for i in plug_ins],
+            moving=list(itertools.compress(self.moving, kept)),
+            plug_ins=[self.plug_ins[i] for i in np.argsort(-plug_in)[:FAR_TERMS]],
         )
 
 

@@ -1,4 +1,4 @@
-"""Many splits of a regression of counts, fitted in one pass, against fits of each on its own."""
+"""Many splits of a regression, fitted in one pass, against fits of each on its own."""
 
 import numpy as np
 import pymc as pm
@@ -6,6 +6,7 @@ import pytest
 import statsmodels.api as sm
 from scipy import stats
 from scipy.special import expit
+from statsmodels.othermod.betareg import BetaModel
 
 import pymc_universal as pu
 from pymc_universal._optimize import together
@@ -91,7 +92,7 @@ def test_an_estimate_owes_nothing_to_its_d0(rng, only_together):
 def test_a_climb_that_has_not_ended_is_left_to_the_usual_search(rng, monkeypatch):
     model = logistic(design(rng), rng.binomial(1, 0.5, ROWS))
     first = pu.split_lrt(NULL, model=model, **OPTIONS)
-    monkeypatch.setattr(together, "MAX_NEWTON_STEPS", 1)
+    monkeypatch.setattr(together, "MAX_STEPS", 1)
     second = pu.split_lrt(NULL, model=model, **OPTIONS)
     np.testing.assert_allclose(first.log_denominators, second.log_denominators, atol=1e-7, rtol=0)
 
@@ -106,17 +107,54 @@ def test_a_far_outlier_does_not_hide_a_slope(rng):
         assert found == pytest.approx(sm.Logit(y[rest], x[rest, :2]).fit(disp=0).llf, abs=1e-5)
 
 
+def one_by_one(monkeypatch, null, model):
+    with monkeypatch.context() as patch:
+        patch.setattr(SplitTest, "numerators_together", lambda *_: {})
+        patch.setattr(SplitTest, "denominators_together", lambda *_: {})
+        return pu.split_lrt(null, model=model, **OPTIONS)
+
+
 @pytest.mark.parametrize(
     "prior",
     [
         lambda **size: pm.Normal("b", -5, 0.01, **size),
-        lambda **size: pm.StudentT("b", nu=3, mu=0, sigma=0.1, **size),
+        lambda **size: pm.Uniform("b", 2, 3, **size),
     ],
 )
-def test_priors_in_conflict_or_not_normal_have_the_usual_fit(rng, monkeypatch, prior):
+def test_priors_in_conflict_have_the_usual_fit(rng, monkeypatch, prior):
     x = np.c_[np.ones(ROWS), rng.normal(size=(ROWS, 2))]
     model = logistic(x, rng.binomial(1, expit(x[:, 2])), prior)
-    found = pu.split_lrt(NULL, model=model, **OPTIONS)
-    monkeypatch.setattr(SplitTest, "numerators_in_closed_form", lambda *_: {})
-    usual = pu.split_lrt(NULL, model=model, **OPTIONS)
+    found, usual = pu.split_lrt(NULL, model=model, **OPTIONS), one_by_one(monkeypatch, NULL, model)
     np.testing.assert_array_equal(found.log_numerators, usual.log_numerators)
+    np.testing.assert_allclose(found.log_denominators, usual.log_denominators, atol=1e-6, rtol=0)
+
+
+def negative_binomial(eta, y):
+    pm.NegativeBinomial("y", mu=pm.math.exp(eta), alpha=pm.Exponential("a", 0.2), observed=y)
+
+
+def beta(eta, y):
+    pm.Beta("y", mu=pm.math.sigmoid(eta), nu=pm.Gamma("a", 2, 0.1), observed=y)
+
+
+def probit(eta, y):
+    pm.Bernoulli("y", pm.math.invprobit(eta), observed=y)
+
+
+@pytest.mark.parametrize(
+    ("write", "draw", "peer"),
+    [
+        (negative_binomial, lambda r, m: r.negative_binomial(1, 1 - m), sm.NegativeBinomial),
+        (beta, lambda r, m: r.beta(8 * m, 8 - 8 * m), BetaModel),
+        (probit, lambda r, m: r.binomial(1, m), sm.Probit),
+    ],
+)
+def test_other_distributions_and_priors_match_statsmodels(rng, only_together, write, draw, peer):
+    x = np.c_[np.ones(400), rng.normal(size=(400, 2))]
+    y = draw(rng, expit(0.5 + 0.5 * x[:, 1]))
+    with pm.Model():
+        write(x @ pm.Uniform("b", -6, 6, shape=3), y)
+        result = pu.split_lrt({"b": {2: 0}}, **OPTIONS)
+    for d0, found in zip(result.splits, result.log_denominators, strict=True):
+        fit = peer(y[d0], x[d0, :2]).fit(disp=0, method="bfgs", gtol=1e-8, maxiter=500)
+        assert -1e-9 < found - fit.llf < 1e-6

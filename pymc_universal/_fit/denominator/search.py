@@ -20,7 +20,14 @@ from pymc_universal._fit.tolerances import (
 from pymc_universal._optimize.constrained import maximise_subject_to
 from pymc_universal._optimize.local import maximise
 from pymc_universal._optimize.newton import ascend
-from pymc_universal._optimize.problem import Box, Evaluations, LocalMaximum, Objective, nearby
+from pymc_universal._optimize.problem import (
+    Box,
+    Evaluations,
+    LocalMaximum,
+    Objective,
+    exact_hessian,
+    nearby,
+)
 
 
 class HighEnough(Exception):
@@ -42,6 +49,9 @@ class _Watched:
 
     def nearby(self, z: np.ndarray, steps: np.ndarray) -> Evaluations:
         return nearby(self.objective, z, steps)
+
+    def hessian(self, z: np.ndarray) -> np.ndarray | None:
+        return exact_hessian(self.objective, z)
 
 
 class RoughSearch(Search):
@@ -164,7 +174,7 @@ class VerifiedSearch(RoughSearch):
     def twins(self) -> Sequence[LocalMaximum]:
         """Return a few points as high as the best that are plainly elsewhere."""
         best, found = self.best, list[LocalMaximum]()
-        if best.basis is None or self.starts.has_labels:
+        if best.basis is None or self.starts.has_labels or len(self._ends) == 1:
             return found  # Those would be the same fit with its labels in every order.
         errors = np.linalg.norm(best.basis, axis=1)
         firm = (errors > 0) & ~(self.region.box.is_log_scale & (errors > 0.9))

@@ -1,5 +1,6 @@
 """The denominator: the supremum of the null's likelihood, or an error if it is not established."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pymc_universal._core.errors import NullFitError
+from pymc_universal._fit import together
 from pymc_universal._fit.denominator import prior_bounds
 from pymc_universal._fit.denominator.high_points import reachable, rough_peaks
 from pymc_universal._fit.denominator.prior_bounds import Fit
@@ -31,7 +33,7 @@ from pymc_universal._fit.tolerances import (
 from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.region import PriorBound, Region, check_enumerable
 from pymc_universal._optimize import ellipsoid
-from pymc_universal._optimize.problem import LocalMaximum
+from pymc_universal._optimize.problem import TOLERANCE, LocalMaximum
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,46 @@ def supremum(
         return _past_prior_bounds(data, region.subregion_at(fit.z), rng, fit, floor)
 
 
+def suprema(
+    subsets: Sequence[Subset], region: Region, rngs: Sequence[np.random.Generator], near: Supremum
+) -> list[Supremum | None]:
+    """Do the same for many sets of rows, with their local fits made together.
+
+    That serves where the likelihood has one peak, or `near` found only one and the rows are
+    plentiful. None stands for a set that needs `supremum`.
+    """
+    found: list[Supremum | None] = [None] * len(subsets)
+    likelihood = subsets[0].likelihood
+    is_plain = region.constraints is None and not region.discontinuities
+    if not (is_plain and likelihood.has_hessians) or np.abs(near.z).max(initial=0) > SLID:
+        return found
+    searches = [VerifiedSearch(data, region, rng) for data, rng in zip(subsets, rngs, strict=True)]
+    is_concave = is_proved(likelihood, region)
+    is_regular = all(_patience(each, near) == REGULAR_PATIENCE for each in searches)
+    if not (is_concave or (is_regular and not likelihood.curved_in)):
+        return found
+    starts = np.tile(near.z, (len(searches), 1))
+    peaks = together.climb([each.data for each in searches], starts, region.box, TOLERANCE)
+    reached = {}
+    for i, (search, peak) in enumerate(zip(searches, peaks, strict=True)):
+        if peak is not None and not may_be_unbounded(subsets[i], region):
+            search.shared = True
+            search.record(peak)
+            reached[i] = search
+    with np.errstate(all="ignore"):
+        if not is_concave:
+            if (initial := likelihood.parameters.initial) is not None:
+                for search in reached.values():
+                    search.local_fit(initial)
+            is_only = together.find_nothing_new(list(reached.values()), REGULAR_PATIENCE, ROUGH)
+            reached = dict(itertools.compress(reached.items(), is_only))
+        for i, search in reached.items():
+            if search.best.verified and not is_degenerate(search.data, search.best):
+                fit = _at_best(search)
+                found[i] = _past_prior_bounds(subsets[i], region, rngs[i], fit, -math.inf)
+    return found
+
+
 def is_proved(likelihood: Likelihood, region: Region) -> bool:
     """Tell whether a verified peak is sure to be the highest, with no search for others."""
     integers = [j for j, jumps in region.discontinuities.items() if jumps is None]
@@ -166,11 +208,16 @@ def _searched(search: VerifiedSearch, near: Supremum | None, most: int) -> Supre
         return on_ridge
     if not unbounded and not (known and settled):
         raise NullFitError(_failure(search))
-    slack = 0.0 if unbounded or best.value == -math.inf else best.gap
-    slack += search.data.shortfall(best.z) if math.isfinite(best.value) else 0.0
-    value = math.inf if unbounded else best.value + slack
+    fit = _at_best(search)
+    return replace(fit, log_likelihood=math.inf) if unbounded else fit
+
+
+def _at_best(search: VerifiedSearch) -> Supremum:
+    """Add to the best value what may be left to gain, and a bound on its rounding error."""
+    best = search.best
+    slack = best.gap + search.data.shortfall(best.z) if math.isfinite(best.value) else 0.0
     counts = search.data.size, search.n_starts, len(search.peaks)
-    return Supremum(value, search.highest(4), slack, *counts, twins=search.twins())
+    return Supremum(best.value + slack, search.highest(4), slack, *counts, twins=search.twins())
 
 
 def _across_ridge(search: VerifiedSearch, most: int) -> Supremum | None:
@@ -220,6 +267,9 @@ def _check_kink(search: VerifiedSearch) -> None:
 def _past_prior_bounds(
     data: Subset, subregion: Region, rng: np.random.Generator, fit: Supremum, floor: float
 ) -> Supremum:
+    if not subregion.prior_bounds:
+        return fit
+
     def maximise(wider: Region, start: np.ndarray) -> LocalMaximum | None:
         if may_be_unbounded(data, wider):
             return None

@@ -11,6 +11,7 @@ import arviz as az
 import numpy as np
 
 from pymc_universal._core.errors import SamplingWarning
+from pymc_universal._fit import together
 from pymc_universal._fit.denominator.high_points import fit_past_bounds
 from pymc_universal._fit.denominator.prior_bounds import Fit
 from pymc_universal._fit.denominator.search import VerifiedSearch
@@ -19,15 +20,26 @@ from pymc_universal._fit.estimators import sampling
 from pymc_universal._fit.search import Search, is_degenerate, sweep
 from pymc_universal._fit.tolerances import LOOSE
 from pymc_universal._likelihood.functions import PartialFunction
-from pymc_universal._likelihood.interface import Subset
+from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.moments import Prior
 from pymc_universal._likelihood.region import Region, check_enumerable, restrict, with_priors
 from pymc_universal._optimize.local import maximise
-from pymc_universal._optimize.problem import Evaluations, LocalMaximum, Objective, in_turn, nearby
+from pymc_universal._optimize.problem import (
+    Evaluations,
+    LocalMaximum,
+    Objective,
+    exact_hessian,
+    in_turn,
+    nearby,
+)
 
 DRAWS, FEW_DRAWS = 250, 30  # a chain
 MAX_R_HAT = 1.05
 MIN_ESS = 100.0
+MODE = 1e-3  # nats left when a mode that is found by Newton's method is good enough
+#: Priors are mild if the likelihood's squared slope at the mode, in standard errors, is below this
+#: and one for each parameter.
+MILD_PRIORS = 5.0
 
 
 @dataclass(frozen=True)
@@ -53,6 +65,14 @@ class Posterior:
         values, gradients = nearby(self.data, z, steps)
         log_priors, slopes = in_turn(self._log_prior, z + steps)
         return values + log_priors, gradients + slopes
+
+    def hessian(self, z: np.ndarray) -> np.ndarray | None:
+        """Return the Hessian, if the likelihood's is exact. The prior's is by differences."""
+        if (own := exact_hessian(self.data, z)) is None:
+            return None
+        steps = together.prior_steps(own)
+        slopes = in_turn(self._log_prior, np.vstack([z, z + np.diag(steps)]))[1]
+        return own + (slopes[1:] - slopes[0]) / steps[:, None]
 
     def _log_prior(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         try:
@@ -100,20 +120,57 @@ def modes(data: Subset, prior: Prior, rng: np.random.Generator) -> list[LocalMax
     search.starts.direct(search)
     if search.best.value == -math.inf:
         search.starts.first(search)
-    enough = data.likelihood.one_peak or search.starts.first_suffices or _only_scales_bend(search)
+    enough = data.likelihood.one_peak or search.starts.first_suffices
+    if search.best.gap != math.inf and _only_scales_bend(data.likelihood, search.region):
+        enough = True
     if search.region.box.free.any() and (not enough or search.best.value == -math.inf):
         search.explore(1, most=8)
     return _in_every_subregion(posterior, search.best, rng)
 
 
-def _only_scales_bend(search: Search) -> bool:
-    """Tell whether a fit has ended, in a likelihood that is concave in all but some scales."""
-    likelihood, others = search.data.likelihood, search.region.box.free.copy()
-    for name in likelihood.concave_in:
-        others[likelihood.parameters.variables[name].unconstrained] = False
+def modes_together(
+    subsets: Sequence[Subset], prior: Prior, rngs: Sequence[np.random.Generator]
+) -> list[LocalMaximum | None]:
+    """Find many modes at once. None stands for one that needs `modes`, or whose priors conflict.
+
+    Validity: each climb takes its start, its steps and its stop from its own rows alone.
+    """
+    likelihood, unknown = subsets[0].likelihood, [None] * len(subsets)
+    region = with_priors(likelihood.parameters)
+    if likelihood.curved_in or region.discontinuities or not likelihood.has_hessians:
+        return list(unknown)
+    kind = subsets[0].starts()
+    if (starts := kind.of_estimates(subsets, rngs)) is None:
+        return list(unknown)
+    peaks = together.climb(subsets, starts, region.box, MODE, prior)
+    if not (likelihood.one_peak or kind.first_suffices or _only_scales_bend(likelihood, region)):
+        reached = [i for i, peak in enumerate(peaks) if peak is not None]
+        searches = [
+            _ModeSearch(Posterior(subsets[i], prior, True), region, rngs[i]) for i in reached
+        ]
+        for i, search in zip(reached, searches, strict=True):
+            search.record(peaks[i])
+        is_only = together.find_nothing_new(searches, 1, MODE, prior)
+        for i, only in zip(reached, is_only, strict=True):
+            peaks[i] = peaks[i] if only else None
+    return [
+        peak if peak and _is_mild(data, prior, peak) and not is_degenerate(data, peak) else None
+        for data, peak in zip(subsets, peaks, strict=True)
+    ]
+
+
+def _is_mild(data: Subset, prior: Prior, mode: LocalMaximum) -> bool:
+    """Tell that the priors have not held a mode back. Their slope there is the likelihood's."""
+    assert mode.basis is not None
+    slopes = prior.given(data, jacobian=True)(mode.z)[1] @ mode.basis
+    return bool(slopes @ slopes < MILD_PRIORS + len(mode.z))
+
+
+def _only_scales_bend(likelihood: Likelihood, region: Region) -> bool:
+    """Tell whether a likelihood is concave in all but some scales."""
+    others = region.box.free & ~likelihood.concave_coordinates
     is_regression = bool(likelihood.concave_in) and not likelihood.curved_in
-    has_ended = search.best.gap != math.inf
-    return is_regression and has_ended and bool(search.region.box.is_log_scale[others].all())
+    return is_regression and bool(region.box.is_log_scale[others].all())
 
 
 def map_estimate(data: Subset, prior: Prior, rng: np.random.Generator) -> LocalMaximum:

@@ -4,9 +4,6 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pymc_universal._model.graphs import compat, graph
-from pymc_universal._model.graphs.affine import is_affine
-from pymc_universal._model.graphs.dists import arguments, dist_name
-from pymc_universal._model.read.model_graph import ModelGraph
 
 #: For each law, the inverse of its canonical link.
 LINKS = {"Bernoulli": "Sigmoid", "Binomial": "Sigmoid", "Poisson": "Exp"}
@@ -30,20 +27,3 @@ def predictor(mean: Variable, link: str, moving: set[Variable]) -> Variable | No
     if name == "Mul" and link == "Exp":
         return pt.add(inner, *(pt.log(each.astype("float64")) for each in others))
     return None
-
-
-def linear_predictor(model_graph: ModelGraph) -> Variable | None:
-    """Return the predictor of a model's one vector of counts, if it is affine in the parameters."""
-    obs, *others = model_graph.observed
-    link = LINKS.get(dist_name(obs.dist))
-    if others or link is None or obs.term is not None or obs.data.ndim != 1:
-        return None
-    if model_graph.effects or model_graph.hard_constraints or obs.dependence != "none":
-        return None
-    *trials, mean = arguments(obs.dist)
-    moving = graph.dependents([obs.dist], [each.value for each in model_graph.free_rvs])
-    found = predictor(mean, link, moving)
-    if found is None or moving.intersection(trials):
-        return None
-    moving = graph.dependents([found], [each.value for each in model_graph.free_rvs])
-    return found if is_affine(found, moving) else None

@@ -1,11 +1,20 @@
 """Recognising a nonlinear regression, a plain mixture, and an exposure."""
 
+from collections.abc import Iterator, Sequence
+
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import walk
 
 from pymc_universal._model.graphs import graph
 from pymc_universal._model.graphs.affine import is_affine
-from pymc_universal._model.graphs.dists import arguments, dist_name, mixture_weights, parts
+from pymc_universal._model.graphs.dists import (
+    arguments,
+    dist_name,
+    mean_and_shape,
+    mixture_weights,
+    parts,
+)
 from pymc_universal._model.read.model_graph import ModelGraph
 from pymc_universal._model.rewrites.quantiles import Quantile
 
@@ -26,7 +35,7 @@ def curved_in(model_graph: ModelGraph) -> frozenset[str]:
     unknown = graph.dependents(dists, roots)
     meetings = [
         var
-        for var in unknown
+        for var in unknown.intersection(_as_written(dists))
         if graph.op_name(var) in MEETING
         and not all(var.broadcastable)
         and not _is_differenced(var)
@@ -40,6 +49,15 @@ def curved_in(model_graph: ModelGraph) -> frozenset[str]:
         if not all(is_affine(var, moving) for var in meetings):
             names.append(free_rv.name)
     return frozenset(names)
+
+
+def _as_written(dists: list[Variable]) -> Iterator[Variable]:
+    """Walk the graphs, leaving out the steps from a mean and a shape to a law's own parameters."""
+
+    def inputs(var: Variable) -> Sequence[Variable]:
+        return (graph.is_random(var) and mean_and_shape(var)) or graph.value_inputs(var)
+
+    return walk(dists, inputs)
 
 
 def _is_differenced(var: Variable) -> bool:

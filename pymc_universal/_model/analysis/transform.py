@@ -179,6 +179,11 @@ class ParameterTransform:
         support = [_joined([end[side] for end in ends]) for side in (0, 1)]
         self._support = Reader(graph.rewrite(support, centres.stand_ins))
 
+    @property
+    def is_identity(self) -> bool:
+        """Whether `z` holds the natural values themselves."""
+        return not self._log_jacobians
+
     def express(self, graphs: list[Variable]) -> list[Variable]:
         """Rewrite graphs of the placeholders in terms of `z`, with shapes that are data alone."""
         graphs = graph.rewrite(graphs, self.values, graph.double_precision)

@@ -9,6 +9,7 @@ from pytensor.graph.basic import Variable
 
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.bounds import Bounds, Layout
+from pymc_universal._likelihood.functions import Lazy
 from pymc_universal._likelihood.moments import Draw, Moments, Prior
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._likelihood.region import Quantity
@@ -99,9 +100,9 @@ class CompiledModel:
             with self.decisions.recorded():
                 self._priors[backend] = self.transform.prior_function(backend)
         names = [obs.name for obs in self.model_graph.observed]
-        return Prior(
-            self._priors[backend].bind(), tuple(map(names.index, self.model_graph.training))
-        )
+        function = self._priors[backend].bind()
+        reads = tuple(map(names.index, self.model_graph.training))
+        return Prior(function, reads, Lazy(lambda: None if reads else function.stacked(2)))
 
     def predictions(self) -> CompiledPredictions:
         """Return the programs that predict each outcome."""

@@ -1,5 +1,6 @@
 """Reading a distribution: its name, its arguments and the distributions that it is made of."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -97,6 +98,32 @@ def is_derived(dist: Variable | None) -> bool:
     loops = [var.owner.op for var in recipe if graph.op_name(var) == "Scan"]
     recipe += ancestors([var for loop in loops for var in loop.inner_outputs])
     return all(compat.is_normalised(each.owner.op) for each in filter(graph.is_random, recipe))
+
+
+def mean_and_shape(dist: Variable) -> tuple[Variable, Variable] | None:
+    """Return the mean and the shape from which a negative binomial or a Beta was written."""
+    name = dist_name(dist)
+    if name not in ("NegBinomial", "Beta", "BetaBinomial"):
+        return None
+    first, second = arguments(dist)[-2:]
+    if name == "NegBinomial":
+        mean = negative_binomial_mean(first, graph.unwrapped(second))
+        return None if mean is None else (mean, first)
+    products = [graph.unwrapped(each) for each in (first, second)]
+    if any(graph.op_name(each) != "Mul" or len(each.owner.inputs) != 2 for each in products):
+        return None
+    for mean, shape in itertools.permutations(products[0].owner.inputs):
+        for rest, same in itertools.permutations(products[1].owner.inputs):
+            is_complement = graph.op_name(rest) == "Sub" and graph.is_constant(
+                rest.owner.inputs[0], 1
+            )
+            if (
+                is_complement
+                and graph.is_same(rest.owner.inputs[1], mean)
+                and graph.is_same(shape, same)
+            ):
+                return mean, shape
+    return None
 
 
 def negative_binomial_mean(shape: Variable, chance: Variable) -> Variable | None:

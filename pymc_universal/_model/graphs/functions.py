@@ -8,7 +8,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import cache, partial
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, TypeVar
 
 import cloudpickle
 import numpy as np
@@ -24,18 +24,10 @@ from pytensor.tensor.type import TensorType
 
 from pymc_universal._likelihood.functions import BoundFunction, PartialFunction
 from pymc_universal._model.graphs import compat, graph, numpy_linker
+from pymc_universal._model.graphs.graph import Graph
 from pymc_universal._model.graphs.stable import stabilised
+from pymc_universal._model.graphs.stacked import stacked
 from pymc_universal._model.graphs.unlooped import without_loops
-
-
-class Graph(NamedTuple):
-    """Some outputs, and all the placeholders that they read."""
-
-    inputs: list[Variable]
-    outputs: list[Variable]
-    #: How many of the inputs, which come first, change from one call to the next.
-    n_moving: int = 1
-
 
 #: "plain" skips the rewrites, for graphs on which they would cost more time than they save.
 #: "numpy" hands a graph that has loops to Numba.
@@ -149,6 +141,14 @@ class LinkedCode:
         self._code: Any = None
         self._stage: Callable[..., PartialFunction] | None = None
         self._pickled = b""
+        self._stacked: dict[int, LinkedCode | None] = {}
+
+    @classmethod
+    def ready(cls, code: Any) -> "LinkedCode":
+        """Wrap code that has been written or compiled already."""
+        linked = cls(Graph([], []))
+        linked._code = code
+        return linked
 
     @property
     def graph(self) -> Graph | None:
@@ -180,6 +180,14 @@ class LinkedCode:
                 self._stage = numpy_linker.link(*self._code)
         return self._stage(*rest)
 
+    @compiling()
+    def stacked(self, count: int) -> "LinkedCode | None":
+        """Give the first two outputs and the first `count` inputs a batch axis, if that can be."""
+        if count not in self._stacked and self.graph is not None:
+            batched = stacked(self.graph, count)
+            self._stacked[count] = batched and LinkedCode(batched)
+        return self._stacked.get(count)
+
     def __reduce__(self) -> tuple[Any, ...]:
         if not self._pickled:
             self._compile()
@@ -203,9 +211,8 @@ def _simplified(given: Graph, backend: Backend) -> Graph:
 @compiling()
 def _receive(token: str, pickled: bytes) -> LinkedCode:
     if token not in _received:
-        linked = _received[token] = LinkedCode(Graph([], []))
+        linked = _received[token] = LinkedCode.ready(cloudpickle.loads(pickled))
         linked._token = token
-        linked._code = cloudpickle.loads(pickled)
         if len(_received) > MAX_KEPT:
             _received.popitem(last=False)
     return _received[token]

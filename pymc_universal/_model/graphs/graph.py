@@ -1,7 +1,7 @@
 """Small tools for reading and rebuilding PyTensor graphs. The user's graph is never mutated."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
@@ -25,6 +25,15 @@ NARROW_FLOATS = ("float16", "float32")
 NARROW_INTEGERS = ("int8", "int16", "int32", "uint8", "uint16", "uint32")
 #: The operations that wrap around in a narrow integer type.
 ARITHMETIC = ("Add", "Sub", "Mul", "Neg", "Pow", "Sqr", "Dot")
+
+
+class Graph(NamedTuple):
+    """Some outputs, and all the placeholders that they read."""
+
+    inputs: list[Variable]
+    outputs: list[Variable]
+    #: How many of the inputs, which come first, change from one call to the next.
+    n_moving: int = 1
 
 
 def op_name(var: Variable) -> str:

@@ -38,7 +38,9 @@ FORMULAS = {
     "Second": "np.broadcast_arrays({0}, {1})[1]",
     "Log1mexp": "np.where({0} < -0.7, np.log1p(-np.exp({0})), np.log(-np.expm1({0})))",
     "Clip": "np.where({0} < {1}, {1}, np.where({0} > {2}, {2}, {0}))[()]",
-    "TriGamma": "special.polygamma(1, {0})",
+    "Sigmoid": "sigmoid({0})",
+    "Switch": "switch({0}, {1}, {2})",
+    "TriGamma": "trigamma({0})",
 }
 REDUCTIONS = {"All", "Any", "Max", "Min", "Prod", "Sum"}
 UNCHANGED = {"SpecifyShape", "ScalarFromTensor", "TensorFromScalar", "ViewOp", "DeepCopyOp"}
@@ -60,15 +62,16 @@ def inlined(outputs: Sequence[Variable]) -> list[Variable]:
 def has_loops(outputs: Sequence[Variable]) -> bool:
     """Tell whether some operation would run as a Python loop over the rows."""
     for node in toposort(list(outputs)):
-        if isinstance(node.op, Elemwise) and not _has_formula(node.op.scalar_op):
+        if isinstance(node.op, Elemwise) and not has_formula(node.op.scalar_op):
             return True
         if compat.name(node.op) == "Scan":
             return True
     return False
 
 
-def _has_formula(scalar: ScalarOp) -> bool:
-    named = (*OPERATORS, *FORMULAS, "Cast", "Softplus", "Switch")
+def has_formula(scalar: ScalarOp) -> bool:
+    """Tell whether NumPy or SciPy has a function for an elementwise operation."""
+    named = (*OPERATORS, *FORMULAS, "Cast", "Softplus")
     return compat.name(scalar) in named or bool(getattr(scalar, "nfunc_spec", None))
 
 
@@ -105,16 +108,19 @@ def link(source: str, constants: dict[str, Any]) -> Callable[..., Callable]:
     scope = {
         "np": np,
         "special": scipy.special,
-        "perform": _perform,
+        "perform": perform,
         "add_at": _add_at,
         "sigmoid": _sigmoid,
+        "switch": _choose,
+        "trigamma": _trigamma,
         **constants,
     }
     exec(source, scope)
     return scope["stage"]
 
 
-def _perform(node: Apply, *inputs: Any) -> Any:
+def perform(node: Apply, *inputs: Any) -> Any:
+    """Have PyTensor run one operation."""
     storage: list[list[Any]] = [[None] for _ in node.outputs]
     pairs = zip(node.inputs, inputs, strict=True)
     node.op.perform(node, [np.asarray(x) if hasattr(v, "ndim") else x for v, x in pairs], storage)
@@ -126,7 +132,7 @@ def _write_node(source: Source, node: Apply, uses: Counter[Variable]) -> None:
     # An operation over a batch of arrays is not the operation on one, but these are alike.
     if isinstance(op, Blockwise) and kind not in ("Dot", "ViewOp"):
         kind = ""
-    if isinstance(op, Elemwise | ScalarOp) and _has_formula(getattr(op, "scalar_op", op)):
+    if isinstance(op, Elemwise | ScalarOp) and has_formula(getattr(op, "scalar_op", op)):
         name = source.shared(_elementwise(source, node))
         (source.set_scalar if is_single(output) else source.set_array)(output, name)
     elif (kind == "DimShuffle" or kind in UNCHANGED) and is_single(node.inputs[0]):
@@ -246,19 +252,26 @@ def _elementwise(source: Source, node: Apply) -> str:
     if kind in OPERATORS and len(args) == 2 and not any(full):
         # Rows against components: NumPy is quick only if the long axis is the inner one.
         return f"np.{scalar.nfunc_spec[0]}({args[0]}, {args[1]}, order='F')"
+    if kind == "Softplus" and graph.op_name(node.inputs[0]) == "Neg" and dtypes == [dtype]:
+        return _softplus(source, args[0], source.operand(node.inputs[0].owner.inputs[0]))
+    return formula(source, scalar, args)
+
+
+def _softplus(source: Source, x: str, unsigned: str) -> str:
+    """Write a softplus. The costly part is the same for x and for -x, which a Binomial both has."""
+    tail = source.shared(f"np.log1p(np.exp(-abs({unsigned})))")
+    return f"np.maximum({x}, 0) + {tail}"
+
+
+def formula(source: Source, scalar: ScalarOp, args: list[str]) -> str:
+    """Write an elementwise operation on operands of any shapes that broadcast."""
+    kind = compat.name(scalar)
     if kind in OPERATORS:
         return f" {OPERATORS[kind]} ".join(args)
     if kind in FORMULAS:
         return FORMULAS[kind].format(*args)
     if kind == "Softplus":
-        # The costly part is the same for x and for -x, which a Binomial both has.
-        (x,), unsigned = node.inputs, args[0]
-        if graph.op_name(x) == "Neg" and dtypes == [dtype]:
-            unsigned = source.operand(x.owner.inputs[0])
-        tail = source.shared(f"np.log1p(np.exp(-abs({unsigned})))")
-        return f"np.maximum({args[0]}, 0) + {tail}"
-    if kind == "Sigmoid" and not all(pattern):
-        return f"sigmoid({args[0]})"
+        return _softplus(source, args[0], args[0])
     function, arity, _ = scalar.nfunc_spec
     function = function.removeprefix("scipy.") if "." in function else f"np.{function}"
     if arity == 2:
@@ -267,7 +280,25 @@ def _elementwise(source: Source, node: Apply) -> str:
 
 
 def _sigmoid(x: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-x)) if x.size > LONG else scipy.special.expit(x)
+    return 1 / (1 + np.exp(-x)) if np.size(x) > LONG else scipy.special.expit(x)
+
+
+def _choose(condition: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Do what `np.where` does, up to broadcasting, with no copy if one side is always chosen."""
+    count = np.count_nonzero(condition)
+    if count == condition.size:
+        return first
+    return np.where(condition, first, second) if count else second
+
+
+def _trigamma(x: np.ndarray) -> np.ndarray:
+    """Use the recurrence and then the asymptotic series, which is ten times as quick as SciPy."""
+    if np.count_nonzero(x < 0):
+        return scipy.special.polygamma(1, x)
+    total = sum(1 / np.square(x + k) for k in range(6))
+    inverse = 1 / (x + 6)
+    series = np.polyval([5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6], inverse * inverse)
+    return total + inverse * (1 + inverse * (0.5 + inverse * series))
 
 
 def _switch(source: Source, node: Apply, args: list[str], full: list[bool]) -> str:

@@ -3,16 +3,13 @@
 On few rows, nearly all of a call's time goes on NumPy's bookkeeping, which the sets then share.
 """
 
-from functools import cached_property
-from typing import Any
-
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.type import TensorType
 
 from pymc_universal._model.graphs import compat, graph, numpy_linker
-from pymc_universal._model.graphs.functions import Graph, LinkedCode, compiling
+from pymc_universal._model.graphs.graph import Graph
 from pymc_universal._model.graphs.unlooped import without_loops
 
 
@@ -30,28 +27,13 @@ def _vectorised(single: Graph, count: int) -> Graph:
     return Graph([longer.get(v, v) for v in inputs], stacked)
 
 
-class StackedCode:
-    """The first two outputs of some code, with one more axis on its first `count` inputs."""
-
-    def __init__(self, single: LinkedCode, count: int) -> None:
-        self._single, self._count = single, count
-
-    @cached_property
-    @compiling()
-    def code(self) -> LinkedCode | None:
-        """The code, compiled when it is first asked for. None if it would be a loop in disguise."""
-        if self._single.graph is None:
-            return None
-        inputs, outputs, _ = self._single.graph
-        inputs, stacked, _ = _vectorised(Graph(inputs, outputs[:2]), self._count)
-        has_loops = any(
-            isinstance(node.op, Blockwise) and compat.name(node.op) not in ("Dot", "ViewOp")
-            for node in toposort(stacked)
-        )
-        if has_loops or [each.ndim for each in stacked] != [1, 2]:
-            return None
-        return LinkedCode(Graph(inputs, stacked))
-
-    def __getstate__(self) -> dict[str, Any]:
-        # A worker must round as this process would, and has no graph to compile from.
-        return {"code": self.code}
+def stacked(single: Graph, count: int) -> Graph | None:
+    """Batch a graph's first two outputs. None if the result would be a loop in disguise."""
+    inputs, outputs, _ = _vectorised(Graph(single.inputs, single.outputs[:2]), count)
+    has_loops = any(
+        isinstance(node.op, Blockwise) and compat.name(node.op) not in ("Dot", "ViewOp")
+        for node in toposort(outputs)
+    )
+    return (
+        None if has_loops or [each.ndim for each in outputs] != [1, 2] else Graph(inputs, outputs)
+    )

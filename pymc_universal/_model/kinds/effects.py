@@ -22,13 +22,14 @@ from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._model.analysis import terms
 from pymc_universal._model.compile.kind import Kind, ModelTerms, NotIntegrable
+from pymc_universal._model.compile.natural import NaturalCode
 from pymc_universal._model.graphs import graph, numpy_linker
 from pymc_universal._model.graphs.affine import is_affine
 from pymc_universal._model.graphs.functions import CompiledFunction, compiling
 from pymc_universal._model.graphs.stable import stabilised
 from pymc_universal._model.kinds.effect_pattern import Pattern, traced
 from pymc_universal._model.kinds.gaussian.state_space import Chains
-from pymc_universal._model.kinds.predictors import CoefficientCode, Coefficients, suits_design
+from pymc_universal._model.kinds.predictors import Coefficients, suits_design
 
 
 @dataclass(frozen=True)
@@ -249,20 +250,22 @@ class Effects(Kind):
 
     @cached_property
     @compiling()
-    def _coefficient_code(self) -> CoefficientCode | None:
+    def _coefficient_code(self) -> NaturalCode | None:
         """Compile the natural values, if the graph shows that the table is affine in them."""
         transform, table = self.model.transform, self._table_in_model()
         moving = graph.dependents(table, [each.value for each in transform.model_graph.free_rvs])
         if not all(is_affine(each, moving) for each in table):
             return None
-        return CoefficientCode(transform, self.model.backend)
+        return NaturalCode(transform)
 
     def _derivatives(
         self, subset: type[Integrated], parameters: Parameters, pattern: Pattern
     ) -> dict[str, Any]:
         """Return the likelihood's field that gives gradients: by a design, if it can have one."""
-        if subset.reads_table and suits_design(parameters, pattern) and self._coefficient_code:
-            return {"coefficients": self._coefficient_code.bind(parameters)}
+        is_suited = subset.reads_table and suits_design(parameters, pattern)
+        code = self._coefficient_code if is_suited else None
+        if code and (coefficients := Coefficients.of(code, parameters)):
+            return {"coefficients": coefficients}
         return {"backward": self._backward.bind()}
 
     @np.errstate(all="ignore")

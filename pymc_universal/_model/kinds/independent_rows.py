@@ -1,37 +1,33 @@
 """Rows whose terms multiply: independent ones, or a series with each row given the past."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import numpy as np
-import pytensor.tensor as pt
 
 from pymc_universal._fit.starts import Starts
-from pymc_universal._likelihood.counts import CountRegressions
-from pymc_universal._likelihood.functions import BoundFunction, PartialFunction
+from pymc_universal._likelihood.functions import BoundFunction, Lazy, PartialFunction
 from pymc_universal._likelihood.interface import Likelihood, Stacked, Subset
 from pymc_universal._likelihood.outcome import Outcome
-from pymc_universal._likelihood.parameters import Parameters
-from pymc_universal._model.analysis import links, terms
+from pymc_universal._likelihood.regression import Batch, Regression
+from pymc_universal._model.analysis import terms
 from pymc_universal._model.analysis.structure import plain_mixture
-from pymc_universal._model.compile import design
 from pymc_universal._model.compile.kind import Kind, ModelTerms
+from pymc_universal._model.compile.natural import NaturalCode
+from pymc_universal._model.compile.regression import regression_of
 from pymc_universal._model.graphs import graph
-from pymc_universal._model.graphs.dists import dist_name
 from pymc_universal._model.graphs.functions import (
     CompiledFunction,
-    LinkedCode,
-    compiling,
     with_gradient,
 )
-from pymc_universal._model.graphs.stacked import StackedCode
 from pymc_universal._model.kinds.mixture.starts import MixtureStarts
 from pymc_universal._model.read.model_graph import ModelGraph
 
 #: Subsets are evaluated together if they are at least the first, with at most the second outcomes.
 FEW_SUBSETS, FEW_VALUES = 3, 600
+FEW_PARAMETERS = 12  # with fewer, differences of gradients are as quick as an exact Hessian
 
 
 @dataclass(frozen=True)
@@ -39,19 +35,14 @@ class RowsLikelihood(Likelihood):
     """A product of terms. `function` gives the total, its gradient and error, and the terms."""
 
     function: BoundFunction
-    stacked: StackedCode
-    #: For a small regression of counts, each row's predictor and whether it is a logit.
-    predictor: tuple[BoundFunction, bool] | None
+    #: The whole graph with a batch axis, for a likelihood that the engine cannot take.
+    vectorised: Lazy[BoundFunction | None]
+    engine: Lazy[Regression | None]
 
-    @cached_property
-    def _regression(self) -> CountRegressions | None:
-        if self.predictor is None or self.ordered:
-            return None
-        return design.regression(self, *self.predictor)
-
-    def count_regression(self) -> CountRegressions | None:
-        """Return the closed form of a small logistic or Poisson regression on `z`."""
-        return self._regression
+    @property
+    def regression(self) -> Regression | None:
+        """The same likelihood as predictors and a density for each row, if it has that form."""
+        return self.engine.value
 
     def _subset(self, outcomes: tuple[Outcome, ...]) -> Subset:
         return _Rows(self, outcomes, self.parameters.nothing_fixed())
@@ -74,22 +65,51 @@ class _Rows(Subset):
             return float(outputs[0]) / self.copies, outputs[1] / self.copies
         return float(outputs[0]), outputs[1]
 
+    def batch(self, alike: Sequence[Subset]) -> Batch | None:
+        regression = self.likelihood.regression
+        if regression is None or self.copies != 1:
+            return None
+        return regression.on([each.outcomes for each in alike], np.array([e.fixed for e in alike]))
+
+    @cached_property
+    def _alone(self) -> Batch | None:
+        is_worthwhile = len(self.fixed) >= FEW_PARAMETERS and self.likelihood.has_hessians
+        return self.batch([self]) if is_worthwhile else None
+
+    def hessian(self, z: np.ndarray) -> np.ndarray | None:
+        """Return the exact Hessian, if that is quicker than differences."""
+        return self._alone and self._alone.derivatives(z[None])[2][0]
+
     @property
     def is_stacked(self) -> bool:
+        return self.likelihood.regression is not None or self._is_vectorised
+
+    @property
+    def _is_vectorised(self) -> bool:
         likelihood = self.likelihood
         is_small = sum(outcome.values.size for outcome in self.outcomes) <= FEW_VALUES
         is_plain = likelihood.is_product and likelihood.hard_constraints is None
-        return is_small and is_plain and likelihood.stacked.code is not None
+        return is_small and is_plain and likelihood.vectorised.value is not None
+
+    @property
+    def stacks_with(self) -> Hashable:
+        return super().stacks_with if self.likelihood.regression is None else (_Rows, self.copies)
+
+    def stacked(self, alike: Sequence[Subset]) -> Stacked:
+        if len(alike) >= FEW_SUBSETS and (batch := self.batch(alike)):
+            return _Checked(batch, alike)
+        in_turn = super().stacked(alike)
+        if len(alike) < FEW_SUBSETS or not self._is_vectorised:
+            return in_turn
+        return self._vectorised(alike, in_turn)
 
     @np.errstate(all="ignore")
-    def stacked(self, alike: Sequence[Subset]) -> Stacked:
-        likelihood, in_turn = self.likelihood, super().stacked(alike)
-        if len(alike) < FEW_SUBSETS or not self.is_stacked:
-            return in_turn
+    def _vectorised(self, alike: Sequence[Subset], in_turn: Stacked) -> Stacked:
+        """Give the whole graph a batch axis."""
+        likelihood = self.likelihood
         inputs = zip(*([each.fixed, *each._columns] for each in alike), strict=True)
-        staged = cast(LinkedCode, likelihood.stacked.code).stage(
-            *map(np.array, inputs), *likelihood.function.data
-        )
+        assert likelihood.vectorised.value is not None
+        staged = likelihood.vectorised.value.stage(*map(np.array, inputs))
 
         @np.errstate(all="ignore")
         def together(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -115,6 +135,20 @@ class _Rows(Subset):
         return [array.reshape(-1, array.shape[-1]) for array in arrays]
 
 
+@dataclass(frozen=True)
+class _Checked:
+    """The engine's evaluations, with the graph's in place of any gradient that is undefined."""
+
+    batch: Batch
+    subsets: Sequence[Subset]
+
+    def __call__(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, gradients = self.batch(points)
+        for i in np.flatnonzero(np.isfinite(values) & ~np.isfinite(gradients).all(axis=1)):
+            values[i], gradients[i] = self.subsets[i](points[i])
+        return values, gradients
+
+
 class IndependentRows(Kind):
     """The sum of every row's log-density."""
 
@@ -126,7 +160,7 @@ class IndependentRows(Kind):
         return True
 
     def __init__(self, model: ModelTerms) -> None:
-        self.transform = model.transform
+        self.natural = NaturalCode(model.transform)
         z, fixed = model.transform.z, model.transform.fixed
         rows = [each.term for each in model.lifted]
         error = sum(
@@ -137,40 +171,21 @@ class IndependentRows(Kind):
         outputs = graph.rewrite(outputs, model.transform.no_effects)
         inputs = [z, fixed, *model.columns]
         self.function = CompiledFunction(inputs, outputs, model.backend, with_gradient)
-        self.stacked = StackedCode(self.function.linked, 2 + len(model.columns))
+        self._n_stacked = 2 + len(model.columns)
         self.starts: Callable[[Subset], Starts] = Starts
         if components:
             self.starts = partial(MixtureStarts, plain_mixture(model.transform.model_graph))
 
-    @cached_property
-    @compiling()
-    def _predictor(self) -> CompiledFunction | None:
-        transform = self.transform
-        if (predictor := links.linear_predictor(transform.model_graph)) is None:
-            return None
-        zeros = pt.zeros(transform.model_graph.observed[0].data.shape, "float64")
-        return CompiledFunction(
-            [transform.z, transform.fixed], transform.express([predictor + zeros])
-        )
-
     def bind(self, shared: dict[str, Any]) -> Likelihood:
         """Attach the current data."""
-        parameters, predictor = shared["parameters"], None
-        is_small = shared["outcomes"][0].length * len(parameters.base) <= design.MAX_ENTRIES
-        if is_small and _are_coefficients(parameters) and self._predictor:
-            law = dist_name(self.transform.model_graph.observed[0].dist)
-            predictor = self._predictor.bind(), law != "Poisson"
-        return self.likelihood(
+        function = self.function.bind()
+        plain = self.likelihood(
             **shared,
             starts=self.starts,
-            function=self.function.bind(),
-            stacked=self.stacked,
-            predictor=predictor,
+            function=function,
+            vectorised=Lazy(lambda: None),
+            engine=Lazy(lambda: None),
         )
-
-
-def _are_coefficients(parameters: Parameters) -> bool:
-    """Tell whether `z` holds the natural values themselves, which may be any real numbers."""
-    is_plain = all(v.kind == "elementwise" and not v.hidden for v in parameters.variables.values())
-    is_real = not (parameters.discontinuities or np.isfinite(parameters.support).any())
-    return is_plain and is_real and len(parameters.base) > 0
+        engine = Lazy(partial(regression_of, plain, function, self.natural))
+        vectorised = Lazy(lambda: None if engine.value else function.stacked(self._n_stacked))
+        return replace(plain, vectorised=vectorised, engine=engine)

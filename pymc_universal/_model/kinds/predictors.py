@@ -11,15 +11,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
-from pytensor.graph.basic import Variable
 
-from pymc_universal._likelihood.functions import BoundFunction, PartialFunction
+from pymc_universal._likelihood.functions import PartialFunction
+from pymc_universal._likelihood.natural import NaturalValues
 from pymc_universal._likelihood.parameters import Parameters
-from pymc_universal._model.analysis.transform import ParameterTransform
-from pymc_universal._model.graphs import graph
-from pymc_universal._model.graphs.functions import Backend, CompiledFunction
-from pymc_universal._model.graphs.stacked import StackedCode
+from pymc_universal._model.compile.natural import NaturalCode
 from pymc_universal._model.kinds.effect_pattern import Pattern
 
 #: From the gradient along a table's entries, to the gradient along each point.
@@ -30,7 +26,6 @@ Predictors = Callable[[np.ndarray], tuple[np.ndarray, ChainRule]]
 #: A column of the design is measured over this step, so that an offset takes none of its digits.
 LONG_STEP = 2.0**30
 MAX_COLUMNS, MAX_ENTRIES = 40, 1_000_000  # of a design
-FEW_POINTS = 3  # with fewer, the natural values are found for each in turn
 
 
 def suits_design(parameters: Parameters, pattern: Pattern) -> bool:
@@ -39,52 +34,20 @@ def suits_design(parameters: Parameters, pattern: Pattern) -> bool:
     return 0 < size <= MAX_COLUMNS and n_terms * (colours + 2) * size <= MAX_ENTRIES
 
 
-class CoefficientCode:
-    """Compiles `weights @ natural(z)`, whose gradient has both a chain rule and the values."""
-
-    def __init__(self, transform: ParameterTransform, backend: Backend) -> None:
-        size, both = transform.stand_ins[transform.z].data.size, pt.vector(dtype="float64")
-        (natural,) = graph.detach_shapes([transform.natural], transform.stand_ins)
-        (natural,) = graph.rewrite([natural], {transform.z: both[:size]}, graph.checks_as_values)
-        total: Variable = (both[size:] * natural).sum()
-        outputs = [total, graph.gradient(total, both)]
-        self.function = CompiledFunction([both, transform.fixed], outputs, backend)
-        self.stacked = StackedCode(self.function.linked, 2)
-
-    def bind(self, parameters: Parameters) -> "Coefficients":
-        """Attach the current data."""
-        variables, places = parameters.variables.values(), np.arange(len(parameters.lower))
-        used = [j for each in variables if each.in_likelihood for j in places[each.natural]]
-        is_elementwise = all(each.kind == "elementwise" for each in variables)
-        return Coefficients(self.function.bind(), self.stacked, np.array(used, int), is_elementwise)
-
-
 @dataclass(frozen=True)
 class Coefficients:
-    """The natural values in which a table is affine.
+    """The natural values in which a table is affine, and the places of those that it reads."""
 
-    Attributes
-    ----------
-    function, stacked
-        Those of a `CoefficientCode`.
-    used : numpy.ndarray
-        The places of the natural values that the likelihood reads.
-    is_elementwise : bool
-        Whether each natural value depends on its own coordinate of `z` alone.
-    """
-
-    function: BoundFunction
-    stacked: StackedCode
+    natural: NaturalValues
     used: np.ndarray
-    is_elementwise: bool
 
-    def staged(self, fixed: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        """Return the function's gradient at several points, each with its line of `fixed`."""
-        if len(fixed) >= FEW_POINTS and self.stacked.code:
-            together = self.stacked.code.stage(fixed, *self.function.data)
-            return lambda points: together(points)[1]
-        each = [self.function.stage(line) for line in fixed]
-        return lambda points: np.array([f(z)[1] for f, z in zip(each, points, strict=True)])
+    @classmethod
+    def of(cls, code: NaturalCode, parameters: Parameters) -> "Coefficients | None":
+        """Attach the current data, unless the transforms cannot be run as a batch."""
+        variables, places = parameters.variables.values(), np.arange(len(parameters.lower))
+        used = [j for each in variables if each.in_likelihood for j in places[each.natural]]
+        natural = code.bind(parameters)
+        return natural and cls(natural, np.array(used, int))
 
 
 def table_of(outputs: Sequence[np.ndarray]) -> np.ndarray:
@@ -115,25 +78,22 @@ class ByDesign:
         bases, self.designs = zip(*(each.design for each in subsets), strict=True)
         self.base, self.spans = np.hstack(bases), _spans(subsets)
         fixed = np.array([each.fixed for each in subsets])
-        self.coefficients, self.staged = coefficients, coefficients.staged(fixed)
-        self.ones = np.ones(fixed.shape)
+        self.used = coefficients.used
+        self.natural = coefficients.natural.given(fixed)
 
     def __call__(self, points: np.ndarray) -> tuple[np.ndarray, ChainRule]:
-        """Evaluate."""
-        size, used, lines = points.shape[1], self.coefficients.used, len(self.base)
-        found = self.staged(np.concatenate([points, self.ones], axis=1))
-        pairs = zip(found[:, size + used], self.designs, strict=True)
-        parts = [(natural @ design).reshape(lines, -1) for natural, design in pairs]
+        """Return the tables side by side, and the chain rule from them to the points."""
+        at = self.natural(points)
+        pairs = zip(at.values[:, self.used], self.designs, strict=True)
+        parts = [(natural @ design).reshape(len(self.base), -1) for natural, design in pairs]
 
         def chain_rule(weights: np.ndarray) -> np.ndarray:
-            by_natural = np.zeros(self.ones.shape)
-            by_natural[:, used] = [
+            by_natural = np.zeros(at.values.shape)
+            by_natural[:, self.used] = [
                 design @ weights[:, span].ravel()
                 for design, span in zip(self.designs, self.spans, strict=True)
             ]
-            if self.coefficients.is_elementwise:
-                return by_natural * found[:, :size]
-            return self.staged(np.concatenate([points, by_natural], axis=1))[:, :size]
+            return at.gradients(by_natural)
 
         return self.base + np.concatenate(parts, axis=1), chain_rule
 

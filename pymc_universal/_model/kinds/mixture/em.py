@@ -9,7 +9,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from pymc_universal._likelihood.interface import Subset
-from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._model.kinds.mixture import assignments
 
 MAX_STEPS = 60
@@ -24,15 +23,41 @@ def applies(names: tuple[str, ...], data: Subset) -> bool:
     return all(variables[name].shape == (count,) for name in names[:2])
 
 
-def starts(
+def solutions(
     names: tuple[str, ...], subsets: Sequence[Subset], rngs: Sequence[np.random.Generator]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return a point and a basis for each of some subsets of one length.
+) -> np.ndarray:
+    """Return a point for each of some subsets of one length. Shape (n_subsets, n_params).
 
-    They are not finite if the outcomes are all equal, or if the priors forbid the point.
+    It is not finite if the outcomes are all equal, or if the priors forbid the point.
     """
     parameters = subsets[0].likelihood.parameters
-    count, size = subsets[0].outcomes[0].components, subsets[0].size
+    return np.array([parameters.unconstrained(each) for each in _natural(names, subsets, rngs)])
+
+
+def start(
+    names: tuple[str, ...], data: Subset, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return one such point, and a step of a standard error for each value but the last weight."""
+    parameters, (natural,) = data.likelihood.parameters, _natural(names, [data], [rng])
+    w, mu, sigma = (parameters.variables[name].natural for name in names)
+    rows, errors = natural[w] * data.size, np.zeros(len(natural))
+    is_tied = sigma.stop - sigma.start == 1
+    errors[w] = natural[w] / np.sqrt(rows)
+    errors[mu] = natural[sigma] / np.sqrt(rows)
+    errors[sigma] = natural[sigma] / np.sqrt(2 * (data.size if is_tied else rows))
+    moving = np.delete(np.r_[w, mu, sigma], w.stop - w.start - 1)
+    moved = natural + STEP * np.diag(errors)[moving]
+    moved[:, w.stop - 1] += 1 - moved[:, w].sum(axis=1)
+    z = parameters.unconstrained(natural)
+    return z, np.array([parameters.unconstrained(each) - z for each in moved]).T / STEP
+
+
+def _natural(
+    names: tuple[str, ...], subsets: Sequence[Subset], rngs: Sequence[np.random.Generator]
+) -> np.ndarray:
+    """Return the solutions' natural values."""
+    parameters = subsets[0].likelihood.parameters
+    count = subsets[0].outcomes[0].components
     y = np.array([each.outcomes[0].values for each in subsets], dtype=float)
     order = np.argsort(y, axis=1, kind="stable")
     y = np.take_along_axis(y, order, axis=1)
@@ -43,7 +68,7 @@ def starts(
             for data, rng, own in zip(subsets, rngs, order, strict=True)
         ]
         shares = np.concatenate([shares, drawn], axis=1)
-    w, mu, sigma = places = [parameters.variables[name].natural for name in names]
+    w, mu, sigma = [parameters.variables[name].natural for name in names]
     is_tied = sigma.stop - sigma.start == 1
     centre, spread = y.mean(axis=1, keepdims=True), y.std(axis=1, keepdims=True)
     found = _em((y - centre) / spread, shares.astype(float), is_tied)
@@ -53,10 +78,7 @@ def starts(
     natural = np.tile(parameters.centre, (len(y), 1))
     natural[:, w], natural[:, mu] = weights, centre + spread * means
     natural[:, sigma] = spread * scales[:, : sigma.stop - sigma.start]
-    rows, errors = weights * size, np.zeros(natural.shape)
-    errors[:, w], errors[:, mu] = weights / np.sqrt(rows), natural[:, sigma] / np.sqrt(rows)
-    errors[:, sigma] = natural[:, sigma] / np.sqrt(2 * (size if is_tied else rows))
-    return _unconstrained(parameters, natural, errors, places)
+    return natural
 
 
 def _cuts(y: np.ndarray, count: int) -> np.ndarray:
@@ -67,19 +89,6 @@ def _cuts(y: np.ndarray, count: int) -> np.ndarray:
     by_gaps = (ranks > gaps[:, :, None] + 1).sum(axis=1)
     labels = np.stack([np.broadcast_to(equal, y.shape), by_gaps], axis=1)
     return labels[:, :, None, :] == np.arange(count)[:, None]
-
-
-def _unconstrained(
-    parameters: Parameters, natural: np.ndarray, errors: np.ndarray, places: list[slice]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return `z`, and a step of a standard error for each value but the last weight."""
-    w = places[0]
-    moving = np.delete(np.r_[tuple(places)], w.stop - w.start - 1)
-    steps = np.vstack([np.zeros(natural.shape[1]), np.eye(natural.shape[1])[moving]])
-    moved = natural[:, None] + STEP * errors[:, None] * steps
-    moved[:, 1:, w.stop - 1] += 1 - moved[:, 1:, w].sum(axis=2)
-    z = np.array([[parameters.unconstrained(each) for each in own] for own in moved])
-    return z[:, 0], (z[:, 1:] - z[:, :1]).mT / STEP
 
 
 def _em(y: np.ndarray, shares: np.ndarray, tied: bool) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The search of a mixture's likelihood: assign rows to components, fit, and let go."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -46,9 +46,17 @@ class MixtureStarts(Starts):
     def direct(self, search: Search) -> None:
         """Fit from EM's solution, if the model is a plain mixture of bell-shaped laws."""
         if em.applies(self.names, self.data):
-            (start,), (basis,) = em.starts(self.names, [self.data], [search.rng])
+            start, basis = em.start(self.names, self.data, search.rng)
             if np.isfinite(basis).all():
                 search.local_fit(start, basis)
+
+    def of_estimates(
+        self, subsets: Sequence[Subset], rngs: Sequence[np.random.Generator]
+    ) -> np.ndarray | None:
+        """Return EM's solutions, if the model is a plain mixture and the subsets of one length."""
+        if len({each.size for each in subsets}) > 1 or not em.applies(self.names, subsets[0]):
+            return None
+        return em.solutions(self.names, subsets, rngs)
 
     def first(self, search: Search) -> None:
         """Fit from two plain assignments, and from random ones if there are many components."""

@@ -1,0 +1,106 @@
+"""Making the local fits of many searches in one batch, where the engine has exact Hessians.
+
+The searches are of one likelihood and one region, on different rows. None affects another.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from pymc_universal._fit.search import Search
+from pymc_universal._fit.tolerances import SAME
+from pymc_universal._likelihood.interface import Subset
+from pymc_universal._likelihood.moments import Prior
+from pymc_universal._optimize.problem import Box, Derivatives, LocalMaximum
+from pymc_universal._optimize.together import ascend_together
+
+ENTRIES_A_BATCH = 1_000_000  # of the designs that are climbed together
+PRIOR_STEP = 1e-3  # standard errors, over which a prior's curvature is measured
+
+
+class _NoBatch(Exception):
+    """The engine cannot evaluate these rows."""
+
+
+def climb(
+    subsets: Sequence[Subset],
+    starts: np.ndarray,
+    box: Box,
+    tolerance: float,
+    prior: Prior | None = None,
+) -> list[LocalMaximum | None]:
+    """Climb each subset's likelihood, or its posterior. None stands for a climb that did not end.
+
+    `starts` has shape (n_subsets, n_params).
+    """
+    likelihood = subsets[0].likelihood
+    size = max(ENTRIES_A_BATCH // max(subsets[0].size * starts.shape[1], 1), 1)
+    if len(subsets) > size:
+        parts = [slice(first, first + size) for first in range(0, len(subsets), size)]
+        return [p for at in parts for p in climb(subsets[at], starts[at], box, tolerance, prior)]
+
+    def objectives(members: np.ndarray) -> Callable[[np.ndarray], Derivatives]:
+        some = [subsets[i] for i in members]
+        if (batch := some[0].batch(some)) is None:
+            raise _NoBatch
+        return batch.derivatives if prior is None else _with_prior(batch.derivatives, prior, some)
+
+    try:
+        if likelihood.has_hessians and box.free.any() and (prior is None or prior.stacked.value):
+            return ascend_together(objectives, starts, box, tolerance, likelihood.one_peak)
+    except _NoBatch:
+        pass
+    return [None] * len(subsets)
+
+
+def prior_steps(hessians: np.ndarray) -> np.ndarray:
+    """Return short steps along each coordinate, from the likelihood's Hessians."""
+    curvatures = np.abs(hessians.diagonal(axis1=-2, axis2=-1))
+    return PRIOR_STEP / np.sqrt(np.maximum(curvatures, 1))
+
+
+def _with_prior(
+    likelihoods: Callable[[np.ndarray], Derivatives], prior: Prior, subsets: Sequence[Subset]
+) -> Callable[[np.ndarray], Derivatives]:
+    """Add the log prior and the Jacobian, with their Hessian by differences."""
+    size = len(subsets[0].likelihood.parameters.base)
+    axes = np.eye(size + 1, size, -1)
+    fixed = np.repeat([each.fixed for each in subsets], len(axes), axis=0)
+    assert prior.stacked.value is not None
+    priors = prior.stacked.value.quietly(fixed, np.array(1.0))
+
+    def posteriors(points: np.ndarray) -> Derivatives:
+        values, gradients, hessians = likelihoods(points)
+        steps = prior_steps(hessians)
+        log_priors, slopes = priors((points[:, None] + steps[:, None] * axes).reshape(-1, size))
+        slopes = slopes.reshape(len(points), len(axes), size)
+        changes = (slopes[:, 1:] - slopes[:, :1]) / steps[..., None]
+        values = values + log_priors[:: len(axes)]
+        return values, gradients + slopes[:, 0], hessians + (changes + changes.mT) / 2
+
+    return posteriors
+
+
+def find_nothing_new(
+    searches: Sequence[Search], patience: int, tolerance: float, prior: Prior | None = None
+) -> list[bool]:
+    """Try the fresh starts that `explore` would. Mark the searches that find no new peak."""
+    if not searches:
+        return []
+    drawn = []
+    for search in searches:
+        fresh, needed = search.starts.fresh(search, patience)
+        drawn += [(search, start) for start in itertools.islice(fresh, needed)]
+    subsets, starts = [search.data for search, _ in drawn], np.array([z for _, z in drawn])
+    before = [search.best.value for search in searches]
+    peaks = climb(subsets, starts, searches[0].region.box, tolerance, prior)
+    for (search, start), peak in zip(drawn, peaks, strict=True):
+        if peak is not None and abs(peak.value - search.best.value) < SAME:
+            search.n_starts += 1
+        else:
+            search.local_fit(start)
+    return [
+        len(search.peaks) == 1 and search.best.value < value + SAME
+        for search, value in zip(searches, before, strict=True)
+    ]
