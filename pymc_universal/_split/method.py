@@ -30,7 +30,6 @@ from pymc_universal._model.prepare.full_fits import bounded_fit
 
 #: Applies a function to the number of each split, perhaps on several cores. It may show the label.
 Map = Callable[[Callable[[int], Any], Sequence[int], str], list]
-FEWEST_TOGETHER = 3  # splits
 UNITS_A_BATCH = 100_000
 
 
@@ -169,8 +168,8 @@ class SplitTest:
             return Supremum.infinite(data, self.region, str(error))
 
     def _batches(self, numbers: Sequence[int]) -> list[Sequence[int]]:
-        """Divide the splits into batches whose rows are held at once. A few are not worth one."""
-        if self.smoother or len(numbers) < FEWEST_TOGETHER:
+        """Divide the splits into batches whose rows are held at once."""
+        if self.smoother:
             return []
         size = max(UNITS_A_BATCH // self.alternative.n_units, 1)
         return [numbers[first : first + size] for first in range(0, len(numbers), size)]
