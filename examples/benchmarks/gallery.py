@@ -1,8 +1,8 @@
-"""Each model of the gallery: its test beside `pm.sample`, its check and an interval.
+"""Each model of the gallery: its test and summary beside `pm.sample`, its check and an interval.
 
 Run `python gallery.py [CORES] [MODEL ...]`, which prints a table. It takes about a quarter of an
 hour. Each call is timed in a new process with one thread, after one that fills the compile
-cache. A call of ours is stopped after 45 s, and `pm.sample` once it has taken ten times our test.
+cache. A call of ours is stopped after 45 s, and `pm.sample` once both of our ratios are below 0.1.
 """
 
 import logging
@@ -21,6 +21,7 @@ from threadpoolctl import threadpool_limits
 import pymc_universal as pu
 
 LIMIT = 45
+CALLS = ("test", "summary", "check", "interval")
 
 
 def answer(call, name, limit):
@@ -32,6 +33,8 @@ def answer(call, name, limit):
     try:
         if call == "test":
             found = pu.universal_test(null, **options).log_e_value
+        elif call == "summary":
+            found = len(pu.summary(**options).summary())
         elif call == "check":
             found = pu.check_model(**options).reject
         elif call == "interval":
@@ -65,33 +68,36 @@ def timed(call, name, limit=LIMIT):
 
 def row(name):
     timed("test", name)
-    (log_e, seconds), ratio = timed("test", name), np.nan
-    if not isinstance(log_e, str):
+    calls = {call: timed(call, name) for call in CALLS}
+    seconds = {call: each[1] for call, each in calls.items() if each[0] != "refused"}
+    ratios = dict.fromkeys(("test", "summary"), np.nan)
+    cells = {
+        call: f"{s:.1f}" if not isinstance(got, str) else got for call, (got, s) in calls.items()
+    }
+    if "test" in seconds:
         timed("warm", name, 120)
-        sampled, peer = timed("sample", name, max(10 * seconds, 5))
-        ratio = seconds / peer
-    check, interval = timed("check", name), timed("interval", name)
-    words = [
-        log_e if isinstance(log_e, str) else f"{log_e:.1f}",
-        "" if np.isnan(ratio) else f"{'under ' * (sampled == 'stopped')}{ratio:.2f}",
-        check[0] if isinstance(check[0], str) else ("passed", "rejected")[check[0]],
-        interval[0] if isinstance(interval[0], str) else "[{:.3g}, {:.3g}]".format(*interval[0]),
-    ]
-    cells = [name, words[0], f"{seconds:.1f}", words[1], words[2], f"{check[1]:.1f}", words[3]]
-    print("|", " | ".join([*cells, f"{interval[1]:.1f}"]), "|", flush=True)
-    return log_e, ratio, check[0], interval[0], interval[1] / seconds
+        limit = min(10 * max(seconds.get(call, 0) for call in ratios), 2 * LIMIT)
+        sampled, peer = timed("sample", name, max(limit, 5))
+        cells["peer"] = f"{'over ' * (sampled == 'stopped')}{peer:.1f}"
+        for call in ratios.keys() & seconds.keys():
+            ratios[call] = np.inf if calls[call][0] == "stopped" else seconds[call] / peer
+    line = [f"`{name}`", cells.get("peer", ""), *(cells[call] for call in CALLS)]
+    print("|", " | ".join(line), "|", flush=True)
+    return {call: each[0] for call, each in calls.items()}, ratios
 
 
 def main(cores=1, *names):
     names = names or list(MODELS)
-    print("| Model | log e | s | Over pm.sample | Check | s | Interval | s |\n" + "|---" * 8 + "|")
+    print("| Model | `pm.sample` | Test | Summary | Check | Interval |\n" + "|---" * 6 + "|")
     with ThreadPoolExecutor(int(cores)) as pool:
-        logs, ratios, checks, intervals, costs = zip(*pool.map(row, names), strict=True)
-    for what, found in (("tests", logs), ("checks", checks), ("intervals", intervals)):
-        print(f"{sum(not isinstance(each, str) for each in found)} of {len(names)} {what}")
-    print("Time over pm.sample's: median and 90%", np.nanquantile(ratios, [0.5, 0.9]).round(2))
-    found = [cost for cost, each in zip(costs, intervals, strict=True) if not isinstance(each, str)]
-    print(f"An interval over its test: median {np.median(found):.1f}")
+        answers, ratios = zip(*pool.map(row, names), strict=True)
+    for call in CALLS:
+        count = sum(not isinstance(each[call], str) for each in answers)
+        print(f"{call}: {count} of {len(names)} answered")
+    for call in ratios[0]:
+        found = np.nanquantile([each[call] for each in ratios], [0.5, 0.9], method="inverted_cdf")
+        print(f"{call} over pm.sample: median and 90%", found.round(2))
+    logs, checks = ([each[call] for each in answers] for call in ("test", "check"))
     for name, log_e, check in zip(names, logs, checks, strict=True):
         if MODELS[name].is_false and not isinstance(log_e, str) and log_e < np.log(20):
             print(f"{name}: a false null was not rejected")

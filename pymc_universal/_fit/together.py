@@ -13,7 +13,7 @@ from pymc_universal._fit.tolerances import SAME
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.moments import Prior
 from pymc_universal._optimize.problem import Box, Derivatives, LocalMaximum
-from pymc_universal._optimize.together import ascend_together
+from pymc_universal._optimize.together import ascend_together, left_to_gain
 
 ENTRIES_A_BATCH = 1_000_000  # of the designs that are climbed together
 PRIOR_STEP = 1e-3  # standard errors, over which a prior's curvature is measured
@@ -80,6 +80,22 @@ def _with_prior(
         return values, gradients + slopes[:, 0], hessians + (changes + changes.mT) / 2
 
     return posteriors
+
+
+def left_past_priors(subsets: Sequence[Subset], points: np.ndarray) -> np.ndarray:
+    """Estimate what each likelihood would gain from its point, with no priors and no bounds."""
+    parameters = subsets[0].likelihood.parameters
+    regression = subsets[0].likelihood.regression
+    assert regression is not None
+    fixed = np.tile(parameters.nothing_fixed(), (len(points), 1))
+    natural, points = regression.natural.given(fixed)(points).values, points.copy()
+    for variable in parameters.variables.values():
+        if variable.kind == "elementwise":
+            fixed[:, variable.natural] = np.inf
+            points[:, variable.unconstrained] = natural[:, variable.natural]
+    batch = regression.on([each.outcomes for each in subsets], fixed)
+    assert batch is not None
+    return left_to_gain(*batch.derivatives(points)[1:])
 
 
 def find_nothing_new(

@@ -14,7 +14,8 @@ from pymc_universal._optimize.tolerances import FIRM_EIGENVALUE, LONGEST_LOG_ERR
 #: From the numbers of some functions, to a way to evaluate each of them at its own point.
 Objectives = Callable[[np.ndarray], Callable[[np.ndarray], Derivatives]]
 
-MAX_STEPS = 40
+#: A function that may not be concave gets fewer, since a ridge would use them all.
+MAX_STEPS, MAX_DOUBTFUL_STEPS = 40, 16
 LONGEST_LOG_STEP = 2.0
 #: Where a function rises for ever, each step leaves about 1 / e of what was left. Within the first
 #: of those shares, and with less than the second left in nats, a step is lengthened by the third.
@@ -31,7 +32,7 @@ def ascend_together(
     Unless the functions are known to be concave, a peak must curve down firmly in every direction.
     """
     climbs = _Climbs(objectives, box.clip(starts), box)
-    for _ in range(MAX_STEPS):
+    for _ in range(MAX_STEPS if is_concave else MAX_DOUBTFUL_STEPS):
         if not len(going := np.flatnonzero(climbs.left >= tolerance)):
             break
         climbs.step(going)
@@ -47,8 +48,7 @@ class _Climbs:
         self.members = np.arange(len(points))
         self.evaluate = objectives(self.members)
         self.values, gradients, hessians = self.evaluate(points)
-        diagonals = np.abs(hessians.diagonal(axis1=1, axis2=2)[:, self.free])
-        self.scales = 1 / np.sqrt(np.where(diagonals > 0, diagonals, 1.0))
+        self.scales = _unit_scales(hessians)[:, self.free]
         self.curvatures = np.zeros((len(points), len(self.free), len(self.free)))
         self.steps = np.zeros(points.shape)
         self.left = np.zeros(len(points))
@@ -57,21 +57,12 @@ class _Climbs:
         self._plan(self.members, gradients, hessians)
 
     def _plan(self, at: np.ndarray, gradients: np.ndarray, hessians: np.ndarray) -> None:
-        """Find Newton's step for some climbs, and the nats that are left.
-
-        That is twice what a parabola would gain, and all that an exponential tail has left.
-        """
+        """Find Newton's step for some climbs, and shorten it if it moves a log or logit far."""
         free, scales = self.free, self.scales[at]
-        slopes = gradients[:, free] * scales
-        curvatures = -hessians[:, free[:, None], free] * scales[:, None] * scales[..., None]
-        ridges = RIDGE * np.abs(curvatures).sum(axis=(1, 2)) / len(free)
-        is_usable = np.isfinite(ridges + self.values[at]) & (ridges > np.finfo(float).tiny)
-        curvatures[~is_usable] = 0
-        curvatures += np.where(is_usable, ridges, 1.0)[:, None, None] * np.eye(len(free))
-        self.is_downward[at] = _make_positive(curvatures)
-        steps = np.linalg.solve(curvatures, slopes[..., None])[..., 0]
-        self.left[at] = np.where(is_usable, (steps * slopes).sum(axis=1), np.nan)
-        steps *= scales
+        steps, left, curvatures, self.is_downward[at] = _newton(
+            gradients[:, free], hessians[:, free[:, None], free], scales
+        )
+        self.left[at] = np.where(np.isfinite(self.values[at]), left, np.nan)
         longest = np.abs(steps[:, self.box.is_log_scale[free]]).max(axis=1, initial=0)
         self.steps[at[:, None], free] = steps / np.maximum(longest / LONGEST_LOG_STEP, 1)[:, None]
         self.curvatures[at] = curvatures
@@ -113,6 +104,37 @@ class _Climbs:
         return [
             LocalMaximum(*each) if ok else None for each, ok in zip(found, is_peak, strict=True)
         ]
+
+
+@np.errstate(all="ignore")
+def left_to_gain(gradients: np.ndarray, hessians: np.ndarray) -> np.ndarray:
+    """Return the nats that Newton's method expects each function to have left."""
+    return _newton(gradients, hessians, _unit_scales(hessians))[1]
+
+
+def _unit_scales(hessians: np.ndarray) -> np.ndarray:
+    """Return the length along each coordinate that has a curvature of 1."""
+    diagonals = np.abs(hessians.diagonal(axis1=1, axis2=2))
+    return 1 / np.sqrt(np.where(diagonals > 0, diagonals, 1.0))
+
+
+def _newton(
+    gradients: np.ndarray, hessians: np.ndarray, scales: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return Newton's steps, the nats left, the scaled curvatures, and whether they all curve down.
+
+    What is left is twice what a parabola would gain, and all that an exponential tail has left.
+    """
+    slopes, size = gradients * scales, scales.shape[1]
+    curvatures = -hessians * scales[:, None] * scales[..., None]
+    ridges = RIDGE * np.abs(curvatures).sum(axis=(1, 2)) / size
+    is_usable = np.isfinite(ridges) & (ridges > np.finfo(float).tiny)
+    curvatures[~is_usable] = 0
+    curvatures += np.where(is_usable, ridges, 1.0)[:, None, None] * np.eye(size)
+    is_downward = _make_positive(curvatures)
+    steps = np.linalg.solve(curvatures, slopes[..., None])[..., 0]
+    left = np.where(is_usable, (steps * slopes).sum(axis=1), np.nan)
+    return steps * scales, left, curvatures, is_downward
 
 
 def _make_positive(matrices: np.ndarray) -> np.ndarray:

@@ -118,7 +118,7 @@ def one_by_one(monkeypatch, null, model):
     "prior",
     [
         lambda **size: pm.Normal("b", -5, 0.01, **size),
-        lambda **size: pm.Uniform("b", 2, 3, **size),
+        lambda **size: pm.Uniform("b", [2, 2, -2], [3, 3, 2], **size),
     ],
 )
 def test_priors_in_conflict_have_the_usual_fit(rng, monkeypatch, prior):

@@ -37,8 +37,7 @@ DRAWS, FEW_DRAWS = 250, 30  # a chain
 MAX_R_HAT = 1.05
 MIN_ESS = 100.0
 MODE = 1e-3  # nats left when a mode that is found by Newton's method is good enough
-#: Priors are mild if the likelihood's squared slope at the mode, in standard errors, is below this
-#: and one for each parameter.
+#: Priors that cost D1 fewer nats than this, and one for each parameter, are not in conflict.
 MILD_PRIORS = 5.0
 
 
@@ -153,17 +152,14 @@ def modes_together(
         is_only = together.find_nothing_new(searches, 1, MODE, prior)
         for i, only in zip(reached, is_only, strict=True):
             peaks[i] = peaks[i] if only else None
+    if not any(peaks):
+        return peaks
+    points = np.array([likelihood.parameters.base if peak is None else peak.z for peak in peaks])
+    is_mild = together.left_past_priors(subsets, points) < MILD_PRIORS + points.shape[1]
     return [
-        peak if peak and _is_mild(data, prior, peak) and not is_degenerate(data, peak) else None
-        for data, peak in zip(subsets, peaks, strict=True)
+        peak if peak and mild and not is_degenerate(data, peak) else None
+        for data, peak, mild in zip(subsets, peaks, is_mild, strict=True)
     ]
-
-
-def _is_mild(data: Subset, prior: Prior, mode: LocalMaximum) -> bool:
-    """Tell that the priors have not held a mode back. Their slope there is the likelihood's."""
-    assert mode.basis is not None
-    slopes = prior.given(data, jacobian=True)(mode.z)[1] @ mode.basis
-    return bool(slopes @ slopes < MILD_PRIORS + len(mode.z))
 
 
 def _only_scales_bend(likelihood: Likelihood, region: Region) -> bool:

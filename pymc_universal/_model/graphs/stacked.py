@@ -3,6 +3,7 @@
 On few rows, nearly all of a call's time goes on NumPy's bookkeeping, which the sets then share.
 """
 
+import pytensor.tensor as pt
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.blockwise import Blockwise
@@ -23,6 +24,12 @@ def _vectorised(single: Graph, count: int) -> Graph:
         stacked = vectorize_graph(outputs, longer)
     except NotImplementedError:
         return Graph([], [])
+    # A flat prior reads no input, and so would gain no axis.
+    count = longer[inputs[0]].shape[0]
+    stacked = [
+        new if new.ndim > old.ndim else pt.repeat(new[None], count, axis=0)
+        for old, new in zip(outputs, stacked, strict=True)
+    ]
     stacked = without_loops(numpy_linker.inlined(stacked))
     return Graph([longer.get(v, v) for v in inputs], stacked)
 
