@@ -19,14 +19,14 @@ from pymc_universal._core.seeds import ESTIMATE, FULL_FIT, NOISE_D0, NOISE_D1, N
 from pymc_universal._core.splits import Splits
 from pymc_universal._fit.denominator.supremum import Supremum, suprema, supremum
 from pymc_universal._fit.estimators.bayesian import Auto
-from pymc_universal._fit.estimators.estimate import Estimator, Fitted
+from pymc_universal._fit.estimators.estimate import Estimate, Estimator, Fitted
 from pymc_universal._fit.estimators.posterior import modes_together
 from pymc_universal._fit.smoothing import Bandwidths, Smoother
 from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.parameters import Point
 from pymc_universal._likelihood.region import Region
-from pymc_universal._likelihood.stack import Stack
 from pymc_universal._model.prepare.full_fits import bounded_fit
+from pymc_universal._optimize.problem import LocalMaximum
 
 #: Applies a function to the number of each split, perhaps on several cores. It may show the label.
 Map = Callable[[Callable[[int], Any], Sequence[int], str], list]
@@ -50,23 +50,16 @@ def split_e_value(
 
 def fit_numerators(test: "Ratio", for_each: Map, splits: range) -> list:
     """Fit each D1 and score its D0."""
-    known = test.numerators_together(splits) if type(test) is SplitTest else {}
-    return _completed(known, test.numerator, for_each, splits, "Fitting D1")
+    if isinstance(test, SplitTest):
+        test = test.with_estimates(splits)
+    return for_each(test.numerator, splits, "Fitting D1")
 
 
 def fit_denominators(test: "Ratio", for_each: Map, splits: range) -> list[Supremum]:
     """Maximise the null on each D0."""
-    known = test.denominators_together(splits) if type(test) is SplitTest else {}
-    return _completed(known, test.denominator, for_each, splits, "Fitting the null")
-
-
-def _completed(
-    known: dict[int, Any], function: Callable[[int], Any], for_each: Map, splits: range, label: str
-) -> list:
-    """List each split's answer, and find those that are not known one by one."""
-    if rest := [number for number in splits if number not in known]:
-        known = known | dict(zip(rest, for_each(function, rest, label), strict=True))
-    return [known[number] for number in splits]
+    if isinstance(test, SplitTest):
+        test = test.with_suprema(splits)
+    return for_each(test.denominator, splits, "Fitting the null")
 
 
 @dataclass(frozen=True)
@@ -135,6 +128,8 @@ class SplitTest:
         What is split, if not independent rows.
     bandwidths : dict
         For a smoothed likelihood, those of each split, once its D1 has chosen them.
+    modes, suprema : dict
+        The estimates and the denominators of any splits that have been fitted together.
     """
 
     alternative: Likelihood
@@ -147,6 +142,8 @@ class SplitTest:
     full_fit: Supremum | None
     units: str
     bandwidths: Mapping[int, Bandwidths] = field(default_factory=dict)
+    modes: Mapping[int, np.ndarray] = field(default_factory=dict)
+    suprema: Mapping[int, Supremum] = field(default_factory=dict)
 
     @property
     def n_splits(self) -> int:
@@ -161,6 +158,8 @@ class SplitTest:
 
     def denominator(self, number: int) -> Supremum:
         """Maximise the null on D0. If that fails, the split is no evidence, which is valid."""
+        if number in self.suprema:
+            return self.suprema[number]
         data, rng = self.null_on_d0(number), seeded_rng(self.seed, NULL_FIT, number)
         try:
             return supremum(data, self.region, rng, self.full_fit)
@@ -169,44 +168,40 @@ class SplitTest:
 
     def _batches(self, numbers: Sequence[int]) -> list[Sequence[int]]:
         """Divide the splits into batches whose rows are held at once."""
-        if self.smoother:
-            return []
         size = max(UNITS_A_BATCH // self.alternative.n_units, 1)
         return [numbers[first : first + size] for first in range(0, len(numbers), size)]
 
     @np.errstate(all="ignore")
-    def numerators_together(self, numbers: Sequence[int]) -> dict[int, Numerator]:
-        """Return the numerators whose posterior modes can be found in a batch."""
-        estimator, model, found = self.estimator, self.alternative, {}
+    def with_estimates(self, numbers: Sequence[int]) -> Self:
+        """Find the posterior modes of those D1 that can be fitted together."""
+        estimator, model = self.estimator, self.alternative
         if not isinstance(estimator, Auto) or estimator.moments:
-            return {}
+            return self
+        if self.smoother or not model.has_hessians:
+            return self
+        found: dict[int, LocalMaximum | None] = {}
         for batch in self._batches(numbers):
-            if not model.has_hessians:
-                break
-            sides = [self.splits.sides(number) for number in batch]
+            d1 = [model.on(self.splits.sides(number)[1]) for number in batch]
             rngs = [seeded_rng(self.seed, ESTIMATE, number) for number in batch]
-            modes = modes_together([model.on(d1) for _, d1 in sides], estimator.prior, rngs)
-            points = np.array([model.parameters.base if m is None else m.z for m in modes])
-            scores = Stack([model.on(d0, d1) for d0, d1 in sides])(points)[0].tolist()
-            for number, mode, score in zip(batch, modes, scores, strict=True):
-                if mode is not None:
-                    point = model.parameters.point(mode.z, model.parameters.nothing_fixed())
-                    found[number] = Numerator(score, point)
-        return found
+            found |= dict(zip(batch, modes_together(d1, estimator.prior, rngs), strict=True))
+        return replace(self, modes={number: mode.z for number, mode in found.items() if mode})
 
-    def denominators_together(self, numbers: Sequence[int]) -> dict[int, Supremum]:
-        """Return the denominators that can be found in a batch."""
-        found = {}
+    def with_suprema(self, numbers: Sequence[int]) -> Self:
+        """Find the denominators of those D0 that can be fitted together."""
+        if self.full_fit is None or self.smoother or not self.null.has_hessians:
+            return self
+        found: dict[int, Supremum | None] = {}
         for batch in self._batches(numbers):
-            if self.full_fit is None or not self.null.has_hessians:
-                break
+            d0 = [self.null_on_d0(number) for number in batch]
             rngs = [seeded_rng(self.seed, NULL_FIT, number) for number in batch]
-            fits = suprema(list(map(self.null_on_d0, batch)), self.region, rngs, self.full_fit)
-            found |= {number: fit for number, fit in zip(batch, fits, strict=True) if fit}
-        return found
+            found |= dict(zip(batch, suprema(d0, self.region, rngs, self.full_fit), strict=True))
+        return replace(self, suprema={number: fit for number, fit in found.items() if fit})
 
     def fit_d1(self, number: int) -> tuple[Fitted, Bandwidths]:
         """Fit one split's D1. The likelihood that the estimator is given holds no other row."""
+        if number in self.modes:
+            parameters = self.alternative.parameters
+            return Estimate.at(parameters, self.modes[number], parameters.nothing_fixed()), ()
         d1 = self.splits.sides(number)[1]
         training, rng = self.alternative.on(d1), seeded_rng(self.seed, ESTIMATE, number)
         bandwidths: Bandwidths = ()

@@ -184,11 +184,17 @@ def _root(past: Subset, ahead: list[Subset], share: float, peak: LocalMaximum) -
         return np.zeros((len(z), 0))
     basis = basis * math.sqrt(share)
 
-    def curvature(rows: Subset) -> np.ndarray:
-        changes = rows(z)[1] - nearby(rows, z, STEP * basis.T)[1]
-        return np.nan_to_num(changes @ basis / STEP, posinf=0, neginf=0)
-
-    total = curvature(past)
-    total = total + np.mean([curvature(rows) for rows in ahead], axis=0) if ahead else total / share
+    own, *later = _curvatures([past, *ahead], z, basis)
+    total = own + np.mean(later, axis=0) if later else own / share
     values, axes = np.linalg.eigh((total + total.T) / 2)
     return basis @ axes / np.sqrt(np.maximum(np.abs(values), FLATTEST))
+
+
+def _curvatures(subsets: list[Subset], z: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """Return minus each subset's Hessian in a basis. Shape (n_subsets, n_columns, n_columns)."""
+    if batch := subsets[0].likelihood.has_hessians and subsets[0].batch(subsets):
+        changes = -basis.T @ batch.derivatives(np.tile(z, (len(subsets), 1)))[2]
+    else:
+        changes = np.array([each(z)[1] - nearby(each, z, STEP * basis.T)[1] for each in subsets])
+        changes /= STEP
+    return np.nan_to_num(changes @ basis, posinf=0, neginf=0)

@@ -17,6 +17,7 @@ from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.moments import Prior
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._likelihood.region import Quantity, Region
+from pymc_universal._likelihood.stack import Stack
 from pymc_universal._optimize.newton import ascend
 from pymc_universal._optimize.problem import LocalMaximum, Problem
 from pymc_universal._universal.paths import PastFit, Path
@@ -59,6 +60,27 @@ class Tested:
         return here, np.eye(len(z))[own] * slopes[:, None]
 
 
+@dataclass(frozen=True)
+class _Aim:
+    """What one term is to do in each batch of its path.
+
+    Attributes
+    ----------
+    steps : list of numpy.ndarray
+        The step from the null's point to the numerator's. Each has shape (n_params,).
+    origins : list of numpy.ndarray
+        The null's point at which the term matters most.
+    roots : list of numpy.ndarray
+        A square root of the covariance along the null. Each has shape (n_params, n_directions).
+    """
+
+    path: int
+    log_weight: float
+    steps: list[np.ndarray]
+    origins: list[np.ndarray]
+    roots: list[np.ndarray]
+
+
 def against(
     paths: Sequence[Path],
     tested: Sequence[Tested],
@@ -94,7 +116,7 @@ def along(
 ) -> list[Term]:
     """Step a few standard errors along one quantity. These terms serve for any null value of it."""
     parameters = paths[0].scored.likelihood.parameters
-    member, terms = Member.of(parameters, parameters.nothing_fixed()), []
+    aims = []
     for number, path in enumerate(paths):
         directions, roots = [], []
         for fit in path.fits:
@@ -110,8 +132,8 @@ def along(
                 for fit, step in zip(path.fits, steps, strict=True)
             ]
             share = log_weight + math.log(weight / len(signs) / len(paths))
-            terms += _balanced(number, path, share, member, steps, origins, roots)
-    return terms
+            aims.append(_Aim(number, share, steps, origins, roots))
+    return _balanced(paths, aims, Member.of(parameters, parameters.nothing_fixed()))
 
 
 def toward_estimate(
@@ -119,7 +141,7 @@ def toward_estimate(
 ) -> list[Term]:
     """Step toward the past's estimate of several quantities, shrunk while that is in doubt."""
     parameters = paths[0].scored.likelihood.parameters
-    member, terms = Member.of(parameters, parameters.nothing_fixed()), []
+    aims = []
     lower, upper = (
         np.concatenate(ends) for ends in zip(*((t.lower, t.upper) for t in tested), strict=True)
     )
@@ -141,8 +163,8 @@ def toward_estimate(
                 for fit, gap in zip(path.fits, gaps, strict=True)
             ]
             share = log_weight + math.log(weight / len(paths))
-            terms += _balanced(number, path, share, member, steps, origins, roots)
-    return terms
+            aims.append(_Aim(number, share, steps, origins, roots))
+    return _balanced(paths, aims, Member.of(parameters, parameters.nothing_fixed()))
 
 
 def off_boundary(
@@ -150,7 +172,8 @@ def off_boundary(
 ) -> list[Term]:
     """Step from the null's fit to the model's, since no standard error holds on a boundary."""
     likelihood = paths[0].scored.likelihood
-    member, terms = Member.of(likelihood.parameters, region.fixed), []
+    member = Member.of(likelihood.parameters, region.fixed)
+    aims = []
     for number, path in enumerate(paths):
         steps, origins, roots = [], [], []
         for fit, units in zip(path.fits, path.past_units, strict=True):
@@ -163,8 +186,8 @@ def off_boundary(
                 else mode.basis * math.sqrt(fit.share)
             )
         share = log_weight - math.log(len(paths))
-        terms += _balanced(number, path, share, member, steps, origins, roots)
-    return terms
+        aims.append(_Aim(number, share, steps, origins, roots))
+    return _balanced(paths, aims, member)
 
 
 def _null_mode(past: Subset, region: Region, prior: Prior, start: np.ndarray) -> LocalMaximum:
@@ -179,37 +202,48 @@ def _null_mode(past: Subset, region: Region, prior: Prior, start: np.ndarray) ->
     return ascend(Problem(objective, region.box), start, rough=LOOSE, rounds=10)
 
 
-def _balanced(
-    number: int,
-    path: Path,
-    log_weight: float,
-    member: Member,
-    steps: Sequence[np.ndarray],
-    origins: Sequence[np.ndarray],
-    roots: Sequence[np.ndarray],
-) -> list[Term]:
+def _balanced(paths: Sequence[Path], aims: Sequence[_Aim], member: Member) -> list[Term]:
     """Return terms that take these steps, each adjusted to cancel the slope along the null."""
-
-    def slope(rows: Subset, step: np.ndarray, origin: np.ndarray) -> np.ndarray:
-        null = (
-            rows.fix(np.where(np.isnan(member.fixed), rows.fixed, member.fixed))
-            if member.held.any()
-            else rows
-        )
-        point, rates = member.moved(np.ones(1), step, origin)
-        return rates * rows(point)[1] - null(origin)[1]
-
-    offsets: list[np.ndarray] = []
-    for fit, step, origin, root in zip(path.fits, steps, origins, roots, strict=True):
-        left = sum(map(slope, path.batches, offsets, itertools.repeat(origin)), 0 * step)
-        for rows in fit.ahead:
-            left += slope(rows, step, origin) / len(fit.ahead)
-        # The rest of the units share the work, and their information is in proportion.
-        white = np.nan_to_num(left @ root, posinf=0, neginf=0) / (1 - fit.share)
-        offsets.append(step + root @ white * fit.reliability)
+    offsets = np.zeros((len(aims), len(paths[0].fits), len(member.held)))
+    for k in range(offsets.shape[1]):
+        slopes = _slopes_left(paths, aims, member, offsets[:, :k])
+        for aim, own, slope in zip(aims, offsets, slopes, strict=True):
+            fit, root = paths[aim.path].fits[k], aim.roots[k]
+            # The rest of the units share the work, and their information is in proportion.
+            white = np.nan_to_num(slope @ root, posinf=0, neginf=0) / (1 - fit.share)
+            own[k] = aim.steps[k] + root @ white * fit.reliability
     terms = []
-    for lean, weight in LEANS.items():
-        leans = lean * np.array([fit.reliability**2 for fit in path.fits])
-        moved = np.array(offsets) + leans[:, None] * origins
-        terms.append(Term(number, log_weight + math.log(weight), 1 - leans, moved))
+    for (aim, own), (lean, weight) in itertools.product(
+        zip(aims, offsets, strict=True), LEANS.items()
+    ):
+        leans = lean * np.array([fit.reliability**2 for fit in paths[aim.path].fits])
+        moved = own + leans[:, None] * aim.origins
+        terms.append(Term(aim.path, aim.log_weight + math.log(weight), 1 - leans, moved))
     return terms
+
+
+def _slopes_left(
+    paths: Sequence[Path], aims: Sequence[_Aim], member: Member, offsets: np.ndarray
+) -> np.ndarray:
+    """Return the gradient of each term's log so far, plus what the later rows are expected to add.
+
+    `offsets` has shape (n_aims, n_earlier_batches, n_params), and the result (n_aims, n_params).
+    """
+    k, parts = offsets.shape[1], []
+    for i, aim in enumerate(aims):
+        path = paths[aim.path]
+        ahead = path.fits[k].ahead
+        parts += [(i, 1.0, *pair) for pair in zip(path.batches, offsets[i], strict=False)]
+        parts += [(i, 1 / len(ahead), rows, aim.steps[k]) for rows in ahead]
+    total = np.zeros((len(aims), offsets.shape[2]))
+    if not parts:
+        return total
+    owners, weights, subsets, steps = map(list, zip(*parts, strict=True))
+    nulls = subsets
+    if member.held.any():
+        nulls = [s.fix(np.where(np.isnan(member.fixed), s.fixed, member.fixed)) for s in subsets]
+    origins = np.array([aims[i].origins[k] for i in owners])
+    points, rates = member.moved(np.ones(1), np.array(steps), origins)
+    moved, unmoved = np.split(Stack(subsets + nulls)(np.vstack([points, origins]))[1], 2)
+    np.add.at(total, owners, np.array(weights)[:, None] * (rates * moved - unmoved))
+    return total

@@ -9,7 +9,9 @@ from scipy.special import expit
 from statsmodels.othermod.betareg import BetaModel
 
 import pymc_universal as pu
+from pymc_universal._fit.estimators.bayesian import Auto
 from pymc_universal._optimize import together
+from pymc_universal._split import method
 from pymc_universal._split.method import SplitTest
 
 ROWS = 150
@@ -29,8 +31,8 @@ def logistic(x, y, prior=lambda **size: pm.Normal("b", 0, 10, **size)):
 
 @pytest.fixture
 def only_together(monkeypatch):
-    monkeypatch.setattr(SplitTest, "numerator", None)
-    monkeypatch.setattr(SplitTest, "denominator", None)
+    monkeypatch.setattr(Auto, "__call__", None)
+    monkeypatch.setattr(method, "supremum", None)
 
 
 @pytest.mark.parametrize("law", ["Bernoulli", "Binomial", "Poisson"])
@@ -109,8 +111,8 @@ def test_a_far_outlier_does_not_hide_a_slope(rng):
 
 def one_by_one(monkeypatch, null, model):
     with monkeypatch.context() as patch:
-        patch.setattr(SplitTest, "numerators_together", lambda *_: {})
-        patch.setattr(SplitTest, "denominators_together", lambda *_: {})
+        patch.setattr(SplitTest, "with_estimates", lambda test, _: test)
+        patch.setattr(SplitTest, "with_suprema", lambda test, _: test)
         return pu.split_lrt(null, model=model, **OPTIONS)
 
 

@@ -28,7 +28,9 @@ class Map:
     @np.errstate(all="ignore")
     def __call__(self, d1: Subset, indices: np.ndarray, rng: np.random.Generator) -> Estimate:
         """Fit D1."""
-        return _at(d1, posterior.map_estimate(d1, self.prior, rng).z, d1.fixed)
+        return Estimate.at(
+            d1.likelihood.parameters, posterior.map_estimate(d1, self.prior, rng).z, d1.fixed
+        )
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,9 @@ class PosteriorMean:
         peak = posterior.modes(d1, self.prior, rng)[0]
         draws = posterior.draws(d1, self.prior, peak, rng)
         mean = posterior_mean(d1.likelihood.parameters, draws.natural)
-        return replace(_at(d1, peak.z, mean), r_hat=draws.r_hat, ess=draws.ess)
+        return replace(
+            Estimate.at(d1.likelihood.parameters, peak.z, mean), r_hat=draws.r_hat, ess=draws.ess
+        )
 
 
 @dataclass(frozen=True)
@@ -88,7 +92,7 @@ class Auto:
             prior = self.prior.given(d1, jacobian=True) if fit.peak is mode else None
             if predictive := Linearised.fit(d1, fit.peak, self.moments, prior):
                 return predictive
-        return _at(d1, fit.peak.z, fit.fixed)
+        return Estimate.at(d1.likelihood.parameters, fit.peak.z, fit.fixed)
 
 
 BY_NAME: dict[str, Callable[[Prior], Estimator]] = {
@@ -99,15 +103,13 @@ BY_NAME: dict[str, Callable[[Prior], Estimator]] = {
 }
 
 
-def _at(d1: Subset, z: np.ndarray, fixed: np.ndarray) -> Estimate:
-    return Estimate(d1.likelihood.parameters.point(z, fixed), z[None], fixed)
-
-
 def _weighed(d1: Subset, peaks: list[LocalMaximum]) -> Estimate:
     """Weigh the values of a switchpoint that D1 leaves in doubt, and do not choose among them."""
     likely = [peak for peak in peaks[:MAX_WEIGHED] if peak.value > peaks[0].value - UNLIKELY]
     z, weights = np.array([peak.z for peak in likely]), softmax([peak.value for peak in likely])
-    return replace(_at(d1, peaks[0].z, d1.fixed), z=z, weights=weights)
+    return replace(
+        Estimate.at(d1.likelihood.parameters, peaks[0].z, d1.fixed), z=z, weights=weights
+    )
 
 
 def _averaged(d1: Subset, mode: LocalMaximum, draws: Draws) -> Estimate:

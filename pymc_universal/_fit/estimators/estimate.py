@@ -53,6 +53,11 @@ class Estimate:
     ess: float = math.nan
     weights: np.ndarray | None = None
 
+    @classmethod
+    def at(cls, parameters: Parameters, z: np.ndarray, fixed: np.ndarray) -> "Estimate":
+        """Return the estimate that is one point."""
+        return cls(parameters.point(z, fixed), z[None], fixed)
+
     def log_density(self, data: Subset) -> float:
         """Return the log of the mean, over the draws, of the joint likelihood of `data`."""
         values = data.fix(self.fixed).log_densities(self.z)
@@ -77,7 +82,7 @@ class Given:
         point = self.source(indices.copy()) if callable(self.source) else self.source
         parameters = d1.likelihood.parameters
         fixed = fix_point(parameters, self.layouts, point, "The estimate")
-        return Estimate(parameters.point(parameters.base, fixed), parameters.base[None], fixed)
+        return Estimate.at(parameters, parameters.base, fixed)
 
 
 def fix_point(

@@ -143,14 +143,13 @@ def modes_together(
         return list(unknown)
     peaks = together.climb(subsets, starts, region.box, MODE, prior)
     if not (likelihood.one_peak or kind.first_suffices or _only_scales_bend(likelihood, region)):
-        reached = [i for i, peak in enumerate(peaks) if peak is not None]
-        searches = [
-            _ModeSearch(Posterior(subsets[i], prior, True), region, rngs[i]) for i in reached
-        ]
-        for i, search in zip(reached, searches, strict=True):
-            search.record(peaks[i])
-        is_only = together.find_nothing_new(searches, 1, MODE, prior)
-        for i, only in zip(reached, is_only, strict=True):
+        searches = {}
+        for i, peak in enumerate(peaks):
+            if peak is not None:
+                searches[i] = _ModeSearch(Posterior(subsets[i], prior, True), region, rngs[i])
+                searches[i].record(peak)
+        is_only = together.find_nothing_new(list(searches.values()), 1, MODE, prior)
+        for i, only in zip(searches, is_only, strict=True):
             peaks[i] = peaks[i] if only else None
     if not any(peaks):
         return peaks

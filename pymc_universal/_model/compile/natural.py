@@ -9,7 +9,7 @@ from pymc_universal._likelihood.natural import NaturalValues
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._model.analysis.transform import ParameterTransform
 from pymc_universal._model.graphs import graph
-from pymc_universal._model.graphs.functions import CompiledFunction, Graph, compiling
+from pymc_universal._model.graphs.functions import Backend, CompiledFunction, Graph, compiling
 
 
 class NaturalCode:
@@ -28,7 +28,7 @@ class NaturalCode:
         (natural,) = graph.rewrite([natural], {transform.z: both[:size]}, graph.checks_as_values)
         total = (both[size:] * natural).sum()
         is_simple = set(transform.kinds.values()) <= {"elementwise"}
-        backend = "plain" if is_simple else "numpy"
+        backend: Backend = "plain" if is_simple else "numpy"
         return CompiledFunction([both, transform.fixed], [total], backend, _with_gradient)
 
     def bind(self, parameters: Parameters) -> NaturalValues | None:

@@ -7,7 +7,7 @@ one row.
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pytensor.scalar as ps
@@ -78,7 +78,7 @@ def _row_models(function: BoundFunction, outcomes: Sequence[Outcome], size: int)
     if size > MAX_COLUMNS or size * n_values > MAX_ENTRIES or not all(map(len, outcomes)):
         raise NotElementwise
     sizes = tuple(len(each.columns) for each in outcomes)
-    cut = _cut(function.code, sizes, tuple(each.replaceable for each in outcomes))
+    cut = _cut(cast(LinkedCode, function.code), sizes, tuple(each.replaceable for each in outcomes))
     if cut is None:
         raise NotElementwise
     return cut.row_models(outcomes, function.data, size)
@@ -86,7 +86,7 @@ def _row_models(function: BoundFunction, outcomes: Sequence[Outcome], size: int)
 
 @functools.lru_cache(maxsize=64)
 @compiling()
-def _cut(code: Any, sizes: tuple[int, ...], replaceable: tuple[tuple[int, ...], ...]) -> Any:
+def _cut(code: LinkedCode, sizes: tuple[int, ...], replaceable: tuple[tuple[int, ...], ...]) -> Any:
     if code.graph is None:
         return None
     (z, natural, bandwidths, *rest), outputs, _ = code.graph

@@ -78,7 +78,7 @@ class _Rows(Subset):
 
     def hessian(self, z: np.ndarray) -> np.ndarray | None:
         """Return the exact Hessian, if that is quicker than differences."""
-        return self._alone and self._alone.derivatives(z[None])[2][0]
+        return None if self._alone is None else self._alone.derivatives(z[None])[2][0]
 
     @property
     def is_stacked(self) -> bool:
@@ -144,7 +144,7 @@ class _Checked:
 
     def __call__(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values, gradients = self.batch(points)
-        for i in np.flatnonzero(np.isfinite(values) & ~np.isfinite(gradients).all(axis=1)):
+        for i in np.flatnonzero(np.isfinite(values) & ~np.isfinite(gradients).all(axis=1)).tolist():
             values[i], gradients[i] = self.subsets[i](points[i])
         return values, gradients
 

@@ -47,7 +47,7 @@ class Coefficients:
         variables, places = parameters.variables.values(), np.arange(len(parameters.lower))
         used = [j for each in variables if each.in_likelihood for j in places[each.natural]]
         natural = code.bind(parameters)
-        return natural and cls(natural, np.array(used, int))
+        return None if natural is None else cls(natural, np.array(used, int))
 
 
 def table_of(outputs: Sequence[np.ndarray]) -> np.ndarray:
