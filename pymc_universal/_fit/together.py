@@ -90,7 +90,8 @@ def left_past_priors(subsets: Sequence[Subset], points: np.ndarray) -> np.ndarra
     fixed = np.tile(parameters.nothing_fixed(), (len(points), 1))
     natural, points = regression.natural.given(fixed)(points).values, points.copy()
     for variable in parameters.variables.values():
-        if variable.kind == "elementwise":
+        is_bounded = parameters.is_log_scale[variable.unconstrained].any()
+        if variable.kind == "elementwise" and is_bounded:
             fixed[:, variable.natural] = np.inf
             points[:, variable.unconstrained] = natural[:, variable.natural]
     batch = regression.on([each.outcomes for each in subsets], fixed)

@@ -1,5 +1,7 @@
 """Many splits of a regression, fitted in one pass, against fits of each on its own."""
 
+from functools import partial
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -151,11 +153,12 @@ def probit(eta, y):
         (probit, lambda r, m: r.binomial(1, m), sm.Probit),
     ],
 )
-def test_other_distributions_and_priors_match_statsmodels(rng, only_together, write, draw, peer):
+@pytest.mark.parametrize("prior", [partial(pm.Uniform, "b", -6, 6), partial(pm.Cauchy, "b", 0, 2)])
+def test_other_distributions_match_statsmodels(rng, only_together, write, draw, peer, prior):
     x = np.c_[np.ones(400), rng.normal(size=(400, 2))]
     y = draw(rng, expit(0.5 + 0.5 * x[:, 1]))
     with pm.Model():
-        write(x @ pm.Uniform("b", -6, 6, shape=3), y)
+        write(x @ prior(shape=3), y)
         result = pu.split_lrt({"b": {2: 0}}, **OPTIONS)
     for d0, found in zip(result.splits, result.log_denominators, strict=True):
         fit = peer(y[d0], x[d0, :2]).fit(disp=0, method="bfgs", gtol=1e-8, maxiter=500)
