@@ -20,6 +20,7 @@ from pymc_universal._sets.ratios import MovingRatio
 
 GROWTH = 3.0  # the most by which a step outward multiplies the distance from the start
 JUMP = 2.0  # nats; so large a rise across a narrow bracket may be a local fit that failed
+LEVEL_GROWTH, LEVEL = 30.0, 0.1  # the same, where the evidence has changed by under so many nats
 MAX_STEPS = 80
 MAX_LOCAL_ENDS = 4  # that a search may refute, before each value is searched
 MAX_UNRESOLVED = 3  # values on the way to one end, after which it is given up
@@ -239,14 +240,15 @@ class _Inversion:
         distance = step
         if near:
             points.append((near, math.sqrt(max(depth + self.profile.excesses.get(inside, 0), 0))))
-        miss, is_slow, is_jump_real = math.inf, False, False
+        miss, growth = math.inf, GROWTH
+        is_slow = is_jump_real = False
         for _ in range(MAX_STEPS):
             if len(points) > 1:
                 (first, low), (second, high) = points[-2:]
                 distance = second + (target - high) * (second - first) / np.float64(high - low)
-            if is_slow or not near < distance < far:
+            if is_slow or growth > GROWTH or not near < distance < far:
                 distance = (near + far) / 2
-            distance = min(distance, max(GROWTH * near, step), limit)
+            distance = min(distance, max(growth * near, step), limit)
             t = self._within_limits(start + side * float(distance))
             excess = excess_at(t) - least
             if 0.4 * tolerance <= excess <= tolerance:
@@ -257,7 +259,10 @@ class _Inversion:
                 return t if excess >= 0 else side * math.inf
             else:
                 near = distance
-            is_slow, miss = not is_slow and abs(excess) > miss / 2, abs(excess)
+            is_level = abs(abs(excess) - miss) < LEVEL and not self.entry.is_bounded
+            growth = LEVEL_GROWTH if is_level else GROWTH
+            is_slow = not is_slow and abs(excess) > miss / 2
+            miss = abs(excess)
             is_jump = far - near < step / 8 and self.profile.excesses.get(outside, 0) > JUMP
             if is_jump and not is_jump_real:
                 is_jump_real = self._rejects(outside)

@@ -21,7 +21,7 @@ PARAMETER_REACH, FUNCTION_REACH = (25.0, 40.0), (9.0, 15.0)
 #: Nats by which the log e-value at the estimate is usually below 0.
 AT_ESTIMATE = 2.5
 LONGEST_LOG_STEP = 3.0  # of the first step, in a log or a logit
-FARTHEST = 1e4  # first steps from the estimate; a set that holds this value is unbounded
+FARTHEST = 1e3  # first steps from the estimate; a set that holds this value is unbounded
 LEVEL = 0.1  # nats within which a likelihood is level
 MAX_BISECTIONS = 60
 
@@ -241,7 +241,7 @@ class Profile:
         likelihood is then level for a while, and the search starts from where it begins to fall.
         """
         step = math.sqrt(2 * self.depth) * (self.error or 0.01 * abs(self.centre) or 1.0)
-        limit = FARTHEST * step
+        limit = FARTHEST * (step if self.error else max(abs(self.centre), 1.0))
         if self.entry.is_bounded:
             in_logits, in_logs = PARAMETER_REACH if self.variable else FUNCTION_REACH
             reach = in_logits if math.isfinite(self.entry.upper - self.entry.lower) else in_logs

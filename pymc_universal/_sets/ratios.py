@@ -109,6 +109,9 @@ class MovingRatio(Ratio):
     ) -> Supremum:
         """Search a null for the member with the least evidence."""
         assert isinstance(objective, InverseEValue)
+        if len(near.peaks) == 2:
+            # The first start came from the null's best fit, so the model's only peak adds nothing.
+            near = replace(near, peaks=near.peaks[:1])
         return moving.least_evidence(objective, null.best_fit.peak.z, null.region, near, null.rng)
 
 
@@ -161,6 +164,7 @@ class RatioSum:
         self.has_failures = False
         self.unbounded: set[int] = set()
         self.n_unresolved = 0
+        self._is_in_full = False
         self._searched: list[int] = []
         self._discovered: list[LocalMaximum] = []
 
@@ -194,7 +198,8 @@ class RatioSum:
 
         They stop once it reaches `enough`, or plainly cannot.
         """
-        scale = enough if enough < math.inf else -math.inf
+        self._is_in_full = enough == math.inf
+        scale = -math.inf if self._is_in_full else enough
         while (found := self._total(self._searched)) < enough:
             at_most = self.local(enough, scale)
             waiting = [number for number in self.logs if number not in self._searched]
@@ -260,11 +265,13 @@ class RatioSum:
         """The peaks from which every search starts.
 
         Those of the unrestricted model are no guide to a nonlinear regression's null, which may
-        peak anywhere along a ridge. So that null is first searched for itself.
+        peak anywhere along a ridge. Nor are they to a null that is tested in full, which may be far
+        from the data. So such a null is first searched for itself.
         """
         full, fit = self.full, self.full.fit.with_twins()
         peaks = [replace(peak, basis=None) for peak in fit.peaks]
-        if not full.rows.likelihood.curved_in:
+        likelihood = full.rows.likelihood
+        if not (likelihood.curved_in or (self._is_in_full and not likelihood.one_peak)):
             return replace(fit, peaks=peaks)
         depth = 3 * (HOPELESS + self.threshold) + OUTCLASSED_EACH * len(fit.z)
         floor = full.rows(fit.z)[0] - depth

@@ -63,7 +63,7 @@ class Table:
         for entry, domain in self.domains.items():
             test = source.closed_form(domain, share)
             self.tests[entry] = test or source.test(entry, self._weights(entry))
-        self._alone: dict[tuple[Entry, float, float], float] = {}
+        self._boundaries: dict[tuple[Entry, float], float | None] = {}
 
     def _may_pool(self, entry: Entry) -> bool:
         """An entry keeps its own share if the split test cannot serve for all its values."""
@@ -126,14 +126,10 @@ class Table:
         outward = found.curve[np.argsort(side * found.curve[:, 0]), 1]
         is_hopeless = len(outward) and outward[-1] >= self.request.threshold + HOPELESS
         is_in_doubt = is_reached or not is_hopeless or self.reading.switches_off(entry)
-        if is_in_doubt and self._is_boundary(entry, limit):
-            # A value that has no test of its own goes with its neighbours.
-            with suppress(ValueError, NullFitError):
-                is_reached = self._test_alone(entry, limit, limit) < self.request.threshold
-            if is_reached:
-                pieces = np.vstack([pieces, [limit, limit]])
-            else:
-                pieces = _without(pieces, limit, side)
+        if is_in_doubt and (log_e_value := self._on_boundary(entry, limit)) is not None:
+            is_reached = log_e_value < self.request.threshold
+            pieces = np.vstack([pieces, [limit, limit]])
+            pieces = pieces if is_reached else _without(pieces, limit, side)
         farthest = end_of(self.domains[entry])
         if farthest != limit and (is_reached or side * (found.estimate - limit) > 0):
             beyond = self._beyond(entry, limit, farthest)
@@ -144,19 +140,28 @@ class Table:
             found = replace(found, curve=curve[np.argsort(curve[:, 0])], unresolved=unresolved)
         return replace(found, pieces=intervals.union(pieces))
 
-    def _is_boundary(self, entry: Entry, value: float) -> bool:
-        """Tell whether a value is an end of the entry's range that has a test of its own."""
+    def _on_boundary(self, entry: Entry, value: float) -> float | None:
+        """Test an end of the entry's range, if it is one that has a test of its own."""
+        is_end = value in (entry.lower, entry.upper) and value in NATURAL_ENDS
+        if not is_end or entry in self.pooled or not self._changes_the_test(entry, value):
+            return None
+        if (entry, value) not in self._boundaries:
+            self.reading.check_unchanged()
+            self._boundaries[entry, value] = None
+            # A value that the test refuses, such as a scale of 0, goes with its neighbours.
+            with suppress(ValueError, NullFitError):
+                self._boundaries[entry, value] = self._test_alone(entry, value, value)
+        return self._boundaries[entry, value]
+
+    def _changes_the_test(self, entry: Entry, end: float) -> bool:
+        if end == 0 and self.reading.switches_off(entry):
+            return True
         full = self.source.full
         variable = full.rows.likelihood.parameters.variables.get(entry.name)
-        is_end = value in (entry.lower, entry.upper) and value in NATURAL_ENDS
-        if not is_end or entry in self.pooled:
-            return False
-        if value == 0 and self.reading.switches_off(entry):
-            return True
         if variable is None or MOVING not in self.plans[entry].weights:
             return False
         fixed = full.rows.fixed.copy()
-        fixed[variable.natural.start + entry.position] = value
+        fixed[variable.natural.start + entry.position] = end
         return full.rows.fix(fixed)(full.fit.z)[0] > -math.inf
 
     def _beyond(self, entry: Entry, limit: float, farthest: float) -> EntrySet:
@@ -171,13 +176,11 @@ class Table:
 
     def _test_alone(self, entry: Entry, low: float, high: float) -> float:
         """Run the test of a null that the fits here cannot serve, at the entry's share."""
-        if (entry, low, high) not in self._alone:
-            self.reading.check_unchanged()
-            is_one_number = low == high and math.prod(entry.shape) == 1
-            given = low if is_one_number else Between(*entry.between(low, high)[entry.name])
-            result = universal_test.run({entry.name: given}, self.request, with_estimate=False)
-            self._alone[entry, low, high] = result.log_e_value + math.log(self.share)
-        return self._alone[entry, low, high]
+        self.reading.check_unchanged()
+        is_one_number = low == high and math.prod(entry.shape) == 1
+        given = low if is_one_number else Between(*entry.between(low, high)[entry.name])
+        result = universal_test.run({entry.name: given}, self.request, with_estimate=False)
+        return result.log_e_value + math.log(self.share)
 
     def log_e_values(self, bounds: Mapping[str, Bounds]) -> list[float]:
         """Test some values. Return the terms whose sum is the e-value against them all."""
@@ -202,15 +205,14 @@ class Table:
         test = self.tests[entry]
         if isinstance(test, LinearEntry):
             return test.log_e_value(entry.between(low, high))
+        if low == high and (log_e_value := self._on_boundary(entry, low)) is not None:
+            return log_e_value
+        is_beyond = high < entry.lower or low > entry.upper
         if entry in self.pooled:
-            own = [ratio for ratio in test.ratios if isinstance(ratio, MovingRatio)]
-            test = replace(test, ratios=own)
-        else:
-            is_beyond = high < entry.lower or low > entry.upper
-            # The invariant terms are for single values, and there may be no others.
-            is_own = self._is_boundary(entry, low) if low == high else not test.ratios
-            if is_beyond or is_own:
-                return self._test_alone(entry, low, high)
+            test = replace(test, ratios=[r for r in test.ratios if isinstance(r, MovingRatio)])
+        elif is_beyond or (low < high and not test.ratios):
+            return self._test_alone(entry, low, high)
+        # The invariant terms are for single values.
         test = replace(test, invariant=test.invariant if low == high else None)
         return test.log_e_value(entry.between(low, high))
 

@@ -190,3 +190,12 @@ def test_a_value_that_needs_the_old_data_is_refused(rng):
     assert found.contains({"b": 1})
     with pytest.raises(ValueError, match="data have changed"):
         found.contains({"b": -1})
+
+
+def test_a_scale_whose_zero_has_no_test_goes_with_its_neighbours(rng):
+    x = np.ma.masked_array(X[:40], np.arange(40) % 8 == 0)
+    with pm.Model(), pytest.warns(pm.exceptions.ImputationWarning):
+        seen = pm.Normal("x", 0, pm.HalfNormal("spread"), observed=x)
+        pm.Normal("y", seen, 1, observed=rng.normal(X[:40]))
+        row = pu.summary(var_names="spread", **SEED).summary().loc["spread"]
+    assert 0.4 < row["lower"] < X[:40].std() < row["upper"] < 2
