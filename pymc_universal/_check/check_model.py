@@ -12,7 +12,12 @@ from pymc_universal._check import survivors
 from pymc_universal._check.directions import directions_of, is_count, shapes_only, step_of
 from pymc_universal._check.result import ModelCheck
 from pymc_universal._check.running import Runner
-from pymc_universal._check.tolerances import COARSE, COARSE_QUANTILE, MOST_IN_MIXTURE
+from pymc_universal._check.tolerances import (
+    COARSE,
+    COARSE_QUANTILE,
+    MANY_COMPONENTS,
+    MOST_IN_MIXTURE,
+)
 from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._core.splits import SplitsLike, Subsample, as_scheme
@@ -25,7 +30,6 @@ from pymc_universal._model.data_checks.tolerances import LIKELY, SURE
 from pymc_universal._model.diagnostics import covariates as reader
 from pymc_universal._model.diagnostics.covariates import Covariate
 from pymc_universal._model.graphs.dists import dist_name
-from pymc_universal._model.kinds.mixture.starts import MANY_COMPONENTS
 from pymc_universal._model.prepare import preparation
 from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._model.prepare.full_fits import fit_subsample

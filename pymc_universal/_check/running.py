@@ -9,18 +9,14 @@ from typing import Any
 import numpy as np
 
 from pymc_universal._check import hazards, invariant, moving, sorting
-from pymc_universal._check.advice import ROW_ORDER, Family
+from pymc_universal._check.advice import Family
 from pymc_universal._check.directions import family_of, is_binary, step_of, weights_of
 from pymc_universal._check.findings import Finding, findings
-from pymc_universal._check.method import Check, Checked, Direction, Predicted
+from pymc_universal._check.method import Check, Checked, Direction
 from pymc_universal._check.result import ModelCheck
 from pymc_universal._core import evalues
 from pymc_universal._core.seeds import DECISION, seeded_rng
-from pymc_universal._likelihood.outcome import Outcome
-from pymc_universal._model.compile.predictions import FITTED, Predictor
-from pymc_universal._model.data_checks import row_order
-from pymc_universal._model.diagnostics.covariates import Covariate
-from pymc_universal._model.kinds.effects import EffectsLikelihood
+from pymc_universal._model.compile.predictions import Predictor
 from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._model.read.model_graph import ObservedRV
 from pymc_universal._split import economy
@@ -49,8 +45,7 @@ class Runner:
     def by_residuals(self, predictor: Predictor, directions: Sequence[Direction]) -> ModelCheck:
         """Tilt the law of the residuals."""
         likelihood = self.comparison.alternative
-        sortings = self._sortings(predictor, directions)
-        silenced = [_is_silenced(each, sortings[each.variable]) for each in directions]
+        silenced = sorting.silenced(self.comparison, predictor, directions)
         variables = dict.fromkeys(each.variable for each in compress(directions, silenced))
         sorted_by = [likelihood.outcomes[i].name for i in variables]
         check = Check(
@@ -65,9 +60,7 @@ class Runner:
         method = None
         values = self._means(found)
         if not self.only_splits:
-            values, method = _add_nuisance_free_e_values(
-                self.comparison, check, found.numerators, values
-            )
+            values, method = self._add_nuisance_free_e_values(check, found.numerators, values)
         families: list[Family] = ["lifetimes"]
         if "survival" not in predictor.sources:
             families = list(map(family_of, self._observed, likelihood.outcomes))
@@ -76,44 +69,6 @@ class Runner:
             result = replace(result, report=replace(result.report, maximum="searched"))
         return replace(result, method=method, sorted_by=tuple(sorted_by))
 
-    @np.errstate(all="ignore")
-    def _sortings(
-        self, predictor: Predictor, directions: Sequence[Direction]
-    ) -> list[sorting.Sorting]:
-        """Tell for each variable whether its rows were put in order by their outcomes."""
-        likelihood = self.comparison.alternative
-        fit = self.comparison.full_fit
-        if likelihood.ordered:
-            return [sorting.Sorting(False, False)] * len(likelihood.outcomes)
-        tables = None
-        if fit and any(each.kind == "serial" for each in directions):
-            z, fixed = fit.point(self.test.region)
-            rows = likelihood.on().fix(fixed)
-            tables = predictor.fitted_at(z, rows)(rows)
-        found = []
-        groups = []
-        if isinstance(likelihood, EffectsLikelihood) and tables:
-            effects = likelihood.pattern.index[likelihood.numbers(likelihood.outcomes)]
-            groups = list(effects[:: likelihood.outcomes[0].values[0].size].T)
-        sorted_lengths = set()
-        for i, outcome in enumerate(likelihood.outcomes):
-            added = [each.at(outcome) for each in _covariates(directions, i) if not each.in_model]
-            if row_order.sorting_of(likelihood, i, [_by_row(each, outcome) for each in added]):
-                sorted_lengths.add(outcome.length)
-        for i, outcome in enumerate(likelihood.outcomes):
-            if outcome.length in sorted_lengths:
-                found.append(sorting.Sorting(True, True))
-                continue
-            fitted = residuals = np.zeros(outcome.values.size)
-            if tables:
-                fitted = np.nan_to_num(tables[i][FITTED], posinf=0, neginf=0)
-                residuals = Predicted(outcome, tables[i]).sample.residuals.means
-            columns = [_by_row(each.at(outcome), outcome) for each in _covariates(directions, i)]
-            fitted = _by_row(fitted, outcome)
-            residuals = _by_row(residuals, outcome)
-            found.append(sorting.detect(outcome.first_values, fitted, residuals, columns, groups))
-        return found
-
     def by_hazards(
         self, variables: Sequence[int], directions: Sequence[Direction], z: np.ndarray
     ) -> ModelCheck:
@@ -121,13 +76,29 @@ class Runner:
         likelihood = self.comparison.alternative
         kept = []
         for i in variables:
-            kept += hazards.directions_among(
-                directions, i, self._observed[i], likelihood.outcomes[i]
-            )
+            outcome = likelihood.outcomes[i]
+            kept += hazards.directions_among(directions, i, self._observed[i], outcome)
         exposures = {i: hazards.Exposure.find(likelihood, i, z) for i in variables}
         check = hazards.HazardCheck(**vars(self.test), directions=kept, exposures=exposures)
         found = self._run(check)
         return self._result(found, kept, self._means(found), check.findings)
+
+    def _add_nuisance_free_e_values(
+        self, check: Check, numerators: list[Checked], by_splits: np.ndarray
+    ) -> tuple[np.ndarray, str | None]:
+        """Add terms that do not pay for the parameters, and name them, if the model allows any."""
+        comparison = self.comparison
+        null = invariant.linear_model(comparison)
+        if null is not None:
+            outcome = comparison.alternative.outcomes[0]
+            rng = seeded_rng(check.seed, DECISION)
+            logs = invariant.log_e_values(null, outcome, check.directions, rng)
+            logs = np.where(check.silenced, -np.inf, logs + np.log1p(-invariant.SPLIT_SHARE))
+            return np.logaddexp(logs, by_splits + np.log(invariant.SPLIT_SHARE)), INVARIANT
+        if moving.applies(comparison, check.predictor) and comparison.full_fit:
+            logs = moving.log_e_values(check, numerators, by_splits, comparison.full_fit)
+            return logs, MOVING
+        return by_splits, None
 
     def _run(self, check: SplitTest) -> SplitEValue:
         e_value: Callable[..., SplitEValue] = economy.e_value
@@ -177,41 +148,7 @@ class Runner:
         )
 
 
-def _covariates(directions: Sequence[Direction], which: int) -> list[Covariate]:
-    """List the covariates of one variable, without the fitted mean and the row order."""
-    trends = [each.along for each in directions if each.variable == which and each.kind == "trend"]
-    return [each for each in trends if each and each.values.size and each.name != ROW_ORDER]
-
-
-def _by_row(values: np.ndarray, outcome: Outcome) -> np.ndarray:
-    """Keep the first term of each row, from shape (n_terms,) to (n_rows,)."""
-    return values.reshape(len(outcome), -1)[:, 0]
-
-
-def _is_silenced(direction: Direction, found: sorting.Sorting) -> bool:
-    if direction.kind == "serial":
-        return found.serial
-    return found.row_order and direction.name.endswith(ROW_ORDER)
-
-
 def _by_direction(found: SplitEValue) -> np.ndarray:
     """Return the log e-values, of shape (n_splits, n_directions)."""
     log_numerators = [numerator.directions for numerator in found.numerators]
     return evalues.log_ratio(log_numerators, found.log_denominators[:, None])
-
-
-def _add_nuisance_free_e_values(
-    comparison: Comparison, check: Check, numerators: list[Checked], by_splits: np.ndarray
-) -> tuple[np.ndarray, str | None]:
-    """Add terms that do not pay for the parameters, and name them, if the model allows any."""
-    null = invariant.linear_model(comparison)
-    if null is not None:
-        outcome = comparison.alternative.outcomes[0]
-        rng = seeded_rng(check.seed, DECISION)
-        logs = invariant.log_e_values(null, outcome, check.directions, rng)
-        logs = np.where(check.silenced, -np.inf, logs + np.log1p(-invariant.SPLIT_SHARE))
-        return np.logaddexp(logs, by_splits + np.log(invariant.SPLIT_SHARE)), INVARIANT
-    if moving.applies(comparison, check.predictor) and comparison.full_fit:
-        logs = moving.log_e_values(check, numerators, by_splits, comparison.full_fit)
-        return logs, MOVING
-    return by_splits, None

@@ -13,7 +13,9 @@ CDF_ERROR = 1e-11
 COARSE = 0.1
 #: The quantile of the rows' densities at which that probability is taken.
 COARSE_QUANTILE = 0.9
-#: The most parameters in a mixture of many components. With more, its maximum could be missed.
+#: A mixture of more than so many components may have at most so many parameters. With more, its
+#: maximum could be missed.
+MANY_COMPONENTS = 9
 MOST_IN_MIXTURE = 60
 
 # Rows that were sorted within groups would count as serial correlation. A stricter value of any of
