@@ -11,7 +11,7 @@ from pymc_universal._core.guarantees import Guarantee
 from pymc_universal._invariant import sparse_columns
 from pymc_universal._invariant.regression import LeastSquares, span
 from pymc_universal._model.analysis import linear
-from pymc_universal._model.analysis.transform import MAX_PARAMETERS
+from pymc_universal._model.analysis.tolerances import MAX_PARAMETERS
 from pymc_universal._model.prediction.curve import Affine, LinearModel
 
 #: A point needs no interval of its own if its slopes have this cosine with those of one that has.

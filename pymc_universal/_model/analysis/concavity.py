@@ -12,21 +12,22 @@ import pytensor.tensor as pt
 from pymc.logprob.transforms import LogOddsTransform, LogTransform
 from pytensor.graph.basic import Variable, equal_computations
 
+from pymc_universal._model.analysis import tolerances
 from pymc_universal._model.graphs import compat, graph
 from pymc_universal._model.graphs.affine import is_affine
-from pymc_universal._model.graphs.dists import arguments, dist_name, negative_binomial_mean, parts
+from pymc_universal._model.graphs.dists import (
+    arguments,
+    censoring_bounds,
+    dist_name,
+    negative_binomial_mean,
+    parts,
+)
 from pymc_universal._model.graphs.functions import evaluate
 from pymc_universal._model.read.model_graph import FreeRV, ModelGraph
 from pymc_universal._model.rewrites import quantiles
 
 MONOTONE = {"Exp", "Sqrt", "Softplus", "Reciprocal", "Pow"}
-#: Validity: each density is log-concave in this argument, or in its log, or through `_unlinked`.
-LOCATIONS = {"Gumbel": 0, "Laplace": 0, "Logistic": 0, "LogNormal": 0, "Normal": 0}
-CHANCES = {"Bernoulli": 0, "Binomial": 1, "Categorical": 0, "Multinomial": 1}
-LOG_LINKED = {"Exponential": 0, "Gamma": 1, "Poisson": 0, "WeibullBeta": 1}
-#: Validity: these are concave in the reciprocal of their spread and the location over it too, even
-#: if censored (Pratt, 1981).
-WITH_ONE_SPREAD = {*LOCATIONS, "WeibullBeta"}
+PLACES = tolerances.CONCAVE_IN_LOCATION | tolerances.CONCAVE_IN_LINK | tolerances.CONCAVE_IN_LOG
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def of(model_graph: ModelGraph, comparisons: list[Variable]) -> Concavity:
     """
     if model_graph.hard_constraints or any(obs.term is not None for obs in model_graph.observed):
         return Concavity()
-    dists = [obs.graph for obs in model_graph.observed]
+    dists = model_graph.graphs
     # The log of a Gamma effect and the logit of a Beta effect have log-concave densities too.
     drawn = {var: var.type() for var in graph.sources(dists) if quantiles.is_log_concave(var)}
     shapes = [shape for var in drawn for shape in var.owner.inputs[1:]]
@@ -69,12 +70,11 @@ def of(model_graph: ModelGraph, comparisons: list[Variable]) -> Concavity:
     found = [each for each in map(_regression, dists) if each]
     others = [other for each in found for other in each.others]
     effects = {*(each.value for each in model_graph.effects), *drawn.values()}
-    elsewhere = set(
-        graph.sources([*others, *shapes, *(each.prior for each in model_graph.effects)])
-    )
+    populations = [each.prior for each in model_graph.effects]
+    elsewhere = set(graph.sources([*others, *shapes, *populations]))
     if len(found) < len(dists) or effects & elsewhere:
         return Concavity()
-    real = [u for u in model_graph.parents(*dists) if "float" in u.value.dtype]
+    real = [u for u in model_graph.parents(*dists) if u.is_real]
     candidates = [u for u in real if u.value not in elsewhere]
     unbounded = [u for u in candidates if u.transform is None]
     for chosen in (candidates, unbounded):
@@ -98,25 +98,25 @@ def _is_positive(free_rv: FreeRV) -> bool:
 
 def _regression(dist: Variable) -> _Regression | None:
     others: list[Variable] = []
-    if dist_name(dist) == "Censored" and dist_name(parts(dist)[0]) in {
-        *WITH_ONE_SPREAD,
-        "Exponential",
-    }:
-        dist, others = parts(dist)[0], dist.owner.inputs[-2:]
+    if dist_name(dist) == "Censored":
+        others = censoring_bounds(dist)
+        (dist,) = parts(dist)
+        if dist_name(dist) not in (*tolerances.CONCAVE_WITH_SPREAD, "Exponential"):
+            return None
     family = dist_name(dist)
     if family == "NegBinomial":
         shape, chance = arguments(dist)
         mean = negative_binomial_mean(shape, graph.unwrapped(chance))
         return None if mean is None else _Regression(family, mean, True, [shape])
-    place = (LOCATIONS | CHANCES | LOG_LINKED).get(family)
+    place = PLACES.get(family)
     if place is None:
         return None
     given = arguments(dist)
     location = given.pop(place)
     if family == "Gamma":
         given = [base for base, power in _powers(given[0], 1.0, []) if power]
-    location = _unlinked(location) if family in CHANCES else location
-    return _Regression(family, location, family in LOG_LINKED, [*given, *others])
+    location = _unlinked(location) if family in tolerances.CONCAVE_IN_LINK else location
+    return _Regression(family, location, family in tolerances.CONCAVE_IN_LOG, [*given, *others])
 
 
 def _unlinked(chance: Variable) -> Variable:
@@ -133,20 +133,17 @@ def _unlinked(chance: Variable) -> Variable:
 def _spans_chances(chance: Variable, predictor: Variable) -> bool:
     """Tell whether a link runs from 0 to 1. One with a floor for guessing is not log-concave."""
     stand_in = np.zeros([size or 1 for size in predictor.type.shape])
-    ends = [
-        graph.rewrite([chance], {predictor: pt.constant(stand_in + end)})[0]
-        for end in (-50.0, 50.0)
-    ]
-    return bool(
-        evaluate(pt.isclose(ends[0] * ends[1], 0).all() & pt.isclose(ends[0] + ends[1], 1).all())
-    )
+    (low,) = graph.rewrite([chance], {predictor: pt.constant(stand_in - 50.0)})
+    (high,) = graph.rewrite([chance], {predictor: pt.constant(stand_in + 50.0)})
+    return bool(evaluate(pt.isclose(low * high, 0).all() & pt.isclose(low + high, 1).all()))
 
 
 def _powers(var: Variable, power: float, found: list) -> list:
     """Write a product as bases with their powers, so that what cancels is seen to."""
     if graph.op_name(var) == "DimShuffle" and all(var.broadcastable):
         var = graph.unwrapped(var)
-    name, inputs = graph.op_name(var), graph.value_inputs(var)
+    name = graph.op_name(var)
+    inputs = graph.value_inputs(var)
     if name in ("Mul", "TrueDiv"):
         for i, each in enumerate(inputs):
             _powers(each, -power if i and name == "TrueDiv" else power, found)
@@ -167,9 +164,8 @@ def _concave_in(regressions: Sequence[_Regression], roots: set[Variable]) -> set
     logs: set[Variable] = set()
     affine: list[Variable] = []
     for each in regressions:
-        if not each.is_log_linked or (
-            each.family == "Poisson" and is_affine(each.location, moving)
-        ):
+        has_affine_rate = each.family == "Poisson" and is_affine(each.location, moving)
+        if has_affine_rate or not each.is_log_linked:
             affine.append(each.location)
         elif not _factor(each.location, moving, logs, affine):
             return None
@@ -179,7 +175,8 @@ def _concave_in(regressions: Sequence[_Regression], roots: set[Variable]) -> set
 
 def _factor(var: Variable, moving: set[Variable], logs: set[Variable], exponents: list) -> bool:
     """Collect the placeholders and the exponentials of which `var` is a product of powers."""
-    name, inputs = graph.op_name(var), graph.value_inputs(var)
+    name = graph.op_name(var)
+    inputs = graph.value_inputs(var)
     if var not in moving:
         return True
     if var.owner is None:
@@ -190,9 +187,8 @@ def _factor(var: Variable, moving: set[Variable], logs: set[Variable], exponents
         return True
     is_outer = name == "Dot" and inputs[0].type.shape[-1] == 1
     is_picking = name in compat.REARRANGING | {"Pow", "Reciprocal", "Second", "Sqrt"}
-    if not (
-        name in ("Mul", "TrueDiv") or is_outer or (is_picking and not moving & set(inputs[1:]))
-    ):
+    is_product = name in ("Mul", "TrueDiv") or is_outer
+    if not (is_product or (is_picking and moving.isdisjoint(inputs[1:]))):
         return False
     return all(_factor(each, moving, logs, exponents) for each in inputs)
 
@@ -200,18 +196,14 @@ def _factor(var: Variable, moving: set[Variable], logs: set[Variable], exponents
 def _has_one_spread(regressions: Sequence[_Regression], rest: set[Variable]) -> bool:
     """Tell whether the other parameters are one spread, which all the data share."""
     family, *other_families = {each.family for each in regressions}
-    if other_families or family not in WITH_ONE_SPREAD:
+    if other_families or family not in tolerances.CONCAVE_WITH_SPREAD:
         return False
     first, *others = (each.others[0] for each in regressions)
     parameter = _spread_parameter(first, graph.dependents([first], rest))
-    elsewhere = graph.sources(
-        [v for each in regressions for v in (each.location, *each.others[1:])]
-    )
-    return (
-        rest == {parameter}
-        and parameter not in set(elsewhere)
-        and all(graph.is_same(first, each) for each in others)
-    )
+    elsewhere = [var for each in regressions for var in (each.location, *each.others[1:])]
+    if rest != {parameter} or parameter in set(graph.sources(elsewhere)):
+        return False
+    return all(graph.is_same(first, each) for each in others)
 
 
 def _spread_parameter(var: Variable, moving: set[Variable]) -> Variable | None:

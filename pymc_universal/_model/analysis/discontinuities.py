@@ -10,9 +10,9 @@ from pymc_universal._likelihood.functions import BoundFunction
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._model.analysis.terms import ORDER, is_support_edge
 from pymc_universal._model.analysis.transform import ParameterTransform
-from pymc_universal._model.graphs import compat, graph
+from pymc_universal._model.graphs import graph
 from pymc_universal._model.graphs.dists import is_normalised, nested
-from pymc_universal._model.graphs.functions import evaluate
+from pymc_universal._model.graphs.functions import CompiledFunction, evaluate
 from pymc_universal._model.read.model_graph import ModelGraph
 
 ROUNDING = {
@@ -22,11 +22,9 @@ COMPARING = {*ORDER, "Sign"}
 
 
 def comparisons(transform: ParameterTransform) -> list[Variable]:
-    """Find the comparisons with a continuous parameter at which the likelihood jumps or bends."""
+    """Find the comparisons with a continuous parameter that make a jump or a kink."""
     model_graph = transform.model_graph
-    smooth = [
-        u.value for u in (*model_graph.free_rvs, *model_graph.effects) if "float" in u.value.dtype
-    ]
+    smooth = [var for var in model_graph.unknowns if "float" in var.dtype]
     dists = [obs.dist for obs in model_graph.observed if obs.dist is not None]
     terms = [obs.log_density() for obs in model_graph.observed if not is_normalised(obs.dist)]
     moving = graph.dependents([*dists, *terms], smooth)
@@ -55,7 +53,7 @@ def comparisons(transform: ParameterTransform) -> list[Variable]:
         if _is_threshold(var, moving) or not _is_seam(var, dists, transform):
             found.append(var)
     # A hand-written density has branches of its own, and a switchpoint may be among them.
-    on_outcomes = graph.dependents(terms, [obs.value for obs in model_graph.observed])
+    on_outcomes = graph.dependents(terms, model_graph.outcomes)
     for var in walk(terms, expand):
         compares = var in moving and graph.op_name(var) in COMPARING and var not in on_outcomes
         if compares and var not in found and _is_threshold(var, moving):
@@ -77,12 +75,8 @@ def _is_threshold(comparison: Variable, moving: set[Variable]) -> bool:
     varying = [graph.unwrapped(part) for part in parts if part in moving]
     if len(varying) != 1 or all(comparison.broadcastable):
         return False
-    (parameter,) = varying
-    while graph.op_name(parameter) in compat.REARRANGING:
-        parameter = parameter.owner.inputs[0]
-    return parameter.owner is None and any(
-        part not in moving and not all(part.broadcastable) for part in parts
-    )
+    has_column = any(part not in moving and not all(part.broadcastable) for part in parts)
+    return has_column and graph.unrearranged(varying[0]).owner is None
 
 
 def _restores_sign(sign: Variable, dists: list[Variable]) -> bool:
@@ -142,9 +136,10 @@ def _jumps(model_graph: ModelGraph, var: Variable) -> UnsupportedModelError:
     )
 
 
-def differences(found: list[Variable]) -> Variable:
-    """Return the graph of what is compared with 0, for all the comparisons as one vector."""
-    return pt.concatenate([pt.atleast_1d(pt.sub(*_sides(var))).ravel() for var in found])
+def differences(transform: ParameterTransform, found: list[Variable]) -> CompiledFunction:
+    """Compile what is compared with 0, for all the comparisons as one vector."""
+    vectors = [pt.atleast_1d(pt.sub(*_sides(var))).ravel() for var in found]
+    return transform.function([pt.concatenate(vectors)])
 
 
 def thresholds(
@@ -156,7 +151,9 @@ def thresholds(
         return np.array(function(parameters.base, natural)[0], dtype=float)
 
     centre = parameters.centre
-    here, claimed, crossings = at(centre), 0, {}
+    here = at(centre)
+    claimed = 0
+    crossings = {}
     for variable in parameters.variables.values():
         for offset in range(variable.natural.stop - variable.natural.start):
             step = np.arange(len(centre)) == variable.natural.start + offset
@@ -175,7 +172,6 @@ def thresholds(
     result = {}
     for j, (values, _, step) in crossings.items():
         inside = values[(values > parameters.lower[step]) & (values < parameters.upper[step])]
-        result[j] = np.sort(
-            [parameters.unconstrained(np.where(step, v, centre))[j] for v in inside]
-        )
+        points = (parameters.unconstrained(np.where(step, value, centre)) for value in inside)
+        result[j] = np.sort([z[j] for z in points])
     return result

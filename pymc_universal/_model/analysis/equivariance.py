@@ -9,21 +9,16 @@ from pymc_universal._likelihood.functions import BoundFunction
 from pymc_universal._model.analysis.transform import ParameterTransform
 from pymc_universal._model.graphs import compat, graph
 from pymc_universal._model.graphs.affine import is_affine
-from pymc_universal._model.graphs.dists import arguments, dist_name, mixture_weights, nested, parts
+from pymc_universal._model.graphs.dists import (
+    LOCATION_SCALE,
+    arguments,
+    dist_name,
+    mixture_weights,
+    nested,
+    parts,
+)
 from pymc_universal._model.graphs.functions import CompiledFunction, compiling
 from pymc_universal._model.read.model_graph import FreeRV
-
-#: The places of the location and the scale among a distribution's arguments.
-LOCATION_SCALE = {
-    "Cauchy": (0, 1),
-    "Gumbel": (0, 1),
-    "Laplace": (0, 1),
-    "Logistic": (0, 1),
-    "Moyal": (0, 1),
-    "Normal": (0, 1),
-    "SkewNormal": (0, 1),
-    "StudentT": (1, 2),
-}
 
 
 @dataclass(frozen=True)
@@ -48,7 +43,10 @@ class Locations:
 
 def locations(transform: ParameterTransform) -> Locations | None:
     """Read a model whose locations, scales and shapes have separate parameters, if it is one."""
-    model_graph, by_variable, scales, shapes = transform.model_graph, [], [], []
+    model_graph = transform.model_graph
+    by_variable = []
+    scales = []
+    shapes = []
     for obs in model_graph.observed:
         if obs.term is not None or obs.axis:
             return None
@@ -59,12 +57,13 @@ def locations(transform: ParameterTransform) -> Locations | None:
                 continue
             if dist_name(dist) not in LOCATION_SCALE:
                 return None
-            given, (location, scale) = arguments(dist), LOCATION_SCALE[dist_name(dist)]
+            given = arguments(dist)
+            location = given.pop(LOCATION_SCALE[dist_name(dist)])
+            scales.append(given.pop(LOCATION_SCALE[dist_name(dist)]))
+            shapes += given
             batched = dist_name(obs.dist) == "Mixture" and len(parts(obs.dist)) == 1
-            column = given[location] if batched else given[location][..., None]
+            column = location if batched else location[..., None]
             columns.append(column + pt.zeros(obs.data.shape, "float64")[..., None])
-            scales.append(given[scale])
-            shapes += [each for i, each in enumerate(given) if i not in (location, scale)]
         by_variable.append(pt.concatenate(columns, axis=-1))
     groups = [model_graph.parents(*graphs) for graphs in (by_variable, scales, shapes)]
     if len({each for group in groups for each in group}) < sum(map(len, groups)):
@@ -72,16 +71,15 @@ def locations(transform: ParameterTransform) -> Locations | None:
     linear: list[FreeRV] = []
     for free_rv in groups[0]:
         moving = graph.dependents(by_variable, [each.value for each in (*linear, free_rv)])
-        if "float" in free_rv.value.dtype and all(is_affine(each, moving) for each in by_variable):
+        if free_rv.is_real and all(is_affine(each, moving) for each in by_variable):
             linear.append(free_rv)
     moving = graph.dependents(scales, [free_rv.value for free_rv in model_graph.free_rvs])
     routes = {_route(scale, moving) for scale in scales}
     # One parameter cannot stretch two different functions of itself alike.
     free = None not in routes and len({route[0] for route in routes if route}) == len(routes)
     with compiling():
-        function = CompiledFunction(
-            [transform.z, transform.fixed, transform.effects], transform.express(by_variable)
-        )
+        inputs = [transform.z, transform.fixed, transform.effects]
+        function = CompiledFunction(inputs, transform.express(by_variable))
     return Locations(function.bind(), [free_rv.name for free_rv in linear], free)
 
 
@@ -91,7 +89,8 @@ def _route(scale: Variable, moving: set[Variable]) -> tuple | None:
         return None
     if scale.owner is None:
         return (scale,)
-    name, inputs = graph.op_name(scale), graph.value_inputs(scale)
+    name = graph.op_name(scale)
+    inputs = graph.value_inputs(scale)
     varying = [each for each in inputs if each in moving]
     if len(varying) != 1 or (route := _route(varying[0], moving)) is None:
         return None
@@ -99,10 +98,7 @@ def _route(scale: Variable, moving: set[Variable]) -> tuple | None:
     if name in compat.REARRANGING | {"Cast", "Second", "Mul"} or (name == "TrueDiv" and first):
         return route
     if name == "Exp":
-        bare = varying[0]
-        while graph.op_name(bare) in compat.REARRANGING:
-            bare = bare.owner.inputs[0]
-        return (*route, name) if bare.owner is None else None
+        return (*route, name) if graph.unrearranged(varying[0]).owner is None else None
     if name in ("Sqrt", "Reciprocal", "TrueDiv"):
         return (*route, name)
     exponent = graph.unwrapped(inputs[-1])

@@ -11,19 +11,15 @@ import numpy as np
 from pymc_universal._likelihood.functions import BoundFunction
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._likelihood.region import MAX_SUBREGIONS
+from pymc_universal._model.analysis import tolerances
 from pymc_universal._model.analysis.transform import ParameterTransform
 from pymc_universal._model.graphs import graph
 from pymc_universal._model.graphs.dists import is_normalised
 from pymc_universal._model.graphs.functions import CompiledFunction
 
-#: Validity: radians by which the rows' phases spread across one subregion, which has one climb.
-HALF_CYCLE = np.pi
 #: Where the phases are measured: for a log or a logit, and for any other coordinate.
 LOG_GRID = np.linspace(-30, 30, 601)
 PLAIN_GRID = np.sinh(np.linspace(-45, 45, 601)) * 1e-9
-#: Validity: times count as a regular grid, whose frequencies repeat, if they span fewer steps than
-#: the first and are within the second, in steps, of it.
-MAX_GRID, GRID_ERROR = 1e4, 1e-3
 
 
 @dataclass(frozen=True)
@@ -39,7 +35,7 @@ def phases(transform: ParameterTransform) -> CompiledFunction | None:
     model_graph = transform.model_graph
     graphs = [s.dist if is_normalised(s.dist) else s.log_density() for s in model_graph.observed]
     moving = graph.dependents(graphs, [free_rv.value for free_rv in model_graph.free_rvs])
-    on_outcomes = graph.dependents(graphs, [obs.value for obs in model_graph.observed])
+    on_outcomes = graph.dependents(graphs, model_graph.outcomes)
     found = [
         var.owner.inputs[0].ravel()
         for var in graph.sources(graphs)
@@ -48,10 +44,7 @@ def phases(transform: ParameterTransform) -> CompiledFunction | None:
         and var not in on_outcomes
         and not all(var.broadcastable)
     ]
-    if not found:
-        return None
-    outputs = graph.rewrite(transform.express(found), transform.no_effects)
-    return CompiledFunction([transform.z, transform.fixed], outputs)
+    return transform.function(found) if found else None
 
 
 @np.errstate(all="ignore")
@@ -69,11 +62,12 @@ def scans(function: BoundFunction, parameters: Parameters) -> dict[int, Scan]:
         widest = max(changes, key=np.ptp)
         # A phase moves every row alike, and a group's phase moves its own rows alike.
         n_rates = len(np.unique(np.round(widest / np.abs(widest).max(), 7)))
-        if j in parameters.discontinuities or n_rates < 3:
+        if j in parameters.discontinuities or n_rates < tolerances.MIN_RATES:
             continue
         grid = origin[j] + (LOG_GRID if parameters.is_log_scale[j] else PLAIN_GRID)
         grid = np.clip(grid, parameters.box.lower[j], parameters.box.upper[j])
-        spread, before = np.zeros(len(grid)), at(j, grid[0])
+        spread = np.zeros(len(grid))
+        before = at(j, grid[0])
         for i in range(1, len(grid)):
             now = at(j, grid[i])
             spread[i] = max(np.ptp(b - a) for a, b in zip(before, now, strict=True))
@@ -83,23 +77,31 @@ def scans(function: BoundFunction, parameters: Parameters) -> dict[int, Scan]:
 
 
 def _divided(grid: np.ndarray, spread: np.ndarray, rates: np.ndarray) -> Scan:
-    """Cut a grid into subregions, given how far the phases spread over each of its steps."""
+    """Cut a grid into subregions, given how far the phases spread over each of its steps.
+
+    `grid` and `spread` have shape (n_points,). `rates`, of shape (n_rows,), is how fast each row's
+    phase moves.
+    """
     middle = len(grid) // 2
     total = np.r_[-np.cumsum(spread[middle:0:-1])[::-1], 0, np.cumsum(spread[middle + 1 :])]
-    low, high, open_ended = total[0], total[-1], False
+    low = total[0]
+    high = total[-1]
+    open_ended = False
     times = np.unique(np.round((rates - rates.min()) / np.ptp(rates), 9))
     places = times / np.diff(times).min()
-    regular = places[-1] < MAX_GRID and np.abs(places - np.round(places)).max() < GRID_ERROR
+    is_on_grid = np.abs(places - np.round(places)).max() < tolerances.GRID_ERROR
+    regular = is_on_grid and places[-1] < tolerances.MAX_GRID
     # On a regular grid, frequencies repeat after one cycle a step, so one such range covers all.
     reach = 2 * np.pi * (places[-1] if regular else len(times))
-    if high - low > (reach if regular else MAX_SUBREGIONS * HALF_CYCLE):
+    if high - low > (reach if regular else MAX_SUBREGIONS * tolerances.HALF_CYCLE):
         open_ended = not regular
         if min(-low, high) > reach:
-            low, high = -reach / 2, reach / 2
+            low = -reach / 2
+            high = reach / 2
         elif -low < high:
             high = min(max(low + reach, reach / 2), high)
         else:
             low = max(min(high - reach, -reach / 2), low)
-    count = min(int((high - low) / HALF_CYCLE), MAX_SUBREGIONS)
+    count = min(int((high - low) / tolerances.HALF_CYCLE), MAX_SUBREGIONS)
     edges = np.interp(np.linspace(low, high, count + 1)[1:-1], total, grid)
     return Scan(np.unique(edges), open_ended)

@@ -49,7 +49,8 @@ def of(
 def _through(
     var: Variable, bounds: Callable[[Variable], Range], moving: set[Variable]
 ) -> tuple | None:
-    node, name = var.owner, graph.op_name(var)
+    node = var.owner
+    name = graph.op_name(var)
     if name in FIXED:
         return FIXED[name]
     if name == "Second":
@@ -57,7 +58,8 @@ def _through(
     if "float" not in var.dtype or any(v in moving and "float" not in v.dtype for v in node.inputs):
         return None
     lows, highs = zip(*map(bounds, node.inputs), strict=True)
-    low, high = lows[0], highs[0]
+    low = lows[0]
+    high = highs[0]
     if name in INCREASING_IN_ALL or name in INCREASING:
         return graph.rebuild(node, lows)[0], graph.rebuild(node, highs)[0]
     if name in LOWEST_ARGUMENT:
@@ -93,10 +95,9 @@ def _magnitude(low: Variable, high: Variable) -> Range:
 
 def _reciprocal(low: Variable, high: Variable) -> Range:
     one_side = (low >= 0) | (high <= 0)
-    return (
-        pt.switch(one_side & pt.neq(high, 0), 1 / high, -np.inf),
-        pt.switch(one_side & pt.neq(low, 0), 1 / low, np.inf),
-    )
+    lowest = pt.switch(one_side & pt.neq(high, 0), 1 / high, -np.inf)
+    highest = pt.switch(one_side & pt.neq(low, 0), 1 / low, np.inf)
+    return lowest, highest
 
 
 def _product(first: Range, second: Range) -> Range:

@@ -8,15 +8,14 @@ from pytensor.graph.basic import Variable
 
 from pymc_universal._likelihood.spreads import Link, Spreads
 from pymc_universal._model.analysis.transform import ParameterTransform
-from pymc_universal._model.graphs import graph
 from pymc_universal._model.graphs.dists import (
+    LOCATION_SCALE,
     arguments,
     censoring_bounds,
     dist_name,
     parts,
     untruncated,
 )
-from pymc_universal._model.graphs.functions import CompiledFunction
 from pymc_universal._model.read.model_graph import ModelGraph, ObservedRV
 
 
@@ -26,19 +25,13 @@ def _first_two(location: Variable, scale: Variable, *others: Variable) -> tuple[
 
 #: The scale on which each distribution has a location, and that and its spread from its arguments.
 FAMILIES: dict[str, tuple[Link, Callable[..., tuple[Variable, Variable]]]] = {
+    **{name: ("identity", _first_two) for name, place in LOCATION_SCALE.items() if place == 0},
     "AsymmetricLaplace": ("identity", lambda rate, kappa, mu: (mu, 1 / rate)),
     "Beta": ("logit", lambda a, b: (pt.log(a / b), 1 / pt.sqrt(a + b))),
-    "Cauchy": ("identity", _first_two),
     "Exponential": ("log", lambda scale: (pt.log(scale), pt.ones(()))),
     "Gamma": ("log", lambda shape, scale: (pt.log(shape * scale), 1 / pt.sqrt(shape))),
-    "Gumbel": ("identity", _first_two),
     "InvGamma": ("log", lambda shape, scale: (pt.log(scale / shape), 1 / pt.sqrt(shape))),
-    "Laplace": ("identity", _first_two),
     "LogNormal": ("log", _first_two),
-    "Logistic": ("identity", _first_two),
-    "Moyal": ("identity", _first_two),
-    "Normal": ("identity", _first_two),
-    "SkewNormal": ("identity", _first_two),
     "StudentT": ("identity", lambda nu, mu, sigma: (mu, sigma)),
     "TruncatedNormal": ("identity", _first_two),
     "VonMises": ("identity", lambda mu, kappa: (mu, 1 / pt.sqrt(kappa))),
@@ -55,18 +48,12 @@ class CompiledSpreads:
         known = [obs for obs in model_graph.observed if dist_name(_inner(obs)) in FAMILIES]
         self.links = {obs.name: FAMILIES[dist_name(_inner(obs))][0] for obs in known}
         tables = [_table(model_graph, obs) for obs in known]
-        self.spread_names = frozenset(
-            each.name for each in model_graph.parents(*(table[1] for table in tables))
-        )
-        self.is_shared = len(known) == 1 and all(tables[0][1].broadcastable)
+        spreads = [table[1] for table in tables]
+        self.spread_names = frozenset(each.name for each in model_graph.parents(*spreads))
+        self.is_shared = len(known) == 1 and all(spreads[0].broadcastable)
         self.function = None
         if self.spread_names:
-            outcomes = {obs.value: obs.data for obs in model_graph.observed}
-            outputs = transform.express([each for table in tables for each in table])
-            self.function = CompiledFunction(
-                [transform.z, transform.fixed],
-                graph.rewrite(outputs, outcomes | transform.no_effects),
-            )
+            self.function = transform.function([each for table in tables for each in table])
 
     def bind(self) -> Spreads:
         """Attach the current data."""
@@ -85,7 +72,8 @@ def _inner(observed: ObservedRV) -> Variable | None:
 def _table(model_graph: ModelGraph, observed: ObservedRV) -> Sequence[Variable]:
     """Return the location, the spread, the tail index and the side on which rows are censored."""
     dist = _inner(observed)
-    family, given = dist_name(dist), arguments(dist)
+    family = dist_name(dist)
+    given = arguments(dist)
     tail_index = pt.constant(np.float64(1 if family == "Cauchy" else np.inf))
     if family == "StudentT":
         # With degrees of freedom near 0 any one outcome can be a spike, so those below 1 are left

@@ -19,8 +19,8 @@ from pymc_universal._model.read.model_graph import ModelGraph
 from pymc_universal._model.rewrites.quantiles import Quantile
 
 #: The operations by which parameters are combined.
-MEETING = {"Add", "Dot", "Mul", "Pow", "Sub", "Sum", "TrueDiv"}
-#: Symmetric laws whose last arguments are a location and a scale.
+COMBINING = {"Add", "Dot", "Mul", "Pow", "Sub", "Sum", "TrueDiv"}
+#: Symmetric distributions whose last arguments are a location and a scale.
 BELLS = ("Cauchy", "Laplace", "Logistic", "Normal", "StudentT")
 
 
@@ -31,28 +31,29 @@ def curved_in(model_graph: ModelGraph) -> frozenset[str]:
     is not, nor is the shape of a population of effects.
     """
     dists = [obs.graph if obs.dist is None else obs.dist for obs in model_graph.observed]
-    roots = [each.value for each in (*model_graph.free_rvs, *model_graph.effects)]
-    unknown = graph.dependents(dists, roots)
-    meetings = [
+    unknown = graph.dependents(dists, model_graph.unknowns)
+    combinations = [
         var
         for var in unknown.intersection(_as_written(dists))
-        if graph.op_name(var) in MEETING
+        if graph.op_name(var) in COMBINING
         and not all(var.broadcastable)
         and not _is_differenced(var)
         and (graph.op_name(var) in ("Dot", "Sum") or len(unknown & set(var.owner.inputs)) > 1)
     ]
-    laws = [var for var in unknown if var.owner and isinstance(var.owner.op, Quantile)]
-    of_populations = model_graph.parents(*(each for var in laws for each in var.owner.inputs[1:]))
+    quantiles = [var for var in unknown if var.owner and isinstance(var.owner.op, Quantile)]
+    of_populations = model_graph.parents(
+        *(each for var in quantiles for each in var.owner.inputs[1:])
+    )
     names = []
     for free_rv in (each for each in model_graph.free_rvs if each not in of_populations):
         moving = graph.dependents(dists, [free_rv.value])
-        if not all(is_affine(var, moving) for var in meetings):
+        if not all(is_affine(var, moving) for var in combinations):
             names.append(free_rv.name)
     return frozenset(names)
 
 
 def _as_written(dists: list[Variable]) -> Iterator[Variable]:
-    """Walk the graphs, leaving out the steps from a mean and a shape to a law's own parameters."""
+    """Walk the graphs, leaving out the steps from a mean and a shape to PyMC's own parameters."""
 
     def inputs(var: Variable) -> Sequence[Variable]:
         return (graph.is_random(var) and mean_and_shape(var)) or graph.value_inputs(var)
@@ -61,7 +62,7 @@ def _as_written(dists: list[Variable]) -> Iterator[Variable]:
 
 
 def _is_differenced(var: Variable) -> bool:
-    """Recognise the steps of one array, as from cumulative chances to those of categories."""
+    """Recognise the steps of one array, as from cumulative probabilities to those of categories."""
     parts = var.owner.inputs
     are_slices = graph.op_name(var) == "Sub" and all(graph.op_name(p) == "Subtensor" for p in parts)
     return are_slices and parts[0].owner.inputs[0] is parts[1].owner.inputs[0]
@@ -71,12 +72,9 @@ def plain_mixture(model_graph: ModelGraph) -> tuple[str, ...]:
     """Name the weights, means and scales of a model that is a mixture of `BELLS` and no more."""
     obs, *others = model_graph.observed
     inner = parts(obs.dist)
-    if (
-        others
-        or dist_name(obs.dist) != "Mixture"
-        or len(inner) != 1
-        or dist_name(inner[0]) not in BELLS
-    ):
+    if others or dist_name(obs.dist) != "Mixture":
+        return ()
+    if len(inner) != 1 or dist_name(inner[0]) not in BELLS:
         return ()
     names = {each.value: each.name for each in model_graph.free_rvs if each.value.ndim < 2}
     given = [mixture_weights(obs.dist), *arguments(inner[0])[-2:]]
@@ -89,7 +87,8 @@ def log_exposures(rate: Variable, in_logs: bool = False) -> list[Variable]:
     """Find the factors of a rate that are data alone."""
     if graph.is_known(rate):
         return [rate if in_logs else pt.log(rate)]
-    name, inputs = graph.op_name(rate), graph.value_inputs(rate)
+    name = graph.op_name(rate)
+    inputs = graph.value_inputs(rate)
     if name == ("Add" if in_logs else "Mul") or name in ("Identity", "ViewOp", "SpecifyShape"):
         used = inputs[:1] if name == "SpecifyShape" else inputs
         return [part for each in used for part in log_exposures(each, in_logs)]

@@ -8,12 +8,11 @@ from pytensor.gradient import disconnected_grad
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, walk
 
+from pymc_universal._model.analysis import tolerances
 from pymc_universal._model.graphs import compat, graph
 from pymc_universal._model.graphs.dists import dist_name, nested
 
 ORDER = {"GE": 1, "GT": 1, "LE": -1, "LT": -1}
-#: Validity: the relative rounding error of the large terms that cancel in a log-density.
-CANCELLING_ERROR = 4e-15
 
 
 def log_sum_exp(terms: Variable) -> Variable:
@@ -101,12 +100,13 @@ def rounding_error(term: Variable, live: set[Variable], dist: Variable | None) -
     for size in sizes:
         total = pt.switch(size < np.inf, size, 0.0).sum()
         error += total * term.shape.prod() / pt.maximum(size.size, 1)
-    return CANCELLING_ERROR * error if sizes else error
+    return tolerances.CANCELLING_ERROR * error if sizes else error
 
 
 def _is_log_of_cdf(var: Variable) -> bool:
     """Tell whether a log-probability is the log of a number that may have been rounded to 1."""
-    name, inputs = graph.op_name(var), graph.value_inputs(var)
+    name = graph.op_name(var)
+    inputs = graph.value_inputs(var)
     if name == "Switch":
         return any(map(_is_log_of_cdf, inputs[1:]))
     if name == "Sub":
@@ -140,7 +140,8 @@ def is_undefined(terms: Sequence[Variable]) -> Variable:
 
 def has_kinks(terms: Sequence[Variable], live: set[Variable], outcomes: Sequence[Variable]) -> bool:
     """Tell whether the slope may jump as the parameters change."""
-    moving, of_outcomes = graph.dependents(terms, live), graph.dependents(terms, outcomes)
+    moving = graph.dependents(terms, live)
+    of_outcomes = graph.dependents(terms, outcomes)
     signs = [var for var in moving if graph.op_name(var) == "Sign"]
     # PyMC passes a scale through `sign` and `abs` only to keep a negative one invalid.
     scales = {var.owner.inputs[0] for var in signs if var not in of_outcomes}

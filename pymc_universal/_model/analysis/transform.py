@@ -13,6 +13,7 @@ from pytensor.graph.basic import Variable
 
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.parameters import Parameter, Parameters
+from pymc_universal._model.analysis.tolerances import MIN_SECOND_DIFFERENCE
 from pymc_universal._model.graphs import compat, graph
 from pymc_universal._model.graphs.dists import arguments, dist_name, is_derived, support_ndim
 from pymc_universal._model.graphs.functions import (
@@ -26,9 +27,7 @@ from pymc_universal._model.read.model_graph import FreeRV, ModelGraph
 from pymc_universal._model.rewrites.assignments import integer_support
 
 ELEMENTWISE = ("log", "logodds", "interval", "log_exp_m1", "circular")
-MAX_PARAMETERS = 2_000  # the curvature that verifies a fit is a dense matrix of this size
 MAX_REPORTED = 100  # entries of a Deterministic that points include
-MIN_BEND = 1e-9  # a joint transform with a larger second difference along a coordinate is nonlinear
 
 
 class TooManyParameters(UnsupportedModelError):
@@ -37,14 +36,11 @@ class TooManyParameters(UnsupportedModelError):
 
 def _transform(free_rv: FreeRV) -> Any:
     """Choose a transform whose image stays within the prior's support."""
-    given, default = free_rv.transform, compat.default_transform(free_rv.prior)
+    given = free_rv.transform
+    default = compat.default_transform(free_rv.prior)
     if isinstance(given, Ordered) and not given.positive and default and _is_elementwise(default):
         return ChainedTransform([default, given])
     return given or default
-
-
-def _is_real(free_rv: FreeRV) -> bool:
-    return "float" in free_rv.value.dtype
 
 
 def _is_elementwise(transform: Any) -> bool:
@@ -66,10 +62,12 @@ def _is_simple(prior: Variable) -> bool:
 
 
 def _centre(prior: Variable) -> Variable:
-    kind, inputs = dist_name(prior), prior.owner.inputs
+    kind = dist_name(prior)
+    inputs = prior.owner.inputs
     if kind in ("AutoRegressive", "DiscreteMarkovChain"):
         # PyMC's own would compile a loop, even to find the shape.
-        start, steps = inputs[2], inputs[3 if kind == "AutoRegressive" else 1]
+        start = inputs[2]
+        steps = inputs[3 if kind == "AutoRegressive" else 1]
         first = pt.atleast_1d(support_point(start))
         return pt.concatenate([first, pt.repeat(first[..., -1:], steps, axis=-1)], axis=-1)
     if kind == "TruncatedNormal":
@@ -86,7 +84,7 @@ class Centres:
     """The priors' centres on both scales, and so the shape of every free variable."""
 
     def __init__(self, model_graph: ModelGraph) -> None:
-        self.stand_ins = {observed.value: observed.data for observed in model_graph.observed}
+        self.stand_ins = model_graph.outcomes
         # Priors that read D1 get made-up outcomes here, so that the centres owe nothing to D0.
         for training in model_graph.training.values():
             made_up = np.array([0.25, 0.5, 0.75] if "float" in training.dtype else [0, 1, 1])
@@ -94,7 +92,8 @@ class Centres:
             self.stand_ins[training] = pt.constant(made_up.reshape(shape).astype(training.dtype))
         for effect in model_graph.effects:
             self.stand_ins[effect.value] = pt.zeros(effect.value.type.shape, "float64")
-        natural, unconstrained = [], []
+        natural = []
+        unconstrained = []
         for free_rv in model_graph.free_rvs:
             transform = _transform(free_rv)
             centre = _centre(free_rv.prior)
@@ -133,49 +132,28 @@ class ParameterTransform:
         self.n_effects = sum(sizes)
         self.effects = pt.vector("effects", dtype="float64")
         self.no_effects = {self.effects: pt.constant(np.zeros(self.n_effects))}
-        start = 0
-        for effect, size in zip(model_graph.effects, sizes, strict=True):
-            at = slice(start, start + size)
+        for effect, at in zip(model_graph.effects, _slices(sizes), strict=True):
             self.values[effect.value] = _block(self.effects, at, effect.value.type.shape)
-            start = at.stop
         self.stand_ins |= self.no_effects
         self.stand_ins |= {each: centres.stand_ins[each] for each in model_graph.training.values()}
-        self._places: list[tuple[tuple[int, ...], slice, slice, str]] = []
         self.kinds: dict[str, str] = {}
         self._log_jacobians: list[Variable] = []
-        forward, ends = [], []
-        at_natural = at_z = slice(0, 0)
-        for free_rv, value, z in zip(model_graph.free_rvs, natural, unconstrained, strict=True):
-            at_natural = slice(at_natural.stop, at_natural.stop + value.size)
-            at_z = slice(at_z.stop, at_z.stop + z.size)
-            transform = _transform(free_rv)
-            coordinates = _block(self.z, at_z, z.shape)
-            raw = _apply(transform, "backward", coordinates, free_rv)
-            kind = self.kinds[free_rv.name] = _kind(transform, raw, self.values)
-            fix = _block(self.fixed, at_natural, value.shape)
-            if kind == "elementwise" and transform is not None:
-                released = pt.isinf(fix)
-                inside = _apply(transform, "backward", pt.switch(released, 0, coordinates), free_rv)
-                raw = pt.switch(released, coordinates, inside)
-                fix = pt.switch(released, np.nan, fix)
-            (raw,) = graph.rewrite([raw], self.values)
-            fixed = _fix(pt.specify_shape(raw, value.shape), fix, kind)
-            self.values[free_rv.value] = fixed if _is_real(free_rv) else fixed.astype("int64")
-            if transform is not None:
-                self._log_jacobians.append(_apply(transform, "log_jac_det", coordinates, free_rv))
-            forward.append(_apply(transform, "forward", free_rv.value, free_rv))
-            ends.append(_support(free_rv, transform, value.shape, kind))
-            self._places.append((value.shape, at_natural, at_z, kind))
+        shapes = [value.shape for value in natural]
+        in_natural = _slices([value.size for value in natural])
+        in_z = _slices([z.size for z in unconstrained])
+        self._places = list(zip(model_graph.free_rvs, shapes, in_natural, in_z, strict=True))
+        given = {}
+        for (free_rv, shape, at_natural, at_z), z in zip(self._places, unconstrained, strict=True):
+            given[free_rv.value] = _block(self.fixed, at_natural, shape)
+            self._add(free_rv, _block(self.z, at_z, z.shape), given[free_rv.value], shape)
 
         self.natural = _joined([self.values[free_rv.value] for free_rv in model_graph.free_rvs])
         self.derived = self._reportable()
         inputs = [self.z, self.fixed]
         self._backward = CompiledFunction(inputs, [self.natural, *self.derived.values()])
-        given = {
-            free_rv.value: _block(self.fixed, at, shape)
-            for free_rv, (shape, at, _, _) in zip(model_graph.free_rvs, self._places, strict=True)
-        }
+        forward = [_apply(_transform(u), "forward", u.value, u) for u in model_graph.free_rvs]
         self._forward = CompiledFunction([self.fixed], graph.rewrite([_joined(forward)], given))
+        ends = [_support(u, shape, self.kinds[u.name]) for u, shape, _, _ in self._places]
         support = [_joined([end[side] for end in ends]) for side in (0, 1)]
         self._support = Reader(graph.rewrite(support, centres.stand_ins))
 
@@ -184,10 +162,36 @@ class ParameterTransform:
         """Whether `z` holds the natural values themselves."""
         return not self._log_jacobians
 
+    def _add(
+        self, free_rv: FreeRV, coordinates: Variable, fix: Variable, shape: tuple[int, ...]
+    ) -> None:
+        """Write a variable in terms of its blocks of `z` and of `fixed`.
+
+        In `fixed`, NaN leaves an entry free, and an infinity releases it from its transform.
+        """
+        transform = _transform(free_rv)
+        raw = _apply(transform, "backward", coordinates, free_rv)
+        kind = self.kinds[free_rv.name] = _kind(transform, raw, self.values)
+        if kind == "elementwise" and transform is not None:
+            released = pt.isinf(fix)
+            inside = _apply(transform, "backward", pt.switch(released, 0, coordinates), free_rv)
+            raw = pt.switch(released, coordinates, inside)
+            fix = pt.switch(released, np.nan, fix)
+        (raw,) = graph.rewrite([raw], self.values)
+        fixed = _fix(pt.specify_shape(raw, shape), fix, kind)
+        self.values[free_rv.value] = fixed if free_rv.is_real else fixed.astype("int64")
+        if transform is not None:
+            self._log_jacobians.append(_apply(transform, "log_jac_det", coordinates, free_rv))
+
     def express(self, graphs: list[Variable]) -> list[Variable]:
         """Rewrite graphs of the placeholders in terms of `z`, with shapes that are data alone."""
         graphs = graph.rewrite(graphs, self.values, graph.double_precision)
         return graph.detach_shapes(graphs, self.all_stand_ins())
+
+    def function(self, graphs: list[Variable]) -> CompiledFunction:
+        """Compile graphs of the placeholders as a function of `z` and `fixed`, with no effects."""
+        outputs = graph.rewrite(self.express(graphs), self.model_graph.outcomes | self.no_effects)
+        return CompiledFunction([self.z, self.fixed], outputs)
 
     def anywhere(self, expression: Variable) -> Variable:
         """Turn a graph into one of the data alone, at a point with nothing special about it."""
@@ -197,7 +201,7 @@ class ParameterTransform:
 
     def all_stand_ins(self) -> dict[Variable, Variable]:
         """Return expressions of the data that have the shapes of `z` and the outcomes."""
-        return self.stand_ins | {obs.value: obs.data for obs in self.model_graph.observed}
+        return self.stand_ins | self.model_graph.outcomes
 
     def is_function_of_parameters(self, expression: Variable) -> bool:
         """Tell whether an expression of the placeholders owes nothing to outcomes or chance."""
@@ -238,10 +242,13 @@ class ParameterTransform:
 
     def bind(self, used: set[Variable]) -> Parameters:
         """Describe the parameters in numbers. `used` holds the placeholders in the likelihood."""
-        variables = {
-            free_rv.name: Parameter(free_rv.name, *place, free_rv.value in used, free_rv.hidden)
-            for free_rv, place in zip(self.model_graph.free_rvs, self._places, strict=True)
-        }
+        variables = {}
+        for free_rv, shape, at_natural, at_z in self._places:
+            name = free_rv.name
+            is_used = free_rv.value in used
+            variables[name] = Parameter(
+                name, shape, at_natural, at_z, self.kinds[name], is_used, free_rv.hidden
+            )
         backward = self._backward.bind()
         base = _flat(self.centres()[1])
         lower, upper = self._support()
@@ -250,7 +257,7 @@ class ParameterTransform:
         discontinuities: dict[int, np.ndarray | None] = {}
         for free_rv in self.model_graph.free_rvs:
             variable = variables[free_rv.name]
-            if not _is_real(free_rv):
+            if not free_rv.is_real:
                 discontinuities |= dict.fromkeys(range(len(base))[variable.unconstrained])
             if (transform := _transform(free_rv)) is None:
                 continue
@@ -262,7 +269,7 @@ class ParameterTransform:
             for j in range(len(base))[variable.unconstrained]:
                 line = np.outer([0.0, 1.0, 2.0], np.arange(len(base)) == j)
                 values = [backward(z, nothing_fixed)[0][variable.natural] for z in line]
-                is_log_scale[j] = np.abs(np.diff(values, 2, axis=0)).max() > MIN_BEND
+                is_log_scale[j] = np.abs(np.diff(values, 2, axis=0)).max() > MIN_SECOND_DIFFERENCE
         derived = tuple(self.derived)
         forward = self._forward.bind()
         return Parameters(
@@ -293,25 +300,28 @@ def _fix(raw: Variable, fix: Variable, kind: str) -> Variable:
     return pt.switch(loose, raw, fix)
 
 
-def _support(
-    free_rv: FreeRV, transform: Any, shape: tuple[int, ...], kind: str
-) -> tuple[Variable, Variable]:
+def _support(free_rv: FreeRV, shape: tuple[int, ...], kind: str) -> tuple[Variable, Variable]:
     """Intersect the interval that the prior covers with the one that its transform reaches."""
     lower, upper = (pt.full(shape, end, dtype="float64") for end in (-np.inf, np.inf))
     if kind == "simplex":
         return pt.zeros(shape), pt.ones(shape)
     if kind != "elementwise":
         return lower, upper
-    if not _is_real(free_rv):
+    if not free_rv.is_real:
         low, high = integer_support(free_rv.prior)
         return pt.full(shape, low, dtype="float64"), pt.full(shape, high, dtype="float64")
     far = [lower, upper]
-    for each in (transform, compat.default_transform(free_rv.prior)):
+    for each in (_transform(free_rv), compat.default_transform(free_rv.prior)):
         if _is_elementwise(each) and not isinstance(each, CircularTransform):
             first, second = (_apply(each, "backward", end, free_rv) for end in far)
             lower = pt.maximum(lower, pt.minimum(first, second))
             upper = pt.minimum(upper, pt.maximum(first, second))
     return lower, upper
+
+
+def _slices(sizes: list[int]) -> list[slice]:
+    ends = itertools.accumulate(sizes, initial=0)
+    return list(itertools.starmap(slice, itertools.pairwise(ends)))
 
 
 def _block(vector: Variable, at: slice, shape: tuple[int, ...]) -> Variable:

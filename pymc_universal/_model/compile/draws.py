@@ -7,7 +7,6 @@ from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.random.basic import BinomialRV
 from pytensor.tensor.random.type import RandomType
 
-from pymc_universal._likelihood.moments import Draw
 from pymc_universal._model.analysis.structure import has_exposure
 from pymc_universal._model.analysis.transform import ParameterTransform
 from pymc_universal._model.graphs import compat, graph, numpy_linker
@@ -50,18 +49,13 @@ def _as_binomial(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
     return BinomialRV(inplace=True).make_node(generator, size, pt.constant(1), chance).outputs
 
 
-class CompiledDraws:
-    """The graph from a point to new outcomes."""
-
-    def __init__(self, transform: ParameterTransform) -> None:
-        dists = transform.express(list(map(_for_each_row, transform.model_graph.observed)))
-        # The model's own generators must not move, so each is replaced by an input.
-        generators = {v: v.type() for v in graph_inputs(dists) if isinstance(v.type, RandomType)}
-        outputs = numpy_linker.inlined(graph.rewrite(dists, generators, _as_binomial))
-        inputs = [transform.z, transform.fixed, transform.effects, *generators.values()]
-        self.function = CompiledFunction(inputs, outputs)
-        self.sizes = transform.n_effects, len(generators)
-
-    def bind(self) -> Draw:
-        """Attach the current covariates."""
-        return Draw(self.function.bind(), *self.sizes)
+def draws_function(transform: ParameterTransform) -> tuple[CompiledFunction, int] | None:
+    """Compile the graph from a point to new outcomes, and count the generators that it takes."""
+    if not can_draw(transform.model_graph):
+        return None
+    dists = transform.express(list(map(_for_each_row, transform.model_graph.observed)))
+    # The model's own generators must not move, so each is replaced by an input.
+    generators = {v: v.type() for v in graph_inputs(dists) if isinstance(v.type, RandomType)}
+    outputs = numpy_linker.inlined(graph.rewrite(dists, generators, _as_binomial))
+    inputs = [transform.z, transform.fixed, transform.effects, *generators.values()]
+    return CompiledFunction(inputs, outputs), len(generators)

@@ -12,8 +12,8 @@ from pymc_universal._likelihood.interface import Likelihood, number_units
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._model.analysis import concavity, discontinuities, periods, structure, terms
 from pymc_universal._model.analysis.spreads import CompiledSpreads
+from pymc_universal._model.analysis.tolerances import MAX_PARAMETERS
 from pymc_universal._model.analysis.transform import (
-    MAX_PARAMETERS,
     ParameterTransform,
     TooManyParameters,
 )
@@ -23,6 +23,7 @@ from pymc_universal._model.compile.row_terms import RowTerms
 from pymc_universal._model.graphs import graph
 from pymc_universal._model.graphs.dists import is_normalised, support_ndim
 from pymc_universal._model.graphs.functions import Backend, CompiledFunction, Graph, evaluate
+from pymc_universal._model.read.model_graph import ObservedRV
 from pymc_universal._model.rewrites import smoothing
 
 #: The constraints whose transforms map the whole space smoothly onto a convex set.
@@ -67,34 +68,18 @@ class CompiledLikelihood:
                 "unbounded, bound its scale away from 0."
             )
         self.comparisons = discontinuities.comparisons(transform)
-        self.phases = periods.phases(transform)
         if self.comparisons:
-            differences = transform.express([discontinuities.differences(self.comparisons)])
-            self.differences = CompiledFunction(
-                [transform.z, transform.fixed], graph.rewrite(differences, transform.no_effects)
-            )
-        self.used = set(
-            graph.sources(
-                [
-                    *(obs.graph for obs in model_graph.observed),
-                    *model_graph.hard_constraints,
-                    *(effect.prior for effect in model_graph.effects),
-                ]
-            )
-        )
-        for free_rv in reversed(model_graph.free_rvs):
-            if free_rv.value in self.used and transform.kinds[free_rv.name] == "dependent":
-                self.used.update(graph.sources([free_rv.prior]))
-        convex = all(
-            set(kind.split(" and ")) <= CONVEX_SUPPORTS
-            for free_rv in model_graph.free_rvs
-            if free_rv.value in self.used
-            for kind in [transform.kinds[free_rv.name]]
-        )
-        self.concavity = (
-            concavity.of(model_graph, self.comparisons) if convex else concavity.Concavity()
-        )
-
+            self.differences = discontinuities.differences(transform, self.comparisons)
+        self.phases = periods.phases(transform)
+        populations = [effect.prior for effect in model_graph.effects]
+        read = [*model_graph.graphs, *model_graph.hard_constraints, *populations]
+        dependent = [name for name, own in transform.kinds.items() if own == "dependent"]
+        used = model_graph.ancestors(read, through=dependent)
+        self.used = {each.value for each in used}
+        supports = {part for each in used for part in transform.kinds[each.name].split(" and ")}
+        self.concavity = concavity.Concavity()
+        if supports <= CONVEX_SUPPORTS:
+            self.concavity = concavity.of(model_graph, self.comparisons)
         self.concave_in = self.concavity.linear | self.concavity.logs
         self.curved_in = structure.curved_in(model_graph) - self.concave_in
 
@@ -122,48 +107,37 @@ class CompiledLikelihood:
         kernel: smoothing.Edges | None,
         moments: bool,
     ) -> list[RowTerms]:
-        transform, model_graph = self.transform, self.transform.model_graph
+        """Write each observed variable's log-density as a graph of any rows."""
+        transform = self.transform
+        observed = transform.model_graph.observed
         live = {transform.z, transform.fixed, transform.effects, bandwidths}
-        n_bandwidths = [
-            math.prod(evaluate(obs.data.shape[obs.data.ndim - support_ndim(obs.dist) :]))
-            if kernel is not None and smoothing.is_continuous(obs)
-            else 0
-            for obs in model_graph.observed
-        ]
-        stand_ins = transform.all_stand_ins() | {
-            bandwidths: pt.constant(np.ones(sum(n_bandwidths)))
-        }
+        counts = [0 if kernel is None else _n_bandwidths(obs) for obs in observed]
+        stand_ins = transform.all_stand_ins() | {bandwidths: pt.constant(np.ones(sum(counts)))}
         lifted = []
-        for obs, count, end in zip(
-            model_graph.observed, n_bandwidths, np.cumsum(n_bandwidths), strict=True
-        ):
-            dims = model_graph.dims.get(obs.name, ())
-            axis = (
-                dims.index(unit_dim)
-                if unit_dim in dims and unit_dim and obs.dependence == "none"
-                else obs.axis
-            )
-            own = pt.specify_shape(bandwidths[end - count : end], (count,))
-            term = smoothing.log_density(obs, own, kernel or ()) if count else None
-            lifted.append(RowTerms(transform, obs, axis, term, live, stand_ins, moments))
+        for obs, count, end in zip(observed, counts, np.cumsum(counts), strict=True):
+            axis = obs.axis
+            dims = transform.model_graph.dims.get(obs.name, ())
+            if unit_dim and unit_dim in dims and obs.dependence == "none":
+                axis = dims.index(unit_dim)
+            smoothed = None
+            if count:
+                own = pt.specify_shape(bandwidths[end - count : end], (count,))
+                smoothed = smoothing.log_density(obs, own, kernel or ())
+            lifted.append(RowTerms(transform, obs, axis, smoothed, live, stand_ins, moments))
             lifted[-1].n_bandwidths = count
         return lifted
 
     def _hard_constraints(self) -> CompiledFunction:
+        """Compile whether the constraints are met, the distance from them, and its gradient."""
         transform = self.transform
-        conditions = graph.rewrite(
-            transform.express(transform.model_graph.hard_constraints), transform.no_effects
-        )
-        hard_constraints = [
-            pt.switch(each, np.float64(0), np.float64(-np.inf)) for each in conditions
-        ]
-        distance = terms.violations(hard_constraints, {transform.z, transform.fixed})[0]
+        inputs = [transform.z, transform.fixed]
+        conditions = transform.express(transform.model_graph.hard_constraints)
+        conditions = graph.rewrite(conditions, transform.no_effects)
+        logs = [pt.switch(each, np.float64(0), np.float64(-np.inf)) for each in conditions]
+        distance = terms.violations(logs, set(inputs))[0]
         met = pt.all([each.all() for each in conditions])
-        return CompiledFunction(
-            [transform.z, transform.fixed],
-            [met, distance, graph.gradient(distance, transform.z)],
-            "numpy",
-        )
+        outputs = [met, distance, graph.gradient(distance, transform.z)]
+        return CompiledFunction(inputs, outputs, "numpy")
 
     def _parameters(self) -> Parameters:
         parameters = self.transform.bind(self.used)
@@ -208,6 +182,13 @@ class CompiledLikelihood:
             spreads=self.spreads.bind(),
         )
         return self.kind.bind(shared)
+
+
+def _n_bandwidths(obs: ObservedRV) -> int:
+    """Count the entries of one draw that a kernel smooths."""
+    if not smoothing.is_continuous(obs):
+        return 0
+    return math.prod(evaluate(obs.data.shape[obs.data.ndim - support_ndim(obs.dist) :]))
 
 
 def _with_gradient_of_violations(given: Graph) -> list[Variable]:

@@ -1,8 +1,8 @@
 """The programs for one form of a model, each compiled when it is first needed."""
 
 import math
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
@@ -17,7 +17,7 @@ from pymc_universal._model.analysis import concavity, linear, ranges
 from pymc_universal._model.analysis.discontinuities import ROUNDING, comparisons
 from pymc_universal._model.analysis.terms import ORDER
 from pymc_universal._model.analysis.transform import Centres, ParameterTransform
-from pymc_universal._model.compile.draws import CompiledDraws, can_draw
+from pymc_universal._model.compile.draws import draws_function
 from pymc_universal._model.compile.kind import Kind
 from pymc_universal._model.compile.likelihood import CompiledLikelihood
 from pymc_universal._model.compile.predictions import CompiledPredictions
@@ -34,6 +34,8 @@ from pymc_universal._model.graphs.functions import (
 from pymc_universal._model.read.model_graph import ModelGraph
 from pymc_universal._model.rewrites import smoothing
 
+Program = TypeVar("Program")
+
 
 class CompiledModel:
     """One form of a model, and its programs.
@@ -42,7 +44,7 @@ class CompiledModel:
     ----------
     names, testable : list of str
         All the model's names, and those of its parameters and the functions of them.
-    families : list of str
+    dist_names : list of str
         Each observed variable with its distribution.
     coords : dict
         The model's coordinates.
@@ -58,7 +60,9 @@ class CompiledModel:
     ) -> None:
         self._kind = kind
         self.decisions = decisions
-        self.model_graph, self.names, self.coords = model_graph, names, coords
+        self.model_graph = model_graph
+        self.names = names
+        self.coords = coords
         self.dist_names = [f"{obs.name} ~ {describe(obs.dist)}" for obs in model_graph.observed]
         self.centres = Centres(model_graph)
         self.transform = ParameterTransform(model_graph, self.centres)
@@ -68,12 +72,15 @@ class CompiledModel:
             if self.transform.is_function_of_parameters(expression)
         }
         self.testable = [name for name in self._expressions if name in names]
-        self._likelihoods: dict[tuple, CompiledLikelihood] = {}
-        self._priors: dict[Backend, CompiledFunction] = {}
-        self._functions: dict[str, tuple[CompiledFunction, bool, bool, bool]] = {}
-        self._predictions: CompiledPredictions | None = None
-        self._moments: CompiledFunction | None = None
-        self._shapes: dict[str, Reader] = {}
+        self._programs: dict[tuple, Any] = {}
+
+    def _once(self, compile: Callable[..., Program], *arguments: Hashable) -> Program:
+        """Compile a program when it is first asked for, and record what that reads of the data."""
+        key = (compile, *arguments)
+        if key not in self._programs:
+            with self.decisions.recorded():
+                self._programs[key] = compile(*arguments)
+        return self._programs[key]
 
     @property
     def is_gaussian(self) -> bool:
@@ -88,44 +95,30 @@ class CompiledModel:
         kernel: smoothing.Edges | None = None,
     ) -> CompiledLikelihood:
         """Return the programs of the likelihood."""
-        key = (unit_dim, backend, kernel)
-        if key not in self._likelihoods:
-            with self.decisions.recorded():
-                self._likelihoods[key] = CompiledLikelihood(self.transform, self._kind, *key)
-        return self._likelihoods[key]
+        return self._once(CompiledLikelihood, self.transform, self._kind, unit_dim, backend, kernel)
 
     def prior(self, backend: Backend = "numpy") -> Prior:
         """Return the log prior."""
-        if backend not in self._priors:
-            with self.decisions.recorded():
-                self._priors[backend] = self.transform.prior_function(backend)
         names = [obs.name for obs in self.model_graph.observed]
-        function = self._priors[backend].bind()
+        function = self._once(self.transform.prior_function, backend).bind()
         reads = tuple(map(names.index, self.model_graph.training))
         return Prior(function, reads, Lazy(lambda: None if reads else function.stacked(2)))
 
     def predictions(self) -> CompiledPredictions:
         """Return the programs that predict each outcome."""
-        if self._predictions is None:
-            with self.decisions.recorded():
-                self._predictions = CompiledPredictions(self.transform)
-        return self._predictions
+        return self._once(CompiledPredictions, self.transform)
 
     def moments(self) -> Moments:
         """Return the means and scales of a model with Normal outcomes."""
-        if self._moments is None:
-            with self.decisions.recorded():
-                self._moments = linear.moments_function(self.transform)
-        return Moments(self._moments.bind(), self.transform.n_effects)
-
-    @cached_property
-    def _draws(self) -> CompiledDraws | None:
-        with self.decisions.recorded():
-            return CompiledDraws(self.transform) if can_draw(self.model_graph) else None
+        function = self._once(linear.moments_function, self.transform)
+        return Moments(function.bind(), self.transform.n_effects)
 
     def draw(self) -> Draw | None:
         """Return a way to draw outcomes, if that cannot leak the real ones."""
-        return self._draws.bind() if self._draws else None
+        if (found := self._once(draws_function, self.transform)) is None:
+            return None
+        function, n_generators = found
+        return Draw(function.bind(), self.transform.n_effects, n_generators)
 
     def expression(self, name: str) -> Variable:
         """Return a variable in terms of the free variables' placeholders."""
@@ -135,12 +128,12 @@ class CompiledModel:
         """Name the free variables that a variable is a function of."""
         return {free_rv.name for free_rv in self.model_graph.parents(self._expressions[name])}
 
+    def _shape(self, name: str) -> Reader:
+        return Reader(graph.rewrite([self._expressions[name].shape], self.centres.stand_ins))
+
     def layout(self, name: str) -> Layout:
         """Return a variable's shape and labels."""
-        if name not in self._shapes:
-            shape = self._expressions[name].shape
-            self._shapes[name] = Reader(graph.rewrite([shape], self.centres.stand_ins))
-        shape = tuple(self._shapes[name]()[0].tolist())
+        shape = tuple(self._once(self._shape, name)()[0].tolist())
         dims = self.model_graph.dims.get(name) or (None,) * len(shape)
         labels = tuple(
             given if (given := self.coords.get(dim or "")) and len(given) == size else range(size)
@@ -164,53 +157,48 @@ class CompiledModel:
                 if dist_name(free_rv.prior) == "LKJCholeskyCov" and correlation is not None:
                     ones = pt.ones(self.layout(f"{free_rv.name}_corr").shape)
                     known[correlation] = -ones, ones
-            lower, upper = Reader(
-                ranges.of(self._expressions[name], known, self.centres.stand_ins)
-            )()
+            ends = ranges.of(self._expressions[name], known, self.centres.stand_ins)
+            lower, upper = Reader(ends)()
         return lower.ravel().astype(float), upper.ravel().astype(float)
 
     def function(self, name: str) -> Quantity:
         """Return a variable as a function of the parameters, with its gradient."""
-        if name not in self._functions:
-            with self.decisions.recorded():
-                self._functions[name] = self._compile(name, self._expressions[name])
-        function, *traits = self._functions[name]
+        function, *traits = self._once(self._quantity, name)
         return Quantity(function.bind(), math.prod(self.layout(name).shape), *traits)
 
-    def _compile(self, name: str, value: Variable) -> tuple[CompiledFunction, bool, bool, bool]:
+    def _quantity(self, name: str) -> tuple[CompiledFunction, bool, bool, bool]:
+        """Return the function and the traits of a `Quantity`."""
         transform = self.transform
+        value = self._expressions[name]
         moving = graph.dependents([value], transform.values)
         jumps = any(graph.op_name(var) in (*ROUNDING, *ORDER, "Sign") for var in moving)
-        integers = any("float" not in each.value.dtype for each in self.model_graph.parents(value))
+        integers = any(not each.is_real for each in self.model_graph.parents(value))
         if jumps or integers or "float" not in value.dtype:
             raise UnsupportedModelError(
                 f"`{name}` changes in steps, so a restriction on it cannot be followed by "
                 "gradients. Restrict the smooth quantity that it is made from, with `Between`."
             )
         parts = _as_quotient(value, moving)
-        quotient, parts = parts is not None, parts or (value, pt.constant(1.0))
+        quotient = parts is not None
+        parts = parts or (value, pt.constant(1.0))
         moving = graph.dependents([value, *parts], transform.values)
         # A likelihood with one peak is concave in its locations, but not jointly with its scale.
         linear = concavity.of(self.model_graph, comparisons(transform)).linear
         is_linear = all(is_affine(part, moving) for part in parts)
-        top, bottom = transform.express(
-            [pt.second(value, part).astype("float64") for part in parts]
-        )
+        broadcast = [pt.second(value, part).astype("float64") for part in parts]
+        top, bottom = transform.express(broadcast)
         weights = [pt.vector(dtype="float64") for _ in range(2)]
         total = top.ravel() @ weights[0] + bottom.ravel() @ weights[1]
         (total,) = graph.rewrite([total], hook=graph.checks_as_values)
         outputs = [top, bottom, graph.gradient(total, transform.z)]
-        return (
-            CompiledFunction([transform.z, transform.fixed, *weights], outputs, "numpy"),
-            is_linear and self.parents(name) <= linear,
-            is_linear,
-            quotient,
-        )
+        function = CompiledFunction([transform.z, transform.fixed, *weights], outputs, "numpy")
+        return function, is_linear and self.parents(name) <= linear, is_linear, quotient
 
 
 def _as_quotient(value: Variable, moving: set[Variable]) -> tuple[Variable, Variable] | None:
     """Write a ratio, or one such as `100 * (b / a - 1)`, as one expression over another."""
-    name, inputs = graph.op_name(value), graph.value_inputs(value)
+    name = graph.op_name(value)
+    inputs = graph.value_inputs(value)
     if name == "TrueDiv" and inputs[1] in moving:
         return inputs[0], inputs[1]
     varying = [each for each in inputs if each in moving]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,25 +14,19 @@ from pytensor.graph.basic import Variable
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._model.analysis.transform import ParameterTransform
+from pymc_universal._model.compile import tolerances
 from pymc_universal._model.compile.row_terms import RowTerms
 from pymc_universal._model.graphs import graph, numpy_linker
 from pymc_universal._model.graphs.functions import compiling
 from pymc_universal._model.read.repairs import log_density
-
-#: Validity: the relative error allowed. A fault in compiling is gross, and rounding is far smaller.
-TOLERANCE = 1e-6
-#: The lengths of the step from the priors' centre to the point at which the two are compared.
-FAR, NEAR = 0.3, 1e-3
-#: The error of a chance that PyMC computes as one minus another, and the least that it can be.
-CHANCE_ERROR, LEAST_CHANCE = 1e-15, 1e-17
-MAX_ROWS, SAMPLED_ROWS = 20_000, 2000  # beyond the first, a sample of the rows is compared
 
 
 class Reference:
     """The model's log-density, run by PyTensor itself, one operation at a time."""
 
     def __init__(self, transform: ParameterTransform, row_terms: Sequence[RowTerms]) -> None:
-        self.transform, self.row_terms = transform, row_terms
+        self.transform = transform
+        self.row_terms = row_terms
 
     def _function(self, inputs: list[Variable], terms: list[Variable], stable: bool) -> Callable:
         transform = self.transform
@@ -54,7 +48,7 @@ class Reference:
                 s.log_density() if s.dependence == "none" else log_density(s.name, s.dist, s.value)
                 for s in observed
             ]
-            return graph.rewrite(self.transform.express(terms), {s.value: s.data for s in observed})
+            return graph.rewrite(self.transform.express(terms), self.transform.model_graph.outcomes)
 
     @cached_property
     def _whole(self) -> Callable:
@@ -62,10 +56,11 @@ class Reference:
 
     def check(self, likelihood: Likelihood) -> None:
         """Refuse a likelihood that differs from the model's."""
-        faults = self._compare(likelihood, FAR)
+        far = partial(self._compare, likelihood, tolerances.FAR_STEP)
+        faults = far()
         # A covariate in large units takes the point so far into a tail that PyMC loses digits.
-        if faults and not self._compare(likelihood, FAR, CHANCE_ERROR):
-            faults = self._compare(likelihood, NEAR)
+        if faults and not far(tolerances.PROBABILITY_ERROR):
+            faults = self._compare(likelihood, tolerances.NEAR_STEP)
         if faults:
             raise UnsupportedModelError(
                 f"The compiled likelihood differs from PyMC's own: {faults[0]}. That is a fault in "
@@ -75,17 +70,20 @@ class Reference:
 
     @np.errstate(all="ignore")
     def _compare(self, likelihood: Likelihood, length: float, error: float = 0) -> list[str]:
-        """List the differences at one point, less those that an `error` in a chance explains."""
-        data, parameters = likelihood.on(), likelihood.parameters
+        """List the differences at one point, less those that `error` in a probability explains."""
+        data = likelihood.on()
+        parameters = likelihood.parameters
         step = np.sin(1.0 + np.arange(len(parameters.base)))
         step[list(parameters.discontinuities)] = 0
         z = parameters.box.clip(parameters.base + length * step)
         point = [z, data.fixed, np.cos(1.0 + np.arange(self.transform.n_effects))]
-        if data.size <= MAX_ROWS:
-            inputs, terms, function = [], self._whole_terms, self._whole
+        if data.size <= tolerances.MAX_COMPARED:
+            inputs = []
+            terms = self._whole_terms
+            function = self._whole
             columns = []
         else:
-            data = data.sample(SAMPLED_ROWS, np.random.default_rng(0))
+            data = data.sample(tolerances.SAMPLED_ROWS, np.random.default_rng(0))
             inputs = [row.holder for each in self.row_terms for row in each.inputs]
             terms = [each.term for each in self.row_terms]
             function = self._function(inputs, terms, stable=False)
@@ -111,11 +109,11 @@ class Reference:
         error: float,
     ) -> list[str]:
         pairs: list[tuple[str, Any, Any]] = []
-        for each, outcome, own, other in zip(
-            self.row_terms, data.outcomes, ours, theirs, strict=True
-        ):
+        by_variable = zip(self.row_terms, data.outcomes, ours, theirs, strict=True)
+        for each, outcome, own, other in by_variable:
             if each.observed.dependence != "none" and not sampled:
-                own, other = own.sum(), other.sum()
+                own = own.sum()
+                other = other.sum()
             elif not sampled:
                 other = np.moveaxis(other, each.axis, 0)[outcome.columns[0]]
             pairs.append((f"a log-density of `{outcome.name}`", own, other))
@@ -124,11 +122,18 @@ class Reference:
             pairs.append(("the total", data(z)[0] + data.rounding_error(z), total))
         faults = []
         for what, own, other in pairs:
-            own, other = np.ravel(own), np.ravel(other)
-            # Where PyMC has overflowed, it has no value to hold ours to.
-            wrong = np.isfinite(other) & ~np.isclose(own, other, TOLERANCE, TOLERANCE)
-            allowed = np.where(np.minimum(own, other) > math.log(LEAST_CHANCE), CHANCE_ERROR, error)
-            wrong &= ~(np.abs(np.exp(own) - np.exp(other)) < allowed)
+            own = np.ravel(own)
+            other = np.ravel(other)
+            wrong = _differ(own, other, error)
             if wrong.any():
                 faults.append(f"{what} is {own[wrong][0]:.8g} for PyMC's {other[wrong][0]:.8g}")
         return faults
+
+
+def _differ(ours: np.ndarray, theirs: np.ndarray, error: float) -> np.ndarray:
+    """Mark the log-densities that differ. Where PyMC has overflowed, it has no value to compare."""
+    is_close = np.isclose(ours, theirs, tolerances.REFERENCE_ERROR, tolerances.REFERENCE_ERROR)
+    is_resolved = np.minimum(ours, theirs) > math.log(tolerances.LEAST_PROBABILITY)
+    allowed = np.where(is_resolved, tolerances.PROBABILITY_ERROR, error)
+    is_close |= np.abs(np.exp(ours) - np.exp(theirs)) < allowed
+    return np.isfinite(theirs) & ~is_close

@@ -53,17 +53,16 @@ class RowTerms:
         stand_ins: dict[Variable, Variable],
         moments: bool = False,
     ) -> None:
-        self.observed, self.axis, name = observed, axis, observed.name
+        self.observed = observed
+        self.axis = axis
+        name = observed.name
         self.n_bandwidths = 0
-        outcomes = {
-            obs.value: axis if obs is observed else obs.axis
-            for obs in transform.model_graph.observed
-        }
+        outcomes = {obs.value: obs.axis for obs in transform.model_graph.observed}
+        outcomes[observed.value] = axis
         stand_ins = dict(stand_ins)
         joint = observed.dependence == "joint"
         trials = _trials(observed, transform, stand_ins) if smoothed is None else None
         if trials is not None:
-            assert observed.dist is not None
             outcomes[trials] = 0
             dist = redrawn(observed.dist, [trials, *arguments(observed.dist)[1:]])
             term = log_density(name, dist, observed.value)
@@ -96,10 +95,8 @@ class RowTerms:
             term, components = graph.detach_shapes([term, components], stand_ins)
 
         # Another variable's outcomes are a covariate here, read at the same rows.
-        others = {
-            obs.value: obs.data for obs in transform.model_graph.observed if obs is not observed
-        }
-        self.reads = set(graph.sources([term])) & set(others)
+        others = transform.model_graph.outcomes.keys() - {observed.value}
+        self.reads = others.intersection(graph.sources([term]))
         rows = Rows(live, outcomes, stand_ins, observed.data.shape[axis])
 
         def lifted(var: Variable) -> Variable:
@@ -110,10 +107,8 @@ class RowTerms:
             self.term = lifted(term)
             self.components = None if components is None else lifted(components)
             if joint:
-                assert observed.dist is not None
                 (self.term,) = transform.express([joint_terms(observed.dist, own, rows.index)])
             if moments:
-                assert observed.dist is not None
                 wide = [each + pt.zeros_like(observed.value) for each in arguments(observed.dist)]
                 self.moments = [lifted(each) for each in transform.express(wide)]
         except CoupledRows:
@@ -134,7 +129,9 @@ class RowTerms:
 
     def outcome(self) -> Outcome:
         """Read the current data."""
-        observed, axis, name = self.observed, self.axis, self.observed.name
+        observed = self.observed
+        axis = self.axis
+        name = self.observed.name
         atoms, shape, *columns = self._read()
         values = columns[self._own]
         _check_shapes(name, np.array(values.shape), shape, axis)
@@ -220,12 +217,14 @@ def _check_shapes(name: str, data: np.ndarray, term: np.ndarray, axis: int) -> N
 
 
 def _check_values(outcome: Outcome) -> None:
-    name, values = outcome.name, outcome.values
+    name = outcome.name
+    values = outcome.values
     if not values.size:
         raise ValueError(f"Too few rows: `{name}` has no data.")
     if not np.isfinite(values).all():
         at = np.argwhere(~np.isfinite(values))[0].tolist()
-        value, at[0] = values[tuple(at)], int(outcome.rows[at[0]])
+        value = values[tuple(at)]
+        at[0] = int(outcome.rows[at[0]])
         raise ValueError(f"`{name}` has the value {value} at index {at}. Drop that row.")
     for column, axis in zip(outcome.columns, outcome.axes, strict=True):
         if np.isnan(column).any():

@@ -11,7 +11,8 @@ def is_affine(var: Variable, moving: set[Variable]) -> bool:
     """Tell whether `var` is affine in the placeholders, given everything that depends on them."""
     if var not in moving or var.owner is None:
         return True
-    name, inputs = graph.op_name(var), var.owner.inputs
+    name = graph.op_name(var)
+    inputs = var.owner.inputs
     varying = [each for each in inputs if each in moving]
     linear = (
         name in compat.COMBINING

@@ -20,7 +20,9 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.subtensor import indices_from_subtensor
 
 #: PyMC's dispatchers, which take an operation, a value and the operation's inputs.
-logprob, logcdf, logccdf = _logprob, _logcdf, _logccdf
+logprob = _logprob
+logcdf = _logcdf
+logccdf = _logccdf
 
 #: PyTensor's, which applies an operation to inputs that have more axes.
 vectorize = _vectorize_node
@@ -75,7 +77,8 @@ OPERATIONS = {
     "pytensor.xtensor.shape": "Transpose",
 }
 
-#: Validity: the distributions that the tests show to have mass 1, once `repairs` has mended them.
+#: The distributions that the tests show to have mass 1, once `repairs` has mended them. The mass of
+#: these is never checked, so a wrong entry is false evidence.
 NORMALISED = {
     "pytensor.tensor.random.basic": """
         BernoulliRV BetaBinomialRV BetaRV BinomialRV CategoricalRV CauchyRV DirichletRV

@@ -17,6 +17,11 @@ BOUNDS = {
     "TruncatedNormal": (-2, -1),
     "Uniform": (-2, -1),
 }
+#: The location-scale families, each with the place of its location. Its scale is the next argument.
+LOCATION_SCALE = {
+    "Cauchy": 0, "Gumbel": 0, "Laplace": 0, "Logistic": 0, "Moyal": 0, "Normal": 0, "SkewNormal": 0,
+    "StudentT": 1,
+}  # fmt: skip
 
 
 def arguments(dist: Variable) -> list[Variable]:
@@ -135,6 +140,7 @@ def negative_binomial_mean(shape: Variable, chance: Variable) -> Variable | None
             each.owner.inputs[0] if graph.op_name(each) == "Log" else None for each in (own, mean)
         )
     elif graph.op_name(chance) == "TrueDiv" and graph.op_name(chance.owner.inputs[1]) == "Add":
-        own, (mean, *added) = chance.owner.inputs[0], chance.owner.inputs[1].owner.inputs
+        own = chance.owner.inputs[0]
+        mean, *added = chance.owner.inputs[1].owner.inputs
         own = own if len(added) == 1 and graph.is_same(own, added[0]) else None
     return mean if own is not None and graph.is_same(own, shape) else None

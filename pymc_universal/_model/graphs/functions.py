@@ -37,9 +37,9 @@ Derivation = Callable[[Graph], list[Variable]]
 Answer = TypeVar("Answer")
 
 FOR_COMPILERS = ["cxx_only", "BlasOpt", "fusion", "inplace", "scalarize"]
-REWRITES = RewriteDatabaseQuery(
-    ["fast_run"], exclude=[*FOR_COMPILERS, "local_pow_to_nested_squaring"]
-)
+#: These cost more time than they save. The second proves matrices symmetric, to spare a view.
+NOT_WORTHWHILE = ["local_pow_to_nested_squaring", "useless_symmetric_transpose"]
+REWRITES = RewriteDatabaseQuery(["fast_run"], exclude=[*FOR_COMPILERS, *NOT_WORTHWHILE])
 
 FEW_INTEGERS = 100  # a constant with more is taken for data
 MAX_KEPT = 64  # compiled functions that a process keeps for use again
@@ -204,7 +204,8 @@ def _simplified(given: Graph, backend: Backend) -> Graph:
     if backend != "plain":
         rewritten = FunctionGraph(inputs, outputs, clone=True)
         _rewriter().rewrite(rewritten)
-        inputs, outputs = rewritten.inputs, rewritten.outputs
+        inputs = rewritten.inputs
+        outputs = rewritten.outputs
     return Graph(inputs, without_loops(numpy_linker.inlined(outputs)), n_moving)
 
 
@@ -291,7 +292,8 @@ def _data_in(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> list[Va
             return var.data.size > (1 if var.dtype.startswith("float") else FEW_INTEGERS)
         return isinstance(var, SharedVariable) or var in reads_data
 
-    live, reads_data = set(inputs), set[Variable]()
+    live = set(inputs)
+    reads_data = set[Variable]()
     for node in toposort(list(outputs)):
         if any(var in live for var in node.inputs):
             live.update(node.outputs)

@@ -85,6 +85,13 @@ def unwrapped(var: Variable) -> Variable:
     return var
 
 
+def unrearranged(var: Variable) -> Variable:
+    """Look through whatever only moves, repeats or picks out entries."""
+    while op_name(var) in compat.REARRANGING:
+        var = var.owner.inputs[0]
+    return var
+
+
 def is_constant(var: Variable, value: float) -> bool:
     """Tell whether a variable is this number everywhere."""
     var = unwrapped(var)
@@ -178,7 +185,8 @@ def opened(node: Apply, inputs: Sequence[Variable], hook: Hook | None = None) ->
 
 def double_precision(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
     """Compute in 64 bits, so that the type in which a column is held changes no result."""
-    name, output = op_name(node.outputs[0]), node.outputs[0]
+    name = op_name(node.outputs[0])
+    output = node.outputs[0]
     if name in ARITHMETIC and output.dtype in NARROW_INTEGERS:
         return rebuild(node, [var.astype("int64") for var in inputs])
     if not isinstance(node.op, Elemwise):

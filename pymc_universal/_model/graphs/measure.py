@@ -21,7 +21,8 @@ def has_atoms(dist: Variable) -> bool:
 
 def atoms(dist: Variable | None, data: Variable) -> Variable:
     """Mark the outcomes at which the log-density is the log of a probability."""
-    name, inner = dist_name(dist), parts(dist)
+    name = dist_name(dist)
+    inner = parts(dist)
     if dist is not None and name == "DiracDelta":
         return pt.zeros(data.shape, "bool") | pt.eq(data, dist.owner.inputs[-1])
     marked = pt.full(data.shape, np.array("float" not in (data if dist is None else dist).dtype))

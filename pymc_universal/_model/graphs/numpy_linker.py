@@ -82,7 +82,8 @@ def write(
 
     It computes once what does not depend on those, and returns a function of them.
     """
-    source, nodes = Source(inputs, n_moving), list(toposort(list(outputs), blockers=list(inputs)))
+    source = Source(inputs, n_moving)
+    nodes = list(toposort(list(outputs), blockers=list(inputs)))
     uses = Counter([*outputs, *(var for node in nodes for var in node.inputs)])
     tables = {var for node in nodes if isinstance(node.op, Elemwise) for var in node.inputs}
     for var in inputs[n_moving:]:
@@ -92,15 +93,9 @@ def write(
         _write_node(source, node, uses)
     for var in outputs:
         # A switch may pass on a view of an input, which the caller is free to change.
-        if _is_switched(var) and not is_single(var):
+        if graph.op_name(graph.unrearranged(var)) == "Switch" and not is_single(var):
             source.set_array(var, source.assign(f"np.array({source.array(var)})")[0])
     return source.text(outputs), source.constants
-
-
-def _is_switched(var: Variable) -> bool:
-    while graph.op_name(var) in compat.REARRANGING:
-        var = var.owner.inputs[0]
-    return graph.op_name(var) == "Switch"
 
 
 def link(source: str, constants: dict[str, Any]) -> Callable[..., Callable]:
@@ -128,7 +123,9 @@ def perform(node: Apply, *inputs: Any) -> Any:
 
 
 def _write_node(source: Source, node: Apply, uses: Counter[Variable]) -> None:
-    op, kind, output = node.op, compat.name(node.op), node.outputs[0]
+    op = node.op
+    kind = compat.name(node.op)
+    output = node.outputs[0]
     # An operation over a batch of arrays is not the operation on one, but these are alike.
     if isinstance(op, Blockwise) and kind not in ("Dot", "ViewOp"):
         kind = ""
@@ -158,7 +155,8 @@ def _truths(var: Variable) -> list[Variable]:
 
 def _expression(source: Source, node: Apply, kind: str, args: list[str]) -> str:
     """Write an operation that is not elementwise. PyTensor runs any that is not known here."""
-    op, dtype = node.op, getattr(node.outputs[0], "dtype", None)
+    op = node.op
+    dtype = getattr(node.outputs[0], "dtype", None)
     axis = compat.static_axis(op)
     if kind == "DimShuffle":
         return _shuffle(op, args[0], node.inputs[0].ndim)
@@ -206,8 +204,10 @@ def _expression(source: Source, node: Apply, kind: str, args: list[str]) -> str:
 
 def _inserted(source: Source, node: Apply, uses: Counter[Variable]) -> str:
     """Write the putting of values into part of an array, and name the result."""
-    op, (target, values, *indices) = node.op, node.inputs
-    name, added = source.array(target), source.array(values)
+    op = node.op
+    target, values, *indices = node.inputs
+    name = source.array(target)
+    added = source.array(values)
     index = _index(op, [source.array(var) for var in indices])
     is_slice = compat.name(op) == "IncSubtensor"
     may_repeat = not (is_slice or op.set_instead_of_inc or getattr(op, "ignore_duplicates", False))
@@ -217,9 +217,7 @@ def _inserted(source: Source, node: Apply, uses: Counter[Variable]) -> str:
     # An array that was made for this alone, and is made anew each time, need not be copied.
     moves = source.moves(f"{name} {added} {index}")
     is_spare = uses[target] == 1 and graph.op_name(target) in FRESH and target.ndim
-    if not (
-        is_spare and source.moves(name) == moves and not isinstance(target.owner.op, Blockwise)
-    ):
+    if not is_spare or source.moves(name) != moves or isinstance(target.owner.op, Blockwise):
         (name,) = source.assign(f"np.array({name})", moves=moves)
     if may_repeat:
         source.add(f"np.add.at({name}, np.s_[{index}], {added})")
@@ -229,8 +227,10 @@ def _inserted(source: Source, node: Apply, uses: Counter[Variable]) -> str:
 
 
 def _elementwise(source: Source, node: Apply) -> str:
-    scalar, output = getattr(node.op, "scalar_op", node.op), node.outputs[0]
-    kind, dtype = compat.name(scalar), output.type.dtype
+    scalar = getattr(node.op, "scalar_op", node.op)
+    output = node.outputs[0]
+    kind = compat.name(scalar)
+    dtype = output.type.dtype
     args = [source.operand(var) for var in node.inputs]
     pattern = getattr(output, "broadcastable", ())
     full = [getattr(var, "broadcastable", ()) == pattern for var in node.inputs]
@@ -303,7 +303,8 @@ def _trigamma(x: np.ndarray) -> np.ndarray:
 
 def _switch(source: Source, node: Apply, args: list[str], full: list[bool]) -> str:
     """Choose between arrays, with no copy when the condition is the same for all their entries."""
-    (condition, first, second), output = args, node.outputs[0]
+    condition, first, second = args
+    output = node.outputs[0]
     fits = [
         fit and var.type.dtype == output.type.dtype
         for fit, var in zip(full, node.inputs, strict=True)

@@ -27,7 +27,8 @@ class Source:
         self.constants: dict[str, Any] = {}
         self._arrays = {var: f"i{i}" for i, var in enumerate(inputs)}
         names = list(self._arrays.values())
-        self._first, self._rest = names[:n_moving], names[n_moving:]
+        self._first = names[:n_moving]
+        self._rest = names[n_moving:]
         self._scalars: dict[Variable, str] = {}
         self._shared: dict[str, str] = {}
         self._numbers: dict[tuple[np.dtype, bytes], str] = {}
@@ -107,7 +108,8 @@ class Source:
     def text(self, outputs: Sequence[Variable]) -> str:
         """Finish the source. Each array is let go after its last use, to keep the memory small."""
         returned = f"return [{', '.join(map(self.array, outputs))}]"
-        body, kept = [returned], {*self._first, *NAME.findall(returned), *self._scalars.values()}
+        body = [returned]
+        kept = {*self._first, *NAME.findall(returned), *self._scalars.values()}
         for line in reversed(self._each_time):
             last = [n for n in dict.fromkeys(NAME.findall(line)) if n not in kept]
             kept.update(last)

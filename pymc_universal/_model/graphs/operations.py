@@ -43,7 +43,8 @@ class LinearFilter(compat.Differentiable):
 
     def pullback(self, inputs: Sequence, outputs: Sequence, weights: Sequence) -> list[Variable]:
         """Run the same filter backward in time."""
-        (x, rho), (y,) = inputs, outputs
+        x, rho = inputs
+        (y,) = outputs
         by_x = self(weights[0][..., ::-1], rho)[..., ::-1]
         axes = [*range(x.ndim - rho.ndim), -1]
         by_lag = [(by_x[..., i:] * y[..., :-i]).sum(axes) for i in range(1, self.order + 1)]
@@ -97,7 +98,8 @@ class _BackwardFilter(Op):
 @numba.njit(cache=True, error_model="numpy", inline="always")
 def _ratios(log_densities: np.ndarray, chances: np.ndarray, ratios: np.ndarray) -> None:
     """Fill in the factor by which an outcome changes the chance of each state."""
-    top, total = -np.inf, 0.0
+    top = -np.inf
+    total = 0.0
     for k in range(len(ratios)):
         if chances[k] > 0:
             top = max(top, log_densities[k])
@@ -112,7 +114,8 @@ def _ratios(log_densities: np.ndarray, chances: np.ndarray, ratios: np.ndarray) 
 @numba.njit(cache=True, error_model="numpy")
 def _forward(log_densities: np.ndarray, first: np.ndarray, moves: np.ndarray) -> np.ndarray:
     n_series, length, size = log_densities.shape
-    chances, ratios = np.zeros(log_densities.shape), np.empty(size)
+    chances = np.zeros(log_densities.shape)
+    ratios = np.empty(size)
     for s in range(n_series):
         for k in range(size):
             chances[s, 0, k] = first[s, k]
@@ -135,14 +138,18 @@ def _backward(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the gradients along the first three. `by_chances` is used up."""
     n_series, length, size = log_densities.shape
-    by_densities, by_moves = np.zeros(log_densities.shape), np.zeros(moves.shape)
-    ratios, by_updated = np.empty(size), np.empty(size)
+    by_densities = np.zeros(log_densities.shape)
+    by_moves = np.zeros(moves.shape)
+    ratios = np.empty(size)
+    by_updated = np.empty(size)
     for s in range(n_series):
         for t in range(length - 2, -1, -1):
             _ratios(log_densities[s, t], chances[s, t], ratios)
-            when, mean = min(t, moves.shape[1] - 1), 0.0
+            when = min(t, moves.shape[1] - 1)
+            mean = 0.0
             for j in range(size):
-                updated, by_updated[j] = chances[s, t, j] * ratios[j], 0.0
+                updated = chances[s, t, j] * ratios[j]
+                by_updated[j] = 0.0
                 for k in range(size):
                     by_updated[j] += moves[s, when, j, k] * by_chances[s, t + 1, k]
                     by_moves[s, when, j, k] += updated * by_chances[s, t + 1, k]

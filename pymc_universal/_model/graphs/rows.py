@@ -133,8 +133,11 @@ class Rows:
 
     def _through(self, var: Variable, axis: int) -> Variable | None:
         """Move the selection to the inputs of the operation that made `var`, if it is known."""
-        node, name = var.owner, graph.op_name(var)
-        op, first, rest = node.op, node.inputs[0], node.inputs[1:]
+        node = var.owner
+        name = graph.op_name(var)
+        op = node.op
+        first = node.inputs[0]
+        rest = node.inputs[1:]
         if graph.is_parameter_check(var):
             return op(self.take(first, axis), *map(self._condition, rest))
         if isinstance(op, SpecifyShape | CheckAndRaise) or name == "ViewOp":
@@ -182,7 +185,8 @@ class Rows:
         """Select rows of `x[indices]`, or of `x` with `x[indices]` set."""
         node = var.owner
         setting = "Inc" in graph.op_name(var)
-        x, indices = node.inputs[0], compat.indices(node.op, node.inputs[2 if setting else 1 :])
+        x = node.inputs[0]
+        indices = compat.indices(node.op, node.inputs[2 if setting else 1 :])
         indices += [slice(None)] * (x.ndim - len(indices))
         arrays = {i: index for i, index in enumerate(indices) if not isinstance(index, slice)}
         if any("int" not in getattr(index, "dtype", "int") for index in arrays.values()):

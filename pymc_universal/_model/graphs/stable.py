@@ -34,7 +34,9 @@ def _log_of_weights(node: Apply, inputs: list[Variable]) -> list[Variable] | Non
 
 def _exact_tails(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
     """Write a probit's or a cloglog's small tail directly, where 1 - chance would round to 0."""
-    name, output, exact = graph.op_name(node.outputs[0]), node.outputs[0], None
+    name = graph.op_name(node.outputs[0])
+    output = node.outputs[0]
+    exact = None
     if name == "Add" and len(inputs) == 2 and graph.is_constant(inputs[0], 0.5):
         if (inner := _inside_half(inputs[1], "Erf")) is not None:
             exact = np.float64(0.5) * pt.erfc(-inner)
@@ -64,7 +66,8 @@ def _inside_half(var: Variable, name: str) -> Variable | None:
 
 
 def _fewer_exponentials(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
-    name, output = graph.op_name(node.outputs[0]), node.outputs[0]
+    name = graph.op_name(node.outputs[0])
+    output = node.outputs[0]
     simpler = None
     if name == "LE" and graph.op_name(inputs[0]) == "Sigmoid" and graph.is_constant(inputs[1], 1):
         simpler = inputs[0].owner.inputs[0] <= np.float64(np.inf)  # Either is false only of NaN.

@@ -9,8 +9,6 @@ from pytensor.tensor.blockwise import Blockwise
 
 from pymc_universal._model.graphs import compat, graph
 
-PICKING, PUTTING = ("AdvancedSubtensor",), ("AdvancedIncSubtensor", "IncSubtensor")
-
 
 def without_loops(outputs: Sequence[Variable]) -> list[Variable]:
     """Rewrite each such operation that has one batch axis, or none."""
@@ -20,7 +18,8 @@ def without_loops(outputs: Sequence[Variable]) -> list[Variable]:
 def _at_once(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
     if not isinstance(node.op, Blockwise) or node.op.batch_ndim(node) > 1:
         return None
-    op, name = node.op.core_op, compat.name(node.op)
+    op = node.op.core_op
+    name = compat.name(node.op)
     if node.op.batch_ndim(node) == 0:
         return op.make_node(*inputs).outputs
     axis = compat.static_axis(op)
@@ -31,13 +30,13 @@ def _at_once(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
         axis = axis % (whole.ndim - 1) + 1
         parts = pt.split(whole, sizes[0], n_splits=len(node.outputs), axis=axis)
         return parts if len(node.outputs) > 1 else None
-    if name in PICKING and (place := _place(op, inputs[1:])):
+    if name == "AdvancedSubtensor" and (place := _place(op, inputs[1:])):
         return [inputs[0][:, *place]]
-    if name in PUTTING and (place := _place(op, inputs[2:])):
+    if name in ("AdvancedIncSubtensor", "IncSubtensor") and (place := _place(op, inputs[2:])):
         return [_put(op, _repeated(inputs[0], inputs[1])[:, *place], inputs[1])]
     if node.outputs[0].broadcastable[0]:
         return None
-    if name in PICKING and (part := _picked(op, inputs[0], inputs[1:])) is not None:
+    if name == "AdvancedSubtensor" and (part := _picked(op, inputs[0], inputs[1:])) is not None:
         return [part]
     if name == "AdvancedIncSubtensor" and not (op.set_instead_of_inc or op.ignore_duplicates):
         own = next(each for each in inputs if not each.broadcastable[0])

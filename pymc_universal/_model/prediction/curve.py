@@ -18,7 +18,8 @@ from pytensor.tensor.elemwise import Elemwise
 
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._model.analysis import linear
-from pymc_universal._model.analysis.transform import MAX_PARAMETERS, Centres
+from pymc_universal._model.analysis.tolerances import MAX_PARAMETERS
+from pymc_universal._model.analysis.transform import Centres
 from pymc_universal._model.graphs import graph
 from pymc_universal._model.graphs.affine import is_affine
 from pymc_universal._model.graphs.dists import arguments

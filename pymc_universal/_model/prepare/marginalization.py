@@ -7,7 +7,8 @@ from typing import Any
 
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._core.text import listed
-from pymc_universal._model.analysis.transform import MAX_PARAMETERS, TooManyParameters
+from pymc_universal._model.analysis.tolerances import MAX_PARAMETERS
+from pymc_universal._model.analysis.transform import TooManyParameters
 from pymc_universal._model.compile.kind import NotIntegrable
 from pymc_universal._model.graphs.functions import Backend, Reader
 from pymc_universal._model.prepare.rewriting import Integration, RewrittenModel
