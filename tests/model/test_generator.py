@@ -1,6 +1,5 @@
 """The generated NumPy code computes what PyTensor does, or the likelihood is refused."""
 
-import gc
 import pickle
 
 import bambi
@@ -330,14 +329,3 @@ def test_code_is_compiled_only_when_it_is_used():
     for function in (bound, pickle.loads(pickle.dumps(bound))):
         np.testing.assert_array_equal(function(np.arange(2.0))[0], [2, 4])
     assert len(derived) == 1
-
-
-@pytest.mark.parametrize("is_collecting", [False, True])
-def test_compiling_leaves_the_garbage_collector_as_it_was(is_collecting):
-    (gc.enable if is_collecting else gc.disable)()
-    try:
-        with pytest.raises(ZeroDivisionError), functions.compiling(), functions.compiling():
-            raise ZeroDivisionError
-        assert gc.isenabled() == is_collecting
-    finally:
-        gc.enable()

@@ -1,7 +1,6 @@
 """Compiling a graph once, with its data as inputs."""
 
 import contextlib
-import gc
 import threading
 import uuid
 from collections import OrderedDict, deque
@@ -54,17 +53,10 @@ _recording: ContextVar[list | None] = ContextVar("decisions", default=None)
 def compiling() -> Iterator[None]:
     """Build graphs in double precision, in one thread at a time, as PyTensor's state is shared.
 
-    Meanwhile no variable notes the stack that made it, and the garbage collector waits. The many
-    new nodes would set off a full collection, which takes as long as compiling a small model.
+    Meanwhile no variable notes the stack that made it, which is slow.
     """
     with _lock, pytensor.config.change_flags(floatX="float64", traceback__limit=0):
-        was_collecting = gc.isenabled()
-        gc.disable()
-        try:
-            yield
-        finally:
-            if was_collecting:
-                gc.enable()
+        yield
 
 
 class Decisions:
