@@ -124,9 +124,12 @@ class EntryTests:
         )
 
     def _invariant(self, entry: Entry, weights: Mapping[str, float], value: float) -> float:
-        """Run the invariant parts of a plan against one value. They have no fit to share."""
+        """Run the invariant parts of a plan against one value. NaN if they cannot be run."""
         self.reading.check_unchanged()
-        mixture = self._design(entry, value).mixture(weights)
+        try:
+            mixture = self._design(entry, value).mixture(weights)
+        except ValueError:
+            return math.nan  # So far from the data, the null's design has overflowed.
         return mixture.run(self.request.threshold).log_e_value
 
     @cached_property

@@ -19,8 +19,9 @@ from pymc_universal._sets.profile import EntrySet, EntryTest, Profile, Unresolve
 from pymc_universal._sets.ratios import MovingRatio
 
 GROWTH = 3.0  # the most by which a step outward multiplies the distance from the start
-JUMP = 2.0  # nats; so large a rise across a narrow bracket may be a local fit that failed
 LEVEL_GROWTH, LEVEL = 30.0, 0.1  # the same, where the evidence has changed by under so many nats
+JUMP = 2.0  # nats; so large a rise across a narrow bracket may be a local fit that failed
+MAX_PIECES = 200  # with more, the evidence is noise, and the set is the whole range
 MAX_STEPS = 80
 MAX_LOCAL_ENDS = 4  # that a search may refute, before each value is searched
 MAX_UNRESOLVED = 3  # values on the way to one end, after which it is given up
@@ -52,6 +53,8 @@ class _Inversion:
         The coordinates at which the likelihood jumps; None for an integer.
     rejected : set
         The values that a search has rejected.
+    limits : dict
+        For each side, -1 or 1, the value at which the end of the range is as good as reached.
     """
 
     def __init__(self, profile: Profile) -> None:
@@ -80,13 +83,21 @@ class _Inversion:
 
     def pieces(self) -> np.ndarray:
         """Return the pieces, in shape (n_pieces, 2)."""
-        candidates = [self._centre(), *self._hints()]
+        hints = self._hints()
+        for side, approach in self.approaches.items():
+            if not self.entry.is_bounded:
+                # Another peak may be any number of standard errors away.
+                farthest = max(side * t for t in [self.profile.centre, *hints])
+                self.limits[side] = side * (farthest + approach.limit)
+        candidates = [self._centre(), *map(self._within_limits, hints)]
         starts = [t for t in dict.fromkeys(candidates) if not self._rejects(t)]
         pieces: list[tuple[float, float]] = []
         while starts:
             start = starts.pop(0)
             if any(low <= start <= high for low, high in pieces):
                 continue
+            if len(pieces) == MAX_PIECES:
+                return np.array([[-math.inf, math.inf]])
             ends = []
             for side, approach in self.approaches.items():
                 origin = start + side * approach.origin * (start == self.profile.centre)
@@ -155,8 +166,7 @@ class _Inversion:
             is_own = np.arange(len(fit.z)) == self.coordinate
             middles = (edges[1:] + edges[:-1]) / 2
             hints += [profile.position(np.where(is_own, middle, fit.z)) for middle in middles]
-        found = [self._within_limits(t) for t in hints if math.isfinite(t)]
-        return sorted(found, key=lambda t: abs(t - profile.centre))
+        return sorted(filter(math.isfinite, hints), key=lambda t: abs(t - profile.centre))
 
     def _beyond(self, start: float, end: float) -> Iterator[float]:
         """Yield the first value beyond an end that local fits do not reject, if there is one."""
@@ -202,7 +212,7 @@ class _Inversion:
                 inside = end
                 if profile.sum_at(end).has_failures:
                     break
-                if profile.excesses[end] > -COARSE:
+                if profile.local(end) > -COARSE:
                     # Local fits fall a little short at a kink, so the next root allows for that.
                     least = 2 * least + tolerance / 2
             end = self._root(by_search, start, inside, side, 0.0, COARSE)
@@ -238,8 +248,10 @@ class _Inversion:
         target = math.sqrt(depth + least + 0.7 * tolerance)
         points = [(0.0, 0.0)]
         distance = step
+        below = above = 0.0  # the excesses at the two ends of the bracket
         if near:
-            points.append((near, math.sqrt(max(depth + self.profile.excesses.get(inside, 0), 0))))
+            below = min(self.profile.local(inside), -tolerance)
+            points.append((near, math.sqrt(max(depth + below, 0))))
         miss, growth = math.inf, GROWTH
         is_slow = is_jump_real = False
         for _ in range(MAX_STEPS):
@@ -254,16 +266,17 @@ class _Inversion:
             if 0.4 * tolerance <= excess <= tolerance:
                 return t
             if excess > tolerance:
-                far, outside = distance, t
+                far, outside, above = distance, t, excess
             elif distance == limit:
                 return t if excess >= 0 else side * math.inf
             else:
-                near = distance
+                near, below = distance, excess
+            # A secant that has not halved the miss gives way to one bisection, or one full growth.
             is_level = abs(abs(excess) - miss) < LEVEL and not self.entry.is_bounded
             growth = LEVEL_GROWTH if is_level else GROWTH
             is_slow = not is_slow and abs(excess) > miss / 2
             miss = abs(excess)
-            is_jump = far - near < step / 8 and self.profile.excesses.get(outside, 0) > JUMP
+            is_jump = far - near < step / 8 and above - below > JUMP
             if is_jump and not is_jump_real:
                 is_jump_real = self._rejects(outside)
                 if not is_jump_real:

@@ -51,10 +51,10 @@ class Entry:
         """Whether the range has a finite end."""
         return math.isfinite(self.lower) or math.isfinite(self.upper)
 
-    def stretched(self, value: np.ndarray) -> np.ndarray:
+    def stretched(self, value: np.ndarray | float) -> np.ndarray:
         """Map the range onto the whole line, by a log or a logit."""
         if not self.is_bounded:
-            return value
+            return np.asarray(value)
         value = np.clip(value, self.lower, self.upper)
         t = np.zeros(np.shape(value))
         if math.isfinite(self.lower):
@@ -199,9 +199,9 @@ class Profile:
         fit, parameters = test.full.fit, test.full.rows.likelihood.parameters
         self.variable = parameters.variables.get(self.entry.name)
         self.z, self.fixed = fit.z, parameters.nothing_fixed()
-        self.estimate = self._value_at(self.z)
+        self.estimate = self._value(self.z, self.fixed)
         if fit.lifted:
-            self.estimate = float(self._values(fit.lifted.peak.z, fit.lifted.fixed))
+            self.estimate = self._value(fit.lifted.peak.z, fit.lifted.fixed)
             if self.entry.lower <= self.estimate <= self.entry.upper:
                 self.z, self.fixed = fit.lifted.peak.z, fit.lifted.fixed
         self.centre = self.position(self.z)
@@ -209,21 +209,18 @@ class Profile:
         self._height = test.full.rows.fix(self.fixed)(self.z)[0]
         self.excesses: dict[float, float] = {}
         self.unresolved = 0
+        self._last_searched: tuple[float, RatioSum] | None = None
         self._sums: dict[float, RatioSum] = {}
         self._peaks: dict[int, dict[float, LocalMaximum]] = {}
         # The ratios that bear on the sum, with those that were last largest first.
-        self._ratios = dict(enumerate(test.ratios))
-        self._ratios = {n: r for n, r in self._ratios.items() if r.log_numerator > -math.inf}
+        self._ratios = {n: r for n, r in enumerate(test.ratios) if r.log_numerator > -math.inf}
 
-    def _values(self, z: np.ndarray, fixed: np.ndarray) -> np.ndarray:
-        return self.full.values(self.entry.name, z, fixed)[self.entry.position]
-
-    def _value_at(self, z: np.ndarray) -> float:
-        return float(self._values(z, self.fixed))
+    def _value(self, z: np.ndarray, fixed: np.ndarray) -> float:
+        return float(self.full.values(self.entry.name, z, fixed)[self.entry.position])
 
     def position(self, z: np.ndarray) -> float:
         """Return the entry's stretched value at a point."""
-        return float(self.entry.stretched(self._values(z, self.fixed)))
+        return float(self.entry.stretched(self._value(z, self.fixed)))
 
     def _tangent(self, basis: np.ndarray | None) -> tuple[float, np.ndarray]:
         """Return the standard error of `t`, and how the best `z` changes with `t`."""
@@ -271,7 +268,8 @@ class Profile:
             fixed[place] = self.entry.value(self.centre + side * distance)
         return self._height - rows.fix(fixed)(self.z + side * distance * self._direction)[0]
 
-    def _starts(self, t: float, number: int) -> list[LocalMaximum]:
+    def _starts(self, t: float, number: int) -> list[list[LocalMaximum]]:
+        """List a ratio's starts at `t`, for each peak that earlier fits may have followed."""
         own = self._peaks.get(number, {})
         if isinstance(self._ratios.get(number), MovingRatio) and t in self._sums:
             own = {each: peak for each, peak in own.items() if self._is_near(each, t)}
@@ -283,10 +281,10 @@ class Profile:
             # The fits on the two sides may have followed different peaks.
             opposite = [other for other in own if (other < t) != (nearest < t)]
             origins += sorted(opposite, key=lambda other: abs(other - t))[:1]
-        starts = [replace(known[k], z=known[k].z + (t - k) * self._direction) for k in origins]
+        starts = [[replace(known[k], z=known[k].z + (t - k) * self._direction)] for k in origins]
         if not self._is_near(nearest, t):
             rivals = [*self.full.fit.peaks[1:], *self.full.fit.twins]
-            starts += [known[nearest], *(replace(each, basis=None) for each in rivals)]
+            starts[0] += [known[nearest], *(replace(each, basis=None) for each in rivals)]
         return starts
 
     def _is_near(self, t: float, other: float) -> bool:
@@ -317,6 +315,10 @@ class Profile:
         """Return a lower bound on the excess, whose searches may stop at `enough`."""
         found = self.sum_at(t)
         before = found.n_unresolved
+        if self._last_searched and 5 * abs(t - self._last_searched[0]) < abs(t - self.centre):
+            found.near = self._last_searched[1].near  # Its survey of the null is costly.
+        else:
+            self._last_searched = t, found
         excess = self._record(t, found.searched(self.threshold + enough))
         if excess < 0:
             self.unresolved += found.n_unresolved > before

@@ -32,6 +32,7 @@ from pymc_universal._universal.ratio import InverseEValue
 MISSED = 1.0  # nats that a search must gain on a local fit, for the other ratios to start again
 AT_EDGE = 0.01  # nats that the slope promises, over a step that leaves the domain
 FEW_STARTS = 120  # after which a search has failed, unless the model is a mixture
+MATTERS = 2.0  # nats below the threshold, from which one ratio bears on the decision
 MAX_FAILURES = 3  # searches of one null, after which its other ratios count as 0
 PLAIN = -1  # stands for the likelihood of all the rows, among the numbers of the ratios
 
@@ -125,7 +126,8 @@ class RatioSum:
     tolerance : float
         The nats that may be lost by leaving out small ratios.
     starts : callable
-        From the number of a ratio, or `PLAIN`, to the points from which it might be fitted.
+        From the number of a ratio, or `PLAIN`, to the points from which it might be fitted: a
+        list of those for each peak that is being followed.
     known : float
         The log of any further term of the sum.
 
@@ -150,7 +152,7 @@ class RatioSum:
         bounds: Mapping[str, Bounds],
         threshold: float,
         tolerance: float,
-        starts: Callable[[int], Sequence[LocalMaximum]],
+        starts: Callable[[int], Sequence[Sequence[LocalMaximum]]],
         known: float = -math.inf,
     ) -> None:
         self.full, self.ratios, self.bounds = full, ratios, bounds
@@ -214,7 +216,7 @@ class RatioSum:
     @cached_property
     def best_fit(self) -> Fit:
         """A local fit of the null to all the rows."""
-        peak, region = self._climb(self.full.rows, self.starts(PLAIN), -math.inf, math.inf)
+        peak, region = self._climb(self.full.rows, self.starts(PLAIN)[0], -math.inf, math.inf)
         self.peaks[PLAIN] = peak
         return fit_past_bounds(self.full.rows, region, peak, self.rng)
 
@@ -223,9 +225,14 @@ class RatioSum:
         if number not in self.objectives:
             self.objectives[number] = ratio.objective(self)
         objective, floor = self.objectives[number], self.floor(ratio)
-        starts = [*self.starts(number), *self._discovered]
         ceiling = ratio.log_numerator - negligible
-        peak, region = self._climb(objective, starts, floor, ceiling)
+        branches = [*self.starts(number), *([peak] for peak in self._discovered)]
+        peak, region = self._climb(objective, branches[0], floor, ceiling)
+        # A ratio that matters is fitted again from any start that may lead to another peak.
+        for starts in branches[1:]:
+            if ratio.log_numerator - peak.value > self.threshold - MATTERS:
+                other = self._climb(objective, starts, floor, ceiling)
+                peak, region = max((peak, region), other, key=lambda fit: fit[0].value)
         self.peaks[number] = peak
         value = peak.value
         if floor < value < ceiling:
@@ -238,15 +245,16 @@ class RatioSum:
         self, objective: Subset, starts: Sequence[LocalMaximum], floor: float, ceiling: float
     ) -> tuple[LocalMaximum, Region]:
         """Fit from the best of some starts. Return the peak, and the subregion that it is in."""
-        start, constraints = starts[0], self.region.constraints
-        if len(starts) > 1 and constraints is None:
-            held = objective.fix(self.region.fixed)
-            start = max(starts, key=lambda each: held(self.region.box.clip(each.z))[0])
-        elif len(starts) > 1 and constraints is not None:
-            misses = [
-                np.abs(constraints.excess(constraints.values(each.z))).sum() for each in starts
-            ]
-            start = starts[int(np.argmin(np.nan_to_num(misses, nan=np.inf)))]
+        box, constraints = self.region.box, self.region.constraints
+        held = objective.fix(self.region.fixed)
+
+        def promise(start: LocalMaximum) -> float:
+            if constraints is None:
+                return held(box.clip(start.z))[0]
+            miss = np.abs(constraints.excess(constraints.values(start.z))).sum()
+            return -np.nan_to_num(miss, nan=np.inf)
+
+        start = max(starts, key=promise) if len(starts) > 1 else starts[0]
         region = self.region.subregion_at(start.z)
         basis = None if region.box.bounded else start.basis
         search = RoughSearch(objective, region, self.rng, floor)
@@ -261,7 +269,7 @@ class RatioSum:
         return search.best, region
 
     @cached_property
-    def _near(self) -> Supremum:
+    def near(self) -> Supremum:
         """The peaks from which every search starts.
 
         Those of the unrestricted model are no guide to a nonlinear regression's null, which may
@@ -282,7 +290,7 @@ class RatioSum:
     def _search(self, number: int, log_total: float) -> None:
         ratio, objective, before = self.ratios[number], self.objectives[number], self.logs[number]
         self._searched.append(number)
-        near = replace(self._near, peaks=[self.peaks[number], *self._discovered, *self._near.peaks])
+        near = replace(self.near, peaks=[self.peaks[number], *self._discovered, *self.near.peaks])
         ceiling = ratio.log_numerator - self._negligible(log_total)
         try:
             fit = ratio.denominator(self, objective, near, ceiling)

@@ -68,3 +68,10 @@ def test_an_ordinal_regression_does_not_bend():
         cuts = pm.Normal("cuts", [-1, 1], transform=pm.distributions.transforms.ordered)
         pm.OrderedLogistic("y", pm.Normal("b") * X, cuts, observed=np.arange(100) % 3)
     assert not curved_in(read_model(model).compiled().model_graph)
+
+
+def test_a_piece_is_found_however_many_standard_errors_away(rng):
+    with pm.Model():
+        pm.Normal("y", pm.Normal("root", 1, 3) ** 2, 1e-4, observed=rng.normal(4, 1e-4, 50))
+        first, second = pu.confidence_set("root", splits=4, random_seed=0).pieces("root")["root"]
+    assert -2.001 < first[0] < -2 < first[1] < 0 < second[0] < 2 < second[1] < 2.001
