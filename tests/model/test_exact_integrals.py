@@ -103,7 +103,7 @@ def test_a_stack_gives_what_each_subset_does(logistic, rng):
     subsets[1] = subsets[1].fix(np.array([np.nan, 0.4, np.nan]))
     points = rng.normal(size=(5, 3))
     values, gradients = Stack(subsets)(points)
-    assert likelihood.stacked.code is not None
+    assert subsets[0].is_stacked
     for subset, z, value, gradient in zip(subsets, points, values, gradients, strict=True):
         np.testing.assert_allclose(np.r_[subset(z)], np.r_[value, gradient])
 
