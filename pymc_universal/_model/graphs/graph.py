@@ -158,7 +158,13 @@ def rewrite(
     hook: Hook | None = None,
 ) -> list[Variable]:
     """Copy graphs, replacing some variables and passing every node through `hook`."""
-    new = dict(replacements or {})
+    return _rewrite(graphs, dict(replacements or {}), hook)
+
+
+def _rewrite(
+    graphs: Sequence[Variable], new: dict[Variable, Variable], hook: Hook | None
+) -> list[Variable]:
+    """Do that, and add to `new` every variable that is rebuilt."""
     for node in toposort(list(graphs), blockers=list(new)):
         if all(output in new for output in node.outputs):
             continue
@@ -214,6 +220,7 @@ def detach_shapes(
     graphs: Sequence[Variable], stand_ins: Mapping[Variable, Variable]
 ) -> list[Variable]:
     """Make shapes a matter of data alone, by measuring `stand_ins` in place of the variables."""
+    measured = dict(stand_ins)
 
     def hook(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
         if not isinstance(node.op, Shape | Shape_i):
@@ -222,7 +229,7 @@ def detach_shapes(
         if None not in static:
             shape = pt.constant(np.array(static, dtype="int64"))
         elif any(var in stand_ins for var in ancestors(inputs)):
-            shape = rewrite(inputs, stand_ins, checks_as_values)[0].shape
+            shape = _rewrite(inputs, measured, checks_as_values)[0].shape
         else:
             return None
         return [shape[node.op.i] if isinstance(node.op, Shape_i) else shape]

@@ -6,7 +6,6 @@ when arrays are small: this was 13 times faster.
 """
 
 import functools
-import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -178,10 +177,11 @@ def _expression(source: Source, node: Apply, kind: str, args: list[str]) -> str:
         return f"np.concatenate([{', '.join(args)}], {axis})"
     if kind == "Dot" or type(op) is BatchedDot:
         return f"{args[0]} @ {args[1]}"
-    if kind == "Split" and axis is not None and isinstance(node.inputs[1], Constant):
-        ends = np.cumsum([0, *node.inputs[1].data])
+    if kind == "Split" and axis is not None:
+        ends = source.shared(f"[0, *np.cumsum({args[1]}).tolist()]")
         before = ":, " * (axis % node.inputs[0].ndim)
-        return ", ".join(f"{args[0]}[{before}{a}:{b}]" for a, b in itertools.pairwise(ends))
+        spans = (f"{ends}[{i}]:{ends}[{i + 1}]" for i in range(len(node.outputs)))
+        return ", ".join(f"{args[0]}[{before}{span}]" for span in spans)
     if kind == "IfElse":
         pairs = zip(args[1 : 1 + op.n_outs], args[1 + op.n_outs :], strict=True)
         return ", ".join(f"{first} if {args[0]} else {second}" for first, second in pairs)
