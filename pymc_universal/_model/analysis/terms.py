@@ -85,8 +85,8 @@ def rounding_error(term: Variable, live: set[Variable], dist: Variable | None) -
     """Bound the error, term by term, from large numbers that nearly cancel.
 
     A Student-t or negative binomial log-density is wrong by whole nats at a shape of 1e14. So is a
-    truncated distribution that has 1e-16 of its mass left. Subtracting the bound keeps a climb
-    toward infinity where the value can be trusted.
+    truncated distribution that has 1e-16 of its mass left. Subtracting the bound keeps a fit
+    that runs to infinity where the value can be trusted.
     """
     moving = graph.dependents([term], live)
     truncated = any(dist_name(each) == "Truncated" for each in nested(dist))

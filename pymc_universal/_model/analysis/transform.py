@@ -108,7 +108,7 @@ class Centres:
         self._read = Reader([*natural, *unconstrained])
 
     def __call__(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """Evaluate them for the current data."""
+        """Return each variable's natural centre, and its unconstrained one."""
         values = self._read()
         return values[: len(values) // 2], values[len(values) // 2 :]
 

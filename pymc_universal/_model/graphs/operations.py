@@ -29,7 +29,7 @@ class LinearFilter(compat.Differentiable):
         self.order = order
 
     def make_node(self, x: Variable, rho: Variable) -> Apply:
-        """Apply it."""
+        """Give the output the type of `x`."""
         x, rho = _floats(x, rho)
         return Apply(self, [x, rho], [x.type()])
 
@@ -60,16 +60,17 @@ def _batched_filter(op: Op, node: Apply, x: Variable, rho: Variable) -> Apply:
 
 
 class ForwardFilter(compat.Differentiable):
-    """The chance of each state of a hidden Markov chain at each time, given the earlier outcomes.
+    """The probability of each state of a hidden Markov chain, given the earlier outcomes.
 
-    It takes the outcomes' log-densities by series, time and state; the first state's chances by
-    series; and the transition matrices by series, for every time or for all.
+    It takes the outcomes' log-densities, of shape (n_series, n_times, n_states); the first state's
+    probabilities, of shape (n_series, n_states); and the transition matrices, of shape
+    (n_series, n_times - 1 or 1, n_states, n_states).
     """
 
     __props__ = ()
 
     def make_node(self, *inputs: Variable) -> Apply:
-        """Apply it."""
+        """Give the output the type of the log-densities."""
         arrays = _floats(*inputs)
         return Apply(self, arrays, [arrays[0].type()])
 
@@ -96,65 +97,65 @@ class _BackwardFilter(Op):
 
 
 @numba.njit(cache=True, error_model="numpy", inline="always")
-def _ratios(log_densities: np.ndarray, chances: np.ndarray, ratios: np.ndarray) -> None:
-    """Fill in the factor by which an outcome changes the chance of each state."""
+def _ratios(log_densities: np.ndarray, predicted: np.ndarray, ratios: np.ndarray) -> None:
+    """Fill in the factor by which an outcome changes the probability of each state."""
     top = -np.inf
     total = 0.0
     for k in range(len(ratios)):
-        if chances[k] > 0:
+        if predicted[k] > 0:
             top = max(top, log_densities[k])
     for k in range(len(ratios)):
         ratios[k] = np.exp(min(log_densities[k] - top, 300.0))
-        total += ratios[k] * chances[k]
+        total += ratios[k] * predicted[k]
     for k in range(len(ratios)):
         # An impossible outcome has its own term of -inf, and must not spoil the later ones.
         ratios[k] = ratios[k] / total if top > -np.inf else 1.0
 
 
 @numba.njit(cache=True, error_model="numpy")
-def _forward(log_densities: np.ndarray, first: np.ndarray, moves: np.ndarray) -> np.ndarray:
+def _forward(log_densities: np.ndarray, first: np.ndarray, transitions: np.ndarray) -> np.ndarray:
     n_series, length, size = log_densities.shape
-    chances = np.zeros(log_densities.shape)
+    predicted = np.zeros(log_densities.shape)
     ratios = np.empty(size)
     for s in range(n_series):
         for k in range(size):
-            chances[s, 0, k] = first[s, k]
+            predicted[s, 0, k] = first[s, k]
         for t in range(length - 1):
-            _ratios(log_densities[s, t], chances[s, t], ratios)
-            move = moves[s, min(t, moves.shape[1] - 1)]
+            _ratios(log_densities[s, t], predicted[s, t], ratios)
+            transition = transitions[s, min(t, transitions.shape[1] - 1)]
             for j in range(size):
                 for k in range(size):
-                    chances[s, t + 1, k] += chances[s, t, j] * ratios[j] * move[j, k]
-    return chances
+                    predicted[s, t + 1, k] += predicted[s, t, j] * ratios[j] * transition[j, k]
+    return predicted
 
 
 @numba.njit(cache=True, error_model="numpy")
 def _backward(
     log_densities: np.ndarray,
     first: np.ndarray,
-    moves: np.ndarray,
-    chances: np.ndarray,
-    by_chances: np.ndarray,
+    transitions: np.ndarray,
+    predicted: np.ndarray,
+    by_predicted: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the gradients along the first three. `by_chances` is used up."""
+    """Return the gradients along the first three. `by_predicted` is used up."""
     n_series, length, size = log_densities.shape
     by_densities = np.zeros(log_densities.shape)
-    by_moves = np.zeros(moves.shape)
+    by_transitions = np.zeros(transitions.shape)
     ratios = np.empty(size)
     by_updated = np.empty(size)
     for s in range(n_series):
         for t in range(length - 2, -1, -1):
-            _ratios(log_densities[s, t], chances[s, t], ratios)
-            when = min(t, moves.shape[1] - 1)
+            _ratios(log_densities[s, t], predicted[s, t], ratios)
+            when = min(t, transitions.shape[1] - 1)
             mean = 0.0
             for j in range(size):
-                updated = chances[s, t, j] * ratios[j]
+                updated = predicted[s, t, j] * ratios[j]
                 by_updated[j] = 0.0
                 for k in range(size):
-                    by_updated[j] += moves[s, when, j, k] * by_chances[s, t + 1, k]
-                    by_moves[s, when, j, k] += updated * by_chances[s, t + 1, k]
+                    by_updated[j] += transitions[s, when, j, k] * by_predicted[s, t + 1, k]
+                    by_transitions[s, when, j, k] += updated * by_predicted[s, t + 1, k]
                 mean += updated * by_updated[j]
             for j in range(size):
-                by_chances[s, t, j] += ratios[j] * (by_updated[j] - mean)
-                by_densities[s, t, j] = chances[s, t, j] * ratios[j] * (by_updated[j] - mean)
-    return by_densities, by_chances[:, 0].copy(), by_moves
+                by_predicted[s, t, j] += ratios[j] * (by_updated[j] - mean)
+                by_densities[s, t, j] = predicted[s, t, j] * ratios[j] * (by_updated[j] - mean)
+    return by_densities, by_predicted[:, 0].copy(), by_transitions

@@ -136,8 +136,8 @@ def of_dirichlet(dist: Variable, value: Variable) -> list[Variable]:
     others = pt.switch(is_last, 1.0, _after(shapes))
     beta = pm.Beta.dist(shapes, others)
     share = pt.switch(is_last, 0.5, value / left)
-    lines = pm.logp(beta, share) - pt.log(left), pm.logcdf(beta, share)
-    return [*(pt.switch(is_last, 0.0, line) for line in lines), left * shapes / (shapes + others)]
+    logs = pm.logp(beta, share) - pt.log(left), pm.logcdf(beta, share)
+    return [*(pt.switch(is_last, 0.0, each) for each in logs), left * shapes / (shapes + others)]
 
 
 IN_TURN = {
