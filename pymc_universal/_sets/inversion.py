@@ -245,14 +245,15 @@ class _Inversion:
         near = abs(inside - start)
         outside = self._next_rejected(inside, side)
         far = abs(outside - start)
-        target = math.sqrt(depth + least + 0.7 * tolerance)
+        aim = 0.7 * tolerance
+        target = math.sqrt(depth + least + aim)
         points = [(0.0, 0.0)]
         distance = step
         below = above = 0.0  # the excesses at the two ends of the bracket
         if near:
             below = min(self.profile.local(inside), -tolerance)
             points.append((near, math.sqrt(max(depth + below, 0))))
-        miss, growth = math.inf, GROWTH
+        previous, growth = math.inf, GROWTH
         is_slow = is_jump_real = False
         for _ in range(MAX_STEPS):
             if len(points) > 1:
@@ -271,11 +272,11 @@ class _Inversion:
                 return t if excess >= 0 else side * math.inf
             else:
                 near, below = distance, excess
-            # A secant that has not halved the miss gives way to one bisection, or one full growth.
-            is_level = abs(abs(excess) - miss) < LEVEL and not self.entry.is_bounded
+            is_level = excess < -1 and abs(excess - previous) < LEVEL and not self.entry.is_bounded
             growth = LEVEL_GROWTH if is_level else GROWTH
-            is_slow = not is_slow and abs(excess) > miss / 2
-            miss = abs(excess)
+            # A secant that has not halved the miss gives way to one bisection, or one full growth.
+            is_slow = not is_slow and abs(excess - aim) > abs(previous - aim) / 2
+            previous = excess
             is_jump = far - near < step / 8 and above - below > JUMP
             if is_jump and not is_jump_real:
                 is_jump_real = self._rejects(outside)
