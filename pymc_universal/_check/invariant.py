@@ -30,6 +30,7 @@ PRIOR_ERRORS, WIDEST_PRIOR = 6.0, 0.5
 STUDENT_SHARE = 0.75  # of the tails' e-value; the rest is for a shape that may be lighter too
 DIFFERENCE = 1e-3
 DRAWS, MOST_TERMS = 512, 2_000_000  # of an estimate, and at most over all its draws
+TERMS_AT_ONCE = 50_000  # over the draws that are evaluated together, which bounds the memory
 HALF_LOG_2PI = math.log(2 * math.pi) / 2
 
 #: From residuals, and some settings that have standard Normal priors, to log-densities.
@@ -251,5 +252,8 @@ class _BayesFactor:
         count = DRAWS if roughly > 0 else DRAWS // 16
         count = max(min(count, MOST_TERMS // len(self.residuals)), 4)
         steps = rng.standard_normal((count, len(mode)))
-        logs = self._log_integrand(mode + steps @ root.T) - _normal(steps).sum(axis=1)
+        n_chunks = min(math.ceil(count * len(self.residuals) / TERMS_AT_ONCE), count)
+        chunks = np.array_split(mode + steps @ root.T, n_chunks)
+        logs = np.concatenate([self._log_integrand(points) for points in chunks])
+        logs -= _normal(steps).sum(axis=1)
         return evalues.log_mean(logs) + log_volume
