@@ -50,7 +50,7 @@ def estimates(
     values = quantities(z)
     held = (z <= box.lower) | (z >= box.upper)
     held[list(likelihood.parameters.discontinuities)] = True
-    box = _holding(box, z, held)
+    box = box.holding(held, z)
     if not (box.free.any() and values.size and math.isfinite(data(z)[0])):
         return values
     is_smooth = is_maximum and not (likelihood.kinked or likelihood.support_moves)
@@ -58,14 +58,14 @@ def estimates(
     if is_smooth and basis.shape[1] == box.free.sum() and flat_directions.is_peak(data, z, basis):
         return values
     if is_smooth and are_parameters:
-        box = _holding(box, z, _at_ends_of_ranges(data, box, z))
+        box = box.holding(_at_ends_of_ranges(data, box, z), z)
     idle = _idle(data, box, z)
     if idle.any():
         moved = quantities(box.clip(np.where(idle, likelihood.parameters.base + 0.37, z)))
         values = np.where(np.isclose(moved, values, rtol=1e-9, atol=0), values, np.nan)
     if not is_smooth or not (box.free & ~idle).any():
         return values
-    box = _holding(box, z, idle)
+    box = box.holding(idle, z)
     units = np.nan_to_num(flat_directions.scales(data, z, box), posinf=1.0)
     peaked, flat = flat_directions.divided(data, z, np.diag(units)[:, box.free])
     if not flat.size:
@@ -83,10 +83,6 @@ def estimates(
     near, far = (quantities(last + times * (last - paths[0][-2])) for times in (100, 200))
     levels_off = np.abs(far - near) < NOISE * np.abs(along[0, -1] - along[0, -2])
     return np.where(np.isinf(limits) & levels_off, far, limits)
-
-
-def _holding(box: Box, z: np.ndarray, held: np.ndarray) -> Box:
-    return replace(box, lower=np.where(held, z, box.lower), upper=np.where(held, z, box.upper))
 
 
 def _idle(data: Subset, box: Box, z: np.ndarray) -> np.ndarray:

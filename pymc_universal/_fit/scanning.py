@@ -1,4 +1,4 @@
-"""A scan of many bends of a nonlinear regression at once, for the starts of a thorough search.
+"""A scan of a regression's nonlinear parameters, for the starts of a thorough search.
 
 A narrow feature, such as a line in a spectrum, draws a climb only from close by.
 """
@@ -9,48 +9,52 @@ import numpy as np
 
 from pymc_universal._fit import curves
 from pymc_universal._fit.search import Search
-from pymc_universal._fit.tolerances import BEST_BENDS, MOST_BENDS, SCANNED_BENDS
+from pymc_universal._fit.tolerances import BEST_OF_SCAN, MOST_SCANNED_POINTS, SCANNED_POINTS
 from pymc_universal._likelihood.interface import Stacked
 from pymc_universal._likelihood.stack import Stack
 
-ROWS = 300  # on which bends are compared
+ROWS = 300  # on which candidates are compared
 MOST_COLUMNS = 20
-ONE_BY_ONE = 16  # times fewer bends are tried if each needs a call of its own
-#: The most parameters, apart from the bends, that are fitted to each bend.
+ONE_BY_ONE = 16  # times fewer candidates are tried if each needs a call of its own
+#: The most linear parameters that are fitted to each candidate.
 MOST_FITTED = 12
 DIFFERENCE = 1e-4
 #: The values that are tried for a positive amplitude or a scale, over the outcomes' spread.
 SIZES = (0.05, 0.2, 0.5, 1, 2.5, 6)
 
 
-def best_bends(search: Search) -> list[np.ndarray]:
-    """Try bends on the covariates' own scales, and return the best few as starts."""
+def best_of_scan(search: Search) -> list[np.ndarray]:
+    """Try values on the covariates' own scales, and return the best few as starts."""
     rows = search.data.sample(ROWS, search.rng)
     tables = (each.covariates().T[:MOST_COLUMNS] for each in rows.outcomes if len(each))
     columns = [c for table in tables for c in table if np.isfinite(c).all() and c.std()]
     if not columns:
         return []
-    bending = curves.bending(search)
-    pairs = list(itertools.combinations(np.flatnonzero(bending), 2)) if bending.sum() > 2 else []
-    count = min(SCANNED_BENDS * (2 + len(pairs)), MOST_BENDS)
-    bends = _on_scales_of(columns, search, count if rows.is_stacked else count // ONE_BY_ONE)
+    nonlinear = curves.nonlinear_coordinates(search)
+    pairs = (
+        list(itertools.combinations(np.flatnonzero(nonlinear), 2)) if nonlinear.sum() > 2 else []
+    )
+    count = min(SCANNED_POINTS * (2 + len(pairs)), MOST_SCANNED_POINTS)
+    candidates = _on_scales_of(columns, search, count if rows.is_stacked else count // ONE_BY_ONE)
     # The best fit may have all its terms right but one, whose place and width are then both wrong.
-    for bend, pair in zip(bends[len(bends) // 4 :], itertools.cycle(pairs), strict=False):
-        kept = ~np.isin(np.arange(len(bend)), pair)
-        bend[kept] = search.best.z[kept]
+    for candidate, pair in zip(
+        candidates[len(candidates) // 4 :], itertools.cycle(pairs), strict=False
+    ):
+        kept = ~np.isin(np.arange(len(candidate)), pair)
+        candidate[kept] = search.best.z[kept]
 
-    points, values = _with_rest_fitted(Stack([rows] * len(bends)), bends, search)
-    best = points[np.argsort(-values)[:BEST_BENDS]]
-    return [curves.with_others_refitted(search, z, bending).z for z in best]
+    points, values = _with_rest_fitted(Stack([rows] * len(candidates)), candidates, search)
+    best = points[np.argsort(-values)[:BEST_OF_SCAN]]
+    return [curves.with_others_refitted(search, z, nonlinear).z for z in best]
 
 
 def _with_rest_fitted(
-    together: Stacked, bends: np.ndarray, search: Search
+    together: Stacked, candidates: np.ndarray, search: Search
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Fit the other parameters to each bend, well enough to rank them. Return points and values."""
-    box, bending = search.region.box, curves.bending(search)
-    rest, plain = box.free & ~bending, curves.with_bend_of(search, search.base).z
-    points = box.clip(np.where(bending, bends, search.best.z))
+    """Fit the linear parameters of each candidate, well enough to rank them."""
+    box, nonlinear = search.region.box, curves.nonlinear_coordinates(search)
+    rest, plain = box.free & ~nonlinear, curves.fit_linear_given(search, search.base).z
+    points = box.clip(np.where(nonlinear, candidates, search.best.z))
     values, gradients = together(points)
 
     def keep_if_higher(tried: np.ndarray) -> None:
@@ -68,10 +72,10 @@ def _with_rest_fitted(
         return points, values
     spread = max(each.values.std() for each in search.data.outcomes if len(each)) or 1.0
     log_sizes = np.log(spread * np.array(SIZES))
-    # Either fit may have amplitudes that are absurd for any other bend.
+    # Either fit may have amplitudes that are absurd for any other candidate.
     keep_if_higher(np.where(box.is_log_scale, np.clip(plain, *log_sizes[[0, -1]]), search.base))
     step_linearly()
-    # Newton's step in a log would overshoot for the best bends alone, and so spoil the ranking.
+    # Newton's step in a log would overshoot for the best candidates alone, and so spoil the ranking.
     for j in np.flatnonzero(rest & box.is_log_scale):
         for log_size in log_sizes:
             keep_if_higher(np.where(np.arange(len(rest)) == j, log_size, points))

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from pymc_universal._fit.tolerances import DEGENERATE, DRIFTED, MAX_STARTS, RESOLUTION, SAME, START
+from pymc_universal._fit.tolerances import DEGENERATE, MAX_STARTS, RESOLUTION, SAME
+from pymc_universal._fit.tuning import DRIFTED, START
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.region import Region
 from pymc_universal._optimize.newton import ascend

@@ -19,8 +19,8 @@ from pymc_universal._fit.tolerances import (
     SCALE_JUMPS,
     SCALE_RADIUS,
     UNSEEN,
-    UNUSABLE,
 )
+from pymc_universal._fit.tuning import UNUSABLE
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.region import Region
 from pymc_universal._optimize.problem import Box, LocalMaximum
@@ -79,7 +79,7 @@ class Starts:
             rivals = _rivals(search)
             waited = search.n_starts - max(search.improved_at, waited_from)
             needed = patience + min(PER_RIVAL * len(rivals), MOST_FOR_RIVALS)
-            if waited >= needed and _is_covered(search, rivals):
+            if waited >= needed and _few_peaks_unseen(search, rivals):
                 improved_at = search.improved_at
                 for start in self._last_starts(search, patience):
                     search.local_fit(start)
@@ -91,12 +91,12 @@ class Starts:
     def fresh(self, search: Search, patience: int) -> tuple[Iterator[np.ndarray], int]:
         """Return starts without end, and how many in a row must gain nothing."""
         fresh = self._fresh(search)
-        if self._is_curve(search):
-            return curves.new_bends(search, fresh), patience
-        if (others := _not_concave(search)) is None:
+        if self._is_nonlinear(search):
+            return curves.projected_starts(search, fresh), patience
+        if (others := _nonconcave_coordinates(search)) is None:
             return fresh, patience
         enough = (1 + int(others.sum())) * (1 if search.shared else 2)
-        return _along(others, search, fresh), min(patience, enough)
+        return _vary_nonconcave(others, search, fresh), min(patience, enough)
 
     def _last_starts(self, search: Search, patience: int) -> list[np.ndarray]:
         """Return the starts that are tried about the best peak before it is believed."""
@@ -106,12 +106,12 @@ class Starts:
         if search.shared:
             return starts
         starts += curves.exchanges(search)
-        if patience >= PATIENCE and self._is_curve(search):
-            starts += scanning.best_bends(search)
+        if patience >= PATIENCE and self._is_nonlinear(search):
+            starts += scanning.best_of_scan(search)
         return starts
 
-    def _is_curve(self, search: Search) -> bool:
-        return self.data.likelihood.is_product and bool(curves.bending(search).any())
+    def _is_nonlinear(self, search: Search) -> bool:
+        return self.data.likelihood.is_product and bool(curves.nonlinear_coordinates(search).any())
 
     def _basis(self, search: Search) -> np.ndarray | None:
         # Where only a few scales move, the curvature in the other parameters hardly changes.
@@ -120,7 +120,7 @@ class Starts:
         return search.best.basis if is_kept and not box.bounded else None
 
     def _fresh(self, search: Search) -> Iterator[np.ndarray]:
-        return (_reined(search, start) for start in _by_rules(search))
+        return (_shrink_start(search, start) for start in _random_starts(search))
 
 
 def _along_weak_scales(search: Search) -> list[np.ndarray]:
@@ -133,7 +133,7 @@ def _along_weak_scales(search: Search) -> list[np.ndarray]:
     return starts
 
 
-def _not_concave(search: Search) -> np.ndarray | None:
+def _nonconcave_coordinates(search: Search) -> np.ndarray | None:
     """Mark the only coordinates along which there can be another peak, if some are ruled out."""
     likelihood = search.data.likelihood
     if not (likelihood.concave_in and search.region.convex and search.best.verified):
@@ -141,12 +141,14 @@ def _not_concave(search: Search) -> np.ndarray | None:
     return search.region.box.free & ~likelihood.concave_coordinates
 
 
-def _along(others: np.ndarray, search: Search, fresh: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+def _vary_nonconcave(
+    others: np.ndarray, search: Search, fresh: Iterator[np.ndarray]
+) -> Iterator[np.ndarray]:
     """Move only some coordinates from the best peak: each scale both ways, and then at random."""
     box = search.region.box
     scales = np.flatnonzero(others & box.is_log_scale)
     for j, jump in itertools.product(search.rng.permutation(scales), SCALE_JUMPS):
-        start = _tamed(search.best.z, search.base, box)
+        start = _reset_diverged(search.best.z, search.base, box)
         start[j] += jump
         yield start
         if len(scales) < others.sum():
@@ -166,7 +168,7 @@ def _rivals(search: Search) -> list[tuple[LocalMaximum, int]]:
     ]
 
 
-def _is_covered(search: Search, rivals: list[tuple[LocalMaximum, int]]) -> bool:
+def _few_peaks_unseen(search: Search, rivals: list[tuple[LocalMaximum, int]]) -> bool:
     """Tell whether the fits so far make it unlikely that another would find a new peak."""
     if len(rivals) < 4:
         return True
@@ -177,7 +179,7 @@ def _is_covered(search: Search, rivals: list[tuple[LocalMaximum, int]]) -> bool:
     return at_best > 3 and alone <= UNSEEN * search.n_starts
 
 
-def _reined(search: Search, start: np.ndarray) -> np.ndarray:
+def _shrink_start(search: Search, start: np.ndarray) -> np.ndarray:
     """Shorten the jump to a start that is so poor that the way back would be all plateau."""
     box, best = search.region.box, search.best
     floor = best.value - 10 * search.data.size
@@ -195,17 +197,17 @@ def _reined(search: Search, start: np.ndarray) -> np.ndarray:
     return start
 
 
-def _by_rules(search: Search) -> Iterator[np.ndarray]:
+def _random_starts(search: Search) -> Iterator[np.ndarray]:
     """Yield starts without end, by several rules in turn, since each fails on some model."""
     data, box, rng = search.data, search.region.box, search.rng
     base = data.likelihood.parameters.base
-    landmarks = _landmarks(data.sample(500, rng))
+    typical = _typical_values(data.sample(500, rng))
     free = int(box.free.sum())
     for turn in itertools.count():
         peak = search.best
         found = math.isfinite(peak.value)
         if not found or turn % 4 == 0:
-            draws = [box.clip(_guess(base, box, landmarks, rng)) for _ in range(4)]
+            draws = [box.clip(_random_point(base, box, typical, rng)) for _ in range(4)]
             yield max(draws, key=lambda z: data(z)[0])
         elif turn % 4 == 1:
             # A few rows lead to the peak that they support, as in fitting a robust regression.
@@ -215,23 +217,25 @@ def _by_rules(search: Search) -> Iterator[np.ndarray]:
         elif turn % 4 == 2 and peak.basis is not None:
             step = peak.basis @ rng.standard_normal(peak.basis.shape[1])
             step *= math.sqrt(data.size) * rng.choice([0.3, 1, 3])
-            yield _tamed(peak.z, base, box) + np.where(box.is_log_scale, np.clip(step, -3, 3), step)
+            yield _reset_diverged(peak.z, base, box) + np.where(
+                box.is_log_scale, np.clip(step, -3, 3), step
+            )
         else:
             chosen = rng.random(len(base)) < max(1.5 / free, 0.3)
             chosen[rng.choice(np.flatnonzero(box.free))] = True
             scaled = peak.z * np.exp(rng.standard_normal(len(base))) * rng.choice([-1, 1, 1])
             other = np.where(
-                box.is_log_scale | (turn % 8 == 3), _guess(base, box, landmarks, rng), scaled
+                box.is_log_scale | (turn % 8 == 3), _random_point(base, box, typical, rng), scaled
             )
-            yield np.where(chosen, other, _tamed(peak.z, base, box))
+            yield np.where(chosen, other, _reset_diverged(peak.z, base, box))
 
 
-def _tamed(z: np.ndarray, base: np.ndarray, box: Box) -> np.ndarray:
+def _reset_diverged(z: np.ndarray, base: np.ndarray, box: Box) -> np.ndarray:
     """Bring back the logs and logits that have run off toward a boundary."""
     return np.where(box.is_log_scale & (np.abs(z - base) > UNUSABLE), base, z)
 
 
-def _landmarks(data: Subset) -> np.ndarray:
+def _typical_values(data: Subset) -> np.ndarray:
     """List values that a location, a scale, a slope or a rate might have."""
     marks = []
     for outcome in data.outcomes:
@@ -250,13 +254,11 @@ def _landmarks(data: Subset) -> np.ndarray:
     return np.array(marks or [1.0])
 
 
-def _guess(
-    base: np.ndarray, box: Box, landmarks: np.ndarray, rng: np.random.Generator
+def _random_point(
+    base: np.ndarray, box: Box, typical: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     size = len(base)
-    marks = rng.choice(landmarks, size) * np.exp(
-        rng.standard_normal(size) * rng.choice([0.01, 0.5])
-    )
+    marks = rng.choice(typical, size) * np.exp(rng.standard_normal(size) * rng.choice([0.01, 0.5]))
     marks = np.where(box.is_log_scale, np.log(np.abs(marks) + (marks == 0)), marks)
     guess = np.where(rng.random(size) < 0.5, marks, base + rng.logistic(size=size))
     inside = np.isfinite(box.lower) & np.isfinite(box.upper)

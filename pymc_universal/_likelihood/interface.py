@@ -22,14 +22,13 @@ from pymc_universal._likelihood.outcome import Outcome, with_values
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._likelihood.regression import Batch, Regression
 from pymc_universal._likelihood.spreads import Spreads
+from pymc_universal._likelihood.tolerances import ERROR_MARGIN
 from pymc_universal._optimize.problem import Box, Evaluations, Problem, nearby
 
 #: From some rows, to a function from any effects to a table of predictions for each variable.
 Tables = Callable[["Subset"], Callable[[np.ndarray], list[np.ndarray]]]
-#: From points, one a line, to a value and a gradient for each.
+#: From points of shape (n_points, n_params), to a value and a gradient for each.
 Stacked = Callable[[np.ndarray], Evaluations]
-#: Validity: a call subtracts one bound on its error, and a denominator adds this many back.
-ERROR_MARGIN = 4
 MANY_PARAMETERS = 10
 THINNED = 8_000  # rows that show a likelihood's curvature to within a few per cent
 
@@ -290,7 +289,7 @@ class Subset(ABC):
         return None
 
     def log_densities(self, points: np.ndarray) -> np.ndarray:
-        """Return the log-likelihood at each line of `points`. A kind may do them all at once."""
+        """Return the log-likelihood at each row of `points`. A kind may do them all at once."""
         return np.array([self(z)[0] for z in points])
 
     def starts(self) -> Any:
@@ -307,7 +306,7 @@ class Subset(ABC):
         return [self]
 
     def components(self, z: np.ndarray) -> list[np.ndarray]:
-        """Return each mixture's weighted log-densities: a line a term, a column a component."""
+        """Return each mixture's weighted log-densities, with shape (n_terms, n_components)."""
         return []
 
     def likely_effects(self, z: np.ndarray) -> np.ndarray:
@@ -403,16 +402,13 @@ class Conditional(Subset):
         return [self.given, self.alone]
 
     def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
-        (both, rising), (given, falling) = self.both(z), self.given(z)
-        return both - given if given > -math.inf else -math.inf, rising - falling
+        both, both_gradient = self.both(z)
+        given, given_gradient = self.given(z)
+        return both - given if given > -math.inf else -math.inf, both_gradient - given_gradient
 
-    @np.errstate(all="ignore")
     def nearby(self, z: np.ndarray, steps: np.ndarray) -> Evaluations:
-        """Evaluate a short step from `z` along each line of `steps`."""
-        (both, rising), (given, falling) = (
-            nearby(each, z, steps) for each in (self.both, self.given)
-        )
-        return np.where(given > -np.inf, both - given, -np.inf), rising - falling
+        """Evaluate a short step from `z` along each row of `steps`."""
+        return _log_ratios(nearby(self.both, z, steps), nearby(self.given, z, steps))
 
     @property
     def stacks_with(self) -> Hashable:
@@ -421,15 +417,9 @@ class Conditional(Subset):
 
     def stacked(self, alike: Sequence[Any]) -> Stacked:
         """Evaluate together each of the two likelihoods of some subsets like this one."""
-        tops = self.both.stacked([each.both for each in alike])
-        bottoms = self.given.stacked([each.given for each in alike])
-
-        @np.errstate(all="ignore")
-        def together(points: np.ndarray) -> Evaluations:
-            (both, rising), (given, falling) = tops(points), bottoms(points)
-            return np.where(given > -np.inf, both - given, -np.inf), rising - falling
-
-        return together
+        both = self.both.stacked([each.both for each in alike])
+        given = self.given.stacked([each.given for each in alike])
+        return lambda points: _log_ratios(both(points), given(points))
 
     def fails(self, z: np.ndarray) -> bool:
         """Tell whether either likelihood could not be computed, or the given units' is 0."""
@@ -451,3 +441,10 @@ class Conditional(Subset):
     def sample(self, size: int, rng: np.random.Generator) -> "Subset":
         """Keep some of the units alone, to make a start."""
         return self.alone.sample(size, rng)
+
+
+@np.errstate(all="ignore")
+def _log_ratios(numerators: Evaluations, denominators: Evaluations) -> Evaluations:
+    """Subtract log-likelihoods and their gradients. A denominator of 0 gives a ratio of 0."""
+    values = np.where(denominators[0] > -np.inf, numerators[0] - denominators[0], -np.inf)
+    return values, numerators[1] - denominators[1]

@@ -77,7 +77,7 @@ class Outcome:
 
     @property
     def term_values(self) -> np.ndarray:
-        """The outcomes as floats, with one line for each term."""
+        """The outcomes as floats, with shape (n_terms, n_values)."""
         size = math.prod(self.values.shape[1 + len(self.row_shape) :])
         return self.values.reshape(-1, size).astype(float)
 
@@ -95,7 +95,7 @@ class Outcome:
         return (self.own, *trials, *offsets)
 
     def covariates(self) -> np.ndarray:
-        """Return the other row-by-row inputs, one a column."""
+        """Return the other row-by-row inputs, with shape (n_rows, n_covariates)."""
         arrays = [
             np.moveaxis(self.columns[i], self.axes[i], 0).reshape(len(self), -1)
             for i in self.covariate_columns

@@ -13,13 +13,11 @@ from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.bounds import Bounds
 from pymc_universal._likelihood.functions import BoundFunction
 from pymc_universal._likelihood.parameters import Parameter, Parameters
+from pymc_universal._likelihood.tolerances import JUMP_MARGIN, LEAST_JUMP_MARGIN
 from pymc_universal._optimize.constrained import Constraints
 from pymc_universal._optimize.problem import Box
 
 MAX_SUBREGIONS = 5_000
-#: Validity: the relative and absolute margin by which a subregion stops short of a jump. It must
-#: keep rounding from crossing the jump, and leave out no likelihood that matters.
-JUMP_MARGIN, LEAST_JUMP_MARGIN = 1e-10, 1e-12
 
 
 @dataclass(frozen=True)

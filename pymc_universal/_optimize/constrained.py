@@ -14,13 +14,9 @@ from scipy import linalg
 from pymc_universal._optimize.local import maximise
 from pymc_universal._optimize.newton import ascend
 from pymc_universal._optimize.problem import Evaluations, LocalMaximum, Objective, Problem, nearby
+from pymc_universal._optimize.tolerances import CONSTRAINT_MET, CONSTRAINT_SETTLED, ON_PLANE
 
 MAX_ROUNDS = 40
-#: Validity: nats. The constraints count as met once moving onto them would cost less than the first
-#: (plus rounding error), or once that cost and the last round's change are within the second.
-MET, SETTLED = 1e-8, 1e-6
-#: Validity: the relative error within which a point on a plane must meet its equations.
-ON_PLANE = 1e-11
 EARLY = 1e-5  # nats that may be left in a round before the last ones
 STIFFNESS = 100  # of the first penalty, in units of a constraint's squared standard error
 PROGRESS = 0.1  # a round must shrink the distance to the constraints by this, or they stiffen
@@ -101,7 +97,7 @@ def maximise_subject_to(
         left = float(np.abs(updated) @ np.abs(residual))
         rounding = 1e-13 * abs(peak.value)
         change = abs(last_value - peak.value) + left
-        if is_finishing and (left < MET + rounding or change < SETTLED):
+        if is_finishing and (left < CONSTRAINT_MET + rounding or change < CONSTRAINT_SETTLED):
             return peak
         # The Lagrangian errs by about the square of what is left of the constraints.
         if rough and min(left, float(stiffness @ residual**2)) < rough:
@@ -140,17 +136,15 @@ def _on_plane(
     across[solved] = np.linalg.inv(slopes[:, solved])
     origin -= across @ constraints.excess(constraints.values(z))
     plane = _Plane(problem.objective, origin, np.eye(len(z)) - across @ slopes)
-    lower, upper = box.lower.copy(), box.upper.copy()
-    lower[solved] = upper[solved] = origin[solved]
+    box = box.holding(np.isin(np.arange(len(z)), solved), origin)
     if basis is not None:
-        basis = (
-            basis @ linalg.null_space(slopes @ basis) if basis.shape[1] == box.free.sum() else basis
-        )
-        basis = np.where((lower < upper)[:, None], basis, 0)
+        if basis.shape[1] == problem.box.free.sum():
+            basis = basis @ linalg.null_space(slopes @ basis)
+        basis = np.where(box.free[:, None], basis, 0)
     runaway = problem.runaway
     flat = Problem(
         plane,
-        replace(box, lower=lower, upper=upper),
+        box,
         runaway=runaway and (lambda point: runaway(plane.onto(point))),
         polished=problem.polished,
         is_smooth=problem.is_smooth,

@@ -8,17 +8,17 @@ import math
 
 import numpy as np
 
-from pymc_universal._optimize.problem import TOLERANCE, LocalMaximum, Problem
+from pymc_universal._optimize.problem import LocalMaximum, Problem
+from pymc_universal._optimize.tolerances import (
+    ELLIPSOID_LOG_RADIUS,
+    ELLIPSOID_REACH,
+    MAX_ELLIPSOID_GAP,
+    NO_GAIN,
+    TOLERANCE,
+)
 
 MAX_PARAMETERS = 40  # the work grows as the fourth power
 MAX_ELLIPSOIDS = 40
-#: Validity: only what lies in an ellipsoid is bounded. Its first radii are this many times the step
-#: that changes the objective by a nat, or for a log or a logit the second number.
-REACH, LOG_RADIUS = 100.0, 0.5
-#: Validity: nats. A fresh ellipsoid that gains less ends the search. The gain joins the gap.
-NO_GAIN = 100 * TOLERANCE
-#: Validity: nats. An ellipsoid that can shrink no further verifies a maximum only within this gap.
-MAX_GAP = 1e-3
 
 
 def polish(problem: Problem, start: np.ndarray, rough: float | None = None) -> LocalMaximum:
@@ -31,11 +31,11 @@ def polish(problem: Problem, start: np.ndarray, rough: float | None = None) -> L
     if len(free) > MAX_PARAMETERS or not math.isfinite(best.value):
         return best
     is_log_scale = problem.box.is_log_scale[free]
-    reach = np.full(len(free), REACH)
+    reach = np.full(len(free), ELLIPSOID_REACH)
     for _ in range(MAX_ELLIPSOIDS):
         scales = np.array([_scale(problem, best, j) for j in free.tolist()])
         radii = reach * np.maximum(scales, 1e-5 * np.abs(best.z[free]))
-        radii[is_log_scale] = LOG_RADIUS
+        radii[is_log_scale] = ELLIPSOID_LOG_RADIUS
         found = _shrink(problem, best, free, radii, rough or TOLERANCE)
         far = np.abs(found.z - best.z)[free] > 0.1 * radii
         if rough and not far.any():
@@ -110,4 +110,4 @@ def _shrink(
         axes = across * axes + (along - across) * step[:, None] * cut
     # The ellipsoid is as thin as floats allow, or could not be cut.
     gap = max(ceiling - highest, 0.0)
-    return LocalMaximum(top, highest, gap if gap < MAX_GAP else math.inf)
+    return LocalMaximum(top, highest, gap if gap < MAX_ELLIPSOID_GAP else math.inf)

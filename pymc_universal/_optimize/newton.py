@@ -14,7 +14,19 @@ import math
 import numpy as np
 from scipy.linalg import null_space
 
-from pymc_universal._optimize.problem import TOLERANCE, LocalMaximum, Problem, exact_hessian, nearby
+from pymc_universal._optimize.problem import LocalMaximum, Problem, exact_hessian, nearby
+from pymc_universal._optimize.tolerances import (
+    AXIS_GAIN,
+    FIRM_CURVATURE,
+    GENTLE_FALL,
+    KINK_CURVATURE,
+    KINK_STEP,
+    LEVEL,
+    LONGEST_SCAN,
+    MAX_NOISY_GAIN,
+    NEGLIGIBLE_GAIN,
+    TOLERANCE,
+)
 
 DIFFERENCE = 1e-3  # finite-difference step, in standard errors
 LONGEST_LOG_STEP = 4.0
@@ -28,23 +40,9 @@ LEAST_CURVATURE = 1e-12  # keeps Newton's step finite along a flat direction
 #: A direction with less curvature and slope than these is level.
 LEVEL_CURVATURE, LEVEL_SLOPE = 1e-3, 1e-7
 #: With less curvature than the first, a direction has been stretched as far as it may be. It is
-#: handed on with at most the second times the standard errors of its coordinates.
+#: kept for a warm start at up to the second times the standard errors of its coordinates.
 FLAT_CURVATURE, LONGEST_LEVEL = 0.1, 10.0
 SUFFICIENT_RISE, FLATTENED = 1e-4, 0.7  # the two Wolfe conditions, as shares of the first slope
-
-#: Validity: nats. A point with no progress is a maximum only if the predicted gain is below the
-#: first, or is explained by the objective's noise and below the second. That gain joins the gap.
-NEGLIGIBLE_GAIN, MAX_NOISY_GAIN = 1e-6, 1e-2
-#: Validity: whitened curvature is 1 at a regular maximum. Below this, the predicted gain cannot be
-#: trusted, and the direction is scanned for higher ground.
-FIRM_CURVATURE = 0.5
-#: Validity: a curvature that falls below the second over this many standard errors was a kink's.
-KINK_STEP, KINK_CURVATURE = 0.03, 0.2
-#: Validity: nats that a step along one coordinate is sized to gain, if its slope holds.
-AXIS_GAIN = 1e-3
-#: Validity: a scan takes changes within the first, in nats, as level ground. It ends at a fall of
-#: less than the second, which is the start of a smooth descent, or after the third in length.
-LEVEL, GENTLE_FALL, LONGEST_SCAN = 1e-8, 1e-4, 1e3
 
 
 def ascend(
@@ -97,7 +95,7 @@ class _Ascent:
                 break
             if turn % CRAWL == 0:
                 if turn > CRAWL and not (rough or stretches or stalls):
-                    self._leap(self.z - passed)
+                    self._extrapolate(self.z - passed)
                 passed = self.z
             if self._choose_coordinates():
                 self.warm = False
@@ -116,11 +114,11 @@ class _Ascent:
             if left < 1 and self._leave_plateau(curvature < -FIRM_CURVATURE):
                 continue  # It was a saddle, as when all of a factor model's loadings start at 0.
             tolerance = rough or TOLERANCE + 1e-15 * abs(self.value)
-            handed_on, moving = self._shortened(curvature), self.moving
-            finished = self._bfgs(slope, self._tamed(inverse, slope), tolerance)
-            handed_on = handed_on if moving is self.moving else self.basis
+            warm_start, moving = self._warm_basis(curvature), self.moving
+            finished = self._bfgs(slope, self._damped(inverse, slope), tolerance)
+            warm_start = warm_start if moving is self.moving else self.basis
             if rough and finished and (left < 1 or not measured or self.coarse):
-                return LocalMaximum(self.z, self.value, np.nan, handed_on)
+                return LocalMaximum(self.z, self.value, np.nan, warm_start)
             gained = self.value - before
             if not measured or gained > 10 * tolerance:
                 stretches = stalls = 0
@@ -142,19 +140,19 @@ class _Ascent:
             if doubtful.any() and self._leave_along_axis():
                 continue
             if stretches == 0:
-                settled = handed_on
+                settled = warm_start
             ends = not (doubtful & ~self._at_log_length()).any() or stretches == 2
             # A stretched ridge's curvature is noise, which looks like a kink's. So a function in
             # which no kink is known is examined before any stretch.
             is_examined = ends if self.has_kinks else stretches == 0
-            if is_examined and not self.is_smooth and self._kinked(~doubtful):
+            if is_examined and not self.is_smooth and self._is_kink(~doubtful):
                 break
             if ends:
                 return LocalMaximum(self.z, self.value, left * self.coarseness + tolerance, settled)
             stretches += 1
         return LocalMaximum(self.z, self.value, np.inf, self.basis)
 
-    def _leap(self, step: np.ndarray) -> None:
+    def _extrapolate(self, step: np.ndarray) -> None:
         """Follow a narrow ridge in ever longer steps, climbing back to its crest after each."""
         while (length := self._log_length(step[:, None])[0]) > 0:
             ahead = copy.copy(self)
@@ -168,7 +166,7 @@ class _Ascent:
             step = ahead.z - self.z
             vars(self).update(vars(ahead))
 
-    def _tamed(self, inverse: np.ndarray, slope: np.ndarray) -> np.ndarray:
+    def _damped(self, inverse: np.ndarray, slope: np.ndarray) -> np.ndarray:
         """Keep Newton's step from running along a level ridge, where the slope is only error."""
         is_level = (inverse > 1 / LEVEL_CURVATURE) & (np.abs(slope) < LEVEL_SLOPE)
         # Far from the peak, a ridge's direction is poorly measured, so it waits for the others.
@@ -177,7 +175,7 @@ class _Ascent:
         waits = is_flat & (gains + 1 < gains[~is_flat].sum())
         return np.where(waits, MAX_STRETCH**-2, np.where(is_level, 1.0, inverse))
 
-    def _shortened(self, curvature: np.ndarray) -> np.ndarray:
+    def _warm_basis(self, curvature: np.ndarray) -> np.ndarray:
         """Return the basis for a later fit, which would stretch any level direction yet further."""
         is_level = (np.abs(curvature) < FLAT_CURVATURE) & ~self._at_log_length()
         if not is_level.any():
@@ -291,8 +289,8 @@ class _Ascent:
             elif curvature > 1e2:
                 factor = max(curvature**-0.5, 1e-6)
             elif curvature == 0 and value == self.value and change.any():
-                # It waits on another coordinate, as a phase does on an amplitude of 0. Stretched,
-                # it would be thrown so far that it lost its digits.
+                # It is locally unidentified, as a phase is at an amplitude of 0, so it is not
+                # rescaled. A long step would lose its digits.
                 break
             elif curvature < 1e-4 and not shrunk and np.count_nonzero(vector) == 1 and attempt < 5:
                 # A coordinate's first length is a guess, which may be short by any factor.
@@ -325,18 +323,18 @@ class _Ascent:
             if rise < tolerance and iteration:
                 return True
             direction = self.basis @ step
-            room = self._room(direction)
-            if room == 0:
+            longest = self._longest_step(direction)
+            if longest == 0:
                 # Newton's step leaves by a bound that the gradient does not press on.
                 edge = np.where(direction < 0, self.z <= self.box.lower, self.z >= self.box.upper)
                 if not self._move_only(self.moving & ~(edge & (direction != 0))):
                     return False
                 slope = self._slope(self.z, self.gradient)
                 return bool(slope.size) and self._bfgs(slope, np.ones(len(slope)), tolerance)
-            length, new_slope = self._line_search(direction, step, rise, room, rise < tolerance)
+            length, new_slope = self._line_search(direction, step, rise, longest, rise < tolerance)
             if rise < tolerance:
                 return True
-            if new_slope is None or (length == room and self._on_bound()):
+            if new_slope is None or (length == longest and self._on_bound()):
                 return False
             step = step * length
             change = slope - new_slope
@@ -355,27 +353,27 @@ class _Ascent:
             return False
         return bool(((self.z <= self.box.lower) | (self.z >= self.box.upper))[self.moving].any())
 
-    def _room(self, direction: np.ndarray) -> float:
+    def _longest_step(self, direction: np.ndarray) -> float:
         """Return the longest multiple of `direction` that one step may take."""
-        room = math.inf
+        longest = math.inf
         for j in self.log_scale.tolist():
             if change := float(direction[j]):
                 ahead = LOG_SCALE_LIMIT - math.copysign(1, change) * float(self.z[j])
-                room = min(room, max(min(LONGEST_LOG_STEP, ahead), 0) / abs(change))
+                longest = min(longest, max(min(LONGEST_LOG_STEP, ahead), 0) / abs(change))
         if self.box.bounded:
             bound = np.where(direction > 0, self.box.upper, self.box.lower)
             going = direction != 0
             # The excess makes sure that clipping lands on the bound, not a rounding short of it.
             reach = (bound - self.z)[going] / direction[going] * (1 + 1e-12)
-            room = min(room, float(reach.min(initial=np.inf)))
-        return room
+            longest = min(longest, float(reach.min(initial=np.inf)))
+        return longest
 
     def _line_search(
-        self, direction: np.ndarray, step: np.ndarray, rise: float, room: float, last: bool
+        self, direction: np.ndarray, step: np.ndarray, rise: float, longest: float, last: bool
     ) -> tuple[float, np.ndarray | None]:
         """Move to a point that meets the weak Wolfe conditions, or else to the best one seen."""
         origin, base = self.z, self.value
-        low, high, length = 0.0, math.inf, min(1.0, room)
+        low, high, length = 0.0, math.inf, min(1.0, longest)
         found = None
         for _ in range(1 if last else 40):
             z = origin + length * direction
@@ -389,9 +387,9 @@ class _Ascent:
                 if math.isfinite(along := float(slope @ step)):
                     self.z, self.value, self.gradient = z, value, gradient
                     low, found = length, slope
-                    if along < FLATTENED * rise or length == room:
+                    if along < FLATTENED * rise or length == longest:
                         break
-                    length = min(4 * length, room) if high == math.inf else (low + high) / 2
+                    length = min(4 * length, longest) if high == math.inf else (low + high) / 2
                     if high - low < 0.01 * low:
                         break
                     continue
@@ -414,7 +412,7 @@ class _Ascent:
         noise = float(np.median(np.abs(np.diff(values, 3))))
         return noise if math.isfinite(noise) else 0.0
 
-    def _kinked(self, firm: np.ndarray) -> bool:
+    def _is_kink(self, firm: np.ndarray) -> bool:
         """Check that the curvature holds over a longer step. At a kink, it only seemed to."""
         direction = KINK_STEP * self.basis[:, firm].sum(axis=1)
         if not firm.any():

@@ -9,18 +9,15 @@ import numpy as np
 #: A point to the value there (-inf outside the domain, never NaN) and the gradient.
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
-#: The values at several points, and the gradients, one a line.
+#: The values at several points, and the gradients, with shape (n_points, n_params).
 Evaluations = tuple[np.ndarray, np.ndarray]
 
 #: The same, and then the Hessians, with shape (n_points, n_params, n_params).
 Derivatives = tuple[np.ndarray, np.ndarray, np.ndarray]
 
-#: Validity: nats. A climb ends when less than this is left to gain, and it joins the gap.
-TOLERANCE = 1e-10
-
 
 def nearby(objective: Objective, z: np.ndarray, steps: np.ndarray) -> Evaluations:
-    """Evaluate a short step from `z` along each line of `steps`, to measure the curvature.
+    """Evaluate a short step from `z` along each row of `steps`, to measure the curvature.
 
     An objective may have a quicker way, whose changes from `z` need only be nearly right.
     """
@@ -36,7 +33,7 @@ def exact_hessian(objective: Objective, z: np.ndarray) -> np.ndarray | None:
 
 
 def in_turn(objective: Objective, points: np.ndarray) -> Evaluations:
-    """Evaluate at each line of `points`."""
+    """Evaluate at each row of `points`, which has shape (n_points, n_params)."""
     values, gradients = zip(*map(objective, points), strict=True)
     return np.array(values), np.array(gradients)
 
@@ -132,7 +129,7 @@ class LocalMaximum:
     gap : float
         Nats by which the local supremum may exceed `value`; infinite if that is not known.
     basis : numpy.ndarray or None
-        Directions, one a column, each about one standard error long.
+        Directions, each about one standard error long. Shape (n_params, n_directions).
     """
 
     z: np.ndarray

@@ -18,7 +18,7 @@ from pymc_universal._core import evalues
 from pymc_universal._core.seeds import ESTIMATE, SPLITS, seeded_rng
 from pymc_universal._core.splits import Subsample
 from pymc_universal._fit.estimators import posterior
-from pymc_universal._fit.tolerances import LOOSE
+from pymc_universal._fit.tuning import LOOSE
 from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.moments import Prior
 from pymc_universal._likelihood.parameters import Parameters

@@ -15,7 +15,7 @@ from pymc_universal._fit.estimators.bayesian import (
     posterior_mean,
 )
 from pymc_universal._fit.estimators.estimate import Estimate, Estimator, Fitted
-from pymc_universal._fit.tolerances import ON_BOUNDARY
+from pymc_universal._fit.tuning import ON_BOUNDARY
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.moments import Prior
 from pymc_universal._likelihood.region import with_priors

@@ -12,9 +12,7 @@ from pymc_universal._core.seeds import NULL_FIT, seeded_rng
 from pymc_universal._fit.denominator.high_points import reachable
 from pymc_universal._fit.denominator.supremum import Supremum
 from pymc_universal._split.method import Numerator, SplitTest
-
-#: Validity: nats, and their share of the value, by which a bound may seem to be beaten.
-ABSOLUTE_SLACK, RELATIVE_SLACK = 1e-5, 1e-10
+from pymc_universal._split.tolerances import ABSOLUTE_SLACK, RELATIVE_SLACK
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,20 +15,15 @@ import numpy as np
 from pymc_universal._fit import scales
 from pymc_universal._fit.search import Search
 from pymc_universal._fit.starts import Starts
-from pymc_universal._fit.tolerances import LOOSE
+from pymc_universal._fit.tuning import LOOSE
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._optimize.newton import ascend
 from pymc_universal._optimize.problem import Box, LocalMaximum, nearby
 from pymc_universal._universal.paths import PastFit
+from pymc_universal._universal.tolerances import PROFILE_STARTS, RUN_OFF, SEARCH_WIDENING
 
 CANDIDATES = 4  # points that are compared for each start
-#: Validity: the region that is searched goes this many times as far down as the best point so far.
-WIDER = 1.3
 MOST_STEPS = 14  # each way along a profile
-#: Validity: the climbs that start from each profile.
-PROFILE_STARTS = 3
-#: Validity: standard errors from the estimate at which a coordinate has run off, as in separation.
-RUN_OFF = 10.0
 
 
 class InfimumStarts(Starts):
@@ -41,7 +36,7 @@ class InfimumStarts(Starts):
         self._centre: LocalMaximum | None = None
         self._profiled_radius = 0.0
 
-    def _is_curve(self, search: Search) -> bool:
+    def _is_nonlinear(self, search: Search) -> bool:
         return False
 
     def _basis(self, search: Search) -> np.ndarray | None:
@@ -72,12 +67,12 @@ class InfimumStarts(Starts):
         assert centre.basis is not None
         usual = 2.5 * centre.basis.shape[1] + 15
         loss = np.nan_to_num(centre.value - self.whole(search.best.z)[0], posinf=0)
-        return math.sqrt(max(usual, 2 * WIDER * loss))
+        return math.sqrt(max(usual, 2 * SEARCH_WIDENING * loss))
 
     def _last_starts(self, search: Search, patience: int) -> list[np.ndarray]:
-        return self._brought_back(search) + self._along_scales(search)
+        return self._reset_diverged(search) + self._along_scales(search)
 
-    def _brought_back(self, search: Search) -> list[np.ndarray]:
+    def _reset_diverged(self, search: Search) -> list[np.ndarray]:
         """Return the best point with any coordinates that have run off put at their estimates."""
         estimate, box, z = self._estimate, search.region.box, search.best.z
         if estimate is None:
@@ -96,7 +91,7 @@ class InfimumStarts(Starts):
         for j in weakest:
             edge = scales.off_plateau(self.whole, box, centre, axes[j])[j]
             starts += scales.better_along(search, j, edge, self._values)
-        if radius > WIDER * self._profiled_radius:
+        if radius > SEARCH_WIDENING * self._profiled_radius:
             self._profiled_radius = radius
             starts += [start for j in weakest for start in self._along_profile(search, centre, j)]
         return starts
@@ -143,7 +138,7 @@ def _profile(
         if not peak.value > centre.value - radius**2 / 2:
             break
         found.append(peak)
-        z = box.clip(peak.z + side * scales.STEP * is_own)
+        z = box.clip(peak.z + side * scales.SCAN_STEP * is_own)
         if len(found) > 2 and abs(peak.value - last.value) < scales.LEVEL:
             break
     return found

@@ -15,7 +15,7 @@ from pymc_universal._fit.denominator.prior_bounds import Fit
 from pymc_universal._fit.estimators import posterior
 from pymc_universal._fit.estimators.posterior import Posterior
 from pymc_universal._fit.search import is_degenerate
-from pymc_universal._fit.tolerances import LOOSE
+from pymc_universal._fit.tuning import LOOSE
 from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.moments import Draw, Prior
 from pymc_universal._likelihood.region import with_priors

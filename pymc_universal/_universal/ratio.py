@@ -28,14 +28,13 @@ from pymc_universal._likelihood.stack import Stack
 from pymc_universal._optimize.problem import Box, Evaluations, Problem
 from pymc_universal._universal.infimum_starts import InfimumStarts
 from pymc_universal._universal.paths import PastFit, Path
+from pymc_universal._universal.tolerances import RIPPLE
 
 #: The weight of the terms that ignore θ, and so grow without limit away from the data.
 PLUG_IN = 0.03
 NEGLIGIBLE = 4.0  # nats below the best, at which a term is not worth evaluating
 MAX_COSTLY_TERMS = 4  # that are kept near the data, where rows are not independent
 FAR_TERMS = 2  # of each sort, that are kept for what they add far from the data
-#: Validity: nats. Against brute force on Laplace regressions, a search missed at most 0.001.
-RIPPLE = 0.05
 FARTHEST = 200.0  # that a log or a logit is taken to be, at the end of its range
 
 

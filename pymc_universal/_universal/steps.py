@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_universal._fit.tolerances import LOOSE
+from pymc_universal._fit.tuning import LOOSE
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.moments import Prior
 from pymc_universal._likelihood.parameters import Parameters
@@ -44,7 +44,7 @@ class Tested:
     quantity: Quantity | None
 
     def linearised(self, parameters: Parameters, fit: PastFit) -> tuple[np.ndarray, np.ndarray]:
-        """Return the entries' values at a fit, and their gradients, one a line."""
+        """Return the entries' values at a fit, and their gradients: (n_entries, n_params)."""
         z, fixed = fit.z, fit.fixed
         if self.quantity is not None:
             slopes = [self.quantity.gradient(z, fixed, i) for i in self.positions]

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pymc_universal._fit.tolerances import FIRM_ERROR, MAX_STEPS_PAST_BOUND, NEAR_BOUND, RESTING
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.region import PriorBound, Region
 from pymc_universal._optimize.problem import LocalMaximum
@@ -17,16 +18,8 @@ from pymc_universal._optimize.problem import LocalMaximum
 #: From a region and a start, to the highest point there; None if the likelihood is unbounded.
 Maximiser = Callable[[Region, np.ndarray], LocalMaximum | None]
 
-#: Validity: a fit rests on a bound if it loses at most this many nats on moving there.
-RESTING = 1e-2
-#: Validity: a bound may hide a higher peak if a fit loses at most this many nats on moving there.
-NEAR = 12.0
 NO_CHANGE = 1e-4  # nats; a null that is a constraint holds only to within a tolerance
 GAIN = 1e-6  # nats that make it worth reporting a point beyond the bound
-#: Validity: a log or logit with a smaller standard error has not run to a bound, which gives 1.
-FLAT = 0.25
-#: Validity: the most steps that an integer or a switchpoint takes past its bound.
-MAX_STEPS = 500
 
 
 @dataclass(frozen=True)
@@ -59,7 +52,7 @@ def highest(
     best = peaks[0]
     fits = [lifted(data, region, best, maximise)]
     searched = {*fits[0].passed, *_resting(data, region, best)}
-    for rival in (each for each in peaks[1:] if each.value > best.value - NEAR):
+    for rival in (each for each in peaks[1:] if each.value > best.value - NEAR_BOUND):
         if resting := set(_resting(data, region, rival)) - searched:
             fits.append(lifted(data, region, rival, maximise))
             searched |= resting
@@ -83,7 +76,7 @@ def _near(data: Subset, region: Region, peak: LocalMaximum) -> list[PriorBound]:
         and bound.name not in likelihood.concave_in
         and bound.coordinate not in likelihood.parameters.discontinuities
         and data.fix(region.released([bound]).fixed)(_moved_to([bound], peak.z))[0]
-        > peak.value - NEAR
+        > peak.value - NEAR_BOUND
     ]
 
 
@@ -154,15 +147,14 @@ def _resting(data: Subset, region: Region, peak: LocalMaximum) -> list[PriorBoun
         # A hand-written density may be no density at all with a weight or a rate below 0.
         natural_end = bound.value in (0, 1)
         held = peak.z[j] in (box.lower[j], box.upper[j])
-        firm = peak.basis is not None and np.linalg.norm(peak.basis[j]) < FLAT and not held
+        firm = peak.basis is not None and np.linalg.norm(peak.basis[j]) < FIRM_ERROR and not held
         firm = firm and not peak.gap > RESTING  # A huge likelihood's climb stops short of a bound.
         if (natural_end and data.likelihood.hand_written) or firm or steps.get(j, ()) is None:
             continue
         value, gradient = data.fix(region.released([bound]).fixed)(_moved_to([bound], peak.z))
         # Under a constraint, it may be that which presses, and not the likelihood.
-        rising = (region.constraints is not None and not natural_end) or not bound.side * gradient[
-            j
-        ] <= 0
+        is_constrained = region.constraints is not None and not natural_end
+        rising = is_constrained or not bound.side * gradient[j] <= 0
         is_resting = rising and value > data.fix(region.fixed)(peak.z)[0] - RESTING
         if is_resting and not _is_mirror(data, region, peak, bound):
             found[j] = bound
@@ -196,12 +188,11 @@ def _stepped_past(
         return fit
     if region.constraints is not None:
         return fit
-    lower, upper = region.box.lower.copy(), region.box.upper.copy()
     held = [j, *(each.coordinate for each in fit.passed)]
-    lower[held] = upper[held] = fit.peak.z[held]
-    box, idle = replace(region.box, lower=lower, upper=upper), 0
+    box = region.box.holding(np.isin(np.arange(len(fit.peak.z)), held), fit.peak.z)
+    idle = 0
     passed = (*fit.passed, bound)
-    for count in range(1, MAX_STEPS):
+    for count in range(1, MAX_STEPS_PAST_BOUND):
         fixed = fit.fixed.copy()
         fixed[bound.place] = value = bound.value + bound.side * count * step
         if idle == 10 or not bound.wider[0] <= value <= bound.wider[1]:

@@ -33,7 +33,8 @@ from pymc_universal._fit.tolerances import (
 from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.region import PriorBound, Region, check_enumerable
 from pymc_universal._optimize import ellipsoid
-from pymc_universal._optimize.problem import TOLERANCE, LocalMaximum
+from pymc_universal._optimize.problem import LocalMaximum
+from pymc_universal._optimize.tolerances import TOLERANCE
 
 
 @dataclass(frozen=True)
@@ -312,7 +313,7 @@ def _over_subregions(
     fits: dict[int, Supremum] = {}
 
     def search(i: int) -> bool:
-        """VerifiedSearch one cell, and tell whether that beat its climb."""
+        """Search one cell, and tell whether that beat its climb."""
         starts = replace(shared, peaks=[peaks[i], *shared.peaks], n_rows=data.size)
         fits[i] = _in_subregion(data, subregions[i], rng, starts, -math.inf)
         return fits[i].peaks[0].value > peaks[i].value + SAME

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, optimize
 
+from pymc_universal._fit.tolerances import RANK_ERROR
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._likelihood.region import Region
@@ -22,8 +23,6 @@ from pymc_universal._likelihood.spreads import SpreadTable
 #: Sizes of a step from the priors' centre to a point with nothing special about it. The first that
 #: moves no location by more than `MODERATE` is used, since a covariate may be in large units.
 JITTERS, MODERATE = (1e-1, 1e-3, 1e-5, 1e-7), 10.0
-#: Validity: singular values below this share of the largest are the error of finite differences.
-RANK_ERROR = 1e-7
 #: Residuals below this share of the outcomes' are 0, as when outcomes are tied.
 EXACT_FIT = 1e-12
 ROUNDING = 1e-14  # relative error of a location, as when a Gamma's shape cancels from its mean

@@ -37,7 +37,7 @@ class Estimate:
     point : dict
         The estimate to report; for several draws, their centre.
     z : numpy.ndarray
-        The draws, one a line.
+        The draws. Shape (n_draws, n_params).
     fixed : numpy.ndarray
         Natural values that override them.
     r_hat, ess : float

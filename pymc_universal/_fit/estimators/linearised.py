@@ -33,7 +33,7 @@ class Linearised:
     Attributes
     ----------
     steps : numpy.ndarray
-        Small moves from the mode `z`, one a column, along which the mean's slopes are measured.
+        Small moves from the mode `z`, for the mean's slopes. Shape (n_params, n_directions).
     root : numpy.ndarray
         A square root of the posterior's covariance, in multiples of those moves.
     """
@@ -60,8 +60,10 @@ class Linearised:
         precision = slopes.T @ slopes + 1e-6 * STEP**2 * np.eye(steps.shape[1])
         if prior is not None:
             here = prior(z)[1]
-            bends = np.array([here - prior(z + step)[1] for step in steps.T]) @ steps
-            values, axes = np.linalg.eigh(np.nan_to_num(bends + bends.T, posinf=0, neginf=0) / 2)
+            curvature = np.array([here - prior(z + step)[1] for step in steps.T]) @ steps
+            values, axes = np.linalg.eigh(
+                np.nan_to_num(curvature + curvature.T, posinf=0, neginf=0) / 2
+            )
             precision += axes * np.maximum(values, 0) @ axes.T
         if not np.isfinite(precision).all():
             return None

@@ -18,7 +18,7 @@ from pymc_universal._fit.denominator.search import VerifiedSearch
 from pymc_universal._fit.denominator.unbounded import may_be_unbounded
 from pymc_universal._fit.estimators import sampling
 from pymc_universal._fit.search import Search, is_degenerate, sweep
-from pymc_universal._fit.tolerances import LOOSE
+from pymc_universal._fit.tuning import LOOSE
 from pymc_universal._likelihood.functions import PartialFunction
 from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.moments import Prior
@@ -120,7 +120,7 @@ def modes(data: Subset, prior: Prior, rng: np.random.Generator) -> list[LocalMax
     if search.best.value == -math.inf:
         search.starts.first(search)
     enough = data.likelihood.one_peak or search.starts.first_suffices
-    if search.best.gap != math.inf and _only_scales_bend(data.likelihood, search.region):
+    if search.best.gap != math.inf and _is_concave_but_for_scales(data.likelihood, search.region):
         enough = True
     if search.region.box.free.any() and (not enough or search.best.value == -math.inf):
         search.explore(1, most=8)
@@ -142,7 +142,9 @@ def modes_together(
     if (starts := kind.of_estimates(subsets, rngs)) is None:
         return list(unknown)
     peaks = together.climb(subsets, starts, region.box, MODE, prior)
-    if not (likelihood.one_peak or kind.first_suffices or _only_scales_bend(likelihood, region)):
+    if not (
+        likelihood.one_peak or kind.first_suffices or _is_concave_but_for_scales(likelihood, region)
+    ):
         searches = {}
         for i, peak in enumerate(peaks):
             if peak is not None:
@@ -161,7 +163,7 @@ def modes_together(
     ]
 
 
-def _only_scales_bend(likelihood: Likelihood, region: Region) -> bool:
+def _is_concave_but_for_scales(likelihood: Likelihood, region: Region) -> bool:
     """Tell whether a likelihood is concave in all but some scales."""
     others = region.box.free & ~likelihood.concave_coordinates
     is_regression = bool(likelihood.concave_in) and not likelihood.curved_in

@@ -25,11 +25,8 @@ from pymc_universal._model.kinds.batches import Batched, Grouping
 from pymc_universal._model.kinds.effect_pattern import Pattern
 from pymc_universal._model.kinds.effects import EffectsLikelihood, flattened, remembered
 from pymc_universal._model.kinds.group_integrals import BINOMIAL, POISSON, Groups
-from pymc_universal._model.kinds.quadrature_effects import (
-    SETTLED_ERROR,
-    Quadrature,
-    QuadratureEffects,
-)
+from pymc_universal._model.kinds.quadrature_effects import Quadrature, QuadratureEffects
+from pymc_universal._model.kinds.tolerances import SETTLED_ERROR
 from pymc_universal._model.read.model_graph import ModelGraph
 from pymc_universal._model.rewrites.latent_series import is_series
 

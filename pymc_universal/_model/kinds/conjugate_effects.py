@@ -20,6 +20,7 @@ from pymc_universal._model.graphs.functions import CompiledFunction, compiling
 from pymc_universal._model.kinds.effect_pattern import Pattern
 from pymc_universal._model.kinds.effects import EffectsLikelihood, flattened
 from pymc_universal._model.kinds.quadrature_effects import Quadrature, QuadratureEffects
+from pymc_universal._model.kinds.tolerances import CLOSED_FORM_ERROR
 from pymc_universal._model.read.large_shapes import log_rising
 from pymc_universal._model.read.model_graph import ModelGraph
 from pymc_universal._model.rewrites.quantiles import Quantile
@@ -31,8 +32,6 @@ PAIRS = {
     "gamma": ({"Poisson"}, "Exp", compat.REARRANGING | {"Mul", "TrueDiv"}),
     "beta": ({"Bernoulli", "Binomial"}, "Sigmoid", compat.REARRANGING),
 }
-#: Validity: nats, far more than rounding can leave.
-ERROR = 1e-7
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,13 +51,13 @@ class _Conjugate(Quadrature):
 
     def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = self._staged(z)
-        return float(value) - ERROR, gradient
+        return float(value) - CLOSED_FORM_ERROR, gradient
 
     def nearby(self, z: np.ndarray, steps: np.ndarray) -> Evaluations:
         return in_turn(self, z + steps)
 
     def rounding_error(self, z: np.ndarray) -> float:
-        return ERROR
+        return CLOSED_FORM_ERROR
 
 
 def _quantiles(graphs: list[Variable]) -> list[Variable]:

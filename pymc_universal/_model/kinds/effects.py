@@ -45,7 +45,7 @@ class EffectsLikelihood(Likelihood):
     term_numbers : tuple of numpy.ndarray
         For each observed variable and row, the numbers of its terms in `pattern`.
     forward : BoundFunction
-        From `z`, `fixed`, the effects (a line a node) and the rows, to a line of values a node.
+        From `z`, `fixed`, the effects (n_nodes, n_effects) and the rows, to (n_nodes, n_terms).
     backward : BoundFunction or None
         The same with weights after `z`, to the gradients of the values' weighted sum.
     coefficients : Coefficients or None

@@ -10,14 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_universal._model.kinds.quadrature_effects import CHUNK, LEVELS, TOLERANCE, hermite_rule
+from pymc_universal._model.kinds.quadrature_effects import CHUNK, LEVELS, hermite_rule
+from pymc_universal._model.kinds.tolerances import QUADRATURE_TOLERANCE
 
 LARGEST_EXPONENT = 700.0
-#: The change in a predictor below which Newton's step is the last, and above which it is doubted.
+#: The change in a predictor below which Newton's step is the last, and above which it is searched.
 CENTRED, NEAR = 0.1, 1.0
 MAX_STEPS = 40
-#: The points that a doubted step tries: multiples of the step, of a safe step, and of the way to 0.
-TRIED = np.array(
+#: Line-search candidates: multiples of the step, of a safe step, and of the way to 0.
+LINE_SEARCH = np.array(
     [[1, 0, 0, 0], [1, 1, 0, 0], [1, 0.3, 0, 0], [1, 4, 0, 0], [1, 0, 1, 0], [1, 0, 0, 1.0]]
 )
 
@@ -145,9 +146,9 @@ class Groups:
                 step = np.where(np.isfinite(step), step, 0)
                 safe = step * np.fmin(np.log1p(change) / change, 1)
                 frame = np.array([mode, step, safe, -mode])
-                logs = self._joint(self._predictors(table, frame), frame, TRIED)
+                logs = self._joint(self._predictors(table, frame), frame, LINE_SEARCH)
                 best = np.fmax(logs, -np.inf).argmax(axis=0)
-                step = np.einsum("gj,jig->ig", TRIED[best, 1:], np.nan_to_num(frame[1:]))
+                step = np.einsum("gj,jig->ig", LINE_SEARCH[best, 1:], np.nan_to_num(frame[1:]))
                 change = np.where(best > 0, np.where(change < np.inf, change, NEAR), 0)
             mode = mode + step
             if not (change * np.fmax(length, 1) > CENTRED).any():
@@ -184,7 +185,7 @@ class Groups:
         changes = np.abs(values - coarse)
         errors = np.bincount(owner, changes, count)
         for level in levels[2:]:
-            if not (is_open := errors > TOLERANCE).any():
+            if not (is_open := errors > QUADRATURE_TOLERANCE).any():
                 break
             chosen = is_open[owner]
             terms = self._spread(chosen)
@@ -196,4 +197,4 @@ class Groups:
             errors = np.bincount(owner, changes, count)
         values += np.log(frame[1, 0]) if len(frame) == 2 else np.linalg.slogdet(frame[1:].T)[1]
         totals = np.bincount(owner, values, count)
-        return totals, np.where(errors > TOLERANCE, errors, 0.0), gradient
+        return totals, np.where(errors > QUADRATURE_TOLERANCE, errors, 0.0), gradient

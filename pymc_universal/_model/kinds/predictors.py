@@ -1,6 +1,6 @@
 """Each term's linear predictor, for many sets of rows that are each at a point of their own.
 
-A table has a column for each term. Its lines are the predictor with no effects, its loading on each
+A table has a column for each term. Its rows are the predictor with no effects, its loading on each
 of the term's effects, and any scale. In most mixed models the table is affine in the parameters'
 natural values, and so is one product with a design matrix, however the model was written.
 """
@@ -20,7 +20,7 @@ from pymc_universal._model.kinds.effect_pattern import Pattern
 
 #: From the gradient along a table's entries, to the gradient along each point.
 ChainRule = Callable[[np.ndarray], np.ndarray]
-#: From points, one a line, to their subsets' tables side by side.
+#: From points of shape (n_subsets, n_params), to their subsets' tables side by side.
 Predictors = Callable[[np.ndarray], tuple[np.ndarray, ChainRule]]
 
 #: A column of the design is measured over this step, so that an offset takes none of its digits.
@@ -105,7 +105,7 @@ class ByGraph:
         self.subsets, self.spans = subsets, _spans(subsets)
 
     def __call__(self, points: np.ndarray) -> tuple[np.ndarray, ChainRule]:
-        """Evaluate."""
+        """Return the tables side by side, and the chain rule from them to the points."""
         pairs = list(zip(self.subsets, points, strict=True))
 
         def chain_rule(weights: np.ndarray) -> np.ndarray:

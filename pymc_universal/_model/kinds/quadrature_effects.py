@@ -31,6 +31,12 @@ from pymc_universal._model.kinds.effects import (
     last_rows,
     remembered,
 )
+from pymc_universal._model.kinds.tolerances import (
+    MODE_SCAN,
+    MODE_STARTS,
+    QUADRATURE_TOLERANCE,
+    SETTLED_ERROR,
+)
 from pymc_universal._model.read.model_graph import ModelGraph
 from pymc_universal._model.rewrites.latent_series import is_series
 from pymc_universal._optimize.problem import Evaluations, in_turn
@@ -39,20 +45,12 @@ from pymc_universal._optimize.problem import Evaluations, in_turn
 LEVELS = {1: (7, 13, 25, 49, 97, 193), 2: (6, 9, 14, 21, 32, 48), 3: (4, 6, 9, 13, 18)}
 #: The same for a curvature, if it is measured along this many directions or more.
 FEW_NODES, MANY_STEPS = {1: 5, 2: 5, 3: 4}, 5
-#: Validity: nats between two levels at which the finer is better by orders of magnitude.
-TOLERANCE = 1e-4
-#: Validity: nats that are allowed for the error of that finer level.
-SETTLED_ERROR = TOLERANCE / 40
 REMOTE = 5.0  # standard deviations from the mode
 #: Newton's step, in standard deviations, at which a mode is found, and within which it is trusted.
 CENTRED, NEAR = 0.05, 2.0
 LONGEST_STEP = 3.0  # toward a mode, in the standard deviations of the effects' population
 REACH = 4.5  # standard deviations that the grid for predictions covers
 MOST = {1: 401, 2: 41, 3: 15}  # nodes along each of its axes
-#: Validity: the values of a standard Normal effect that are scanned for other modes.
-SCAN = np.linspace(-6, 6, 401)
-#: Validity: for several effects, how far along each from 0 the climbs to other modes start.
-AROUND = 1.5
 CHUNK = 1_000_000  # nodes times terms in one evaluation
 
 
@@ -180,7 +178,7 @@ class Quadrature(Integrated):
             total = shares.sum(axis=0)
             values = np.log(total) + top + volume
             error, previous = float(np.abs(values - previous).sum()), values
-            if not error > TOLERANCE:
+            if not error > QUADRATURE_TOLERANCE:
                 error = 0.0
                 break
         return values, error, points, shares / total
@@ -243,13 +241,13 @@ class Quadrature(Integrated):
         is_single = self._groups.effects.shape[1] == 1
         lacking = self._by_scanning(z, values) if is_single else self._by_climbing(z, values)
         total = float(np.fmax(lacking, 0).sum())
-        return total if total > TOLERANCE else 0.0
+        return total if total > QUADRATURE_TOLERANCE else 0.0
 
     def _by_climbing(self, z: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Climb from all sides, and give each new mode the mass of Laplace's approximation."""
         first, size = self._memory["mode"], self._groups.effects.shape[1]
         known, total = [first], values
-        for start in itertools.product((-AROUND, 0, AROUND), repeat=size):
+        for start in itertools.product((-MODE_STARTS, 0, MODE_STARTS), repeat=size):
             mode, root = self._climbed(z, np.tile(start, (len(first), 1)))
             gaps = np.linalg.solve(root, (np.array(known) - mode)[..., None])[..., 0]
             is_new = (np.linalg.norm(gaps, axis=2) > NEAR).all(axis=0)
@@ -261,11 +259,11 @@ class Quadrature(Integrated):
     def _by_scanning(self, z: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Add up a fine grid of one effect, wherever it lies past a valley."""
         n_groups = len(values)
-        points = np.broadcast_to(SCAN[:, None, None], (len(SCAN), n_groups, 1))
-        log_width = math.log((SCAN[1] - SCAN[0]) / math.sqrt(2 * math.pi))
+        points = np.broadcast_to(MODE_SCAN[:, None, None], (len(MODE_SCAN), n_groups, 1))
+        log_width = math.log((MODE_SCAN[1] - MODE_SCAN[0]) / math.sqrt(2 * math.pi))
         logs = np.fmax(self._joint(z, points), -np.inf) + log_width
         # Going outward from the mode, a node that is above an earlier one is past a valley.
-        is_right = SCAN[:, None] > self._memory["mode"][:, 0]
+        is_right = MODE_SCAN[:, None] > self._memory["mode"][:, 0]
         lowest_right = np.minimum.accumulate(np.where(is_right, logs, np.inf))
         lowest_left = np.minimum.accumulate(np.where(is_right, np.inf, logs)[::-1])[::-1]
         is_past_valley = logs > np.where(is_right, lowest_right, lowest_left)

@@ -203,7 +203,7 @@ def shares(data: Subset, z: np.ndarray) -> list[np.ndarray]:
 
 
 def assigned(data: Subset, masks: Sequence[np.ndarray]) -> Subset:
-    """Let each mixture's terms use only some components: a line a term, a column each."""
+    """Let each mixture's terms use only some components. Masks are (n_terms, n_components)."""
     remaining = iter(masks)
     outcomes = []
     for outcome in data.outcomes:

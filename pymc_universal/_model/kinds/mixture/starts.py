@@ -9,16 +9,14 @@ import numpy as np
 from pymc_universal._fit.denominator.search import RoughSearch
 from pymc_universal._fit.search import Search, is_degenerate
 from pymc_universal._fit.starts import Starts
-from pymc_universal._fit.tolerances import COLLAPSED, SAME, START
+from pymc_universal._fit.tolerances import SAME
+from pymc_universal._fit.tuning import COLLAPSED, START
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.region import Region
 from pymc_universal._model.kinds.mixture import assignments, em
+from pymc_universal._model.kinds.tolerances import CLEAR_LEAD, CLEAR_LEAD_PER_ROW, CLEAR_PATIENCE
 from pymc_universal._optimize.newton import ascend
 
-#: Validity: nats, and nats a row, by which a fit must lead for no rearrangement to be tried.
-CLEAR_LEAD, CLEAR_LEAD_PER_ROW = 15, 0.05
-#: Validity: the idle starts that are then enough.
-CLEAR_PATIENCE = 2
 #: With more components than the first, an estimate starts with rows in only the second number.
 MANY_COMPONENTS, FEW_COMPONENTS = 9, 4
 
