@@ -87,7 +87,8 @@ def estimates(
 
 def _idle(data: Subset, box: Box, z: np.ndarray) -> np.ndarray:
     """Mark the coordinates that have no bearing on the likelihood, as for an empty cell."""
-    (top, gradient), base = data(z), data.likelihood.parameters.base
+    (top, gradient) = data(z)
+    base = data.likelihood.parameters.base
     idle = box.free & (gradient == 0)
     for j in np.flatnonzero(idle):
         reach = 10.0 if box.is_log_scale[j] else 1e6
@@ -100,12 +101,17 @@ def _idle(data: Subset, box: Box, z: np.ndarray) -> np.ndarray:
 
 def _at_ends_of_ranges(data: Subset, box: Box, z: np.ndarray) -> np.ndarray:
     """Mark the scales and shares that have each run alone to a finite end, which is an estimate."""
-    parameters, top = data.likelihood.parameters, data(z)[0]
+    parameters = data.likelihood.parameters
+    top = data(z)[0]
     found = box.free & box.is_log_scale & (np.abs(z - parameters.base) > FAR)
     for j in np.flatnonzero(found):
-        further, limit, back = z.copy(), z.copy(), z.copy()
+        further = z.copy()
+        limit = z.copy()
+        back = z.copy()
         way = np.sign(z[j] - parameters.base[j])
-        further[j], limit[j], back[j] = z[j] + way, way * np.inf, parameters.base[j]
+        further[j] = z[j] + way
+        limit[j] = way * np.inf
+        back[j] = parameters.base[j]
         is_finite = np.isfinite(parameters.natural(limit, data.fixed)).all()
         found[j] = is_finite and data(further)[0] > top - 1e-6 > data(back)[0] + SAME_HEIGHT
     return found
@@ -143,10 +149,12 @@ def _paths(ridge: _Ridge, z: np.ndarray, base: np.ndarray) -> list[list[np.ndarr
         start = ridge.fit(start, base, PENALTIES[0])
         units = np.nan_to_num(flat_directions.scales(objective, start, box), posinf=1.0)
         ridge = replace(ridge, units=units)
-    rng, paths = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    paths = []
     for _ in range(N_PATHS):
         own = replace(ridge, units=ridge.units * rng.uniform(0.5, 2, len(z)))
-        centre, path = start + own.units * rng.standard_normal(len(z)), [start]
+        centre = start + own.units * rng.standard_normal(len(z))
+        path = [start]
         for penalty in PENALTIES:
             path.append(own.fit(path[-1], centre, penalty))
             if len(path) > 3 and objective(path[-1])[0] > objective(z)[0] - SAME_HEIGHT:
@@ -159,7 +167,8 @@ def _limits(values: np.ndarray, along: np.ndarray, errors: np.ndarray) -> np.nda
     """Read each quantity's limit from `along`, of shape (n_paths, 3, n_quantities)."""
     first, middle, last = np.moveaxis(along, 1, 0)
     noise = NOISE * errors + 1e-9 * np.abs(last).max(axis=0)
-    change, spread = last - middle, np.ptp(last, axis=0)
+    change = last - middle
+    spread = np.ptp(last, axis=0)
     moves = (np.abs(change) > noise) & (np.abs(change) > SETTLING * np.abs(middle - first))
     is_one_way = np.abs(np.sign(change).sum(axis=0)) == len(along)
     diverges = moves.all(axis=0) & is_one_way & (np.abs(change).mean(axis=0) > 0.2 * spread)

@@ -23,7 +23,8 @@ def is_peak(objective: Objective, z: np.ndarray, basis: np.ndarray) -> bool:
 
     `basis` has shape (n_params, n_directions), and each column is about one standard error long.
     """
-    top, steps = objective(z)[0], STEP * basis.T
+    top = objective(z)[0]
+    steps = STEP * basis.T
     ahead, ahead_gradients = in_turn(objective, z + steps)
     behind, behind_gradients = in_turn(objective, z - steps)
     hessian = (behind_gradients - ahead_gradients) @ basis / (2 * STEP)
@@ -43,7 +44,8 @@ def scales(objective: Objective, z: np.ndarray, box: Box) -> np.ndarray:
 
     The result has shape (n_params,). It is infinite where the function never changes.
     """
-    top, found = objective(z)[0], np.ones(len(z))
+    top = objective(z)[0]
+    found = np.ones(len(z))
     for j in np.flatnonzero(box.free):
         unit = np.eye(len(z))[j]
 
@@ -52,7 +54,8 @@ def scales(objective: Objective, z: np.ndarray, box: Box) -> np.ndarray:
             return any(not objective(end)[0] > top - 1 for end in ends)
 
         # Bisect the exponent. A log or a logit would overflow long before the upper limit.
-        low, high = -60.0, 9.0 if box.is_log_scale[j] else 100.0
+        low = -60.0
+        high = 9.0 if box.is_log_scale[j] else 100.0
         if not falls(2**high):
             found[j] = math.inf
             continue
@@ -70,7 +73,9 @@ def divided(
 
     All three have shape (n_params, n_directions). Those with a peak are one standard error long.
     """
-    peaked, flat, pending = np.zeros((len(z), 0)), [np.zeros((len(z), 0))], directions
+    peaked = np.zeros((len(z), 0))
+    flat = [np.zeros((len(z), 0))]
+    pending = directions
     for _ in range(ROUNDS):
         if not pending.size:
             break

@@ -52,8 +52,10 @@ def _with_rest_fitted(
     together: Stacked, candidates: np.ndarray, search: Search
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fit the linear parameters of each candidate, well enough to rank them."""
-    box, nonlinear = search.region.box, curves.nonlinear_coordinates(search)
-    rest, plain = box.free & ~nonlinear, curves.fit_linear_given(search, search.base).z
+    box = search.region.box
+    nonlinear = curves.nonlinear_coordinates(search)
+    rest = box.free & ~nonlinear
+    plain = curves.fit_linear_given(search, search.base).z
     points = box.clip(np.where(nonlinear, candidates, search.best.z))
     values, gradients = together(points)
 
@@ -61,7 +63,9 @@ def _with_rest_fitted(
         tried = box.clip(np.where(rest, tried, points))
         higher, slopes = together(tried)
         rose = higher > values
-        points[rose], values[rose], gradients[rose] = tried[rose], higher[rose], slopes[rose]
+        points[rose] = tried[rose]
+        values[rose] = higher[rose]
+        gradients[rose] = slopes[rose]
 
     def step_linearly() -> None:
         if (linear := rest & ~box.is_log_scale).any():
@@ -75,7 +79,7 @@ def _with_rest_fitted(
     # Either fit may have amplitudes that are absurd for any other candidate.
     keep_if_higher(np.where(box.is_log_scale, np.clip(plain, *log_sizes[[0, -1]]), search.base))
     step_linearly()
-    # Newton's step in a log would overshoot for the best candidates alone, and so spoil the ranking.
+    # Newton's step in a log would overshoot for the best candidates alone, spoiling the ranking.
     for j in np.flatnonzero(rest & box.is_log_scale):
         for log_size in log_sizes:
             keep_if_higher(np.where(np.arange(len(rest)) == j, log_size, points))
@@ -85,7 +89,9 @@ def _with_rest_fitted(
 
 def _on_scales_of(columns: list[np.ndarray], search: Search, count: int) -> np.ndarray:
     """Draw points whose coordinates are places along a covariate, widths, or rates."""
-    rng, box, shape = search.rng, search.region.box, (count, len(search.base))
+    rng = search.rng
+    box = search.region.box
+    shape = (count, len(search.base))
     chosen = [columns[i] for i in rng.integers(len(columns), size=count)]
     places = np.array([column[rng.integers(len(column), size=shape[1])] for column in chosen])
     widths = np.exp(rng.uniform(-3.5, 0.5, shape)) * [[column.std()] for column in chosen]
@@ -107,9 +113,11 @@ def _newton_steps(
     together: Stacked, points: np.ndarray, gradients: np.ndarray, moving: np.ndarray
 ) -> np.ndarray:
     """Return an uphill step in some coordinates from each point."""
-    slopes, falls = gradients[:, moving], []
+    slopes = gradients[:, moving]
+    falls = []
     for j in np.flatnonzero(moving):
-        ahead, step = points.copy(), DIFFERENCE * (1 + np.abs(points[:, j]))
+        ahead = points.copy()
+        step = DIFFERENCE * (1 + np.abs(points[:, j]))
         ahead[:, j] += step
         falls.append((slopes - together(ahead)[1][:, moving]) / step[:, None])
     curvature = np.stack(falls, axis=1)

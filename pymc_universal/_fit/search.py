@@ -33,7 +33,10 @@ class Search(ABC):
     def __init__(
         self, data: Subset, region: Region, rng: np.random.Generator, floor: float = -math.inf
     ) -> None:
-        self.data, self.region, self.rng, self.floor = data.fix(region.fixed), region, rng, floor
+        self.data = data.fix(region.fixed)
+        self.region = region
+        self.rng = rng
+        self.floor = floor
         self.starts = self.data.starts()
         self.problem = self.problem_for(self.data)
         self.base = region.box.clip(data.likelihood.parameters.base)
@@ -112,7 +115,8 @@ class Search(ABC):
 
 def sweep(searches: Iterable[Search], start: np.ndarray) -> list[LocalMaximum]:
     """Fit once in each subregion: from its neighbour's peak, or from `start` if that is better."""
-    peaks, previous = [], start
+    peaks = []
+    previous = start
     for search in searches:
         box, objective = search.region.box, search.problem.objective
         previous = np.where(

@@ -107,7 +107,8 @@ class Smoother:
         ]
         # A pilot bandwidth keeps the fit from collapsing. It is narrowed while it hides the scales.
         for _ in range(4):
-            pilot, data = chosen, with_bandwidths(d1, chosen)
+            pilot = chosen
+            data = with_bandwidths(d1, chosen)
             with np.errstate(all="ignore"):
                 z = posterior.modes(data, self.prior, rng)[0].z
                 shares = _narrowest(data, z)
@@ -161,7 +162,8 @@ def _resolution(outcome: Outcome) -> float:
 
 def _narrowest(data: Subset, z: np.ndarray) -> list[float]:
     """Measure each variable's narrowest component against its spread, by its entropy."""
-    mixtures, found = iter(data.components(z)), []
+    mixtures = iter(data.components(z))
+    found = []
     for outcome, terms in zip(data.outcomes, data.terms(z), strict=True):
         logs = next(mixtures) if outcome.components else terms.reshape(-1, 1)
         shares = np.exp(logs - logsumexp(logs, axis=1, keepdims=True))

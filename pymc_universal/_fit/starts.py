@@ -125,7 +125,10 @@ class Starts:
 
 def _along_weak_scales(search: Search) -> list[np.ndarray]:
     """Return any better points that differ from the best peak in one scale."""
-    data, box, best, starts = search.data, search.region.box, search.best, []
+    data = search.data
+    box = search.region.box
+    best = search.best
+    starts = []
     if search.region.constraints is None and math.isfinite(best.value):
         for j in scales.weakest(best, box, SCALE_RADIUS):
             edge = scales.off_plateau(data, box, best, np.eye(len(best.z))[j])[j]

@@ -88,7 +88,8 @@ def left_past_priors(subsets: Sequence[Subset], points: np.ndarray) -> np.ndarra
     regression = subsets[0].likelihood.regression
     assert regression is not None
     fixed = np.tile(parameters.nothing_fixed(), (len(points), 1))
-    natural, points = regression.natural.given(fixed)(points).values, points.copy()
+    natural = regression.natural.given(fixed)(points).values
+    points = points.copy()
     for variable in parameters.variables.values():
         is_bounded = parameters.is_log_scale[variable.unconstrained].any()
         if variable.kind == "elementwise" and is_bounded:
@@ -109,7 +110,8 @@ def find_nothing_new(
     for search in searches:
         fresh, needed = search.starts.fresh(search, patience)
         drawn += [(search, start) for start in itertools.islice(fresh, needed)]
-    subsets, starts = [search.data for search, _ in drawn], np.array([z for _, z in drawn])
+    subsets = [search.data for search, _ in drawn]
+    starts = np.array([z for _, z in drawn])
     before = [search.best.value for search in searches]
     peaks = climb(subsets, starts, searches[0].region.box, tolerance, prior)
     for (search, start), peak in zip(drawn, peaks, strict=True):

@@ -78,7 +78,8 @@ class Layout:
 
     def bounds(self, given: Any) -> Bounds:
         """Read what a null says of this variable."""
-        lower, upper = np.full(self.shape, -np.inf), np.full(self.shape, np.inf)
+        lower = np.full(self.shape, -np.inf)
+        upper = np.full(self.shape, np.inf)
         self._fill(lower, upper, (), given)
         return lower, upper
 

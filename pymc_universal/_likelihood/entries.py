@@ -16,7 +16,8 @@ def read_index(text: str, layout: Layout) -> tuple[Index, str]:
     """Read the labels in the brackets with which `text` starts. Return too the text after them."""
     if not layout.shape:
         raise ValueError(f"`{layout.name}` is one number, so it has no entries.")
-    index, rest = [], text[1:]
+    index = []
+    rest = text[1:]
     for axis in layout.labels:
         # A label may itself hold brackets or commas, so the longest that fits is the one meant.
         labels = [str(label) for label in axis]

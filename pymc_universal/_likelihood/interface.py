@@ -155,11 +155,13 @@ class Likelihood(ABC):
         """Restrict to some units (by default, all), and condition on the `given` ones."""
         if units is None:
             return self._subset(self.outcomes)
-        mask, spans = self._mask(units), zip(self.first_units, self.outcomes, strict=True)
+        mask = self._mask(units)
+        spans = zip(self.first_units, self.outcomes, strict=True)
         alone = self._subset(tuple(o.take(np.flatnonzero(mask[at + o.rows])) for at, o in spans))
         if given is None or not len(given) or not self._depends(units, given):
             return alone
-        both, past = self.on(np.concatenate([units, given])), self.on(given)
+        both = self.on(np.concatenate([units, given]))
+        past = self.on(given)
         return Conditional(self, alone.outcomes, alone.fixed, alone=alone, both=both, given=past)
 
     @property

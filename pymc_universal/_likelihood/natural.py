@@ -65,8 +65,10 @@ class Linearisation:
 
     def hessians(self, gradients: np.ndarray, hessians: np.ndarray) -> np.ndarray:
         """Do the same for Hessians, which have shape (n_points, size, size)."""
-        points, here = self._points, self.gradients(gradients)
-        steps, axes = STEP * (1 + np.abs(points)), np.eye(points.shape[1])
+        points = self._points
+        here = self.gradients(gradients)
+        steps = STEP * (1 + np.abs(points))
+        axes = np.eye(points.shape[1])
         if self._is_elementwise:
             own = (self._transform(points + steps, gradients)[1] - here) / steps
             scales = self._slopes[:, :, None] * self._slopes[:, None, :]

@@ -124,7 +124,8 @@ class Region:
         """Take some bounds away. Their coordinates of `z` are then natural values."""
         lower, upper = self.box.lower.copy(), self.box.upper.copy()
         is_log_scale = self.box.is_log_scale.copy()
-        fixed, constraints = self.fixed.copy(), self.constraints
+        fixed = self.fixed.copy()
+        constraints = self.constraints
         for bound in bounds:
             lower[bound.coordinate], upper[bound.coordinate] = bound.wider
             is_log_scale[bound.coordinate], fixed[bound.place] = False, np.inf
@@ -193,7 +194,8 @@ def needs_function(variable: Parameter | None, bounds: Bounds) -> bool:
     if variable is None or variable.kind == "dependent":
         return True
     lower, upper = bounds
-    is_fixed, loose = lower == upper, np.isinf(lower) & np.isinf(upper)
+    is_fixed = lower == upper
+    loose = np.isinf(lower) & np.isinf(upper)
     if variable.kind in ("simplex", "circular"):
         return not (is_fixed | loose).all()
     return variable.kind != "elementwise" and not is_fixed.all()
@@ -206,7 +208,8 @@ def restrict(
     fixed = parameters.nothing_fixed()
     lower, upper = parameters.lower.copy(), parameters.upper.copy()
     frozen = np.zeros(len(parameters.base), dtype=bool)
-    general, asked = [], (np.full(len(fixed), -np.inf), np.full(len(fixed), np.inf))
+    general = []
+    asked = (np.full(len(fixed), -np.inf), np.full(len(fixed), np.inf))
     for name, (low, high) in bounds.items():
         variable = parameters.variables.get(name)
         if needs_function(variable, (low, high)):
@@ -256,7 +259,8 @@ def _prior_bounds(
             continue
         (low, high), at = searched, variable.natural
         for offset in np.flatnonzero(np.isfinite(low[at]) | np.isfinite(high[at])).tolist():
-            i, j = at.start + offset, variable.unconstrained.start + offset
+            i = at.start + offset
+            j = variable.unconstrained.start + offset
             if box.free[j] and low[i] > asked[0][i]:
                 yield PriorBound(name, i, j, -1, low[i], (asked[0][i], high[i]))
             if box.free[j] and high[i] < asked[1][i]:
@@ -311,11 +315,15 @@ class _Stacked:
         self.lower, self.upper = np.concatenate(lowers), np.concatenate(uppers)
 
     def __call__(self, z: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        values, gradient, used = [], np.zeros(len(z)), 0
+        values = []
+        gradient = np.zeros(len(z))
+        used = 0
         for function, kept, is_fixed, target in self.parts:
-            own, used = weights[used : used + len(kept)], used + len(kept)
+            own = weights[used : used + len(kept)]
+            used = used + len(kept)
             both = np.zeros((2, function.size))
-            both[0, kept], both[1, kept] = own, -own * target
+            both[0, kept] = own
+            both[1, kept] = -own * target
             top, bottom, slope = function.parts(z, self.fixed, *both)
             top, bottom = np.ravel(top)[kept], np.ravel(bottom)[kept]
             value = top - target * bottom

@@ -85,7 +85,8 @@ class RowModel:
 
     def design_rows(self, columns: Sequence[np.ndarray]) -> np.ndarray | None:
         """Find some rows in the designs. None if they have other covariates than the data's."""
-        whole, rows = self.whole, self._row_at.take(columns[0], mode="clip")
+        whole = self.whole
+        rows = self._row_at.take(columns[0], mode="clip")
         for i, (column, axis) in enumerate(zip(columns, whole.axes, strict=True)):
             if i not in whole.replaceable and not np.array_equal(
                 column, whole.columns[i].take(rows, axis)
@@ -175,10 +176,13 @@ class _Pass:
         is_real: np.ndarray,
         owner: np.ndarray,
     ) -> None:
-        self.density, self.owner, self.weights = model.density, owner, 1.0 * is_real
+        self.density = model.density
+        self.owner = owner
+        self.weights = 1.0 * is_real
         self.starts = np.flatnonzero(np.diff(owner, prepend=-1))
         self.subsets = owner[self.starts]
-        rows, count = design_rows[tiles], model.density.n_predictors
+        rows = design_rows[tiles]
+        count = model.density.n_predictors
         self.designs = model.designs[:count]
         self.offsets = [_gathered(each.offset, rows) for each in self.designs]
         self.matrices = [_gathered(each.matrix, rows) for each in self.designs]
@@ -195,7 +199,8 @@ class _Pass:
 
     def _predictors(self, natural: np.ndarray) -> list[np.ndarray]:
         """Return each predictor, with shape (n_tiles, width), or (n_tiles, 1) if rows share it."""
-        natural, predictors = natural[self.owner], []
+        natural = natural[self.owner]
+        predictors = []
         for design, offset, matrix in zip(self.designs, self.offsets, self.matrices, strict=True):
             own = natural[:, design.columns]
             predictors.append(own if matrix is None else offset + (matrix @ own[..., None])[..., 0])
@@ -249,7 +254,8 @@ class Batch:
     natural: Any
 
     def _evaluate(self, natural: np.ndarray, *hessians: np.ndarray) -> Evaluations:
-        values, gradients = np.zeros(len(natural)), np.zeros(natural.shape)
+        values = np.zeros(len(natural))
+        gradients = np.zeros(natural.shape)
         for each in self.passes:
             each.add_to(natural, values, gradients, *hessians)
         return np.where(values < math.inf, values, -math.inf), gradients

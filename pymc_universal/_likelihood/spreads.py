@@ -61,7 +61,8 @@ class Spreads:
     ) -> SpreadTable:
         """Evaluate them for some rows of the variables in `links`."""
         assert self.function is not None
-        arrays, pieces = self.function(z, fixed), []
+        arrays = self.function(z, fixed)
+        pieces = []
         for outcome in outcomes:
             first = 4 * list(self.links).index(outcome.name)
             location, spread, *others = (_at(each, outcome) for each in arrays[first : first + 4])

@@ -22,7 +22,8 @@ class Stack:
 
     def __call__(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Call each subset at its row of `points`. Return the values and the gradients."""
-        values, gradients = np.zeros(len(points)), np.zeros(points.shape)
+        values = np.zeros(len(points))
+        gradients = np.zeros(points.shape)
         for places, together in self._parts:
             values[places], gradients[places] = together(points[places])
         return values, gradients

@@ -17,7 +17,9 @@ MAX_COUNTS = 5_000  # whole numbers that are summed over
 def grid(outcome: Outcome) -> np.ndarray:
     """Choose points that cover some outcomes closely, and go far beyond them."""
     y = outcome.values.ravel().astype(float)
-    low, high, width = y.min(), y.max(), np.ptp(y) or 1.0
+    low = y.min()
+    high = y.max()
+    width = np.ptp(y) or 1.0
     if not outcome.continuous.any():
         start = max(low - width - 10, 0) if low >= 0 else low - width - 10
         if (y % 1).any() or high + 2 * width + 10 - start > MAX_COUNTS:
@@ -41,7 +43,8 @@ def of_counts(
     """Return each outcome's log-probability, CDF and mean. `logs` has a line for each point."""
     masses = np.exp(np.fmax(logs, -np.inf))
     masses /= np.maximum(masses.sum(axis=0), 1)
-    place, term = np.searchsorted(points, y).clip(0, len(points) - 1), np.arange(len(y))
+    place = np.searchsorted(points, y).clip(0, len(points) - 1)
+    term = np.arange(len(y))
     own = np.where(points[place] == y, masses[place, term], 0)
     return np.log(own), np.cumsum(masses, axis=0)[place, term], points @ masses
 
@@ -52,7 +55,9 @@ def of_density(
     """Return the same for a density whose log is taken as linear between the points."""
     logs = np.where(logs < np.inf, logs, -np.inf)
     logs = logs - logs.max(axis=0)
-    left, right, widths = logs[:-1], logs[1:], np.diff(points)[:, None]
+    left = logs[:-1]
+    right = logs[1:]
+    widths = np.diff(points)[:, None]
     # A cell in which the support ends is taken as level.
     left, right = np.where(left > -np.inf, left, right), np.where(right > -np.inf, right, left)
     rise = np.where(left > -np.inf, right - left, 0)
@@ -61,10 +66,12 @@ def of_density(
         return width * np.exp(start + np.maximum(gain, 0)) * special.exprel(-np.abs(gain))
 
     masses = mass(left, rise, widths)
-    total, term = masses.sum(axis=0), np.arange(len(y))
+    total = masses.sum(axis=0)
+    term = np.arange(len(y))
     cell = (np.searchsorted(points, y) - 1).clip(0, len(widths) - 1)
     share = ((y - points[cell]) / widths[cell, 0]).clip(0, 1)
-    start, gain = left[cell, term], share * rise[cell, term]
+    start = left[cell, term]
+    gain = share * rise[cell, term]
     below = np.vstack([0 * total, np.cumsum(masses, axis=0)])[cell, term]
     cdf = (below + mass(start, gain, share * widths[cell, 0])) / total
     inside = (points[0] <= y) & (y <= points[-1])

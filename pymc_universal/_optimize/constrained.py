@@ -107,7 +107,9 @@ def maximise_subject_to(
         distance = float(np.abs(residual * np.sqrt(stiffness)).max())
         multipliers, basis, last_value = updated, peak.basis, peak.value
         if distance > PROGRESS * last_distance:
-            stiffness, basis, distance = stiffness * 10, None, distance * math.sqrt(10)
+            stiffness = stiffness * 10
+            basis = None
+            distance = distance * math.sqrt(10)
         last_distance = distance
     return LocalMaximum(peak.z, -math.inf)
 
@@ -120,7 +122,8 @@ def _on_plane(
     rough: float | None,
 ) -> LocalMaximum | None:
     """Solve linear equalities for some coordinates, and climb in the rest. None if that fails."""
-    box, count = problem.box, len(constraints.lower)
+    box = problem.box
+    count = len(constraints.lower)
     if (
         problem.has_edge
         or not constraints.is_affine
@@ -132,7 +135,8 @@ def _on_plane(
     if slopes[:, box.is_log_scale].any() or np.linalg.matrix_rank(slopes * unbounded) < count:
         return None
     solved = linalg.qr(slopes * unbounded, mode="r", pivoting=True)[1][:count]
-    origin, across = z.copy(), np.zeros((len(z), count))
+    origin = z.copy()
+    across = np.zeros((len(z), count))
     across[solved] = np.linalg.inv(slopes[:, solved])
     origin -= across @ constraints.excess(constraints.values(z))
     plane = _Plane(problem.objective, origin, np.eye(len(z)) - across @ slopes)
@@ -183,7 +187,8 @@ def _first_penalty(
     problem: Problem, constraints: Constraints, z: np.ndarray, basis: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each constraint's stiffness, which undoes its units, and a guess of its multiplier."""
-    size, excess = len(constraints.lower), constraints.excess(constraints.values(z))
+    size = len(constraints.lower)
+    excess = constraints.excess(constraints.values(z))
     slopes = np.zeros((size, 1))
     if basis is not None:
         slopes = _slopes(constraints, z) @ basis

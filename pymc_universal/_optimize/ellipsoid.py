@@ -90,7 +90,9 @@ def _shrink(
         cut = gradient[free] @ axes
         width = math.sqrt(cut @ cut)
         if value > highest or tangent is None:
-            top, highest, tangent = z, value, gradient[free]
+            top = z
+            highest = value
+            tangent = gradient[free]
         # No point left in the ellipsoid rises above the tangent plane at the best point.
         reach = np.linalg.norm(tangent @ axes)
         ceiling = highest + float(tangent @ (z - top)[free] + reach)

@@ -102,7 +102,8 @@ class _Ascent:
             if not self.basis.shape[1]:
                 return LocalMaximum(self.z, self.value, 0.0, self.basis)
             before = self.value
-            measured, self.warm = not self.warm, False
+            measured = not self.warm
+            self.warm = False
             curvature = self._measure() if measured else np.ones(self.basis.shape[1])
             if self.coarse and not (curvature > FIRM_CURVATURE).all():
                 break  # The coarse objective misses something, such as a rare category.
@@ -114,7 +115,8 @@ class _Ascent:
             if left < 1 and self._leave_plateau(curvature < -FIRM_CURVATURE):
                 continue  # It was a saddle, as when all of a factor model's loadings start at 0.
             tolerance = rough or TOLERANCE + 1e-15 * abs(self.value)
-            warm_start, moving = self._warm_basis(curvature), self.moving
+            warm_start = self._warm_basis(curvature)
+            moving = self.moving
             finished = self._bfgs(slope, self._damped(inverse, slope), tolerance)
             warm_start = warm_start if moving is self.moving else self.basis
             if rough and finished and (left < 1 or not measured or self.coarse):
@@ -226,7 +228,8 @@ class _Ascent:
         coarse = copy.copy(self)
         coarse.objective = self.coarse
         coarse.value, coarse.gradient = self.coarse(self.z)
-        curvature, self.basis = coarse._whiten(), coarse.basis
+        curvature = coarse._whiten()
+        self.basis = coarse.basis
         return curvature
 
     def _whiten(self) -> np.ndarray:
@@ -373,7 +376,9 @@ class _Ascent:
     ) -> tuple[float, np.ndarray | None]:
         """Move to a point that meets the weak Wolfe conditions, or else to the best one seen."""
         origin, base = self.z, self.value
-        low, high, length = 0.0, math.inf, min(1.0, longest)
+        low = 0.0
+        high = math.inf
+        length = min(1.0, longest)
         found = None
         for _ in range(1 if last else 40):
             z = origin + length * direction

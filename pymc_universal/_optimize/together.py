@@ -58,7 +58,8 @@ class _Climbs:
 
     def _plan(self, at: np.ndarray, gradients: np.ndarray, hessians: np.ndarray) -> None:
         """Find Newton's step for some climbs, and shorten it if it moves a log or logit far."""
-        free, scales = self.free, self.scales[at]
+        free = self.free
+        scales = self.scales[at]
         steps, left, curvatures, self.is_downward[at] = _newton(
             gradients[:, free], hessians[:, free[:, None], free], scales
         )
@@ -78,7 +79,8 @@ class _Climbs:
         rose = values >= self.values[members] - 1e-14 * np.abs(self.values[members])
         self.lengths[members[~rose]] /= 4
         rose &= np.isin(members, going)
-        at, before = members[rose], self.left[members[rose]]
+        at = members[rose]
+        before = self.left[members[rose]]
         self.points[at], self.values[at] = tried[rose], values[rose]
         self._plan(at, gradients[rose], hessians[rose])
         shares = self.left[at] / before
@@ -125,7 +127,8 @@ def _newton(
 
     What is left is twice what a parabola would gain, and all that an exponential tail has left.
     """
-    slopes, size = gradients * scales, scales.shape[1]
+    slopes = gradients * scales
+    size = scales.shape[1]
     curvatures = -hessians * scales[:, None] * scales[..., None]
     ridges = RIDGE * np.abs(curvatures).sum(axis=(1, 2)) / size
     is_usable = np.isfinite(ridges) & (ridges > np.finfo(float).tiny)

@@ -56,7 +56,8 @@ class ClassicalRatio:
         return -math.inf if alternative == -math.inf else 2 * (alternative - null)
 
     def _highest(self, likelihood: Likelihood, rng: np.random.Generator) -> float:
-        data, region = likelihood.on(), restrict(likelihood.parameters, {}, {})
+        data = likelihood.on()
+        region = restrict(likelihood.parameters, {}, {})
         if not data.starts().has_labels or region.n_subregions > 1:
             return reachable_anywhere(data, region, rng).value
         # Components may collapse, so this takes the highest regular peak.
@@ -81,7 +82,8 @@ class RatiosTogether:
     @np.errstate(all="ignore")
     def __call__(self, data_sets: Sequence[DataSet]) -> list[float]:
         """Compute it for each."""
-        found, null = np.full(len(data_sets), np.nan), self.ratio.null
+        found = np.full(len(data_sets), np.nan)
+        null = self.ratio.null
         nulls = [each.null for each in data_sets if each.null is not None]
         if isinstance(null, Region) and len(data_sets) > 1:
             alternatives = [each.alternative.on() for each in data_sets]
@@ -94,7 +96,8 @@ class RatiosTogether:
 
 def _maxima(subsets: Sequence[Subset], region: Region) -> np.ndarray:
     """Maximise each, or give NaN."""
-    problem, unknown = subsets[0].problem(region.box), np.full(len(subsets), np.nan)
+    problem = subsets[0].problem(region.box)
+    unknown = np.full(len(subsets), np.nan)
     is_plain = region.constraints is None and not region.discontinuities and not region.box.bounded
     # Only a prior's bound at 0 or 1 is sure to be the likelihood's too.
     is_natural = all(bound.value in (0, 1) for bound in region.prior_bounds)

@@ -62,7 +62,8 @@ def split_test(
 ) -> SplitTest:
     """Draw the splits."""
     alternative, null = both = comparison.alternative, comparison.null.likelihood
-    groups, ordered = comparison.model.options.groups, alternative.ordered or null.ordered
+    groups = comparison.model.options.groups
+    ordered = alternative.ordered or null.ordered
     if isinstance(scheme, schemes.Subsample) and scheme.fraction is None:
         predictive = isinstance(estimator, Auto) and estimator.moments is not None
         fraction = schemes.default_fraction(dimension, comparison.size, predictive)

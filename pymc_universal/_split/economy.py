@@ -30,7 +30,8 @@ def e_value(test: SplitTest, for_each: Map, splits: range) -> SplitEValue:
     test = test.given(dict(zip(splits, numerators, strict=True)))
     peaks = for_each(_LocalFit(test), splits, "Fitting the null")
     bounds = evalues.log_ratio([each.log_density for each in numerators], [p.value for p in peaks])
-    order, count = np.argsort(-bounds), len(splits)
+    order = np.argsort(-bounds)
+    count = len(splits)
     if evalues.log_mean(bounds) < NO_EVIDENCE:
         count = FEW
     elif bounds.max() < math.inf:
@@ -40,10 +41,9 @@ def e_value(test: SplitTest, for_each: Map, splits: range) -> SplitEValue:
     searched = for_each(test.denominator, [splits[i] for i in chosen], "Searching the null")
     if any(not math.isfinite(fit.log_likelihood) for fit in searched):
         # The bounds were no guide, so nothing is left out.
-        chosen, searched = (
-            order.tolist(),
-            searched
-            + for_each(test.denominator, [splits[i] for i in order[count:]], "Searching the null"),
+        chosen = order.tolist()
+        searched = searched + for_each(
+            test.denominator, [splits[i] for i in order[count:]], "Searching the null"
         )
     for place, fit in zip(chosen, searched, strict=True):
         suprema[place] = fit
@@ -56,9 +56,11 @@ class _LocalFit:
 
     @np.errstate(all="ignore")
     def __call__(self, number: int) -> LocalMaximum:
-        test, data = self.test, self.test.null_on_d0(number)
+        test = self.test
+        data = self.test.null_on_d0(number)
         assert test.full_fit is not None
-        start, region = test.full_fit.peaks[0], test.region.subregion_at(test.full_fit.z)
+        start = test.full_fit.peaks[0]
+        region = test.region.subregion_at(test.full_fit.z)
         search = RoughSearch(data, region, seeded_rng(test.seed, NULL_FIT, number))
         search.local_fit(start.z, None if region.box.bounded else start.basis)
         return search.best

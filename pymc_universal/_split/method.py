@@ -160,7 +160,8 @@ class SplitTest:
         """Maximise the null on D0. If that fails, the split is no evidence, which is valid."""
         if number in self.suprema:
             return self.suprema[number]
-        data, rng = self.null_on_d0(number), seeded_rng(self.seed, NULL_FIT, number)
+        data = self.null_on_d0(number)
+        rng = seeded_rng(self.seed, NULL_FIT, number)
         try:
             return supremum(data, self.region, rng, self.full_fit)
         except NullFitError as error:
@@ -203,7 +204,8 @@ class SplitTest:
             parameters = self.alternative.parameters
             return Estimate.at(parameters, self.modes[number], parameters.nothing_fixed()), ()
         d1 = self.splits.sides(number)[1]
-        training, rng = self.alternative.on(d1), seeded_rng(self.seed, ESTIMATE, number)
+        training = self.alternative.on(d1)
+        rng = seeded_rng(self.seed, ESTIMATE, number)
         bandwidths: Bandwidths = ()
         if self.smoother:
             bandwidths = self.smoother.bandwidths(training, rng)
@@ -224,7 +226,8 @@ class SplitTest:
     def given(self, numerators: Mapping[int, Numerator]) -> Self:
         """Take the bandwidths, and fit the null to all the data if that had to wait for them."""
         bandwidths = {number: each.bandwidths for number, each in numerators.items()}
-        full_fit, data = self.full_fit, self.null.on()
+        full_fit = self.full_fit
+        data = self.null.on()
         if full_fit is None:
             if self.smoother:
                 typical = [

@@ -30,7 +30,8 @@ class RelaxedTest(SplitTest):
         bound = arguments.floats("The relaxation's value", self.relaxation(self.splits[number]))
         if bound.ndim or math.isnan(bound):
             raise ValueError(f"`relaxation` must return one number, but returned {bound}.")
-        data, rng = self.null_on_d0(number), seeded_rng(self.seed, NULL_FIT, number)
+        data = self.null_on_d0(number)
+        rng = seeded_rng(self.seed, NULL_FIT, number)
         peak = reachable(data, self.region.as_written(), rng)
         if peak.value > bound + ABSOLUTE_SLACK + RELATIVE_SLACK * abs(peak.value):
             raise ValueError(

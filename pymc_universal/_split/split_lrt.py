@@ -111,7 +111,8 @@ def split_lrt(
     Were the mean 0, this would happen for at most 5% of data sets.
     """
     alpha, cores = arguments.proportion("alpha", alpha), arguments.count("cores", cores)
-    seed, scheme = arguments.seed(random_seed), as_scheme(splits)
+    seed = arguments.seed(random_seed)
+    scheme = as_scheme(splits)
     _check_relaxation(relaxation, smoothing)
     options = preparation.Options(
         estimator, groups, potentials, integrate, backend, any_units=not names_units(scheme)
@@ -136,7 +137,8 @@ def split_lrt(
         (fit.n_starts, fit.n_peaks, fit.slack, numerator.r_hat, numerator.ess)
         for numerator, fit in zip(found.numerators, fits, strict=True)
     ]
-    report, relaxed = comparison.report(test.units, fits), relaxation is not None
+    report = comparison.report(test.units, fits)
+    relaxed = relaxation is not None
     points = tuple(numerator.point for numerator in found.numerators)
     null_estimates = tuple(likelihood.parameters.point(*fit.point(region)) for fit in fits)
     return SplitResult(

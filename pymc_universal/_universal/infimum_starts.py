@@ -86,8 +86,10 @@ class InfimumStarts(Starts):
         if centre is None or centre.basis is None:
             return []
         radius = self._radius(search, centre)
-        box, axes = search.region.box, np.eye(len(centre.z))
-        weakest, starts = scales.weakest(centre, box, radius), []
+        box = search.region.box
+        axes = np.eye(len(centre.z))
+        weakest = scales.weakest(centre, box, radius)
+        starts = []
         for j in weakest:
             edge = scales.off_plateau(self.whole, box, centre, axes[j])[j]
             starts += scales.better_along(search, j, edge, self._values)
@@ -130,11 +132,13 @@ def _profile(
     data: Subset, box: Box, centre: LocalMaximum, j: int, side: int, radius: float
 ) -> list[LocalMaximum]:
     """Step one coordinate from a peak, refitting the others, until the fit is poor or level."""
-    peak, found = centre, list[LocalMaximum]()
+    peak = centre
+    found = list[LocalMaximum]()
     is_own = np.arange(len(centre.z)) == j
     z = scales.off_plateau(data, box, centre, side * is_own)
     for _ in range(MOST_STEPS):
-        last, peak = peak, ascend(data.problem(box.holding(is_own, z)), z, rough=LOOSE, rounds=5)
+        last = peak
+        peak = ascend(data.problem(box.holding(is_own, z)), z, rough=LOOSE, rounds=5)
         if not peak.value > centre.value - radius**2 / 2:
             break
         found.append(peak)

@@ -113,10 +113,13 @@ def follow(
     rng: np.random.Generator,
 ) -> Path:
     """Go through the batches, fitting all that came before each."""
-    batches, fits, past_units = [], [], []
+    batches = []
+    fits = []
+    past_units = []
     fitter = PastFitter(prior, draw, rng)
     for number in range(1, batch_of.max() + 1):
-        before, later = np.flatnonzero(batch_of < number), np.flatnonzero(batch_of >= number)
+        before = np.flatnonzero(batch_of < number)
+        later = np.flatnonzero(batch_of >= number)
         fits.append(fitter(likelihood.on(before), len(before) / len(batch_of), later))
         batches.append(
             likelihood.on(np.flatnonzero(batch_of == number), before).fix(fits[-1].fixed)

@@ -72,7 +72,8 @@ class Member:
         """Find the coordinates that some fixed values stand for."""
         held, released = np.zeros((2, len(parameters.base)), dtype=bool)
         for variable in parameters.variables.values():
-            own, at = fixed[variable.natural], variable.unconstrained
+            own = fixed[variable.natural]
+            at = variable.unconstrained
             if variable.kind == "elementwise":
                 held[at], released[at] = np.isfinite(own), np.isinf(own)
             else:
@@ -260,7 +261,8 @@ class InverseEValue(InverseSum):
         shape = len(values), len(self.moving), len(self.paths[0].batches)
         n_batches = shape[1] * shape[2]
         own = self._signs.argmin(axis=1)
-        logs, slopes = self._constants - values[:, own], -gradients[:, own]
+        logs = self._constants - values[:, own]
+        slopes = -gradients[:, own]
         logs[:, : shape[1]] += values[:, :n_batches].reshape(shape).sum(axis=2)
         slopes[:, : shape[1]] += gradients[:, :n_batches].reshape(*shape, gradients.shape[2]).sum(2)
         return np.fmax(logs, -np.inf), slopes  # 0 / 0 is no evidence.

@@ -51,10 +51,8 @@ class Tested:
             return self.quantity.values(z, fixed)[self.positions], np.nan_to_num(slopes)
         variable = parameters.variables[self.name]
         places = variable.natural.start + self.positions
-        here, step = (
-            parameters.natural(z, fixed)[places],
-            np.where(parameters.is_log_scale, 1e-4, 1 + abs(z)),
-        )
+        here = parameters.natural(z, fixed)[places]
+        step = np.where(parameters.is_log_scale, 1e-4, 1 + abs(z))
         own = variable.unconstrained.start + self.positions
         slopes = (parameters.natural(z + step, fixed)[places] - here) / step[own]
         return here, np.eye(len(z))[own] * slopes[:, None]
@@ -151,7 +149,8 @@ def toward_estimate(
             values, slopes = map(
                 np.concatenate, zip(*(t.linearised(parameters, fit) for t in tested), strict=True)
             )
-            white, excess = slopes @ fit.root, np.nan_to_num(values - np.clip(values, lower, upper))
+            white = slopes @ fit.root
+            excess = np.nan_to_num(values - np.clip(values, lower, upper))
             errors = np.linalg.norm(white, axis=1) + 1e-300
             inverse = np.linalg.pinv(white / errors[:, None], rcond=1e-6)
             gaps.append(fit.root @ inverse @ (excess / errors))
@@ -175,7 +174,9 @@ def off_boundary(
     member = Member.of(likelihood.parameters, region.fixed)
     aims = []
     for number, path in enumerate(paths):
-        steps, origins, roots = [], [], []
+        steps = []
+        origins = []
+        roots = []
         for fit, units in zip(path.fits, path.past_units, strict=True):
             mode = _null_mode(likelihood.on(units), region, prior, fit.z)
             origins.append(np.where(member.held, member.anchor, mode.z))
@@ -192,7 +193,8 @@ def off_boundary(
 
 def _null_mode(past: Subset, region: Region, prior: Prior, start: np.ndarray) -> LocalMaximum:
     # The prior may be 0 on the boundary, so it is not told of the fixed values.
-    log_prior, null = prior.given(past, jacobian=True), past.fix(region.fixed)
+    log_prior = prior.given(past, jacobian=True)
+    null = past.fix(region.fixed)
 
     def objective(z: np.ndarray) -> tuple[float, np.ndarray]:
         (value, gradient), (penalty, slope, _) = null(z), log_prior(z)
@@ -208,7 +210,8 @@ def _balanced(paths: Sequence[Path], aims: Sequence[_Aim], member: Member) -> li
     for k in range(offsets.shape[1]):
         slopes = _slopes_left(paths, aims, member, offsets[:, :k])
         for aim, own, slope in zip(aims, offsets, slopes, strict=True):
-            fit, root = paths[aim.path].fits[k], aim.roots[k]
+            fit = paths[aim.path].fits[k]
+            root = aim.roots[k]
             # The rest of the units share the work, and their information is in proportion.
             white = np.nan_to_num(slope @ root, posinf=0, neginf=0) / (1 - fit.share)
             own[k] = aim.steps[k] + root @ white * fit.reliability
@@ -229,7 +232,8 @@ def _slopes_left(
 
     `offsets` has shape (n_aims, n_earlier_batches, n_params), and the result (n_aims, n_params).
     """
-    k, parts = offsets.shape[1], []
+    k = offsets.shape[1]
+    parts = []
     for i, aim in enumerate(aims):
         path = paths[aim.path]
         ahead = path.fits[k].ahead

@@ -13,6 +13,7 @@ import numpy as np
 import pymc_universal as pu
 from pymc_universal._fit.denominator import supremum as denominator
 from pymc_universal._likelihood.interface import Subset
+from pymc_universal._split import method
 
 #: Nats by which a supremum may be below a member's value, for the rounding of both.
 TOLERANCE = 2e-3
@@ -51,7 +52,15 @@ def watched(truth, budget):
             used[0] = before
         return found
 
+    def each_checked(subsets, region, *arguments):
+        fits = denominator.suprema(subsets, region, *arguments)
+        for found, data in zip(fits, subsets, strict=True):
+            if found is not None:
+                check_supremum(found, data, region, truth)
+        return fits
+
     with ExitStack() as stack:
+        stack.enter_context(mock.patch.object(method, "suprema", each_checked))
         stack.enter_context(mock.patch.object(Subset, "__call__", counted))
         for name, module in list(sys.modules.items()):
             if name.startswith("pymc_universal") and vars(module).get("supremum") is find:

@@ -98,6 +98,15 @@ def test_each_subset_may_have_outcomes_of_its_own(counts, rng):
         assert value == pytest.approx(stats.nbinom.logpmf(y, shape, shape / (shape + mean)).sum())
 
 
+def test_points_on_both_sides_of_a_huge_shape_share_a_batch(counts):
+    points = np.array([[0.1, 0, 0, 1], [0.1, 0, 0, 20], [0.1, 0, 0, 25]])
+    for some in (points, points[1:]):
+        rows = [counts.on()] * len(some)
+        values, gradients = rows[0].batch(rows)(some)
+        np.testing.assert_allclose(values, [rows[0](z)[0] for z in some], rtol=1e-12)
+        np.testing.assert_allclose(gradients, [rows[0](z)[1] for z in some], atol=1e-9)
+
+
 def test_a_subset_s_value_owes_nothing_to_the_others(counts):
     rows, points = [np.arange(37), np.arange(37, 120), np.arange(90, 95)], np.full((3, 4), 0.1)
     other = counts.with_values(np.where(np.arange(120) < 37, COUNTS, -1))

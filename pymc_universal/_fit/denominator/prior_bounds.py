@@ -58,7 +58,8 @@ def highest(
             searched |= resting
     for bound in (each for each in _near(data, region, best) if each not in searched):
         ends = (bound.value, bound.wider[1]) if bound.side > 0 else (bound.wider[0], bound.value)
-        beyond, start = replace(bound, wider=ends), best.z.copy()
+        beyond = replace(bound, wider=ends)
+        start = best.z.copy()
         start[bound.coordinate] = bound.value + bound.side * abs(bound.value) / 2
         found = maximise(region.released([beyond]), start)
         if found is not None and found.value > best.value + GAIN:
@@ -92,9 +93,13 @@ def lifted(
     `beyond` is a bound that has been passed already, and the peak there, from which to go on.
     """
     parameters = data.likelihood.parameters
-    wide, best, passed = region, peak, list[PriorBound]()
+    wide = region
+    best = peak
+    passed = list[PriorBound]()
     if beyond is not None:
-        wide, best, passed = region.released([beyond[0]]), beyond[1], [beyond[0]]
+        wide = region.released([beyond[0]])
+        best = beyond[1]
+        passed = [beyond[0]]
     while resting := _resting(data, wide, best):
         # A floor under a scale may be all that stops a spike. The ceilings can still go.
         ceilings = [bound for bound in resting if bound.side > 0]
@@ -104,10 +109,13 @@ def lifted(
                 break
         if found is None or not found.value > best.value + GAIN:
             break
-        wide, best, passed = wide.released(chosen), found, passed + chosen
+        wide = wide.released(chosen)
+        best = found
+        passed = passed + chosen
     z, fixed = best.z.copy(), region.fixed.copy()
     for bound in passed:
-        fixed[bound.place], z[bound.coordinate] = z[bound.coordinate], peak.z[bound.coordinate]
+        fixed[bound.place] = z[bound.coordinate]
+        z[bound.coordinate] = peak.z[bound.coordinate]
     # A parameter with no bearing rests on any bound, and is carried past it with the others.
     idle = [bound for bound in passed if not matters(data, z, fixed, bound.place)]
     if len(idle) < len(passed):  # Validity: a fit that passed no bound would not be used.
@@ -124,7 +132,8 @@ def lifted(
 def matters(data: Subset, z: np.ndarray, fixed: np.ndarray, place: int) -> bool:
     """Tell whether the likelihood changes when one natural value moves into its prior's range."""
     parameters = data.likelihood.parameters
-    here, moved = data.fix(fixed)(z)[0], fixed.copy()
+    here = data.fix(fixed)(z)[0]
+    moved = fixed.copy()
     for shift in (-0.7, 0.4):
         moved[place] = parameters.natural(parameters.base + shift, fixed * np.nan)[place]
         if not abs(data.fix(moved)(z)[0] - here) <= NO_CHANGE:
@@ -141,7 +150,9 @@ def _moved_to(bounds: list[PriorBound], z: np.ndarray) -> np.ndarray:
 
 def _resting(data: Subset, region: Region, peak: LocalMaximum) -> list[PriorBound]:
     """List the bounds just beyond which the likelihood is as high as at a peak, and rising."""
-    found, box, steps = {}, region.box, data.likelihood.parameters.discontinuities
+    found = {}
+    box = region.box
+    steps = data.likelihood.parameters.discontinuities
     for bound in region.prior_bounds if math.isfinite(peak.value) else ():
         j = bound.coordinate
         # A hand-written density may be no density at all with a weight or a rate below 0.
@@ -165,7 +176,8 @@ def _is_mirror(data: Subset, region: Region, peak: LocalMaximum, bound: PriorBou
     """Recognise the 0 of a scale of integrated effects, whose sign makes no difference."""
     if bound.value != 0 or data.likelihood.is_product or region.constraints is not None:
         return False
-    rows, z = data.fix(region.released([bound]).fixed), peak.z.copy()
+    rows = data.fix(region.released([bound]).fixed)
+    z = peak.z.copy()
     values = []
     for scale in (0.0, 0.3, -0.3):
         z[bound.coordinate] = scale
@@ -203,5 +215,6 @@ def _stepped_past(
             break  # It picks an entry of a table, so its bound is the table's.
         idle += 1
         if found is not None and found.value > fit.peak.value + GAIN:
-            fit, idle = Fit(found, fixed, passed), 0
+            fit = Fit(found, fixed, passed)
+            idle = 0
     return fit

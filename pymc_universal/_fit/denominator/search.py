@@ -73,7 +73,8 @@ class RoughSearch(Search):
     def _climb_within(
         self, box: Box, start: np.ndarray, basis: np.ndarray | None, rough: float | None
     ) -> LocalMaximum:
-        problem, constraints = replace(self.problem, box=box), self.region.constraints
+        problem = replace(self.problem, box=box)
+        constraints = self.region.constraints
         if constraints is not None:
             return maximise_subject_to(problem, constraints, start, basis, self.floor, rough)
         if self.ceiling < math.inf:
@@ -99,7 +100,8 @@ class RoughSearch(Search):
 
         The result counts only if holding them somewhere else gives the same value.
         """
-        box, failed = self.problem.box, LocalMaximum(self.base, -math.inf)
+        box = self.problem.box
+        failed = LocalMaximum(self.base, -math.inf)
         start = box.clip(start) if np.abs(start).max() < SLID else self.base
         held = np.zeros(len(start), dtype=bool)
         while self._has_slid(peak):
@@ -147,7 +149,8 @@ class VerifiedSearch(RoughSearch):
         problem = self.problem
         if problem.polished and not (problem.has_edge or self.data.likelihood.kinked):
             self.problem = replace(problem, polished=False)
-            peak, self.problem = self._climb(peak.z, peak.basis, None), problem
+            peak = self._climb(peak.z, peak.basis, None)
+            self.problem = problem
             is_far = (np.abs(peak.z - self.best.z)[problem.box.is_log_scale] > FAR_LOG).any()
             if peak.gap != math.inf or (is_far and peak.value < self.best.value - ROUGH):
                 return peak
@@ -173,7 +176,8 @@ class VerifiedSearch(RoughSearch):
 
     def twins(self) -> Sequence[LocalMaximum]:
         """Return a few points as high as the best that are plainly elsewhere."""
-        best, found = self.best, list[LocalMaximum]()
+        best = self.best
+        found = list[LocalMaximum]()
         if best.basis is None or self.starts.has_labels or len(self._ends) == 1:
             return found  # Those would be the same fit with its labels in every order.
         errors = np.linalg.norm(best.basis, axis=1)

@@ -249,7 +249,8 @@ def _across_ridge(search: VerifiedSearch, most: int) -> Supremum | None:
 
 def _check_kink(search: VerifiedSearch) -> None:
     """Refuse at once a peak that no number of further starts could verify."""
-    size, likelihood = int(search.region.box.free.sum()), search.data.likelihood
+    size = int(search.region.box.free.sum())
+    likelihood = search.data.likelihood
     rough = likelihood.kinked or search.problem.has_edge
     stalled = math.isfinite(search.best.value) and not search.best.verified
     if (
@@ -302,7 +303,8 @@ def _over_subregions(
 ) -> Supremum:
     """Climb in every cell, and search in full wherever one climb may not be enough."""
     check_enumerable(region)
-    subregions, one_peak = list(region.subregions()), is_proved(data.likelihood, region)
+    subregions = list(region.subregions())
+    one_peak = is_proved(data.likelihood, region)
     start = (
         reachable(data, subregions[len(subregions) // 2].as_written(), rng)
         if near is None

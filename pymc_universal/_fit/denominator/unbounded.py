@@ -101,7 +101,8 @@ class _Linearised:
     @cached_property
     def of_residuals(self) -> np.ndarray:
         """The residuals' Jacobian, within any of the null's equality constraints."""
-        jacobian, constraints = self._jacobian("residual", self.free), self.region.constraints
+        jacobian = self._jacobian("residual", self.free)
+        constraints = self.region.constraints
         if constraints is None:
             return jacobian
         weights = np.eye(len(constraints.lower))[constraints.lower == constraints.upper]
@@ -140,14 +141,16 @@ class _Linearised:
 
     def _can_fit(self, rows: np.ndarray) -> bool:
         """Tell whether the locations can be put on enough of some outcomes."""
-        exact, censored = rows & (self.here.censored == 0), rows & (self.here.censored != 0)
+        exact = rows & (self.here.censored == 0)
+        censored = rows & (self.here.censored != 0)
         if not 0 < len(pd.unique(self.values[exact])) <= 2 * self.region.dimension:
             return False
         residual, jacobian = self.here.residual, self.of_residuals
         if not np.isfinite(residual[rows]).all():
             return False
         basis = _span(jacobian[exact])
-        rank, tail_index = basis.shape[1], self.here.tail_index[rows].min()
+        rank = basis.shape[1]
+        tail_index = self.here.tail_index[rows].min()
         # As the spread shrinks, each outcome that is missed costs `tail_index` times the gain of
         # each that is hit.
         if rank < exact.sum() and rank > tail_index * (exact.sum() - rank):

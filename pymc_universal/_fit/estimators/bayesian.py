@@ -106,7 +106,8 @@ BY_NAME: dict[str, Callable[[Prior], Estimator]] = {
 def _weighed(d1: Subset, peaks: list[LocalMaximum]) -> Estimate:
     """Weigh the values of a switchpoint that D1 leaves in doubt, and do not choose among them."""
     likely = [peak for peak in peaks[:MAX_WEIGHED] if peak.value > peaks[0].value - UNLIKELY]
-    z, weights = np.array([peak.z for peak in likely]), softmax([peak.value for peak in likely])
+    z = np.array([peak.z for peak in likely])
+    weights = softmax([peak.value for peak in likely])
     return replace(
         Estimate.at(d1.likelihood.parameters, peaks[0].z, d1.fixed), z=z, weights=weights
     )

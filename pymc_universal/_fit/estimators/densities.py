@@ -55,7 +55,8 @@ class FittedDensity:
 
     def terms(self, values: np.ndarray) -> np.ndarray:
         """Return the log-density of each row."""
-        fitted, wanted = self.fitted, "logpmf" if self.discrete else "logpdf"
+        fitted = self.fitted
+        wanted = "logpmf" if self.discrete else "logpdf"
         if hasattr(fitted, wanted):
             # SciPy's kernel estimate is alone in taking one point a column.
             logs = getattr(fitted, wanted)(

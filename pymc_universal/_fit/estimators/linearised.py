@@ -55,7 +55,8 @@ class Linearised:
         """Linearise about a mode. Return None if D1 is too small to leave any residual."""
         if peak.basis is None or not math.isfinite(peak.value):
             return None
-        z, steps = peak.z, STEP * peak.basis
+        z = peak.z
+        steps = STEP * peak.basis
         residual, slopes, _ = _slopes(moments, d1, z, steps)
         precision = slopes.T @ slopes + 1e-6 * STEP**2 * np.eye(steps.shape[1])
         if prior is not None:

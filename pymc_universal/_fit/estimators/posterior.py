@@ -114,7 +114,8 @@ def modes(data: Subset, prior: Prior, rng: np.random.Generator) -> list[LocalMax
 
     With the Jacobian, the mode stays off boundaries at which D0 might be impossible.
     """
-    posterior, parameters = Posterior(data, prior, jacobian=True), data.likelihood.parameters
+    posterior = Posterior(data, prior, jacobian=True)
+    parameters = data.likelihood.parameters
     search = _ModeSearch(posterior, with_priors(parameters).subregion_at(parameters.base), rng)
     search.starts.direct(search)
     if search.best.value == -math.inf:
@@ -134,7 +135,8 @@ def modes_together(
 
     Validity: each climb takes its start, its steps and its stop from its own rows alone.
     """
-    likelihood, unknown = subsets[0].likelihood, [None] * len(subsets)
+    likelihood = subsets[0].likelihood
+    unknown = [None] * len(subsets)
     region = with_priors(likelihood.parameters)
     if likelihood.curved_in or region.discontinuities or not likelihood.has_hessians:
         return list(unknown)
@@ -172,7 +174,8 @@ def _is_concave_but_for_scales(likelihood: Likelihood, region: Region) -> bool:
 
 def map_estimate(data: Subset, prior: Prior, rng: np.random.Generator) -> LocalMaximum:
     """Find the mode that `pm.find_MAP` means, which has no Jacobian, and find it precisely."""
-    posterior, parameters = Posterior(data, prior, jacobian=False), data.likelihood.parameters
+    posterior = Posterior(data, prior, jacobian=False)
+    parameters = data.likelihood.parameters
     search = _ExactModeSearch(posterior, with_priors(parameters).subregion_at(parameters.base), rng)
     search.starts.direct(search)
     search.starts.first(search)
@@ -226,7 +229,9 @@ class Draws:
 
 def draws(data: Subset, prior: Prior, peak: LocalMaximum, rng: np.random.Generator) -> Draws:
     """Sample the posterior, for longer if the first run mixes poorly."""
-    posterior, r_hat, ess = Posterior(data, prior, jacobian=True), math.nan, math.nan
+    posterior = Posterior(data, prior, jacobian=True)
+    r_hat = math.nan
+    ess = math.nan
     free = with_priors(data.likelihood.parameters).subregion_at(peak.z).box.free
     for count in (DRAWS, 4 * DRAWS):
         z = _chains(posterior, peak, count, rng)

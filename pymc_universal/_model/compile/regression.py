@@ -21,7 +21,7 @@ from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._likelihood.regression import Design, Regression, RowDensity, RowModel
 from pymc_universal._likelihood.tolerances import AGREEMENT
 from pymc_universal._model.compile.natural import NaturalCode
-from pymc_universal._model.graphs import compat, graph, one_row, scalars
+from pymc_universal._model.graphs import compat, graph, one_row, scalar_linker
 from pymc_universal._model.graphs.affine import is_affine
 from pymc_universal._model.graphs.functions import Graph, LinkedCode, compiling
 from pymc_universal._model.graphs.scalars import Algebra, Formula, NotElementwise
@@ -50,10 +50,8 @@ def regression_of(
 
 def _agrees(regression: Regression, whole: Subset) -> bool:
     """Compare with the compiled likelihood, at a point that owes nothing to the outcomes."""
-    parameters, batch = (
-        whole.likelihood.parameters,
-        regression.on([whole.outcomes], whole.fixed[None]),
-    )
+    parameters = whole.likelihood.parameters
+    batch = regression.on([whole.outcomes], whole.fixed[None])
     assert batch is not None
     direction = np.sin(1.0 + np.arange(len(parameters.base)))
     # A covariate may be in large units, and then only a short step keeps the likelihood positive.
@@ -136,7 +134,8 @@ class _Cut:
     def __init__(
         self, whole: Graph, sizes: Sequence[int], replaceable: Sequence[Sequence[int]]
     ) -> None:
-        (self.total,), self.natural = whole.outputs, whole.inputs[0]
+        (self.total,) = whole.outputs
+        self.natural = whole.inputs[0]
         places = [(i, j) for i, size in enumerate(sizes) for j in range(size)]
         columns = dict(zip(whole.inputs[3:], places, strict=False))
         self.outcome_columns = {
@@ -226,7 +225,8 @@ class _Cut:
     def _traced(
         self, rows: Sequence[Outcome], leaves: list[np.ndarray], size: int
     ) -> tuple[RowDensity, list[tuple[str, int, int]]]:
-        algebra, symbols = Algebra(), dict[Any, Formula]()
+        algebra = Algebra()
+        symbols = dict[Any, Formula]()
 
         def array(kind: str, number: int, shape: tuple[int, ...]) -> np.ndarray:
             keys = [(kind, number, entry) for entry in range(np.prod(shape, dtype=int))]
@@ -256,8 +256,10 @@ class _Cut:
         hessian = {pair: each for pair, each in hessian.items() if each is not algebra.zero}
         inputs = [[symbols[key] for key in keys] for keys in (moving, covariates + observed)]
         density = RowDensity(
-            with_gradient=scalars.link(inputs[0], inputs[1], [value, *gradient]),
-            with_hessian=scalars.link(inputs[0], inputs[1], [value, *gradient, *hessian.values()]),
+            with_gradient=scalar_linker.link(inputs[0], inputs[1], [value, *gradient]),
+            with_hessian=scalar_linker.link(
+                inputs[0], inputs[1], [value, *gradient, *hessian.values()]
+            ),
             n_predictors=len(moving),
             pairs=tuple(hessian),
             outcome_entries=tuple(key[1:] for key in observed),

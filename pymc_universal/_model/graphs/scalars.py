@@ -1,4 +1,4 @@
-"""Elementwise formulas, their derivatives, and their NumPy code.
+"""Elementwise formulas, and their derivatives.
 
 A formula has no shape, so one piece of code serves any batch of points, subsets and outcomes by
 broadcasting. Each operation's own derivative is PyTensor's. The chain rule is applied forward, so
@@ -6,7 +6,7 @@ a branch that a switch does not take cannot spoil a derivative with NaN.
 """
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,8 +17,6 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.scalar.basic import BinaryBitOp, FixedLogicalComparison, LogicalComparison, UnaryBitOp
 
 from pymc_universal._model.graphs import compat, numpy_linker
-from pymc_universal._model.graphs.functions import LinkedCode
-from pymc_universal._model.graphs.numpy_source import Source
 
 #: Operations on any number of operands, with the operand that changes nothing.
 NEUTRAL = {"Add": 0, "Mul": 1, "AND": True, "OR": False}
@@ -248,58 +246,3 @@ def _partial_derivatives(op: Any, n_operands: int) -> tuple[list[Variable], list
         return inputs, pytensor.grad(op(*inputs), inputs, disconnected_inputs="ignore")
     except (NotImplementedError, TypeError):
         raise NotElementwise from None
-
-
-def link(
-    variables: Sequence[Formula], data: Sequence[Formula], outputs: Sequence[Formula]
-) -> LinkedCode:
-    """Compile formulas. The code is staged with `data`, and then called with `variables`."""
-    source = Source([*variables, *data], len(variables))
-    written = {*variables, *data}
-
-    def write(formula: Formula) -> str:
-        if formula not in written:
-            written.add(formula)
-            if formula.op is None:
-                source.set_array(formula, source.constant(formula.value))
-            else:
-                operands = [write(each) for each in formula.operands]
-                text = numpy_linker.formula(source, formula.op, operands)
-                if parts := _count_and_shape(formula):
-                    levels = source.shared(f"levels({write(parts[0])})")
-                    function = numpy_linker.formula(source, formula.op, ["x"])
-                    text = f"by_level(lambda x: {function}, {write(parts[1])}, *{levels})"
-                source.set_array(formula, source.shared(text))
-        return source.array(formula)
-
-    for each in outputs:
-        write(each)
-    scope = source.constants | {"levels": _levels, "by_level": _by_level}
-    return LinkedCode.ready((source.text(outputs), scope))
-
-
-def _count_and_shape(formula: Formula) -> tuple[Formula, Formula] | None:
-    """Recognise a costly function of data plus what all rows share, as in a negative binomial."""
-    if formula.op not in (ps.gammaln, ps.psi, ps.tri_gamma) or formula.operands[0].op != ps.add:
-        return None
-    shape, count = formula.operands[0].operands
-    return (count, shape) if count.by_row and not (count.variables or shape.by_row) else None
-
-
-def _levels(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-    """Return the distinct counts and each entry's place in a table of them, if they are few."""
-    top = counts.max()
-    if not (counts.min() >= 0 and top < counts.shape[1] / 2 and (counts % 1 == 0).all()):
-        return counts, None
-    levels = np.arange(top + 1)
-    return levels, counts.astype(int) + len(levels) * np.arange(len(counts))[:, None]
-
-
-def _by_level(
-    function: Callable, shapes: np.ndarray, levels: np.ndarray, places: np.ndarray | None
-) -> np.ndarray:
-    """Evaluate a function once for each distinct count. `shapes` has shape (n_tiles, 1)."""
-    table = function(shapes + levels)
-    if places is None:
-        return table
-    return np.broadcast_to(table, (len(places), len(levels))).take(places)

@@ -47,9 +47,11 @@ class Grouping:
         n_groups = np.array([each.group.max(initial=-1) + 1 for each in subsets])
         pairs = zip(subsets, n_groups.cumsum() - n_groups, strict=True)
         group = np.concatenate([each.group + first for each, first in pairs])
-        self.count, self.order = len(subsets), np.argsort(group, kind="stable")
+        self.count = len(subsets)
+        self.order = np.argsort(group, kind="stable")
         self.back = np.argsort(self.order)
-        self.sizes, self.owner = np.bincount(group), np.arange(self.count).repeat(n_groups)
+        self.sizes = np.bincount(group)
+        self.owner = np.arange(self.count).repeat(n_groups)
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,8 @@ class Batched(Integrated):
 
     def _shifted(self, table: np.ndarray, effects: np.ndarray) -> np.ndarray:
         """Return each term's predictor given the effects."""
-        pattern, size = self.likelihood.pattern, len(self.probes) - 1
+        pattern = self.likelihood.pattern
+        size = len(self.probes) - 1
         by_block = np.zeros((size, pattern.block.max() + 2))
         by_block[pattern.position, pattern.block] = effects
         own = by_block[:, pattern.block_of_term[self.numbers]]
@@ -133,7 +136,8 @@ class Batched(Integrated):
         """Return a function that calls each of some subsets at its own point, many in a pass."""
         if self.likelihood.hard_constraints is not None:
             return super().stacked(alike)
-        starts, count = [], math.inf
+        starts = []
+        count = math.inf
         for place, each in enumerate(alike):
             count += len(each.numbers)
             if count > MOST_TERMS:

@@ -87,7 +87,8 @@ class _Canonical(Batched, Quadrature):
 
     @remembered
     def counts(self) -> _Counts:
-        y, likelihood = flat_values(self.outcomes), self.likelihood
+        y = flat_values(self.outcomes)
+        likelihood = self.likelihood
         if not likelihood.is_binomial:
             return _Counts(y, np.ones(len(y)), np.ones(len(y)), -gammaln(y + 1))
         (trials,) = likelihood.trials(likelihood.parameters.base, *self._columns)
@@ -148,7 +149,8 @@ class CanonicalEffects(QuadratureEffects):
 
     @cached_property
     def _lifted(self) -> Variable:
-        transform, means = self.model.transform, [each.moments[-1] for each in self.model.lifted]
+        transform = self.model.transform
+        means = [each.moments[-1] for each in self.model.lifted]
         moving = graph.dependents(means, [transform.z, transform.effects])
         return flattened([predictor(mean, self._link, moving) for mean in means])
 

@@ -106,7 +106,8 @@ class ConjugateEffects(QuadratureEffects):
     @cached_property
     @compiling()
     def _closed_form(self) -> CompiledFunction:
-        model, group = self.model, pt.vector(dtype="int64")
+        model = self.model
+        group = pt.vector(dtype="int64")
         values = [pt.moveaxis(each.values, each.axis, 0) for each in model.lifted]
         y = flattened(values).astype("float64")
         quantiles = _quantiles([each.moments[-1] for each in model.lifted])

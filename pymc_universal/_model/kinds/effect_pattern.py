@@ -86,7 +86,8 @@ class Pattern:
         ranges = np.zeros(len(terms), dtype=int)
         for shift in reversed(range(max(size - 1, 1).bit_length())):
             colour = _colours(terms, ranges, (size - 1 >> shift + 1) + 1)
-            own, half = np.arange(size) >> shift + 1, np.arange(size) >> shift & 1
+            own = np.arange(size) >> shift + 1
+            half = np.arange(size) >> shift & 1
             found = []
             for shade in range(colour.max() + 1):
                 mine = np.flatnonzero(colour[ranges] == shade)

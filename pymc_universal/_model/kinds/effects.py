@@ -218,7 +218,8 @@ class Effects(Kind):
 
     def _at_nodes(self, values: Variable, nodes: Variable) -> Variable:
         stable = stabilised(graph.rewrite([values], hook=graph.checks_as_values))
-        inlined, effects = numpy_linker.inlined(stable), self.model.transform.effects
+        inlined = numpy_linker.inlined(stable)
+        effects = self.model.transform.effects
         return vectorize_graph(inlined, {effects: nodes})[0]
 
     def _table_in_model(self) -> list[Variable]:
@@ -229,7 +230,8 @@ class Effects(Kind):
     @compiling()
     def _graph(self) -> tuple[list[Variable], list[Variable], list[Variable]]:
         """The first inputs, and `_outputs`. They wait, since the effects may prove too many."""
-        transform, nodes = self.model.transform, pt.matrix("nodes", dtype="float64")
+        transform = self.model.transform
+        nodes = pt.matrix("nodes", dtype="float64")
         return [transform.z, transform.fixed, nodes], *self._outputs(nodes)
 
     @cached_property
@@ -252,7 +254,8 @@ class Effects(Kind):
     @compiling()
     def _coefficient_code(self) -> NaturalCode | None:
         """Compile the natural values, if the graph shows that the table is affine in them."""
-        transform, table = self.model.transform, self._table_in_model()
+        transform = self.model.transform
+        table = self._table_in_model()
         moving = graph.dependents(table, [each.value for each in transform.model_graph.free_rvs])
         if not all(is_affine(each, moving) for each in table):
             return None
@@ -275,7 +278,8 @@ class Effects(Kind):
         key = joblib.hash([z, columns, trace.data])
         last_key, pattern = self._last  # Read once, as another thread may bind other data.
         if key != last_key:
-            staged, size = trace.stage(z, fixed, *columns), self.model.transform.n_effects
+            staged = trace.stage(z, fixed, *columns)
+            size = self.model.transform.n_effects
             pattern = Pattern.find(staged, size, self.max_per_term)
             self._last = key, pattern
         return pattern
@@ -289,7 +293,8 @@ class Effects(Kind):
         columns = [np.zeros(0), *(column for outcome in outcomes for column in outcome.columns)]
         pattern = self._pattern(z, parameters.nothing_fixed(), columns)
         arranged: dict[str, Any] = {"subset": self.subset} | self._arranged(pattern)
-        numbers, count = [], 0
+        numbers = []
+        count = 0
         for outcome in outcomes:
             width = math.prod(outcome.row_shape)
             table = np.zeros((outcome.columns[0].max() + 1, width), dtype=int)

@@ -162,7 +162,8 @@ class Groups:
         nodes, log_weights, last = _rules(levels, len(frame) - 1)
         lines = self._predictors(table, frame)
         logs = self._joint(lines, frame, nodes) + log_weights
-        (values, shares), nodes = _log_sum(logs[last:]), nodes[last:]
+        (values, shares) = _log_sum(logs[last:])
+        nodes = nodes[last:]
         # The gradient is the mean of the complete-data gradient over the effects' posterior.
         moments = self.y * self._spread(nodes.T @ shares)
         for start in range(0, len(nodes), self._step):
@@ -193,7 +194,8 @@ class Groups:
             _, finer, gradient[:, terms] = some._by_rules(
                 table[:, terms], frame[..., chosen], (level,)
             )
-            changes[chosen], values[chosen] = np.abs(finer - values[chosen]), finer
+            changes[chosen] = np.abs(finer - values[chosen])
+            values[chosen] = finer
             errors = np.bincount(owner, changes, count)
         values += np.log(frame[1, 0]) if len(frame) == 2 else np.linalg.slogdet(frame[1:].T)[1]
         totals = np.bincount(owner, values, count)

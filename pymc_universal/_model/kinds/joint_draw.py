@@ -44,7 +44,8 @@ class _AfterGiven(Conditional):
 
     @cached_property
     def _outputs(self) -> PartialFunction:
-        columns, function = [self.both.bandwidths], self.likelihood.function
+        columns = [self.both.bandwidths]
+        function = self.likelihood.function
         for old, new in zip(self.given.outcomes, self.alone.outcomes, strict=True):
             pairs = zip(old.columns, new.columns, strict=True)
             columns += map(np.concatenate, pairs, old.axes)

@@ -30,7 +30,8 @@ MAX_COLUMNS, MAX_ENTRIES = 40, 1_000_000  # of a design
 
 def suits_design(parameters: Parameters, pattern: Pattern) -> bool:
     """Tell whether a design matrix would be small enough to be the quicker way."""
-    (n_terms, colours), size = pattern.index.shape, len(parameters.lower)
+    (n_terms, colours) = pattern.index.shape
+    size = len(parameters.lower)
     return 0 < size <= MAX_COLUMNS and n_terms * (colours + 2) * size <= MAX_ENTRIES
 
 
@@ -44,7 +45,8 @@ class Coefficients:
     @classmethod
     def of(cls, code: NaturalCode, parameters: Parameters) -> "Coefficients | None":
         """Attach the current data, unless the transforms cannot be run as a batch."""
-        variables, places = parameters.variables.values(), np.arange(len(parameters.lower))
+        variables = parameters.variables.values()
+        places = np.arange(len(parameters.lower))
         used = [j for each in variables if each.in_likelihood for j in places[each.natural]]
         natural = code.bind(parameters)
         return None if natural is None else cls(natural, np.array(used, int))
@@ -76,7 +78,8 @@ class ByDesign:
 
     def __init__(self, subsets: Sequence[Any], coefficients: Coefficients) -> None:
         bases, self.designs = zip(*(each.design for each in subsets), strict=True)
-        self.base, self.spans = np.hstack(bases), _spans(subsets)
+        self.base = np.hstack(bases)
+        self.spans = _spans(subsets)
         fixed = np.array([each.fixed for each in subsets])
         self.used = coefficients.used
         self.natural = coefficients.natural.given(fixed)
@@ -102,7 +105,8 @@ class ByGraph:
     """The tables of some subsets, each from a call of the model's graph."""
 
     def __init__(self, subsets: Sequence[Any]) -> None:
-        self.subsets, self.spans = subsets, _spans(subsets)
+        self.subsets = subsets
+        self.spans = _spans(subsets)
 
     def __call__(self, points: np.ndarray) -> tuple[np.ndarray, ChainRule]:
         """Return the tables side by side, and the chain rule from them to the points."""

@@ -137,7 +137,8 @@ class Quadrature(Integrated):
                 step /= np.maximum(np.abs(step).max(axis=1, keepdims=True) / LONGEST_STEP, 1)
                 tried = mode + lengths * step
                 best = np.fmax(self._joint(z, tried), -np.inf).argmax(axis=0)
-                moved, distance = tried[best, np.arange(len(mode))], distance * best.any()
+                moved = tried[best, np.arange(len(mode))]
+                distance = distance * best.any()
             mode = moved
             if distance < CENTRED:
                 break
@@ -177,7 +178,8 @@ class Quadrature(Integrated):
             shares = np.exp(logs - top)
             total = shares.sum(axis=0)
             values = np.log(total) + top + volume
-            error, previous = float(np.abs(values - previous).sum()), values
+            error = float(np.abs(values - previous).sum())
+            previous = values
             if not error > QUADRATURE_TOLERANCE:
                 error = 0.0
                 break
@@ -245,8 +247,10 @@ class Quadrature(Integrated):
 
     def _by_climbing(self, z: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Climb from all sides, and give each new mode the mass of Laplace's approximation."""
-        first, size = self._memory["mode"], self._groups.effects.shape[1]
-        known, total = [first], values
+        first = self._memory["mode"]
+        size = self._groups.effects.shape[1]
+        known = [first]
+        total = values
         for start in itertools.product((-MODE_STARTS, 0, MODE_STARTS), repeat=size):
             mode, root = self._climbed(z, np.tile(start, (len(first), 1)))
             gaps = np.linalg.solve(root, (np.array(known) - mode)[..., None])[..., 0]
@@ -300,7 +304,8 @@ class Quadrature(Integrated):
     def _grid(self, z: np.ndarray) -> np.ndarray:
         """Choose values for a group's effects, as close together as these groups can tell apart."""
         root = self.centres(z)[1]
-        size, width = root.shape[1], np.quantile(np.linalg.norm(root, axis=1).min(axis=1), 0.1)
+        size = root.shape[1]
+        width = np.quantile(np.linalg.norm(root, axis=1).min(axis=1), 0.1)
         count = int(np.clip(np.nan_to_num(2 * REACH / (1.3 * width)), 11, MOST[size]))
         nodes = np.array(list(itertools.product(np.linspace(-REACH, REACH, count), repeat=size)))
         return nodes[(nodes**2).sum(axis=1) <= REACH**2]
@@ -314,7 +319,8 @@ class Quadrature(Integrated):
         position = pattern.position
         order = self._arrivals(pieces, group)
         first = np.searchsorted(group[order], group[order])
-        total, mean = np.full((2, len(group)), -np.inf), np.zeros((4, len(group)))
+        total = np.full((2, len(group)), -np.inf)
+        mean = np.zeros((4, len(group)))
         for chunk in np.array_split(nodes, math.ceil(len(nodes) * len(group) / 200_000)):
             if not len(chunk):
                 continue

@@ -68,7 +68,8 @@ def by_spread(data: Subset) -> Assignment:
     """Nest the components, from the outcomes in the middle to those in the tails."""
     masks = []
     for outcome in data.mixtures:
-        position, count = _position(outcome), outcome.components
+        position = _position(outcome)
+        count = outcome.components
         distance = np.abs(position - np.median(position)) if len(position) else position
         masks.append(_one_hot(_bins(distance, np.sqrt(np.arange(1, count) / count)), count))
     return masks
@@ -78,7 +79,8 @@ def at_random(data: Subset, rng: np.random.Generator) -> Assignment:
     """Cluster around random terms, or cut at random, with the components in any order."""
     masks = []
     for outcome in data.mixtures:
-        values, count = _standardised(outcome), outcome.components
+        values = _standardised(outcome)
+        count = outcome.components
         covariates = outcome.covariates()
         if len(covariates) == len(values) > 1 and covariates.size and np.isfinite(covariates).all():
             # In a regression the components differ about a line, not along the outcome's axis.
@@ -151,7 +153,8 @@ def _windows(outcome: Outcome, log_density: np.ndarray, min_bandwidth: float) ->
     values = outcome.term_values
     position = values[:, 0] if values.shape[1] == 1 else _position(outcome)
     order = np.argsort(position)
-    ordered, size = position[order], len(order)
+    ordered = position[order]
+    size = len(order)
     floor = 4 * min_bandwidth or (
         1e-2 * ordered.std() + 1e-300 if outcome.continuous.all() else 1.0
     )

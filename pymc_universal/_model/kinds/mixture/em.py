@@ -38,9 +38,11 @@ def start(
     names: tuple[str, ...], data: Subset, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return one such point, and a step of a standard error for each value but the last weight."""
-    parameters, (natural,) = data.likelihood.parameters, _natural(names, [data], [rng])
+    parameters = data.likelihood.parameters
+    (natural,) = _natural(names, [data], [rng])
     w, mu, sigma = (parameters.variables[name].natural for name in names)
-    rows, errors = natural[w] * data.size, np.zeros(len(natural))
+    rows = natural[w] * data.size
+    errors = np.zeros(len(natural))
     is_tied = sigma.stop - sigma.start == 1
     errors[w] = natural[w] / np.sqrt(rows)
     errors[mu] = natural[sigma] / np.sqrt(rows)
@@ -76,7 +78,8 @@ def _natural(
     ranks = np.argsort(np.argsort(parameters.centre[mu], kind="stable"))
     weights, means, scales = np.take_along_axis(found, np.argsort(found[1])[None, :, ranks], 2)
     natural = np.tile(parameters.centre, (len(y), 1))
-    natural[:, w], natural[:, mu] = weights, centre + spread * means
+    natural[:, w] = weights
+    natural[:, mu] = centre + spread * means
     natural[:, sigma] = spread * scales[:, : sigma.stop - sigma.start]
     return natural
 
@@ -96,8 +99,10 @@ def _em(y: np.ndarray, shares: np.ndarray, tied: bool) -> np.ndarray:
 
     `shares` is by subset, start, component and row.
     """
-    (n_subsets, n_starts, count, size), y = shares.shape, y[:, None, None, :]
-    found, running = np.empty((3, n_subsets, count)), np.arange(n_subsets)
+    (n_subsets, n_starts, count, size) = shares.shape
+    y = y[:, None, None, :]
+    found = np.empty((3, n_subsets, count))
+    running = np.arange(n_subsets)
     previous = np.full((n_subsets, n_starts), -np.inf)
     for step in range(MAX_STEPS):
         rows = shares.sum(axis=3, keepdims=True) + 1e-12

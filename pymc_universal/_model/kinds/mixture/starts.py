@@ -79,13 +79,16 @@ class MixtureStarts(Starts):
 
     def explore(self, search: Search, patience: int, most: int) -> bool:
         """Rearrange each new best fit. The peaks are reached by those moves, not by chance."""
-        data, fresh = self.data, self._fresh(search)
+        data = self.data
+        fresh = self._fresh(search)
         for rule in (assignments.by_quantile, assignments.by_gaps, assignments.by_spread):
             self._fit(search, rule(data), self._neutral(search))
-        rearranged, waited_from = -math.inf, search.n_starts
+        rearranged = -math.inf
+        waited_from = search.n_starts
         while search.n_starts < most:
             if search.best.value > rearranged + SAME and not self._is_clear_cut(search):
-                rearranged, origin = search.best.value, self._neutral(search)
+                rearranged = search.best.value
+                origin = self._neutral(search)
                 for assignment in assignments.rearranged(data, search.best.z, search.rng):
                     self._fit(search, assignment, origin)
                 waited_from = search.n_starts
