@@ -156,3 +156,33 @@ def test_an_e_value_s_hessian_is_that_of_its_gradient(rng, monkeypatch):
 def test_trigamma_is_scipy_s():
     x = np.geomspace(1e-8, 1e12, 200)
     np.testing.assert_allclose(numpy_linker._trigamma(x), special.polygamma(1, x), rtol=1e-10)
+
+
+@pytest.mark.parametrize("name", ["negative binomial", "unheard of", "ordinal", "student t"])
+def test_effects_are_integrated_under_any_distribution(name, rng):
+    group = np.arange(120) % 12
+    with pm.Model() as model:
+        effects = pm.Normal("u", 0, pm.HalfNormal("tau"), shape=12)
+        MODELS[name](X @ pm.Normal("b", shape=3) + effects[group], pm.Gamma("s", 4, 2))
+    likelihood = likelihood_of(model)
+    assert hasattr(likelihood, "density")
+    z = likelihood.parameters.base + 0.2 * rng.normal(size=len(likelihood.parameters.base))
+    point, grid = likelihood.parameters.point(z, likelihood.on().fixed), np.linspace(-9, 9, 2001)
+    eta, s = X @ point["b"] + point["tau"] * grid[:, None], point["s"]
+    if name == "negative binomial":
+        logs = stats.nbinom.logpmf(COUNTS, s, s / (s + np.exp(eta)))
+    elif name == "student t":
+        logs = stats.t.logpdf(SHARES, s, eta, SIZES)
+    elif name == "ordinal":
+        cuts = np.r_[-np.inf, point["cuts"], np.inf]
+        below, above = (stats.norm.cdf(cuts[COUNTS % 4 + k], eta, s) for k in (0, 1))
+        logs = np.log(np.maximum(above - below, 1e-300))
+    else:
+        logs = stats.beta.logpdf(SHARES ** np.exp(eta), 1, s) + eta + np.expm1(eta) * np.log(SHARES)
+    by_group = logs.reshape(-1, 10, 12).sum(axis=1) + stats.norm.logpdf(grid)[:, None]
+    value, gradient = likelihood.on()(z)
+    expected = special.logsumexp(by_group, axis=0, b=grid[1] - grid[0]).sum()
+    assert value == pytest.approx(expected, abs=1e-4)
+    step = 1e-4 * rng.normal(size=len(z))
+    change = likelihood.on()(z + step)[0] - likelihood.on()(z - step)[0]
+    assert change / 2 == pytest.approx(gradient @ step, abs=1e-6)

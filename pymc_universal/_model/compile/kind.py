@@ -46,6 +46,11 @@ class Kind(ABC):
     @abstractmethod
     def __init__(self, model: ModelTerms) -> None: ...
 
+    @classmethod
+    def of(cls, model: ModelTerms) -> "Kind":
+        """Compile a model. A kind may hand one whose terms do not suit it to a more general one."""
+        return cls(model)
+
     @staticmethod
     @abstractmethod
     def applies(model_graph: ModelGraph) -> bool:

@@ -98,7 +98,7 @@ class CompiledLikelihood:
         self.hard_constraints = self._hard_constraints() if model_graph.hard_constraints else None
         self.spreads = CompiledSpreads(transform)
 
-        self.kind = kind(ModelTerms(transform, self.terms, columns, backend))
+        self.kind = kind.of(ModelTerms(transform, self.terms, columns, backend))
 
     def _lift(
         self,

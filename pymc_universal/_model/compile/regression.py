@@ -21,7 +21,7 @@ from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._likelihood.regression import Design, Regression, RowDensity, RowModel
 from pymc_universal._likelihood.tolerances import AGREEMENT
 from pymc_universal._model.compile.natural import NaturalCode
-from pymc_universal._model.graphs import compat, graph, one_row, scalar_linker
+from pymc_universal._model.graphs import graph, one_row, scalar_linker
 from pymc_universal._model.graphs.affine import is_affine
 from pymc_universal._model.graphs.functions import Graph, LinkedCode, compiling
 from pymc_universal._model.graphs.scalars import Algebra, Formula, NotElementwise
@@ -94,24 +94,23 @@ def _cut(code: LinkedCode, sizes: tuple[int, ...], replaceable: tuple[tuple[int,
     return _Cut(Graph([natural, z, bandwidths, *rest], [total]), sizes, replaceable)
 
 
+def is_natural_value(var: Variable, fixed: Variable) -> bool:
+    """Recognise the switch by which an entry of `fixed` overrides a parameter's own value."""
+    if graph.op_name(var) != "Switch":
+        return False
+    condition = graph.unrearranged(var.owner.inputs[0]).owner
+    if condition is None or getattr(condition.op, "scalar_op", None) not in (ps.isnan, ps.isinf):
+        return False
+    tested = graph.unrearranged(condition.inputs[0])
+    return tested is fixed or is_natural_value(tested, fixed)
+
+
 def _all_fixed(fixed: Variable, node: Apply, inputs: list[Variable]) -> list[Variable] | None:
     """Take every entry of `fixed` to be finite, so that it is the vector of natural values."""
-    if graph.op_name(node.outputs[0]) != "Switch":
-        return None
-    condition = _before_rearranging(inputs[0])
-    if not (
-        condition.owner and getattr(condition.owner.op, "scalar_op", None) in (ps.isnan, ps.isinf)
-    ):
-        return None
-    is_own = _before_rearranging(condition.owner.inputs[0]) is fixed
-    has_shape = inputs[2].broadcastable == node.outputs[0].broadcastable
-    return [inputs[2]] if is_own and has_shape else None
-
-
-def _before_rearranging(var: Variable) -> Variable:
-    while graph.op_name(var) in compat.REARRANGING:
-        var = var.owner.inputs[0]
-    return var
+    output = node.outputs[0]
+    if is_natural_value(output, fixed) and inputs[2].broadcastable == output.broadcastable:
+        return [inputs[2]]
+    return None
 
 
 def _has_rows(var: Variable) -> bool:

@@ -76,7 +76,8 @@ def _count_and_shape(formula: Formula) -> tuple[Formula, Formula] | None:
     if formula.op not in (ps.gammaln, ps.psi, ps.tri_gamma) or formula.operands[0].op != ps.add:
         return None
     shape, count = formula.operands[0].operands
-    return (count, shape) if count.by_row and not (count.variables or shape.by_row) else None
+    is_shared = shape.variables and not shape.by_row
+    return (count, shape) if is_shared and count.by_row and not count.variables else None
 
 
 def _levels(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:

@@ -24,7 +24,6 @@ from pymc_universal._model.analysis import terms
 from pymc_universal._model.compile.kind import Kind, ModelTerms, NotIntegrable
 from pymc_universal._model.compile.natural import NaturalCode
 from pymc_universal._model.graphs import graph, numpy_linker
-from pymc_universal._model.graphs.affine import is_affine
 from pymc_universal._model.graphs.functions import CompiledFunction, compiling
 from pymc_universal._model.graphs.stable import stabilised
 from pymc_universal._model.kinds.effect_pattern import Pattern, traced
@@ -222,9 +221,9 @@ class Effects(Kind):
         effects = self.model.transform.effects
         return vectorize_graph(inlined, {effects: nodes})[0]
 
-    def _table_in_model(self) -> list[Variable]:
-        """Return the predictors and any scales, as graphs of the model's placeholders."""
-        raise NotImplementedError
+    def _is_table_affine(self) -> bool:
+        """Tell whether the graph shows the predictors to be affine in the natural values."""
+        return False
 
     @cached_property
     @compiling()
@@ -254,12 +253,7 @@ class Effects(Kind):
     @compiling()
     def _coefficient_code(self) -> NaturalCode | None:
         """Compile the natural values, if the graph shows that the table is affine in them."""
-        transform = self.model.transform
-        table = self._table_in_model()
-        moving = graph.dependents(table, [each.value for each in transform.model_graph.free_rvs])
-        if not all(is_affine(each, moving) for each in table):
-            return None
-        return NaturalCode(transform)
+        return NaturalCode(self.model.transform) if self._is_table_affine() else None
 
     def _derivatives(
         self, subset: type[Integrated], parameters: Parameters, pattern: Pattern

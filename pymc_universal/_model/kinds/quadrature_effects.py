@@ -49,6 +49,8 @@ REMOTE = 5.0  # standard deviations from the mode
 #: Newton's step, in standard deviations, at which a mode is found, and within which it is trusted.
 CENTRED, NEAR = 0.05, 2.0
 LONGEST_STEP = 3.0  # toward a mode, in the standard deviations of the effects' population
+STEP_LENGTHS = np.array([0, 1, 0.3, 0.03, 1e-3, 3])  # line-search candidates
+MAX_STEPS = 40
 REACH = 4.5  # standard deviations that the grid for predictions covers
 MOST = {1: 401, 2: 41, 3: 15}  # nodes along each of its axes
 CHUNK = 1_000_000  # nodes times terms in one evaluation
@@ -128,14 +130,13 @@ class Quadrature(Integrated):
 
     def _climbed(self, z: np.ndarray, mode: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Go uphill from a value of each group's effects, and return the modes and the roots."""
-        lengths = np.array([0, 1, 0.3, 0.03, 1e-3, 3])[:, None, None]
-        for _ in range(40):
+        for _ in range(MAX_STEPS):
             moved, root, distance = self._newton(z, mode)
             if distance >= NEAR / 2:
-                # Where an integrand is convex, Newton's step is too long for any of `lengths`.
+                # Where an integrand is convex, Newton's step is too long for any of its multiples.
                 step = moved - mode
                 step /= np.maximum(np.abs(step).max(axis=1, keepdims=True) / LONGEST_STEP, 1)
-                tried = mode + lengths * step
+                tried = mode + STEP_LENGTHS[:, None, None] * step
                 best = np.fmax(self._joint(z, tried), -np.inf).argmax(axis=0)
                 moved = tried[best, np.arange(len(mode))]
                 distance = distance * best.any()

@@ -1,13 +1,13 @@
 """The kinds of model. The first that applies is used."""
 
 from pymc_universal._model.compile.kind import Kind
-from pymc_universal._model.kinds.canonical_effects import CanonicalEffects
 from pymc_universal._model.kinds.conjugate_effects import ConjugateEffects
 from pymc_universal._model.kinds.gaussian.normal_outcomes import GaussianEffects
 from pymc_universal._model.kinds.gaussian.other_outcomes import OtherOutcomes
 from pymc_universal._model.kinds.independent_rows import IndependentRows
 from pymc_universal._model.kinds.joint_draw import JointDraw
 from pymc_universal._model.kinds.quadrature_effects import QuadratureEffects
+from pymc_universal._model.kinds.regression_effects import RegressionEffects
 from pymc_universal._model.kinds.saturated import Saturated
 from pymc_universal._model.read.model_graph import ModelGraph
 
@@ -16,7 +16,7 @@ KINDS: tuple[type[Kind], ...] = (
     OtherOutcomes,
     GaussianEffects,
     ConjugateEffects,
-    CanonicalEffects,
+    RegressionEffects,
     QuadratureEffects,
     JointDraw,
     IndependentRows,

@@ -210,9 +210,11 @@ class GaussianEffects(LinearEffects):
             return arranged | {"subset": _Hierarchy}
         return arranged
 
-    def _table_in_model(self) -> list[Variable]:
-        observed = self.model.transform.model_graph.observed
-        return [each for obs in observed for each in arguments(obs.graph)]
+    def _is_table_affine(self) -> bool:
+        model_graph = self.model.transform.model_graph
+        table = [each for obs in model_graph.observed for each in arguments(obs.graph)]
+        moving = graph.dependents(table, [each.value for each in model_graph.free_rvs])
+        return all(is_affine(each, moving) for each in table)
 
     def _values(self) -> Variable:
         return flattened([each.moments[0] for each in self.model.lifted])
