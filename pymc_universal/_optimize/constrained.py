@@ -13,7 +13,15 @@ from scipy import linalg
 
 from pymc_universal._optimize.local import maximise
 from pymc_universal._optimize.newton import ascend
-from pymc_universal._optimize.problem import Evaluations, LocalMaximum, Objective, Problem, nearby
+from pymc_universal._optimize.problem import (
+    Evaluations,
+    LocalMaximum,
+    Objective,
+    Problem,
+    exact_hessian,
+    nearby,
+)
+from pymc_universal._optimize.surface import maximise_on_surface
 from pymc_universal._optimize.tolerances import CONSTRAINT_MET, CONSTRAINT_SETTLED, ON_PLANE
 
 MAX_ROUNDS = 40
@@ -45,6 +53,11 @@ class Constraints:
         """Evaluate the function."""
         return self.function(z, np.zeros(len(self.lower)))[0]
 
+    def equation(self, z: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return how far a single equality is from being met, and the gradient."""
+        values, gradient = self.function(z, np.ones(1))
+        return float(values[0] - self.lower[0]), gradient
+
     def excess(self, values: np.ndarray) -> np.ndarray:
         """Return how far each value is outside its bounds."""
         return values - np.minimum(np.maximum(values, self.lower), self.upper)
@@ -66,6 +79,11 @@ def maximise_subject_to(
     z = problem.box.clip(start)
     if (on_plane := _on_plane(problem, constraints, z, basis, rough)) is not None:
         return on_plane
+    is_one_equality = len(constraints.lower) == 1 and constraints.lower == constraints.upper
+    if is_one_equality and (
+        on_surface := maximise_on_surface(problem, constraints.equation, z, basis, rough)
+    ):
+        return on_surface
     if basis is not None and basis.shape[1] < problem.box.free.sum() and not problem.box.bounded:
         basis = None  # It lies along the constraints, and says nothing of the way across them.
     if basis is None:
@@ -181,6 +199,10 @@ class _Plane:
     def nearby(self, z: np.ndarray, steps: np.ndarray) -> Evaluations:
         values, gradients = nearby(self.objective, self.onto(z), steps @ self.along.T)
         return values, gradients @ self.along
+
+    def hessian(self, z: np.ndarray) -> np.ndarray | None:
+        own = exact_hessian(self.objective, self.onto(z))
+        return None if own is None else self.along.T @ own @ self.along
 
 
 def _first_penalty(

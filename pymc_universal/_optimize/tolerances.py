@@ -38,3 +38,6 @@ ELLIPSOID_REACH, ELLIPSOID_LOG_RADIUS = 100.0, 0.5
 NO_GAIN = 100 * TOLERANCE
 #: Nats. An ellipsoid that can shrink no further verifies a maximum only within this gap.
 MAX_ELLIPSOID_GAP = 1e-3
+
+#: The relative size of the last Newton step onto a surface. Its square is about the error left.
+SOLVED = 1e-7

@@ -140,3 +140,20 @@ def test_a_ridge_that_narrows_as_it_rises_is_followed_to_its_end(bend):
 
     peak = ascend(Problem(objective, box(2, curved=True)), np.array([1.0, 0.0]))
     assert peak.verified and peak.value > -1e-5
+
+
+@pytest.mark.parametrize("start", [[3.0, 0.1], [0.1, -2.0], [-1.0, 1.0], [0.0, 0.0]])
+def test_a_circle_is_followed_past_its_folds(start):
+    target = np.array([1.0, 2.0])
+
+    def objective(z):
+        return -np.sum((z - target) ** 2) / 2, target - z
+
+    def radius(z, weights):
+        return np.array([z @ z]), 2 * weights[0] * z
+
+    box = Box(np.full(2, -np.inf), np.full(2, np.inf), np.zeros(2, bool))
+    circle = Constraints(radius, np.ones(1), np.ones(1))
+    peak = maximise_subject_to(Problem(objective, box), circle, np.array(start))
+    assert peak.verified
+    assert peak.value == pytest.approx(-((np.sqrt(5) - 1) ** 2) / 2, abs=1e-6)
