@@ -77,7 +77,7 @@ def cut(lifted: RowTerms, transform: ParameterTransform) -> CutTerms:
     holders = {var: var.type() for var in graph.sources([term], stops) if var in stops}
     (term,) = graph.rewrite([term], holders)
     leaves = _Leaves(term, lifted, transform.effects, list(holders.values()))
-    if len(leaves.with_effects) != 1 or transform.z in set(graph.sources([term])):
+    if transform.z in set(graph.sources([term])):
         raise NotElementwise
 
     # Each leaf is replaced by scalars, which leaves the graph of a single term.
@@ -86,7 +86,7 @@ def cut(lifted: RowTerms, transform: ParameterTransform) -> CutTerms:
     scalars: list[Variable] = []
     predictors: list[Variable] = []
     data: list[Variable] = []
-    for found, kept in ((leaves.with_effects + leaves.others, predictors), (leaves.data, data)):
+    for found, kept in ((leaves.predictors, predictors), (leaves.data, data)):
         for leaf in found:
             shape, entries = leaves.entries(leaf)
             own = [pt.scalar(dtype=leaf.dtype) for _ in entries]
@@ -128,61 +128,64 @@ class _Leaves:
         self._of_rows = graph.dependents([term], [row.holder for row in lifted.inputs])
         shared = [var for var in graph_inputs([term]) if isinstance(var, SharedVariable)]
         self._of_data = self._of_rows | graph.dependents([term], shared)
-        self.with_effects: list[Variable] = []
-        self.others: list[Variable] = []
+        self.predictors = [self._with_effects(term, effects)]
         self.data: list[Variable] = []
         list(walk([term], self._inputs))
+
+    def _with_effects(self, term: Variable, effects: Variable) -> Variable:
+        """Find the last array that is affine in the effects, and through which they all pass."""
+        for var in graph.sources([term]):
+            is_free = var in self._of_effects and var not in self._of_outcomes
+            is_linear = is_free and self._is_by_term(var) and is_affine(var, self._of_effects)
+            if is_linear and effects not in set(graph.sources([term], [var])):
+                return var
+        raise NotElementwise
+
+    def _is_by_term(self, var: Variable) -> bool:
+        """Tell whether an array broadcasts to the terms, and differs between them."""
+        if getattr(var, "ndim", 0) != self._ndim or all(var.broadcastable):
+            return False
+        return self._ndim > 1 or (var.type.shape[0] is None and var in self._of_rows)
+
+    def _is_shared(self, var: Variable) -> bool:
+        """Tell whether every term reads the whole of an array, whose shape is known."""
+        if not hasattr(var, "ndim") or var in self._of_rows or None in var.type.shape:
+            return False
+        return self._ndim == 1 or all(var.broadcastable)
 
     def _inputs(self, var: Variable) -> list[Variable]:
         """Record a leaf, or return the inputs through which to go on."""
         is_moving = var in self._of_effects or var in self._of_natural
-        # A constant that differs from column to column of a table is data.
-        is_same = self._ndim == 1 or all(getattr(var, "broadcastable", ()))
-        if is_same and not (is_moving or var in self._of_data):
-            return []
-        if (found := self._list_for(var)) is not None:
-            found.append(var)
-            return []
+        is_step = var.owner is not None and isinstance(var.owner.op, Elemwise | DimShuffle)
         # In a table of terms, nothing but a check may combine one column with another.
-        if var.owner is None or not (is_same or isinstance(var.owner.op, Elemwise | DimShuffle)):
+        is_single = all(getattr(var, "broadcastable", ()))
+        may_combine = self._ndim == 1 or is_single or var.dtype == "bool"
+        is_constant = not (is_moving or var in self._of_data)
+        if var is self.predictors[0] or (is_constant and may_combine):
+            return []
+        if is_moving and self._is_predictor(var, is_step):
+            self.predictors.append(var)
+            return []
+        # A function of the outcomes is left in the density, whose rewrites may need it.
+        is_column = self._is_by_term(var) and not (is_step and var in self._of_outcomes)
+        if not is_moving and (is_column or self._is_shared(var)):
+            self.data.append(var)
+            return []
+        if var.owner is None or not (may_combine or is_step):
             raise NotElementwise
         return graph.value_inputs(var)
 
-    def _list_for(self, var: Variable) -> list[Variable] | None:
-        """Return the leaves among which a variable belongs, if it is one."""
-        if not hasattr(var, "ndim"):
-            return None
-        is_by_term = var.ndim == self._ndim and not all(var.broadcastable)
-        if var in self._of_effects:
-            is_free = is_by_term and var not in self._of_outcomes
-            return self.with_effects if is_free and is_affine(var, self._of_effects) else None
-        is_shared = var not in self._of_rows and None not in var.type.shape
-        is_shared &= self._ndim == 1 or all(var.broadcastable)
-        if var not in self._of_natural:
-            # A function of the outcomes is left in the density, whose rewrites may need it.
-            is_plain = var not in self._of_outcomes or not isinstance(
-                getattr(var.owner, "op", None), Elemwise
-            )
-            return self.data if is_shared or (is_by_term and is_plain) else None
-        if var in self._of_outcomes:
-            return None
-        if is_shared:
-            return self.others if var.owner is None else None
-        is_step = var.owner is not None and isinstance(var.owner.op, Elemwise)
-        return (
-            self.others
-            if is_by_term and (is_affine(var, self._of_natural) or not is_step)
-            else None
-        )
+    def _is_predictor(self, var: Variable, is_step: bool) -> bool:
+        if var in self._of_effects or var in self._of_outcomes:
+            return False
+        if self._is_shared(var):
+            return var.owner is None
+        is_real = self._is_by_term(var) and "float" in var.dtype
+        return is_real and (not is_step or is_affine(var, self._of_natural))
 
     def entries(self, leaf: Variable) -> tuple[tuple[int, ...], list[Variable]]:
         """Return a leaf's shape in a single term, and a graph for each of its entries there."""
-        is_shared = leaf not in self._of_rows and leaf not in self._of_effects
-        if (
-            not is_shared
-            or None in leaf.type.shape
-            or (self._ndim > 1 and not all(leaf.broadcastable))
-        ):
+        if not self._is_shared(leaf):
             return (1,) * leaf.ndim, [leaf]
         if math.prod(leaf.type.shape) > MAX_PREDICTORS:
             raise NotElementwise
