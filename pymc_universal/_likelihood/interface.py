@@ -176,6 +176,17 @@ class Likelihood(ABC):
             return False
         return self.regression.is_well_conditioned
 
+    @cached_property
+    def unidentified(self) -> np.ndarray:
+        """The places of the coefficients that can take any value with the fit unchanged."""
+        parameters = self.parameters
+        is_real = np.isinf(parameters.lower) & np.isinf(parameters.upper)
+        for variable in parameters.variables.values():
+            is_real[variable.natural] &= variable.kind == "elementwise" and variable.in_likelihood
+        if self.regression is None:
+            return np.zeros(0, dtype=int)
+        return self.regression.aliased(np.flatnonzero(is_real))
+
     def with_values(self, values: np.ndarray) -> Self:
         """Replace the outcomes, which are given in the order of their terms."""
         return replace(self, outcomes=with_values(self.outcomes, values))

@@ -15,6 +15,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 
 from pymc_universal._likelihood.functions import Code
 from pymc_universal._likelihood.natural import NaturalValues
@@ -24,6 +25,8 @@ from pymc_universal._optimize.problem import Derivatives, Evaluations
 
 ROWS_A_PASS = 16_000  # with more, the arrays outgrow the processor's cache
 TILE_COST = 12  # the time that one more tile takes, in rows
+#: The relative singular value at which columns are collinear, and a column's least part in that.
+COLLINEAR, ALIASED = 1e-14, 1e-3
 
 
 @dataclass(frozen=True)
@@ -102,24 +105,44 @@ class Regression:
     models: tuple[RowModel, ...]
     natural: NaturalValues
 
+    @property
+    def _matrices(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each predictor's columns and design matrix."""
+        designs = (each for model in self.models for each in model.designs)
+        return [(d.columns, np.ones((1, 1)) if d.matrix is None else d.matrix) for d in designs]
+
+    @cached_property
+    def _correlations(self) -> np.ndarray:
+        """The designs' cross-products, scaled to a diagonal of 1, or 0 for a value not read."""
+        squares = np.zeros((self.natural.size, self.natural.size))
+        for columns, matrix in self._matrices:
+            squares[np.ix_(columns, columns)] += matrix.T @ matrix
+        norms = np.sqrt(np.where(squares.diagonal() > 0, squares.diagonal(), 1.0))
+        return np.nan_to_num(squares / np.outer(norms, norms))
+
     @cached_property
     def is_well_conditioned(self) -> bool:
         """Whether Newton's method can lose no direction to rounding error, or to an outlier."""
-        size = self.natural.size
-        squares = np.zeros((size, size))
-        for design in (each for model in self.models for each in model.designs):
-            matrix = np.ones((1, 1)) if design.matrix is None else design.matrix
+        for _, matrix in self._matrices:
             sizes = np.abs(matrix)
             is_usual = sizes > sizes.max(axis=0) / MOST_OUTLYING
             if (2 * is_usual.sum(axis=0) <= np.count_nonzero(sizes, axis=0)).any():
                 return False
-            squares[np.ix_(design.columns, design.columns)] += matrix.T @ matrix
-        used = np.flatnonzero(squares.diagonal())
-        norms = np.sqrt(squares.diagonal()[used])
-        if not (len(used) and np.isfinite(squares).all()):
-            return False
-        eigenvalues = np.linalg.eigvalsh(squares[np.ix_(used, used)] / np.outer(norms, norms))
-        return bool(eigenvalues[0] > LEAST_EIGENVALUE * eigenvalues[-1])
+        used = np.unique(np.concatenate([columns for columns, _ in self._matrices]))
+        eigenvalues = np.linalg.eigvalsh(self._correlations[np.ix_(used, used)])
+        return bool(len(used) and eigenvalues[0] > LEAST_EIGENVALUE * eigenvalues[-1])
+
+    def aliased(self, among: np.ndarray) -> np.ndarray:
+        """List the natural values whose columns are combinations of others `among` them."""
+        eigenvalues = np.linalg.eigvalsh(self._correlations[np.ix_(among, among)])
+        if not len(among) or eigenvalues[0] > LEAST_EIGENVALUE * eigenvalues[-1]:
+            return np.zeros(0, dtype=int)
+        # Cross-products have half the digits, too few to tell a raw polynomial from collinearity.
+        blocks = [matrix @ (columns[:, None] == among) for columns, matrix in self._matrices]
+        triangle = np.linalg.qr(np.vstack(blocks), mode="r")
+        norms = np.linalg.norm(triangle, axis=0)
+        directions = linalg.null_space(triangle / np.where(norms > 0, norms, 1.0), COLLINEAR)
+        return among[np.linalg.norm(directions, axis=1) > ALIASED]
 
     def on(self, subsets: Sequence[Sequence[Outcome]], fixed: np.ndarray) -> "Batch | None":
         """Prepare to evaluate some sets of rows. `fixed` has shape (n_subsets, n_natural)."""

@@ -63,7 +63,7 @@ class EntryTests:
         self.comparison = self.plain.bounded(request.smoothing, fit_all_rows, request.seed)
         self.divided = Design(self.comparison, request.scheme, request.seed).divided
         self.splits: dict[int, tuple[SplitTest, list[Numerator]]] = {}
-        self._plans: dict[str, Plan] = {}
+        self._plans: dict[tuple[str, bool], Plan] = {}
 
     @cached_property
     def _coefficients(self) -> Coefficients | None:
@@ -80,16 +80,20 @@ class EntryTests:
         """Return the plan of the test of an arbitrary value of an entry."""
         if self.closed_form(entry, 1.0):
             return choose(Structure(has_closed_form=True))
-        if entry.name not in self._plans:
-            parameters = self.comparison.null.likelihood.parameters
+        likelihood = self.comparison.null.likelihood
+        parameters = likelihood.parameters
+        variable = parameters.variables.get(entry.name)
+        place = variable.natural.start + entry.position if variable else -1
+        key = entry.name, self.request.scheme is None and place in likelihood.unidentified
+        if key not in self._plans:
             z = parameters.base + 0.1 + 0.05 * np.sin(np.arange(len(parameters.base)))
             if entry.name in parameters.variables:
                 at = parameters.variables[entry.name].natural
                 values = parameters.natural(z, parameters.nothing_fixed())[at]
             else:
                 values = self.functions[entry.name].values(z, parameters.nothing_fixed())
-            self._plans[entry.name] = self._design(entry, values[entry.position]).plan
-        return self._plans[entry.name]
+            self._plans[key] = self._design(entry, values[entry.position]).plan
+        return self._plans[key]
 
     def _design(self, entry: Entry, value: float) -> Design:
         null, bounds = self.comparison.null, entry.fixed_at(value)

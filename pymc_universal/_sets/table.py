@@ -32,7 +32,7 @@ from pymc_universal._sets.ratios import MovingRatio
 from pymc_universal._sets.reading import Reading
 from pymc_universal._sets.tolerances import HOPELESS
 from pymc_universal._universal import universal_test
-from pymc_universal._universal.plan import MOVING, SPLIT
+from pymc_universal._universal.plan import MOVING, NO_TEST, SPLIT
 from pymc_universal._universal.request import Request
 
 
@@ -95,6 +95,7 @@ class Table:
         """Find each entry's set."""
         idle = idle_scales(self.reading.whole.model.model_graph)
         found = {entry: EntrySet.whole(entry) for entry in self.tests if entry.name in idle}
+        found |= {e: EntrySet.whole(e) for e, plan in self.plans.items() if NO_TEST in plan.weights}
         portable = {}
         for entry, test in self.tests.items():
             if entry in found:

@@ -14,14 +14,23 @@ from pymc_universal._invariant.method import ClosedForm
 from pymc_universal._invariant.regression import LinearNull
 from pymc_universal._likelihood.outcome import flat_values
 from pymc_universal._model.prepare.comparison import Comparison
+from pymc_universal._model.prepare.hypothesis import Null
 from pymc_universal._split.design import by_trial, default_test
 from pymc_universal._universal import moving
-from pymc_universal._universal.evidence import Evidence, Exact, InvariantSplits, Mixture, Split
+from pymc_universal._universal.evidence import (
+    Evidence,
+    Exact,
+    InvariantSplits,
+    Mixture,
+    NoEvidence,
+    Split,
+)
 from pymc_universal._universal.plan import (
     INVARIANT,
     INVARIANT_SPLITS,
     MOVING,
     N_SPLITS,
+    NO_TEST,
     SPLIT,
     Plan,
     Structure,
@@ -72,6 +81,8 @@ class Design:
         linear_null, exact = self._linear
         if exact is not None:
             return Structure(has_closed_form=True)
+        if _is_unidentified(self.comparison.null):
+            return Structure(is_identified=False)
         divided = self.divided
         layout = moving.layout(divided)
         return Structure(
@@ -107,6 +118,8 @@ class Design:
 
     def _part(self, method: str) -> Evidence | None:
         comparison, seed = self.comparison, self.seed
+        if method == NO_TEST:
+            return NoEvidence()
         if method == MOVING:
             return moving.MovingTest.of(self.divided, seed)
         if method == SPLIT:
@@ -122,6 +135,16 @@ class Design:
             return InvariantSplits(equivariant(comparison, linear_null, splits, seed))
         along_tangent = tangent(comparison, linear_null)
         return Exact(along_tangent) if along_tangent else None
+
+
+def _is_unidentified(null: Null) -> bool:
+    """Tell whether a null restricts one coefficient, for which the others can make up."""
+    variables = null.likelihood.parameters.variables
+    if len(null.bounds) != 1 or not set(null.bounds) <= set(variables):
+        return False
+    ((name, ends),) = null.bounds.items()
+    places = variables[name].natural.start + np.flatnonzero(np.isfinite(ends).any(axis=0))
+    return len(places) == 1 and places[0] in null.likelihood.unidentified
 
 
 def may_be_invariant(comparison: Comparison) -> bool:

@@ -77,6 +77,18 @@ class Exact:
 
 
 @dataclass(frozen=True)
+class NoEvidence:
+    """The constant 1, which is an e-value for any null."""
+
+    guarantee: ClassVar[Guarantee] = "proved"
+    units: ClassVar[str] = ""
+
+    def run(self, threshold: float, for_each: Map = in_turn) -> Found:
+        """Return it."""
+        return Found(0.0, lambda natural: 0.0)
+
+
+@dataclass(frozen=True)
 class InvariantSplits:
     """A mean over splits, which is the same against every member of a Normal linear null."""
 

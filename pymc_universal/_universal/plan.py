@@ -17,6 +17,7 @@ INVARIANT_SPLITS = "invariant splits against a Normal linear null"
 TANGENT = "the invariant e-value along the mean's tangent"
 MOVING = "numerators that move with the null"
 SPLIT = "the split likelihood ratio"
+NO_TEST = "no test, since the null fits all that the model does"
 
 N_SPLITS = 32
 N_SPLITS_BESIDE = 12  # where the split test is only half of the e-value
@@ -37,6 +38,8 @@ class Structure:
         Whether the user's arguments ask for the split test.
     has_closed_form : bool
         Whether the null is a Normal linear model, and the alternative adds columns to it.
+    is_identified : bool
+        False if the null restricts one coefficient, whose column is a combination of the others.
     n_coefficients : int or None
         Those of a null that is a Normal linear model.
     has_tangent : bool
@@ -55,6 +58,7 @@ class Structure:
 
     is_split_requested: bool = False
     has_closed_form: bool = False
+    is_identified: bool = True
     n_coefficients: int | None = None
     has_tangent: bool = False
     is_smooth: bool = False
@@ -98,6 +102,8 @@ def choose(structure: Structure) -> Plan:
         return Plan({SPLIT: 1.0}, "The arguments ask for the split test.")
     if structure.has_closed_form:
         return Plan({INVARIANT: 1.0}, "The null and the alternative are Normal linear models.")
+    if not structure.is_identified:
+        return Plan({NO_TEST: 1.0}, "The coefficient's column is a combination of the others.")
     obstacle = _obstacle_to_moving(structure)
     is_linear = structure.n_coefficients is not None
     if obstacle and is_linear and not structure.has_tangent:

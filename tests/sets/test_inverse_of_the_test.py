@@ -212,3 +212,20 @@ def test_a_nonlinear_quantity_of_a_small_curve():
         pm.Normal("length", mean, pm.HalfNormal("sigma"), observed=grass.rootl)
     lower, upper = assert_inverts_the_test("ed90", model=model, **SEED).interval("ed90")
     assert 3 < lower < 6.4 < upper < 30
+
+
+def test_an_aliased_coefficient_has_no_test_and_costs_the_others_nothing(rng):
+    group, year = np.arange(150) % 3, rng.uniform(1990, 2020, 150)
+    y = rng.poisson(np.exp(1 + 0.5 * group))
+    with pm.Model():
+        levels, b = pm.Normal("levels", shape=3), pm.Normal("b", 0, [1e-2, 1e-5], shape=2)
+        trend = b[0] * year + b[1] * year**2  # nearly collinear with the intercept, but not quite
+        pm.Poisson("y", pm.math.exp(pm.Normal("a") + levels[group] + trend), observed=y)
+        sets = pu.confidence_set(["a", "levels", "b"], **SEED)
+        test = pu.universal_test({"levels[2]": -5}, **SEED)
+        contrast = pu.universal_test({"levels[2] - levels[0]": 0}, **SEED)
+    assert test.e_value == 1
+    assert "combination" in test.reason
+    assert sets.interval("levels[2]") == (-np.inf, np.inf)
+    assert np.isfinite(sets.interval("b[1]")).all()
+    assert contrast.reject
