@@ -69,6 +69,11 @@ def test_every_module_of_the_model_layer_is_in_a_stage():
     assert found == {"__init__.py", *STAGES}
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_no_method_names_a_kind(method):
+    assert not [name for name in imported_by(method) if "._model.kinds." in name]
+
+
 @pytest.mark.parametrize("stage", [stage for stage in STAGES if stage != "kinds"])
 def test_only_the_registry_names_a_kind(stage):
     kinds = "pymc_universal._model.kinds."

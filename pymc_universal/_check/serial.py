@@ -16,7 +16,6 @@ from pymc_universal._invariant import bayes_factor
 from pymc_universal._invariant.regression import LinearNull
 from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._likelihood.outcome import Outcome
-from pymc_universal._model.kinds.effects import EffectsLikelihood
 
 NAME = "serial correlation"
 PRIOR_PAIRS = 6  # uncorrelated pairs that are added to D1's, to shrink its estimate toward 0
@@ -31,7 +30,7 @@ def applies(likelihood: Likelihood) -> bool:
     if likelihood.is_product:
         return True
     # A series of effects, or a joint draw, has a dependence of its own and is predicted by that.
-    has_groups = isinstance(likelihood, EffectsLikelihood) and not likelihood.predicts_in_order
+    has_groups = likelihood.most_linked > 0 and not likelihood.predicts_in_order
     return has_groups and len(likelihood.outcomes) == 1
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from pymc_universal._fit.search import Search
-from pymc_universal._fit.tolerances import SAME
+from pymc_universal._fit.tolerances import NEARLY_THERE, SAME
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.moments import Prior
 from pymc_universal._optimize.problem import Box, Derivatives, LocalMaximum
@@ -27,7 +27,7 @@ def climb(
     subsets: Sequence[Subset],
     starts: np.ndarray,
     box: Box,
-    tolerance: float,
+    rough: float | None = None,
     prior: Prior | None = None,
 ) -> list[LocalMaximum | None]:
     """Climb each subset's likelihood, or its posterior. None stands for a climb that did not end.
@@ -38,7 +38,7 @@ def climb(
     size = max(ENTRIES_A_BATCH // max(subsets[0].size * starts.shape[1], 1), 1)
     if len(subsets) > size:
         parts = [slice(first, first + size) for first in range(0, len(subsets), size)]
-        return [p for at in parts for p in climb(subsets[at], starts[at], box, tolerance, prior)]
+        return [p for at in parts for p in climb(subsets[at], starts[at], box, rough, prior)]
 
     def objectives(members: np.ndarray) -> Callable[[np.ndarray], Derivatives]:
         some = [subsets[i] for i in members]
@@ -48,7 +48,7 @@ def climb(
 
     try:
         if likelihood.has_hessians and box.free.any() and (prior is None or prior.stacked.value):
-            return ascend_together(objectives, starts, box, tolerance, likelihood.one_peak)
+            return ascend_together(objectives, starts, box, likelihood.one_peak, rough)
     except _NoBatch:
         pass
     return [None] * len(subsets)
@@ -101,7 +101,7 @@ def left_past_priors(subsets: Sequence[Subset], points: np.ndarray) -> np.ndarra
 
 
 def find_nothing_new(
-    searches: Sequence[Search], patience: int, tolerance: float, prior: Prior | None = None
+    searches: Sequence[Search], patience: int, prior: Prior | None = None
 ) -> list[bool]:
     """Try the fresh starts that `explore` would. Mark the searches that find no new peak."""
     if not searches:
@@ -113,7 +113,7 @@ def find_nothing_new(
     subsets = [search.data for search, _ in drawn]
     starts = np.array([z for _, z in drawn])
     before = [search.best.value for search in searches]
-    peaks = climb(subsets, starts, searches[0].region.box, tolerance, prior)
+    peaks = climb(subsets, starts, searches[0].region.box, NEARLY_THERE, prior)
     for (search, start), peak in zip(drawn, peaks, strict=True):
         if peak is not None and abs(peak.value - search.best.value) < SAME:
             search.n_starts += 1

@@ -2,6 +2,8 @@
 
 #: Nats left when a local fit is first compared with the others.
 ROUGH = 1e-4
+#: Nats left at which one more Newton step predicts a peak's height to well within `SAME`.
+NEARLY_THERE = 0.03
 #: Local fits that end this close in value are taken to have found one peak.
 SAME = 5e-3
 #: A rough fit within this many nats of the best is finished and verified.

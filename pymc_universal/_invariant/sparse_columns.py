@@ -8,7 +8,8 @@ from scipy import sparse
 from pymc_universal._invariant.regression import project_out
 from pymc_universal._invariant.tolerances import RANK_ERROR_BEYOND
 from pymc_universal._model.analysis import linear
-from pymc_universal._model.kinds.effect_pattern import NotIntegrable, Pattern
+from pymc_universal._model.compile.effect_pattern import Pattern
+from pymc_universal._model.compile.kind import NotIntegrable
 
 SMALL_BLOCK = 16  # linked columns, up to which all of them are kept sparse
 MAX_DENSE_ENTRIES = 50_000_000  # of the columns that are not

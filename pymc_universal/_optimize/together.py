@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pymc_universal._optimize.problem import Box, Derivatives, LocalMaximum
-from pymc_universal._optimize.tolerances import FIRM_EIGENVALUE, LONGEST_LOG_ERROR, RIDGE
+from pymc_universal._optimize.tolerances import FIRM_EIGENVALUE, LONGEST_LOG_ERROR, RIDGE, TOLERANCE
 
 #: From the numbers of some functions, to a way to evaluate each of them at its own point.
 Objectives = Callable[[np.ndarray], Callable[[np.ndarray], Derivatives]]
@@ -24,19 +24,27 @@ SLOW, TAIL, LONG_STEP = (0.3, 0.45), 0.05, 10.0
 
 @np.errstate(all="ignore")
 def ascend_together(
-    objectives: Objectives, starts: np.ndarray, box: Box, tolerance: float, is_concave: bool
+    objectives: Objectives, starts: np.ndarray, box: Box, is_concave: bool, rough: float | None
 ) -> list[LocalMaximum | None]:
-    """Climb until the Hessian shows that less than `tolerance` is left, in nats.
+    """Climb until the Hessian shows that nothing is left to gain.
+
+    With `rough`, stop once that many nats are left, take the last step on trust, and report a gap
+    of NaN in place of verifying.
 
     `starts` has shape (n_functions, n_params). None stands for a climb that has not ended so.
     Unless the functions are known to be concave, a peak must curve down firmly in every direction.
     """
+    tolerance = rough or TOLERANCE
     climbs = _Climbs(objectives, box.clip(starts), box)
     for _ in range(MAX_STEPS if is_concave else MAX_DOUBTFUL_STEPS):
         if not len(going := np.flatnonzero(climbs.left >= tolerance)):
             break
         climbs.step(going)
-    return climbs.peaks(tolerance, is_concave)
+    if rough:
+        climbs.points += climbs.steps
+        climbs.values += climbs.left / 2
+    gaps = climbs.left + (np.nan if rough else tolerance)
+    return climbs.peaks(tolerance, is_concave, gaps)
 
 
 class _Climbs:
@@ -87,7 +95,9 @@ class _Climbs:
         is_slow = (SLOW[0] < shares) & (shares < SLOW[1]) & (self.left[at] < TAIL)
         self.lengths[at] = np.where(is_slow, LONG_STEP, 1.0)
 
-    def peaks(self, tolerance: float, is_concave: bool) -> list[LocalMaximum | None]:
+    def peaks(
+        self, tolerance: float, is_concave: bool, gaps: np.ndarray
+    ) -> list[LocalMaximum | None]:
         """Return each climb's peak, if it has reached one inside the box."""
         points, box = self.points, self.box
         is_peak = (self.left >= 0) & (self.left < tolerance) & self.is_downward
@@ -100,9 +110,7 @@ class _Climbs:
         bases[:, self.free] = self.scales[..., None] * roots
         errors = np.linalg.norm(bases[:, box.is_log_scale], axis=2)
         is_peak &= (errors < LONGEST_LOG_ERROR).all(axis=1)
-        found = zip(
-            points, self.values.tolist(), (self.left + tolerance).tolist(), bases, strict=True
-        )
+        found = zip(points, self.values.tolist(), gaps.tolist(), bases, strict=True)
         return [
             LocalMaximum(*each) if ok else None for each, ok in zip(found, is_peak, strict=True)
         ]

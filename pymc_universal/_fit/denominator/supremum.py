@@ -34,7 +34,6 @@ from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.region import PriorBound, Region, check_enumerable
 from pymc_universal._optimize import ellipsoid
 from pymc_universal._optimize.problem import LocalMaximum
-from pymc_universal._optimize.tolerances import TOLERANCE
 
 
 @dataclass(frozen=True)
@@ -141,7 +140,7 @@ def suprema(
     if not (is_concave or (is_regular and not likelihood.curved_in)):
         return found
     starts = np.tile(near.z, (len(searches), 1))
-    peaks = together.climb([each.data for each in searches], starts, region.box, TOLERANCE)
+    peaks = together.climb([each.data for each in searches], starts, region.box)
     reached = {}
     for i, (search, peak) in enumerate(zip(searches, peaks, strict=True)):
         if peak is not None and not may_be_unbounded(subsets[i], region):
@@ -153,7 +152,7 @@ def suprema(
             if (initial := likelihood.parameters.initial) is not None:
                 for search in reached.values():
                     search.local_fit(initial)
-            is_only = together.find_nothing_new(list(reached.values()), REGULAR_PATIENCE, ROUGH)
+            is_only = together.find_nothing_new(list(reached.values()), REGULAR_PATIENCE)
             reached = dict(itertools.compress(reached.items(), is_only))
         for i, search in reached.items():
             if search.best.verified and not is_degenerate(search.data, search.best):

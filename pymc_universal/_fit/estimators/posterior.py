@@ -36,7 +36,7 @@ from pymc_universal._optimize.problem import (
 DRAWS, FEW_DRAWS = 250, 30  # a chain
 MAX_R_HAT = 1.05
 MIN_ESS = 100.0
-MODE = 1e-3  # nats left when a mode that is found by Newton's method is good enough
+MODE = 0.03  # nats left when one more of Newton's steps gives a mode that is good enough
 #: Priors that cost D1 fewer nats than this, and one for each parameter, are not in conflict.
 MILD_PRIORS = 5.0
 
@@ -152,7 +152,7 @@ def modes_together(
             if peak is not None:
                 searches[i] = _ModeSearch(Posterior(subsets[i], prior, True), region, rngs[i])
                 searches[i].record(peak)
-        is_only = together.find_nothing_new(list(searches.values()), 1, MODE, prior)
+        is_only = together.find_nothing_new(list(searches.values()), 1, prior)
         for i, only in zip(searches, is_only, strict=True):
             peaks[i] = peaks[i] if only else None
     if not any(peaks):

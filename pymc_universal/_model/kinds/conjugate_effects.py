@@ -12,12 +12,12 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pymc_universal._likelihood.functions import BoundFunction, PartialFunction
+from pymc_universal._model.compile.effect_pattern import Pattern
 from pymc_universal._model.compile.kind import NotIntegrable
 from pymc_universal._model.graphs import compat, graph
 from pymc_universal._model.graphs.affine import is_affine
 from pymc_universal._model.graphs.dists import arguments, dist_name
 from pymc_universal._model.graphs.functions import CompiledFunction, compiling
-from pymc_universal._model.kinds.effect_pattern import Pattern
 from pymc_universal._model.kinds.effects import EffectsLikelihood, flattened
 from pymc_universal._model.kinds.quadrature_effects import Quadrature, QuadratureEffects
 from pymc_universal._model.kinds.tolerances import CLOSED_FORM_ERROR

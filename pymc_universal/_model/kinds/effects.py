@@ -21,12 +21,12 @@ from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._model.analysis import terms
+from pymc_universal._model.compile.effect_pattern import Pattern, traced
 from pymc_universal._model.compile.kind import Kind, ModelTerms, NotIntegrable
 from pymc_universal._model.compile.natural import NaturalCode
 from pymc_universal._model.graphs import graph, numpy_linker
 from pymc_universal._model.graphs.functions import CompiledFunction, compiling
 from pymc_universal._model.graphs.stable import stabilised
-from pymc_universal._model.kinds.effect_pattern import Pattern, traced
 from pymc_universal._model.kinds.gaussian.state_space import Chains
 from pymc_universal._model.kinds.predictors import Coefficients, suits_design
 

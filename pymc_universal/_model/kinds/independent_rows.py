@@ -27,7 +27,7 @@ from pymc_universal._model.read.model_graph import ModelGraph
 
 #: Subsets are evaluated together if they are at least the first, with at most the second outcomes.
 FEW_SUBSETS, FEW_VALUES = 3, 600
-FEW_PARAMETERS = 12  # with fewer, differences of gradients are as quick as an exact Hessian
+FEW_PARAMETERS = 6  # with fewer, differences of gradients are as quick as an exact Hessian
 
 
 @dataclass(frozen=True)

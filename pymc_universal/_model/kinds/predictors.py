@@ -15,8 +15,8 @@ import numpy as np
 from pymc_universal._likelihood.functions import PartialFunction
 from pymc_universal._likelihood.natural import NaturalValues
 from pymc_universal._likelihood.parameters import Parameters
+from pymc_universal._model.compile.effect_pattern import Pattern
 from pymc_universal._model.compile.natural import NaturalCode
-from pymc_universal._model.kinds.effect_pattern import Pattern
 
 #: From the gradient along a table's entries, to the gradient along each point.
 ChainRule = Callable[[np.ndarray], np.ndarray]

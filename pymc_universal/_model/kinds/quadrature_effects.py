@@ -20,10 +20,10 @@ from scipy.special import logsumexp, roots_hermitenorm
 
 from pymc_universal._likelihood.interface import Subset, Tables
 from pymc_universal._model.analysis import terms
+from pymc_universal._model.compile.effect_pattern import Pattern
 from pymc_universal._model.compile.kind import NotIntegrable
 from pymc_universal._model.compile.row_terms import RowTerms
 from pymc_universal._model.graphs import graph
-from pymc_universal._model.kinds.effect_pattern import Pattern
 from pymc_universal._model.kinds.effects import (
     Effects,
     Integrated,

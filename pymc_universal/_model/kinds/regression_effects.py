@@ -14,12 +14,12 @@ from pytensor.graph.basic import Variable
 
 from pymc_universal._likelihood.functions import BoundFunction
 from pymc_universal._model.compile import term_density
+from pymc_universal._model.compile.effect_pattern import Pattern
 from pymc_universal._model.compile.kind import Kind, ModelTerms
 from pymc_universal._model.compile.term_density import CutTerms, TermDensity
 from pymc_universal._model.graphs.functions import CompiledFunction, compiling
 from pymc_universal._model.graphs.scalars import NotElementwise
 from pymc_universal._model.kinds.batches import Batched, Grouping
-from pymc_universal._model.kinds.effect_pattern import Pattern
 from pymc_universal._model.kinds.effects import EffectsLikelihood, flattened, remembered
 from pymc_universal._model.kinds.group_integrals import Groups
 from pymc_universal._model.kinds.quadrature_effects import Quadrature, QuadratureEffects

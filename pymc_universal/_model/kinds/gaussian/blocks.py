@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_universal._model.kinds.effect_pattern import Pattern
+from pymc_universal._model.compile.effect_pattern import Pattern
 from pymc_universal._model.kinds.gaussian.solution import Solution
 
 

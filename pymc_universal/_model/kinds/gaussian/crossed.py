@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
-from pymc_universal._model.kinds.effect_pattern import Pattern
+from pymc_universal._model.compile.effect_pattern import Pattern
 from pymc_universal._model.kinds.gaussian.solution import Solution
 
 FEW_COLOURS = 8  # with more effects a term, their loadings are held as a dense matrix

@@ -11,9 +11,9 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pymc_universal._likelihood.functions import PartialFunction
+from pymc_universal._model.compile.effect_pattern import Pattern
 from pymc_universal._model.compile.kind import NotIntegrable
 from pymc_universal._model.graphs import graph
-from pymc_universal._model.kinds.effect_pattern import Pattern
 from pymc_universal._model.kinds.effects import Effects, Integrated, flattened, remembered
 from pymc_universal._model.kinds.gaussian.blocks import Blocks
 from pymc_universal._model.kinds.gaussian.crossed import Crossed, largest_colour

@@ -13,11 +13,11 @@ from scipy.special import ndtr
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.interface import Subset, Tables
 from pymc_universal._likelihood.outcome import flat_values
+from pymc_universal._model.compile.effect_pattern import Pattern
 from pymc_universal._model.graphs import graph
 from pymc_universal._model.graphs.affine import is_affine
 from pymc_universal._model.graphs.dists import arguments, dist_name
 from pymc_universal._model.kinds.batches import Batched, Grouping
-from pymc_universal._model.kinds.effect_pattern import Pattern
 from pymc_universal._model.kinds.effects import flattened, last_rows, remembered
 from pymc_universal._model.kinds.gaussian.hierarchy import NormalIntegrals
 from pymc_universal._model.kinds.gaussian.linear_effects import (

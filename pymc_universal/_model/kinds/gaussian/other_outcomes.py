@@ -21,13 +21,13 @@ from pymc_universal._fit.search import Search
 from pymc_universal._fit.starts import Starts
 from pymc_universal._likelihood.functions import BoundFunction
 from pymc_universal._likelihood.interface import Subset
+from pymc_universal._model.compile.effect_pattern import Pattern
 from pymc_universal._model.compile.kind import NotIntegrable
 from pymc_universal._model.compile.row_terms import RowTerms
 from pymc_universal._model.graphs import graph, numpy_linker
 from pymc_universal._model.graphs.affine import is_affine
 from pymc_universal._model.graphs.functions import CompiledFunction, compiling
 from pymc_universal._model.graphs.stable import stabilised
-from pymc_universal._model.kinds.effect_pattern import Pattern
 from pymc_universal._model.kinds.effects import EffectsLikelihood, flattened, remembered
 from pymc_universal._model.kinds.gaussian.linear_effects import LinearEffects, LinearPredictors
 from pymc_universal._model.kinds.gaussian.tolerances import BOUND_NODES

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from pymc_universal._model.compile.effect_pattern import Pattern
 from pymc_universal._model.compile.kind import NotIntegrable
-from pymc_universal._model.kinds.effect_pattern import Pattern
 from pymc_universal._model.kinds.gaussian import kalman
 from pymc_universal._model.kinds.gaussian.solution import Solution
 
