@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from pymc_universal._fit import curves, scales, scanning
+from pymc_universal._fit import curves, scales, scanning, together
 from pymc_universal._fit.search import Search
 from pymc_universal._fit.tolerances import (
     MOST_FOR_RIVALS,
@@ -24,6 +24,8 @@ from pymc_universal._fit.tuning import UNUSABLE
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.region import Region
 from pymc_universal._optimize.problem import Box, LocalMaximum
+
+FEWEST_TOGETHER = 3  # starts that are worth a batch
 
 
 class Starts:
@@ -85,7 +87,11 @@ class Starts:
                     search.local_fit(start)
                 if search.improved_at == improved_at:
                     return True
-            search.local_fit(next(fresh), self._basis(search))
+            count = min(needed - waited, most - search.n_starts)
+            if count >= FEWEST_TOGETHER and together.can_try_starts(search):
+                together.try_starts([(search, start) for start in itertools.islice(fresh, count)])
+            else:
+                search.local_fit(next(fresh), self._basis(search))
         return False
 
     def fresh(self, search: Search, patience: int) -> tuple[Iterator[np.ndarray], int]:

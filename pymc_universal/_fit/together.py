@@ -4,7 +4,9 @@ The searches are of one likelihood and one region, on different rows. None affec
 """
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -100,6 +102,28 @@ def left_past_priors(subsets: Sequence[Subset], points: np.ndarray) -> np.ndarra
     return left_to_gain(*batch.derivatives(points)[1:])
 
 
+def can_try_starts(search: Search) -> bool:
+    """Tell whether a search has a peak, and is of a plain likelihood that has exact Hessians."""
+    data = search.data
+    if search.problem.objective is not data or search.region.constraints is not None:
+        return False
+    has_peak = math.isfinite(search.best.value) and search.best.gap != math.inf
+    is_regression = data.likelihood.has_hessians and not data.likelihood.curved_in
+    return has_peak and is_regression and data.batch([data]) is not None
+
+
+def try_starts(starts: Sequence[tuple[Search, np.ndarray]], prior: Prior | None = None) -> None:
+    """Fit searches from some starts. One that does not lead to the best peak is fitted alone."""
+    subsets = [search.data for search, _ in starts]
+    points = np.array([start for _, start in starts])
+    peaks = climb(subsets, points, starts[0][0].region.box, NEARLY_THERE, prior)
+    for (search, start), peak in zip(starts, peaks, strict=True):
+        if peak is not None and abs(peak.value - search.best.value) < SAME:
+            search.record(replace(peak, value=min(peak.value, search.best.value)))
+        else:
+            search.local_fit(start)
+
+
 def find_nothing_new(
     searches: Sequence[Search], patience: int, prior: Prior | None = None
 ) -> list[bool]:
@@ -110,15 +134,8 @@ def find_nothing_new(
     for search in searches:
         fresh, needed = search.starts.fresh(search, patience)
         drawn += [(search, start) for start in itertools.islice(fresh, needed)]
-    subsets = [search.data for search, _ in drawn]
-    starts = np.array([z for _, z in drawn])
     before = [search.best.value for search in searches]
-    peaks = climb(subsets, starts, searches[0].region.box, NEARLY_THERE, prior)
-    for (search, start), peak in zip(drawn, peaks, strict=True):
-        if peak is not None and abs(peak.value - search.best.value) < SAME:
-            search.n_starts += 1
-        else:
-            search.local_fit(start)
+    try_starts(drawn, prior)
     return [
         len(search.peaks) == 1 and search.best.value < value + SAME
         for search, value in zip(searches, before, strict=True)
