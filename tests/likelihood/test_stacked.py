@@ -34,7 +34,9 @@ def test_categories_are_picked_from_each_subset_s_own_rows(write, rng):
     likelihood = preparation.read(None, model, preparation.Options())[2].likelihood
     subsets = [likelihood.on(rng.permutation(60)[:20]) for _ in range(4)]
     points = likelihood.parameters.base + rng.normal(size=(4, len(likelihood.parameters.base)))
-    assert subsets[0].is_stacked or pm.__version__.startswith("5")  # PyTensor 2 loops over splits.
+    assert subsets[0].is_stacked or pm.__version__.startswith(
+        "5"
+    )  # PyTensor 2 loops over a softmax.
     values, gradients = Stack(subsets)(points)
     for subset, z, value, gradient in zip(subsets, points, values, gradients, strict=True):
         assert value == pytest.approx(subset(z)[0], abs=1e-9)

@@ -111,6 +111,10 @@ def _one_row(holder: Variable) -> Variable:
     return pt.constant(np.zeros([size or 1 for size in holder.type.shape], holder.dtype))
 
 
+def _is_array(var: Variable) -> bool:
+    return isinstance(var.type, pt.TensorType)
+
+
 def _stable(given: Graph) -> list[Variable]:
     return stabilised(given.outputs)
 
@@ -143,13 +147,13 @@ class _Leaves:
 
     def _is_by_term(self, var: Variable) -> bool:
         """Tell whether an array broadcasts to the terms, and differs between them."""
-        if getattr(var, "ndim", 0) != self._ndim or all(var.broadcastable):
+        if not _is_array(var) or var.ndim != self._ndim or all(var.broadcastable):
             return False
         return self._ndim > 1 or (var.type.shape[0] is None and var in self._of_rows)
 
     def _is_shared(self, var: Variable) -> bool:
         """Tell whether every term reads the whole of an array, whose shape is known."""
-        if not hasattr(var, "ndim") or var in self._of_rows or None in var.type.shape:
+        if not _is_array(var) or var in self._of_rows or None in var.type.shape:
             return False
         return self._ndim == 1 or all(var.broadcastable)
 

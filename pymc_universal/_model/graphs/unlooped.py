@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import pytensor.tensor as pt
-from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.tensor.blockwise import Blockwise
 
 from pymc_universal._model.graphs import compat, graph
@@ -23,6 +23,12 @@ def _at_once(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
     if node.op.batch_ndim(node) == 0:
         return op.make_node(*inputs).outputs
     axis = compat.static_axis(op)
+    if (
+        name == "Split"
+        and axis is None
+        and isinstance(given := graph.unwrapped(inputs[1]), Constant)
+    ):
+        axis, inputs = int(given.data.item()), [inputs[0], inputs[2]]  # as PyTensor 2 has it
     if name == "Join" and axis is not None and not node.outputs[0].broadcastable[0]:
         return [_joined(inputs, axis)]
     if name == "Split" and axis is not None and inputs[1].broadcastable[0]:
