@@ -67,6 +67,8 @@ RESTING = 1e-2
 NEAR_BOUND = 12.0
 #: A log or logit with a smaller standard error has not run to a bound, which gives 1.
 FIRM_ERROR = 0.25
+#: That is believed only this near 0. On a plateau, a flat direction can hide a standard error.
+FIRM_REACH = 4.0
 #: The most steps that an integer or a switchpoint takes past its bound.
 MAX_STEPS_PAST_BOUND = 500
 

@@ -133,8 +133,18 @@ class Region:
             function: Any = copy.copy(constraints.function)
             function.fixed = fixed
             constraints = replace(constraints, function=function)
-        rest = tuple(each for each in self.prior_bounds if np.isnan(fixed[each.place]))
-        return Region(Box(lower, upper, is_log_scale), fixed, constraints, self.convex, {}, rest)
+        rest = []
+        for each in self.prior_bounds:
+            low, high = lower[each.coordinate], upper[each.coordinate]
+            if np.isnan(fixed[each.place]):
+                rest.append(each)
+            elif each.value == (high if each.side > 0 else low):
+                # Validity: a fit that has passed one end of a range may go on to press the other.
+                wider = (low, each.wider[1]) if each.side > 0 else (each.wider[0], high)
+                rest.append(replace(each, wider=wider))
+        return Region(
+            Box(lower, upper, is_log_scale), fixed, constraints, self.convex, {}, tuple(rest)
+        )
 
     def _pieces(self) -> dict[int, np.ndarray]:
         pieces = {}

@@ -77,6 +77,9 @@ FOUND = [
     ("universal_test", 10164),  # PyMC's own cloglog loses digits at the priors' centre
     ("check_model", 20201),  # a fit to D1 with no noise, whose effects' covariance was lost
     ("sequential_lrt", 30037),  # a curvature that overflows beside a cloglog's plateau
+    ("sequential_lrt", 40084),  # a scale at its prior's bound, whose standard error looked small
+    ("other_priors", 40150),  # a fit that passed one end of a prior's range and rested on the other
+    ("universal_test", 40030),  # a term whose graph has a scalar node
 ]
 
 

@@ -6,10 +6,11 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from helpers import normal_maximum
-from scipy import optimize
+from scipy import optimize, stats
 
 import pymc_universal as pu
 from pymc_universal._model.graphs import functions
+from pymc_universal._model.prepare import preparation
 from pymc_universal._model.prepare.rewriting import read_model
 
 N = 24
@@ -129,3 +130,15 @@ def test_a_call_changes_nothing(normal):
     before = state()
     pu.split_lrt({"mu": 0}, model=normal, splits=2)
     assert state() == before
+
+
+def test_rounding_at_a_huge_shape_never_raises_a_value():
+    def student(y, nu):
+        constant = pt.gammaln((nu + 1) / 2) - pt.gammaln(nu / 2) - pt.log(nu * np.pi) / 2
+        return constant - (nu + 1) / 2 * pt.log1p(y**2 / nu)
+
+    with pm.Model() as model:
+        pm.CustomDist("y", pm.Exponential("nu", 0.1), logp=student, observed=Y)
+    rows = preparation.read(None, model, preparation.Options())[2].likelihood.on()
+    values = [rows(np.array([log_nu]))[0] for log_nu in np.linspace(22, 40, 5000)]
+    assert max(values) <= stats.norm.logpdf(Y).sum() + 1e-4

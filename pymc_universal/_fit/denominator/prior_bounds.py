@@ -10,7 +10,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pymc_universal._fit.tolerances import FIRM_ERROR, MAX_STEPS_PAST_BOUND, NEAR_BOUND, RESTING
+from pymc_universal._fit.tolerances import (
+    FIRM_ERROR,
+    FIRM_REACH,
+    MAX_STEPS_PAST_BOUND,
+    NEAR_BOUND,
+    RESTING,
+)
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.region import PriorBound, Region
 from pymc_universal._optimize.problem import LocalMaximum
@@ -113,6 +119,7 @@ def lifted(
         best = found
         passed = passed + chosen
     z, fixed = best.z.copy(), region.fixed.copy()
+    passed = list({bound.place: bound for bound in passed}.values())
     for bound in passed:
         fixed[bound.place] = z[bound.coordinate]
         z[bound.coordinate] = peak.z[bound.coordinate]
@@ -159,6 +166,7 @@ def _resting(data: Subset, region: Region, peak: LocalMaximum) -> list[PriorBoun
         natural_end = bound.value in (0, 1)
         held = peak.z[j] in (box.lower[j], box.upper[j])
         firm = peak.basis is not None and np.linalg.norm(peak.basis[j]) < FIRM_ERROR and not held
+        firm = firm and abs(peak.z[j]) < FIRM_REACH
         firm = firm and not peak.gap > RESTING  # A huge likelihood's climb stops short of a bound.
         if (natural_end and data.likelihood.hand_written) or firm or steps.get(j, ()) is None:
             continue

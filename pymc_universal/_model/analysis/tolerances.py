@@ -14,7 +14,7 @@ CONCAVE_WITH_SPREAD = {*CONCAVE_IN_LOCATION, "WeibullBeta"}
 
 #: The relative rounding error of the large terms that cancel in a log-density. Lower, a numerator
 #: can gain from rounding, and a denominator lose.
-CANCELLING_ERROR = 4e-15
+CANCELLING_ERROR = 1.5e-14
 #: The most free parameters. The Hessian that verifies a maximum is a dense matrix of this size.
 MAX_PARAMETERS = 2_000
 #: A joint transform with a larger second difference along a coordinate is nonlinear in it. Higher,

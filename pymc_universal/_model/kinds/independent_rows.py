@@ -28,6 +28,7 @@ from pymc_universal._model.read.model_graph import ModelGraph
 #: Subsets are evaluated together if they are at least the first, with at most the second outcomes.
 FEW_SUBSETS, FEW_VALUES = 3, 600
 FEW_PARAMETERS = 6  # with fewer, differences of gradients are as quick as an exact Hessian
+ROWS_EACH = 4  # for each parameter; fewer rows may be nearly singular, though all of them are not
 
 
 @dataclass(frozen=True)
@@ -73,8 +74,10 @@ class _Rows(Subset):
 
     @cached_property
     def _alone(self) -> Batch | None:
-        is_worthwhile = len(self.fixed) >= FEW_PARAMETERS and self.likelihood.has_hessians
-        return self.batch([self]) if is_worthwhile else None
+        is_worthwhile = FEW_PARAMETERS <= len(self.fixed) <= self.size / ROWS_EACH
+        # Elsewhere, exact Hessians would follow a Student-t's spikes at under 1 degree of freedom.
+        is_regular = is_worthwhile and self.likelihood.concave_in and self.likelihood.has_hessians
+        return self.batch([self]) if is_regular else None
 
     def hessian(self, z: np.ndarray) -> np.ndarray | None:
         """Return the exact Hessian, if that is quicker than differences."""
