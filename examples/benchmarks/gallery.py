@@ -38,7 +38,8 @@ def answer(call, name, limit):
         elif call == "check":
             found = pu.check_model(**options).reject
         elif call == "interval":
-            found = np.ravel(pu.confidence_set(quantity, **options).interval(quantity))
+            interval = pu.confidence_set(quantity, **options).interval(quantity)
+            found = np.ravel(interval).tolist()
         else:
             few = {"draws": 2, "tune": 2} if call == "warm" else {}
             sample = pm.sample if isinstance(model, pm.Model) else lambda model, **k: model.fit(**k)
