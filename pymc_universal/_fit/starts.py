@@ -126,7 +126,8 @@ class Starts:
         return search.best.basis if is_kept and not box.bounded else None
 
     def _fresh(self, search: Search) -> Iterator[np.ndarray]:
-        return (_shrink_start(search, start) for start in _random_starts(search))
+        numbered = enumerate(_random_starts(search), search.n_starts)
+        return (_shrink_start(search, start, number) for number, start in numbered)
 
 
 def _along_weak_scales(search: Search) -> list[np.ndarray]:
@@ -188,7 +189,7 @@ def _few_peaks_unseen(search: Search, rivals: list[tuple[LocalMaximum, int]]) ->
     return at_best > 3 and alone <= UNSEEN * search.n_starts
 
 
-def _shrink_start(search: Search, start: np.ndarray) -> np.ndarray:
+def _shrink_start(search: Search, start: np.ndarray, number: int) -> np.ndarray:
     """Shorten the jump to a start that is so poor that the way back would be all plateau."""
     box, best = search.region.box, search.best
     floor = best.value - 10 * search.data.size
@@ -197,7 +198,7 @@ def _shrink_start(search: Search, start: np.ndarray) -> np.ndarray:
         if not (math.isfinite(floor) and search.data.fails(box.clip(start))):
             break
         start = best.z + 0.3 * (start - best.z)
-    if search.n_starts % 3 == 0:
+    if number % 3 == 0:
         return start  # Some starts stay far away, in case a peak does too.
     for _ in range(4):
         if not -math.inf < search.problem.objective(box.clip(start))[0] < floor:

@@ -74,3 +74,7 @@ MAX_STEPS_PAST_BOUND = 500
 
 #: Singular values below this share of the largest are the error of finite differences.
 RANK_ERROR = 1e-7
+
+#: Signed coordinates up to which every pair is reflected. With more, a set can miss the piece that
+#: changing just two signs gives, unless a start reaches it.
+MOST_REFLECTED_IN_PAIRS = 8

@@ -70,8 +70,19 @@ def test_an_ordinal_regression_does_not_bend():
     assert not curved_in(read_model(model).compiled().model_graph)
 
 
-def test_a_piece_is_found_however_many_standard_errors_away(rng):
+@pytest.mark.parametrize("seed", range(4))
+def test_a_piece_is_found_however_many_standard_errors_away(seed):
+    y = np.random.default_rng(seed).normal(4, 1e-4, 50)
     with pm.Model():
-        pm.Normal("y", pm.Normal("root", 1, 3) ** 2, 1e-4, observed=rng.normal(4, 1e-4, 50))
-        first, second = pu.confidence_set("root", splits=4, random_seed=0).pieces("root")["root"]
+        pm.Normal("y", pm.Normal("root", 1, 3) ** 2, 1e-4, observed=y)
+        first, second = pu.confidence_set("root", splits=4, random_seed=seed).pieces("root")["root"]
     assert -2.001 < first[0] < -2 < first[1] < 0 < second[0] < 2 < second[1] < 2.001
+
+
+def test_a_piece_is_found_where_two_signs_must_change_together():
+    y = np.random.default_rng(0).normal(1 + 2 * np.sin(0.3 * X), 1e-3)
+    with pm.Model():
+        height, rate = pm.Normal("height", 1, 3), pm.Normal("rate", 0.3)
+        pm.Normal("y", pm.Normal("level") + height * pm.math.sin(rate * X), 1e-3, observed=y)
+        pieces = pu.confidence_set("height", splits=4, random_seed=0).pieces("height")["height"]
+    assert all(any(low < truth < high for low, high in pieces) for truth in (-2, 2))

@@ -12,6 +12,7 @@ from pymc_universal._fit import together
 from pymc_universal._fit.denominator import prior_bounds
 from pymc_universal._fit.denominator.high_points import reachable, rough_peaks
 from pymc_universal._fit.denominator.prior_bounds import Fit
+from pymc_universal._fit.denominator.reflections import reflections
 from pymc_universal._fit.denominator.search import HighEnough, VerifiedSearch
 from pymc_universal._fit.denominator.unbounded import may_be_unbounded
 from pymc_universal._fit.search import is_degenerate
@@ -118,7 +119,11 @@ def supremum(
             fit = _in_subregion(data, next(region.subregions()), rng, near, floor, most, ceiling)
         if not math.isfinite(fit.log_likelihood):
             return fit
-        return _past_prior_bounds(data, region.subregion_at(fit.z), rng, fit, floor)
+        subregion = region.subregion_at(fit.z)
+        if near is None and region.constraints is None:
+            reflected = reflections(data.fix(subregion.fixed), region.box, fit.peaks[0], fit.twins)
+            fit = replace(fit, twins=[*fit.twins, *reflected])
+        return _past_prior_bounds(data, subregion, rng, fit, floor)
 
 
 def suprema(

@@ -14,6 +14,7 @@ import numpy as np
 import pytensor
 import pytensor.scalar as ps
 from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.utils import MethodNotDefined
 from pytensor.scalar.basic import BinaryBitOp, FixedLogicalComparison, LogicalComparison, UnaryBitOp
 
 from pymc_universal._model.graphs import compat, numpy_linker
@@ -244,5 +245,5 @@ def _partial_derivatives(op: Any, n_operands: int) -> tuple[list[Variable], list
     inputs = [ps.float64() for _ in range(n_operands)]
     try:
         return inputs, pytensor.grad(op(*inputs), inputs, disconnected_inputs="ignore")
-    except (NotImplementedError, TypeError):
+    except (MethodNotDefined, NotImplementedError, TypeError):
         raise NotElementwise from None
