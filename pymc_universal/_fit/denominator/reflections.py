@@ -36,7 +36,7 @@ def reflections(
 
 def _choices(data: Subset, is_signed: np.ndarray) -> list[tuple[int, ...]]:
     """List the coordinates to reflect together: each one, each variable's, all, and pairs."""
-    signed = np.flatnonzero(is_signed)
+    signed: list[int] = np.flatnonzero(is_signed).tolist()
     choices = {(j,) for j in signed} | {tuple(signed)}
     for variable in data.likelihood.parameters.variables.values():
         own = np.arange(len(is_signed))[variable.unconstrained]
