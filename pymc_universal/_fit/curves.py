@@ -25,7 +25,7 @@ def nonlinear_coordinates(search: Search) -> np.ndarray:
     """Mark the free coordinates of the nonlinear parameters."""
     likelihood = search.data.likelihood
     marked = np.zeros(len(search.base), dtype=bool)
-    for name in likelihood.curved_in:
+    for name in likelihood.nonlinear_in:
         marked[likelihood.parameters.variables[name].unconstrained] = True
     return marked & search.region.box.free
 
@@ -58,7 +58,7 @@ def exchanges(search: Search) -> list[np.ndarray]:
     places = [
         (variable.natural.start + i, variable.unconstrained.start + i)
         for name, variable in parameters.variables.items()
-        if name in likelihood.curved_in and variable.kind == "elementwise"
+        if name in likelihood.nonlinear_in and variable.kind == "elementwise"
         for i in np.flatnonzero(box.free[variable.unconstrained])
     ]
     pairs = list(itertools.combinations(places, 2)) if math.isfinite(best.value) else []

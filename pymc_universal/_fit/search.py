@@ -43,7 +43,8 @@ class Search(ABC):
         self.best = LocalMaximum(self.base, -math.inf)
         #: The distinct peaks, each with the number of fits that reached it.
         self.peaks: list[tuple[LocalMaximum, int]] = []
-        self._ends: list[LocalMaximum] = []
+        #: Where every fit ended.
+        self.ends: list[LocalMaximum] = []
         self.n_starts = self.improved_at = 0
         #: Whether the starts include the peaks of a thorough search of similar data.
         self.shared = False
@@ -90,7 +91,7 @@ class Search(ABC):
         """Note where a local fit has ended."""
         best = self.best
         self.n_starts += 1
-        self._ends.append(peak)
+        self.ends.append(peak)
         if peak.value > max(best.value + SAME, self.floor):
             self.improved_at = self.n_starts
         # Rounding error must not let an unverified point displace the peak that it is on.

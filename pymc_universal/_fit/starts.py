@@ -122,7 +122,7 @@ class Starts:
     def _basis(self, search: Search) -> np.ndarray | None:
         # Where only a few scales move, the curvature in the other parameters hardly changes.
         likelihood, box = self.data.likelihood, search.region.box
-        is_kept = likelihood.is_costly and likelihood.concave_in and not likelihood.curved_in
+        is_kept = likelihood.is_costly and likelihood.concave_in and not likelihood.nonlinear_in
         return search.best.basis if is_kept and not box.bounded else None
 
     def _fresh(self, search: Search) -> Iterator[np.ndarray]:

@@ -108,7 +108,7 @@ def can_try_starts(search: Search) -> bool:
     if search.problem.objective is not data or search.region.constraints is not None:
         return False
     has_peak = math.isfinite(search.best.value) and search.best.gap != math.inf
-    is_regression = data.likelihood.has_hessians and not data.likelihood.curved_in
+    is_regression = data.likelihood.has_hessians and not data.likelihood.nonlinear_in
     return has_peak and is_regression and data.batch([data]) is not None
 
 

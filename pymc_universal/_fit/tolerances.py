@@ -78,3 +78,7 @@ RANK_ERROR = 1e-7
 #: Signed coordinates up to which every pair is reflected. With more, a set can miss the piece that
 #: changing just two signs gives, unless a start reaches it.
 MOST_REFLECTED_IN_PAIRS = 8
+#: The peaks as high as the best that a search reports. A set can miss the piece at any other.
+MOST_TIED = 5
+#: A log or logit with a larger standard error is on a plateau, and does not tell two peaks apart.
+WEAK_LOG_ERROR = 0.9

@@ -53,7 +53,7 @@ class Likelihood(ABC):
         Whether every local maximum is known to be the global one.
     concave_in : frozenset of str
         The variables in which it is known to have one peak, whatever values the others have.
-    curved_in : frozenset of str
+    nonlinear_in : frozenset of str
         Those that make it a nonlinear regression, whose terms may change places and whose ridges
         may bend far from the peak.
     support_moves : bool
@@ -91,7 +91,7 @@ class Likelihood(ABC):
     strata: tuple[range, ...]
     one_peak: bool
     concave_in: frozenset[str]
-    curved_in: frozenset[str]
+    nonlinear_in: frozenset[str]
     support_moves: bool
     kinked: bool
     hand_written: bool

@@ -14,8 +14,7 @@ from pymc_universal._likelihood.bounds import Bounds
 from pymc_universal._likelihood.functions import BoundFunction
 from pymc_universal._likelihood.parameters import Parameter, Parameters
 from pymc_universal._likelihood.tolerances import JUMP_MARGIN, LEAST_JUMP_MARGIN
-from pymc_universal._optimize.constrained import Constraints
-from pymc_universal._optimize.problem import Box
+from pymc_universal._optimize.problem import Box, Constraints
 
 MAX_SUBREGIONS = 5_000
 

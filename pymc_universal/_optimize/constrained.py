@@ -5,62 +5,20 @@ errs on the side of less evidence.
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
-from scipy import linalg
 
 from pymc_universal._optimize.local import maximise
 from pymc_universal._optimize.newton import ascend
-from pymc_universal._optimize.problem import (
-    Evaluations,
-    LocalMaximum,
-    Objective,
-    Problem,
-    exact_hessian,
-    nearby,
-)
+from pymc_universal._optimize.problem import Constraints, Evaluations, LocalMaximum, Problem, nearby
 from pymc_universal._optimize.surface import maximise_on_surface
-from pymc_universal._optimize.tolerances import CONSTRAINT_MET, CONSTRAINT_SETTLED, ON_PLANE
+from pymc_universal._optimize.tolerances import CONSTRAINT_MET, CONSTRAINT_SETTLED
 
 MAX_ROUNDS = 40
 EARLY = 1e-5  # nats that may be left in a round before the last ones
 STIFFNESS = 100  # of the first penalty, in units of a constraint's squared standard error
 PROGRESS = 0.1  # a round must shrink the distance to the constraints by this, or they stiffen
-
-
-@dataclass(frozen=True)
-class Constraints:
-    """Bounds on a vector function of the parameters.
-
-    Attributes
-    ----------
-    function : callable
-        From a point and weights, to the function's values and the gradient of their weighted sum.
-    lower, upper : numpy.ndarray
-        The bounds; equal for an equality.
-    is_affine : bool
-        Whether the function is affine in the coordinates that are not logs or logits.
-    """
-
-    function: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
-    lower: np.ndarray
-    upper: np.ndarray
-    is_affine: bool = False
-
-    def values(self, z: np.ndarray) -> np.ndarray:
-        """Evaluate the function."""
-        return self.function(z, np.zeros(len(self.lower)))[0]
-
-    def equation(self, z: np.ndarray) -> tuple[float, np.ndarray]:
-        """Return how far a single equality is from being met, and the gradient."""
-        values, gradient = self.function(z, np.ones(1))
-        return float(values[0] - self.lower[0]), gradient
-
-    def excess(self, values: np.ndarray) -> np.ndarray:
-        """Return how far each value is outside its bounds."""
-        return values - np.minimum(np.maximum(values, self.lower), self.upper)
 
 
 def maximise_subject_to(
@@ -77,12 +35,7 @@ def maximise_subject_to(
     nats seem to be left.
     """
     z = problem.box.clip(start)
-    if (on_plane := _on_plane(problem, constraints, z, basis, rough)) is not None:
-        return on_plane
-    is_one_equality = len(constraints.lower) == 1 and constraints.lower == constraints.upper
-    if is_one_equality and (
-        on_surface := maximise_on_surface(problem, constraints.equation, z, basis, rough)
-    ):
+    if on_surface := maximise_on_surface(problem, constraints, z, basis, rough):
         return on_surface
     if basis is not None and basis.shape[1] < problem.box.free.sum() and not problem.box.bounded:
         basis = None  # It lies along the constraints, and says nothing of the way across them.
@@ -132,79 +85,6 @@ def maximise_subject_to(
     return LocalMaximum(peak.z, -math.inf)
 
 
-def _on_plane(
-    problem: Problem,
-    constraints: Constraints,
-    z: np.ndarray,
-    basis: np.ndarray | None,
-    rough: float | None,
-) -> LocalMaximum | None:
-    """Solve linear equalities for some coordinates, and climb in the rest. None if that fails."""
-    box = problem.box
-    count = len(constraints.lower)
-    if (
-        problem.has_edge
-        or not constraints.is_affine
-        or (constraints.lower < constraints.upper).any()
-    ):
-        return None
-    slopes = _slopes(constraints, z) * box.free
-    unbounded = np.isinf(box.lower) & np.isinf(box.upper)
-    if slopes[:, box.is_log_scale].any() or np.linalg.matrix_rank(slopes * unbounded) < count:
-        return None
-    solved = linalg.qr(slopes * unbounded, mode="r", pivoting=True)[1][:count]
-    origin = z.copy()
-    across = np.zeros((len(z), count))
-    across[solved] = np.linalg.inv(slopes[:, solved])
-    origin -= across @ constraints.excess(constraints.values(z))
-    plane = _Plane(problem.objective, origin, np.eye(len(z)) - across @ slopes)
-    box = box.holding(np.isin(np.arange(len(z)), solved), origin)
-    if basis is not None:
-        if basis.shape[1] == problem.box.free.sum():
-            basis = basis @ linalg.null_space(slopes @ basis)
-        basis = np.where(box.free[:, None], basis, 0)
-    runaway = problem.runaway
-    flat = Problem(
-        plane,
-        box,
-        runaway=runaway and (lambda point: runaway(plane.onto(point))),
-        polished=problem.polished,
-        is_smooth=problem.is_smooth,
-        has_kinks=problem.has_kinks,
-    )
-    peak = maximise(flat, origin, basis, rough=rough)
-    found = plane.onto(peak.z)
-    scale = np.abs(slopes) @ (np.abs(found) + np.abs(origin)) + 1e-300
-    is_met = (np.abs(constraints.excess(constraints.values(found))) < ON_PLANE * scale).all()
-    if not (is_met and math.isfinite(peak.value)):
-        return None
-    return replace(peak, z=found, basis=None if peak.basis is None else plane.along @ peak.basis)
-
-
-@dataclass(frozen=True)
-class _Plane:
-    """An objective on the plane through `origin`. `along` projects any step onto it."""
-
-    objective: Objective
-    origin: np.ndarray
-    along: np.ndarray
-
-    def onto(self, z: np.ndarray) -> np.ndarray:
-        return self.origin + (z - self.origin) @ self.along.T
-
-    def __call__(self, z: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = self.objective(self.onto(z))
-        return value, gradient @ self.along
-
-    def nearby(self, z: np.ndarray, steps: np.ndarray) -> Evaluations:
-        values, gradients = nearby(self.objective, self.onto(z), steps @ self.along.T)
-        return values, gradients @ self.along
-
-    def hessian(self, z: np.ndarray) -> np.ndarray | None:
-        own = exact_hessian(self.objective, self.onto(z))
-        return None if own is None else self.along.T @ own @ self.along
-
-
 def _first_penalty(
     problem: Problem, constraints: Constraints, z: np.ndarray, basis: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -213,7 +93,7 @@ def _first_penalty(
     excess = constraints.excess(constraints.values(z))
     slopes = np.zeros((size, 1))
     if basis is not None:
-        slopes = _slopes(constraints, z) @ basis
+        slopes = constraints.linearised(z)[1] @ basis
     # A start far outside would otherwise meet a penalty too steep to follow.
     variance = np.fmax((slopes**2).sum(axis=1), 1e-4 * excess**2)
     stiffness = STIFFNESS / np.where((variance > 0) & (variance < np.inf), variance, 1.0)
@@ -233,15 +113,9 @@ def _stiffened(
     """Shorten a basis across the equalities, as the penalty's curvature would."""
     if (constraints.lower < constraints.upper).any() or not basis.size:
         return None
-    slopes = _slopes(constraints, z) @ basis
+    slopes = constraints.linearised(z)[1] @ basis
     values, axes = np.linalg.eigh(np.nan_to_num(slopes.T * stiffness @ slopes, posinf=0, neginf=0))
     return basis @ axes / np.sqrt(1 + np.maximum(values, 0))
-
-
-def _slopes(constraints: Constraints, z: np.ndarray) -> np.ndarray:
-    return np.nan_to_num(
-        [constraints.function(z, row)[1] for row in np.eye(len(constraints.lower))]
-    )
 
 
 class _Lagrangian:

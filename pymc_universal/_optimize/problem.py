@@ -76,6 +76,41 @@ class Box:
 
 
 @dataclass(frozen=True)
+class Constraints:
+    """Bounds on a vector function of the parameters.
+
+    Attributes
+    ----------
+    function : callable
+        From a point and weights, to the function's values and the gradient of their weighted sum.
+    lower, upper : numpy.ndarray
+        The bounds; equal for an equality.
+    is_affine : bool
+        Whether the function is affine in the coordinates that are not logs or logits.
+    """
+
+    function: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+    lower: np.ndarray
+    upper: np.ndarray
+    is_affine: bool = False
+
+    def values(self, z: np.ndarray) -> np.ndarray:
+        """Evaluate the function."""
+        return self.function(z, np.zeros(len(self.lower)))[0]
+
+    def linearised(self, z: np.ndarray) -> Evaluations:
+        """Return the values and the Jacobian, which is 0 where it is not finite."""
+        values, slopes = zip(
+            *(self.function(z, row) for row in np.eye(len(self.lower))), strict=True
+        )
+        return values[0], np.where(np.isfinite(slopes), slopes, 0.0)
+
+    def excess(self, values: np.ndarray) -> np.ndarray:
+        """Return how far each value is outside its bounds."""
+        return values - np.minimum(np.maximum(values, self.lower), self.upper)
+
+
+@dataclass(frozen=True)
 class Problem:
     """A function to maximise.
 

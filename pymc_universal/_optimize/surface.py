@@ -1,131 +1,185 @@
-"""Maximisation under one smooth equality, by solving it for one coordinate.
+"""Maximisation under linear equalities, or one smooth equality, by solving for some coordinates.
 
-The other coordinates are then free, so a fit costs about what it does with a parameter fixed. A
+The other coordinates are then free, so a fit costs about what it does with parameters fixed. A
 verified peak in those coordinates is a local maximum on the surface. Anything else, such as a climb
 that meets a fold of the surface, is left to the augmented Lagrangian.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg
 
+from pymc_universal._optimize.local import maximise
 from pymc_universal._optimize.newton import ascend
 from pymc_universal._optimize.problem import (
+    Constraints,
     Evaluations,
     LocalMaximum,
-    Objective,
     Problem,
+    exact_hessian,
     in_turn,
     nearby,
 )
-from pymc_universal._optimize.tolerances import SOLVED
+from pymc_universal._optimize.tolerances import ON_PLANE, SOLVED
 
 MAX_CHOICES = 3  # of the coordinate to solve for
 MAX_NEWTON_STEPS = 30
 LONGEST_LOG_STEP = 2.0
 MAX_ROUNDS, ROUGH_ROUNDS = 15, 5
 
-#: From a point, to a function that is 0 on the surface, and its gradient.
-Equation = Callable[[np.ndarray], tuple[float, np.ndarray]]
-
 
 def maximise_on_surface(
     problem: Problem,
-    equation: Equation,
+    constraints: Constraints,
     start: np.ndarray,
     basis: np.ndarray | None,
     rough: float | None,
 ) -> LocalMaximum | None:
-    """Climb to a smooth local maximum on a surface. None if that fails."""
-    box = problem.box
-    slopes = np.nan_to_num(equation(start)[1], posinf=0, neginf=0) * box.free
-    errors = np.where(box.is_log_scale, 1.0, 1 + np.abs(start))
-    if basis is not None:
-        errors = np.linalg.norm(basis, axis=1)
-    leverage = np.abs(slopes) * errors * (np.isinf(box.lower) & np.isinf(box.upper))
-    for solved in np.argsort(-leverage)[: np.count_nonzero(leverage)][:MAX_CHOICES].tolist():
-        is_log_scale = box.is_log_scale[solved]
-        surface = _Surface(problem.objective, equation, solved, is_log_scale, start, slopes)
-        if not problem.has_edge and surface.onto(start):
-            return _climb(problem, surface, basis, rough)
+    """Climb to a local maximum on the surface where some equalities hold. None if that fails."""
+    if problem.has_edge or (constraints.lower < constraints.upper).any():
+        return None
+    for surface in _surfaces(problem, constraints, start, basis):
+        if peak := surface.climb(basis, rough):
+            return peak
     return None
 
 
-def _climb(
-    problem: Problem, surface: "_Surface", basis: np.ndarray | None, rough: float | None
-) -> LocalMaximum | None:
-    box, solved, origin = problem.box, surface.solved, surface.last
-    is_solved = np.arange(len(origin)) == solved
+def _surfaces(
+    problem: Problem, constraints: Constraints, start: np.ndarray, basis: np.ndarray | None
+) -> Iterator["_Surface"]:
+    """Yield the surface as a plane if it is one, and then as a curved one if it can be solved."""
+    box, count = problem.box, len(constraints.lower)
+    values, slopes = constraints.linearised(start)
+    slopes = slopes * box.free
+    usable = slopes * (np.isinf(box.lower) & np.isinf(box.upper))
+    is_plane = constraints.is_affine and not slopes[:, box.is_log_scale].any()
+    if is_plane and np.linalg.matrix_rank(usable) == count:
+        solved = linalg.qr(usable, mode="r", pivoting=True)[1][:count]
+        inverse = np.linalg.inv(slopes[:, solved])
+        origin = start.copy()
+        origin[solved] -= inverse @ (values - constraints.lower)
+        yield _Surface(problem, constraints, solved, True, origin, inverse @ slopes)
+    if count > 1:
+        return
+    errors = np.where(box.is_log_scale, 1.0, 1 + np.abs(start))
     if basis is not None:
-        if basis.shape[1] == box.free.sum():
-            basis = basis @ linalg.null_space(surface.slopes[None] @ basis)
-        basis = np.where(is_solved[:, None], 0.0, basis)
-    runaway = problem.runaway
-    flat = Problem(
-        surface,
-        box.holding(is_solved, origin),
-        runaway=runaway and (lambda z: bool((on := surface.onto(z)) and runaway(on[0]))),
-    )
-    peak = ascend(flat, origin, basis, rough=rough, rounds=ROUGH_ROUNDS if rough else MAX_ROUNDS)
-    if peak.gap == math.inf or not math.isfinite(peak.value):
-        return None
-    if (found := surface.onto(peak.z)) is None:
-        return None
-    z, slopes = found
-    basis = peak.basis
-    if basis is not None:
-        basis = basis - np.outer(is_solved, slopes @ basis / slopes[solved])
-    return replace(peak, z=z, basis=basis)
+        errors = np.linalg.norm(basis, axis=1)
+    leverage = np.abs(usable[0]) * errors
+    for solved in np.argsort(-leverage)[: np.count_nonzero(leverage)][:MAX_CHOICES, None]:
+        slope = slopes[0, solved[0]]
+        surface = _Surface(problem, constraints, solved, False, start, slopes / slope, slope)
+        if surface.onto(start) is not None:
+            yield surface
+            return
 
 
 @dataclass
 class _Surface:
-    """An objective on a surface, as a function of every coordinate but the `solved` one."""
+    """An objective on a surface, as a function of every coordinate but the `solved` ones.
 
-    objective: Objective
-    equation: Equation
-    solved: int
-    is_log_scale: bool
-    last: np.ndarray  # the latest solution, from whose tangent the next is sought
-    slopes: np.ndarray  # the equation's gradient there
+    Attributes
+    ----------
+    last : numpy.ndarray
+        The latest solution, from whose tangent the next is sought.
+    normals : numpy.ndarray
+        The equations' gradients there, combined so that the solved columns are the identity. Shape
+        (n_solved, n_params).
+    first_slope : float
+        That of a curved surface's equation along the solved coordinate, at the start.
+    """
 
-    def onto(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-        """Solve for one coordinate. Return the point and the equation's gradient there."""
-        j, z = self.solved, z.copy()
-        z[j] = self.last[j]
-        along_tangent = self.slopes @ (self.last - z) / self.slopes[j]
-        z[j] += self._limited(along_tangent)
+    problem: Problem
+    constraints: Constraints
+    solved: np.ndarray
+    is_plane: bool
+    last: np.ndarray
+    normals: np.ndarray
+    first_slope: float = 1.0
+
+    def climb(self, basis: np.ndarray | None, rough: float | None) -> LocalMaximum | None:
+        """Climb from the latest solution. None if that ends off the surface, or at a fold."""
+        problem, origin = self.problem, self.last
+        box = problem.box.holding(np.isin(np.arange(len(origin)), self.solved), origin)
+        if basis is not None:
+            if basis.shape[1] == problem.box.free.sum():
+                basis = basis @ linalg.null_space(self.normals @ basis)
+            basis = np.where(box.free[:, None], basis, 0.0)
+        reduced = Problem(self, box, runaway=self._is_runaway)
+        if self.is_plane:
+            traits = {
+                name: getattr(problem, name) for name in ("polished", "is_smooth", "has_kinks")
+            }
+            peak = maximise(replace(reduced, **traits), origin, basis, rough=rough)
+        else:
+            rounds = ROUGH_ROUNDS if rough else MAX_ROUNDS
+            peak = ascend(reduced, origin, basis, rough=rough, rounds=rounds)
+        if not math.isfinite(peak.value) or (z := self.onto(peak.z)) is None:
+            return None
+        if not (self._is_met(z) if self.is_plane else peak.gap != math.inf):
+            return None
+        return replace(peak, z=z, basis=None if peak.basis is None else self._tangent @ peak.basis)
+
+    def _is_met(self, z: np.ndarray) -> bool:
+        """Check that a point of the plane meets the equations."""
+        values, slopes = self.constraints.linearised(z)
+        scale = np.abs(slopes) @ (np.abs(z) + np.abs(self.last)) + 1e-300
+        return bool((np.abs(self.constraints.excess(values)) < ON_PLANE * scale).all())
+
+    def _is_runaway(self, z: np.ndarray) -> bool:
+        runaway = self.problem.runaway
+        return runaway is not None and (point := self.onto(z)) is not None and runaway(point)
+
+    @property
+    def _tangent(self) -> np.ndarray:
+        """The matrix that makes any step tangent, by changing its solved coordinates."""
+        matrix = np.eye(len(self.last))
+        matrix[self.solved] -= self.normals
+        return matrix
+
+    def onto(self, z: np.ndarray) -> np.ndarray | None:
+        """Return the point of the surface with the same free coordinates, if there is one."""
+        z = z.copy()
+        z[self.solved] = self.last[self.solved]
+        along_tangent = self.normals @ (self.last - z)
+        if self.is_plane:
+            z[self.solved] += along_tangent
+            return z
+        (j,) = self.solved
+        is_log_scale = self.problem.box.is_log_scale[j]
+        longest = LONGEST_LOG_STEP if is_log_scale else math.inf
+        z[j] += min(max(along_tangent[0], -longest), longest)
         for _ in range(MAX_NEWTON_STEPS):
-            value, slopes = self.equation(z)
+            (value,), (slopes,) = self.constraints.linearised(z)
             # A slope of the other sign lies beyond a fold.
-            if not (slopes[j] * self.slopes[j] > 0 and math.isfinite(value)):
+            if not (slopes[j] * self.first_slope > 0 and math.isfinite(value)):
                 return None
-            step = self._limited(-value / slopes[j])
+            step = min(max((self.constraints.lower[0] - value) / slopes[j], -longest), longest)
             z[j] += step
-            if abs(step) <= SOLVED * (abs(z[j]) + self.is_log_scale):
-                self.last, self.slopes = z, np.where(np.isfinite(slopes), slopes, 0.0)
-                return z, self.slopes
+            if abs(step) <= SOLVED * (abs(z[j]) + is_log_scale):
+                self.last, self.normals = z, slopes[None] / slopes[j]
+                return z
         return None
 
-    def _limited(self, step: float) -> float:
-        return min(max(step, -LONGEST_LOG_STEP), LONGEST_LOG_STEP) if self.is_log_scale else step
-
-    def _along(self, gradient: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-        return gradient - gradient[self.solved] * slopes / slopes[self.solved]
-
     def __call__(self, z: np.ndarray) -> tuple[float, np.ndarray]:
-        if (found := self.onto(z)) is None:
+        if (point := self.onto(z)) is None:
             return -math.inf, np.full(len(z), np.nan)
-        value, gradient = self.objective(found[0])
-        return value, self._along(gradient, found[1])
+        value, gradient = self.problem.objective(point)
+        return value, gradient - gradient[self.solved] @ self.normals
 
     def nearby(self, z: np.ndarray, steps: np.ndarray) -> Evaluations:
-        solutions = [each for each in map(self.onto, [z, *(z + steps)]) if each is not None]
-        if len(solutions) <= len(steps):
-            return in_turn(self, z + steps)
-        points, slopes = map(np.array, zip(*solutions, strict=True))
-        values, gradients = nearby(self.objective, points[0], points[1:] - points[0])
-        return values, np.array(list(map(self._along, gradients, slopes[1:])))
+        points, normals = [], []
+        for each in (z, *(z + steps)):
+            if (point := self.onto(each)) is None:
+                return in_turn(self, z + steps)
+            points.append(point)
+            normals.append(self.normals)
+        values, gradients = nearby(self.problem.objective, points[0], points[1:] - points[0])
+        return values, gradients - np.einsum("ps,psj->pj", gradients[:, self.solved], normals[1:])
+
+    def hessian(self, z: np.ndarray) -> np.ndarray | None:
+        point = self.onto(z) if self.is_plane else None
+        own = None if point is None else exact_hessian(self.problem.objective, point)
+        return None if own is None else self._tangent.T @ own @ self._tangent

@@ -168,14 +168,16 @@ class JointSet:
         region = coordinates.region
         nothing = likelihood.parameters.nothing_fixed()
         data = likelihood.on().fix(region.fixed)
-        peaks = [coordinates.released(each.z, nothing) for each in full_fit.with_twins().peaks]
+        peaks = [
+            coordinates.released(each.z, nothing) for each in full_fit.with_equivalent_modes().peaks
+        ]
         if full_fit.lifted:
             peaks.insert(0, coordinates.released(full_fit.lifted.peak.z, full_fit.lifted.fixed))
 
         # Validity: importance sampling is unbiased whatever rows its proposal has seen. Where terms
         # of the mean can change places, each fold may find any of the equal modes.
         rng = seeded_rng(seed, ESTIMATE, N_DEALS * N_FOLDS)
-        modes = [full_fit.peaks[0], *full_fit.twins][:MAX_MODES]
+        modes = [full_fit.peaks[0], *full_fit.equivalent_modes][:MAX_MODES]
         proposals = [_fitted(likelihood.on(), prior, coordinates, rng, each.z) for each in modes]
         draws = np.vstack([each.draw(N_DRAWS, rng) for each in proposals])
         log_proposals = [each.log_density(draws) for each in proposals]

@@ -156,6 +156,8 @@ class MovingProcess:
             return lowest
         rng = seeded_rng(self.process.seed, DECISION, look.time)
         try:
-            return max(-supremum(ratio, region, rng, fit.with_twins()).log_likelihood, lowest)
+            return max(
+                -supremum(ratio, region, rng, fit.with_equivalent_modes()).log_likelihood, lowest
+            )
         except NullFitError:
             return lowest

@@ -149,7 +149,7 @@ class _Inversion:
         best, is_log_scale = fit.peaks[0], self.likelihood.parameters.is_log_scale
         lowest = best.value - tolerances.OUTCLASSED - tolerances.OUTCLASSED_EACH * len(best.z)
         hints = []
-        for peak in (*fit.peaks, *fit.twins):
+        for peak in (*fit.peaks, *fit.equivalent_modes):
             has_run_off = (np.abs(peak.z - best.z)[is_log_scale] > ON_PLATEAU).any()
             if has_labels:
                 # Labels can be exchanged, so an entry may take any of its siblings' values.

@@ -283,7 +283,7 @@ class Profile:
             origins += sorted(opposite, key=lambda other: abs(other - t))[:1]
         starts = [[replace(known[k], z=known[k].z + (t - k) * self._direction)] for k in origins]
         if not self._is_near(nearest, t):
-            rivals = [*self.full.fit.peaks[1:], *self.full.fit.twins]
+            rivals = [*self.full.fit.peaks[1:], *self.full.fit.equivalent_modes]
             starts[0] += [known[nearest], *(replace(each, basis=None) for each in rivals)]
         return starts
 
@@ -343,7 +343,7 @@ class Profile:
     def _has_lost_digits(self, t: float) -> bool:
         """Tell whether a covariance's scale has grown so far that its noise is lost in rounding."""
         likelihood, found = self.full.rows.likelihood, self._sums[t]
-        if likelihood.is_product or not likelihood.curved_in or not found.logs:
+        if likelihood.is_product or not likelihood.nonlinear_in or not found.logs:
             return False
         if self.entry.is_bounded and t - self.centre > ON_PLATEAU:
             return True

@@ -276,10 +276,10 @@ class RatioSum:
         peak anywhere along a ridge. Nor are they to a null that is tested in full, which may be far
         from the data. So such a null is first searched for itself.
         """
-        full, fit = self.full, self.full.fit.with_twins()
+        full, fit = self.full, self.full.fit.with_equivalent_modes()
         peaks = [replace(peak, basis=None) for peak in fit.peaks]
         likelihood = full.rows.likelihood
-        if not (likelihood.curved_in or (self._is_in_full and not likelihood.one_peak)):
+        if not (likelihood.nonlinear_in or (self._is_in_full and not likelihood.one_peak)):
             return replace(fit, peaks=peaks)
         depth = 3 * (HOPELESS + self.threshold) + OUTCLASSED_EACH * len(fit.z)
         floor = full.rows(fit.z)[0] - depth

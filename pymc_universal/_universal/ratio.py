@@ -341,7 +341,7 @@ def infimum(
     the null's maximum likelihood.
     """
     try:
-        return supremum(ratio, region, rng, near.with_twins())
+        return supremum(ratio, region, rng, near.with_equivalent_modes())
     except NullFitError as error:
         return replace(by_plug_ins(ratio, region, near, rng), failure=str(error))
 

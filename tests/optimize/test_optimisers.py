@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from scipy import optimize
 
 from pymc_universal._optimize import ellipsoid
-from pymc_universal._optimize.constrained import Constraints, maximise_subject_to
+from pymc_universal._optimize.constrained import maximise_subject_to
 from pymc_universal._optimize.local import enter, maximise
 from pymc_universal._optimize.newton import ascend
-from pymc_universal._optimize.problem import Box, Problem
+from pymc_universal._optimize.problem import Box, Constraints, Problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 SEEDS = st.integers(0, 2**32)

@@ -6,7 +6,7 @@ import pytest
 from scipy.special import logsumexp
 
 import pymc_universal as pu
-from pymc_universal._model.analysis.structure import curved_in
+from pymc_universal._model.analysis.structure import nonlinear_in
 from pymc_universal._model.prepare.rewriting import read_model
 
 X = np.linspace(0.2, 12, 100)
@@ -56,18 +56,18 @@ def test_the_default_set_holds_both_rates_of_an_oral_dose():
 
 
 def test_only_nonlinear_terms_are_taken_to_bend(two_exponentials):
-    assert curved_in(read_model(two_exponentials).compiled().model_graph) == {"fast", "slow"}
+    assert nonlinear_in(read_model(two_exponentials).compiled().model_graph) == {"fast", "slow"}
     with pm.Model() as model:
         mean = pm.math.exp(pm.Normal("a") + pm.Normal("b") * X)
         pm.StudentT("y", nu=4, mu=mean, sigma=pm.HalfNormal("sigma"), observed=X)
-    assert not curved_in(read_model(model).compiled().model_graph)
+    assert not nonlinear_in(read_model(model).compiled().model_graph)
 
 
 def test_an_ordinal_regression_does_not_bend():
     with pm.Model() as model:
         cuts = pm.Normal("cuts", [-1, 1], transform=pm.distributions.transforms.ordered)
         pm.OrderedLogistic("y", pm.Normal("b") * X, cuts, observed=np.arange(100) % 3)
-    assert not curved_in(read_model(model).compiled().model_graph)
+    assert not nonlinear_in(read_model(model).compiled().model_graph)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -1,7 +1,7 @@
 """The denominator's search, in which every peak that may be the highest is verified."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -68,7 +68,15 @@ class RoughSearch(Search):
         self, start: np.ndarray, basis: np.ndarray | None, rough: float | None
     ) -> LocalMaximum:
         peak = self._climb_within(self.problem.box, start, basis, rough)
-        return self._across_ridges(start, peak, rough) if self._has_slid(peak) else peak
+        if self._has_slid(peak):
+            return self._across_ridges(start, peak, rough) or LocalMaximum(self.base, -math.inf)
+        has_stalled = peak.gap == math.inf and math.isfinite(peak.value) and not rough
+        if has_stalled and (across := self._across_ridges(start, peak, rough)):
+            # Rounding error may hide a peak before it decides the value. Nothing must be lost.
+            lost = max(peak.value - across.value, 0)
+            if across.verified and lost <= LEVEL:
+                return replace(across, gap=across.gap + lost)
+        return peak
 
     def _climb_within(
         self, box: Box, start: np.ndarray, basis: np.ndarray | None, rough: float | None
@@ -95,26 +103,25 @@ class RoughSearch(Search):
 
     def _across_ridges(
         self, start: np.ndarray, peak: LocalMaximum, rough: float | None
-    ) -> LocalMaximum:
+    ) -> LocalMaximum | None:
         """Climb again with the coordinates that slid held still, as for collinear columns.
 
         The result counts only if holding them somewhere else gives the same value.
         """
         box = self.problem.box
-        failed = LocalMaximum(self.base, -math.inf)
-        start = box.clip(start) if np.abs(start).max() < SLID else self.base
+        start = box.clip(start) if np.abs(start).max(initial=0) < SLID else self.base
         held = np.zeros(len(start), dtype=bool)
-        while self._has_slid(peak):
+        while not held.any() or self._has_slid(peak):
             distances = np.where(held | box.is_log_scale, 0, np.abs(peak.z - start))
-            if distances.max() < SLID or held.sum() == MOST_HELD:
-                return failed
+            if distances.max(initial=0) < SLID or held.sum() == MOST_HELD:
+                return None
             held[distances.argmax()] = True
             peak = self._climb_within(box.holding(held, start), start, None, rough)
         elsewhere = box.clip(peak.z + held * (1 + np.abs(peak.z)))
         other = self._climb_within(box.holding(held, elsewhere), elsewhere, None, rough)
         change = abs(other.value - peak.value)
         if not change < SAME:
-            return failed
+            return None
         # A basis that lacks those coordinates would mislead the searches that start from here.
         return replace(peak, gap=peak.gap + change, basis=None)
 
@@ -173,17 +180,3 @@ class VerifiedSearch(RoughSearch):
             return True
         one_peak = self.data.likelihood.one_peak and self.region.convex
         return one_peak and self.best.verified and math.isfinite(self.best.value)
-
-    def twins(self) -> Sequence[LocalMaximum]:
-        """Return a few points as high as the best that are plainly elsewhere."""
-        best = self.best
-        found = list[LocalMaximum]()
-        if best.basis is None or self.starts.has_labels or len(self._ends) == 1:
-            return found  # Those would be the same fit with its labels in every order.
-        errors = np.linalg.norm(best.basis, axis=1)
-        firm = (errors > 0) & ~(self.region.box.is_log_scale & (errors > 0.9))
-        for peak in (each for each in self._ends if each.value > best.value - SAME):
-            apart = ((np.abs(peak.z - other.z) > errors)[firm].any() for other in (best, *found))
-            if len(found) < 5 and all(apart):
-                found.append(peak)
-        return found

@@ -4,15 +4,16 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from pymc_universal._core.errors import NullFitError
 from pymc_universal._fit import together
 from pymc_universal._fit.denominator import prior_bounds
+from pymc_universal._fit.denominator.equivalent_modes import tied_modes, with_reflections
 from pymc_universal._fit.denominator.high_points import reachable, rough_peaks
 from pymc_universal._fit.denominator.prior_bounds import Fit
-from pymc_universal._fit.denominator.reflections import reflections
 from pymc_universal._fit.denominator.search import HighEnough, VerifiedSearch
 from pymc_universal._fit.denominator.unbounded import may_be_unbounded
 from pymc_universal._fit.search import is_degenerate
@@ -20,7 +21,6 @@ from pymc_universal._fit.tolerances import (
     CONTENDERS,
     EDGE_PATIENCE,
     FEW_SUBREGIONS,
-    LEVEL,
     MAX_STARTS,
     PATIENCE,
     PLENTIFUL,
@@ -31,10 +31,13 @@ from pymc_universal._fit.tolerances import (
     SHARED_PATIENCE,
     SLID,
 )
+from pymc_universal._likelihood.functions import Lazy
 from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.region import PriorBound, Region, check_enumerable
 from pymc_universal._optimize import ellipsoid
 from pymc_universal._optimize.problem import LocalMaximum
+
+NO_MODES: Lazy[Sequence[LocalMaximum]] = Lazy(tuple)
 
 
 @dataclass(frozen=True)
@@ -53,8 +56,6 @@ class Supremum:
         The rows fitted, the climbs made, and the distinct peaks that they reached.
     lifted : Fit or None
         The best point, if it lies beyond a prior's bound. `peaks` are all within the bounds.
-    twins : sequence of LocalMaximum
-        Other points as high as the best, as when two terms of a mean can change places.
     failure : str
         Why the supremum is not known, if it is not. The value is then infinite.
     """
@@ -66,8 +67,8 @@ class Supremum:
     n_starts: int
     n_peaks: int
     lifted: Fit | None = None
-    twins: Sequence[LocalMaximum] = ()
     failure: str = ""
+    _modes: Lazy[Sequence[LocalMaximum]] = NO_MODES
 
     @classmethod
     def infinite(cls, data: Subset, region: Region, failure: str = "") -> "Supremum":
@@ -80,9 +81,14 @@ class Supremum:
         """The best point."""
         return self.peaks[0].z
 
-    def with_twins(self) -> "Supremum":
-        """List the twins among the peaks, to start a search in which they are not alike."""
-        return replace(self, peaks=[*self.peaks, *self.twins], twins=())
+    @property
+    def equivalent_modes(self) -> Sequence[LocalMaximum]:
+        """Other points as high as the best. Any reflections are sought on first use."""
+        return self._modes.value
+
+    def with_equivalent_modes(self) -> "Supremum":
+        """List those among the peaks, to start a search in which they are not alike."""
+        return replace(self, peaks=[*self.peaks, *self.equivalent_modes], _modes=NO_MODES)
 
     def point(self, region: Region) -> tuple[np.ndarray, np.ndarray]:
         """Return `z` and `fixed` at the best point, wherever it lies."""
@@ -121,8 +127,9 @@ def supremum(
             return fit
         subregion = region.subregion_at(fit.z)
         if near is None and region.constraints is None:
-            reflected = reflections(data.fix(subregion.fixed), region.box, fit.peaks[0], fit.twins)
-            fit = replace(fit, twins=[*fit.twins, *reflected])
+            held = data.fix(subregion.fixed)
+            modes = partial(with_reflections, held, region.box, fit.peaks[0], fit.equivalent_modes)
+            fit = replace(fit, _modes=Lazy(modes))
         return _past_prior_bounds(data, subregion, rng, fit, floor)
 
 
@@ -142,7 +149,7 @@ def suprema(
     searches = [VerifiedSearch(data, region, rng) for data, rng in zip(subsets, rngs, strict=True)]
     is_concave = is_proved(likelihood, region)
     is_regular = all(_patience(each, near) == REGULAR_PATIENCE for each in searches)
-    if not (is_concave or (is_regular and not likelihood.curved_in)):
+    if not (is_concave or (is_regular and not likelihood.nonlinear_in)):
         return found
     starts = np.tile(near.z, (len(searches), 1))
     peaks = together.climb([each.data for each in searches], starts, region.box)
@@ -209,8 +216,6 @@ def _searched(search: VerifiedSearch, near: Supremum | None, most: int) -> Supre
     unbounded = is_degenerate(search.data, best)
     # A value that could not be computed is unknown. To call it -inf would be infinite evidence.
     known = best.verified and not (best.value == -math.inf and search.data.fails(best.z))
-    if not unbounded and not known and settled and (on_ridge := _across_ridge(search, most)):
-        return on_ridge
     if not unbounded and not (known and settled):
         raise NullFitError(_failure(search))
     fit = _at_best(search)
@@ -222,33 +227,8 @@ def _at_best(search: VerifiedSearch) -> Supremum:
     best = search.best
     slack = best.gap + search.data.shortfall(best.z) if math.isfinite(best.value) else 0.0
     counts = search.data.size, search.n_starts, len(search.peaks)
-    return Supremum(best.value + slack, search.highest(4), slack, *counts, twins=search.twins())
-
-
-def _across_ridge(search: VerifiedSearch, most: int) -> Supremum | None:
-    """Verify a peak on a level ridge, along which the fit slid until rounding error hid it.
-
-    Two parameters of which only the difference matters make such a ridge. One is held still, and
-    the result counts only if that loses nothing.
-    """
-    best, box = search.best, search.region.box
-    moved = np.where(box.is_log_scale, 0, np.abs(best.z - search.base))
-    if not math.isfinite(best.value) or moved.max(initial=0) < SLID:
-        return None
-    held = np.arange(len(moved)) == moved.argmax()
-    across = replace(search.region, box=box.holding(held, search.base))
-    try:
-        fit = _in_subregion(search.data, across, search.rng, None, search.floor, most)
-    except NullFitError:
-        return None
-    lost = max(best.value - fit.log_likelihood, 0)
-    if lost > LEVEL:
-        return None
-    # A basis that lacks the held coordinate would mislead the searches that start from here.
-    peaks = [replace(peak, basis=None) for peak in fit.peaks]
-    return replace(
-        fit, log_likelihood=fit.log_likelihood + lost, slack=fit.slack + lost, peaks=peaks
-    )
+    modes = Lazy[Sequence[LocalMaximum]](tied_modes(search).copy)
+    return Supremum(best.value + slack, search.highest(4), slack, *counts, _modes=modes)
 
 
 def _check_kink(search: VerifiedSearch) -> None:

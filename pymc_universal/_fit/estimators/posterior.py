@@ -138,7 +138,7 @@ def modes_together(
     likelihood = subsets[0].likelihood
     unknown = [None] * len(subsets)
     region = with_priors(likelihood.parameters)
-    if likelihood.curved_in or region.discontinuities or not likelihood.has_hessians:
+    if likelihood.nonlinear_in or region.discontinuities or not likelihood.has_hessians:
         return list(unknown)
     kind = subsets[0].starts()
     if (starts := kind.of_estimates(subsets, rngs)) is None:
@@ -168,7 +168,7 @@ def modes_together(
 def _is_concave_but_for_scales(likelihood: Likelihood, region: Region) -> bool:
     """Tell whether a likelihood is concave in all but some scales."""
     others = region.box.free & ~likelihood.concave_coordinates
-    is_regression = bool(likelihood.concave_in) and not likelihood.curved_in
+    is_regression = bool(likelihood.concave_in) and not likelihood.nonlinear_in
     return is_regression and bool(region.box.is_log_scale[others].all())
 
 

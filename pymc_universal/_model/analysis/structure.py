@@ -24,7 +24,7 @@ COMBINING = {"Add", "Dot", "Mul", "Pow", "Sub", "Sum", "TrueDiv"}
 BELLS = ("Cauchy", "Laplace", "Logistic", "Normal", "StudentT")
 
 
-def curved_in(model_graph: ModelGraph) -> frozenset[str]:
+def nonlinear_in(model_graph: ModelGraph) -> frozenset[str]:
     """Name the variables that enter a sum or a product of parameters nonlinearly, row by row.
 
     A time constant in a sum of exponentials is one. A coefficient that only passes through a link

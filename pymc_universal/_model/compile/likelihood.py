@@ -81,7 +81,7 @@ class CompiledLikelihood:
         if supports <= CONVEX_SUPPORTS:
             self.concavity = concavity.of(model_graph, self.comparisons)
         self.concave_in = self.concavity.linear | self.concavity.logs
-        self.curved_in = structure.curved_in(model_graph) - self.concave_in
+        self.nonlinear_in = structure.nonlinear_in(model_graph) - self.concave_in
 
         bandwidths = pt.vector("bandwidths", dtype="float64")
         self.terms = self._lift(unit_dim, bandwidths, kernel, kind.needs_moments)
@@ -172,7 +172,7 @@ class CompiledLikelihood:
             strata=strata,
             one_peak=self.concavity.one_peak,
             concave_in=self.concave_in,
-            curved_in=frozenset() if self.concavity.one_peak else self.curved_in,
+            nonlinear_in=frozenset() if self.concavity.one_peak else self.nonlinear_in,
             support_moves=self.support_moves,
             kinked=self.kinked,
             hand_written=not all(is_normalised(obs.dist) for obs in observed),
