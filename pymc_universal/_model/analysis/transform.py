@@ -7,8 +7,13 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
-from pymc.distributions.transforms import Ordered
-from pymc.logprob.transforms import ChainedTransform, CircularTransform, SimplexTransform
+from pymc.distributions.transforms import CholeskyCovPacked, Ordered
+from pymc.logprob.transforms import (
+    ChainedTransform,
+    CircularTransform,
+    IntervalTransform,
+    SimplexTransform,
+)
 from pytensor.graph.basic import Variable
 
 from pymc_universal._core.errors import UnsupportedModelError
@@ -225,6 +230,22 @@ class ParameterTransform:
             return [bool(size <= most) for size in sizes()]
 
         return dict(itertools.compress(named.items(), decide(are_small)))
+
+    def limits(self, name: str) -> Reader:
+        """Return the ends of each entry's range that hold whatever the other values are.
+
+        The support leaves those out for a variable that is not elementwise.
+        """
+        ((free_rv, shape, *_),) = (each for each in self._places if each[0].name == name)
+        transform = _transform(free_rv)
+        ends = [pt.full(shape, end, dtype="float64") for end in (-np.inf, np.inf)]
+        if isinstance(transform, CholeskyCovPacked):
+            ends[0] = pt.set_subtensor(ends[0][..., transform.diag_idxs], 0.0)
+        elif isinstance(transform, IntervalTransform) and self.kinds[name] == "dependent":
+            for side, end in enumerate(transform.args_fn(*free_rv.prior.owner.inputs)):
+                if end is not None and graph.is_known(end := pt.as_tensor(end)):
+                    ends[side] = pt.full(shape, end, dtype="float64")
+        return Reader([end.ravel() for end in ends])
 
     def prior_function(self, backend: Backend) -> CompiledFunction:
         """Compile the log prior, plus a multiple of the log-Jacobian, and its gradient."""

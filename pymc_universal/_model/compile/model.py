@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
@@ -145,7 +146,10 @@ class CompiledModel:
         """Return the lowest and the highest value of each entry, given those of the parameters."""
         if name in parameters.variables:
             at = parameters.variables[name].natural
-            return support[0][at], support[1][at]
+            if parameters.variables[name].kind == "elementwise":
+                return support[0][at], support[1][at]
+            lower, upper = self._once(self.transform.limits, name)()
+            return np.maximum(support[0][at], lower), np.minimum(support[1][at], upper)
         with compiling():
             known = {}
             for free_rv in self.model_graph.free_rvs:
