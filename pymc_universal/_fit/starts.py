@@ -91,7 +91,7 @@ class Starts:
             if count >= FEWEST_TOGETHER and together.can_try_starts(search):
                 together.try_starts([(search, start) for start in itertools.islice(fresh, count)])
             else:
-                search.local_fit(next(fresh), self._basis(search))
+                search.local_fit(next(fresh), self.basis(search))
         return False
 
     def fresh(self, search: Search, patience: int) -> tuple[Iterator[np.ndarray], int]:
@@ -119,7 +119,8 @@ class Starts:
     def _is_nonlinear(self, search: Search) -> bool:
         return self.data.likelihood.is_product and bool(curves.nonlinear_coordinates(search).any())
 
-    def _basis(self, search: Search) -> np.ndarray | None:
+    def basis(self, search: Search) -> np.ndarray | None:
+        """Return the basis for a climb from a new start, unless one is to be measured."""
         # Where only a few scales move, the curvature in the other parameters hardly changes.
         likelihood, box = self.data.likelihood, search.region.box
         is_kept = likelihood.is_costly and likelihood.concave_in and not likelihood.nonlinear_in

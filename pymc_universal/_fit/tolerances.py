@@ -4,6 +4,10 @@
 ROUGH = 1e-4
 #: Nats left at which one more Newton step predicts a peak's height to well within `SAME`.
 NEARLY_THERE = 0.03
+#: A climb has arrived at a known peak if it is at most the first below it, in nats, and Newton's
+#: step lands within the second of it, in standard errors. Higher values could end a climb that was
+#: bound for another peak.
+ARRIVAL_DEPTH, ARRIVAL_MISS = 0.5, 0.2
 #: Local fits that end this close in value are taken to have found one peak.
 SAME = 5e-3
 #: A rough fit within this many nats of the best is finished and verified.

@@ -385,8 +385,10 @@ class Subset(ABC):
         return replace(self, outcomes=outcomes, copies=1 / step)
 
     def fix(self, fixed: np.ndarray) -> Self:
-        """Override some natural values."""
-        return replace(self, fixed=fixed)
+        """Override some natural values. If they are the same, what was staged for them is kept."""
+        return (
+            self if fixed.tobytes() == self.fixed.tobytes() else replace(self, fixed=fixed.copy())
+        )
 
     def sample(self, size: int, rng: np.random.Generator) -> "Subset":
         """Keep up to `size` random rows of each variable."""

@@ -13,12 +13,16 @@ import numpy as np
 
 from pymc_universal._core.splits import Subsample
 from pymc_universal._fit.estimators.posterior import warn_of_poor_mixing
+from pymc_universal._fit.search import is_degenerate
+from pymc_universal._fit.tuning import LOOSE
 from pymc_universal._invariant.coefficient import Coefficients
 from pymc_universal._likelihood.bounds import Bounds
-from pymc_universal._likelihood.interface import Likelihood
+from pymc_universal._likelihood.interface import MANY_PARAMETERS, Likelihood, Subset
 from pymc_universal._likelihood.region import Quantity, restrict
 from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._model.prepare.full_fits import fit_all_rows
+from pymc_universal._optimize.newton import ascend
+from pymc_universal._optimize.problem import LocalMaximum
 from pymc_universal._sets import targets
 from pymc_universal._sets.linear_entry import LinearEntry
 from pymc_universal._sets.profile import Entry, EntryTest
@@ -63,6 +67,7 @@ class EntryTests:
         self.comparison = self.plain.bounded(request.smoothing, fit_all_rows, request.seed)
         self.divided = Design(self.comparison, request.scheme, request.seed).divided
         self.splits: dict[int, tuple[SplitTest, list[Numerator]]] = {}
+        self._held_out: dict[tuple[int, int], _HeldOut] = {}
         self._plans: dict[tuple[str, bool], Plan] = {}
 
     @cached_property
@@ -111,8 +116,9 @@ class EntryTests:
             test, numerators = self._split(self.plan(entry).n_splits)
             log_weight = math.log(weights[SPLIT] / test.n_splits)
             for number, numerator in enumerate(numerators):
-                rows = partial(test.null_on_d0, number)
-                ratios.append(Ratio(log_weight + numerator.log_density, rows))
+                key = test.n_splits, number
+                d0 = self._held_out.setdefault(key, _HeldOut(test, number, self.full))
+                ratios.append(Ratio(log_weight + numerator.log_density, d0.rows, peak=d0.peak))
         others = {method: each for method, each in weights.items() if method not in (MOVING, SPLIT)}
         tolerance = TOLERANCE
         if self.request.scheme is not None:
@@ -160,6 +166,35 @@ class EntryTests:
             rows, fit = test.null_on_d0(0), test.full_fit
         assert fit is not None
         return FullFit(rows, fit, self.functions, self.request.seed)
+
+
+@dataclass(frozen=True)
+class _HeldOut:
+    """One split's D0, with what every entry and every value can share."""
+
+    test: SplitTest
+    number: int
+    full: FullFit
+
+    def rows(self) -> Subset:
+        return self._rows
+
+    def peak(self) -> LocalMaximum | None:
+        return self._peak
+
+    @cached_property
+    def _rows(self) -> Subset:
+        return self.test.null_on_d0(self.number)
+
+    @cached_property
+    def _peak(self) -> LocalMaximum | None:
+        """Each parameter puts the fit to all the data about half a nat below this one."""
+        z = self.full.fit.z
+        if len(z) <= MANY_PARAMETERS:
+            return None
+        peak = ascend(self._rows.problem(self.test.region.subregion_at(z).box), z, rough=LOOSE)
+        is_usable = peak.gap != math.inf and not is_degenerate(self._rows, peak)
+        return peak if is_usable else None
 
 
 @dataclass(frozen=True)

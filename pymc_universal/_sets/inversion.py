@@ -20,7 +20,8 @@ from pymc_universal._sets.ratios import MovingRatio
 
 GROWTH = 3.0  # the most by which a step outward multiplies the distance from the start
 LEVEL_GROWTH, LEVEL = 30.0, 0.1  # the same, where the evidence has changed by under so many nats
-JUMP = 2.0  # nats; so large a rise across a narrow bracket may be a local fit that failed
+SLOW = 0.8  # of the last miss
+JUMP = 1.5  # nats; with both ends of a narrow bracket so far off, a local fit may have failed
 MAX_PIECES = 200  # with more, the evidence is noise, and the set is the whole range
 MAX_STEPS = 80
 MAX_LOCAL_ENDS = 4  # that a search may refute, before each value is searched
@@ -257,7 +258,7 @@ class _Inversion:
         is_slow = is_jump_real = False
         for _ in range(MAX_STEPS):
             if len(points) > 1:
-                (first, low), (second, high) = points[-2:]
+                (second, high), (first, low) = sorted(points, key=lambda p: abs(p[1] - target))[:2]
                 distance = second + (target - high) * (second - first) / np.float64(high - low)
             if is_slow or growth > GROWTH or not near < distance < far:
                 distance = (near + far) / 2
@@ -274,10 +275,10 @@ class _Inversion:
                 near, below = distance, excess
             is_level = excess < -1 and abs(excess - previous) < LEVEL and not self.entry.is_bounded
             growth = LEVEL_GROWTH if is_level else GROWTH
-            # A secant that has not halved the miss gives way to one bisection, or one full growth.
-            is_slow = not is_slow and abs(excess - aim) > abs(previous - aim) / 2
+            # A secant that has hardly cut the miss gives way to one bisection, or one full growth.
+            is_slow = not is_slow and abs(excess - aim) > SLOW * abs(previous - aim)
             previous = excess
-            is_jump = far - near < step / 8 and above - below > JUMP
+            is_jump = far - near < max(step, near) / 8 and min(above, -below) > JUMP
             if is_jump and not is_jump_real:
                 is_jump_real = self._rejects(outside)
                 if not is_jump_real:

@@ -11,7 +11,7 @@ from scipy import special
 from pymc_universal._fit.tolerances import ON_PLATEAU
 from pymc_universal._likelihood.bounds import Bounds
 from pymc_universal._optimize.problem import LocalMaximum
-from pymc_universal._sets.ratios import FullFit, MovingRatio, Ratio, RatioSum
+from pymc_universal._sets.ratios import PLAIN, FullFit, MovingRatio, Ratio, RatioSum
 from pymc_universal._sets.tolerances import HOPELESS, NOISY
 
 MAX_STRETCHED = 200  # stands for the very end of a support, whose log or logit is infinite
@@ -173,6 +173,18 @@ def _crossing(
     return near, far
 
 
+def _along_chord(
+    peaks: Mapping[float, LocalMaximum], origin: float, t: float
+) -> list[LocalMaximum]:
+    """Extend to `t` the line through the peak at `origin` and any before it."""
+    before = [other for other in peaks if (other - origin) * (t - origin) < 0]
+    if origin not in peaks or not before:
+        return []
+    last = min(before, key=lambda other: abs(other - origin))
+    chord = (peaks[origin].z - peaks[last].z) / (origin - last)
+    return [replace(peaks[origin], z=peaks[origin].z + (t - origin) * chord)]
+
+
 class Unresolved(Exception):
     """The evidence against a value cannot be computed, so it stays in the set."""
 
@@ -240,7 +252,8 @@ class Profile:
         step = math.sqrt(2 * self.depth) * (self.error or 0.01 * abs(self.centre) or 1.0)
         limit = FARTHEST * (step if self.error else max(abs(self.centre), 1.0))
         if self.entry.is_bounded:
-            in_logits, in_logs = PARAMETER_REACH if self.variable else FUNCTION_REACH
+            is_function = self.entry.name in self.full.functions
+            in_logits, in_logs = FUNCTION_REACH if is_function else PARAMETER_REACH
             reach = in_logits if math.isfinite(self.entry.upper - self.entry.lower) else in_logs
             limit = reach + max(-side * self.centre, 0)
             step = min(step, LONGEST_LOG_STEP) if self.error else 1.0
@@ -271,10 +284,13 @@ class Profile:
     def _starts(self, t: float, number: int) -> list[list[LocalMaximum]]:
         """List a ratio's starts at `t`, for each peak that earlier fits may have followed."""
         own = self._peaks.get(number, {})
+        others = []
         if isinstance(self._ratios.get(number), MovingRatio) and t in self._sums:
+            best_fit = replace(self._sums[t].best_fit.peak, basis=None)
             own = {each: peak for each, peak in own.items() if self._is_near(each, t)}
-            own = own or {t: replace(self._sums[t].best_fit.peak, basis=None)}
-        known = {self.centre: LocalMaximum(self.z, 0.0)} | own
+            others = [best_fit] if own else []
+            own = own or {t: best_fit}
+        known = {self.centre: self._unrestricted(number)} | own
         nearest = min(known, key=lambda other: abs(other - t))
         origins = [nearest]
         if not self.full.rows.likelihood.one_peak:
@@ -285,7 +301,18 @@ class Profile:
         if not self._is_near(nearest, t):
             rivals = [*self.full.fit.peaks[1:], *self.full.fit.equivalent_modes]
             starts[0] += [known[nearest], *(replace(each, basis=None) for each in rivals)]
+        if number == PLAIN:
+            # Far from the estimate the profile may have turned, so its chords are followed too.
+            for k, branch in zip(origins, starts, strict=True):
+                branch += _along_chord(own, k, t)
+        starts[0] += others
         return starts
+
+    def _unrestricted(self, number: int) -> LocalMaximum:
+        """Return a ratio's best point with the entry left free, or else the likelihood's."""
+        ratio = self._ratios.get(number)
+        peak = ratio.peak() if ratio and ratio.peak else None
+        return peak or LocalMaximum(self.z, 0.0)
 
     def _is_near(self, t: float, other: float) -> bool:
         return abs(t - other) <= abs(t - self.centre) / 2

@@ -9,22 +9,25 @@ only a search can show that it is.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
+from scipy import linalg
 
 from pymc_universal._core.errors import NullFitError
 from pymc_universal._core.seeds import FULL_FIT, NULL_FIT, seeded_rng
+from pymc_universal._fit.denominator import prior_bounds
 from pymc_universal._fit.denominator.high_points import fit_past_bounds, surveyed
 from pymc_universal._fit.denominator.prior_bounds import Fit
 from pymc_universal._fit.denominator.search import HighEnough, RoughSearch
 from pymc_universal._fit.denominator.supremum import Supremum, supremum
+from pymc_universal._fit.search import is_degenerate
 from pymc_universal._fit.tolerances import MAX_STARTS
 from pymc_universal._likelihood.bounds import Bounds
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.region import Quantity, Region, restrict
-from pymc_universal._optimize.problem import LocalMaximum
+from pymc_universal._optimize.problem import Box, LocalMaximum
 from pymc_universal._sets.tolerances import HOPELESS, OUTCLASSED_EACH
 from pymc_universal._universal import moving
 from pymc_universal._universal.ratio import InverseEValue
@@ -64,10 +67,18 @@ class FullFit:
 
 @dataclass(frozen=True)
 class Ratio:
-    """A numerator, times its weight in the sum, and the rows whose likelihood it is divided by."""
+    """A numerator, times its weight in the sum, and the rows whose likelihood it is divided by.
+
+    Attributes
+    ----------
+    peak : callable or None
+        Returns a fit of the unrestricted model to those rows, if it is a better start than the fit
+        to all the data.
+    """
 
     log_numerator: float
     rows: Callable[[], Subset]
+    peak: Callable[[], LocalMaximum | None] | None = field(default=None, kw_only=True)
 
     def objective(self, null: "RatioSum") -> Subset:
         """Return what is maximised over a null."""
@@ -113,7 +124,8 @@ class MovingRatio(Ratio):
         if len(near.peaks) == 2:
             # The first start came from the null's best fit, so the model's only peak adds nothing.
             near = replace(near, peaks=near.peaks[:1])
-        return moving.least_evidence(objective, null.best_fit.peak.z, null.region, near, null.rng)
+        z = null.best_fit.peak.z
+        return moving.least_evidence(objective, z, null.region, near, null.rng, ceiling)
 
 
 class RatioSum:
@@ -216,7 +228,10 @@ class RatioSum:
     @cached_property
     def best_fit(self) -> Fit:
         """A local fit of the null to all the rows."""
-        peak, region = self._climb(self.full.rows, self.starts(PLAIN)[0], -math.inf, math.inf)
+        fits = [
+            self._climb(self.full.rows, each, -math.inf, math.inf) for each in self.starts(PLAIN)
+        ]
+        peak, region = max(fits, key=lambda fit: fit[0].value)
         self.peaks[PLAIN] = peak
         return fit_past_bounds(self.full.rows, region, peak, self.rng)
 
@@ -236,7 +251,8 @@ class RatioSum:
         self.peaks[number] = peak
         value = peak.value
         if floor < value < ceiling:
-            value = fit_past_bounds(objective, region, peak, self.rng, floor).peak.value
+            beyond = partial(self._climb_beyond, objective, floor, ceiling)
+            value = prior_bounds.lifted(objective, region, peak, beyond).peak.value
         if -math.inf < value < ceiling:
             value += objective.fix(region.fixed).shortfall(peak.z)  # as a search will allow
         self.logs[number] = ratio.log_numerator - value
@@ -256,7 +272,19 @@ class RatioSum:
 
         start = max(starts, key=promise) if len(starts) > 1 else starts[0]
         region = self.region.subregion_at(start.z)
-        basis = None if region.box.bounded else start.basis
+        return self._climb_in(region, objective, start, floor, ceiling), region
+
+    def _climb_beyond(
+        self, objective: Subset, floor: float, ceiling: float, wider: Region, z: np.ndarray
+    ) -> LocalMaximum | None:
+        """Fit past some of the priors' bounds, unless the likelihood is unbounded there."""
+        peak = self._climb_in(wider, objective, LocalMaximum(z, 0.0), floor, ceiling)
+        return None if is_degenerate(objective.fix(wider.fixed), peak) else peak
+
+    def _climb_in(
+        self, region: Region, objective: Subset, start: LocalMaximum, floor: float, ceiling: float
+    ) -> LocalMaximum:
+        basis = None if region.box.bounded else _within(start.basis, region.box)
         search = RoughSearch(objective, region, self.rng, floor)
         search.rough, search.ceiling = self.tolerance / 20, ceiling
         try:
@@ -265,8 +293,8 @@ class RatioSum:
                 search.problem = replace(search.problem, has_edge=True)
                 search.local_fit(search.best.z)
         except HighEnough as passed:
-            return replace(passed.args[0], basis=basis), region
-        return search.best, region
+            return replace(passed.args[0], basis=basis)
+        return search.best
 
     @cached_property
     def near(self) -> Supremum:
@@ -307,6 +335,15 @@ class RatioSum:
             if self.logs[number] < before - MISSED:
                 self._discovered = [replace(fit.peaks[0], basis=None), *self._discovered[:1]]
                 self.logs = {each: self.logs[each] for each in self._searched}
+
+
+def _within(basis: np.ndarray | None, box: Box) -> np.ndarray | None:
+    """Keep the part of a basis that moves no held coordinate. It is still whitened."""
+    if basis is None or not basis[~box.free].any():
+        return basis
+    held = basis[~box.free & basis.any(axis=1)]
+    across = linalg.null_space(held / np.abs(held).max(axis=1, keepdims=True))
+    return np.where(box.free[:, None], basis @ across, 0.0)
 
 
 def _is_at_edge(search: RoughSearch) -> bool:

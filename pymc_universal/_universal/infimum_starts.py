@@ -39,7 +39,8 @@ class InfimumStarts(Starts):
     def _is_nonlinear(self, search: Search) -> bool:
         return False
 
-    def _basis(self, search: Search) -> np.ndarray | None:
+    def basis(self, search: Search) -> np.ndarray | None:
+        """Return that of the best point, since a Hessian costs as much as a whole climb."""
         return None if search.region.box.bounded else search.best.basis
 
     def _best_fit(self, search: Search) -> LocalMaximum | None:

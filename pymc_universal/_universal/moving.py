@@ -159,11 +159,17 @@ class MovingTest:
 
 
 def least_evidence(
-    ratio: InverseEValue, z: np.ndarray, region: Region, near: Supremum, rng: np.random.Generator
+    ratio: InverseEValue,
+    z: np.ndarray,
+    region: Region,
+    near: Supremum,
+    rng: np.random.Generator,
+    ceiling: float = math.inf,
 ) -> Supremum:
     """Return minus the log e-value of a null whose best fit is `z`, searching from `near`.
 
-    A costly infimum is left out where it could change no decision.
+    A costly infimum is left out where it could change no decision. Above `ceiling`, the value may
+    be taken as infinite.
     """
     likelihood, at_most = ratio.likelihood, -ratio(z)[0]
     is_costly = not likelihood.is_product and len(z) > MANY_PARAMETERS
@@ -171,7 +177,7 @@ def least_evidence(
         lowest = by_plug_ins(ratio, region, near, rng)
         if at_most < AMPLE or -lowest.log_likelihood >= AMPLE / 2:
             return lowest
-    return infimum(ratio, region, near, rng)
+    return infimum(ratio, region, near, rng, ceiling)
 
 
 @np.errstate(all="ignore")

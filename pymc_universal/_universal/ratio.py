@@ -12,7 +12,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -35,6 +35,7 @@ PLUG_IN = 0.03
 NEGLIGIBLE = 4.0  # nats below the best, at which a term is not worth evaluating
 MAX_COSTLY_TERMS = 4  # that are kept near the data, where rows are not independent
 FAR_TERMS = 2  # of each sort, that are kept for what they add far from the data
+REMEMBERED = 4  # points whose values are kept
 FARTHEST = 200.0  # that a log or a logit is taken to be, at the end of its range
 
 
@@ -139,8 +140,15 @@ class InverseSum(Subset):
     def _denominators(self) -> list[Subset]:
         return [self.whole]
 
+    @cached_property
+    def _remembered(self) -> Callable[[bytes], tuple[float, np.ndarray]]:
+        # A climb starts at the best of some points that have just been compared.
+        return lru_cache(REMEMBERED)(
+            lambda key: minus_log_sum(*self._log_terms(np.frombuffer(key).copy()))
+        )
+
     def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
-        return minus_log_sum(*self._log_terms(z))
+        return self._remembered(np.asarray(z, dtype=float).tobytes())
 
     def problem(self, box: Box) -> Problem:
         """Pose the search. The sum has kinks only where the likelihood has."""
@@ -333,7 +341,11 @@ def minus_log_sum(logs: np.ndarray, gradients: np.ndarray) -> tuple[float, np.nd
 
 
 def infimum(
-    ratio: InverseEValue, region: Region, near: Supremum, rng: np.random.Generator
+    ratio: InverseEValue,
+    region: Region,
+    near: Supremum,
+    rng: np.random.Generator,
+    ceiling: float = math.inf,
 ) -> Supremum:
     """Return minus the log of the e-value for a whole null, whose best fit is `near`.
 
@@ -341,7 +353,7 @@ def infimum(
     the null's maximum likelihood.
     """
     try:
-        return supremum(ratio, region, rng, near.with_equivalent_modes())
+        return supremum(ratio, region, rng, near.with_equivalent_modes(), ceiling=ceiling)
     except NullFitError as error:
         return replace(by_plug_ins(ratio, region, near, rng), failure=str(error))
 

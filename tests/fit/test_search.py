@@ -240,3 +240,17 @@ def test_exactness_follows_from_the_model_and_not_from_the_outcomes(rng, mean, e
         for y in (unrelated, rng.normal(3 * x)):
             pm.set_data({"y_data": y})
             assert pu.monte_carlo_lrt({"b": 0}, draws=1, random_seed=0).exact == exact
+
+
+@pytest.mark.parametrize("start", [-1.0, 1.0])
+def test_a_shallow_peak_does_not_capture_the_climbs_to_its_higher_neighbour(start):
+    # The peaks are near -0.8 and 0.8, and the dip between them is under half a nat deep.
+    y, z = np.full(4, 0.64), np.full(4, -0.2 * start)
+    with pm.Model():
+        a = pm.Normal("a", start)
+        pm.Normal("y", a**2 + pm.Normal("b"), 1.5, observed=y)
+        pm.Normal("z", a, 4, observed=z)
+        result = pu.split_lrt({"b": 0}, splits=[np.arange(2)], random_seed=1)
+    grid = np.linspace(-2, 2, 40_001)
+    logs = 2 * (stats.norm.logpdf(y[0], grid**2, 1.5) + stats.norm.logpdf(z[0], grid, 4))
+    assert result.log_denominators[0] == pytest.approx(logs.max(), abs=1e-6)

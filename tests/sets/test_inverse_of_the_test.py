@@ -8,6 +8,8 @@ from helpers import assert_inverts_the_test
 from scipy import special
 
 import pymc_universal as pu
+from pymc_universal._model.prepare.preparation import Options
+from pymc_universal._sets.reading import Reading
 
 SEED = {"random_seed": 1}
 X = np.random.default_rng(1).normal(size=200)
@@ -229,3 +231,26 @@ def test_an_aliased_coefficient_has_no_test_and_costs_the_others_nothing(rng):
     assert sets.interval("levels[2]") == (-np.inf, np.inf)
     assert np.isfinite(sets.interval("b[1]")).all()
     assert contrast.reject
+
+
+def test_a_variable_that_is_not_elementwise_keeps_to_the_limits_that_always_hold(rng):
+    with pm.Model():
+        first = pm.Uniform("first")
+        second = pm.Uniform("second", 0, 1 - first)
+        root = pm.LKJCholeskyCov("cov", n=2, eta=2, sd_dist=pm.Exponential.dist(1, shape=2))[0]
+        y = rng.normal([0.3, 0.02], size=(40, 2))
+        pm.MvNormal("y", pm.math.stack([first, second]), chol=root, observed=y)
+        reading = Reading.of(["second", "cov"], None, Options())
+    limits = [(entry.lower, entry.upper) for entry in reading.entries]
+    assert limits == [(0, np.inf), (0, np.inf), (-np.inf, np.inf), (0, np.inf)]
+
+
+def test_a_split_set_with_many_parameters(rng):
+    x = rng.normal(size=(200, 12))
+    with pm.Model() as model:
+        rate = pm.math.exp(x @ pm.Normal("b", shape=12))
+        pm.Poisson("y", rate, observed=rng.poisson(np.exp(0.4 * x[:, 0])))
+    options = {"model": model, "splits": 8, **SEED}
+    for end in pu.confidence_set("b[0]", **options).interval("b[0]"):
+        test = pu.split_lrt({"b[0]": end}, **options)
+        assert test.log_e_value == pytest.approx(np.log(20), abs=1e-2)

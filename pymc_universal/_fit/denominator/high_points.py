@@ -71,20 +71,17 @@ def rough_peaks(
     data: Subset, subregions: Sequence[Region], start: np.ndarray, rng: np.random.Generator
 ) -> list[LocalMaximum]:
     """Fit once in each subregion."""
+    data = data.fix(subregions[0].fixed)
     return sweep((RoughSearch(data, subregion, rng) for subregion in subregions), start)
 
 
 def fit_past_bounds(
-    data: Subset,
-    subregion: Region,
-    peak: LocalMaximum,
-    rng: np.random.Generator,
-    floor: float = -math.inf,
+    data: Subset, subregion: Region, peak: LocalMaximum, rng: np.random.Generator
 ) -> Fit:
     """Go on from a peak that rests on priors' bounds, with no search for other peaks."""
 
     def local_fit(wider: Region, start: np.ndarray) -> LocalMaximum | None:
-        search = _high_enough(VerifiedSearch(data, wider, rng, floor))
+        search = _high_enough(VerifiedSearch(data, wider, rng))
         search.local_fit(start)
         return None if is_degenerate(search.data, search.best) else search.best
 

@@ -7,6 +7,7 @@ for it. A wider null is always valid, so the fit goes on for as far as the likel
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -82,8 +83,7 @@ def _near(data: Subset, region: Region, peak: LocalMaximum) -> list[PriorBound]:
         if bound.value not in (0, 1)
         and bound.name not in likelihood.concave_in
         and bound.coordinate not in likelihood.parameters.discontinuities
-        and data.fix(region.released([bound]).fixed)(_moved_to([bound], peak.z))[0]
-        > peak.value - NEAR_BOUND
+        and _released(data, region, bound)(_moved_to([bound], peak.z))[0] > peak.value - NEAR_BOUND
     ]
 
 
@@ -148,6 +148,13 @@ def matters(data: Subset, z: np.ndarray, fixed: np.ndarray, place: int) -> bool:
     return False
 
 
+def _released(data: Subset, region: Region, bound: PriorBound) -> Subset:
+    """Return the likelihood in which one coordinate is a natural value, free of its bound."""
+    fixed = region.fixed.copy()
+    fixed[bound.place] = np.inf
+    return data.fix(fixed)
+
+
 def _moved_to(bounds: list[PriorBound], z: np.ndarray) -> np.ndarray:
     z = z.copy()
     for bound in bounds:
@@ -158,6 +165,7 @@ def _moved_to(bounds: list[PriorBound], z: np.ndarray) -> np.ndarray:
 def _resting(data: Subset, region: Region, peak: LocalMaximum) -> list[PriorBound]:
     """List the bounds just beyond which the likelihood is as high as at a peak, and rising."""
     found = {}
+    at_peak = cache(lambda: data.fix(region.fixed)(peak.z)[0])
     box = region.box
     steps = data.likelihood.parameters.discontinuities
     for bound in region.prior_bounds if math.isfinite(peak.value) else ():
@@ -170,11 +178,11 @@ def _resting(data: Subset, region: Region, peak: LocalMaximum) -> list[PriorBoun
         firm = firm and not peak.gap > RESTING  # A huge likelihood's climb stops short of a bound.
         if (natural_end and data.likelihood.hand_written) or firm or steps.get(j, ()) is None:
             continue
-        value, gradient = data.fix(region.released([bound]).fixed)(_moved_to([bound], peak.z))
+        value, gradient = _released(data, region, bound)(_moved_to([bound], peak.z))
         # Under a constraint, it may be that which presses, and not the likelihood.
         is_constrained = region.constraints is not None and not natural_end
         rising = is_constrained or not bound.side * gradient[j] <= 0
-        is_resting = rising and value > data.fix(region.fixed)(peak.z)[0] - RESTING
+        is_resting = rising and value > -math.inf and value > at_peak() - RESTING
         if is_resting and not _is_mirror(data, region, peak, bound):
             found[j] = bound
     return list(found.values())
@@ -184,7 +192,7 @@ def _is_mirror(data: Subset, region: Region, peak: LocalMaximum, bound: PriorBou
     """Recognise the 0 of a scale of integrated effects, whose sign makes no difference."""
     if bound.value != 0 or data.likelihood.is_product or region.constraints is not None:
         return False
-    rows = data.fix(region.released([bound]).fixed)
+    rows = _released(data, region, bound)
     z = peak.z.copy()
     values = []
     for scale in (0.0, 0.3, -0.3):

@@ -1,13 +1,15 @@
 """The denominator's search, in which every peak that may be the highest is verified."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pymc_universal._fit.search import Search, is_degenerate
 from pymc_universal._fit.tolerances import (
+    ARRIVAL_DEPTH,
+    ARRIVAL_MISS,
     CONTENDER,
     FAR_LOG,
     LAST_DIGITS,
@@ -34,17 +36,25 @@ class HighEnough(Exception):
     """A search has passed its ceiling. The argument is the point that it reached."""
 
 
+class _Arrived(Exception):
+    """A climb has come to a peak that is known already. The argument is that peak."""
+
+
 @dataclass(frozen=True)
 class _Watched:
-    """An objective that ends the search at the first point above a ceiling."""
+    """An objective that ends the search above a ceiling, and a climb at any of some peaks."""
 
     objective: Objective
     ceiling: float
+    peaks: Sequence[LocalMaximum]
 
     def __call__(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = self.objective(z)
         if value > self.ceiling:
             raise HighEnough(LocalMaximum(z, value))
+        for peak in self.peaks:
+            if 0 <= peak.value - value < ARRIVAL_DEPTH and _leads_to(peak, z, value, gradient):
+                raise _Arrived(peak)
         return value, gradient
 
     def nearby(self, z: np.ndarray, steps: np.ndarray) -> Evaluations:
@@ -52,6 +62,15 @@ class _Watched:
 
     def hessian(self, z: np.ndarray) -> np.ndarray | None:
         return exact_hessian(self.objective, z)
+
+
+def _leads_to(peak: LocalMaximum, z: np.ndarray, value: float, gradient: np.ndarray) -> bool:
+    """Tell whether a point lies on the quadratic that fits a peak, in height and in slope."""
+    assert peak.basis is not None
+    slope = gradient @ peak.basis
+    miss = np.abs(z + peak.basis @ slope - peak.z)
+    is_on_target = (miss <= ARRIVAL_MISS * np.linalg.norm(peak.basis, axis=1)).all()
+    return is_on_target and abs(value + slope @ slope / 2 - peak.value) < ARRIVAL_MISS**2
 
 
 class RoughSearch(Search):
@@ -62,7 +81,20 @@ class RoughSearch(Search):
     ceiling = math.inf
 
     def _maximise(self, start: np.ndarray, basis: np.ndarray | None) -> LocalMaximum:
+        try:
+            return self._to_peak(start, basis)
+        except _Arrived as arrived:
+            return arrived.args[0]
+
+    def _to_peak(self, start: np.ndarray, basis: np.ndarray | None) -> LocalMaximum:
         return self._climb(start, basis, self.rough)
+
+    @property
+    def _smooth_peaks(self) -> list[LocalMaximum]:
+        """The peaks so far that no other can lie close beside, as one can at a kink or an edge."""
+        if self.best.gap == math.inf or self.problem.has_edge or self.data.likelihood.kinked:
+            return []
+        return [peak for peak, _ in self.peaks if peak.basis is not None and peak.gap != math.inf]
 
     def _climb(
         self, start: np.ndarray, basis: np.ndarray | None, rough: float | None
@@ -81,12 +113,15 @@ class RoughSearch(Search):
     def _climb_within(
         self, box: Box, start: np.ndarray, basis: np.ndarray | None, rough: float | None
     ) -> LocalMaximum:
-        problem = replace(self.problem, box=box)
         constraints = self.region.constraints
+        ceiling = self.ceiling if constraints is None else math.inf
+        # A climb that is to be verified may be refining one of those peaks.
+        peaks = self._smooth_peaks if rough else []
+        problem = replace(self.problem, box=box)
+        if peaks or ceiling < math.inf:
+            problem = replace(problem, objective=_Watched(problem.objective, ceiling, peaks))
         if constraints is not None:
             return maximise_subject_to(problem, constraints, start, basis, self.floor, rough)
-        if self.ceiling < math.inf:
-            problem = replace(problem, objective=_Watched(problem.objective, self.ceiling))
         return maximise(problem, start, basis, rough=rough)
 
     def _has_slid(self, peak: LocalMaximum) -> bool:
@@ -129,7 +164,7 @@ class RoughSearch(Search):
 class VerifiedSearch(RoughSearch):
     """Finishes and verifies each local fit that is near the best."""
 
-    def _maximise(self, start: np.ndarray, basis: np.ndarray | None) -> LocalMaximum:
+    def _to_peak(self, start: np.ndarray, basis: np.ndarray | None) -> LocalMaximum:
         if self.best.value == -math.inf:
             return self._climb(start, basis, None)
         peak = self._climb(start, basis, ROUGH)
@@ -169,7 +204,7 @@ class VerifiedSearch(RoughSearch):
         scale = math.sqrt(rows / max(self.data.size, 1))
         for peak in peaks:
             if peak.basis is None or self.region.box.bounded:
-                self.local_fit(peak.z)
+                self.local_fit(peak.z, self.starts.basis(self))
             else:
                 self.local_fit(peak.z, peak.basis * scale)
 

@@ -4,7 +4,7 @@ import functools
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -125,7 +125,7 @@ class Integrated(Subset):
 
     def fix(self, fixed: np.ndarray) -> Self:
         """Override some natural values, and share what has been worked out of the rows."""
-        other = replace(self, fixed=fixed)
+        other = super().fix(fixed)
         other.__dict__["_memory"] = self._memory
         return other
 
