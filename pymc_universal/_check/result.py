@@ -48,7 +48,7 @@ class ModelCheck(Evidence, HasReport, kind="model_check"):
         What was added to the split test, in words.
     splits : sequence of numpy.ndarray
         The D0 indices of each split that was run. The rest of 32 or more are skipped, and count as
-        0, if the first quarter show nothing, except with `method="split"`.
+        0, if the first quarter or half show nothing, except with `method="split"`.
     log_e_values, log_denominators : numpy.ndarray
         The split test's, one entry a split. One that could not matter may be left at an e-value
         of 0, except with `method="split"`.

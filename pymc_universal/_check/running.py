@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import compress
+from itertools import compress, pairwise
 from typing import Any
 
 import numpy as np
@@ -20,11 +20,13 @@ from pymc_universal._model.compile.predictions import Predictor
 from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._model.read.model_graph import ObservedRV
 from pymc_universal._split import economy
-from pymc_universal._split.method import SplitEValue, SplitTest, split_e_value
+from pymc_universal._split.method import Map, SplitEValue, SplitTest, split_e_value
 from pymc_universal._split.running import run, smallest_bandwidths
 from pymc_universal._universal.plan import INVARIANT, MOVING, N_SPLITS
 
 N_DESCRIBED = 10  # directions
+#: After each of these shares of the splits, a check stops if every log e-value is below this one.
+HOPELESS = {0.25: -1.5, 0.5: 0.0}
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,7 @@ class Runner:
         if self.only_splits:
             e_value = split_e_value
         elif check.n_splits >= N_SPLITS and not check.alternative.ordered:
-            e_value = economy.unless_hopeless
+            e_value = _unless_hopeless
         return run(check, self.cores, self.progressbar, e_value)
 
     def _means(self, found: SplitEValue) -> np.ndarray:
@@ -146,6 +148,20 @@ class Runner:
             random_seed=self.test.seed,
             weights=None if self.only_splits else weights,
         )
+
+
+def _unless_hopeless(test: SplitTest, for_each: Map, splits: range) -> SplitEValue:
+    """Stop early if no split so far shows any evidence.
+
+    Validity: the caller must count the other splits as 0.
+    """
+    ends = [int(share * len(splits)) for share in HOPELESS] + [len(splits)]
+    found = economy.e_value(test, for_each, splits[: ends[0]])
+    for bar, (start, stop) in zip(HOPELESS.values(), pairwise(ends), strict=True):
+        if -np.inf < found.log_e_values.max() < bar:
+            break
+        found = found.followed_by(economy.e_value(test, for_each, splits[start:stop]))
+    return found
 
 
 def _by_direction(found: SplitEValue) -> np.ndarray:

@@ -19,7 +19,6 @@ from pymc_universal._split.method import Map, SplitEValue, SplitTest, fit_numera
 KEPT = 0.95  # the share of the bounds' mean that the searched splits make up
 #: If that mean's log is below the first, there is no evidence to lose, and so few are searched.
 NO_EVIDENCE, FEW = 0.0, 2
-HOPELESS = -1.5  # a log e-value
 
 
 def e_value(test: SplitTest, for_each: Map, splits: range) -> SplitEValue:
@@ -64,15 +63,3 @@ class _LocalFit:
         search = RoughSearch(data, region, seeded_rng(test.seed, NULL_FIT, number))
         search.local_fit(start.z, None if region.box.bounded else start.basis)
         return search.best
-
-
-def unless_hopeless(test: SplitTest, for_each: Map, splits: range) -> SplitEValue:
-    """Stop after the first quarter of the splits, if each of those is well short of any evidence.
-
-    Validity: the caller must count the other splits as 0.
-    """
-    quarter = len(splits) // 4
-    first = e_value(test, for_each, splits[:quarter])
-    if -math.inf < first.log_e_values.max() < HOPELESS:
-        return first
-    return first.followed_by(e_value(test, for_each, splits[quarter:]))

@@ -175,7 +175,7 @@ def test_splits_that_are_skipped_count_as_nothing(rng, monkeypatch):
     with pm.Model() as model:
         pm.Poisson("y", pm.math.exp(x @ pm.Normal("b", shape=16)), observed=rng.poisson(1, 200))
     stopped = pu.check_model(model, random_seed=0)
-    monkeypatch.setattr("pymc_universal._split.economy.HOPELESS", -np.inf)
+    monkeypatch.setattr("pymc_universal._check.running.HOPELESS", {})
     whole = pu.check_model(model, random_seed=0)
     assert (len(stopped.splits), len(stopped.estimates), len(whole.splits)) == (8, 8, 32)
     np.testing.assert_allclose(stopped.log_e_values, whole.log_e_values[:8])
