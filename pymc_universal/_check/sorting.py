@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import kl_div
 
 from pymc_universal._check import tolerances
 from pymc_universal._check.advice import ROW_ORDER
@@ -94,10 +95,18 @@ def _detect(
         return Sorting(is_sorted, False)  # The order is a covariate's, such as time.
     changes += [np.diff(group) for group in groups]
     in_blocks = any(_one_way(steps[change == 0], expected[change == 0]) for change in changes)
-    by_residual = ordering.is_sorted(residuals) or ordering.is_sorted(abs(residuals))
+    keys = [each for each in (residuals, *_usual_residuals(y, fitted)) if np.isfinite(each).all()]
+    by_residual = any(ordering.is_sorted(key) or ordering.is_sorted(abs(key)) for key in keys)
     if is_sorted or in_blocks or by_residual:
         return Sorting(True, True)
     return Sorting(False, _in_runs(steps, expected) or _in_runs(own, 0 * own))
+
+
+def _usual_residuals(y: np.ndarray, fitted: np.ndarray) -> list[np.ndarray]:
+    """Return the raw and relative residuals, and a count's Pearson and deviance residuals."""
+    raw = y - fitted
+    deviance = np.sign(raw) * np.sqrt(kl_div(y, fitted))
+    return [raw, raw / fitted, raw / np.sqrt(fitted), deviance]
 
 
 def _one_way(steps: np.ndarray, expected: np.ndarray) -> bool:

@@ -3,6 +3,7 @@
 import numpy as np
 import pymc as pm
 import pytest
+import statsmodels.api as sm
 
 import pymc_universal as pu
 from pymc_universal._model.data_checks import sort_keys
@@ -180,3 +181,15 @@ def test_drift_in_a_rate_is_still_found(rng):
     with pm.Model():
         pm.Binomial("y", n, pm.Beta("p", 1, 1), observed=rng.binomial(n, np.linspace(0.2, 0.4, N)))
         assert pu.check_model(splits=4, **QUICK).failed[0] == "trend along row order"
+
+
+@pytest.mark.parametrize("kind", ["response", "working", "pearson", "deviance"])
+def test_counts_that_were_sorted_by_the_residuals_of_a_glm(kind, rng):
+    x = rng.normal(size=N)
+    y = rng.poisson(np.exp(3 + 1.5 * x))
+    fit = sm.GLM(y, sm.add_constant(x), sm.families.Poisson()).fit()
+    order = np.argsort(getattr(fit, f"resid_{kind}"))
+    with pm.Model():
+        pm.Poisson("y", pm.math.exp(pm.Normal("a") + pm.Normal("b") * x[order]), observed=y[order])
+        check = pu.check_model(splits=4, **QUICK)
+    assert (check.sorted_by, check.reject) == (("y",), False)
