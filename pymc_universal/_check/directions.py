@@ -13,7 +13,7 @@ from pymc_universal._check.tilts import Kind
 from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._model.diagnostics import covariates
 from pymc_universal._model.diagnostics.covariates import Covariate
-from pymc_universal._model.graphs.dists import describe, dist_name, nested, support_ndim
+from pymc_universal._model.graphs.dists import POSITIVE, describe, dist_name, nested, support_ndim
 from pymc_universal._model.prepare.preparation import PreparedModel
 from pymc_universal._model.read import bambi
 from pymc_universal._model.read.model_graph import ObservedRV
@@ -32,10 +32,6 @@ SHAPES_SHARE = 0.55
 MIN_SERIAL_ROWS = 10
 #: A covariate in the order of the rows stands for it, if no value has over this share of them.
 LARGEST_TIE = 0.05
-POSITIVE = (
-    "ChiSquared", "Exponential", "Gamma", "HalfCauchy", "HalfNormal", "HalfStudentT", "InvGamma",
-    "InverseGamma", "LogNormal", "Pareto", "Wald", "Weibull", "WeibullBeta",
-)  # fmt: skip
 BOUNDED = ("Beta", "Dirichlet", "Kumaraswamy", "LogitNormal", "Triangular", "Uniform")
 SUCCESSES = ("BetaBinomial", "Binomial", "DirichletMultinomial", "Multinomial")
 

@@ -56,7 +56,7 @@ class Exposure:
         """Multiply the exposure of each term by the exponential of `logs`, shape (n_terms,)."""
         outcomes = list(likelihood.outcomes)
         outcome = likelihood.outcomes[which]
-        values = np.moveaxis(outcome.columns[self.column], outcome.axes[self.column], 0)
+        values = outcome.column(self.column)
         logs = logs.reshape(values.shape)
         scaled = values + logs if self.in_logs else values * np.exp(logs)
         outcomes[which] = outcome.with_column(self.column, scaled)

@@ -14,12 +14,7 @@ from pymc_universal._core.result import Evidence, Facts
 from pymc_universal._core.schema import POINTS, Labelled, Schema, array, by_split, dict_of
 from pymc_universal._core.splits import Splits
 from pymc_universal._core.text import from_log, listed
-from pymc_universal._fit.report import (
-    BY_SPLITS,
-    HasReport,
-    ModelReport,
-    smoothing_fact,
-)
+from pymc_universal._fit.report import BY_SPLITS, HasReport, ModelReport, smoothing_fact
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood.parameters import Point
 

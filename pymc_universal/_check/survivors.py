@@ -36,11 +36,9 @@ def are_present(model: PreparedModel, z: np.ndarray) -> bool:
 
 def _falls(data: Subset, which: int, z: np.ndarray) -> bool:
     """Tell whether each term of a variable falls as its outcome rises."""
-    outcomes = list(data.outcomes)
     outcome = data.outcomes[which]
     later = outcome.values + 0.01 * (np.abs(outcome.values).mean() or 1)
-    outcomes[which] = outcome.with_column(outcome.own, later)
-    change = replace(data, outcomes=tuple(outcomes)).terms(z)[which] - data.terms(z)[which]
+    change = data.terms_of(which, outcome.with_column(outcome.own, later), z) - data.terms(z)[which]
     return outcome.values.ndim == 1 and bool((change <= 0).all() and (change < 0).any())
 
 

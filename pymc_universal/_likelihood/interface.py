@@ -326,6 +326,11 @@ class Subset(ABC):
         """Return the values that these rows suggest for any effects that are integrated out."""
         return np.zeros(0)
 
+    def terms_of(self, which: int, outcome: Outcome, z: np.ndarray) -> np.ndarray:
+        """Return the log-densities of one variable, with `outcome` in place of its rows."""
+        outcomes = (*self.outcomes[:which], outcome, *self.outcomes[which + 1 :])
+        return replace(self, outcomes=outcomes).terms(z)[which]
+
     def terms_given(self, z: np.ndarray, effects: np.ndarray) -> list[np.ndarray]:
         """Return the log-densities given the values of any effects that are integrated out."""
         return self.terms(z)

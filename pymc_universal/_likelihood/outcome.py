@@ -67,7 +67,12 @@ class Outcome:
     @property
     def values(self) -> np.ndarray:
         """The outcomes, with rows along the first axis."""
-        column, axis = self.columns[self.own], self.axes[self.own]
+        return self.column(self.own)
+
+    def column(self, position: int) -> np.ndarray:
+        """Return one of the arrays, with rows along the first axis."""
+        column = self.columns[position]
+        axis = self.axes[position]
         return np.moveaxis(column, axis, 0) if axis else column
 
     @property
@@ -96,10 +101,7 @@ class Outcome:
 
     def covariates(self) -> np.ndarray:
         """Return the other row-by-row inputs, with shape (n_rows, n_covariates)."""
-        arrays = [
-            np.moveaxis(self.columns[i], self.axes[i], 0).reshape(len(self), -1)
-            for i in self.covariate_columns
-        ]
+        arrays = [self.column(i).reshape(len(self), -1) for i in self.covariate_columns]
         return np.hstack([np.zeros((len(self), 0)), *arrays])
 
     def take(self, places: np.ndarray) -> "Outcome":

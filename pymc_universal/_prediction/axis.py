@@ -61,7 +61,8 @@ def along(regression: Regression, new: NewData, outcomes: np.ndarray) -> Axis | 
         varying = rising[:1]
     if len(varying) != 1:
         return None
-    (name,), (observed,) = varying, regression.likelihood.outcomes
+    (name,) = varying
+    (observed,) = regression.likelihood.outcomes
     drawn = np.unique(np.linspace(0, len(observed) - 1, MOST_DRAWN).astype(int))
     values = new.columns[name]
     old = regression.covariates.column(name)[observed.columns[0][drawn]]

@@ -75,7 +75,8 @@ class _Search:
     """
 
     def __init__(self, joint: JointSet, curve: Quantity) -> None:
-        self.joint, self.curve = joint, curve
+        self.joint = joint
+        self.curve = curve
         self.cutoff = joint.cutoff
         given = joint.coordinates
         inside = np.array([z for z in joint.known if joint.data(z)[0] >= joint.cutoff - SLACK])
@@ -176,7 +177,8 @@ class _Search:
             nonlocal best, highest
             value, gradient = objective(u)
             if value > highest and self._is_inside(u):
-                best, highest = u, value
+                best = u
+                highest = value
             return value, gradient
 
         def loss(step: np.ndarray) -> tuple[float, np.ndarray]:

@@ -59,7 +59,9 @@ class Run:
 
         `known` is what the question alone says, which the stream's own structure completes.
         """
-        prepared, other, null = plain.model, plain.null_model, plain.null
+        prepared = plain.model
+        other = plain.null_model
+        null = plain.null
         batch_size = None if batch_size is None else arguments.count("batch_size", batch_size)
         burn_in = None if burn_in is None else arguments.count("burn_in", burn_in, minimum=0)
         if earlier is not None:
@@ -67,13 +69,16 @@ class Run:
             burn_in = earlier.burn_in if burn_in is None else burn_in
             # Fresh noise for old rows would change the history.
             random_seed = earlier.random_seed
-        seed, estimator = arguments.seed(random_seed), prepared.options.estimator
+        seed = arguments.seed(random_seed)
+        estimator = prepared.options.estimator
         comparison = plain.bounded(smoothing, full_fits.screen, seed)
-        alternative, smoother = comparison.alternative, comparison.smoother
+        alternative = comparison.alternative
+        smoother = comparison.smoother
         size = restrict(alternative.parameters, {}, {}).dimension
         follow_up = alternative.follow_up if isinstance(alternative, InCalendarTime) else None
         _check_order(prepared, comparison, size)
-        fitter, own = prepared.estimator(alternative), comparison.null.likelihood
+        fitter = prepared.estimator(alternative)
+        own = comparison.null.likelihood
         if earlier is not None and len(set(earlier.progress.seen)) > 1:
             alternative, own = unpaired(alternative, own)
         process = Process(
@@ -132,7 +137,8 @@ class Run:
     def looks(self, progress: Progress, progressbar: bool) -> Iterator[Look]:
         """Go through the rows that come after `progress`."""
         looks = self.process.looks(progress, patient=self.checkpoint.burn_in is None)
-        total, drawn = sum(self.process.schedule.lengths), {}
+        total = sum(self.process.schedule.lengths)
+        drawn = {}
         for look in tracked(looks, lambda look: look.time, total, progressbar, "Observations"):
             particles = look.progress.particles
             if particles:

@@ -99,7 +99,8 @@ class ModelComparison(Result, kind="model_comparison"):
         return pd.DataFrame(columns, pd.Index(self.names, tupleize_cols=False))
 
     def _variables(self) -> dict[str, Any]:
-        table, dims = self.summary(), (("model", list(map(str, self.names))),)
+        table = self.summary()
+        dims = (("model", list(map(str, self.names))),)
         return {key: Labelled(table[key], dims) for key in ("e_value", "log_e_value", "retained")}
 
     def _headline(self) -> str:
@@ -199,12 +200,15 @@ def compare(
         )
     if not 2 <= len(models) <= MAX_MODELS:
         raise ValueError(f"`models` must have 2 to {MAX_MODELS} models, but has {len(models)}.")
-    alpha, seed = arguments.proportion("alpha", alpha), arguments.seed(random_seed)
+    alpha = arguments.proportion("alpha", alpha)
+    seed = arguments.seed(random_seed)
     _check_same_data(models, groups, potentials)
     common = dict(
         groups=groups, alpha=alpha, random_seed=seed, progressbar=progressbar, cores=cores
     )
-    logs, advice, skipped = np.full((len(models),) * 2, -np.inf), [""] * len(models), []
+    logs = np.full((len(models),) * 2, -np.inf)
+    advice = [""] * len(models)
+    skipped = []
     guarantees = []
     for i, (name, model) in enumerate(models.items()):
         refusals = []
@@ -241,7 +245,8 @@ def _check_same_data(
     models: Mapping[Hashable, Any], groups: Any, potentials: Mapping[str, str] | None
 ) -> None:
     """Refuse, before anything is fitted, models whose outcomes differ."""
-    options, likelihoods = preparation.Options("auto", groups, potentials), {}
+    options = preparation.Options("auto", groups, potentials)
+    likelihoods = {}
     for name, model in models.items():
         try:
             prepared = preparation.PreparedModel(model, options)

@@ -12,11 +12,7 @@ from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.canvas import Axes, plot_bars
 from pymc_universal._core.guarantees import Guarantee, weakest
 from pymc_universal._core.result import Facts, Result
-from pymc_universal._core.schema import (
-    Labelled,
-    Schema,
-    tuple_of,
-)
+from pymc_universal._core.schema import Labelled, Schema, tuple_of
 from pymc_universal._core.splits import SplitsLike, as_scheme
 from pymc_universal._core.text import from_log, listed
 from pymc_universal._fit.smoothing import Smoothing
@@ -52,7 +48,8 @@ class Selection(Result, kind="model_selection"):
     _schema = Schema("keys alpha random_seed", tests=tuple_of(SplitResult._schema.of(SplitResult)))
 
     def _variables(self) -> dict[str, Any]:
-        summary, dims = self.summary(), (("model", self.keys[: len(self.tests)]),)
+        summary = self.summary()
+        dims = (("model", self.keys[: len(self.tests)]),)
         names = ("e_value", "log_e_value", "p_value", "reject")
         found = {name: Labelled(summary[name], dims) for name in names}
         return found | {"selected": str(self.selected)}
@@ -158,7 +155,8 @@ def select_model(
         raise TypeError("`models` must be a dict from names to models, with the smallest first.")
     if len(models) < 2:
         raise ValueError("`models` needs at least two models to choose between.")
-    alpha, seed = arguments.proportion("alpha", alpha), arguments.seed(random_seed)
+    alpha = arguments.proportion("alpha", alpha)
+    seed = arguments.seed(random_seed)
     scheme = as_scheme(splits)
     wanted = _to_integrate(integrate, models.values(), potentials)
     tests = []

@@ -11,6 +11,8 @@ from scipy import linalg, special, stats
 import pymc_universal as pu
 from pymc_universal._invariant import bayes_factor
 from pymc_universal._invariant.scale import Scale
+from pymc_universal._model.analysis import equivariance
+from pymc_universal._model.prepare import preparation
 
 
 def linear_model(x, y, weights=1.0):
@@ -279,3 +281,23 @@ def test_a_coefficient_that_others_can_stand_in_for_is_unbounded(rng):
     model = linear_model(np.c_[np.ones(60), np.eye(3)[arm]], rng.normal(arm))
     found = pu.confidence_set("b[0]", model=model, random_seed=1)
     assert found.interval("b[0]") == (-np.inf, np.inf)
+
+
+@pytest.mark.parametrize(
+    ("scales", "stretches"),
+    [
+        (lambda s: (s[0], 2 * s[1]), True),
+        (lambda s: (pm.math.sqrt(s)[0], s[1] ** 0.5), True),
+        (lambda s: (pm.math.exp(s)[0], pm.math.exp(s[1])), True),
+        (lambda s: (s[0], s[0] ** 2), False),
+        (lambda s: (s[0], 1 + s[1]), False),
+        (lambda s: (s[0], 1.0), False),
+    ],
+)
+def test_scales_that_can_stretch_together(scales, stretches, rng):
+    with pm.Model() as model:
+        first, second = scales(pm.Normal("s", 1, shape=2))
+        parts = [pm.Normal.dist(pm.Normal("a"), first), pm.Normal.dist(pm.Normal("b"), second)]
+        pm.Mixture("y", [0.5, 0.5], parts, observed=rng.normal(size=20))
+    transform = preparation.PreparedModel(model, preparation.Options()).alternative.transform
+    assert equivariance.locations(transform).free_scales == stretches

@@ -179,6 +179,18 @@ def test_effects_that_are_not_normal_are_fitted_too(table):
     np.testing.assert_allclose(sets.prediction, np.exp(2 + 1.5 * np.sin(range(8))), 0.2, 1)
 
 
+def test_crossed_effects_of_counts_are_fitted_too(rng):
+    site, day = rng.integers(20, size=(2, 600))
+    with pm.Model():
+        by_site = pm.Normal("u", 0, pm.HalfNormal("tau_u"), shape=20)[pm.Data("site", site)]
+        by_day = pm.Normal("v", 0, pm.HalfNormal("tau_v"), shape=20)[pm.Data("day", day)]
+        y = rng.poisson(np.exp(4 + np.sin(site) + 0.5 * np.cos(day)))
+        pm.Poisson("y", pm.math.exp(pm.Normal("a", 3) + by_site + by_day), observed=y)
+        sets = pu.prediction_set({"site": site[:30], "day": day[:30]}, **SEED)
+    truth = np.exp(4 + np.sin(site[:30]) + 0.5 * np.cos(day[:30]))
+    np.testing.assert_allclose(sets.prediction, truth, 0.25)
+
+
 @pytest.mark.filterwarnings("ignore:The intercept is omitted")
 @pytest.mark.parametrize(
     ("left", "family", "categories"),

@@ -6,6 +6,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pymc_universal._likelihood.functions import BoundFunction
+from pymc_universal._model.analysis.linear import unknown_factor
 from pymc_universal._model.analysis.transform import ParameterTransform
 from pymc_universal._model.graphs import compat, graph
 from pymc_universal._model.graphs.affine import is_affine
@@ -83,25 +84,12 @@ def locations(transform: ParameterTransform) -> Locations | None:
     return Locations(function.bind(), [free_rv.name for free_rv in linear], free)
 
 
-def _route(scale: Variable, moving: set[Variable]) -> tuple | None:
-    """Return the variable that can give a scale any size, and the functions it goes through."""
-    if scale not in moving:
-        return None
-    if scale.owner is None:
-        return (scale,)
-    name = graph.op_name(scale)
-    inputs = graph.value_inputs(scale)
-    varying = [each for each in inputs if each in moving]
-    if len(varying) != 1 or (route := _route(varying[0], moving)) is None:
-        return None
-    first = varying[0] is inputs[0]
-    if name in compat.REARRANGING | {"Cast", "Second", "Mul"} or (name == "TrueDiv" and first):
-        return route
-    if name == "Exp":
-        return (*route, name) if graph.unrearranged(varying[0]).owner is None else None
-    if name in ("Sqrt", "Reciprocal", "TrueDiv"):
-        return (*route, name)
-    exponent = graph.unwrapped(inputs[-1])
-    if name == "Pow" and first and graph.is_data(exponent) and all(inputs[1].broadcastable):
-        return (*route, graph.data_value(exponent).item())
-    return None
+def _route(scale: Variable, moving: set[Variable]) -> tuple[Variable, bool, float] | None:
+    """Return the variable that can give a scale any size, whether it is a log, and its power."""
+    factor, power = unknown_factor(scale, moving)
+    while graph.op_name(factor) in compat.REARRANGING:  # One entry of an array will do.
+        factor, inner = unknown_factor(factor.owner.inputs[0], moving)
+        power *= inner
+    is_log = graph.op_name(factor) == "Exp"
+    root = graph.unrearranged(factor.owner.inputs[0]) if is_log else factor
+    return (root, is_log, power) if root.owner is None and root in moving and power else None

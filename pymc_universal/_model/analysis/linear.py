@@ -69,7 +69,7 @@ def has_one_scale(model_graph: ModelGraph, fixed_names: Collection[str] = ()) ->
     moving = graph.dependents(scales, free)
     if not all(scale in moving for scale in scales):
         return not any(scale in moving for scale in scales)
-    (factor, power), *others = (_unknown_factor(scale, moving) for scale in scales)
+    (factor, power), *others = (unknown_factor(scale, moving) for scale in scales)
     are_same = all(graph.is_same(factor, other) and power == own for other, own in others)
     return are_same and _has_one_entry(factor, model_graph)
 
@@ -80,11 +80,11 @@ def power_in_scale(model_graph: ModelGraph, name: str) -> float:
         return 0.0
     scale = arguments(model_graph.observed[0].graph)[1]
     values = {each.name: each.value for each in model_graph.free_rvs}
-    factor, power = _unknown_factor(scale, graph.dependents([scale], values.values()))
+    factor, power = unknown_factor(scale, graph.dependents([scale], values.values()))
     return power if factor is values.get(name) else 0.0
 
 
-def _unknown_factor(scale: Variable, moving: set[Variable]) -> tuple[Variable, float]:
+def unknown_factor(scale: Variable, moving: set[Variable]) -> tuple[Variable, float]:
     """Return the variable and the power of it that a scale is a known multiple of, row by row."""
     scale = graph.unwrapped(scale)
     name = graph.op_name(scale)
@@ -105,7 +105,7 @@ def _unknown_factor(scale: Variable, moving: set[Variable]) -> tuple[Variable, f
         power = 1.0
     if power is None:
         return scale, 1.0
-    factor, inner = _unknown_factor(varying[0], moving)
+    factor, inner = unknown_factor(varying[0], moving)
     return factor, power * inner
 
 

@@ -210,11 +210,7 @@ class ParameterTransform:
 
     def is_function_of_parameters(self, expression: Variable) -> bool:
         """Tell whether an expression of the placeholders owes nothing to outcomes or chance."""
-        free = {free_rv.value for free_rv in self.model_graph.free_rvs}
-        return all(
-            not graph.is_random(var) and (var.owner or var in free or graph.is_fixed(var))
-            for var in graph.sources([expression])
-        )
+        return graph.is_function_of(expression, {each.value for each in self.model_graph.free_rvs})
 
     def _reportable(self) -> dict[str, Variable]:
         named = {

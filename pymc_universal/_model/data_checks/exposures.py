@@ -5,7 +5,6 @@ simulated data would both be wrong.
 """
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import pytensor.tensor as pt
@@ -42,10 +41,8 @@ def candidates(model_graph: ModelGraph, likelihood: Likelihood) -> dict[int, np.
 
 def rates(data: Subset, which: int, z: np.ndarray) -> np.ndarray:
     """Return a Poisson variable's rates, with any effects at the middle of their distribution."""
-    outcomes = list(data.outcomes)
     outcome = data.outcomes[which]
-    outcomes[which] = outcome.with_column(outcome.own, 0 * outcome.values)
-    return -replace(data, outcomes=tuple(outcomes)).terms(z)[which].ravel()
+    return -data.terms_of(which, outcome.with_column(outcome.own, 0 * outcome.values), z).ravel()
 
 
 def survival_variables(

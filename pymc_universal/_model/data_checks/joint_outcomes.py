@@ -75,7 +75,7 @@ def counted_together(term: Variable, data: Subset, which: int, z: np.ndarray) ->
     factorials = [special.gammaln(each + 1) for each in totals if np.ndim(each)]
     # With a fixed number of trials, the constant is a function of the outcome alone.
     levels = [outcome.first_values == level for level in np.unique(outcome.first_values)]
-    for constant in Reader(_known_addends(term))():
+    for constant in Reader([each for each in graph.addends(term) if graph.is_data(each)])():
         if constant.shape != (len(outcome),) or not 0 < np.ptp(constant) < np.inf:
             continue
         for basis in (factorials, levels):
@@ -85,14 +85,6 @@ def counted_together(term: Variable, data: Subset, which: int, z: np.ndarray) ->
             if error < tolerances.CONSTANT_ERROR and rank < len(outcome) / 2:
                 return frozenset(map(key, (*counts, constant)))
     return frozenset()
-
-
-def _known_addends(term: Variable) -> list[Variable]:
-    """List the arrays of data that are added to a term as they are."""
-    term = graph.unwrapped(term)
-    if graph.op_name(term) in ("Add", "Sub"):
-        return [found for each in term.owner.inputs for found in _known_addends(each)]
-    return [term] if graph.is_data(term) else []
 
 
 def other_ends(outcome: Outcome) -> frozenset[bytes]:
@@ -109,7 +101,7 @@ def positions(outcome: Outcome, keys: Collection[bytes]) -> tuple[int, ...]:
     """Find the arrays of a variable that hold a column with one of these keys."""
     found = []
     for i in outcome.covariate_columns if keys else ():
-        columns = np.moveaxis(outcome.columns[i], outcome.axes[i], 0).reshape(len(outcome), -1)
+        columns = outcome.column(i).reshape(len(outcome), -1)
         if any(key(column) in keys for column in columns.T[:MAX_COLUMNS]):
             found.append(i)
     return tuple(found)

@@ -118,9 +118,7 @@ class Probe:
             held = np.clip(values, np.iinfo(dtype).min, np.iinfo(dtype).max)
         column = np.broadcast_to(held.reshape(shape), copies.values.shape)
         copies = copies.with_column(copies.own, column)
-        outcomes = list(self.data.outcomes)
-        outcomes[self.which] = copies
-        terms = replace(self.data, outcomes=tuple(outcomes)).terms(self.z)[self.which]
+        terms = self.data.terms_of(self.which, copies, self.z)
         logs = terms.reshape(len(values), -1)[:, row % self.row_size]
         return np.where((held == values).all(axis=1), logs, -np.inf)
 
@@ -132,7 +130,7 @@ class Probe:
 def _with_covariates(outcome: Outcome, covariates: np.ndarray) -> Outcome:
     """Give every row the same covariates, which are in the order of `Outcome.covariates`."""
     for i in outcome.covariate_columns:
-        shape = np.moveaxis(outcome.columns[i], outcome.axes[i], 0).shape
+        shape = outcome.column(i).shape
         own, covariates = np.split(covariates, [math.prod(shape[1:])])
         outcome = outcome.with_column(i, np.broadcast_to(own.reshape(shape[1:]), shape))
     return outcome

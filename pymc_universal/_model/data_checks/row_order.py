@@ -88,8 +88,7 @@ def _table(likelihood: Likelihood, which: int) -> Table:
 
 def _matrix(outcome: Outcome, position: int) -> np.ndarray:
     """Return one of a variable's arrays, with shape (n_rows, n_columns)."""
-    array = np.moveaxis(outcome.columns[position], outcome.axes[position], 0)
-    return array.reshape(len(outcome), -1).astype(float)
+    return outcome.column(position).reshape(len(outcome), -1).astype(float)
 
 
 @np.errstate(invalid="ignore")

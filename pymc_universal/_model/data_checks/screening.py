@@ -169,16 +169,15 @@ def _constants(observed: ObservedRV) -> list[float]:
 
 
 def _check_independent(data: Subset, which: int, z: np.ndarray) -> None:
-    outcomes = list(data.outcomes)
-    rows = np.arange(len(outcomes[which]))[::-3]
-    outcomes[which] = outcomes[which].take(rows)
+    outcome = data.outcomes[which]
+    rows = np.arange(len(outcome))[::-3]
     try:
-        alone = replace(data, outcomes=tuple(outcomes)).terms(z)[which]
+        alone = data.terms_of(which, outcome.take(rows), z)
         same = np.allclose(alone, data.terms(z)[which][rows], equal_nan=True)
     except (ValueError, IndexError):
         same = False
     if not same:
-        raise coupled_rows(outcomes[which].name)
+        raise coupled_rows(outcome.name)
 
 
 def _check_distinct(outcome: Outcome) -> None:
@@ -228,8 +227,7 @@ def _are_bounds(columns: np.ndarray, outcome: Outcome) -> np.ndarray:
 def _without_companions(outcome: Outcome) -> Outcome:
     """Blank the columns that are part of the outcome, and so may follow from the rest of it."""
     for i in outcome.companions:
-        blank = np.zeros_like(np.moveaxis(outcome.columns[i], outcome.axes[i], 0))
-        outcome = outcome.with_column(i, blank)
+        outcome = outcome.with_column(i, np.zeros_like(outcome.column(i)))
     return outcome
 
 

@@ -17,6 +17,11 @@ BOUNDS = {
     "TruncatedNormal": (-2, -1),
     "Uniform": (-2, -1),
 }
+#: The continuous distributions on the positive half-line.
+POSITIVE = frozenset({
+    "Exponential", "Gamma", "HalfCauchy", "HalfNormal", "HalfStudentT", "InvGamma", "LogNormal",
+    "Pareto", "Rice", "Wald", "WeibullBeta",
+})  # fmt: skip
 #: The location-scale families, each with the place of its location. Its scale is the next argument.
 LOCATION_SCALE = {
     "Cauchy": 0, "Gumbel": 0, "Laplace": 0, "Logistic": 0, "Moyal": 0, "Normal": 0, "SkewNormal": 0,

@@ -1,6 +1,6 @@
 """Small tools for reading and rebuilding PyTensor graphs. The user's graph is never mutated."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -111,6 +111,22 @@ def is_fixed(var: Variable) -> bool:
 def is_known(var: Variable) -> bool:
     """Tell whether an expression reads no placeholder."""
     return all(each.owner or is_fixed(each) for each in ancestors([var]))
+
+
+def is_function_of(var: Variable, placeholders: Collection[Variable] = ()) -> bool:
+    """Tell whether an expression's value owes nothing to chance, or to other placeholders."""
+    return all(
+        not is_random(each) and (each.owner or each in placeholders or is_fixed(each))
+        for each in sources([var])
+    )
+
+
+def addends(total: Variable) -> list[Variable]:
+    """List the terms that are added or subtracted to make a total."""
+    total = unwrapped(total)
+    if op_name(total) in ("Add", "Sub"):
+        return [term for each in total.owner.inputs for term in addends(each)]
+    return [total]
 
 
 def data_value(var: Variable) -> np.ndarray:

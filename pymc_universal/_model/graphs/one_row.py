@@ -42,7 +42,8 @@ def _formulas(algebra: Algebra, array: Any) -> np.ndarray:
 
 
 def _run(algebra: Algebra, node: Apply, inputs: list[Any]) -> Any:
-    op, name = node.op, compat.name(node.op)
+    op = node.op
+    name = compat.name(node.op)
     if name in numpy_linker.UNCHANGED:
         return inputs[0]
     if isinstance(op, Elemwise | ps.ScalarOp):

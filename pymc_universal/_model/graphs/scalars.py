@@ -103,7 +103,8 @@ class Algebra:
 
     def _switch(self, condition: Formula, first: Formula, second: Formula) -> Formula:
         if first.is_bool != second.is_bool:
-            first, second = self.cast(first, "float64"), self.cast(second, "float64")
+            first = self.cast(first, "float64")
+            second = self.cast(second, "float64")
         if condition.value is not None:
             return first if condition.value else second
         if first is second:
@@ -189,7 +190,8 @@ class Algebra:
         return self._derivatives[formula, key]
 
     def _chain_rule(self, formula: Formula, key: Hashable) -> Formula:
-        op, operands = formula.op, formula.operands
+        op = formula.op
+        operands = formula.operands
         slopes = [self.derivative(each, key) for each in operands]
         if op == ps.switch:
             # Where a density is 0, nothing reads its derivative.

@@ -192,7 +192,8 @@ class Curve:
     def linear_model(self) -> LinearModel | None:
         """Return the model as a Normal linear one, if it is. Any effects count as coefficients."""
         old = self.regression.old_rows
-        model_graph, (obs,) = old.model_graph, old.model_graph.observed
+        model_graph = old.model_graph
+        (obs,) = old.model_graph.observed
         if linear.not_normal(model_graph) or self._link or not linear.has_one_scale(model_graph):
             return None
         mean, scale = map(old.joined, arguments(obs.dist))
@@ -201,7 +202,8 @@ class Curve:
         (curve,) = graph.rewrite([self.predictor], {u.value: twins[u.name] for u in self._parents})
         merged = FunctionGraph(outputs=[mean, curve], copy_inputs=False, copy_orphans=False)
         MergeOptimizer().rewrite(merged)
-        (mean, curve), stand_ins = merged.outputs, Centres(model_graph).stand_ins
+        (mean, curve) = merged.outputs
+        stand_ins = Centres(model_graph).stand_ins
         roots = _coefficients(mean, curve, list(twins.values()))
         y, weights, *shapes = Reader(
             graph.rewrite([obs.data, scale, *(each.shape for each in roots)], stand_ins)
@@ -222,7 +224,8 @@ class Curve:
 
 def _arbitrary_points(regression: Regression) -> list[Values]:
     """Return some values of the parameters, with nothing special about them."""
-    compiled, parameters = regression.prepared.alternative, regression.likelihood.parameters
+    compiled = regression.prepared.alternative
+    parameters = regression.likelihood.parameters
     named = predictive.by_name(compiled)
     rng = np.random.default_rng(0)
     return [

@@ -38,7 +38,8 @@ class Arrays:
     def __init__(
         self, model_graph: ModelGraph, wanted: Variable, coords: Mapping[str, Any]
     ) -> None:
-        self.model_graph, self.coords = model_graph, coords
+        self.model_graph = model_graph
+        self.coords = coords
         (self.obs,) = model_graph.observed
         self.size = Rows.observed(model_graph).count
         self.stand_ins = Centres(model_graph).stand_ins

@@ -36,7 +36,8 @@ class Table:
     def __init__(
         self, model: Any, left_out: frozenset[str] = frozenset(), one_trial: bool = False
     ) -> None:
-        self.model, self.left_out = model, left_out
+        self.model = model
+        self.left_out = left_out
         self.old = other_data.named(model)
         self.needed = bambi.predictors(model, left_out)
         self.ones: list[str] = []  # the columns that are 1 in every new row

@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.tensor.type import TensorType
 
-from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs import compat, graph
 from pymc_universal._model.read.model_graph import ModelGraph
 
 
@@ -38,20 +38,10 @@ class Grouping:
 def indexings(wanted: Variable) -> Iterator[tuple[Variable, dict[int, Variable]]]:
     """Yield each array that is indexed by arrays of integers, with the index of each such axis."""
     for var in graph.sources([wanted]):
-        if graph.op_name(var) not in ("AdvancedSubtensor", "AdvancedSubtensor1"):
-            continue
-        source, *indices = var.owner.inputs
-        layout = getattr(var.owner.op, "idx_list", None) or ()
-        places = {axis: each for axis, each in enumerate(layout) if isinstance(each, int)}
-        by_axis = {axis: indices[place] for axis, place in places.items()}
-        yield (
-            source,
-            {
-                axis: index
-                for axis, index in (by_axis or dict(enumerate(indices))).items()
-                if isinstance(index.type, TensorType) and index.dtype != "bool"
-            },
-        )
+        if graph.op_name(var) in ("AdvancedSubtensor", "AdvancedSubtensor1"):
+            indices = enumerate(compat.indices(var.owner.op, var.owner.inputs[1:]))
+            by_axis = {axis: each for axis, each in indices if "int" in getattr(each, "dtype", "")}
+            yield var.owner.inputs[0], by_axis
 
 
 def find(model_graph: ModelGraph, wanted: Variable, data: Sequence[Variable]) -> list[Grouping]:

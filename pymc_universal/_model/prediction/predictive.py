@@ -14,7 +14,7 @@ from pymc_universal._likelihood.functions import BoundFunction
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._model.compile.model import CompiledModel
 from pymc_universal._model.graphs import graph
-from pymc_universal._model.graphs.dists import arguments, bounds, dist_name, nested, parts
+from pymc_universal._model.graphs.dists import POSITIVE, arguments, bounds, dist_name, nested, parts
 from pymc_universal._model.graphs.functions import CompiledFunction, Reader, compiling
 from pymc_universal._model.prediction.rows import Rows, Values, at_values
 from pymc_universal._model.read.repairs import log_cdf, log_density
@@ -22,11 +22,10 @@ from pymc_universal._model.read.repairs import log_cdf, log_density
 #: From an outcome for each row to a number for each row.
 ByRow = Callable[[np.ndarray], np.ndarray]
 
-NOT_NEGATIVE = frozenset({
-    "Beta", "BetaBinomial", "Binomial", "DiscreteWeibull", "Exponential", "Gamma", "Geometric",
-    "HalfCauchy", "HalfNormal", "HalfStudentT", "HyperGeometric", "InvGamma", "Kumaraswamy",
-    "LogNormal", "NegBinomial", "Pareto", "Poisson", "Rice", "Wald", "WeibullBeta",
-})  # fmt: skip
+NOT_NEGATIVE = POSITIVE | {
+    "Beta", "BetaBinomial", "Binomial", "DiscreteWeibull", "Geometric", "HyperGeometric",
+    "Kumaraswamy", "NegBinomial", "Poisson",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -144,13 +143,11 @@ def fitted_values(compiled: CompiledModel, d1: Subset, z: np.ndarray) -> Values:
 @compiling()
 def by_name(compiled: CompiledModel) -> Callable[[np.ndarray, np.ndarray, np.ndarray], Values]:
     """Return a function from `z`, `fixed` and the effects to the user's variables."""
-    transform, model_graph = compiled.transform, compiled.model_graph
+    transform = compiled.transform
+    model_graph = compiled.model_graph
     named = {each.name: each.value for each in model_graph.free_rvs}
-    known = {each.value for each in (*model_graph.free_rvs, *model_graph.effects)}
     for name, expression in model_graph.deterministics.items():
-        sources = list(graph.sources([expression]))
-        is_known = all(var.owner or var in known or graph.is_fixed(var) for var in sources)
-        if is_known and not any(map(graph.is_random, sources)):
+        if graph.is_function_of(expression, set(model_graph.unknowns)):
             named[name] = expression
     inputs = [transform.z, transform.fixed, transform.effects]
     function = CompiledFunction(inputs, transform.express(list(named.values()))).bind()

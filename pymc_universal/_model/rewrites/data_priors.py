@@ -209,8 +209,7 @@ def _rewritten(
     if "float" in prior.dtype and any(end not in prior.owner.inputs for end in ends):
         # These bounds would carry D0 into the estimate, so the estimate does without them.
         (lowest,) = graph.rewrite(ends[:1], samples)
-        known = all(var.owner or graph.is_fixed(var) for var in graph.sources([lowest]))
-        positive = known and bool(evaluate((lowest >= 0).all()))
+        positive = graph.is_function_of(lowest) and bool(evaluate((lowest >= 0).all()))
         flat = (pm.HalfFlat if positive else pm.Flat).dist(size=tuple(prior.shape))
         return replace(free_rv, prior=flat, transform=None)
     return replace(free_rv, prior=graph.rebuild(prior.owner, inputs)[prior.index])

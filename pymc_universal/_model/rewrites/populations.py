@@ -251,7 +251,7 @@ def _factored(var: Variable) -> tuple[Powers, list[Variable]]:
     if name == "Pow" and _is_number(inputs[1]):
         exponent = evaluate(inputs[1]).item()
     elif name == "Cholesky":
-        inner = _terms(inputs[0])  # A covariance is a sum of kernels and a jitter.
+        inner = graph.addends(inputs[0])  # A covariance is a sum of kernels and a jitter.
     elif name in compat.INSERTING:
         inner = inputs[:2]
         others = inputs[2:]
@@ -279,18 +279,11 @@ def _is_nonzero_constant(var: Variable) -> bool:
     return graph.is_known(var) and not is_unset and bool(evaluate(pt.neq(var, 0).any()))
 
 
-def _terms(total: Variable) -> list[Variable]:
-    total = graph.unwrapped(total)
-    if graph.op_name(total) in ("Add", "Sub"):
-        return [term for each in total.owner.inputs for term in _terms(each)]
-    return [total]
-
-
 def _offsets(log_scale: Variable) -> tuple[Powers, list[Variable]]:
     """Divide a log scale into the variables that shift it as a whole, and its other terms."""
     shifts = []
     others = []
-    for term in _terms(log_scale):
+    for term in graph.addends(log_scale):
         inner = term
         coefficient = 1.0
         while inner.owner is not None:

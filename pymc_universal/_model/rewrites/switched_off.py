@@ -65,8 +65,7 @@ def _vanishes(var: Variable, vanishing: set[Variable]) -> bool:
 
 def _is_jitter(var: Variable) -> bool:
     """Recognise a tiny number times a matrix that reads no parameter's value."""
-    is_fixed = all(each.owner or graph.is_fixed(each) for each in graph.sources([var]))
-    if graph.op_name(var) != "Mul" or not is_fixed:
+    if graph.op_name(var) != "Mul" or not graph.is_function_of(var):
         return False
     numbers = [each for each in var.owner.inputs if all(each.broadcastable)]
     return len(numbers) == 1 and bool(np.all(np.abs(evaluate(numbers[0])) <= tolerances.JITTER))
