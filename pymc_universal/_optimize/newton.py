@@ -171,6 +171,9 @@ class _Ascent:
     def _damped(self, inverse: np.ndarray, slope: np.ndarray) -> np.ndarray:
         """Keep Newton's step from running along a level ridge, where the slope is only error."""
         is_level = (inverse > 1 / LEVEL_CURVATURE) & (np.abs(slope) < LEVEL_SLOPE)
+        # A step that is too long in some log is cut short as a whole, and would stall the others.
+        is_level_in_log = (inverse > 1 / LEVEL_CURVATURE) & self._at_log_length()
+        inverse = np.where(is_level_in_log, 1 / np.maximum(1 / inverse, np.abs(slope)), inverse)
         # Far from the peak, a ridge's direction is poorly measured, so it waits for the others.
         gains = slope**2 * inverse
         is_flat = (inverse > 1 / FLAT_CURVATURE) & ~self._at_log_length()
