@@ -288,7 +288,8 @@ class Profile:
         if isinstance(self._ratios.get(number), MovingRatio) and t in self._sums:
             best_fit = replace(self._sums[t].best_fit.peak, basis=None)
             own = {each: peak for each, peak in own.items() if self._is_near(each, t)}
-            others = [best_fit] if own else []
+            # Under a constraint, starts are compared by how nearly they meet it, not by value.
+            others = [best_fit] if own and self._sums[t].region.constraints is None else []
             own = own or {t: best_fit}
         known = {self.centre: self._unrestricted(number)} | own
         nearest = min(known, key=lambda other: abs(other - t))

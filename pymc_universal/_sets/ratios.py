@@ -33,6 +33,7 @@ from pymc_universal._universal import moving
 from pymc_universal._universal.ratio import InverseEValue
 
 MISSED = 1.0  # nats that a search must gain on a local fit, for the other ratios to start again
+WARM = 3.0  # nats that a start's basis is worth, since it saves measuring the curvature
 AT_EDGE = 0.01  # nats that the slope promises, over a step that leaves the domain
 FEW_STARTS = 120  # after which a search has failed, unless the model is a mixture
 MATTERS = 2.0  # nats below the threshold, from which one ratio bears on the decision
@@ -266,7 +267,7 @@ class RatioSum:
 
         def promise(start: LocalMaximum) -> float:
             if constraints is None:
-                return held(box.clip(start.z))[0]
+                return held(box.clip(start.z))[0] + WARM * (start.basis is not None)
             miss = np.abs(constraints.excess(constraints.values(start.z))).sum()
             return -np.nan_to_num(miss, nan=np.inf)
 

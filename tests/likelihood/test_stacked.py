@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+from scipy import stats
 
 from pymc_universal._likelihood.stack import Stack
 from pymc_universal._model.prepare import preparation
@@ -41,3 +42,25 @@ def test_categories_are_picked_from_each_subset_s_own_rows(write, rng):
     for subset, z, value, gradient in zip(subsets, points, values, gradients, strict=True):
         assert value == pytest.approx(subset(z)[0], abs=1e-9)
         np.testing.assert_allclose(gradient, subset(z)[1], atol=1e-9)
+
+
+def test_multivariate_rows_are_evaluated_together(rng):
+    y = rng.normal(size=(60, 3))
+    with pm.Model() as model:
+        root = pm.LKJCholeskyCov("cov", n=3, eta=2, sd_dist=pm.Exponential.dist(1, shape=3))[0]
+        pm.MvNormal("y", pm.Normal("mu", shape=3), chol=root, observed=y)
+    likelihood = preparation.read(None, model, preparation.Options())[2].likelihood
+    rows = [rng.permutation(60)[:20] for _ in range(4)]
+    subsets = [likelihood.on(each) for each in rows]
+    points = rng.normal(0, 0.5, (4, 9))
+    assert subsets[0].is_stacked or pm.__version__.startswith("5")
+    values, gradients = Stack(subsets)(points)
+    for at, subset, z, value, gradient in zip(
+        rows, subsets, points, values, gradients, strict=True
+    ):
+        point = likelihood.parameters.point(z, subset.fixed)
+        factor = np.zeros((3, 3))
+        factor[np.tril_indices(3)] = point["cov"]
+        law = stats.multivariate_normal(point["mu"], factor @ factor.T)
+        assert value == pytest.approx(law.logpdf(y[at]).sum())
+        np.testing.assert_allclose(gradient, subset(z)[1], atol=1e-8)

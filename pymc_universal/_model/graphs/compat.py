@@ -63,10 +63,11 @@ OPERATIONS = {
     "pytensor.tensor.elemwise": "DimShuffle",
     "pytensor.tensor.extra_ops": "CumOp",
     "pytensor.tensor.linalg.decomposition.cholesky": "Cholesky",
+    "pytensor.tensor.linalg.solvers.triangular": "SolveTriangular",
     "pytensor.tensor.math": "All Any Argmax Dot Max Min Prod Sum",
     "pytensor.tensor.reshape": "JoinDims SplitDims",
     "pytensor.tensor.shape": "Reshape Shape_i SpecifyShape",
-    "pytensor.tensor.slinalg": "Cholesky",
+    "pytensor.tensor.slinalg": "Cholesky SolveTriangular",
     "pytensor.tensor.sort": "ArgSortOp SortOp",
     "pytensor.tensor.special": "LogAddExp LogSoftmax LogSumExp Softmax XLog1PY XLogY",
     "pytensor.tensor.subtensor": """

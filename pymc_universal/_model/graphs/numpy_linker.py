@@ -46,6 +46,7 @@ UNCHANGED = {"SpecifyShape", "ScalarFromTensor", "TensorFromScalar", "ViewOp", "
 UNCHANGED |= {"DisconnectedGrad", "TensorFromXTensor", "XTensorFromTensor"}
 #: The operations whose result is written as a new array, which nothing else refers to.
 FRESH = compat.INSERTING | {"Alloc"}
+SMALL_MATRIX = 12  # rows, up to which a batch of matrices is solved a row at a time
 LONG = 400  # entries, beyond which NumPy's exponential beats SciPy's logistic function
 
 
@@ -103,6 +104,7 @@ def link(source: str, constants: dict[str, Any]) -> Callable[..., Callable]:
         "np": np,
         "special": scipy.special,
         "perform": perform,
+        "linear_algebra": _linear_algebra,
         "add_at": _add_at,
         "sigmoid": _sigmoid,
         "switch": _choose,
@@ -119,6 +121,34 @@ def perform(node: Apply, *inputs: Any) -> Any:
     pairs = zip(node.inputs, inputs, strict=True)
     node.op.perform(node, [np.asarray(x) if hasattr(v, "ndim") else x for v, x in pairs], storage)
     return storage[0][0] if len(storage) == 1 else [slot[0] for slot in storage]
+
+
+def is_batched_algebra(op: Any) -> bool:
+    """Tell whether an operation factors or solves a batch of matrices, with no loop over them."""
+    core = op.core_op if isinstance(op, Blockwise) else None
+    if compat.name(op) == "Cholesky":
+        return bool(core and core.lower)
+    is_solve = compat.name(op) == "SolveTriangular"
+    return bool(core and is_solve and core.b_ndim == 2 and not core.unit_diagonal)
+
+
+def _linear_algebra(node: Apply, matrices: np.ndarray, *right: np.ndarray) -> np.ndarray:
+    """Run such an operation. PyTensor takes large matrices, and any that are not definite."""
+    size = matrices.shape[-1]
+    if size > SMALL_MATRIX:
+        return perform(node, matrices, *right)
+    if not right:
+        try:
+            return np.linalg.cholesky(matrices)
+        except np.linalg.LinAlgError:
+            return perform(node, matrices)
+    solution = right[0] + np.zeros((*matrices.shape[:-1], 1))
+    for i in range(size) if node.op.core_op.lower else reversed(range(size)):
+        solved = slice(i) if node.op.core_op.lower else slice(i + 1, size)
+        row = solution[..., i : i + 1, :]
+        row -= matrices[..., i : i + 1, solved] @ solution[..., solved, :]
+        row /= matrices[..., i : i + 1, i : i + 1]
+    return solution
 
 
 def _write_node(source: Source, node: Apply, uses: Counter[Variable]) -> None:
@@ -196,7 +226,8 @@ def _expression(source: Source, node: Apply, kind: str, args: list[str]) -> str:
     if kind == "CumSum" and axis is not None and dtype == "float64":
         return f"{args[0]}.cumsum({axis})"
     bare = op.make_node(*(v if isinstance(v, Constant) else v.type() for v in node.inputs))
-    performed = f"perform({', '.join([source.constant(bare), *args])})"
+    function = "linear_algebra" if is_batched_algebra(op) else "perform"
+    performed = f"{function}({', '.join([source.constant(bare), *args])})"
     if isinstance(op, CheckAndRaise):
         return f"{args[0]} if {' and '.join(args[1:])} else {performed}"
     return performed

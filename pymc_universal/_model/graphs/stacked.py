@@ -32,7 +32,9 @@ def stacked(single: Graph, count: int) -> Graph | None:
     ]
     batched = without_loops(numpy_linker.inlined(batched))
     has_loops = any(
-        isinstance(node.op, Blockwise) and compat.name(node.op) not in ("Dot", "ViewOp")
+        isinstance(node.op, Blockwise)
+        and compat.name(node.op) not in ("Dot", "ViewOp")
+        and not numpy_linker.is_batched_algebra(node.op)
         for node in toposort(batched)
     )
     if has_loops or [each.ndim for each in batched] != [1, 2]:

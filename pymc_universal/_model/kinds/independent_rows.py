@@ -26,7 +26,7 @@ from pymc_universal._model.kinds.mixture.starts import MixtureStarts
 from pymc_universal._model.read.model_graph import ModelGraph
 
 #: Subsets are evaluated together if they are at least the first, with at most the second outcomes.
-FEW_SUBSETS, FEW_VALUES = 3, 600
+FEW_SUBSETS, FEW_VALUES = 3, 1_500
 FEW_PARAMETERS = 6  # with fewer, differences of gradients are as quick as an exact Hessian
 ROWS_EACH = 4  # for each parameter; fewer rows may be nearly singular, though all of them are not
 
