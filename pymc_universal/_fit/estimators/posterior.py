@@ -39,6 +39,7 @@ MIN_ESS = 100.0
 MODE = 0.03  # nats left when one more of Newton's steps gives a mode that is good enough
 #: Priors that cost D1 fewer nats than this, and one for each parameter, are not in conflict.
 MILD_PRIORS = 5.0
+ROWS_EACH = 2  # for each parameter; with fewer, a mixture has no useful fit without its priors
 
 
 @dataclass(frozen=True)
@@ -204,11 +205,12 @@ def unless_priors_conflict(data: Subset, peak: LocalMaximum, rng: np.random.Gene
     data = replace(data.thinned, copies=1) if data.thinned else data
     region = restrict(parameters, {}, {}).subregion_at(peak.z)
     box = region.box.holding(~region.box.free, peak.z)
-    if may_be_unbounded(data, region):
+    has_labels = data.starts().has_labels
+    if may_be_unbounded(data, region) or (has_labels and data.size < ROWS_EACH * len(peak.z)):
         return Fit(peak, data.fixed)  # Only the priors keep this fit from collapsing.
     limit = 5 + len(peak.z) + 0.2 * data.size
     value = data(peak.z)[0]
-    basis = peak.basis if data.starts().has_labels else None
+    basis = peak.basis if has_labels else None
     free = maximise(data.problem(box), peak.z, basis, rough=0.3)
     if free.gap != math.inf and not is_degenerate(data, free):
         fit = fit_past_bounds(data, replace(region, box=box), free, rng)
