@@ -201,7 +201,7 @@ class _Inversion:
             return profile.searched(t, COARSE) if profile.local(t, 0.0) >= 0 else -1.0
 
         try:
-            for _ in range(MAX_LOCAL_ENDS if is_main else MAX_LOCAL_ENDS // 2):
+            for refuted in range(MAX_LOCAL_ENDS if is_main else MAX_LOCAL_ENDS // 2):
                 end = self._root(profile.local, start, inside, side, least, tolerance)
                 if math.isinf(end):
                     return end
@@ -211,6 +211,8 @@ class _Inversion:
                 if self._rejects(end):
                     return end
                 inside = end
+                if refuted == 1 and profile.local(end) < -JUMP and self._holds_limit(end, side):
+                    return side * math.inf
                 if profile.sum_at(end).has_failures:
                     break
                 if profile.local(end) > -COARSE:
@@ -222,6 +224,18 @@ class _Inversion:
             return self._next_rejected(inside, side)
         self.rejected.add(end)
         return end
+
+    def _holds_limit(self, t: float, side: int) -> bool:
+        """Tell whether the end of the range is shown to be inside, with no rejection on the way.
+
+        Where local fits keep failing, that spares a search at each step toward it.
+        """
+        if math.isfinite(self._next_rejected(t, side)):
+            return False
+        before = self.profile.unresolved
+        is_inside = not self._rejects(self.limits[side]) and self.profile.unresolved == before
+        self.profile.unresolved = before
+        return is_inside
 
     def _next_rejected(self, t: float, side: int) -> float:
         ahead = [side * each for each in self.rejected if side * each > side * t]
@@ -278,7 +292,7 @@ class _Inversion:
             # A secant that has hardly cut the miss gives way to one bisection, or one full growth.
             is_slow = not is_slow and abs(excess - aim) > SLOW * abs(previous - aim)
             previous = excess
-            is_jump = far - near < max(step, near) / 8 and min(above, -below) > JUMP
+            is_jump = far - near < max(step, near) / 32 and min(above, -below) > JUMP
             if is_jump and not is_jump_real:
                 is_jump_real = self._rejects(outside)
                 if not is_jump_real:

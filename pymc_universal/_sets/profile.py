@@ -286,10 +286,11 @@ class Profile:
         own = self._peaks.get(number, {})
         others = []
         if isinstance(self._ratios.get(number), MovingRatio) and t in self._sums:
-            best_fit = replace(self._sums[t].best_fit.peak, basis=None)
+            best_fit = self._sums[t].best_fit.peak
             own = {each: peak for each, peak in own.items() if self._is_near(each, t)}
             # Under a constraint, starts are compared by how nearly they meet it, not by value.
-            others = [best_fit] if own and self._sums[t].region.constraints is None else []
+            if own and self._sums[t].region.constraints is None:
+                others = [best_fit]
             own = own or {t: best_fit}
         known = {self.centre: self._unrestricted(number)} | own
         nearest = min(known, key=lambda other: abs(other - t))

@@ -33,7 +33,6 @@ from pymc_universal._universal import moving
 from pymc_universal._universal.ratio import InverseEValue
 
 MISSED = 1.0  # nats that a search must gain on a local fit, for the other ratios to start again
-WARM = 3.0  # nats that a start's basis is worth, since it saves measuring the curvature
 AT_EDGE = 0.01  # nats that the slope promises, over a step that leaves the domain
 FEW_STARTS = 120  # after which a search has failed, unless the model is a mixture
 MATTERS = 2.0  # nats below the threshold, from which one ratio bears on the decision
@@ -267,7 +266,7 @@ class RatioSum:
 
         def promise(start: LocalMaximum) -> float:
             if constraints is None:
-                return held(box.clip(start.z))[0] + WARM * (start.basis is not None)
+                return held(box.clip(start.z))[0]
             miss = np.abs(constraints.excess(constraints.values(start.z))).sum()
             return -np.nan_to_num(miss, nan=np.inf)
 
@@ -301,14 +300,16 @@ class RatioSum:
     def near(self) -> Supremum:
         """The peaks from which every search starts.
 
-        Those of the unrestricted model are no guide to a nonlinear regression's null, which may
-        peak anywhere along a ridge. Nor are they to a null that is tested in full, which may be far
-        from the data. So such a null is first searched for itself.
+        Those of the unrestricted model are no guide to a null that may peak anywhere along a ridge,
+        as in a nonlinear regression or a model with equivalent modes. Nor are they to a null that
+        is tested in full, which may be far from the data. So such a null is first searched for
+        itself.
         """
         full, fit = self.full, self.full.fit.with_equivalent_modes()
         peaks = [replace(peak, basis=None) for peak in fit.peaks]
         likelihood = full.rows.likelihood
-        if not (likelihood.nonlinear_in or (self._is_in_full and not likelihood.one_peak)):
+        has_ridges = likelihood.nonlinear_in or full.fit.equivalent_modes
+        if not (has_ridges or (self._is_in_full and not likelihood.one_peak)):
             return replace(fit, peaks=peaks)
         depth = 3 * (HOPELESS + self.threshold) + OUTCLASSED_EACH * len(fit.z)
         floor = full.rows(fit.z)[0] - depth

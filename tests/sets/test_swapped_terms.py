@@ -3,6 +3,7 @@
 import numpy as np
 import pymc as pm
 import pytest
+from helpers import assert_inverts_the_test
 from scipy.special import logsumexp
 
 import pymc_universal as pu
@@ -86,3 +87,13 @@ def test_a_piece_is_found_where_two_signs_must_change_together():
         pm.Normal("y", pm.Normal("level") + height * pm.math.sin(rate * X), 1e-3, observed=y)
         pieces = pu.confidence_set("height", splits=4, random_seed=0).pieces("height")["height"]
     assert all(any(low < truth < high for low, high in pieces) for truth in (-2, 2))
+
+
+@pytest.mark.slow
+def test_a_loading_is_followed_to_each_rotation_that_its_null_allows():
+    rng = np.random.default_rng(list(b"factor_analysis"))
+    table = rng.normal(rng.normal(size=(10, 2)) @ rng.normal(size=(2, 250)), 0.7)
+    with pm.Model() as model:
+        mean = pm.Normal("loadings", shape=(10, 2)) @ pm.Normal("factors", shape=(2, 250))
+        pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=table)
+    assert_inverts_the_test("loadings[3, 0]", model=model, random_seed=1)

@@ -7,10 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_universal._fit.denominator import prior_bounds
+from pymc_universal._fit.denominator.equivalent_modes import tied_modes
 from pymc_universal._fit.denominator.prior_bounds import Fit
 from pymc_universal._fit.denominator.search import RoughSearch, VerifiedSearch
 from pymc_universal._fit.search import is_degenerate, sweep
-from pymc_universal._fit.tolerances import PATIENCE
+from pymc_universal._fit.tolerances import PATIENCE, ROUGH
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.region import Region, check_enumerable
 from pymc_universal._optimize.problem import LocalMaximum
@@ -48,9 +49,14 @@ def surveyed(
 ) -> list[LocalMaximum]:
     """Search as widely as for a denominator, and return the highest peaks, unverified."""
     search = RoughSearch(data, subregion, rng, floor)
+    if data.likelihood.concave_in:
+        search.rough = None  # From a verified peak, only the other parameters need be varied.
     search.local_fit(search.base)
-    search.explore(PATIENCE, most=4 * PATIENCE)
-    return [replace(peak, basis=None) for peak in search.highest(3) if math.isfinite(peak.value)]
+    search.rough = ROUGH
+    if subregion.box.free.any():
+        search.explore(PATIENCE, most=4 * PATIENCE)
+    peaks = [*search.highest(3), *tied_modes(search)]
+    return [replace(peak, basis=None) for peak in peaks if math.isfinite(peak.value)]
 
 
 def _high_enough(search: VerifiedSearch) -> VerifiedSearch:

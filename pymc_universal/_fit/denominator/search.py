@@ -27,6 +27,7 @@ from pymc_universal._optimize.problem import (
     Evaluations,
     LocalMaximum,
     Objective,
+    Problem,
     exact_hessian,
     nearby,
 )
@@ -76,7 +77,7 @@ def _leads_to(peak: LocalMaximum, z: np.ndarray, value: float, gradient: np.ndar
 class RoughSearch(Search):
     """Ranks subregions. Nothing that it finds becomes a denominator until it has been verified."""
 
-    rough = ROUGH
+    rough: float | None = ROUGH
     #: With no constraints, a fit that passes this value raises `HighEnough`.
     ceiling = math.inf
 
@@ -113,16 +114,19 @@ class RoughSearch(Search):
     def _climb_within(
         self, box: Box, start: np.ndarray, basis: np.ndarray | None, rough: float | None
     ) -> LocalMaximum:
+        # A climb that is to be verified may be refining one of the known peaks.
+        problem = replace(self._watched(self._smooth_peaks if rough else []), box=box)
         constraints = self.region.constraints
-        ceiling = self.ceiling if constraints is None else math.inf
-        # A climb that is to be verified may be refining one of those peaks.
-        peaks = self._smooth_peaks if rough else []
-        problem = replace(self.problem, box=box)
-        if peaks or ceiling < math.inf:
-            problem = replace(problem, objective=_Watched(problem.objective, ceiling, peaks))
         if constraints is not None:
             return maximise_subject_to(problem, constraints, start, basis, self.floor, rough)
         return maximise(problem, start, basis, rough=rough)
+
+    def _watched(self, peaks: Sequence[LocalMaximum]) -> Problem:
+        """Return the problem, in which a climb ends above the ceiling or at any of some peaks."""
+        ceiling = self.ceiling if self.region.constraints is None else math.inf
+        if not peaks and ceiling == math.inf:
+            return self.problem
+        return replace(self.problem, objective=_Watched(self.problem.objective, ceiling, peaks))
 
     def _has_slid(self, peak: LocalMaximum) -> bool:
         """Tell whether a fit went so far along a level ridge that its last digits decide its value.
@@ -180,7 +184,7 @@ class VerifiedSearch(RoughSearch):
             # A rough fit often ends on a plateau, which is not a rival peak.
             if self.region.constraints is not None:
                 return self._finish(peak)
-            return ascend(self.problem, peak.z, peak.basis)
+            return ascend(self._watched(self._smooth_peaks), peak.z, peak.basis)
         return replace(peak, value=min(peak.value, self.best.value))
 
     def _finish(self, peak: LocalMaximum) -> LocalMaximum:
