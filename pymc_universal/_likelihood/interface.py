@@ -23,7 +23,7 @@ from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._likelihood.regression import Batch, Regression
 from pymc_universal._likelihood.spreads import Spreads
 from pymc_universal._likelihood.tolerances import ERROR_MARGIN
-from pymc_universal._optimize.problem import Box, Evaluations, Problem, nearby
+from pymc_universal._optimize.problem import Box, Evaluations, Problem, at_points
 
 #: From some rows, to a function from any effects to a table of predictions for each variable.
 Tables = Callable[["Subset"], Callable[[np.ndarray], list[np.ndarray]]]
@@ -426,9 +426,9 @@ class Conditional(Subset):
         given, given_gradient = self.given(z)
         return both - given if given > -math.inf else -math.inf, both_gradient - given_gradient
 
-    def nearby(self, z: np.ndarray, steps: np.ndarray) -> Evaluations:
-        """Evaluate a short step from `z` along each row of `steps`."""
-        return _log_ratios(nearby(self.both, z, steps), nearby(self.given, z, steps))
+    def at_points(self, points: np.ndarray) -> Evaluations:
+        """Evaluate each likelihood at all the points together, if it can be."""
+        return _log_ratios(at_points(self.both, points), at_points(self.given, points))
 
     @property
     def stacks_with(self) -> Hashable:

@@ -11,7 +11,13 @@ import numpy as np
 
 from pymc_universal._optimize.local import maximise
 from pymc_universal._optimize.newton import ascend
-from pymc_universal._optimize.problem import Constraints, Evaluations, LocalMaximum, Problem, nearby
+from pymc_universal._optimize.problem import (
+    Constraints,
+    Evaluations,
+    LocalMaximum,
+    Problem,
+    at_points,
+)
 from pymc_universal._optimize.surface import maximise_on_surface
 from pymc_universal._optimize.tolerances import CONSTRAINT_MET, CONSTRAINT_SETTLED
 
@@ -135,8 +141,8 @@ class _Lagrangian:
     def __call__(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         return self._penalised(z, *self.objective(z))
 
-    def nearby(self, z: np.ndarray, steps: np.ndarray) -> Evaluations:
-        found = map(self._penalised, z + steps, *nearby(self.objective, z, steps))
+    def at_points(self, points: np.ndarray) -> Evaluations:
+        found = map(self._penalised, points, *at_points(self.objective, points))
         values, gradients = zip(*found, strict=True)
         return np.array(values), np.array(gradients)
 

@@ -14,7 +14,7 @@ import math
 import numpy as np
 from scipy.linalg import null_space
 
-from pymc_universal._optimize.problem import LocalMaximum, Problem, exact_hessian, nearby
+from pymc_universal._optimize.problem import LocalMaximum, Problem, at_points, exact_hessian
 from pymc_universal._optimize.tolerances import (
     AXIS_GAIN,
     FIRM_CURVATURE,
@@ -84,6 +84,9 @@ class _Ascent:
         self.warm = basis is not None and not guided
         self.basis = np.zeros((len(start), 0)) if basis is None else basis
         self.moving = self.basis.any(axis=1)
+        if self.basis.shape[1] == self.moving.sum():
+            # What is left of a basis when some coordinates are held is still whitened.
+            self._move_only(self.moving & self.box.free)
 
     def run(self, rough: float | None, rounds: int) -> LocalMaximum:
         if not math.isfinite(self.value):
@@ -262,7 +265,7 @@ class _Ascent:
         """Rescale each basis vector, and measure minus the Hessian in that basis."""
         basis = self.basis
         has_gradient = bool(np.isfinite(self.gradient[self.moving]).all())
-        first = zip(*nearby(self.objective, self.z, DIFFERENCE * basis.T), strict=True)
+        first = zip(*at_points(self.objective, self.z + DIFFERENCE * basis.T), strict=True)
         changes = np.array([self._calibrate(j, has_gradient, at) for j, at in enumerate(first)])
         if has_gradient:
             return changes @ basis

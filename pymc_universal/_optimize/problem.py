@@ -16,14 +16,11 @@ Evaluations = tuple[np.ndarray, np.ndarray]
 Derivatives = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-def nearby(objective: Objective, z: np.ndarray, steps: np.ndarray) -> Evaluations:
-    """Evaluate a short step from `z` along each row of `steps`, to measure the curvature.
-
-    An objective may have a quicker way, whose changes from `z` need only be nearly right.
-    """
-    if hasattr(objective, "nearby"):
-        return objective.nearby(z, steps)
-    return in_turn(objective, z + steps)
+def at_points(objective: Objective, points: np.ndarray) -> Evaluations:
+    """Evaluate at points of shape (n_points, n_params), together if the objective can."""
+    if hasattr(objective, "at_points"):
+        return objective.at_points(points)
+    return in_turn(objective, points)
 
 
 def exact_hessian(objective: Objective, z: np.ndarray) -> np.ndarray | None:

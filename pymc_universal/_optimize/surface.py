@@ -19,9 +19,9 @@ from pymc_universal._optimize.problem import (
     Evaluations,
     LocalMaximum,
     Problem,
+    at_points,
     exact_hessian,
     in_turn,
-    nearby,
 )
 from pymc_universal._optimize.tolerances import ON_PLANE, SOLVED
 
@@ -169,15 +169,15 @@ class _Surface:
         value, gradient = self.problem.objective(point)
         return value, gradient - gradient[self.solved] @ self.normals
 
-    def nearby(self, z: np.ndarray, steps: np.ndarray) -> Evaluations:
-        points, normals = [], []
-        for each in (z, *(z + steps)):
-            if (point := self.onto(each)) is None:
-                return in_turn(self, z + steps)
-            points.append(point)
+    def at_points(self, points: np.ndarray) -> Evaluations:
+        solutions, normals = [], []
+        for z in points:
+            solutions.append(self.onto(z))
             normals.append(self.normals)
-        values, gradients = nearby(self.problem.objective, points[0], points[1:] - points[0])
-        return values, gradients - np.einsum("ps,psj->pj", gradients[:, self.solved], normals[1:])
+        if any(solution is None for solution in solutions):
+            return in_turn(self, points)
+        values, gradients = at_points(self.problem.objective, np.array(solutions))
+        return values, gradients - np.einsum("ps,psj->pj", gradients[:, self.solved], normals)
 
     def hessian(self, z: np.ndarray) -> np.ndarray | None:
         point = self.onto(z) if self.is_plane else None

@@ -13,7 +13,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
-from scipy import linalg
 
 from pymc_universal._core.errors import NullFitError
 from pymc_universal._core.seeds import FULL_FIT, NULL_FIT, seeded_rng
@@ -27,7 +26,7 @@ from pymc_universal._fit.tolerances import MAX_STARTS
 from pymc_universal._likelihood.bounds import Bounds
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.region import Quantity, Region, restrict
-from pymc_universal._optimize.problem import Box, LocalMaximum
+from pymc_universal._optimize.problem import LocalMaximum
 from pymc_universal._sets.tolerances import HOPELESS, OUTCLASSED_EACH
 from pymc_universal._universal import moving
 from pymc_universal._universal.ratio import InverseEValue
@@ -284,7 +283,7 @@ class RatioSum:
     def _climb_in(
         self, region: Region, objective: Subset, start: LocalMaximum, floor: float, ceiling: float
     ) -> LocalMaximum:
-        basis = None if region.box.bounded else _within(start.basis, region.box)
+        basis = None if region.box.bounded else start.basis
         search = RoughSearch(objective, region, self.rng, floor)
         search.rough, search.ceiling = self.tolerance / 20, ceiling
         try:
@@ -337,15 +336,6 @@ class RatioSum:
             if self.logs[number] < before - MISSED:
                 self._discovered = [replace(fit.peaks[0], basis=None), *self._discovered[:1]]
                 self.logs = {each: self.logs[each] for each in self._searched}
-
-
-def _within(basis: np.ndarray | None, box: Box) -> np.ndarray | None:
-    """Keep the part of a basis that moves no held coordinate. It is still whitened."""
-    if basis is None or not basis[~box.free].any():
-        return basis
-    held = basis[~box.free & basis.any(axis=1)]
-    across = linalg.null_space(held / np.abs(held).max(axis=1, keepdims=True))
-    return np.where(box.free[:, None], basis @ across, 0.0)
 
 
 def _is_at_edge(search: RoughSearch) -> bool:

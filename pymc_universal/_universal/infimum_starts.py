@@ -18,7 +18,7 @@ from pymc_universal._fit.starts import Starts
 from pymc_universal._fit.tuning import LOOSE
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._optimize.newton import ascend
-from pymc_universal._optimize.problem import Box, LocalMaximum, nearby
+from pymc_universal._optimize.problem import Box, LocalMaximum, at_points
 from pymc_universal._universal.paths import PastFit
 from pymc_universal._universal.tolerances import PROFILE_STARTS, RUN_OFF, SEARCH_WIDENING
 
@@ -117,8 +117,7 @@ class InfimumStarts(Starts):
         return [points[place] for place in chosen[:PROFILE_STARTS]]
 
     def _values(self, points: np.ndarray) -> np.ndarray:
-        # A sum of ratios is evaluated exactly by `nearby`, however long the steps.
-        return nearby(self.data, points[0], points - points[0])[0]
+        return at_points(self.data, points)[0]
 
 
 def _around(peak: LocalMaximum, radii: np.ndarray, search: Search) -> np.ndarray:

@@ -20,7 +20,7 @@ from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.moments import Draw, Prior
 from pymc_universal._likelihood.region import with_priors
 from pymc_universal._optimize.newton import ascend
-from pymc_universal._optimize.problem import LocalMaximum, nearby
+from pymc_universal._optimize.problem import LocalMaximum, at_points
 
 #: The shares of the units that come before each batch. The first only train. The last batches are
 #: small, since whatever they get wrong cannot be made up for.
@@ -198,6 +198,8 @@ def _curvatures(subsets: list[Subset], z: np.ndarray, basis: np.ndarray) -> np.n
     if batch := subsets[0].likelihood.has_hessians and subsets[0].batch(subsets):
         changes = -basis.T @ batch.derivatives(np.tile(z, (len(subsets), 1)))[2]
     else:
-        changes = np.array([each(z)[1] - nearby(each, z, STEP * basis.T)[1] for each in subsets])
+        changes = np.array(
+            [each(z)[1] - at_points(each, z + STEP * basis.T)[1] for each in subsets]
+        )
         changes /= STEP
     return np.nan_to_num(changes @ basis, posinf=0, neginf=0)

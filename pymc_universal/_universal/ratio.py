@@ -12,7 +12,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -141,14 +141,17 @@ class InverseSum(Subset):
         return [self.whole]
 
     @cached_property
-    def _remembered(self) -> Callable[[bytes], tuple[float, np.ndarray]]:
-        # A climb starts at the best of some points that have just been compared.
-        return lru_cache(REMEMBERED)(
-            lambda key: minus_log_sum(*self._log_terms(np.frombuffer(key).copy()))
-        )
+    def _recent(self) -> dict[bytes, tuple[float, np.ndarray]]:
+        return {}
 
     def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
-        return self._remembered(np.asarray(z, dtype=float).tobytes())
+        # A climb starts at the best of some points that have just been compared.
+        recent, key = self._recent, z.tobytes()
+        if key not in recent:
+            if len(recent) == REMEMBERED:
+                del recent[next(iter(recent))]
+            recent[key] = minus_log_sum(*self._log_terms(z))
+        return recent[key]
 
     def problem(self, box: Box) -> Problem:
         """Pose the search. The sum has kinks only where the likelihood has."""
@@ -308,9 +311,9 @@ class InverseEValue(InverseSum):
         )
 
     @np.errstate(all="ignore")
-    def nearby(self, z: np.ndarray, steps: np.ndarray) -> Evaluations:
+    def at_points(self, points: np.ndarray) -> Evaluations:
         """Evaluate at all the points together."""
-        values, gradients = zip(*map(minus_log_sum, *self._log_terms_at(z + steps)), strict=True)
+        values, gradients = zip(*map(minus_log_sum, *self._log_terms_at(points)), strict=True)
         return np.where(np.less(values, np.inf), values, -np.inf), np.array(gradients)
 
     @np.errstate(all="ignore")

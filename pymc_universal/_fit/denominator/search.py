@@ -28,8 +28,8 @@ from pymc_universal._optimize.problem import (
     LocalMaximum,
     Objective,
     Problem,
+    at_points,
     exact_hessian,
-    nearby,
 )
 
 
@@ -58,8 +58,8 @@ class _Watched:
                 raise _Arrived(peak)
         return value, gradient
 
-    def nearby(self, z: np.ndarray, steps: np.ndarray) -> Evaluations:
-        return nearby(self.objective, z, steps)
+    def at_points(self, points: np.ndarray) -> Evaluations:
+        return at_points(self.objective, points)
 
     def hessian(self, z: np.ndarray) -> np.ndarray | None:
         return exact_hessian(self.objective, z)

@@ -28,9 +28,9 @@ from pymc_universal._optimize.problem import (
     Evaluations,
     LocalMaximum,
     Objective,
+    at_points,
     exact_hessian,
     in_turn,
-    nearby,
 )
 
 DRAWS, FEW_DRAWS = 250, 30  # a chain
@@ -60,10 +60,10 @@ class Posterior:
         value += log_prior
         return (value if value < math.inf else -math.inf), gradient + slope
 
-    def nearby(self, z: np.ndarray, steps: np.ndarray) -> Evaluations:
-        """Evaluate a short step from `z` along each line of `steps`."""
-        values, gradients = nearby(self.data, z, steps)
-        log_priors, slopes = in_turn(self._log_prior, z + steps)
+    def at_points(self, points: np.ndarray) -> Evaluations:
+        """Evaluate the likelihood at all the points together, if it can be."""
+        values, gradients = at_points(self.data, points)
+        log_priors, slopes = in_turn(self._log_prior, points)
         return values + log_priors, gradients + slopes
 
     def hessian(self, z: np.ndarray) -> np.ndarray | None:

@@ -174,6 +174,6 @@ class Batched(Integrated):
     def _repeated(self) -> Callable[[int], Stacked]:
         return cache(lambda count: self.stacked([self] * count))
 
-    def nearby(self, z: np.ndarray, steps: np.ndarray) -> Evaluations:
+    def at_points(self, points: np.ndarray) -> Evaluations:
         """Evaluate at all the points together."""
-        return self._repeated(len(steps))(z + steps)
+        return self._repeated(len(points))(points)

@@ -24,7 +24,6 @@ from pymc_universal._model.kinds.tolerances import CLOSED_FORM_ERROR
 from pymc_universal._model.read.large_shapes import log_rising
 from pymc_universal._model.read.model_graph import ModelGraph
 from pymc_universal._model.rewrites.quantiles import Quantile
-from pymc_universal._optimize.problem import Evaluations, in_turn
 
 #: For each law: the outcomes that it is conjugate to, the operation that turns its quantile into
 #: the effect, and those that may lie between the effect and an outcome's last argument.
@@ -52,9 +51,6 @@ class _Conjugate(Quadrature):
     def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = self._staged(z)
         return float(value) - CLOSED_FORM_ERROR, gradient
-
-    def nearby(self, z: np.ndarray, steps: np.ndarray) -> Evaluations:
-        return in_turn(self, z + steps)
 
     def rounding_error(self, z: np.ndarray) -> float:
         return CLOSED_FORM_ERROR

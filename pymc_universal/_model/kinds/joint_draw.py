@@ -56,8 +56,8 @@ class _AfterGiven(Conditional):
         value, gradient, *_ = self._outputs(z)
         return float(value), gradient
 
-    def nearby(self, z: np.ndarray, steps: np.ndarray) -> Evaluations:
-        return in_turn(self, z + steps)
+    def at_points(self, points: np.ndarray) -> Evaluations:
+        return in_turn(self, points)
 
     def stacked(self, alike: Any) -> Stacked:
         return Subset.stacked(self, alike)

@@ -39,12 +39,9 @@ from pymc_universal._model.kinds.tolerances import (
 )
 from pymc_universal._model.read.model_graph import ModelGraph
 from pymc_universal._model.rewrites.latent_series import is_series
-from pymc_universal._optimize.problem import Evaluations, in_turn
 
 #: Nodes along each axis, by the number of effects in a group.
 LEVELS = {1: (7, 13, 25, 49, 97, 193), 2: (6, 9, 14, 21, 32, 48), 3: (4, 6, 9, 13, 18)}
-#: The same for a curvature, if it is measured along this many directions or more.
-FEW_NODES, MANY_STEPS = {1: 5, 2: 5, 3: 4}, 5
 REMOTE = 5.0  # standard deviations from the mode
 #: Newton's step, in standard deviations, at which a mode is found, and within which it is trusted.
 CENTRED, NEAR = 0.05, 2.0
@@ -208,24 +205,6 @@ class Quadrature(Integrated):
             backward = self._backward_at(self._spread(points[at]))
             gradient += backward(z, shares[at].take(of_term, axis=1))[0]
         return gradient
-
-    @np.errstate(all="ignore")
-    def nearby(self, z: np.ndarray, steps: np.ndarray) -> Evaluations:
-        """Measure the changes from `z` by a small rule, whose nodes stay where they are."""
-        value, gradient = self(z)
-        if len(steps) < MANY_STEPS or not np.isfinite([value, *gradient]).all():
-            return in_turn(self, z + steps)
-        mode, root = self.centres(z)
-        nodes, log_weights, _ = hermite_rule(FEW_NODES[mode.shape[1]], mode.shape[1])
-        points = mode + (root @ nodes.T).transpose(2, 0, 1)
-
-        def roughly(point: np.ndarray) -> tuple[float, np.ndarray]:
-            logs = self._joint(point, points) + log_weights[:, None]
-            totals = logsumexp(logs, axis=0)
-            return totals.sum(), self._gradient(point, points, np.exp(logs - totals))
-
-        values, gradients = in_turn(roughly, np.vstack([z, z + steps]))
-        return value + values[1:] - values[0], gradient + gradients[1:] - gradients[0]
 
     @np.errstate(all="ignore")
     def rounding_error(self, z: np.ndarray) -> float:
