@@ -12,6 +12,7 @@ Axes = Any
 MAX_BANDS = 10  # entries whose confidence sequences a picture shows
 MAX_STEPS = 4000  # looks that it shows
 BAR_LIMITS = (-1e3, 1e6)  # log e-values at which a bar is cut, so that an infinite one shows
+LOG_INVERSE_P = "log(1 / p-value)"  # which has the same threshold as a log e-value
 FARTHEST_NULL = 4  # widths of a picture, by which it is stretched at most to show a null value
 
 

@@ -15,9 +15,12 @@ null : dict or pymc.Model
     a dict by coordinate label.
 model : pymc.Model or bambi.Model, optional
     The full model, which is a test's alternative. By default, the model in context.
-method : {"auto", "split"}, default "auto"
-    "auto" uses the e-value that `universal_test` chooses, unless `estimator` or `splits` is
-    given. "split" uses that of `split_lrt`.
+method : {"auto", "e_value", "split"}, default "auto"
+    "auto" gives an exact p-value where one applies, and otherwise does as "e_value" does.
+    "e_value" decides by the most powerful e-value, and "split" by that of `split_lrt`.
+robust : bool, default True
+    Whether to widen an exact result to the sandwich's where the data call for it, so that it is
+    about right even if only the model's mean is. False trusts the whole model.
 estimator : str, dict, callable or Density, default "auto"
     How the training rows, D1, are fitted: "auto", "map", "posterior_mean", "predictive", a point
     fixed before seeing the data, a function from D1's indices to a point, or any `Density`.
@@ -25,8 +28,8 @@ splits : int, scheme or list of arrays, default 32
     A number of random splits; `Holdout`, `CrossFit`, `KFold`, `Subsample`, `AllSplits` or
     `Ordered`; or for each split, the indices of the held-out rows, D0.
 groups : array_like, dict or str, optional
-    Rows that stay on the same side of a split: a label for each row, a dict of those by observed
-    variable, or the name of a dim.
+    The independent units, whose rows stay together in a split and in a sandwich: a label for each
+    row, a dict of those by observed variable, or the name of a dim.
 batch_size : int, optional
     The rows of each variable between looks. By default the row count grows by a tenth, to the
     end of a group if groups arrive whole. The last row is always a look.

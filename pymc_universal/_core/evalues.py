@@ -27,3 +27,8 @@ def exp(log_value: float) -> float:
 def p_value(log_e_value: float) -> float:
     """Return min(1, 1/e), a p-value by Markov's inequality."""
     return exp(-max(log_e_value, 0.0))
+
+
+def log_inverse(p_value: float) -> float:
+    """Return log(1 / p), which has the threshold of a log e-value. It is finite even at 0."""
+    return -float(np.log(max(p_value, np.finfo(float).tiny)))

@@ -42,7 +42,7 @@ def tracked(
     task = bar.add_task(label, total=total)
     start = time.monotonic()
     try:
-        with _one_thread:
+        with one_thread:
             for item in items:
                 yield item
                 bar.update(task, completed=done(item))
@@ -75,7 +75,7 @@ class _OneThread:
                 self._limit.restore_original_limits()
 
 
-_one_thread = _OneThread()
+one_thread = _OneThread()
 
 
 def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
@@ -123,5 +123,5 @@ def parallel_map(
 
 
 def _with_one_thread(function: Callable[[Item], Output], item: Item) -> Output:
-    with _one_thread:
+    with one_thread:
         return function(item)

@@ -61,3 +61,13 @@ def why_no_estimate(estimate: Mapping[str, float]) -> str:
             "separation, in a cell of zeros, or where a limiting distribution fits best."
         )
     return " ".join(causes)
+
+
+def p_value_text(p_value: float) -> str:
+    """Write a p-value that may have underflowed."""
+    return f"{p_value:.3g}" if p_value > 1e-300 else "< 1e-300"
+
+
+def widened_fact(reason: str | None) -> tuple[str, str]:
+    """Say why an exact result was widened to the sandwich's."""
+    return "Widened", f"To the sandwich's, since {reason}." if reason else ""

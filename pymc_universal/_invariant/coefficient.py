@@ -29,11 +29,14 @@ class Coefficient:
         The least-squares estimate and its standard error.
     degrees : float
         Those of the t statistic; infinite if σ is known.
+    loadings : numpy.ndarray
+        The estimate's error, in terms of the fit's independent errors of variance 1.
     """
 
     estimate: float
     error: float
     degrees: float
+    loadings: np.ndarray
 
     def log_e_value(self, value: float, side: int = 0) -> float:
         """Test a value; with a `side`, against larger (1) or smaller (-1) ones only."""
@@ -107,7 +110,9 @@ class Coefficients:
         scales = design.moments(design.reference + linear.LONG_STEP * contrast)[1]
         if not np.array_equal(scales, design.weights):
             return None  # The entry says something of the scale too.
-        return Coefficient(float(offsets[position] + estimate), float(error), self.fit.degrees)
+        loadings = self.fit.sigma * self.fit.loadings(contrast[None])[0]
+        estimate = float(offsets[position] + estimate)
+        return Coefficient(estimate, float(error), self.fit.degrees, loadings)
 
     def _contrast(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """Return a variable's values at the reference, and its slopes: (n_entries, n_natural)."""

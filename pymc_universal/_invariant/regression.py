@@ -122,6 +122,8 @@ class LeastSquares:
     ----------
     n_residuals, degrees : int and float
         The residuals' degrees of freedom, and those of σ's estimate: infinite if it is known.
+    basis, residuals : numpy.ndarray
+        Orthonormal columns along which the errors of `loadings` lie, and what the fit leaves.
     """
 
     def __init__(
@@ -132,9 +134,10 @@ class LeastSquares:
         self._lengths = lengths[self._is_used]
         absorbed = design[:, :0] if absorbed is None else absorbed
         design = project_out(design[:, self._is_used] / self._lengths, absorbed)
-        left, self._values, self._right = reduced_svd(design)
+        self.basis, self._values, self._right = reduced_svd(design)
         rest = project_out(white, absorbed)
-        self._coordinates = left.T @ rest
+        self.residuals = project_out(rest, self.basis)
+        self._coordinates = self.basis.T @ rest
         self.rank = len(self._values) + absorbed.shape[1]
         self.n_residuals = len(white) - self.rank
         self.degrees = self.n_residuals if scaled else math.inf
@@ -142,7 +145,7 @@ class LeastSquares:
         if scaled:
             # Residuals that are rounding error would otherwise be scaled up into evidence.
             floor = EXACT_FIT * np.abs(white).max()
-            length = max(np.linalg.norm(project_out(rest, left)), floor, np.finfo(float).tiny)
+            length = max(np.linalg.norm(self.residuals), floor, np.finfo(float).tiny)
             self.sigma = float(length) / math.sqrt(max(self.n_residuals, 1))
 
     def loadings(self, contrasts: np.ndarray) -> np.ndarray:

@@ -8,6 +8,8 @@ import numpy as np
 from scipy import linalg, optimize, stats
 
 from pymc_universal._core.guarantees import Guarantee
+from pymc_universal._exact.normal_linear import Residuals
+from pymc_universal._exact.sandwich import Clusters
 from pymc_universal._invariant import sparse_columns
 from pymc_universal._invariant.regression import LeastSquares, span
 from pymc_universal._model.analysis import linear
@@ -17,6 +19,7 @@ from pymc_universal._model.prediction.curve import Affine, LinearModel
 #: A point needs no interval of its own if its slopes have this cosine with those of one that has.
 NEARLY_PARALLEL = 0.98
 MANY_COLUMNS = 100  # beyond which a sparse basis is worth finding
+N_TRIED = 5  # points at which the sandwich is compared with the model
 
 NOTHING_MOVES = "none: no parameter moves these points"
 
@@ -30,7 +33,7 @@ class Band:
     guarantee: Guarantee = "proved"
 
 
-def of_linear_model(model: LinearModel, alpha: float) -> Band | None:
+def of_linear_model(model: LinearModel, alpha: float, robust: bool) -> Band | None:
     """Return Scheffé's band, or Bonferroni's if narrower. The design alone decides which is.
 
     Both are exact consequences of the Normal law. There is none if no residual is left.
@@ -45,18 +48,42 @@ def of_linear_model(model: LinearModel, alpha: float) -> Band | None:
     is_known = ~np.isnan(error)
     rank = max(span(fit.loadings(slopes[is_known]).T).shape[1], 1)
     tail = alpha / 2 / max(len(np.unique(slopes[is_known], axis=0)), 1)
-    if model.is_scaled:
-        scheffe = np.sqrt(rank * stats.f.isf(alpha, rank, degrees))
-        bonferroni = stats.t.isf(tail, degrees)
-    else:
-        scheffe = np.sqrt(stats.chi2.isf(alpha, rank))
-        bonferroni = stats.norm.isf(tail)
-    estimate += model.curve.offset
+    scheffe, bonferroni = _critical_values(alpha, rank, tail, degrees)
+    bound = "Scheffé's" if scheffe <= bonferroni else "Bonferroni's"
+    method = f"{bound} bound for a Normal linear model"
     half = min(scheffe, bonferroni) * error
+    if robust:
+        wide, reason = _widened(fit, slopes[is_known], partial(_critical_values, alpha, rank, tail))
+        if (wide > half[is_known]).any():
+            method += f", widened since {reason}"
+        half[is_known] = np.maximum(half[is_known], wide)
+    estimate += model.curve.offset
     ends = np.array([estimate, estimate - half, estimate + half])
     ends[:, ~is_known] = [[np.nan], [-np.inf], [np.inf]]
-    bound = "Scheffé's" if scheffe <= bonferroni else "Bonferroni's"
-    return Band(ends, f"{bound} bound for a Normal linear model")
+    return Band(ends, method)
+
+
+def _critical_values(alpha: float, rank: int, tail: float, degrees: float) -> tuple[float, float]:
+    """Return Scheffé's and Bonferroni's."""
+    squared = stats.chi2.isf(alpha, rank)
+    if np.isfinite(degrees):
+        squared = rank * stats.f.isf(alpha, rank, degrees)
+    return np.sqrt(squared), stats.t.isf(tail, degrees)
+
+
+def _widened(
+    fit: LeastSquares, slopes: np.ndarray, critical: Callable[[float], tuple[float, float]]
+) -> tuple[np.ndarray, str]:
+    """Return the sandwich's half-widths, if the data call for it at one of a few points, and why."""
+    n_terms = len(fit.residuals)
+    sandwich = Residuals(fit, Clusters(np.arange(n_terms), are_given=False)).sandwich
+    loadings = fit.sigma * fit.loadings(slopes)
+    tried = np.unique(np.linspace(0, len(slopes) - 1, min(N_TRIED, len(slopes))).astype(int))
+    spreads = [each for i in tried if (each := sandwich.spread(loadings[i, :, None], len(tried)))]
+    if not spreads:
+        return np.zeros(len(slopes)), ""
+    errors = np.sqrt(np.sum(loadings @ sandwich.covariance * loadings, axis=1))
+    return min(critical(min(each.degrees for each in spreads))) * errors, spreads[0].reason
 
 
 def _least_squares(model: LinearModel) -> tuple[LeastSquares, np.ndarray] | None:

@@ -25,6 +25,7 @@ from pymc_universal._prediction.band_result import ConfidenceBand
 from pymc_universal._prediction.bands import Band
 from pymc_universal._sets.confidence_set import confidence_set
 from pymc_universal._sets.targets import MAX_ENTRIES
+from pymc_universal._universal.plan import wants_split
 
 #: The default number of points, and the default where each takes a search of its own.
 POINTS, SEARCHED_POINTS = 25, 8
@@ -36,6 +37,8 @@ def confidence_band(
     *,
     model: pm.Model | None = None,
     points: int | None = None,
+    method: str = "auto",
+    robust: bool = True,
     potentials: Mapping[str, str] | None = None,
     integrate: str | Iterable[str] | None = "auto",
     alpha: float = 0.05,
@@ -59,7 +62,7 @@ def confidence_band(
     points : int, optional
         With the name of a numeric covariate, how many points to spread evenly over its range. By
         default 25; or 8 if each point takes a search of its own (see the notes).
-    {potentials, integrate}
+    {method, robust, potentials, integrate}
     alpha : float, default 0.05
         One minus the coverage.
     {random_seed, progressbar, cores}
@@ -120,8 +123,9 @@ def confidence_band(
     regression = Regression.for_means(model, options, supplied)
     new = regression.read(new_data) if name is None else _along(regression, name, count)
     curve = curves.Curve(regression, new)
-    exact = _closed_form(curve, alpha)
-    search = _Search(options, alpha, seed, progressbar, cores)
+    is_split, robust = wants_split(method, "auto"), arguments.flag("robust", robust)
+    exact = None if is_split else _closed_form(curve, alpha, robust and method == "auto")
+    search = _Search(options, method, robust, alpha, seed, progressbar, cores)
     if exact is not None:
         band = exact
     elif curve.affine is not None:
@@ -155,6 +159,8 @@ class _Search:
     """The ways to bound a curve that has no closed form."""
 
     options: preparation.Options
+    method: str
+    robust: bool
     alpha: float
     seed: int
     progressbar: bool
@@ -198,6 +204,8 @@ class _Search:
             curves.NAME,
             model=curve.model_with(places),
             simultaneous=True,
+            method=self.method,
+            robust=self.robust,
             potentials=self.options.potentials,
             integrate=self.options.integrate,
             alpha=self.alpha,
@@ -207,12 +215,14 @@ class _Search:
         )
         estimates = [each.estimate for each in found.variables[curves.NAME].sections]
         method = f"confidence sets at {len(places)} of the points, which hold together"
+        if found.widened:
+            method += f", widened since {next(iter(found.widened.values()))}"
         return Band(np.array([estimates, *found.interval(curves.NAME)]), method, found.guarantee)
 
 
-def _closed_form(curve: curves.Curve, alpha: float) -> Band | None:
+def _closed_form(curve: curves.Curve, alpha: float, robust: bool) -> Band | None:
     linear_model = curve.linear_model()
-    found = None if linear_model is None else bands.of_linear_model(linear_model, alpha)
+    found = None if linear_model is None else bands.of_linear_model(linear_model, alpha, robust)
     # Where effects count as coefficients, the data may not tell them from their population's mean.
     if found and curve.regression.prepared.rewritten.effects and np.isinf(found.ends).any():
         return None

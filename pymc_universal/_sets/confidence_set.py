@@ -12,8 +12,8 @@ from scipy.special import logsumexp
 
 from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.guarantees import weakest
+from pymc_universal._core.parallel import one_thread
 from pymc_universal._core.splits import Splits, SplitsLike
-from pymc_universal._core.text import shown
 from pymc_universal._fit.estimators import estimate
 from pymc_universal._fit.report import ModelReport
 from pymc_universal._fit.smoothing import Smoothing
@@ -41,6 +41,7 @@ def confidence_set(
     model: pm.Model | None = None,
     simultaneous: bool = True,
     method: str = "auto",
+    robust: bool = True,
     estimator: estimate.EstimatorLike = "auto",
     splits: SplitsLike | None = None,
     groups: Any = None,
@@ -69,7 +70,7 @@ def confidence_set(
     simultaneous : bool, default True
         If False, each entry's set covers on its own, and is narrower. With ``method="split"`` the
         sets are simultaneous at no cost, and so always are.
-    {method, estimator}
+    {method, robust, estimator}
     {splits}
         To give any, even 32, asks for the split test.
     {groups, smoothing, potentials, integrate}
@@ -103,6 +104,7 @@ def confidence_set(
     request = Request.of(
         model,
         method=method,
+        robust=robust,
         estimator=estimator,
         splits=splits,
         groups=groups,
@@ -120,9 +122,7 @@ def confidence_set(
 
 def find_sets(request: Request, reading: Reading, simultaneous: bool) -> ConfidenceSet:
     """Invert the test of each entry that a reading of the model names."""
-    if not isinstance(simultaneous, bool | np.bool_):
-        raise TypeError(f"`simultaneous` must be True or False, not {shown(simultaneous)}.")
-    is_separate = not simultaneous and request.scheme is None
+    is_separate = not arguments.flag("simultaneous", simultaneous) and request.scheme is None
     share = 1.0 if is_separate else 1 / len(reading.entries)
     parts = reading.parts() if request.scheme is None else [reading]
     tables = [Table(request, part, share) for part in parts]
@@ -143,7 +143,7 @@ def find_sets(request: Request, reading: Reading, simultaneous: bool) -> Confide
         for name, target in reading.targets.items()
     }
     source = tables[0].source
-    methods = dict.fromkeys(plan.method for table in tables for plan in table.plans.values())
+    methods = dict.fromkeys(method for table in tables for method in table.methods)
     splits = Splits(np.zeros((0, 0), np.uint8), source.divided.alternative.n_units)
     numerators: list[Numerator] = []
     if source.splits:
@@ -177,11 +177,13 @@ def _report(tables: Sequence[Table]) -> ModelReport:
         field: tuple(dict.fromkeys(each for report in reports for each in getattr(report, field)))
         for field in ("integrated", "maximised", "lifted")
     }
+    if all(len(table.exact) == len(table.tests) for table in tables):
+        merged["units"] = ""
     return replace(reports[0], maximum=weakest(table.guarantee for table in tables), **merged)
 
 
 def _with_limits(sets: dict[Entry, EntrySet], table: Table) -> dict[Entry, EntrySet]:
-    """Put NaN or an infinity in place of each estimate that does not exist."""
+    """Give each entry its maximum-likelihood value, or NaN or an infinity if that does not exist."""
     comparison = table.source.plain
     parameters = comparison.alternative.parameters
     entries = [each for each in sets if estimates.is_reported(parameters, each.name)]
@@ -194,20 +196,23 @@ def _with_limits(sets: dict[Entry, EntrySet], table: Table) -> dict[Entry, Entry
     limits = estimates.at_places(comparison, [(each.name, each.position) for each in entries])
     found = dict(sets)
     for entry, limit in zip(entries, limits.tolist(), strict=True):
-        if not math.isfinite(limit):
+        if not math.isfinite(limit) or entry in table.exact:
             found[entry] = replace(sets[entry], estimate=limit)
     return found
 
 
 @dataclass(frozen=True)
 class _PointTest:
-    """From values as a user writes them, to the log e-value against them."""
+    """From values as a user writes them, to the log of the evidence against them.
+
+    That is a log e-value, or if it `decides`, the log of one over the p-value.
+    """
 
     tables: Sequence[Table]
     reading: Reading
     is_separate: bool
 
-    def __call__(self, point: Mapping[Any, Any]) -> float:
+    def __call__(self, point: Mapping[Any, Any], decides: bool) -> float:
         wanted = targets.with_entries(self.reading.targets)
         # An entry's range is its own, and may go past its prior's.
         parameters = self.reading.whole.likelihood.parameters
@@ -226,5 +231,8 @@ class _PointTest:
             except OutsideSupport:
                 return math.inf
             bounds[layout.name] = lower, upper
-        logs = [-math.inf, *(log for table in self.tables for log in table.log_e_values(bounds))]
-        return max(logs) if self.is_separate else float(logsumexp(logs))
+        with one_thread:
+            terms = [term for table in self.tables for term in table.terms(bounds, decides)]
+        logs = [-math.inf, *(term.log for term in terms if not term.is_exact)]
+        log_e_value = max(logs) if self.is_separate else float(logsumexp(logs))
+        return max([log_e_value, *(term.log for term in terms if term.is_exact)])

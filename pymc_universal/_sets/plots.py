@@ -8,6 +8,7 @@ import numpy as np
 from scipy.interpolate import RectBivariateSpline
 
 from pymc_universal._core.canvas import (
+    LOG_INVERSE_P,
     Axes,
     canvas,
     legend,
@@ -103,7 +104,8 @@ def _profile(
 ) -> Axes:
     ((label, place),) = places.items()
     (section,) = sections
-    ax = canvas(ax, f"Evidence against each value of {label}", label, "log e-value")
+    scale = LOG_INVERSE_P if section.is_exact else "log e-value"
+    ax = canvas(ax, f"Evidence against each value of {label}", label, scale)
     span = _span(sections, 0.25)
     (x, y) = section.curve.T
     if result._test is not None and (x % 1).any():
@@ -131,7 +133,8 @@ def _evidence(result: "ConfidenceSet", values: Mapping[tuple[str, int], float]) 
     }
     for (name, position), value in values.items():
         ends[name].reshape(-1, 2)[position] = value
-    return result.log_e_value({k: Between(v[..., 0], v[..., 1]) for k, v in ends.items()})
+    point = {name: Between(each[..., 0], each[..., 1]) for name, each in ends.items()}
+    return result._log_evidence(point, decides=True)
 
 
 def _region(

@@ -90,12 +90,18 @@ class EntrySet:
         The maximum-likelihood value.
     unresolved : int
         How many values were counted as inside because the null could not be maximised there.
+    is_exact : bool or None
+        True if it inverts an exact p-value. The curve then holds log(1 / p).
+    widened : str or None
+        Why it was widened to the sandwich's interval, if it was.
     """
 
     pieces: np.ndarray
     curve: np.ndarray
     estimate: float
     unresolved: int
+    is_exact: bool | None = None
+    widened: str | None = None
 
     @classmethod
     def whole(cls, entry: Entry) -> "EntrySet":

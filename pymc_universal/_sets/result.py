@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_universal._core import arguments
+from pymc_universal._core import arguments, evalues
 from pymc_universal._core.canvas import Axes
 from pymc_universal._core.intervals import hull, written
 from pymc_universal._core.result import MAX_SHOWN, Facts
@@ -51,7 +51,7 @@ class VariableSets:
     dims: Dims = ()
 
 
-ENTRY_SET = Schema("estimate unresolved pieces curve").of(EntrySet)
+ENTRY_SET = Schema("estimate unresolved pieces curve is_exact widened").of(EntrySet)
 VARIABLE_SETS = Schema(
     "shape labels owner first dims", fields={"entries": "sections"}, entries=tuple_of(ENTRY_SET)
 ).of(VariableSets)
@@ -69,7 +69,7 @@ class ConfidenceSet(HasReport, kind="confidence_set"):
     alpha : float
         One minus the coverage.
     method : str or None
-        The e-values that were inverted; None for the split test.
+        The tests that were inverted; None for the split test.
     splits : sequence of numpy.ndarray
         The D0 indices of each split, for the split test.
     log_numerators : numpy.ndarray
@@ -91,7 +91,7 @@ class ConfidenceSet(HasReport, kind="confidence_set"):
     random_seed: int
     method: str | None = None
     separate: bool | None = None  # whether each entry's set holds only on its own
-    _test: Callable[[Mapping[Any, Any]], float] | None = None  # needs the model, so it is not saved
+    _test: Callable[[Mapping[Any, Any], bool], float] | None = None  # needs the model; not saved
     _draws: Callable[[Any, str], np.ndarray] | None = None  # likewise; it computes contrasts
 
     _schema = Schema(
@@ -167,8 +167,27 @@ class ConfidenceSet(HasReport, kind="confidence_set"):
         Returns
         -------
         float
-            The log e-value, which is infinite outside the parameters' support.
+            The log e-value, which is infinite outside the parameters' support. It plays no part in
+            the set of an entry that has exact p-values.
         """
+        return self._log_evidence(point, decides=False)
+
+    def p_value(self, point: Mapping[Any, Any]) -> float:
+        """Return the p-value against some values, adjusted as the sets are.
+
+        Parameters
+        ----------
+        point : dict
+            Values for some or all of `var_names`, written as for a null.
+
+        Returns
+        -------
+        float
+            The smallest `alpha` at which they would be outside the set.
+        """
+        return evalues.p_value(self._log_evidence(point, decides=True))
+
+    def _log_evidence(self, point: Mapping[Any, Any], decides: bool) -> float:
         if not isinstance(point, Mapping):
             raise TypeError(
                 f"`point` must be a dict from names to values, not {type(point).__name__}."
@@ -180,7 +199,7 @@ class ConfidenceSet(HasReport, kind="confidence_set"):
                 "A loaded set has its intervals but not its model, so it cannot test new points. "
                 f"Call `confidence_set` again with `random_seed={self.random_seed}`."
             )
-        return self._test(point)
+        return self._test(point, decides)
 
     def contains(self, point: Mapping[Any, Any]) -> bool:
         """Tell whether some values are jointly in the set.
@@ -193,9 +212,9 @@ class ConfidenceSet(HasReport, kind="confidence_set"):
         Returns
         -------
         bool
-            Whether their e-value is below ``1 / alpha``.
+            Whether their p-value is above `alpha`.
         """
-        return self.log_e_value(point) < -math.log(self.alpha)
+        return self._log_evidence(point, decides=True) < -math.log(self.alpha)
 
     def plot(
         self,
@@ -205,7 +224,7 @@ class ConfidenceSet(HasReport, kind="confidence_set"):
         posterior: Any = None,
         ax: Axes | None = None,
     ) -> Axes:
-        """Draw the intervals, one entry's e-values, or the joint region of two entries.
+        """Draw the intervals, the evidence against one entry's values, or the joint region of two entries.
 
         Parameters
         ----------
@@ -252,6 +271,18 @@ class ConfidenceSet(HasReport, kind="confidence_set"):
         rows = [(each.estimate, *hull(each.pieces), _shape(each.pieces)) for _, each in entries]
         return pd.DataFrame(rows, [label for label, _ in entries], ["mle", "lower", "upper", "set"])
 
+    @property
+    def widened(self) -> dict[str, str]:
+        """The entries whose intervals were widened to the sandwich's, each with the reason."""
+        return {label: each.widened for label, each in self._entries() if each.widened}
+
+    def _widened_fact(self) -> tuple[str, str]:
+        labels = list(self.widened)
+        if not labels:
+            return "Widened", ""
+        whose = f"For {labels[0]}, " if len(labels) > 1 else "That is since "
+        return "Widened", f"{listed(labels)}, to the sandwich's. {whose}{self.widened[labels[0]]}."
+
     def _headline(self) -> str:
         how = "each on its own" if self.separate else "simultaneously"
         return f"{coverage(self.alpha)} confidence sets, which hold {how}"
@@ -262,7 +293,7 @@ class ConfidenceSet(HasReport, kind="confidence_set"):
         unresolved = sum(each.unresolved for _, each in entries)
         rejected = "Every value is rejected, which is evidence against the model itself."
         splits = f"{plural(len(self.splits), 'split')}; estimator: {self.estimator}"
-        widened = f"{plural(unresolved, 'value')} could not be tested, and stayed in."
+        untested = f"{plural(unresolved, 'value')} could not be tested, and stayed in."
         return [
             *[
                 (label, f"{written(each.pieces)}; estimate {each.estimate:.4g}")
@@ -271,7 +302,8 @@ class ConfidenceSet(HasReport, kind="confidence_set"):
             ("…", "See `summary()` for the rest." if len(entries) > MAX_SHOWN else ""),
             ("No estimate", why_no_estimate({label: each.estimate for label, each in entries})),
             ("Empty", rejected if empty else ""),
-            ("Widened", widened if unresolved else ""),
+            ("Untested", untested if unresolved else ""),
+            self._widened_fact(),
             ("Method", f"{self.method or splits}; random_seed={self.random_seed}"),
             ASSUMES,
             smoothing_fact(self.smoothing, self.bandwidths),

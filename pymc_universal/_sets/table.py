@@ -4,6 +4,9 @@ Each entry's e-value is weighted by its share, and their sum is an e-value for t
 all. The split test's numerators owe nothing to the null, so the entries that use it pool their
 shares in one test of all their values.
 
+An entry that has exact p-values is decided by those, each at its share as in Bonferroni's method.
+Its e-value is kept only to be reported.
+
 Two kinds of value have a test of their own, as they do in `universal_test`: one on a boundary,
 such as a scale of 0, and one beyond a prior's bound.
 """
@@ -14,17 +17,19 @@ from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from pymc_universal._core import intervals
+from pymc_universal._core import evalues, intervals
 from pymc_universal._core.errors import NullFitError
-from pymc_universal._core.guarantees import Guarantee
+from pymc_universal._core.guarantees import Guarantee, weakest
 from pymc_universal._core.parallel import parallel_map
 from pymc_universal._likelihood.bounds import Between, Bounds
 from pymc_universal._model.prepare.tolerances import NATURAL_ENDS
 from pymc_universal._model.rewrites.free_coefficients import idle_scales
 from pymc_universal._sets.entry_tests import EntryTests
+from pymc_universal._sets.exact_entry import ExactEntry
 from pymc_universal._sets.inversion import invert
 from pymc_universal._sets.linear_entry import LinearEntry
 from pymc_universal._sets.profile import Entry, EntrySet, EntryTest
@@ -32,8 +37,17 @@ from pymc_universal._sets.ratios import MovingRatio
 from pymc_universal._sets.reading import Reading
 from pymc_universal._sets.tolerances import HOPELESS
 from pymc_universal._universal import universal_test
+from pymc_universal._universal.exact import ExactDesign
 from pymc_universal._universal.plan import MOVING, NO_TEST, SPLIT
 from pymc_universal._universal.request import Request
+from pymc_universal._universal.result import UniversalResult
+
+
+class Term(NamedTuple):
+    """Weighted evidence: the log of an e-value, or of one over an exact p-value."""
+
+    log: float
+    is_exact: bool = False
 
 
 class Table:
@@ -48,6 +62,8 @@ class Table:
     ----------
     pooled : dict
         The entries that share a split test, each with the number of its splits.
+    exact : dict
+        The entries that have exact p-values.
     """
 
     def __init__(self, request: Request, reading: Reading, share: float) -> None:
@@ -55,6 +71,14 @@ class Table:
         self.source = source = EntryTests(request, reading)
         self.domains = {entry: reading.domain(entry) for entry in reading.entries}
         self.plans = {entry: source.plan(entry) for entry in reading.entries}
+        design = ExactDesign(source.comparison, request, request.seed)
+        self.exact = {
+            entry: ExactEntry(*found, domain, share, request.alpha)
+            for entry, domain in self.domains.items()
+            if (found := design.of_entry(entry.name, entry.position, share))
+        }
+        needs_both = self.exact and design.needs_e_value
+        self._by_e_value = [each for each in self.plans if needs_both or each not in self.exact]
         self.pooled = {e: plan.n_splits for e, plan in self.plans.items() if self._may_pool(e)}
         self._pools: dict[int, float] = defaultdict(float)
         for entry, count in self.pooled.items():
@@ -63,11 +87,11 @@ class Table:
         for entry, domain in self.domains.items():
             test = source.closed_form(domain, share)
             self.tests[entry] = test or source.test(entry, self._weights(entry))
-        self._boundaries: dict[tuple[Entry, float], float | None] = {}
+        self._boundaries: dict[tuple[Entry, float], UniversalResult | None] = {}
 
     def _may_pool(self, entry: Entry) -> bool:
         """An entry keeps its own share if the split test cannot serve for all its values."""
-        if SPLIT not in self.plans[entry].weights:
+        if SPLIT not in self.plans[entry].weights or entry in self.exact:
             return False
         if self.request.scheme is not None:
             return True
@@ -84,20 +108,48 @@ class Table:
     @property
     def guarantee(self) -> Guarantee:
         """Whether every null's best member is "proved" to be the best, or is searched for."""
-        methods = {method for plan in self.plans.values() for method in plan.weights}
+        guarantees: list[Guarantee] = [each.tails.tails.guarantee for each in self.exact.values()]
+        methods = {method for entry in self._by_e_value for method in self.plans[entry].weights}
         functions = self.source.functions.values()
         is_convex = all(each.affine and not each.quotient for each in functions)
         if MOVING in methods or (SPLIT in methods and not is_convex):
             return "searched"
-        return self.source.comparison.report().guarantee if SPLIT in methods else "proved"
+        if SPLIT in methods:
+            guarantees.append(self.source.comparison.report().guarantee)
+        return weakest(["proved", *guarantees])
+
+    @property
+    def methods(self) -> list[str]:
+        """The methods that decide, in words."""
+        exact = [each.method for each in self.exact.values()]
+        return exact + [self.plans[entry].method for entry in self._by_e_value]
 
     def sets(self) -> dict[Entry, EntrySet]:
         """Find each entry's set."""
+        found = self._inverted_e_values()
+        # The entries share their fits and simulations, so they stay in one process.
+        inverted = parallel_map(
+            ExactEntry.invert,
+            list(self.exact.values()),
+            cores=1,
+            progressbar=self.request.progressbar,
+            label="Finding the exact ends",
+        )
+        for entry, exact in zip(self.exact, inverted, strict=True):
+            both = [exact.pieces, *([found[entry].pieces] if entry in found else [])]
+            found[entry] = replace(exact, pieces=intervals.union(np.vstack(both)))
+        return found
+
+    def _inverted_e_values(self) -> dict[Entry, EntrySet]:
+        tests = {entry: self.tests[entry] for entry in self._by_e_value}
         idle = idle_scales(self.reading.whole.model.model_graph)
-        found = {entry: EntrySet.whole(entry) for entry in self.tests if entry.name in idle}
-        found |= {e: EntrySet.whole(e) for e, plan in self.plans.items() if NO_TEST in plan.weights}
+        found = {
+            entry: EntrySet.whole(entry)
+            for entry in tests
+            if entry.name in idle or NO_TEST in self.plans[entry].weights
+        }
         portable = {}
-        for entry, test in self.tests.items():
+        for entry, test in tests.items():
             if entry in found:
                 continue
             if isinstance(test, LinearEntry) or test.invariant:
@@ -112,7 +164,7 @@ class Table:
             label="Finding the ends",
         )
         found.update(zip(portable, searched, strict=True))
-        for entry, test in self.tests.items():
+        for entry, test in tests.items():
             for side in () if isinstance(test, LinearEntry) else (-1, 1):
                 found[entry] = self._completed(entry, found[entry], side)
         return found
@@ -127,8 +179,8 @@ class Table:
         outward = found.curve[np.argsort(side * found.curve[:, 0]), 1]
         is_hopeless = len(outward) and outward[-1] >= self.request.threshold + HOPELESS
         is_in_doubt = is_reached or not is_hopeless or self.reading.switches_off(entry)
-        if is_in_doubt and (log_e_value := self._on_boundary(entry, limit)) is not None:
-            is_reached = log_e_value < self.request.threshold
+        if is_in_doubt and (tested := self._on_boundary(entry, limit)) is not None:
+            is_reached = self._term(tested, decides=True).log < self.request.threshold
             pieces = np.vstack([pieces, [limit, limit]])
             pieces = pieces if is_reached else _without(pieces, limit, side)
         farthest = end_of(self.domains[entry])
@@ -141,7 +193,7 @@ class Table:
             found = replace(found, curve=curve[np.argsort(curve[:, 0])], unresolved=unresolved)
         return replace(found, pieces=intervals.union(pieces))
 
-    def _on_boundary(self, entry: Entry, value: float) -> float | None:
+    def _on_boundary(self, entry: Entry, value: float) -> UniversalResult | None:
         """Test an end of the entry's range, if it is one that has a test of its own."""
         is_end = value in (entry.lower, entry.upper) and value in NATURAL_ENDS
         if not is_end or entry in self.pooled or not self._changes_the_test(entry, value):
@@ -175,47 +227,59 @@ class Table:
         weights = {name: self.share * each for name, each in source.plan(wide).weights.items()}
         return _inverted(source.closed_form(wide, self.share) or source.test(wide, weights))
 
-    def _test_alone(self, entry: Entry, low: float, high: float) -> float:
-        """Run the test of a null that the fits here cannot serve, at the entry's share."""
+    def _test_alone(self, entry: Entry, low: float, high: float) -> UniversalResult:
+        """Run the test of a null that the fits here cannot serve."""
         self.reading.check_unchanged()
         is_one_number = low == high and math.prod(entry.shape) == 1
         given = low if is_one_number else Between(*entry.between(low, high)[entry.name])
-        result = universal_test.run({entry.name: given}, self.request, with_estimate=False)
-        return result.log_e_value + math.log(self.share)
+        return universal_test.run({entry.name: given}, self.request, with_estimate=False)
 
-    def log_e_values(self, bounds: Mapping[str, Bounds]) -> list[float]:
-        """Test some values. Return the terms whose sum is the e-value against them all."""
-        logs: list[float] = []
+    def _term(self, result: UniversalResult, decides: bool) -> Term:
+        """Weight by an entry's share a test's e-value, or whatever `decides` it."""
+        if decides and result.exact_p_value is not None:
+            return Term(evalues.log_inverse(result.exact_p_value / self.share), True)
+        return Term(result.log_e_value + math.log(self.share))
+
+    def terms(self, bounds: Mapping[str, Bounds], decides: bool) -> list[Term]:
+        """Test some values by whatever `decides` each entry, or else by e-values alone."""
+        terms: list[Term] = []
         pools: dict[int, Entry] = {}
         for entry in (each for each in self.tests if each.name in bounds):
             low, high = (float(end.flat[entry.position]) for end in bounds[entry.name])
             if high < self.domains[entry].lower or low > self.domains[entry].upper:
-                return [math.inf]
-            if math.isfinite(low) or math.isfinite(high):
-                logs.append(self._own_log_e_value(entry, low, high))
-                if entry in self.pooled:
-                    pools.setdefault(self.pooled[entry], entry)
+                return [Term(math.inf)]
+            if not (math.isfinite(low) or math.isfinite(high)):
+                continue
+            if decides and entry in self.exact:
+                log = evalues.log_inverse(self.exact[entry].p_value(low, high))
+                if entry in self._by_e_value:
+                    log = min(log, self._own_term(entry, low, high, decides=False).log)
+                terms.append(Term(log, True))
+                continue
+            terms.append(self._own_term(entry, low, high, decides))
+            if entry in self.pooled:
+                pools.setdefault(self.pooled[entry], entry)
         own = {name: each for name, each in bounds.items() if name in self.reading.names}
         for count, entry in pools.items():
             test = self.source.test(self.domains[entry], {SPLIT: self._pools[count]})
-            logs.append(test.log_e_value(own))
-        return logs
+            terms.append(Term(test.log_e_value(own)))
+        return terms
 
-    def _own_log_e_value(self, entry: Entry, low: float, high: float) -> float:
+    def _own_term(self, entry: Entry, low: float, high: float, decides: bool) -> Term:
         """Test one entry, leaving out any split test that it shares."""
         test = self.tests[entry]
         if isinstance(test, LinearEntry):
-            return test.log_e_value(entry.between(low, high))
-        if low == high and (log_e_value := self._on_boundary(entry, low)) is not None:
-            return log_e_value
+            return Term(test.log_e_value(entry.between(low, high)))
+        if low == high and (tested := self._on_boundary(entry, low)) is not None:
+            return self._term(tested, decides)
         is_beyond = high < entry.lower or low > entry.upper
         if entry in self.pooled:
             test = replace(test, ratios=[r for r in test.ratios if isinstance(r, MovingRatio)])
         elif is_beyond or (low < high and not test.ratios):
-            return self._test_alone(entry, low, high)
+            return self._term(self._test_alone(entry, low, high), decides=False)
         # The invariant terms are for single values.
         test = replace(test, invariant=test.invariant if low == high else None)
-        return test.log_e_value(entry.between(low, high))
+        return Term(test.log_e_value(entry.between(low, high)))
 
 
 def _inverted(test: LinearEntry | EntryTest) -> EntrySet:

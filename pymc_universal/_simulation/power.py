@@ -3,19 +3,20 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pymc as pm
 
-from pymc_universal._core import arguments, docstrings
+from pymc_universal._core import arguments, docstrings, evalues
 from pymc_universal._core.errors import NullFitError, UnsupportedModelError
 from pymc_universal._core.parallel import parallel_map
 from pymc_universal._core.seeds import seeded_rng
 from pymc_universal._core.splits import Explicit, SplitsLike
 from pymc_universal._core.text import listed
+from pymc_universal._exact.tests import ExactTest
 from pymc_universal._fit.estimators import estimate
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood import entries
@@ -29,6 +30,8 @@ from pymc_universal._simulation.results import Power
 from pymc_universal._simulation.simulator import Simulator, Truth
 from pymc_universal._universal.design import Design
 from pymc_universal._universal.evidence import Evidence
+from pymc_universal._universal.exact import ExactDesign
+from pymc_universal._universal.plan import TAILS
 from pymc_universal._universal.request import Request
 
 
@@ -42,6 +45,7 @@ def simulate_power(
     vary: Mapping[Any, Any] | None = None,
     sample_sizes: Iterable[int] | None = None,
     method: str = "auto",
+    robust: bool = True,
     estimator: estimate.EstimatorLike = "auto",
     splits: SplitsLike | None = None,
     groups: Any = None,
@@ -74,7 +78,7 @@ def simulate_power(
     sample_sizes : list of int, optional
         For a curve over the number of rows, whose covariates are resampled from the model's. The
         rows must be independent.
-    {method, estimator}
+    {method, robust, estimator}
         A function of indices cannot see the simulated data.
     {splits}
         To give any, even 32, asks for the split test.
@@ -84,7 +88,7 @@ def simulate_power(
     Returns
     -------
     Power
-        The rejection rate with its interval, and every simulated log e-value.
+        The rejection rate with its interval, and every simulated p-value and log e-value.
 
     See Also
     --------
@@ -106,6 +110,7 @@ def simulate_power(
     request = Request.of(
         model,
         method=method,
+        robust=robust,
         estimator=estimator,
         splits=splits,
         groups=groups,
@@ -138,7 +143,7 @@ def simulate_power(
 
     methods: dict[str, None] = {}
 
-    def tests() -> Iterator[Evidence]:
+    def tests() -> Iterator[_Test]:
         for truth, size, number in itertools.product(truths, sizes or [rows], range(n_sims)):
             rng, copies = seeded_rng(seed, size, number), []
             for _ in range(math.ceil(size / rows)):
@@ -147,12 +152,16 @@ def simulate_power(
             own = arguments.seed(rng)
             comparison = _pooled(copies, size, own) if sizes else copies[0]
             design = Design(comparison, scheme, own)
-            methods[design.plan.method] = None
-            yield design.evidence()
+            exact = ExactDesign(comparison, request, own)
+            chosen = exact.of_null()
+            methods[(chosen or design.plan).method] = None
+            yield _Test(
+                design.evidence(), chosen and chosen.test, bool(chosen and exact.needs_e_value)
+            )
 
     shape = [length for length in (len(values), len(sizes), n_sims) if length]
     found = parallel_map(
-        partial(_log_e_value, request.threshold),
+        partial(_Test.run, threshold=request.threshold),
         tests(),
         total=math.prod(shape),
         cores=request.cores,
@@ -161,8 +170,9 @@ def simulate_power(
     )
     layouts = {name: read.rewritten.compiled().layout(name) for name in truths[0]}
     words = [line for name, v in truths[0].items() for line in layouts[name].describe(v, v)]
+    log_e_values, p_values = np.reshape(np.transpose(found), (2, *shape))
     return Power(
-        np.reshape(found, shape),
+        log_e_values,
         request.alpha,
         simulator.null.statement,
         listed([line for line in words if not line.startswith(f"{label} =")]),
@@ -171,17 +181,30 @@ def simulate_power(
         np.array(sizes, dtype=int),
         seed,
         None if scheme else listed(list(methods)),
+        p_values if set(methods) & set(TAILS) else None,
     )
 
 
-def _log_e_value(threshold: float, test: Evidence) -> float:
-    """Run one test. The value is NaN if the null could not be maximised."""
-    try:
-        return test.run(threshold).log_e_value
-    except Unbounded:
-        return -math.inf
-    except NullFitError:
-        return math.nan
+@dataclass(frozen=True)
+class _Test:
+    """The test of one data set, in a form that can be sent to a worker."""
+
+    evidence: Evidence
+    exact: ExactTest | None
+    needs_both: bool
+
+    def run(self, threshold: float) -> tuple[float, float]:
+        """Return the log e-value, which is NaN if the null could not be maximised, and the p-value."""
+        try:
+            log_e_value = self.evidence.run(threshold).log_e_value
+        except Unbounded:
+            log_e_value = -math.inf
+        except NullFitError:
+            log_e_value = math.nan
+        p_value = 1.0 if math.isnan(log_e_value) else evalues.p_value(log_e_value)
+        if self.exact is None:
+            return log_e_value, p_value
+        return log_e_value, max(self.exact.run().value, p_value if self.needs_both else 0.0)
 
 
 def _truths(simulator: Simulator, truth: Any, vary: Any) -> tuple[str, np.ndarray, list[Truth]]:

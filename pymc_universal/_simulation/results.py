@@ -9,7 +9,15 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from pymc_universal._core.canvas import Axes, canvas, legend, plot_null_distribution, threshold
+from pymc_universal._core import evalues
+from pymc_universal._core.canvas import (
+    LOG_INVERSE_P,
+    Axes,
+    canvas,
+    legend,
+    plot_null_distribution,
+    threshold,
+)
 from pymc_universal._core.guarantees import Guarantee
 from pymc_universal._core.result import MAX_SHOWN, Facts, Result, Verdict
 from pymc_universal._core.schema import Dims, Labelled, Schema, array
@@ -31,8 +39,10 @@ class Power(Result, kind="power"):
     log_e_values : numpy.ndarray
         The same shape, and then the simulations. NaN marks a data set on which the null could not
         be maximised, which counts as no rejection.
+    p_values : numpy.ndarray or None
+        The exact p-values, which then decide; None if the test has none.
     method : str or None
-        The e-value that `universal_test` chose; None if the split test was asked for.
+        The method that `universal_test` chose; None if the split test was asked for.
     varied : str
         The variable in `vary`.
     values, sample_sizes : numpy.ndarray
@@ -50,11 +60,13 @@ class Power(Result, kind="power"):
     sample_sizes: np.ndarray
     random_seed: int
     method: str | None = None
+    p_values: np.ndarray | None = None
 
     guarantee = "none"
     _schema = Schema(
         "alpha null truth varied random_seed method",
         log_e_values=array(),
+        p_values=array(),
         values=array("value"),
         sample_sizes=array("sample_size"),
     )
@@ -80,6 +92,8 @@ class Power(Result, kind="power"):
 
     @property
     def _rejections(self) -> np.ndarray:
+        if self.p_values is not None:
+            return (self.p_values <= self.alpha).sum(axis=-1)
         return (self.log_e_values >= -math.log(self.alpha)).sum(axis=-1)
 
     @property
@@ -120,7 +134,7 @@ class Power(Result, kind="power"):
             pairs = zip(table.index.names, key if isinstance(key, tuple) else [key], strict=True)
             label = ", ".join(f"{name} = {value}" for name, value in pairs if name) or "Rate"
             lines.append((label, f"{rate:.3f} (95% interval {lower:.3f} to {upper:.3f})"))
-        failures = int(np.isnan(self.log_e_values).sum())
+        failures = int(np.isnan(self.log_e_values).sum()) if self.p_values is None else 0
         failed = f"On {plural(failures, 'data set')} the null could not be maximised."
         return [
             ("Null", self.null),
@@ -135,8 +149,11 @@ class Power(Result, kind="power"):
         values = self.values
         sizes = self.sample_sizes
         if self.log_e_values.ndim == 1:
-            ax = canvas(ax, f"Rejection rate {self.rejection_rate:.3g}", "log e-value", "data sets")
-            ax.hist(self.log_e_values[np.isfinite(self.log_e_values)], 25, color="C0", alpha=0.6)
+            scale, logs = "log e-value", self.log_e_values
+            if self.p_values is not None:
+                scale, logs = LOG_INVERSE_P, np.array(list(map(evalues.log_inverse, self.p_values)))
+            ax = canvas(ax, f"Rejection rate {self.rejection_rate:.3g}", scale, "data sets")
+            ax.hist(logs[np.isfinite(logs)], 25, color="C0", alpha=0.6)
             threshold(ax, self.alpha, vertical=True)
             return legend(ax)
         if not self.varied:

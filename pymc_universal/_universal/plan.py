@@ -1,7 +1,7 @@
-"""The choice of an e-value, for tests, sets, sequences and simulations alike.
+"""The choice of a method, for tests, sets, sequences and simulations alike.
 
-A choice that looked at the outcomes could keep the luckiest of several e-values, and that is not
-an e-value. So `choose` is handed only a `Structure`, which has no outcomes in it.
+A choice that looked at the outcomes could keep the luckiest of several tests, and that has no error
+rate. So `choose` and `choose_tail` are handed only records that have no outcomes in them.
 """
 
 from collections.abc import Mapping
@@ -18,6 +18,23 @@ TANGENT = "the invariant e-value along the mean's tangent"
 MOVING = "numerators that move with the null"
 SPLIT = "the split likelihood ratio"
 NO_TEST = "no test, since the null fits all that the model does"
+
+# The ways to an exact p-value, as results name them.
+CLOSED_FORM = "the exact t or χ² law of a Normal linear model"
+F_TEST = "the exact F law of a Normal linear model"
+SIMULATED = "the exact tail of a REML t statistic, by simulation"
+ENUMERATED = "the exact tail of the likelihood ratio, over every two-by-two table"
+CONVOLVED = "the exact tail of the efficient score, by convolution"
+#: Those ways, the sharpest first, each with its reason.
+TAILS = {
+    CLOSED_FORM: "The null is about one number of a Normal linear model.",
+    F_TEST: "The null and the alternative are Normal linear models.",
+    SIMULATED: "The outcomes are Normal, and the null is about one number of their linear mean.",
+    ENUMERATED: "The null compares two proportions, with few enough trials to list every table.",
+    CONVOLVED: "The rows are independent, and the null is about one number.",
+}
+#: Continuous outcomes for each parameter. With fewer, the score moves too much with their scale.
+MIN_ROWS_EACH = 6
 
 N_SPLITS = 32
 N_SPLITS_BESIDE = 12  # where the split test is only half of the e-value
@@ -139,8 +156,32 @@ def _obstacle_to_moving(structure: Structure) -> str:
     return ""
 
 
+@dataclass(frozen=True)
+class KnownLaws:
+    """What the model, the covariates and the sizes say of one entry's exact tests.
+
+    Attributes
+    ----------
+    ways : frozenset of str
+        Those of `TAILS` that apply.
+    n_continuous, n_params : int
+        The continuous outcomes and the parameters of a regression.
+    """
+
+    ways: frozenset[str]
+    n_continuous: int
+    n_params: int
+
+
+def choose_tail(laws: KnownLaws) -> str | None:
+    """Choose the way to an exact p-value; None if the e-value is expected to have more power."""
+    method = next((each for each in TAILS if each in laws.ways), None)
+    is_crowded = laws.n_params > 1 and 0 < laws.n_continuous < MIN_ROWS_EACH * laws.n_params
+    return None if method == CONVOLVED and is_crowded else method
+
+
 def wants_split(method: Any, estimator: Any, splits: Any = None) -> bool:
     """Read the `method` argument. An estimator, or any `splits`, asks for the split test."""
-    arguments.choice("method", method, dict.fromkeys(("auto", "split")))
+    arguments.choice("method", method, dict.fromkeys(("auto", "e_value", "split")))
     is_usual_estimator = isinstance(estimator, str) and estimator == "auto"
     return method == "split" or not is_usual_estimator or splits is not None

@@ -21,6 +21,8 @@ class Request:
     ----------
     scheme : Scheme or None
         The splits, if the user has asked for the split test.
+    is_exact, robust : bool
+        Whether exact p-values are used where they apply, and are widened to the sandwich's.
     """
 
     model: Any
@@ -31,6 +33,8 @@ class Request:
     seed: int
     cores: int
     progressbar: bool
+    is_exact: bool
+    robust: bool
 
     @classmethod
     def of(
@@ -44,7 +48,8 @@ class Request:
         random_seed: arguments.Seed,
         progressbar: bool,
         cores: int,
-        method: str = "auto",
+        method: str,
+        robust: bool = True,
         estimator: Any = "auto",
         splits: Any = None,
         smoothing: Any = "auto",
@@ -62,7 +67,11 @@ class Request:
             estimator, groups, potentials, integrate, backend, any_units=any_units
         )
         model = rewriting.model_in_use(model)
-        return cls(model, options, scheme, smoothing, alpha, seed, cores, progressbar)
+        is_exact = method == "auto" and scheme is None
+        robust = arguments.flag("robust", robust)
+        return cls(
+            model, options, scheme, smoothing, alpha, seed, cores, progressbar, is_exact, robust
+        )
 
     @property
     def threshold(self) -> float:

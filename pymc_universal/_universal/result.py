@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pymc_universal._core.canvas import Axes, plot_bars
+from pymc_universal._core import evalues
+from pymc_universal._core.canvas import LOG_INVERSE_P, Axes, plot_bars
 from pymc_universal._core.result import Evidence, Facts
 from pymc_universal._core.schema import Labelled, Schema
-from pymc_universal._core.text import estimate_fact, from_log
+from pymc_universal._core.text import estimate_fact, from_log, p_value_text, widened_fact
 from pymc_universal._fit.report import ASSUMES, REPORT, SMOOTHING, HasReport, ModelReport
 from pymc_universal._fit.smoothing import Smoothing
 
@@ -18,14 +19,19 @@ class UniversalResult(Evidence, HasReport, kind="universal_test"):
 
     Attributes
     ----------
-    e_value, log_e_value, p_value : float
-        The evidence against the null, its log, and ``min(1, 1 / e_value)``.
+    p_value : float
+        The exact p-value, if the null has one; otherwise ``min(1, 1 / e_value)``.
     reject : bool
-        Whether the e-value reaches ``1 / alpha``.
+        Whether that is at most `alpha`.
+    e_value, log_e_value : float
+        An e-value against the null, and its log. It can be merged with others. Beside an exact
+        p-value it plays no part in the decision, and it is never widened.
     method : str
-        The e-value that was used, in words.
+        The method that decided, in words.
     reason : str
         Why it was chosen.
+    widened : str or None
+        Why the p-value was raised to the sandwich's, if it was.
     null, alternative : str
         What was tested, in words.
     estimate : dict
@@ -47,13 +53,45 @@ class UniversalResult(Evidence, HasReport, kind="universal_test"):
     smoothing: Smoothing | None
     random_seed: int
     reason: str = ""
-    _at: Callable[[Mapping[Any, Any]], float] | None = None  # needs the model, so it is not saved
+    exact_p_value: float | None = None
+    widened: str | None = None
+    # These need the model, so they are not saved.
+    _at: Callable[[Mapping[Any, Any]], float] | None = None
+    _p_value_at: Callable[[Mapping[Any, Any]], float] | None = None
 
     _schema = Schema(
-        "log_e_value alpha method null alternative estimate random_seed reason",
+        "log_e_value alpha method null alternative estimate random_seed reason exact_p_value widened",
         report=REPORT,
         smoothing=SMOOTHING,
     )
+
+    @property
+    def p_value(self) -> float:  # type: ignore[override]
+        """The smallest level at which the null would be rejected."""
+        return super().p_value if self.exact_p_value is None else self.exact_p_value
+
+    @property
+    def reject(self) -> bool:
+        """Whether the p-value is at most `alpha`."""
+        return super().reject if self.exact_p_value is None else self.exact_p_value <= self.alpha
+
+    def p_value_at(self, point: Mapping[Any, Any]) -> float:
+        """Return the p-value against one member of the null. `p_value` is never below it.
+
+        Parameters
+        ----------
+        point : dict
+            A value for each parameter of the null's likelihood. Those that the null fixes may be
+            left out.
+
+        Returns
+        -------
+        float
+            A p-value against that one distribution.
+        """
+        if self._p_value_at is None:
+            return evalues.p_value(self.log_e_value_at(point))
+        return self._p_value_at(point)
 
     def log_e_value_at(self, point: Mapping[Any, Any]) -> float:
         """Return the evidence against one member of the null. `log_e_value` is never above it.
@@ -91,13 +129,28 @@ class UniversalResult(Evidence, HasReport, kind="universal_test"):
             ("Alternative", self.alternative),
             estimate_fact(self.estimate),
             *self._verdict(),
+            widened_fact(self.widened),
             ("Method", f"{method}; random_seed={self.random_seed}"),
             ASSUMES,
             ("Smoothing", smoothed),
             *self.report.facts(),
         ]
 
+    def _verdict(self, null: str = "the null") -> Facts:
+        if self.exact_p_value is None:
+            return super()._verdict(null)
+        return [
+            ("p-value", p_value_text(self.exact_p_value)),
+            self._decision(null),
+            ("e-value", f"{from_log(self.log_e_value)} (for merging; the p-value decides)"),
+        ]
+
     def _draw(self, ax: Axes) -> Axes:
-        labels = [f"e-value {from_log(self.log_e_value)}"]
         title = f"Evidence against {self.null}"
-        return plot_bars(ax, title, labels, [self.log_e_value], self.alpha)
+        if self.exact_p_value is None:
+            labels = [f"e-value {from_log(self.log_e_value)}"]
+            return plot_bars(ax, title, labels, [self.log_e_value], self.alpha)
+        labels = [f"p-value {p_value_text(self.exact_p_value)}"]
+        ax = plot_bars(ax, title, labels, [evalues.log_inverse(self.exact_p_value)], self.alpha)
+        ax.set_xlabel(LOG_INVERSE_P)
+        return ax

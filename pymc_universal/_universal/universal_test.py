@@ -8,6 +8,8 @@ import numpy as np
 import pymc as pm
 
 from pymc_universal._core import arguments, docstrings
+from pymc_universal._core.guarantees import weakest
+from pymc_universal._core.parallel import one_thread
 from pymc_universal._core.text import listed, shown
 from pymc_universal._fit.estimators.estimate import fix_point
 from pymc_universal._likelihood.bounds import variable_names
@@ -16,6 +18,7 @@ from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._model.prepare.full_fits import fit_subsample
 from pymc_universal._model.prepare.hypothesis import Null
 from pymc_universal._universal.design import Design
+from pymc_universal._universal.exact import ExactDesign
 from pymc_universal._universal.request import Request
 from pymc_universal._universal.result import UniversalResult
 
@@ -28,6 +31,8 @@ def universal_test(
     null: pm.Model | Mapping[Any, Any],
     *,
     model: pm.Model | None = None,
+    method: str = "auto",
+    robust: bool = True,
     groups: Any = None,
     potentials: Mapping[str, str] | None = None,
     integrate: str | Iterable[str] | None = "auto",
@@ -38,24 +43,24 @@ def universal_test(
 ) -> UniversalResult:
     """Test a null, with an error rate that holds at every sample size.
 
-    The evidence against the null is an e-value, and the test rejects if it reaches ``1 / alpha``.
-    If the null is true, that happens with probability at most `alpha`. The model need not be
-    sampled. Its priors affect only the power, except for the distribution of any group effects.
+    The test rejects if its p-value is at most `alpha`. If the null is true, that happens with
+    probability at most `alpha`. The model need not be sampled. Its priors affect only the power,
+    except for the distribution of any group effects.
 
-    The kind of e-value is chosen from the model's structure, the covariates and the sizes, and the
-    result says which it is. A null that is a Normal linear model gets the invariant e-value. Any
-    other restriction of a smooth model gets numerators that move with the null, which lose little
-    power for the parameters that are not tested. The rest get the split test.
+    The method is chosen from the model's structure, the covariates and the sizes, and the result
+    says which it is. A null about one number of a regression or of a Normal mixed model gets an
+    exact p-value, as does any null that is a Normal linear model within another. That is nearly as
+    sharp as the classical test. For any other null the p-value is one over an e-value.
 
     Parameters
     ----------
-    {null, model, groups, potentials, integrate}
+    {null, model, method, robust, groups, potentials, integrate}
     {alpha, random_seed, progressbar, cores}
 
     Returns
     -------
     UniversalResult
-        The e-value, the p-value, the decision, the estimate and the method.
+        The p-value, the decision, an e-value, the estimate and the method.
 
     Raises
     ------
@@ -73,8 +78,10 @@ def universal_test(
     ----------
     {universal_inference}
 
-    Pérez-Ortiz, Lardy, de Heide and Grünwald (2024). "E-statistics, group invariance and
-    anytime-valid testing". Annals of Statistics.
+    Berger and Boos (1994). "P values maximized over a confidence set for the nuisance parameter".
+    Journal of the American Statistical Association.
+
+    {group_invariance}
 
     Examples
     --------
@@ -87,7 +94,7 @@ def universal_test(
     ...     _ = pm.Poisson("y", rate, observed=y)
     ...     result = pu.universal_test({"b": {0: 0}}, random_seed=1)
     >>> result.reject, result.method
-    (True, 'numerators that move with the null')
+    (True, 'the exact tail of the efficient score, by convolution')
 
     Were that coefficient 0, this would happen for at most 5% of data sets.
     """
@@ -95,6 +102,8 @@ def universal_test(
         raise preparation.not_a_null(null)
     request = Request.of(
         model,
+        method=method,
+        robust=robust,
         groups=groups,
         potentials=potentials,
         integrate=integrate,
@@ -107,14 +116,14 @@ def universal_test(
 
 
 def run(null: Any, request: Request, *, with_estimate: bool = True) -> UniversalResult:
-    """Read a null, choose its e-value, and find that."""
+    """Read a null, choose its e-value and any exact p-value, and find them."""
     plain = Comparison.of(*preparation.read(null, request.model, request.options))
     comparison = plain.bounded(request.smoothing, fit_subsample, request.seed)
     design = Design(comparison, request.scheme, request.seed)
     evidence = design.evidence()
     found = evidence.run(request.threshold, request.for_each)
     report = comparison.report(evidence.units, found.fits)
-    return UniversalResult(
+    result = UniversalResult(
         log_e_value=found.log_e_value,
         alpha=request.alpha,
         method=design.plan.method,
@@ -126,6 +135,21 @@ def run(null: Any, request: Request, *, with_estimate: bool = True) -> Universal
         smoothing=comparison.smoothing,
         random_seed=request.seed,
         _at=lambda point: found.at(_member(comparison.null, point)),
+    )
+    exact = ExactDesign(comparison, request, request.seed)
+    if (chosen := exact.of_null()) is None:
+        return result
+    with one_thread:
+        tail = chosen.test.run()
+    guarantees = [chosen.test.guarantee, *([result.guarantee] if exact.needs_e_value else [])]
+    return replace(
+        result,
+        method=chosen.method,
+        reason=chosen.reason,
+        report=replace(report, maximum=weakest(guarantees), units=""),
+        exact_p_value=max(tail.value, result.p_value if exact.needs_e_value else 0.0),
+        widened=tail.widened or None,
+        _p_value_at=lambda point: tail.at(_member(comparison.null, point)),
     )
 
 

@@ -1,7 +1,9 @@
 """Showing that an effect is small."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,8 @@ def equivalence_test(
     upper: float,
     *,
     model: pm.Model | None = None,
+    method: str = "auto",
+    robust: bool = True,
     groups: Any = None,
     potentials: Mapping[str, str] | None = None,
     integrate: str | Iterable[str] | None = "auto",
@@ -32,8 +36,8 @@ def equivalence_test(
 ) -> UniversalResult:
     """Test the null that an effect lies outside a range. To reject it shows that it lies inside.
 
-    Each side of the range gets a one-sided `universal_test`. The smaller of their e-values is an
-    e-value against the effect lying on either side.
+    Each side of the range gets a one-sided `universal_test`. The larger of their p-values, and the
+    smaller of their e-values, hold against the effect lying on either side.
 
     Parameters
     ----------
@@ -43,7 +47,7 @@ def equivalence_test(
     lower, upper : float
         The ends of the range, chosen before seeing the data. One may be infinite, which gives a
         test of non-inferiority.
-    {model, groups, potentials, integrate}
+    {model, method, robust, groups, potentials, integrate}
     {alpha, random_seed, progressbar, cores}
 
     Returns
@@ -80,6 +84,8 @@ def equivalence_test(
         raise ValueError("`var_name` must be one variable. Call this once for each.")
     request = Request.of(
         model,
+        method=method,
+        robust=robust,
         groups=groups,
         potentials=potentials,
         integrate=integrate,
@@ -105,22 +111,24 @@ def equivalence_test(
         for null in nulls
     ]
     outside = f"some entry of {name} is outside the range {ends[0]:g} to {ends[1]:g}"
-    least = min(tests, key=lambda test: test.log_e_value)
+    least = max(tests, key=lambda test: (test.p_value, -test.log_e_value))
+    is_exact = any(test.exact_p_value is not None for test in tests)
     is_proved = all(test.guarantee == "proved" for test in tests)
     return replace(
         least,
+        log_e_value=min(test.log_e_value for test in tests),
+        exact_p_value=least.p_value if is_exact else None,
         report=replace(least.report, maximum="proved" if is_proved else "searched"),
         null=" or ".join(test.null for test in tests) if len(tests) <= 2 else outside,
         estimate={label: value for test in tests for label, value in test.estimate.items()},
-        _at=lambda point: _at(tests, point),
+        _at=partial(_at, [test.log_e_value_at for test in tests]),
+        _p_value_at=partial(_at, [test.p_value_at for test in tests]),
     )
 
 
-def _at(tests: list[UniversalResult], point: Mapping[Any, Any]) -> float:
+def _at(sides: list[Callable[[Mapping[Any, Any]], float]], point: Mapping[Any, Any]) -> float:
     """Return the evidence against a point, from the test of a side that it lies on."""
-    for test in tests[:-1]:
-        try:
-            return test.log_e_value_at(point)
-        except ValueError:
-            continue
-    return tests[-1].log_e_value_at(point)
+    for at in sides[:-1]:
+        with suppress(ValueError):
+            return at(point)
+    return sides[-1](point)

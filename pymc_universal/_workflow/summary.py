@@ -33,6 +33,8 @@ def summary(
     var_names: str | Iterable[str] | None = None,
     posterior: Any = None,
     simultaneous: bool = True,
+    method: str = "auto",
+    robust: bool = True,
     groups: Any = None,
     potentials: Mapping[str, str] | None = None,
     integrate: str | Iterable[str] | None = "auto",
@@ -43,9 +45,9 @@ def summary(
 ) -> Summary:
     """Summarise a model in one table, as `az.summary` does a posterior.
 
-    Each entry gets its maximum-likelihood estimate, its interval from `confidence_set`, and an
-    e-value against 0 where 0 means something: for a coefficient, and for the scale of some group
-    effects. Each whole variable gets a test too, and the model gets `check_model`.
+    Each entry gets its maximum-likelihood estimate, its interval from `confidence_set`, and a
+    p-value and an e-value against 0 where 0 means something: for a coefficient, and for the scale of
+    some group effects. Each whole variable gets a test too, and the model gets `check_model`.
 
     Parameters
     ----------
@@ -61,7 +63,7 @@ def summary(
     simultaneous : bool, default True
         Whether the chance of any error in the whole table is to be at most `alpha`. If False, each
         row holds on its own.
-    {groups, potentials, integrate, alpha, random_seed, progressbar, cores}
+    {method, robust, groups, potentials, integrate, alpha, random_seed, progressbar, cores}
 
     Returns
     -------
@@ -85,7 +87,7 @@ def summary(
     ...     mean = pm.Normal("intercept") + pm.Normal("slope") * x
     ...     _ = pm.Normal("y", mean, 1, observed=x + noise)
     ...     table = pu.summary(random_seed=1).summary()
-    >>> (table["e_value"] > 20).to_dict()
+    >>> (table["p_value"] <= 0.05).to_dict()
     {'intercept': False, 'slope': True}
     """
     if hasattr(model, "posterior") and not hasattr(model, "named_vars"):
@@ -101,7 +103,7 @@ def summary(
         progressbar=progressbar,
         cores=cores,
     )
-    request = Request.of(model, **common)
+    request = Request.of(model, method=method, robust=robust, **common)
     reading = Reading.of(var_names, request.model, request.options)
     by_name = {
         name: target.entries(reading.whole, None)
@@ -117,30 +119,43 @@ def summary(
     sets = find_sets(request, reading, simultaneous)
 
     logs = dict.fromkeys(rows, math.nan)
+    p_values = dict.fromkeys(rows, math.nan)
     terms: dict[str, float] = {}
+    term_p_values: dict[str, float] = {}
     guarantees: list[Guarantee] = ["proved"]
     for name, entries in by_name.items():
         for entry in entries:
             if entry.lower < 0 < entry.upper or reading.switches_off(entry):
                 zero = Between(*entry.fixed_at(0)[entry.name]) if reading.targets[name].shape else 0
                 with suppress(*UNTESTABLE):
+                    p_values[entry] = sets.p_value({name: zero})
                     logs[entry] = sets.log_e_value({name: zero})
         if any(math.isnan(logs[entry]) for entry in entries):
             continue
         if len(entries) == 1:
-            terms[name] = float(logs[entries[0]])
+            terms[name], term_p_values[name] = float(logs[entries[0]]), p_values[entries[0]]
             continue
         share = 1 if sets.separate else len(entries) / len(rows)
         with suppress(*UNTESTABLE):
             test = universal_test.run({name: 0}, request, with_estimate=False)
             terms[name] = test.log_e_value + math.log(share)
+            term_p_values[name] = min(test.p_value / share, 1.0)
             guarantees.append(test.guarantee)
     try:
         check, unchecked = check_model(model=model, **common), ""
     except (UnsupportedModelError, NullFitError) as error:
         check, unchecked = None, str(error)
-    log_e_values = np.array(list(logs.values()))
-    return Summary(sets, log_e_values, terms, unchecked, check, quantiles, weakest(guarantees))
+    return Summary(
+        sets=sets,
+        log_e_values=np.array(list(logs.values())),
+        term_log_e_values=terms,
+        unchecked=unchecked,
+        check=check,
+        posterior=quantiles,
+        terms_guarantee=weakest(guarantees),
+        p_values=np.array(list(p_values.values())),
+        term_p_values=term_p_values,
+    )
 
 
 def _quantiles(posterior: Any, rows: Sequence[Entry], whole: Null, alpha: float) -> np.ndarray:

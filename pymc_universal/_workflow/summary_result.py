@@ -14,7 +14,14 @@ from pymc_universal._core.canvas import Axes, legend
 from pymc_universal._core.guarantees import Guarantee, weakest
 from pymc_universal._core.result import MAX_SHOWN, Facts, Result
 from pymc_universal._core.schema import Labelled, Schema, array
-from pymc_universal._core.text import coverage, from_log, listed, plural, why_no_estimate
+from pymc_universal._core.text import (
+    coverage,
+    from_log,
+    listed,
+    p_value_text,
+    plural,
+    why_no_estimate,
+)
 from pymc_universal._sets.plots import posterior_intervals
 from pymc_universal._sets.result import ConfidenceSet
 
@@ -37,6 +44,8 @@ class Summary(Result, kind="summary"):
         Each entry's evidence against 0; NaN where 0 means nothing.
     term_log_e_values : dict
         The same for each whole variable.
+    p_values, term_p_values : numpy.ndarray and dict, or None
+        The p-values beside them. None in a file that has only e-values, whose inverses then serve.
     posterior : numpy.ndarray or None
         The lower end, the median and the upper end of each entry's posterior.
     unchecked : str
@@ -50,9 +59,12 @@ class Summary(Result, kind="summary"):
     check: ModelCheck | None = None
     posterior: np.ndarray | None = None
     terms_guarantee: Guarantee = "searched"  # the cautious value, for files that lack it
+    p_values: np.ndarray | None = None
+    term_p_values: dict[str, float] | None = None
 
     _schema = Schema(
-        "term_log_e_values unchecked terms_guarantee",
+        "term_log_e_values unchecked terms_guarantee term_p_values",
+        p_values=array("row"),
         sets=ConfidenceSet._schema.of(ConfidenceSet),
         log_e_values=array("row"),
         check=ModelCheck._schema.of(ModelCheck),
@@ -71,8 +83,11 @@ class Summary(Result, kind="summary"):
         return weakest([self.terms_guarantee, *(each.guarantee for each in parts)])
 
     def summary(self) -> pd.DataFrame:
-        """Return each entry's estimate, interval and e-value against 0, and any posterior's."""
+        """Return each entry's estimate, interval, and p-value and e-value against 0."""
         table = self.sets.summary().rename(columns={"mle": "estimate"}).drop(columns="set")
+        table["p_value"] = (
+            np.exp(-np.maximum(self.log_e_values, 0)) if self.p_values is None else self.p_values
+        )
         table["e_value"] = [
             math.nan if math.isnan(log) else evalues.exp(log) for log in self.log_e_values
         ]
@@ -83,12 +98,14 @@ class Summary(Result, kind="summary"):
     @property
     def terms(self) -> pd.DataFrame:
         """The test that all the entries of a variable are 0, for each variable that has one."""
+        p_values = {name: evalues.p_value(log) for name, log in self.term_log_e_values.items()}
+        p_values |= self.term_p_values or {}
         rows = {
             name: (
                 len(self.sets.variables[name].labels),
                 evalues.exp(log),
-                evalues.p_value(log),
-                log >= -math.log(self.alpha),
+                p_values[name],
+                p_values[name] <= self.alpha,
             )
             for name, log in self.term_log_e_values.items()
         }
@@ -100,10 +117,12 @@ class Summary(Result, kind="summary"):
         return {key: Labelled(table[key], (("entry", table.index),)) for key in table}
 
     def _headline(self) -> str:
-        return f"Estimates, {coverage(self.alpha)} intervals, and e-values against 0"
+        return f"Estimates, {coverage(self.alpha)} intervals, and tests against 0"
 
     def _shown(self) -> pd.DataFrame:
-        table = self.summary().map("{:.4g}".format)
+        numbers = self.summary()
+        table = numbers.map("{:.4g}".format)
+        table["p_value"] = ["" if math.isnan(p) else p_value_text(p) for p in numbers["p_value"]]
         table["e_value"] = ["" if math.isnan(log) else from_log(log) for log in self.log_e_values]
         return table.head(MAX_SHOWN)
 
@@ -111,17 +130,20 @@ class Summary(Result, kind="summary"):
         alpha = self.alpha
         count = len(self.log_e_values)
         whole = [
-            f"{name}: e-value {from_log(log)}"
-            for name, log in self.term_log_e_values.items()
-            if len(self.sets.variables[name].labels) > 1
+            f"{name}: p-value {p_value_text(term.p_value)}"
+            for name, term in self.terms.iterrows()
+            if term.entries > 1
         ]
-        reading = f"An e-value of {1 / alpha:g} or more rules out 0 at α = {alpha:g}."
-        adjusted = (
-            "The intervals hold all at once, and the e-values are adjusted for the "
-            f"{plural(count, 'row')}: the chance of any false finding in the table is at most "
-            f"{alpha:g}.{' The same holds among the whole terms.' if whole else ''}"
+        reading = (
+            f"A p-value of {alpha:g} or less rules out 0. The e-values are for merging with other "
+            "evidence."
         )
-        separate = "Each interval and each e-value holds on its own, with no adjustment."
+        adjusted = (
+            f"The intervals hold all at once, and the tests are adjusted for the {plural(count, 'row')}: "
+            f"the chance of any false finding in the table is at most {alpha:g}."
+            f"{' The same holds among the whole terms.' if whole else ''}"
+        )
+        separate = "Each interval and each test holds on its own, with no adjustment."
         shapes = self.sets.summary()["set"]
         irregular = list(shapes.index[shapes.str.contains("disconnected|empty")])
         gaps = f"{listed(irregular)}. See `sets.pieces`." if irregular else ""
@@ -132,6 +154,7 @@ class Summary(Result, kind="summary"):
             ("Whole terms", "; ".join(whole)),
             ("Multiplicity", separate if self.sets.separate else adjusted),
             ("Not intervals", gaps),
+            self.sets._widened_fact(),
             ("Model check", self._verdict()),
             ("Seed", f"random_seed={self.sets.random_seed}"),
         ]

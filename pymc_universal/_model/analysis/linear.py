@@ -60,6 +60,20 @@ def not_linear(model_graph: ModelGraph, fixed_names: Collection[str] = ()) -> st
     return ""
 
 
+def coefficient_names(model_graph: ModelGraph) -> list[str]:
+    """Name the variables in which a Normal model's mean is affine, jointly with its effects."""
+    means, scales = zip(*(arguments(obs.graph) for obs in model_graph.observed), strict=True)
+    in_scales = model_graph.parents(*scales)
+    values = [each.value for each in model_graph.effects]
+    names = []
+    for free_rv in model_graph.parents(*means):
+        moving = graph.dependents(means, [*values, free_rv.value])
+        if free_rv not in in_scales and all(is_affine(mean, moving) for mean in means):
+            values.append(free_rv.value)
+            names.append(free_rv.name)
+    return names
+
+
 def has_one_scale(model_graph: ModelGraph, fixed_names: Collection[str] = ()) -> bool:
     """Tell whether Normal outcomes' scales are known, up to one factor for them all."""
     scales = [arguments(obs.graph)[1] for obs in model_graph.observed]

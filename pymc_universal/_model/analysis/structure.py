@@ -1,10 +1,11 @@
 """Recognising a nonlinear regression, a plain mixture, and an exposure."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import walk
+from pytensor.tensor.elemwise import Elemwise
 
 from pymc_universal._model.graphs import graph
 from pymc_universal._model.graphs.affine import is_affine
@@ -20,6 +21,11 @@ from pymc_universal._model.rewrites.quantiles import Quantile
 
 #: The operations by which parameters are combined.
 COMBINING = {"Add", "Dot", "Mul", "Pow", "Sub", "Sum", "TrueDiv"}
+#: Links, and the comparisons by which a distribution's arguments are checked.
+MONOTONE = {
+    *("Add", "Sub", "Exp", "Expm1", "Log", "Log1p", "Sigmoid", "Softplus", "Sqrt", "Tanh"),
+    *("Erf", "Erfc", "Erfcx", "Reciprocal", "Switch", "GE", "GT", "LE", "LT", "EQ", "NEQ"),
+}
 #: Symmetric distributions whose last arguments are a location and a scale.
 BELLS = ("Cauchy", "Laplace", "Logistic", "Normal", "StudentT")
 
@@ -52,6 +58,28 @@ def nonlinear_in(model_graph: ModelGraph) -> frozenset[str]:
     return frozenset(names)
 
 
+def has_monotone_links(model_graph: ModelGraph, signed: Collection[str]) -> bool:
+    """Tell whether each linear predictor reaches its distribution through a monotone link.
+
+    Only the variables that are `signed` count, since a power of a positive one is monotone. A square
+    or a product of signed values would give the likelihood twin peaks.
+    """
+    dists = [obs.graph for obs in model_graph.observed]
+    values = [each.value for each in model_graph.free_rvs if each.name in signed]
+    moving = graph.dependents(dists, values)
+    for var in moving.intersection(_as_written(dists)):
+        if var.owner is None or not isinstance(var.owner.op, Elemwise):
+            continue
+        predictors = [
+            each for each in var.owner.inputs if each in moving and is_affine(each, moving)
+        ]
+        name = graph.op_name(var)
+        is_product = name in ("Mul", "TrueDiv") and len(set(predictors)) == len(predictors) == 1
+        if predictors and not (name in MONOTONE or is_product or is_affine(var, moving)):
+            return False
+    return True
+
+
 def _as_written(dists: list[Variable]) -> Iterator[Variable]:
     """Walk the graphs, leaving out the steps from a mean and a shape to PyMC's own parameters."""
 
@@ -81,6 +109,11 @@ def plain_mixture(model_graph: ModelGraph) -> tuple[str, ...]:
     given = [graph.unwrapped(each) for each in given]
     plain = obs.term is None and obs.data.ndim == 1 and len(set(given) & set(names)) == 3
     return tuple(names[each] for each in given) if plain else ()
+
+
+def is_binomial(model_graph: ModelGraph) -> bool:
+    """Tell whether every outcome counts the successes of independent trials."""
+    return all(dist_name(obs.dist) in ("Bernoulli", "Binomial") for obs in model_graph.observed)
 
 
 def log_exposures(rate: Variable, in_logs: bool = False) -> list[Variable]:

@@ -183,6 +183,16 @@ class PreparedModel:
         loose = set(plan.maximised) - set(self.named) if model.governs_effects(self.named) else ()
         return model.compiled(plan.integration, loose, self.options.variant)
 
+    @property
+    def with_innovations(self) -> CompiledModel:
+        """The same with every effect standard Normal: a series is its innovations, not its states."""
+        integration = self.marginalization.integration
+        if not integration.as_states:
+            return self.restricted
+        return self._under_null.compiled(
+            replace(integration, as_states=False), (), self.options.variant
+        )
+
     def likelihood(self, compiled: CompiledModel, kernel: Edges | None = None) -> Likelihood:
         """Return the likelihood of the user's data."""
         if (compiled, kernel) not in self._bound:

@@ -1,0 +1,304 @@
+"""The exact tail of the t statistic at each φ, by conditional Monte Carlo, and its supremum.
+
+Given the residuals, the estimate's error is Normal, so only the residuals are simulated. The
+observed ones join the pool. Given the pool, each of its members is as likely to be the observed one,
+so the mean of their conditional tails is an exact p-value for any number of draws. It is also smooth
+in φ, since the random numbers are shared, and it can be far below 1 / draws.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+from scipy import optimize, special
+
+from pymc_universal._core.guarantees import Guarantee
+from pymc_universal._core.seeds import TRIALS, seeded_rng
+from pymc_universal._exact.coordinates import EntryValue
+from pymc_universal._exact.covariance.statistic import Covariance, Fits, Lattice
+from pymc_universal._exact.sandwich import Clusters, Sandwich, Widening
+from pymc_universal._exact.tests import confined
+from pymc_universal._exact.tolerances import END_MARGIN, SHARE, TAIL_MARGIN
+from pymc_universal._invariant.regression import LeastSquares
+from pymc_universal._likelihood.outcome import flat_values
+
+WORK = 4e7  # multiplications for each member, which set the number of draws
+FEWEST_DRAWS, MOST_DRAWS = 100, 2000
+N_CANDIDATES = 12  # lattice points that are simulated before the search
+EVALUATIONS = 14  # of the search, for each coordinate
+LIMIT = 12.0  # units from the best fit, at which a variance is as good as 0 or infinite
+PENALTY = 2.0  # on the log of a tail, for each nat by which its member is already rejected
+
+
+@dataclass(frozen=True)
+class Member:
+    """The simulation at one φ.
+
+    Attributes
+    ----------
+    errors : numpy.ndarray
+        The mean error of each fit, given its residuals. Shape (n_sets, n_fitted).
+    error_root : numpy.ndarray
+        The factor of the covariance about that mean.
+    """
+
+    fits: Fits
+    errors: np.ndarray
+    error_root: np.ndarray
+
+
+class Simulation:
+    """The members that have been tried, which all the entries of a model share."""
+
+    def __init__(self, lattice: Lattice, clusters: Clusters, seed: int) -> None:
+        self.lattice, self.model, self._clusters, self._seed = (
+            lattice,
+            lattice.model,
+            clusters,
+            seed,
+        )
+        self._log_e_values: dict[bytes, float] = {}
+        self._members: dict[bytes, Member | None] = {}
+
+    @cached_property
+    def observed(self) -> Fits:
+        """The fit to the observed residuals."""
+        return self.lattice.fit(self.model.residuals[None])
+
+    @cached_property
+    def _log_numerator(self) -> float:
+        return self.lattice.log_mixture(self.model.residuals)
+
+    def log_e_value(self, covariance: Covariance | None) -> float:
+        """Return the evidence of the residuals against a member."""
+        if covariance is None:
+            return -math.inf
+        own = covariance.log_density(self.model.residuals, self.lattice.is_scaled)
+        return self._log_numerator - float(own)
+
+    @cached_property
+    def _noise(self) -> np.ndarray:
+        """Whitened residuals. Shape (n_draws, n_residuals)."""
+        multiplicities = self.model.multiplicities
+        work = len(self.lattice.points) * len(multiplicities) ** 2
+        shape = int(np.clip(WORK / work, FEWEST_DRAWS, MOST_DRAWS)), len(multiplicities)
+        rng = seeded_rng(self._seed, TRIALS)
+        return np.sqrt(rng.chisquare(multiplicities, shape)) * rng.choice([-1, 1], shape)
+
+    def simulate(self, covariance: Covariance | None) -> Member | None:
+        """Draw residuals from a member, add the observed ones, and fit them all."""
+        if covariance is None:
+            return None
+        white = np.r_[self._noise, (covariance.whitener @ self.model.residuals)[None]]
+        if self.lattice.is_scaled:
+            white /= np.sqrt(np.sum(white**2, axis=1, keepdims=True) / self.degrees)
+        fits = self.lattice.fit(white @ covariance.root.T)
+        errors = white @ covariance.regression.T - fits.corrections
+        return Member(fits, errors, covariance.error_root)
+
+    @property
+    def degrees(self) -> float:
+        """Those of the error given the pool, which holds only directions if the scale is free."""
+        return self.model.multiplicities.sum() if self.lattice.is_scaled else math.inf
+
+    def at(self, x: np.ndarray) -> tuple[Member | None, float]:
+        """Return the simulation and the log e-value at some coordinates of φ."""
+        key = x.tobytes()
+        if key not in self._members:
+            covariance = self.lattice.covariance(x)
+            self._members[key] = self.simulate(covariance)
+            self._log_e_values[key] = self.log_e_value(covariance)
+        return self._members[key], self._log_e_values[key]
+
+    def moved(self, x: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """Move the free coordinates by some of their units."""
+        moved = x.copy()
+        moved[self.lattice.free] += steps * self.lattice.units[self.lattice.free]
+        return moved
+
+    @cached_property
+    def best(self) -> np.ndarray:
+        """The coordinates of the REML estimate, near enough."""
+        lattice = self.lattice
+        start = lattice.points[self.observed.chosen[0]][0]
+        if not lattice.free.any():
+            return start
+
+        def loss(steps: np.ndarray) -> float:
+            covariance = lattice.covariance(self.moved(start, steps))
+            return 1e10 if covariance is None else self.log_e_value(covariance)
+
+        origin = np.zeros(lattice.free.sum())
+        bounds = [(-LIMIT, LIMIT)] * len(origin)
+        found = optimize.minimize(loss, origin, method="SLSQP", bounds=bounds, tol=1e-3)
+        return self.moved(start, found.x) if found.fun < loss(origin) else start
+
+    def candidates(self, most_log_e_value: float) -> list[np.ndarray]:
+        """List members that the residuals allow: the best, its limits, and others far apart."""
+        lattice, best = self.lattice, self.best
+        axes = LIMIT * np.eye(lattice.free.sum())
+        limits = [self.moved(best, steps) for steps in (*axes, *-axes)]
+        found = [x for x in limits if self.log_e_value(lattice.covariance(x)) < most_log_e_value]
+        kept = [x for x, each in lattice.points if self.log_e_value(each) < most_log_e_value]
+        spread = [best]
+        while kept and len(spread) <= N_CANDIDATES:
+            gaps = (np.array(kept)[:, None] - np.array(spread)) / lattice.units
+            spread.append(kept.pop(np.linalg.norm(gaps, axis=2).min(axis=1).argmax()))
+        return spread + found
+
+    @cached_property
+    def generalised(self) -> tuple[LeastSquares, Sandwich] | None:
+        """Generalised least squares at the REML estimate, row by row, and its sandwich."""
+        model = self.model
+        if self.lattice.covariance(self.best) is None:
+            return None
+        scale, loadings = model.rows.covariance(model.rows.natural(self.best))
+        y = flat_values(model.rows.likelihood.outcomes) - model.offset
+        table = np.c_[y, model.design] / scale[:, None]
+        # The symmetric root of the precision mixes only rows that share effects.
+        scaled = loadings.multiply(1 / scale[:, None]).tocsr()
+        squares, axes = np.linalg.eigh((scaled.T @ scaled).toarray())
+        roots = np.sqrt(1 + np.maximum(squares, 0))
+        table -= scaled @ ((axes / (roots * (1 + roots))) @ (axes.T @ (scaled.T @ table)))
+        fit = LeastSquares(table[:, 1:], table[:, 0], self.lattice.is_scaled)
+        residuals = fit.residuals / fit.sigma
+        return fit, Sandwich(fit.basis, residuals, self._clusters, 0.0, self.lattice.is_scaled)
+
+
+@dataclass(frozen=True)
+class SimulatedTails:
+    """The tests of one coefficient or contrast, `value(origin) + slopes @ β`."""
+
+    simulation: Simulation
+    value: EntryValue
+    slopes: np.ndarray
+    guarantee: ClassVar[Guarantee] = "searched"
+
+    @cached_property
+    def _contrast(self) -> np.ndarray:
+        return self.simulation.model.fit.loadings(self.slopes[None])[0]
+
+    @cached_property
+    def _offset(self) -> float:
+        return self.value(self.simulation.model.rows.origin)
+
+    @cached_property
+    def estimate(self) -> float:
+        """The generalised least-squares estimate."""
+        plain = self.simulation.model.fit.estimates(self.slopes[None])[0][0]
+        return float(
+            self._offset + plain - self.simulation.observed.corrections[0] @ self._contrast
+        )
+
+    @cached_property
+    def _error(self) -> float:
+        return float(self.simulation.lattice.errors(self.simulation.observed, self._contrast)[0])
+
+    def _tail(self, member: Member | None) -> Callable[[float], float]:
+        """Return the chance at a member that the statistic exceeds any value. Its law is even."""
+        if member is None:
+            return lambda t: 1.0
+        spread = np.linalg.norm(self._contrast @ member.error_root)
+        errors = self.simulation.lattice.errors(member.fits, self._contrast) / spread
+        shifts = np.outer([1, -1], member.errors @ self._contrast / spread)
+        degrees = self.simulation.degrees
+        if math.isinf(degrees):
+            return lambda t: float(special.ndtr(shifts - t * errors).mean())
+        return lambda t: float(special.stdtr(degrees, shifts - t * errors).mean())
+
+    def _highest(
+        self, score: Callable[[Member | None, float], float], most_log_e_value: float
+    ) -> list[np.ndarray]:
+        """Search φ for the highest score. Return the points that were tried, the best first."""
+        simulation = self.simulation
+        scores: dict[bytes, float] = {}
+
+        def loss(x: np.ndarray) -> float:
+            scores[x.tobytes()] = found = -score(*simulation.at(x))
+            return found
+
+        start = min(simulation.candidates(most_log_e_value), key=loss)
+        if size := int(simulation.lattice.free.sum()):
+            simplex = np.r_[np.zeros((1, size)), 0.7 * np.eye(size)]
+            optimize.minimize(
+                lambda steps: loss(simulation.moved(start, steps)),
+                simplex[0],
+                method="Nelder-Mead",
+                bounds=[(-LIMIT, LIMIT)] * size,
+                options=dict(
+                    initial_simplex=simplex, maxfev=EVALUATIONS * size**1.5, xatol=0.4, fatol=2e-3
+                ),
+            )
+        return [np.frombuffer(key) for key in sorted(scores, key=scores.__getitem__)]
+
+    def p_value(self, value: float, side: int, n_sides: int) -> float:
+        """Test the null that the entry is not beyond `value` on this side."""
+        t = side * (self.estimate - value) / self._error
+        if t <= 0:
+            return 1.0
+
+        def log_p_value(member: Member | None, log_e_value: float) -> float:
+            return _log(float(confined(n_sides * self._tail(member)(t), log_e_value)))
+
+        at_best = log_p_value(*self.simulation.at(self.simulation.best))
+        worst = self._highest(log_p_value, -math.log(SHARE) - at_best)[0]
+        return TAIL_MARGIN * math.exp(log_p_value(*self.simulation.at(worst)))
+
+    def p_value_at(self, natural: np.ndarray, side: int, n_sides: int) -> float:
+        """Test one member of the model."""
+        simulation, model = self.simulation, self.simulation.model
+        rows = model.rows
+        factor = model.factor(np.where(rows.frame.any(axis=1), rows.origin, natural))
+        covariance = None if factor is None else Covariance(factor, model.multiplicities)
+        t = side * (self.estimate - self.value(natural)) / self._error
+        tail = self._tail(simulation.simulate(covariance))(t)
+        return float(confined(n_sides * tail, simulation.log_e_value(covariance)))
+
+    def end(self, level: float, side: int) -> float:
+        """Return an end of the interval. One critical value serves every value of the entry."""
+        if level not in self._critical_values:
+            self._critical_values[level] = self._critical_value(level / TAIL_MARGIN)
+        return self.estimate - side * self._critical_values[level] * self._error
+
+    @cached_property
+    def _critical_values(self) -> dict[float, float]:
+        return {}
+
+    def _critical_value(self, level: float) -> float:
+        simulation = self.simulation
+        wanted, most = (1 - SHARE) * level / 2, -math.log(SHARE * level)
+
+        def critical(x: np.ndarray) -> float:
+            tail = self._tail(simulation.at(x)[0])
+            if tail(1e6) > wanted:
+                return math.inf
+            return math.exp(
+                optimize.brentq(lambda u: _log(tail(math.exp(u)) / wanted), -9, 14, xtol=1e-4)
+            )
+
+        first = critical(simulation.best)
+
+        def score(member: Member | None, log_e_value: float) -> float:
+            return _log(self._tail(member)(first)) - PENALTY * max(log_e_value - most, 0)
+
+        found = first
+        for x in self._highest(score, most) if math.isfinite(first) else ():
+            member, log_e_value = simulation.at(x)
+            if log_e_value < most + 0.1 and self._tail(member)(found) > wanted:
+                found = critical(x)
+        return found * (1 + END_MARGIN)
+
+    def widening(self) -> Widening | None:
+        """Return the sandwich's test, if the data call for it."""
+        if self.simulation.generalised is None:
+            return None
+        fit, sandwich = self.simulation.generalised
+        spread = sandwich.spread(fit.sigma * fit.loadings(self.slopes[None]).T)
+        return spread and Widening(self._offset + fit.estimates(self.slopes[None])[0][0], spread)
+
+
+def _log(chance: float) -> float:
+    return math.log(max(chance, np.finfo(float).tiny))

@@ -1,0 +1,199 @@
+"""Reading a model for the forms whose statistics have known laws. No outcome is read."""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from pymc_universal._exact.coordinates import Coordinates, EntryValue
+from pymc_universal._exact.covariance import model as normal_model
+from pymc_universal._exact.covariance.statistic import Lattice
+from pymc_universal._exact.covariance.tails import SimulatedTails, Simulation
+from pymc_universal._exact.normal_linear import ChiSquaredTails, Residuals, TTails
+from pymc_universal._exact.regression.centre import Centre
+from pymc_universal._exact.regression.laws import Rows, support_of
+from pymc_universal._exact.regression.score import RegressionModel
+from pymc_universal._exact.regression.tails import ScoreTails
+from pymc_universal._exact.sandwich import Clusters
+from pymc_universal._exact.two_by_two import Cells, TableTails
+from pymc_universal._invariant.coefficient import Coefficient, Coefficients
+from pymc_universal._likelihood.tolerances import LEAST_EIGENVALUE
+from pymc_universal._model.analysis import linear
+from pymc_universal._model.analysis.structure import has_monotone_links, is_binomial
+from pymc_universal._model.compile.draws import has_known_law
+from pymc_universal._model.prepare import units
+from pymc_universal._model.prepare.comparison import Comparison
+
+MAX_VARIANCES = 7  # parameters of a covariance, whose supremum is searched without gradients
+
+
+class Laws:
+    """The ways in which the entries of one model can be tested exactly.
+
+    Each method takes a variable's name and an entry's position in it, and returns None if its way
+    does not apply.
+    """
+
+    def __init__(self, comparison: Comparison, seed: int) -> None:
+        self.comparison, self.seed = comparison, seed
+        self._prepared, self._compiled = comparison.model, comparison.null.model
+        self._likelihood = comparison.null.likelihood
+        self._parameters = self._likelihood.parameters
+        self._names = [name for name, v in self._parameters.variables.items() if v.in_likelihood]
+        self._ranges: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+
+    @cached_property
+    def clusters(self) -> Clusters:
+        """The independent unit of each outcome, in the order of the alternative's terms."""
+        likelihood, groups = self.comparison.alternative, self._prepared.options.groups
+        group = units.units(self._prepared.alternative, [likelihood], groups).group
+        spans = zip(likelihood.first_units, likelihood.outcomes, strict=True)
+        labels = [group[first + each.rows].repeat(each.values[0].size) for first, each in spans]
+        if groups is None and likelihood.is_product:
+            # Variables of one length share units only in case they are paired. The model says not.
+            labels = [own + number * len(group) for number, own in enumerate(labels)]
+        return Clusters(pd.factorize(np.concatenate(labels))[0], groups is not None)
+
+    def _value(self, name: str, position: int) -> EntryValue:
+        base = self._parameters.base
+        if variable := self._parameters.variables.get(name):
+            return EntryValue(None, variable.natural.start + position, base)
+        return EntryValue(self._compiled.function(name), position, base)
+
+    @cached_property
+    def _least_squares(self) -> tuple[Coefficients, Residuals] | None:
+        found = Coefficients.of(self.comparison)
+        return found and (found, Residuals(found.fit, self.clusters))
+
+    def closed_form(self, name: str, position: int) -> TTails | ChiSquaredTails | None:
+        """Return the tails of a coefficient, a contrast or the scale of a Normal linear model."""
+        if self._least_squares is None:
+            return None
+        coefficients, residuals = self._least_squares
+        found = coefficients.entry(name, position)
+        if isinstance(found, Coefficient):
+            return TTails(found, self._value(name, position), residuals)
+        return found and ChiSquaredTails(found, self._value(name, position))
+
+    @cached_property
+    def _is_drawn_as_written(self) -> bool:
+        """Whether new outcomes would leave the covariates as they are, and have a smooth law."""
+        likelihood, model_graph = self._likelihood, self._compiled.model_graph
+        irregular = (
+            self._prepared.alternative is not self._compiled
+            or model_graph.reads_outcomes
+            or likelihood.ordered
+            or likelihood.kinked
+            or likelihood.support_moves
+            or likelihood.hand_written
+            or likelihood.hard_constraints is not None
+            or self._parameters.discontinuities
+        )
+        # One variable may read another of its length as a plain array, which the graph hides.
+        lengths = [each.length for each in likelihood.outcomes]
+        may_read_another = any(
+            lengths.count(each.length) > 1 and set(each.covariate_columns) - {each.trials}
+            for each in likelihood.outcomes
+        )
+        return not (irregular or may_read_another) and all(map(has_known_law, model_graph.observed))
+
+    @cached_property
+    def _simulation(self) -> Simulation | None:
+        if not self._is_drawn_as_written or linear.not_normal(self._compiled.model_graph):
+            return None
+        compiled = self._prepared.with_innovations
+        own = linear.coefficient_names(compiled.model_graph)
+        others = [name for name in self._names if name not in own]
+        coefficients, variances = (
+            Coordinates.of(self._prepared, self._parameters, names) for names in (own, others)
+        )
+        if not (coefficients and variances and 0 < variances.size <= MAX_VARIANCES):
+            return None
+        rows = normal_model.Rows(self._likelihood, compiled.moments(), coefficients, variances)
+        try:
+            lattice = Lattice(normal_model.NormalModel.of(rows))
+        except normal_model.OtherStructure:
+            return None
+        return Simulation(lattice, self.clusters, self.seed)
+
+    def simulated(self, name: str, position: int) -> SimulatedTails | None:
+        """Return the tails of a coefficient or a contrast, in a Normal model of any covariance."""
+        if self._simulation is None:
+            return None
+        model, value = self._simulation.model, self._value(name, position)
+        rows = model.rows
+        places = (self._parameters.variables[each].natural for each in self._compiled.parents(name))
+        if not (value.is_linear and all(rows.frame[at].any() for at in places)):
+            return None
+        slopes = value.slopes(rows.origin, rows.frame * linear.LONG_STEP) / linear.LONG_STEP
+        is_estimable = model.fit.estimates(slopes[None])[1][0] > 0
+        return SimulatedTails(self._simulation, value, slopes) if is_estimable else None
+
+    @cached_property
+    def regression(self) -> RegressionModel | None:
+        """The model as independent rows whose laws are known, with no twin peaks."""
+        likelihood, parameters = self._likelihood, self._parameters
+        if not self._is_drawn_as_written or likelihood.regression is None:
+            return None
+        signed = [
+            n for n, v in parameters.variables.items() if parameters.lower[v.natural].min() < 0
+        ]
+        is_plain = has_monotone_links(self._compiled.model_graph, signed)
+        if likelihood.curved_in or likelihood.on().starts().has_labels or not is_plain:
+            return None
+        coordinates = Coordinates.of(self._prepared, parameters, self._names)
+        if coordinates is None or coordinates.frame is None:
+            return None
+        members = parameters.centre, coordinates.natural(np.zeros(coordinates.size))
+        variables, supports = [], []
+        for model, outcome in zip(likelihood.regression.models, likelihood.outcomes, strict=True):
+            rows = Rows.of(model, outcome)
+            support = rows and support_of(rows, bool(outcome.continuous.any()), members)
+            if rows is None or support is None:
+                return None
+            variables.append(rows)
+            supports.append(support)
+        found = RegressionModel(variables, supports, coordinates, coordinates.frame)
+        return found if _is_identified(found) else None
+
+    @cached_property
+    def _centre(self) -> Centre | None:
+        if self.regression is None:
+            return None
+        prior = self._compiled.prior(self._prepared.options.engine)
+        return Centre(self.regression, self._likelihood, prior, self.clusters, self.seed)
+
+    def convolved(self, name: str, position: int, critical: float) -> ScoreTails | None:
+        """Return the tails of any smooth entry of a regression, sharpest at about a z-score."""
+        if self._centre is None:
+            return None
+        value, coordinates = self._value(name, position), self._centre.model.coordinates
+        points = [coordinates.natural(coordinates.arbitrary(number)) for number in range(3)]
+        if len({value(each) for each in points}) == 1:
+            return None  # No parameter moves it.
+        if name not in self._ranges:
+            self._ranges[name] = self._prepared.value_range(name)
+        lower, upper = (float(each[position]) for each in self._ranges[name])
+        return ScoreTails(self._centre, value, lower, upper, critical)
+
+    @cached_property
+    def _cells(self) -> Cells | None:
+        if self.regression is None or not is_binomial(self._compiled.model_graph):
+            return None
+        outcomes = self._likelihood.outcomes
+        trials = [np.ones(1) if o.trials is None else o.columns[o.trials].ravel() for o in outcomes]
+        return Cells.of(self.regression, trials)
+
+    def enumerated(self, rows: ScoreTails | None) -> TableTails | None:
+        """Return the tails of such an entry by enumeration, if it compares two proportions."""
+        return rows and self._cells and TableTails.of(self._cells, rows)
+
+
+def _is_identified(model: RegressionModel) -> bool:
+    """Tell whether the columns are not collinear, and are no more than the rows could inform."""
+    design = np.vstack([each.reshape(-1, each.shape[2]) for each in model.slopes])
+    norms = np.linalg.norm(design, axis=0)
+    if not (np.isfinite(norms).all() and norms.all()):
+        return False
+    eigenvalues = np.linalg.eigvalsh(design.T @ design / norms / norms[:, None])
+    return bool(eigenvalues[0] > LEAST_EIGENVALUE * eigenvalues[-1])

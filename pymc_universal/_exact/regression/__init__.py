@@ -1,0 +1,1 @@
+"""Exact tails for a regression with independent rows, of any distribution."""

@@ -1,0 +1,150 @@
+"""The tail of a sum of independent terms, each with a finite law."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from pymc_universal._exact.tolerances import FREQUENCY_REACH, NEGLIGIBLE_MODULUS, TIE
+
+#: The width of the smoothed step, in standard deviations, and the widths by which it is shifted.
+WIDTH, SHIFT = 0.01, 2.3
+LEAST_TILT, MOST_TILT = 0.05, 60.0
+MAX_LATTICE = 20_000  # points, up to which a sum on a lattice is convolved directly
+NODES_A_BLOCK = 512
+
+
+@dataclass(frozen=True)
+class Sum:
+    """A sum of independent terms, with a mean near 0 and a variance near 1.
+
+    Attributes
+    ----------
+    values, log_weights : numpy.ndarray
+        The values that each term can take, one term after another, and the logs of their chances.
+        Shape (n_nodes,).
+    starts : numpy.ndarray
+        The first node of each term. Shape (n_terms,).
+    """
+
+    values: np.ndarray
+    log_weights: np.ndarray
+    starts: np.ndarray
+
+    @cached_property
+    def _sizes(self) -> np.ndarray:
+        return np.diff(self.starts, append=len(self.values))
+
+    def tilted(self, tilt: float) -> tuple[np.ndarray, np.ndarray]:
+        """Weight the laws by exp(tilt · value). Return each term's log mean of that, and the chances."""
+        logs = self.log_weights + tilt * self.values
+        tops = np.maximum.reduceat(logs, self.starts)
+        weights = np.exp(logs - tops.repeat(self._sizes))
+        totals = np.add.reduceat(weights, self.starts)
+        return tops + np.log(totals), weights / totals.repeat(self._sizes)
+
+    def saddlepoint(self, t: float) -> float:
+        """Return the tilt at which the sum has the mean `t`, or the nearest that is allowed."""
+        sign = math.copysign(1, t)
+        low, high = LEAST_TILT, MOST_TILT
+        size = min(max(abs(t), low), 3.0)
+        for _ in range(25):
+            weights = self.tilted(sign * size)[1]
+            means = np.add.reduceat(weights * self.values, self.starts)
+            mean = sign * means.sum()
+            variance = max(weights @ self.values**2 - means @ means, 1e-12)
+            low, high = (size, high) if mean < abs(t) else (low, size)
+            # A heavy tail makes the mean grow exponentially, and on this scale it is nearly linear.
+            step = (math.asinh(abs(t)) - math.asinh(mean)) * math.hypot(1, mean) / variance
+            if step**2 * variance < 1e-6 or high < 1.001 * low:
+                break
+            size = size + step if low < size + step < high else math.sqrt(low * high)
+        return sign * size
+
+    def tail(self, t: float) -> float:
+        """Bound from above the chance that the sum is at least `t`."""
+        exact = self._on_lattice(t)
+        if exact is not None:
+            return exact
+        return min(self.smoothed_tail(t - SHIFT * WIDTH, WIDTH) / special.ndtr(SHIFT), 1.0)
+
+    def typical_step(self) -> float:
+        """Return the gap between a term's neighbouring values, averaged by the terms' variances."""
+        weights = np.exp(self.log_weights)
+        gaps = np.abs(np.diff(self.values, append=0))
+        overlaps = np.sqrt(weights * np.append(weights[1:], 0))
+        overlaps[self.starts - 1] = 0
+        totals = np.add.reduceat(overlaps, self.starts)
+        steps = np.add.reduceat(overlaps * gaps, self.starts) / np.where(totals > 0, totals, 1)
+        variances = np.add.reduceat(weights * self.values**2, self.starts)
+        return float(np.clip(variances @ steps / variances.sum(), WIDTH, 2.0))
+
+    def _on_lattice(self, t: float) -> float | None:
+        """Convolve directly, if every term takes its values on one short lattice."""
+        is_possible = self.log_weights > -np.inf
+        least = np.minimum.reduceat(np.where(is_possible, self.values, np.inf), self.starts)
+        above = np.where(is_possible, self.values - least.repeat(self._sizes), 0.0)
+        spacing = above[above > TIE].min(initial=math.inf)
+        if math.isinf(spacing):
+            return 1.0
+        if np.maximum.reduceat(above, self.starts).sum() > MAX_LATTICE * spacing:
+            return None
+        places = np.rint(above / spacing).astype(int)
+        if np.abs(above - spacing * places).max() > 1e-6 * spacing:
+            return None
+        law = np.ones(1)
+        for nodes in np.split(np.arange(len(places)), self.starts[1:]):
+            law = np.convolve(law, np.bincount(places[nodes], np.exp(self.log_weights[nodes])))
+        return float(law[max(math.ceil((t - least.sum()) / spacing - 0.01), 0) :].sum())
+
+    def smoothed_tail(self, t: float, width: float) -> float:
+        """Bound the mean of Φ((sum - t) / width), by inverting the tilted characteristic function.
+
+        Validity: by Poisson's summation formula, the trapezoid rule's error is a sum of positive
+        terms. The frequencies that are dropped are counted at their largest.
+        """
+        tilt = max(self.saddlepoint(t), 1.0)
+        log_means, weights = self.tilted(tilt)
+        means = np.add.reduceat(weights * self.values, self.starts)
+        centred = self.values - means.repeat(self._sizes)
+        period = 16 / min(tilt, 2) + 4 * math.sqrt(weights @ centred**2) + max(means.sum() - t, 0)
+        step = 2 * math.pi / min(period, 100)
+        frequencies = step * np.arange(math.ceil(FREQUENCY_REACH / width / step) + 1)
+        z = tilt + 1j * frequencies
+        kernel = np.exp((z * width) ** 2 / 2 + 1j * frequencies * (means.sum() - t)) / z
+        kernel[0] /= 2
+        function, dropped = self._characteristic(weights, centred, frequencies, np.abs(kernel))
+        integral = step / math.pi * ((kernel @ function).real + dropped)
+        log_scale = log_means.sum() - tilt * t
+        return math.exp(min(log_scale + math.log(max(integral, NEGLIGIBLE_MODULUS)), 0.0))
+
+    def _characteristic(
+        self, weights: np.ndarray, values: np.ndarray, frequencies: np.ndarray, sizes: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        """Multiply the terms' characteristic functions, and drop a frequency once it is negligible.
+
+        Return too the most that the dropped ones could add to a sum weighted by `sizes`.
+        """
+        terms = np.arange(len(self.starts)).repeat(self._sizes)
+        variances = np.bincount(terms, weights * values**2)
+        is_kept = weights > 1e-14
+        lost = weights[~is_kept].sum() * sizes.sum()
+        # The terms that vary most go first, since they end most frequencies.
+        order = np.flatnonzero(is_kept)
+        order = order[np.lexsort((terms[order], -variances[terms[order]]))]
+        starts = np.flatnonzero(np.diff(terms[order], prepend=-1))
+        cuts = starts[np.flatnonzero(np.diff(starts // NODES_A_BLOCK)) + 1]
+        function = np.ones(len(frequencies), dtype=complex)
+        count = len(frequencies)
+        for block in np.split(order, cuts):
+            # The frequencies are evenly spaced, so each phase is the last one times the first.
+            phases = np.tile(np.exp(1j * frequencies[1] * values[block]), (count, 1))
+            phases[0] = weights[block]
+            firsts = np.flatnonzero(np.diff(terms[block], prepend=-1))
+            function[:count] *= np.add.reduceat(phases.cumprod(axis=0), firsts, axis=1).prod(axis=1)
+            count = np.flatnonzero(np.abs(function[:count]) > NEGLIGIBLE_MODULUS)[-1] + 1
+        dropped = np.abs(function[count:]) @ sizes[count:]
+        function[count:] = 0
+        return function, float(dropped + lost)

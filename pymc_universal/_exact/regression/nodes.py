@@ -1,0 +1,154 @@
+"""The outcomes over which each row's law is summed or integrated.
+
+No distribution is named. The nodes follow the density until its mass comes to 1, and whatever it
+falls short by is added to the tail.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+from scipy import special
+
+Support = Literal["counts", "real", "positive", "unit"]
+
+NODES = 12_000  # for all the rows together, where that is more than the fewest for each
+FEWEST_NODES, MOST_NODES = 56, 1500  # of a row that is integrated
+COUNTS = 200_000  # likewise, for rows that are summed
+FEWEST_COUNTS, MOST_COUNTS = 90, 30_000
+SMALL_COUNTS = 16  # that are summed even in a row whose larger counts are integrated
+NEGLIGIBLE = 1e-13  # a chance at the end of a row's counts
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """The nodes of each row. The arrays have shape (n_rows,).
+
+    Attributes
+    ----------
+    first, count : numpy.ndarray
+        The whole numbers that are summed.
+    is_integrated : numpy.ndarray
+        Marks the rows that have a grid too: continuous outcomes, and counts with a wide range.
+    centre, spread : numpy.ndarray
+        Where that grid lies, on a scale that makes the support the whole line.
+    """
+
+    support: Support
+    first: np.ndarray
+    count: np.ndarray
+    is_integrated: np.ndarray
+    centre: np.ndarray
+    spread: np.ndarray
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def about(cls, support: Support, y: np.ndarray) -> Self:
+        """Start from an outcome for each row."""
+        ones = np.ones(len(y))
+        if support == "counts":
+            return cls(support, np.maximum(y - 4, 0), 9 * ones.astype(int), ones < 0, ones, ones)
+        stretch = {"real": np.positive, "positive": np.log, "unit": special.logit}[support]
+        centre = np.nan_to_num(stretch(y), posinf=30, neginf=-30)
+        spread = ones * (np.std(centre) or 1.0)
+        return cls(support, 0 * ones, 0 * ones.astype(int), ones > 0, centre, spread)
+
+    @cached_property
+    def _grid(self) -> np.ndarray:
+        return np.linspace(-5, 5, np.clip(NODES // len(self.first), FEWEST_NODES, MOST_NODES))
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """The number of each row's nodes."""
+        return self.count + len(self._grid) * self.is_integrated
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """The first of each row's nodes, where the rows lie one after another."""
+        return self.sizes.cumsum() - self.sizes
+
+    @cached_property
+    def _places(self) -> np.ndarray:
+        """Each node's place on its row's grid; negative for a whole number."""
+        return np.arange(self.sizes.sum()) - (self.starts + self.count).repeat(self.sizes)
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def outcomes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each node's outcome, and the log of its weight. Shape (n_nodes,)."""
+        places = self._places
+        y = (self.first + self.count).repeat(self.sizes) + places
+        log_weights = np.zeros(len(y))
+        # The grid thins out twice exponentially, so that it reaches the heaviest tails.
+        angles = self._grid + self._grid**3 / 12
+        widths = np.cosh(angles) * (1 + self._grid**2 / 4) * (self._grid[1] - self._grid[0])
+        centre, spread = (each[self.is_integrated, None] for each in (self.centre, self.spread))
+        line = (centre + spread * np.sinh(angles)).ravel()
+        y[places >= 0], log_slopes = self._unstretched(line)
+        log_weights[places >= 0] = np.log(spread * widths).ravel() + log_slopes
+        if self.support == "counts":
+            # Euler and Maclaurin's correction, where the sum gives way to the integral.
+            joins = (self.starts + self.count)[self.is_integrated]
+            log_weights[joins - 2], log_weights[joins - 1] = np.log([23 / 24, 1 / 24])
+        is_usable = np.abs(y) < (1e12 if self.support == "counts" else 1e150)
+        return np.where(is_usable, y, 1.0), np.where(is_usable, log_weights, -np.inf)
+
+    def _unstretched(self, line: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the outcomes at some points of the line, and the log of their slopes."""
+        if self.support == "real":
+            return line, np.zeros(len(line))
+        if self.support == "unit":
+            return special.expit(line), special.log_expit(line) + special.log_expit(-line)
+        return np.exp(line) + (SMALL_COUNTS - 0.5) * (self.support == "counts"), line
+
+    @np.errstate(all="ignore")
+    def refined(self, log_chances: np.ndarray, is_off: np.ndarray) -> Self:
+        """Move the nodes of some rows toward their mass. `log_chances` has shape (n_nodes,)."""
+        moved = self._recentred(log_chances, is_off & self.is_integrated)
+        grows = is_off & ~self.is_integrated
+        if not grows.any():
+            return moved
+        first = np.where(grows, np.maximum(self.first - self.count // 2, 0), self.first)
+        last = np.where(
+            grows, self.first + self.count + self.count // 2 + 2, self.first + self.count
+        )
+        is_wide = last - first > np.clip(COUNTS // len(first), FEWEST_COUNTS, MOST_COUNTS)
+        middle = (first + last) / 2
+        return replace(
+            moved,
+            first=np.where(is_wide, 0, first),
+            count=np.where(is_wide, SMALL_COUNTS + 1, last - first).astype(int),
+            is_integrated=self.is_integrated | is_wide,
+            centre=np.where(is_wide, np.log(middle), moved.centre),
+            spread=np.where(is_wide, (last - first) / middle / 4, moved.spread),
+        )
+
+    def _recentred(self, log_chances: np.ndarray, moves: np.ndarray) -> Self:
+        """Put the middle of each grid on its mass, and widen or narrow it to match."""
+        if not moves.any():
+            return self
+        grid = self._grid
+        logs = log_chances[(self._places >= 0) & moves.repeat(self.sizes)].reshape(-1, len(grid))
+        weights = np.nan_to_num(special.softmax(logs, axis=1), nan=1 / len(grid))
+        middle = weights @ grid
+        deviation = np.sum(weights * np.abs(grid - middle[:, None]), axis=1)
+        angles = middle + middle**3 / 12
+        centre, spread = self.centre.copy(), self.spread.copy()
+        centre[moves] += spread[moves] * np.sinh(angles)
+        spread[moves] *= np.cosh(angles) * (1 + middle**2 / 4) * np.clip(deviation / 0.5, 0.2, 3)
+        return replace(self, centre=centre, spread=spread)
+
+    def trimmed(self, log_chances: np.ndarray) -> Self:
+        """Drop the whole numbers at each end of a row that have no chance to speak of."""
+        if self.support != "counts":
+            return self
+        y = self.outcomes[0]
+        is_kept = log_chances > np.log(NEGLIGIBLE)
+        # One impossible count tells a row's end from a chance that another member would raise.
+        is_kept |= (self.sizes <= 9).repeat(self.sizes) & (log_chances > -np.inf)
+        first = np.minimum.reduceat(np.where(is_kept, y, np.inf), self.starts)
+        last = np.maximum.reduceat(np.where(is_kept, y, -np.inf), self.starts)
+        stays = self.is_integrated | (first > last)
+        count = np.where(stays, self.count, last - first + 1).astype(int)
+        return replace(self, first=np.where(stays, self.first, first), count=count)

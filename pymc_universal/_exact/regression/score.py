@@ -1,0 +1,229 @@
+"""The efficient score at one member of a regression, which is a sum of independent terms.
+
+θ has a coordinate for each axis of `Coordinates.frame`. With the total score S, the information I
+and the entry's gradient g, the statistic is T = b · S, where
+
+    u = I⁻¹ g / √(g · I⁻¹ g),    b = u − (C / 2) (I⁻¹ − u uᵀ) k,    k = E[(u · S)² S].
+
+The second part makes T level along the nuisance parameters where it is near C, its critical value.
+Validity: b reads no outcome, so any b would give an exact test.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pymc_universal._exact.coordinates import Coordinates
+from pymc_universal._exact.regression.convolution import LEAST_TILT, Sum
+from pymc_universal._exact.regression.laws import Law, Quadrature, Rows
+from pymc_universal._exact.regression.nodes import Support
+
+RIDGE = 1e-10  # relative, which keeps an information that has all but vanished invertible
+STEP = 1e-5  # of a row's predictor, in standard deviations of its estimate from that row
+
+#: A number for each row, from the variable's place, its law, and its observed scores.
+RowFunction = Callable[[int, Law, np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class RegressionModel:
+    """Independent rows, whose laws are known at any θ.
+
+    Attributes
+    ----------
+    frame : numpy.ndarray
+        The change in the natural values along each coordinate of θ. Shape (n_natural, n_params).
+    """
+
+    variables: Sequence[Rows]
+    supports: Sequence[Support]
+    coordinates: Coordinates
+    frame: np.ndarray
+
+    @cached_property
+    def slopes(self) -> list[np.ndarray]:
+        """Each variable's design. Shape (n_predictors, n_rows, n_params)."""
+        return [rows.slopes(self.frame) for rows in self.variables]
+
+    @property
+    def n_continuous(self) -> int:
+        """The number of outcomes that are not counts."""
+        pairs = zip(self.variables, self.supports, strict=True)
+        return sum(len(rows.y) for rows, support in pairs if support != "counts")
+
+    def summed(self, by_row: Sequence[np.ndarray]) -> np.ndarray:
+        """Turn slopes along the predictors, (n_predictors, n_rows) each, into slopes along θ."""
+        pairs = zip(by_row, self.slopes, strict=True)
+        return np.sum([np.tensordot(each, design, 2) for each, design in pairs], axis=0)
+
+    def log_likelihood(self, natural: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return the log-likelihood of the observed outcomes, and its gradient along θ."""
+        found = [rows.observed(rows.predictors(natural)) for rows in self.variables]
+        return float(sum(logs.sum() for logs, _ in found)), self.summed([s for _, s in found])
+
+
+class Member:
+    """The laws of all the rows at one θ."""
+
+    def __init__(
+        self, model: RegressionModel, quadratures: Sequence[Quadrature], natural: np.ndarray
+    ) -> None:
+        self.model, self.natural = model, natural
+        self._predictors = [rows.predictors(natural) for rows in model.variables]
+        pairs = list(zip(quadratures, self._predictors, strict=True))
+        self.laws = [quadrature.law(predictors) for quadrature, predictors in pairs]
+        observed = [quadrature.rows.observed(predictors) for quadrature, predictors in pairs]
+        self.observed_scores = [scores for _, scores in observed]
+        self.log_likelihood = float(sum(logs.sum() for logs, _ in observed))
+        self.score = model.summed(self.observed_scores)
+
+    @cached_property
+    def information(self) -> np.ndarray:
+        """The Fisher information. Shape (n_params, n_params)."""
+        total = np.zeros((len(self.score), len(self.score)))
+        for law, design in zip(self.laws, self.model.slopes, strict=True):
+            weighted = np.einsum("kln,lnp->knp", law.information, design)
+            total += np.tensordot(design, weighted, ((0, 1), (0, 1)))
+        return total + np.diag(RIDGE * total.diagonal() + 1e-200)
+
+    @cached_property
+    def inverse(self) -> np.ndarray:
+        """The inverse of the information."""
+        norms = np.sqrt(self.information.diagonal())
+        return np.linalg.inv(self.information / norms / norms[:, None]) / norms / norms[:, None]
+
+    def along(self, which: int, direction: np.ndarray, law: Law | None = None) -> np.ndarray:
+        """Return the score along a direction of θ, at each node of one variable."""
+        return (law or self.laws[which]).combined(self.model.slopes[which] @ direction)
+
+    def moment(self, values: Sequence[np.ndarray]) -> np.ndarray:
+        """Return the sum over the rows of E[value · score]. Shape (n_params,)."""
+        pairs = zip(self.laws, values, strict=True)
+        return self.model.summed([law.mean(law.scores * each) for law, each in pairs])
+
+    @cached_property
+    def _nudged(self) -> list[list[tuple[np.ndarray, Law, np.ndarray]]]:
+        """For each variable and predictor: a short step, and the law and observed scores there."""
+        found = []
+        for law, predictors in zip(self.laws, self._predictors, strict=True):
+            own = []
+            for k, predictor in enumerate(predictors):
+                steps = np.minimum(1 / np.sqrt(law.information[k, k] + 1e-200), 1 + abs(predictor))
+                step = STEP * (steps if len(predictor) > 1 else steps.min(keepdims=True))
+                moved = [*predictors[:k], predictor + step, *predictors[k + 1 :]]
+                quadrature = law.quadrature
+                own.append(
+                    (step, quadrature.on_these_nodes(moved), quadrature.rows.observed(moved)[1])
+                )
+            found.append(own)
+        return found
+
+    def gradient(
+        self, by_information: np.ndarray, function: RowFunction | None = None
+    ) -> np.ndarray:
+        """Differentiate `sum(by_information * information)`, plus a sum over the rows, along θ.
+
+        Each row reads θ only through its predictors, so one step along each serves for all of θ.
+        """
+        slopes = []
+        for which, (law, design) in enumerate(zip(self.laws, self.model.slopes, strict=True)):
+            weights = np.einsum("knp,lnp->kln", design @ by_information, design)
+            here = function(which, law, self.observed_scores[which]) if function else 0.0
+            own = []
+            for step, moved, scores in self._nudged[which]:
+                change = np.sum(weights * (moved.information - law.information), axis=(0, 1))
+                own.append(
+                    (change + (function(which, moved, scores) - here if function else 0)) / step
+                )
+            slopes.append(np.array(own))
+        return np.nan_to_num(self.model.summed(slopes))
+
+
+class Score:
+    """The statistic at a member, against larger values of an entry whose gradient is `slopes`."""
+
+    def __init__(self, member: Member, slopes: np.ndarray, critical: float) -> None:
+        self.member, self._half = member, critical / 2
+        self.error = math.sqrt(slopes @ member.inverse @ slopes)
+        self._u = u = member.inverse @ slopes / self.error
+        self._nuisance = member.inverse - np.outer(u, u)
+        self._along_u = [member.along(which, u) for which in range(len(member.laws))]
+        self._k = member.moment([each**2 for each in self._along_u])
+        direction = u - self._half * self._nuisance @ self._k
+        self._length = math.sqrt(direction @ member.information @ direction)
+        self._direction = direction / self._length
+        self.observed = float(self._direction @ member.score)
+
+    @cached_property
+    def law(self) -> Sum:
+        """Its law."""
+        laws = self.member.laws
+        firsts = np.cumsum([0, *(len(law.log_chances) for law in laws)])
+        return Sum(
+            np.concatenate([self.member.along(i, self._direction) for i in range(len(laws))]),
+            np.concatenate([law.log_chances for law in laws]),
+            np.concatenate([law.nodes.starts + at for law, at in zip(laws, firsts, strict=False)]),
+        )
+
+    @cached_property
+    def _tilt(self) -> float:
+        return self.law.saddlepoint(self.observed)
+
+    @cached_property
+    def _tilted(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.law.tilted(self._tilt)
+
+    @cached_property
+    def root(self) -> float:
+        """The signed root of twice Chernoff's exponent, which is near the exact tail's z-score."""
+        if abs(self._tilt) <= 1.01 * LEAST_TILT and abs(self.observed) < 2 * LEAST_TILT:
+            return self.observed
+        exponent = self._tilt * self.observed - self._tilted[0].sum()
+        return math.copysign(math.sqrt(2 * max(exponent, 0.0)), self._tilt)
+
+    def root_gradient(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the gradient of `root` along θ with `slopes` held, and that along `slopes`.
+
+        The exponent is at its highest in the tilt, so that is held too. The rest is the chain
+        rule, backward through the formulas above.
+        """
+        member, half, u, k, tilt = self.member, self._half, self._u, self._k, self._tilt
+        cuts = np.cumsum([len(law.log_chances) for law in member.laws])[:-1]
+        pairs = zip(member.laws, np.split(self._tilted[1], cuts), strict=True)
+        means = [
+            np.add.reduceat(law.scores * each, law.nodes.starts, axis=1) for law, each in pairs
+        ]
+        by_b = tilt * (member.score - member.model.summed(means)) / self._length
+        by_k = -half * self._nuisance @ by_b
+        products = [each * member.along(i, by_k) for i, each in enumerate(self._along_u)]
+        by_u = by_b + half * ((u @ k) * by_b + (u @ by_b) * k) + 2 * member.moment(products)
+        by_information = half * np.outer(member.inverse @ by_b, member.inverse @ k)
+        by_information += np.outer((by_u @ u) * u / 2 - member.inverse @ by_u, u)
+
+        def by_row(which: int, law: Law, observed: np.ndarray) -> np.ndarray:
+            weights = member.model.slopes[which] @ self._direction
+            terms = Sum(law.combined(weights), law.log_chances, law.nodes.starts)
+            exponents = tilt * np.sum(weights * observed, axis=0) - terms.tilted(tilt)[0]
+            skewness = member.along(which, u, law) ** 2 * member.along(which, by_k, law)
+            return exponents + law.mean(skewness)
+
+        divisor = self.root if abs(self.root) > LEAST_TILT else tilt
+        along_slopes = self._nuisance @ by_u / self.error
+        return member.gradient(by_information, by_row) / divisor, along_slopes / divisor
+
+    def tail(self, may_be_lattice: bool) -> float:
+        """Bound the chance of a value at least as large as the observed one.
+
+        Where the terms take few distinct steps, the tail jumps up at each θ that puts them on a
+        lattice, and no search would find those. So if that `may_be_lattice`, the tail is at least
+        what it would be there.
+        """
+        law = self.law
+        tail = law.tail(self.observed)
+        if may_be_lattice:
+            spacing = law.typical_step()
+            tail = max(tail, law.smoothed_tail(self.observed - spacing / 2, 0.4 * spacing))
+        return min(tail + sum(each.errors.sum() for each in self.member.laws), 1.0)

@@ -1,0 +1,28 @@
+"""The constants that bear on the validity of exact tails."""
+
+#: The share of α that confines the nuisance parameters. Any value in (0, 1) is valid, so long as
+#: no outcome chooses it.
+SHARE = 0.03
+
+#: Standard errors by which a searched tail is moved outward, for what its search may have left.
+#: With less, the p-value could fall below that of a member of the null.
+SEARCH_MARGIN = 0.012
+#: The same, as a factor on a tail that is found on a grid or by simulation.
+TAIL_MARGIN = 1.02
+#: Standard errors by which an end lies further out still, so that the test rejects all beyond it.
+END_MARGIN = 0.006
+
+#: The relative error up to which a model is taken to have the structure that was read from it.
+#: With more, a statistic would be simulated under a law that is not the model's.
+SAME_STRUCTURE = 1e-7
+#: Statistics this close are tied. With less, rounding could break a tie in favour of rejection.
+TIE = 1e-9
+
+#: A row's probabilities must sum to 1 this closely at a test point, or its law is taken as unknown.
+#: At any other point the error is added to the tail.
+MASS_ERROR = 1e-6
+#: A characteristic function is dropped below this modulus, and what is dropped is added to the tail.
+NEGLIGIBLE_MODULUS = 1e-9
+#: The frequencies reach this many inverse widths of the smoothed step. Fewer would cut off a part
+#: of the integral that could be negative.
+FREQUENCY_REACH = 6.0
