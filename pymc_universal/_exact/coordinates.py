@@ -71,7 +71,8 @@ class Coordinates:
         return np.isfinite(self.lower) | np.isfinite(self.upper)
 
     @np.errstate(all="ignore")
-    def _unstretched(self, x: np.ndarray) -> np.ndarray:
+    def unstretched(self, x: np.ndarray) -> np.ndarray:
+        """Map each coordinate onto its own range. The shape is (..., size)."""
         lower, upper = self.lower, self.upper
         fraction = special.expit(np.minimum(x, FARTHEST))
         return np.select(
@@ -89,7 +90,7 @@ class Coordinates:
             z = parameters.base.copy()
             z[self.in_z[~is_own]] = x[~is_own]
             natural = parameters.natural(z, parameters.nothing_fixed())
-        natural[self.places[is_own]] = self._unstretched(x)[is_own]
+        natural[self.places[is_own]] = self.unstretched(x)[is_own]
         return natural
 
     @np.errstate(all="ignore")
@@ -113,7 +114,7 @@ class Coordinates:
         """Return the slopes of the natural values. Shape (n_natural, size)."""
         slopes = np.zeros((len(self.parameters.centre), self.size))
         is_own = self.places >= 0
-        own = (self._unstretched(x + STEP) - self._unstretched(x - STEP)) / (2 * STEP)
+        own = (self.unstretched(x + STEP) - self.unstretched(x - STEP)) / (2 * STEP)
         slopes[self.places[is_own], is_own] = np.where(self.is_bounded, own, 1.0)[is_own]
         for j in np.flatnonzero(~is_own):
             step = STEP * np.eye(self.size)[j]

@@ -13,10 +13,12 @@ from pymc_universal._exact.normal_linear import ChiSquaredTails, Residuals, TTai
 from pymc_universal._exact.regression.centre import Centre
 from pymc_universal._exact.regression.laws import Rows, support_of
 from pymc_universal._exact.regression.score import RegressionModel
+from pymc_universal._exact.regression.simulation import RefitTails
 from pymc_universal._exact.regression.tails import ScoreTails
 from pymc_universal._exact.sandwich import Clusters
 from pymc_universal._exact.two_by_two import Cells, TableTails
 from pymc_universal._invariant.coefficient import Coefficient, Coefficients
+from pymc_universal._likelihood.functions import Lazy
 from pymc_universal._likelihood.tolerances import LEAST_EIGENVALUE
 from pymc_universal._model.analysis import linear
 from pymc_universal._model.analysis.structure import has_monotone_links, is_binomial
@@ -139,7 +141,7 @@ class Laws:
             n for n, v in parameters.variables.items() if parameters.lower[v.natural].min() < 0
         ]
         is_plain = has_monotone_links(self._compiled.model_graph, signed)
-        if likelihood.curved_in or likelihood.on().starts().has_labels or not is_plain:
+        if likelihood.nonlinear_in or likelihood.on().starts().has_labels or not is_plain:
             return None
         coordinates = Coordinates.of(self._prepared, parameters, self._names)
         if coordinates is None or coordinates.frame is None:
@@ -175,6 +177,18 @@ class Laws:
             self._ranges[name] = self._prepared.value_range(name)
         lower, upper = (float(each[position]) for each in self._ranges[name])
         return ScoreTails(self._centre, value, lower, upper, critical)
+
+    def refitted(self, entry: ScoreTails | None) -> RefitTails | None:
+        """Return the tails of such an entry by simulation, if it is a parameter or a contrast."""
+        if entry is None or not entry.value.is_linear:
+            return None
+        coordinates = entry.centre.model.coordinates
+        is_read = entry.slopes(coordinates.arbitrary(0)) != 0
+        is_straight = is_read.sum() == 1 or not coordinates.is_bounded[is_read].any()
+        if not is_straight or (coordinates.places < 0).any() or coordinates.size == 1:
+            return None
+        draw = Lazy(self._compiled.draw_as_written)
+        return RefitTails(entry.centre, entry.value, entry.lower, entry.upper, entry.critical, draw)
 
     @cached_property
     def _cells(self) -> Cells | None:

@@ -9,6 +9,11 @@ SHARE = 0.03
 SEARCH_MARGIN = 0.012
 #: The same, as a factor on a tail that is found on a grid or by simulation.
 TAIL_MARGIN = 1.02
+#: Standard errors of a simulated tail that are added to it, since the draws at one member say only
+#: roughly what those at the next would. With fewer, a member's p-value could exceed the null's.
+SIMULATION_MARGIN = 4.0
+#: Refitted statistics this close are tied, since each fit stops short by a little.
+REFIT_TIE = 2e-3
 #: Standard errors by which an end lies further out still, so that the test rejects all beyond it.
 END_MARGIN = 0.006
 

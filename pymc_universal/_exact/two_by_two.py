@@ -14,8 +14,8 @@ import numpy as np
 from scipy import optimize, special, stats
 
 from pymc_universal._core.guarantees import Guarantee
+from pymc_universal._exact.regression.entry import RegressionEntry
 from pymc_universal._exact.regression.score import RegressionModel
-from pymc_universal._exact.regression.tails import ScoreTails
 from pymc_universal._exact.sandwich import Widening
 from pymc_universal._exact.tests import confined
 from pymc_universal._exact.tolerances import TAIL_MARGIN, TIE
@@ -114,20 +114,20 @@ class TableTails:
 
     Attributes
     ----------
-    rows : ScoreTails
+    rows : RegressionEntry
         The same entry as one of a regression, for its value and its sandwich.
     sign : int
         1 if the entry rises with the contrast, and -1 if it falls.
     """
 
     cells: Cells
-    rows: ScoreTails
+    rows: RegressionEntry
     contrast: Contrast
     sign: int
     guarantee: ClassVar[Guarantee] = "searched"
 
     @classmethod
-    def of(cls, cells: Cells, rows: ScoreTails) -> Self | None:
+    def of(cls, cells: Cells, rows: RegressionEntry) -> Self | None:
         """Find the contrast that is level wherever the entry is. No outcome is read."""
         for contrast in CONTRASTS:
             tails = cls(cells, rows, contrast, 1)

@@ -36,15 +36,23 @@ def ascend_together(
     """
     tolerance = rough or TOLERANCE
     climbs = _Climbs(objectives, box.clip(starts), box)
-    for _ in range(MAX_STEPS if is_concave else MAX_DOUBTFUL_STEPS):
-        if not len(going := np.flatnonzero(climbs.left >= tolerance)):
-            break
-        climbs.step(going)
+    climbs.climb(tolerance, MAX_STEPS if is_concave else MAX_DOUBTFUL_STEPS)
     if rough:
         climbs.points += climbs.steps
         climbs.values += climbs.left / 2
     gaps = climbs.left + (np.nan if rough else tolerance)
     return climbs.peaks(tolerance, is_concave, gaps)
+
+
+@np.errstate(all="ignore")
+def highest_reached(
+    objectives: Objectives, starts: np.ndarray, box: Box, tolerance: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Climb likewise, and return each last point and its value, whether or not it is a peak."""
+    climbs = _Climbs(objectives, starts.copy(), box)
+    climbs.climb(tolerance, MAX_STEPS)
+    has_ended = climbs.left < tolerance
+    return climbs.points, climbs.values + np.where(has_ended, climbs.left / 2, 0.0)
 
 
 class _Climbs:
@@ -75,6 +83,13 @@ class _Climbs:
         longest = np.abs(steps[:, self.box.is_log_scale[free]]).max(axis=1, initial=0)
         self.steps[at[:, None], free] = steps / np.maximum(longest / LONGEST_LOG_STEP, 1)[:, None]
         self.curvatures[at] = curvatures
+
+    def climb(self, tolerance: float, n_steps: int) -> None:
+        """Step until less than `tolerance` is left of each climb."""
+        for _ in range(n_steps):
+            if not len(going := np.flatnonzero(self.left >= tolerance)):
+                break
+            self.step(going)
 
     def step(self, going: np.ndarray) -> None:
         """Try a step in some climbs. Where it does not rise, the next is shorter."""

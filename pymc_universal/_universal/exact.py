@@ -58,14 +58,15 @@ class ExactDesign:
         if (laws := self._laws) is None:
             return None
         ways: dict[str, Tails | None] = {plan.CLOSED_FORM: laws.closed_form(name, position)}
-        sizes = 0, 0
+        sizes = 0, 0, False
         if not ways[plan.CLOSED_FORM]:
             ways[plan.SIMULATED] = laws.simulated(name, position)
-        if not any(ways.values()) and laws.regression:
+        if not any(ways.values()) and (regression := laws.regression):
             critical = 0.1 + stats.norm.isf(share * USUAL_ALPHA / 2)
-            ways[plan.CONVOLVED] = rows = laws.convolved(name, position, critical)
-            ways[plan.ENUMERATED] = laws.enumerated(rows)
-            sizes = laws.regression.n_continuous, laws.regression.frame.shape[1]
+            ways[plan.CONVOLVED] = entry = laws.convolved(name, position, critical)
+            ways[plan.ENUMERATED] = laws.enumerated(entry)
+            ways[plan.REFITTED] = laws.refitted(entry)
+            sizes = regression.n_rows, regression.frame.shape[1], regression.has_shapes
         known = frozenset(method for method, tails in ways.items() if tails)
         method = plan.choose_tail(plan.KnownLaws(known, *sizes))
         tails = ways.get(method or "")

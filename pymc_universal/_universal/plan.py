@@ -24,6 +24,7 @@ CLOSED_FORM = "the exact t or χ² law of a Normal linear model"
 F_TEST = "the exact F law of a Normal linear model"
 SIMULATED = "the exact tail of a REML t statistic, by simulation"
 ENUMERATED = "the exact tail of the likelihood ratio, over every two-by-two table"
+REFITTED = "the exact tail of the likelihood ratio, by simulation"
 CONVOLVED = "the exact tail of the efficient score, by convolution"
 #: Those ways, the sharpest first, each with its reason.
 TAILS = {
@@ -31,10 +32,13 @@ TAILS = {
     F_TEST: "The null and the alternative are Normal linear models.",
     SIMULATED: "The outcomes are Normal, and the null is about one number of their linear mean.",
     ENUMERATED: "The null compares two proportions, with few enough trials to list every table.",
+    REFITTED: "The rows are independent and not many, and their law has a scale or a shape.",
     CONVOLVED: "The rows are independent, and the null is about one number.",
 }
-#: Continuous outcomes for each parameter. With fewer, the score moves too much with their scale.
-MIN_ROWS_EACH = 6
+#: Rows for each parameter of a law that has a shape. With fewer than the first, the score moves too
+#: much with the nuisance parameters. With more than the second, it is nearly as sharp as a refit.
+FEW_ROWS_EACH, MANY_ROWS_EACH = 10, 150
+MAX_REFITTED = 12_000  # rows times parameters, beyond which the simulations take too long
 
 N_SPLITS = 32
 N_SPLITS_BESIDE = 12  # where the split test is only half of the e-value
@@ -164,20 +168,27 @@ class KnownLaws:
     ----------
     ways : frozenset of str
         Those of `TAILS` that apply.
-    n_continuous, n_params : int
-        The continuous outcomes and the parameters of a regression.
+    n_rows, n_params : int
+        The outcomes and the parameters of a regression.
+    has_shapes : bool
+        Whether its law is continuous, or has a parameter beside its mean.
     """
 
     ways: frozenset[str]
-    n_continuous: int
+    n_rows: int
     n_params: int
+    has_shapes: bool
 
 
 def choose_tail(laws: KnownLaws) -> str | None:
     """Choose the way to an exact p-value; None if the e-value is expected to have more power."""
-    method = next((each for each in TAILS if each in laws.ways), None)
-    is_crowded = laws.n_params > 1 and 0 < laws.n_continuous < MIN_ROWS_EACH * laws.n_params
-    return None if method == CONVOLVED and is_crowded else method
+    ways = set(laws.ways)
+    is_small = laws.n_rows * laws.n_params <= MAX_REFITTED
+    if not (laws.has_shapes and is_small and 2 < laws.n_rows / laws.n_params < MANY_ROWS_EACH):
+        ways.discard(REFITTED)
+    if laws.has_shapes and laws.n_params > 1 and laws.n_rows < FEW_ROWS_EACH * laws.n_params:
+        ways.discard(CONVOLVED)
+    return next((each for each in TAILS if each in ways), None)
 
 
 def wants_split(method: Any, estimator: Any, splits: Any = None) -> bool:

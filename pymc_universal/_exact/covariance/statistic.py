@@ -18,7 +18,9 @@ from pymc_universal._exact.covariance.model import NormalModel, OtherStructure, 
 
 LATTICE_SIZES = (1, 16, 64, 128)  # by the number of coordinates that vary
 REACH = 4.5  # of the lattice, in the log of a scale
-LEAST_VARIANCE = 0.3  # of the lattice point's, below which a scoring step may not take a variance
+#: The share of a lattice point's variance below which a scoring step may not take it. Where the scale
+#: is known the step only raises it, as in Hartung and Knapp's modified interval.
+LEAST_VARIANCE = 0.3
 STEP = 1e-5  # over which the covariance's slopes are measured
 SCAN = np.arange(-24.0, 25.0, 1.5)  # logs of a scale, among which it is matched with the others
 
@@ -186,7 +188,7 @@ class Lattice:
             loadings = contrast @ self.points[number][1].error_root
             plain = loadings @ loadings
             stepped = plain + fits.steps[sets] @ (self._scoring_at(number)[1] @ loadings @ loadings)
-            variances[sets] = np.maximum(stepped, LEAST_VARIANCE * plain)
+            variances[sets] = np.maximum(stepped, (LEAST_VARIANCE if self.is_scaled else 1) * plain)
         return np.sqrt(variances * fits.mean_squares)
 
 

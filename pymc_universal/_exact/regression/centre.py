@@ -51,6 +51,11 @@ class Centre:
         coordinates = self.model.coordinates
         return 2 * np.where(coordinates.is_bounded | (coordinates.places < 0), 1.0, self._units)
 
+    @property
+    def is_alone(self) -> bool:
+        """Whether there is nothing to confine: one parameter, in a likelihood with one peak."""
+        return self.model.coordinates.size == 1 and self.likelihood.one_peak
+
     def jacobian(self, x: np.ndarray) -> np.ndarray:
         """Return the slopes of θ along the search coordinates. Shape (n_params, n_params)."""
         return self.model.frame.T @ self.model.coordinates.jacobian(x)

@@ -49,10 +49,14 @@ class RegressionModel:
         return [rows.slopes(self.frame) for rows in self.variables]
 
     @property
-    def n_continuous(self) -> int:
-        """The number of outcomes that are not counts."""
-        pairs = zip(self.variables, self.supports, strict=True)
-        return sum(len(rows.y) for rows, support in pairs if support != "counts")
+    def n_rows(self) -> int:
+        """The number of outcomes."""
+        return sum(len(rows.y) for rows in self.variables)
+
+    @property
+    def has_shapes(self) -> bool:
+        """Whether some law has a parameter beside its mean, or is continuous."""
+        return any(len(each) > 1 for each in self.slopes) or set(self.supports) != {"counts"}
 
     def summed(self, by_row: Sequence[np.ndarray]) -> np.ndarray:
         """Turn slopes along the predictors, (n_predictors, n_rows) each, into slopes along θ."""

@@ -1,0 +1,78 @@
+"""One entry of a regression: its value, its gradient and its sandwich."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from pymc_universal._core.guarantees import Guarantee
+from pymc_universal._exact.coordinates import EntryValue
+from pymc_universal._exact.regression.centre import Centre
+from pymc_universal._exact.sandwich import Widening
+from pymc_universal._model.analysis.linear import LONG_STEP
+
+
+@dataclass(frozen=True)
+class RegressionEntry:
+    """An entry that lies from `lower` to `upper`.
+
+    Attributes
+    ----------
+    critical : float
+        About the z-score at which its tests are to be sharpest.
+    """
+
+    centre: Centre
+    value: EntryValue
+    lower: float
+    upper: float
+    critical: float
+    guarantee: ClassVar[Guarantee] = "searched"
+
+    @cached_property
+    def estimate(self) -> float:
+        """The value at the likelihood's peak."""
+        return self.value(self.centre.peak[1].natural)
+
+    def slopes(self, x: np.ndarray) -> np.ndarray:
+        """Return the entry's gradient along θ, at some search coordinates."""
+        return self._linear_slopes if self.value.is_linear else self._measured_slopes(x)
+
+    @cached_property
+    def _linear_slopes(self) -> np.ndarray:
+        model = self.centre.model
+        natural = model.coordinates.natural(self.centre.x)
+        return self.value.slopes(natural, model.frame * LONG_STEP) / LONG_STEP
+
+    def _measured_slopes(self, x: np.ndarray) -> np.ndarray:
+        model = self.centre.model
+        steps = 1e-4 * np.linalg.norm(self.centre.root, axis=1)
+        moves = model.coordinates.jacobian(x) * steps
+        changes = self.value.slopes(model.coordinates.natural(x), moves)
+        sizes = np.linalg.norm(moves, axis=0) + 1e-300
+        return np.linalg.lstsq((model.frame.T @ moves / sizes).T, changes / sizes)[0]
+
+    def stretched(self, value: float) -> tuple[float, float]:
+        """Map the entry's range onto the whole line. Return the slope of that too."""
+        if math.isinf(self.lower) and math.isinf(self.upper):
+            return value, 1.0
+        stretched, slope = 0.0, 0.0
+        for sign, gap in ((1, value - self.lower), (-1, self.upper - value)):
+            if math.isfinite(gap):
+                stretched += sign * math.log(max(gap, 1e-300))
+                slope += 1 / max(gap, 1e-300)
+        return stretched, slope
+
+    def widening(self) -> Widening | None:
+        """Return the sandwich's test of a parameter of the mean, if the data call for it."""
+        x, member = self.centre.peak
+        slopes = self.slopes(x)
+        sizes = np.abs(slopes) * np.sqrt(member.inverse.diagonal())
+        if (sizes[~self.centre.moves_mean] > 1e-6 * sizes.max()).any():
+            return None
+        fit, sandwich = self.centre.linearised
+        loadings = fit.loadings(slopes[None])
+        spread = sandwich.spread(loadings.T) if np.isfinite(loadings).all() else None
+        return spread and Widening(self.estimate, spread)

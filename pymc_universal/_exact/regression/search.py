@@ -1,0 +1,223 @@
+"""Constrained searches about a regression's fit, on one side of an entry."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+from pymc_universal._exact.regression.entry import RegressionEntry
+from pymc_universal._exact.regression.score import Member, Score
+from pymc_universal._exact.tests import confined
+from pymc_universal._exact.tolerances import SEARCH_MARGIN, SHARE
+
+OVERWHELMING = 1e-12  # a p-value that the likelihood alone gives, below which no tail is computed
+FARTHEST = 40.0  # standard errors from the fit, at which an end is taken to be that of the range
+MAX_ITERATIONS = 60
+
+#: A function of the search's variables, and its gradient.
+Smooth = tuple[Callable[[np.ndarray], float], Callable[[np.ndarray], np.ndarray]]
+
+
+class Unsettled(Exception):
+    """A search did not converge."""
+
+
+class Point:
+    """One member, with all that a search may ask of it. Gradients are along θ."""
+
+    def __init__(self, entry: RegressionEntry, side: int, x: np.ndarray) -> None:
+        self._entry, self._side, self.x = entry, side, x
+        self._centre = entry.centre
+        self.natural = self._centre.model.coordinates.natural(x)
+        self.log_likelihood, self.likelihood_gradient = self._centre.model.log_likelihood(
+            self.natural
+        )
+        self.value = entry.value(self.natural)
+
+    @cached_property
+    def member(self) -> Member:
+        """The laws of the rows."""
+        return self._centre.member(self.natural)
+
+    @cached_property
+    def slopes(self) -> np.ndarray:
+        """The entry's gradient."""
+        return self._entry.slopes(self.x)
+
+    @cached_property
+    def jacobian(self) -> np.ndarray:
+        """The slopes of θ along the search coordinates."""
+        return self._centre.jacobian(self.x)
+
+    @cached_property
+    def score(self) -> Score:
+        """The efficient score."""
+        return Score(self.member, self._side * self.slopes, self._entry.critical)
+
+    @cached_property
+    def log_e_value(self) -> float:
+        """The evidence that confines the search."""
+        return self._centre.log_e_value(self.member)
+
+    @cached_property
+    def log_e_gradient(self) -> np.ndarray:
+        """Its gradient."""
+        return self._centre.log_e_gradient(self.member)
+
+    @cached_property
+    def root_gradient(self) -> np.ndarray:
+        """The gradient of the score's root."""
+        gradient, along_slopes = self.score.root_gradient()
+        if self._entry.value.is_linear or not along_slopes.any():
+            return gradient
+        move = np.linalg.solve(self.jacobian, along_slopes)
+        step = 1e-3 / np.linalg.norm(np.linalg.solve(self._centre.root, move))
+        ahead, behind = (self._entry.slopes(self.x + each * move) for each in (step, -step))
+        return gradient + self._side * (ahead - behind) / (2 * step)
+
+
+class Search(ABC):
+    """Searches on one side. The variables are whitened steps from the fit, and then a z-score.
+
+    A step of length 1 reaches about the edge of the set that the e-value allows.
+    """
+
+    def __init__(self, entry: RegressionEntry, side: int) -> None:
+        self.entry, self.side, self.centre = entry, side, entry.centre
+        self.size = len(self.centre.x)
+        self.radius = math.sqrt(15 + 2 * self.size)
+        self.root = self.centre.root * self.radius
+        self._cached = lru_cache(maxsize=4)(self._new_point)
+        self.origin = np.zeros(self.size + 1)
+        fit = self.point(self.origin)
+        self._at_fit, slope = entry.stretched(fit.value)
+        self._across = slope * fit.slopes @ fit.jacobian @ self.centre.root
+        self._error = float(np.linalg.norm(self._across))
+
+    def _new_point(self, key: bytes) -> Point:
+        return Point(self.entry, self.side, self.centre.x + self.root @ np.frombuffer(key))
+
+    def point(self, variables: np.ndarray) -> Point:
+        """Return the member at some values of the variables."""
+        return self._cached(variables[:-1].tobytes())
+
+    def _pulled(self, variables: np.ndarray, gradient: np.ndarray, by_z: float = 0.0) -> np.ndarray:
+        """Turn a gradient along θ into one along the variables."""
+        return np.nan_to_num(np.append(gradient @ self.point(variables).jacobian @ self.root, by_z))
+
+    def _distance(self, value: float) -> float:
+        """Return the standard errors by which the fit is beyond a value, on this side."""
+        return self.side * (self._at_fit - self.entry.stretched(value)[0]) / self._error
+
+    def _beyond(self, least: float = 0.0, sign: int = 1) -> Smooth:
+        """The distance of a member's value, less some amount."""
+
+        def gradient(variables: np.ndarray) -> np.ndarray:
+            point = self.point(variables)
+            slope = self.entry.stretched(point.value)[1]
+            return self._pulled(variables, -sign * self.side * slope * point.slopes / self._error)
+
+        return lambda v: sign * (self._distance(self.point(v).value) - least), gradient
+
+    def _likelihood(self, least: float, sign: int = 1) -> Smooth:
+        """The log-likelihood less some amount, on a scale that stays moderate far from the fit."""
+
+        def scaled(variables: np.ndarray) -> float:
+            return max(self.point(variables).log_likelihood - least, -1e100) / self.radius**2
+
+        def gradient(variables: np.ndarray) -> np.ndarray:
+            rate = sign / math.hypot(1, scaled(variables)) / self.radius
+            return self._pulled(variables, rate * self.point(variables).likelihood_gradient)
+
+        return lambda v: sign * self.radius * math.asinh(scaled(v)), gradient
+
+    def _solve(
+        self,
+        loss: Smooth,
+        constraints: list[Smooth],
+        start: np.ndarray,
+        z_range: tuple[float, float],
+        tolerance: float = 1e-3,
+    ) -> tuple[float, np.ndarray]:
+        """Minimise a loss where each constraint is at least 0, or raise `Unsettled`."""
+        reach = 3 * FARTHEST / self.radius
+        wanted: list[Any] = [dict(type="ineq", fun=f, jac=gradient) for f, gradient in constraints]
+        for _ in range(3):
+            try:
+                found = optimize.minimize(
+                    loss[0],
+                    start,
+                    jac=loss[1],
+                    method="SLSQP",
+                    constraints=wanted,
+                    bounds=[*[(-reach, reach)] * self.size, z_range],
+                    options=dict(maxiter=MAX_ITERATIONS, ftol=tolerance),
+                )
+                is_feasible = all(f(found.x) > -0.02 for f, _ in constraints)
+            except (np.linalg.LinAlgError, ValueError, ZeroDivisionError) as error:
+                raise Unsettled from error
+            has_stopped = found.success or np.abs(found.x - start).max() < 1e-3
+            if not np.isfinite(found.fun):
+                break
+            if is_feasible and has_stopped:
+                return float(found.fun), found.x
+            start = found.x
+        raise Unsettled
+
+    def _on_null(self, distance: float) -> np.ndarray:
+        """Return the likeliest member whose value is at least some distance from the fit."""
+        loss = self._likelihood(self.point(self.origin).log_likelihood, -1)
+        tolerance = 1e-10 if self.size == 1 else 1e-5
+        return self._solve(loss, [self._beyond(distance)], self.origin, (0, 0), tolerance)[1]
+
+    def _contour(self, least: float) -> tuple[float, np.ndarray]:
+        """Go as far as the log-likelihood stays at some level."""
+        return self._solve(self._beyond(0, -1), [self._likelihood(least)], self.origin, (0, 0))
+
+    @abstractmethod
+    def _least_favourable(self, distance: float, middle: np.ndarray, n_sides: int) -> float:
+        """Return the highest p-value of the null that starts at a distance, and has this fit."""
+
+    @abstractmethod
+    def _furthest_kept(self, level: float) -> tuple[float, np.ndarray]:
+        """Return minus the greatest distance of a member that is kept, and the member."""
+
+    @np.errstate(all="ignore")
+    def p_value(self, value: float, n_sides: int) -> float:
+        """Return the highest p-value of a member that is not beyond `value`.
+
+        Validity: if a search fails, what is left is the bound that the e-value gives.
+        """
+        # A null that reaches nearer to the fit holds this one, so to move it there is safe.
+        distance = min(self._distance(value), FARTHEST)
+        if distance <= 0:
+            return 1.0
+        bound = 1.0
+        with suppress(Unsettled):
+            middle = self._on_null(distance)
+            if not self.centre.is_alone:
+                log_e_value = self.centre.log_fixed_numerator - self.point(middle).log_likelihood
+                bound = float(confined(math.inf, log_e_value - SEARCH_MARGIN))
+            if bound > OVERWHELMING:
+                return min(bound, self._least_favourable(distance, middle, n_sides))
+        return bound
+
+    @np.errstate(all="ignore")
+    def end(self, level: float) -> float:
+        """Return the furthest value of a member that the two-sided test keeps."""
+        loss, variables = -math.inf, self.origin
+        try:
+            loss, variables = self._furthest_kept(level)
+        except Unsettled:
+            least = self.centre.log_fixed_numerator + math.log(SHARE * level) - 0.1
+            with suppress(Unsettled):
+                if not self.centre.is_alone:
+                    loss, variables = self._contour(least)
+        if -loss < FARTHEST:
+            return self.point(variables).value
+        return self.entry.lower if self.side > 0 else self.entry.upper

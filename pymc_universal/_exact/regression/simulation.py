@@ -1,0 +1,221 @@
+"""The tail of the refitted likelihood ratio, by importance sampling at the least favourable members.
+
+Most draws come from members further along the entry, where the tail is. The observed outcomes join
+them with their own weight, which makes the p-value exact for any number of draws (Harrison 2012).
+
+The ratio's law changes little with the nuisance parameters. A few draws at each edge of their set,
+with shared random numbers, show which way it is heaviest, and it is simulated in full there.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import optimize, special
+
+from pymc_universal._core.seeds import NOISE_D0, NOISE_D1, seeded_rng
+from pymc_universal._exact.regression.entry import RegressionEntry
+from pymc_universal._exact.regression.refits import Outcomes, Refits
+from pymc_universal._exact.regression.search import FARTHEST, Point, Search, Unsettled
+from pymc_universal._exact.tests import confined
+from pymc_universal._exact.tolerances import MASS_ERROR, REFIT_TIE, SHARE, SIMULATION_MARGIN
+from pymc_universal._likelihood.functions import Lazy
+from pymc_universal._likelihood.moments import Draw
+
+WORK = 60_000  # outcomes that are drawn at each member, within the next two numbers of draws
+FEWEST_DRAWS, MOST_DRAWS = 400, 1000
+N_PROBES = 40  # draws at each edge
+#: The members that are drawn from, in critical values along the entry, and the chance of each.
+SHIFTS, CHANCES = np.array([0, 1, 1.8]), np.array([0.2, 0.65, 0.15])
+END_STEP = 0.03  # standard errors, for the draws at an end not being those near it
+
+
+@dataclass(frozen=True)
+class Simulated:
+    """The roots and the importance weights of some draws. The observed outcomes are the first."""
+
+    roots: np.ndarray
+    weights: np.ndarray
+    lost: float
+
+    def tail(self, root: float, n_errors: float) -> float:
+        """Return the weighted share that reach a root, plus some of its standard errors."""
+        terms = self.weights * (self.roots >= root - REFIT_TIE)
+        return float(terms.mean() + n_errors * terms.std() / math.sqrt(len(terms))) + self.lost
+
+    def critical(self, chance: float) -> float:
+        """Return the root beyond which the tail, with its margin, is at most some chance."""
+        order = np.argsort(-self.roots[1:]) + 1
+        weights, count = self.weights[order], len(self.weights)
+        # The observed outcomes are always in their own tail.
+        means = (self.weights[0] + weights.cumsum()) / count
+        variances = (self.weights[0] ** 2 + (weights**2).cumsum()) / count - means**2
+        tails = means + SIMULATION_MARGIN * np.sqrt(np.maximum(variances, 0) / count) + self.lost
+        if tails[0] > chance:
+            raise Unsettled
+        return float(self.roots[order[np.argmax(tails > chance)]]) + REFIT_TIE
+
+
+@dataclass(frozen=True)
+class RefitTails(RegressionEntry):
+    """The tests of a parameter or a contrast of a regression, by simulation."""
+
+    draw: Lazy[Draw]
+
+    @cached_property
+    def refits(self) -> Refits:
+        """The statistic."""
+        return Refits(self.centre.model, self.slopes(self.centre.x))
+
+    def _uniforms(self, stream: int, count: int) -> list[np.ndarray]:
+        rng = seeded_rng(self.centre.seed, stream)
+        return [rng.random((count, len(rows.y))) for rows in self.centre.model.variables]
+
+    def _drawn(self, point: Point, draws: np.ndarray, uniforms: Outcomes) -> Outcomes:
+        """Draw the sets of outcomes that have some numbers, each from random numbers of its own."""
+        laws = point.member.laws
+        if not any(law.nodes.is_integrated.any() for law in laws):
+            return [law.quantiles(each[draws]) for law, each in zip(laws, uniforms, strict=True)]
+        likelihood, seed = self.centre.likelihood, self.centre.seed
+        rows, base = likelihood.on().fix(point.natural), likelihood.parameters.base
+        sets = [self.draw.value(rows, base, seeded_rng(seed, NOISE_D0, i)).outcomes for i in draws]
+        return [
+            np.array([each.values.ravel() for each in own], float)
+            for own in zip(*sets, strict=True)
+        ]
+
+    def simulate(self, point: Point, side: int) -> Simulated:
+        """Simulate the root at a member."""
+        model = self.centre.model
+        count = int(np.clip(WORK / model.n_rows, FEWEST_DRAWS, MOST_DRAWS))
+        along = side * point.member.inverse @ point.slopes / point.score.error
+        step = self.critical * np.linalg.lstsq(point.jacobian, along)[0]
+        step /= max(np.abs(step[model.coordinates.is_bounded]).max(initial=0) / 2, 1)
+        sources = [Point(self, side, point.x + shift * step) for shift in SHIFTS]
+        sources = [each if _lost(each) < MASS_ERROR * count else point for each in sources]
+        chosen = seeded_rng(self.centre.seed, NOISE_D1, 0).choice(len(SHIFTS), count, p=CHANCES)
+        uniforms = self._uniforms(NOISE_D0, count)
+        parts = [[rows.y[None] for rows in model.variables]]
+        parts += [
+            self._drawn(each, np.flatnonzero(chosen == i), uniforms)
+            for i, each in enumerate(sources)
+        ]
+        outcomes = [np.vstack(each) for each in zip(*parts, strict=True)]
+        logs = self.refits.log_likelihoods(outcomes, np.array([each.x for each in sources]))
+        weights = np.exp(logs[0] - special.logsumexp(logs, axis=0, b=CHANCES[:, None]))
+        # A draw that the density cannot score is counted at its heaviest, and in the tail.
+        is_unscored = np.isnan(weights)
+        roots = np.where(is_unscored, np.inf, side * self.refits.roots(outcomes, point.x))
+        weights[is_unscored] = 1 / CHANCES[0]
+        is_summed = not any(law.nodes.is_integrated.any() for law in point.member.laws)
+        return Simulated(roots, weights, _lost(point) if is_summed else 0.0)
+
+    def heaviness(self, point: Point, side: int) -> float:
+        """Estimate from a few draws how much further than a Normal's the root's tail reaches.
+
+        The efficient score of the same draws is a control variate.
+        """
+        member = point.member
+        uniforms = [1e-4 + (1 - 2e-4) * each for each in self._uniforms(NOISE_D1, N_PROBES // 2)]
+        pairs = zip(member.laws, uniforms, strict=True)
+        outcomes = [law.quantiles(np.r_[each, 1 - each]) for law, each in pairs]
+        along = member.inverse @ point.slopes / point.score.error
+        step = 1e-4 * np.linalg.lstsq(point.jacobian, along)[0]
+        ahead, behind = self.refits.log_likelihoods(
+            outcomes, np.array([point.x + step, point.x - step])
+        )
+        scores, roots = side * (ahead - behind) / 2e-4, side * self.refits.roots(outcomes, point.x)
+        stretch = np.sqrt(np.mean(roots**2) / np.mean(scores**2)) - 1
+        return float(np.nan_to_num(np.mean(roots - scores) + self.critical * stretch))
+
+    def p_value(self, value: float, side: int, n_sides: int) -> float:
+        """Test the null that the entry is not beyond `value` on this side."""
+        return _Search(self, side).p_value(value, n_sides)
+
+    @np.errstate(all="ignore")
+    def p_value_at(self, natural: np.ndarray, side: int, n_sides: int) -> float:
+        """Test one member of the model."""
+        point = Point(self, side, self.centre.model.coordinates.at(natural))
+        if point.log_likelihood == -math.inf:
+            return 0.0
+        found = self.simulate(point, side)
+        return float(confined(n_sides * found.tail(found.roots[0], 0), point.log_e_value))
+
+    def end(self, level: float, side: int) -> float:
+        """Return the last value that the two-sided test keeps: the lower end for a `side` of 1."""
+        return _Search(self, side).end(level)
+
+
+def _lost(point: Point) -> float:
+    """Return the mass that a member's nodes miss, which is all of it if it is no distribution."""
+    return float(sum(law.errors.sum() for law in point.member.laws))
+
+
+class _Search(Search):
+    """Searches the edge of the set that the e-value allows."""
+
+    entry: RefitTails
+
+    def _edge(self, middle: np.ndarray, step: np.ndarray, most: float) -> np.ndarray:
+        """Go along a step until the log e-value reaches some level, or as far as it goes."""
+
+        def excess(length: float) -> float:
+            point = self.point(middle + length * step)
+            bound = self.centre.log_fixed_numerator - point.log_likelihood
+            return min((bound if bound > most + 10 else point.log_e_value) - most, 30.0)
+
+        if excess(0) >= 0:
+            return middle
+        far = next((length for length in (1.0, 2.0) if excess(length) > 0), None)
+        return middle + (2.0 if far is None else optimize.brentq(excess, 0, far, xtol=0.04)) * step
+
+    def _heaviest(self, middle: np.ndarray, p_value: float) -> list[np.ndarray]:
+        """List the members that may give more than a p-value, of which `middle` is the fit."""
+        most = -math.log(SHARE * p_value)
+        # The steps leave the entry as it is, and each moves one coordinate as far as it can.
+        across = self._across / self._error
+        steps = self.root - np.outer(self.root @ across, across)
+        lengths = np.linalg.norm(steps, axis=1)
+        is_nuisance = lengths > 1e-6 * np.linalg.norm(self.root, axis=1)
+        steps = np.c_[steps / lengths[:, None], np.zeros(self.size)][is_nuisance]
+        edges = np.array([self._edge(middle, step, most) for step in (*steps, *-steps)])
+        scores = np.array([self.entry.heaviness(self.point(each), self.side) for each in edges])
+        ahead, behind = np.split(edges, 2)
+        rises = np.subtract(*np.split(scores, 2))
+        gradient = np.linalg.lstsq(ahead - behind, rises, rcond=1e-3)[0]
+        found = [edges[scores.argmax()]]
+        if len(steps) > 1 and gradient.any():
+            found.append(self._edge(middle, gradient / np.linalg.norm(gradient), most))
+        return found
+
+    def _simulated(self, variables: np.ndarray) -> Simulated:
+        try:
+            return self.entry.simulate(self.point(variables), self.side)
+        except (np.linalg.LinAlgError, ValueError) as error:
+            raise Unsettled from error
+
+    def _least_favourable(self, distance: float, middle: np.ndarray, n_sides: int) -> float:
+        def p_value(variables: np.ndarray) -> float:
+            found = self._simulated(variables)
+            return n_sides * found.tail(found.roots[0], SIMULATION_MARGIN) / (1 - SHARE)
+
+        first = p_value(middle)
+        return first if first >= 1 else max(first, *map(p_value, self._heaviest(middle, first)))
+
+    def _furthest_kept(self, level: float) -> tuple[float, np.ndarray]:
+        peak = self.centre.peak[1].log_likelihood
+        chance = (1 - SHARE) * level / 2
+
+        def contour(root: float) -> tuple[float, np.ndarray]:
+            return self._contour(min(peak - root**2 / 2, self.point(self.origin).log_likelihood))
+
+        near = 0.3 - float(special.ndtri(chance))
+        loss, middle = contour(near)
+        if -loss >= FARTHEST:
+            return loss, middle
+        needed = []
+        for found in map(self._simulated, [middle, *self._heaviest(middle, level)]):
+            # A fit from the edge may stop short of the observed root, which then has to be larger.
+            needed.append(found.critical(chance) + max(near - found.roots[0], 0))
+        return contour(max(needed) + END_STEP)
