@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,8 @@ from pymc_universal._exact.tolerances import SEARCH_MARGIN, SHARE
 
 OVERWHELMING = 1e-12  # a p-value that the likelihood alone gives, below which no tail is computed
 FARTHEST = 40.0  # standard errors from the fit, at which an end is taken to be that of the range
-MAX_ITERATIONS = 60
+MAX_RUNS, MAX_ITERATIONS = 10, 30  # of SLSQP, and in each run
+FIRST_REACH = 0.7  # of a run, along each variable
 
 #: A function of the search's variables, and its gradient.
 Smooth = tuple[Callable[[np.ndarray], float], Callable[[np.ndarray], np.ndarray]]
@@ -144,10 +145,16 @@ class Search(ABC):
         z_range: tuple[float, float],
         tolerance: float = 1e-3,
     ) -> tuple[float, np.ndarray]:
-        """Minimise a loss where each constraint is at least 0, or raise `Unsettled`."""
-        reach = 3 * FARTHEST / self.radius
+        """Minimise a loss where each constraint is at least 0, or raise `Unsettled`.
+
+        Validity: SLSQP can report success after a wild step has spoilt its Hessian. So each run is
+        held near its start, and the search ends only when a fresh run gains nothing.
+        """
         wanted: list[Any] = [dict(type="ineq", fun=f, jac=gradient) for f, gradient in constraints]
-        for _ in range(3):
+        reach, last = FIRST_REACH, math.inf
+        for _ in range(MAX_RUNS):
+            bounds = [*((each - reach, each + reach) for each in start[:-1]), z_range]
+            options = dict(maxiter=MAX_ITERATIONS, ftol=tolerance)
             try:
                 found = optimize.minimize(
                     loss[0],
@@ -155,29 +162,50 @@ class Search(ABC):
                     jac=loss[1],
                     method="SLSQP",
                     constraints=wanted,
-                    bounds=[*[(-reach, reach)] * self.size, z_range],
-                    options=dict(maxiter=MAX_ITERATIONS, ftol=tolerance),
+                    bounds=bounds,
+                    options=options,
                 )
-                is_feasible = all(f(found.x) > -0.02 for f, _ in constraints)
+                is_feasible = all(f(found.x) > -10 * tolerance for f, _ in constraints)
             except (np.linalg.LinAlgError, ValueError, ZeroDivisionError) as error:
                 raise Unsettled from error
-            has_stopped = found.success or np.abs(found.x - start).max() < 1e-3
             if not np.isfinite(found.fun):
                 break
-            if is_feasible and has_stopped:
+            if is_feasible and (abs(last - found.fun) < 3 * tolerance or found.fun < -FARTHEST):
                 return float(found.fun), found.x
-            start = found.x
+            if np.abs(found.x - start)[:-1].max() > 0.99 * reach:
+                reach *= 2
+            start, last = found.x, found.fun if is_feasible else math.inf
         raise Unsettled
 
     def _on_null(self, distance: float) -> np.ndarray:
         """Return the likeliest member whose value is at least some distance from the fit."""
         loss = self._likelihood(self.point(self.origin).log_likelihood, -1)
-        tolerance = 1e-10 if self.size == 1 else 1e-5
-        return self._solve(loss, [self._beyond(distance)], self.origin, (0, 0), tolerance)[1]
+        tolerance = 1e-8 if self.size == 1 else 1e-4
+        start = np.append(-self.side * distance * self._across / self._error / self.radius, 0)
+        while (
+            not self.point(start).log_likelihood
+            > self.point(self.origin).log_likelihood - 2 * distance**2 - 1
+        ):
+            start = start / 2
+        return self._solve(loss, [self._beyond(distance)], start, (0, 0), tolerance)[1]
 
     def _contour(self, least: float) -> tuple[float, np.ndarray]:
-        """Go as far as the log-likelihood stays at some level."""
-        return self._solve(self._beyond(0, -1), [self._likelihood(least)], self.origin, (0, 0))
+        """Go as far as the profile log-likelihood is at some level. Return minus the distance too."""
+        top = self.point(self.origin).log_likelihood
+        wanted = math.sqrt(2 * max(top - least, 0.01))
+        on_null = cache(self._on_null)
+
+        def excess(distance: float) -> float:
+            drop = top - self.point(on_null(distance)).log_likelihood if distance else 0.0
+            return math.sqrt(2 * max(drop, 0)) - wanted
+
+        near, far = 0.0, 1.1 * wanted
+        while excess(far) < 0:
+            if far >= FARTHEST:
+                return -far, on_null(far)
+            near, far = far, min(2 * far, FARTHEST)
+        distance = optimize.brentq(excess, near, far, xtol=2e-3)
+        return -distance, on_null(distance)
 
     @abstractmethod
     def _least_favourable(self, distance: float, middle: np.ndarray, n_sides: int) -> float:

@@ -28,7 +28,9 @@ FEWEST_DRAWS, MOST_DRAWS = 400, 1000
 N_PROBES = 40  # draws at each edge
 #: The members that are drawn from, in critical values along the entry, and the chance of each.
 SHIFTS, CHANCES = np.array([0, 1, 1.8]), np.array([0.2, 0.65, 0.15])
-END_STEP = 0.03  # standard errors, for the draws at an end not being those near it
+#: An end is a value that the test rejects with a z-score to spare between these two.
+LEAST_SPARE, MOST_SPARE = 0.01, 0.11
+MAX_ROUNDS = 6
 
 
 @dataclass(frozen=True)
@@ -43,18 +45,6 @@ class Simulated:
         """Return the weighted share that reach a root, plus some of its standard errors."""
         terms = self.weights * (self.roots >= root - REFIT_TIE)
         return float(terms.mean() + n_errors * terms.std() / math.sqrt(len(terms))) + self.lost
-
-    def critical(self, chance: float) -> float:
-        """Return the root beyond which the tail, with its margin, is at most some chance."""
-        order = np.argsort(-self.roots[1:]) + 1
-        weights, count = self.weights[order], len(self.weights)
-        # The observed outcomes are always in their own tail.
-        means = (self.weights[0] + weights.cumsum()) / count
-        variances = (self.weights[0] ** 2 + (weights**2).cumsum()) / count - means**2
-        tails = means + SIMULATION_MARGIN * np.sqrt(np.maximum(variances, 0) / count) + self.lost
-        if tails[0] > chance:
-            raise Unsettled
-        return float(self.roots[order[np.argmax(tails > chance)]]) + REFIT_TIE
 
 
 @dataclass(frozen=True)
@@ -204,18 +194,21 @@ class _Search(Search):
         return first if first >= 1 else max(first, *map(p_value, self._heaviest(middle, first)))
 
     def _furthest_kept(self, level: float) -> tuple[float, np.ndarray]:
-        peak = self.centre.peak[1].log_likelihood
-        chance = (1 - SHARE) * level / 2
-
-        def contour(root: float) -> tuple[float, np.ndarray]:
-            return self._contour(min(peak - root**2 / 2, self.point(self.origin).log_likelihood))
-
-        near = 0.3 - float(special.ndtri(chance))
-        loss, middle = contour(near)
-        if -loss >= FARTHEST:
-            return loss, middle
-        needed = []
-        for found in map(self._simulated, [middle, *self._heaviest(middle, level)]):
-            # A fit from the edge may stop short of the observed root, which then has to be larger.
-            needed.append(found.critical(chance) + max(near - found.roots[0], 0))
-        return contour(max(needed) + END_STEP)
+        wanted = -float(special.ndtri(level / 2))
+        root = 1.13 * wanted
+        peak = self.point(self.origin).log_likelihood
+        rejected: list[tuple[float, np.ndarray]] = []
+        for _ in range(MAX_ROUNDS):
+            found = self._contour(peak - root**2 / 2)
+            if -found[0] >= FARTHEST:
+                return found
+            p_value = self.p_value(self.point(found[1]).value, 2)
+            spare = -float(special.ndtri(max(p_value / 2, 1e-300))) - wanted
+            if spare > LEAST_SPARE:
+                rejected.append(found)
+            if LEAST_SPARE < spare < MOST_SPARE or len(rejected) > 2:
+                break
+            root += np.clip((LEAST_SPARE + MOST_SPARE) / 2 - spare, -root / 2, 1)
+        if not rejected:
+            raise Unsettled
+        return max(rejected, key=lambda each: each[0])
