@@ -27,6 +27,7 @@ from pymc_universal._model.prepare import units
 from pymc_universal._model.prepare.comparison import Comparison
 
 MAX_VARIANCES = 7  # parameters of a covariance, whose supremum is searched without gradients
+EDGE_STEP = 2.0  # in a predictor, at which a link that has an edge is past it
 
 
 class Laws:
@@ -156,7 +157,17 @@ class Laws:
             variables.append(rows)
             supports.append(support)
         found = RegressionModel(variables, supports, coordinates, coordinates.frame)
-        return found if _is_identified(found) else None
+        return found if _is_identified(found) and not self._has_edge(found) else None
+
+    def _has_edge(self, model: RegressionModel) -> bool:
+        """Tell whether several coefficients can take a chance past 1, or a rate below 0.
+
+        A search could not follow such an edge, and would fall back on a wide bound.
+        """
+        steps = EDGE_STEP * np.diag(np.where(model.coordinates.is_bounded, 1.0, model.units))
+        rows, base = self._likelihood.on(), self._parameters.base
+        members = (model.coordinates.natural(x) for x in (*steps, *-steps))
+        return len(steps) > 2 and not all(rows.fix(each).is_distribution(base) for each in members)
 
     @cached_property
     def _centre(self) -> Centre | None:

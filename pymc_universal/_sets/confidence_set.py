@@ -183,7 +183,7 @@ def _report(tables: Sequence[Table]) -> ModelReport:
 
 
 def _with_limits(sets: dict[Entry, EntrySet], table: Table) -> dict[Entry, EntrySet]:
-    """Give each entry its maximum-likelihood value, or NaN or an infinity if that does not exist."""
+    """Put NaN or an infinity in place of each estimate that does not exist."""
     comparison = table.source.plain
     parameters = comparison.alternative.parameters
     entries = [each for each in sets if estimates.is_reported(parameters, each.name)]
@@ -196,7 +196,7 @@ def _with_limits(sets: dict[Entry, EntrySet], table: Table) -> dict[Entry, Entry
     limits = estimates.at_places(comparison, [(each.name, each.position) for each in entries])
     found = dict(sets)
     for entry, limit in zip(entries, limits.tolist(), strict=True):
-        if not math.isfinite(limit) or entry in table.exact:
+        if not math.isfinite(limit):
             found[entry] = replace(sets[entry], estimate=limit)
     return found
 

@@ -22,6 +22,11 @@ class ExactEntry:
     alpha: float
     _found: dict[tuple[float, float], float] = field(default_factory=dict)
 
+    @property
+    def is_closed_form(self) -> bool:
+        """Whether its p-values need no search."""
+        return self.tails.tails.guarantee == "proved"
+
     def p_value(self, low: float, high: float) -> float:
         """Test the null that the entry lies in a range."""
         if (low, high) not in self._found:
@@ -35,7 +40,7 @@ class ExactEntry:
         estimate = float(np.clip(tails.estimate, entry.lower, entry.upper))
         ends = pieces[(entry.lower < pieces) & (pieces < entry.upper)]
         curve = np.array(sorted([(estimate, 1.0), *((end, self.alpha) for end in ends)]))
-        if tails.guarantee == "proved" and len(ends) == 2:
+        if self.is_closed_form and len(ends) == 2:
             values = np.linspace(*(ends + np.ptp(ends) * np.array([-0.25, 0.25])), CURVE_POINTS)
             values = values[(entry.lower < values) & (values < entry.upper)]
             curve = np.c_[values, [self.p_value(value, value) for value in values]]

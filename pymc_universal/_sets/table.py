@@ -137,8 +137,19 @@ class Table:
         )
         for entry, exact in zip(self.exact, inverted, strict=True):
             both = [exact.pieces, *([found[entry].pieces] if entry in found else [])]
-            found[entry] = replace(exact, pieces=intervals.union(np.vstack(both)))
+            estimate = exact.estimate if self.exact[entry].is_closed_form else self._estimate(entry)
+            pieces = intervals.union(np.vstack(both))
+            found[entry] = replace(exact, pieces=pieces, estimate=estimate)
         return found
+
+    def _estimate(self, entry: Entry) -> float:
+        """Return an entry's value at the fit to all the data."""
+        null = self.source.comparison.null
+        z, fixed = self.source.full.fit.point(null.region)
+        parameters = null.likelihood.parameters
+        if variable := parameters.variables.get(entry.name):
+            return float(parameters.natural(z, fixed)[variable.natural][entry.position])
+        return float(self.source.functions[entry.name].values(z, fixed)[entry.position])
 
     def _inverted_e_values(self) -> dict[Entry, EntrySet]:
         tests = {entry: self.tests[entry] for entry in self._by_e_value}

@@ -62,7 +62,7 @@ class ExactDesign:
         if not ways[plan.CLOSED_FORM]:
             ways[plan.SIMULATED] = laws.simulated(name, position)
         if not any(ways.values()) and (regression := laws.regression):
-            critical = 0.1 + stats.norm.isf(share * USUAL_ALPHA / 2)
+            critical = float(stats.norm.isf(share * USUAL_ALPHA / 2))
             ways[plan.CONVOLVED] = entry = laws.convolved(name, position, critical)
             ways[plan.ENUMERATED] = laws.enumerated(entry)
             ways[plan.REFITTED] = laws.refitted(entry)

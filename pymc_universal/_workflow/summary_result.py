@@ -45,7 +45,7 @@ class Summary(Result, kind="summary"):
     term_log_e_values : dict
         The same for each whole variable.
     p_values, term_p_values : numpy.ndarray and dict, or None
-        The p-values beside them. None in a file that has only e-values, whose inverses then serve.
+        The p-values beside them. None in a file that has only e-values.
     posterior : numpy.ndarray or None
         The lower end, the median and the upper end of each entry's posterior.
     unchecked : str
@@ -85,9 +85,8 @@ class Summary(Result, kind="summary"):
     def summary(self) -> pd.DataFrame:
         """Return each entry's estimate, interval, and p-value and e-value against 0."""
         table = self.sets.summary().rename(columns={"mle": "estimate"}).drop(columns="set")
-        table["p_value"] = (
-            np.exp(-np.maximum(self.log_e_values, 0)) if self.p_values is None else self.p_values
-        )
+        if self.p_values is not None:
+            table["p_value"] = self.p_values
         table["e_value"] = [
             math.nan if math.isnan(log) else evalues.exp(log) for log in self.log_e_values
         ]
@@ -120,9 +119,9 @@ class Summary(Result, kind="summary"):
         return f"Estimates, {coverage(self.alpha)} intervals, and tests against 0"
 
     def _shown(self) -> pd.DataFrame:
-        numbers = self.summary()
-        table = numbers.map("{:.4g}".format)
-        table["p_value"] = ["" if math.isnan(p) else p_value_text(p) for p in numbers["p_value"]]
+        table = self.summary().map("{:.4g}".format)
+        if self.p_values is not None:
+            table["p_value"] = ["" if math.isnan(p) else p_value_text(p) for p in self.p_values]
         table["e_value"] = ["" if math.isnan(log) else from_log(log) for log in self.log_e_values]
         return table.head(MAX_SHOWN)
 
@@ -134,10 +133,9 @@ class Summary(Result, kind="summary"):
             for name, term in self.terms.iterrows()
             if term.entries > 1
         ]
-        reading = (
-            f"A p-value of {alpha:g} or less rules out 0. The e-values are for merging with other "
-            "evidence."
-        )
+        reading = f"A p-value of {alpha:g} or less rules out 0. The e-values are for merging."
+        if self.p_values is None:
+            reading = f"An e-value of {1 / alpha:g} or more rules out 0 at α = {alpha:g}."
         adjusted = (
             f"The intervals hold all at once, and the tests are adjusted for the {plural(count, 'row')}: "
             f"the chance of any false finding in the table is at most {alpha:g}."

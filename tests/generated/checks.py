@@ -130,6 +130,19 @@ def universal_test(subject):
     if not result.report.maximised:
         missed = result.log_e_value - result.log_e_value_at(member)
         assert not missed > TOLERANCE, f"the e-value is {missed:.3g} nats above a member's"
+    assert not subject.case.null_is_true or result.p_value > 1e-6, "a true null has a tiny p-value"
+    if result.exact_p_value is None:
+        return
+    for factor in (1, 0.7, 1.5):
+        moved = {name: np.multiply(value, factor) for name, value in member.items()}
+        try:
+            at_member = result.p_value_at(member if "half" in member else moved)
+        except ValueError:
+            assert factor != 1  # It has left a simplex, or the range of a chance.
+            continue
+        assert at_member <= result.p_value * (1 + 1e-6), (
+            f"p = {result.p_value:.4g} is below a member's {at_member:.4g}, by {result.method}"
+        )
 
 
 def other_priors(subject):
@@ -160,7 +173,7 @@ def other_writing(subject):
     assert np.ptp(maxima) < 10 * TOLERANCE, f"the null's maximum moves {np.ptp(maxima):.3g} {other}"
     results = first.universal, second.universal
     logs = [each.log_e_value for each in results]
-    is_exact = ["invariant e-value" in each.method for each in results]
+    is_exact = ["Normal linear" in each.method and "exact" in each.method for each in results]
     assert is_exact[0] == is_exact[1], f"the exact test is gained or lost {other}"
     # Elsewhere the answer is random, and its random numbers go by the layout and the priors.
     same_draws = {(each.writing.in_bambi, each.writing.layout) for each in (first, second)}

@@ -11,7 +11,7 @@ import pymc_universal as pu
 from pymc_universal._model.prepare.preparation import Options
 from pymc_universal._sets.reading import Reading
 
-SEED = {"random_seed": 1}
+SEED = {"method": "e_value", "random_seed": 1}
 X = np.random.default_rng(1).normal(size=200)
 
 

@@ -31,7 +31,9 @@ def gaps(name, n, scales, seed):
     for scale in scales:
         data, truth = draw(rng, scale)
         pm.set_data(data, model=model)
-        result = pu.universal_test(null, model=model, random_seed=rng, progressbar=False)
+        result = pu.universal_test(
+            null, model=model, method="e_value", random_seed=rng, progressbar=False
+        )
         assert result.method == MOVING
         found.append((result.log_e_value, result.log_e_value_at(truth)))
     return np.transpose(found)

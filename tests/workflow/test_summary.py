@@ -26,7 +26,7 @@ def found(looms):
 
 def test_the_estimates_are_those_of_least_squares(looms, found):
     table, fit = found.summary(), smf.ols("breaks ~ wool + tension", looms[0]).fit()
-    assert list(table) == ["estimate", "lower", "upper", "e_value"]
+    assert list(table) == ["estimate", "lower", "upper", "p_value", "e_value"]
     rows = ["Intercept", "wool[B]", "tension[L]", "tension[M]"]
     assert table.loc[rows, "estimate"].tolist() == pytest.approx(fit.params.tolist())
     assert np.isnan(table.loc["sigma", "e_value"])

@@ -21,7 +21,7 @@ from pymc_universal._invariant.regression import LeastSquares
 from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._likelihood.moments import Prior
 
-PRIOR_VARIANCE = 5.0  # over that of the estimate
+PRIOR_VARIANCE = 3.5  # over that of the estimate
 #: The weight of a fixed Cauchy prior, which keeps the e-value high far from the data.
 FIXED_WEIGHT = 0.1
 N_DRAWS = 256
@@ -39,17 +39,12 @@ class Centre:
     seed: int
 
     @cached_property
-    def _units(self) -> np.ndarray:
-        """For each coordinate of θ, a step that changes the predictors by about 1."""
-        squares = sum(np.sum(each**2, axis=(0, 1)) for each in self.model.slopes)
-        counts = sum(np.count_nonzero(each, axis=(0, 1)) for each in self.model.slopes)
-        return np.sqrt(counts / squares)
-
-    @cached_property
     def _widths(self) -> np.ndarray:
-        """The same for each search coordinate, times 2."""
+        """The scale of a Cauchy prior on each search coordinate."""
         coordinates = self.model.coordinates
-        return 2 * np.where(coordinates.is_bounded | (coordinates.places < 0), 1.0, self._units)
+        return 2 * np.where(
+            coordinates.is_bounded | (coordinates.places < 0), 1.0, self.model.units
+        )
 
     @property
     def is_alone(self) -> bool:
@@ -131,7 +126,7 @@ class Centre:
     def log_fixed_numerator(self) -> float:
         """The log of the weighted numerator under the Cauchy prior, which ignores the member."""
         points, log_weights = self._draws
-        log_priors = stats.cauchy.logpdf(points, 0, self._units).sum(axis=1)
+        log_priors = stats.cauchy.logpdf(points, 0, self.model.units).sum(axis=1)
         return math.log(FIXED_WEIGHT) + float(special.logsumexp(log_weights + log_priors))
 
     def _log_terms(self, member: Member) -> tuple[np.ndarray, np.ndarray]:

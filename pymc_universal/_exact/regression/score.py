@@ -48,6 +48,13 @@ class RegressionModel:
         """Each variable's design. Shape (n_predictors, n_rows, n_params)."""
         return [rows.slopes(self.frame) for rows in self.variables]
 
+    @cached_property
+    def units(self) -> np.ndarray:
+        """For each coordinate of θ, a step that changes the predictors by about 1."""
+        squares = sum(np.sum(each**2, axis=(0, 1)) for each in self.slopes)
+        counts = sum(np.count_nonzero(each, axis=(0, 1)) for each in self.slopes)
+        return np.sqrt(counts / np.where(squares > 0, squares, 1))
+
     @property
     def n_rows(self) -> int:
         """The number of outcomes."""

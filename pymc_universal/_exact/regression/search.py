@@ -15,6 +15,7 @@ from pymc_universal._exact.regression.score import Member, Score
 from pymc_universal._exact.tests import confined
 from pymc_universal._exact.tolerances import SEARCH_MARGIN, SHARE
 
+BEND = 0.8  # of the critical value, at which the score is made level; found best by simulation
 OVERWHELMING = 1e-12  # a p-value that the likelihood alone gives, below which no tail is computed
 FARTHEST = 40.0  # standard errors from the fit, at which an end is taken to be that of the range
 MAX_RUNS, MAX_ITERATIONS = 10, 30  # of SLSQP, and in each run
@@ -58,7 +59,7 @@ class Point:
     @cached_property
     def score(self) -> Score:
         """The efficient score."""
-        return Score(self.member, self._side * self.slopes, self._entry.critical)
+        return Score(self.member, self._side * self.slopes, BEND * self._entry.critical)
 
     @cached_property
     def log_e_value(self) -> float:

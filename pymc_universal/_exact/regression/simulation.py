@@ -27,7 +27,7 @@ WORK = 60_000  # outcomes that are drawn at each member, within the next two num
 FEWEST_DRAWS, MOST_DRAWS = 400, 1000
 N_PROBES = 40  # draws at each edge
 #: The members that are drawn from, in critical values along the entry, and the chance of each.
-SHIFTS, CHANCES = np.array([0, 1, 1.8]), np.array([0.2, 0.65, 0.15])
+SHIFTS, CHANCES = np.array([0, 1.1, 1.9]), np.array([0.2, 0.65, 0.15])
 #: An end is a value that the test rejects with a z-score to spare between these two.
 LEAST_SPARE, MOST_SPARE = 0.01, 0.11
 MAX_ROUNDS = 6
