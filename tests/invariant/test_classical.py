@@ -126,7 +126,7 @@ def test_one_unknown_scale_is_seen_however_it_is_written(rng, scale):
 def test_every_interval_ends_where_its_f_statistic_rejects(rng, design):
     weights = rng.uniform(1, 2, 60)
     y = 1e6 + 3 * design[:, 1] + rng.normal(0, weights)
-    sets = pu.confidence_set(["b", "gap"], model=linear_model(design, y, weights), random_seed=1)
+    sets = pu.confidence_set(["b", "gap"], model=linear_model(design, y, weights), method="e_value")
     ends = np.c_[np.array(sets.interval("b")), sets.interval("gap")]
     fit = sm.WLS(y, design, weights**-2).fit().t_test(np.r_[np.eye(4), [[0, 0, -1, 1]]])
     for statistic in (((ends - fit.effect) / fit.sd) ** 2).ravel():
@@ -153,7 +153,7 @@ def test_the_scales_set_is_the_inverse_of_its_test(rng, scale, power):
     y = rng.normal(x @ [1, 0.3])
     with pm.Model(coords={"unit": ["only"]}):
         pm.Normal("y", x @ pm.Normal("b", shape=(1, 2)).T, **SCALES[scale](), observed=y[:, None])
-        found = pu.confidence_set("s", random_seed=1).summary().iloc[0]
+        found = pu.confidence_set("s", method="e_value").summary().iloc[0]
         ends = found[["lower", "upper"]].to_numpy(float)
         e_values = [pu.universal_test({"s": end}).e_value for end in ends]
         below = pu.universal_test({"s": pu.Between(upper=ends[0])}).e_value

@@ -58,7 +58,7 @@ def simulated(kind, count, rng):
     for _ in range(count):
         y = draw(rng)
         pm.set_data({"y_data": y}, model=model)
-        options = {"model": model, "random_seed": rng, "progressbar": False}
+        options = {"model": model, "method": "e_value", "random_seed": rng, "progressbar": False}
         yield y, truth, pu.confidence_set("b", **options), pu.summary(**options)
 
 

@@ -1,4 +1,4 @@
-"""A set leaves out the values that `universal_test` rejects, under each plan and on boundaries."""
+"""A set leaves out the values that an e-value rejects, under each plan and on boundaries."""
 
 import numpy as np
 import pymc as pm
@@ -250,7 +250,7 @@ def test_a_split_set_with_many_parameters(rng):
     with pm.Model() as model:
         rate = pm.math.exp(x @ pm.Normal("b", shape=12))
         pm.Poisson("y", rate, observed=rng.poisson(np.exp(0.4 * x[:, 0])))
-    options = {"model": model, "splits": 8, **SEED}
+    options = {"model": model, "splits": 8, "random_seed": 1}
     for end in pu.confidence_set("b[0]", **options).interval("b[0]"):
         test = pu.split_lrt({"b[0]": end}, **options)
         assert test.log_e_value == pytest.approx(np.log(20), abs=1e-2)

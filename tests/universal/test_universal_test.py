@@ -10,7 +10,7 @@ from scipy import special
 
 import pymc_universal as pu
 
-SEED = {"random_seed": 1}
+SEED = {"method": "e_value", "random_seed": 1}
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +61,7 @@ def test_a_normal_linear_null_gets_the_invariant_e_value(linear):
     null, options = {"b": {"hp": 0}}, {"model": linear[0], **SEED}
     result = pu.universal_test(null, **options)
     assert "invariant" in result.method
-    assert result.log_e_value == pu.invariant_test(null, **options).log_e_value
+    assert result.log_e_value == pu.invariant_test(null, model=linear[0]).log_e_value
     assert result.log_e_value_at({"a": 1, "b": [2, 0], "sigma": 3}) == result.log_e_value
     with pytest.raises(ValueError, match="not in the null"):
         result.log_e_value_at({"a": 1, "b": [2, 1], "sigma": 3})
@@ -79,7 +79,7 @@ def test_a_moving_support_gets_the_split_test(rng):
     with pm.Model():
         pm.Uniform("y", 0, pm.HalfNormal("top", 5), observed=rng.uniform(0, 1, 40))
         result = pu.universal_test({"top": pu.Between(2, np.inf)}, **SEED)
-        split = pu.split_lrt({"top": pu.Between(2, np.inf)}, **SEED)
+        split = pu.split_lrt({"top": pu.Between(2, np.inf)}, random_seed=SEED["random_seed"])
     # Four splits leave no doubt, so the others count as 0.
     first = special.logsumexp(split.log_e_values[:4]) - np.log(32)
     assert result.log_e_value == pytest.approx(first, abs=0.06)
@@ -137,18 +137,18 @@ def test_linear_sets_together_and_apart(linear, tmp_path):
 
 def test_an_estimator_or_splits_ask_for_the_split_test(linear):
     options = {"model": linear[0], **SEED}
-    assert len(pu.confidence_set("a", method="split", **options).splits) == 32
+    assert len(pu.confidence_set("a", **options | {"method": "split"}).splits) == 32
     for count in (2, 32):
         assert len(pu.confidence_set("a", splits=count, **options).splits) == count
     with pytest.raises(ValueError, match="`method` must be one of"):
-        pu.confidence_set("a", method="moving", **options)
+        pu.confidence_set("a", **options | {"method": "moving"})
 
 
 def test_simulated_power_is_higher_than_the_split_tests(logistic):
     truth = {"a": 0, "b": [0.45, 0, 0.5, -0.5, 0.3, 0]}
     options = {"model": logistic[0], "truth": truth, "n_sims": 6, **SEED}
     moving = pu.simulate_power({"b": {0: 0}}, **options)
-    split = pu.simulate_power({"b": {0: 0}}, method="split", **options)
+    split = pu.simulate_power({"b": {0: 0}}, **options | {"method": "split"})
     assert "move" in moving.method
     assert (moving.log_e_values - split.log_e_values).mean() > 2
 
@@ -157,10 +157,11 @@ def test_with_few_groups_little_is_lost_to_the_split_test():
     options = {"model": sleep(centred=False, slopes="independent"), **SEED}
     result = pu.universal_test({"days": 0}, **options)
     assert result.method.startswith("the mean of")
-    assert result.log_e_value >= pu.split_lrt({"days": 0}, **options).log_e_value - np.log(2) - 1e-9
+    by_splits = pu.split_lrt({"days": 0}, model=options["model"], random_seed=SEED["random_seed"])
+    assert result.log_e_value >= by_splits.log_e_value - np.log(2) - 1e-9
     found = pu.confidence_set("days", **options)
     lower, upper = found.interval("days")
-    split = pu.confidence_set("days", method="split", **options).interval("days")
+    split = pu.confidence_set("days", **options | {"method": "split"}).interval("days")
     assert lower < 10.47 < upper < lower + 1.3 * np.ptp(split)
     assert found.contains({"days": lower + 0.05})
     assert not found.contains({"days": lower - 0.05})

@@ -62,7 +62,7 @@ def test_the_infimum_over_one_nuisance_parameter(rng, n):
     with pm.Model():
         rate = pm.math.exp(pm.Normal("a") + pm.Normal("b") * x)
         pm.Poisson("y", rate, observed=rng.poisson(np.exp(1 + 2 * x / np.sqrt(n))))
-        result = pu.universal_test({"b": 0}, random_seed=0)
+        result = pu.universal_test({"b": 0}, method="e_value", random_seed=0)
     grid = np.linspace(-2, 4, 601)
     lowest = min(result.log_e_value_at({"a": a}) for a in grid)
     assert lowest - 0.01 < result.log_e_value <= lowest
@@ -75,7 +75,7 @@ def test_the_infimum_over_two_nuisance_parameters(rng, n):
         mean = pm.Normal("a") + pm.Normal("b") * x
         y = 4 * x / np.sqrt(n) + rng.standard_t(4, n)
         pm.StudentT("y", nu=4, mu=mean, sigma=pm.HalfNormal("s", 2), observed=y)
-        result = pu.universal_test({"b": 0}, random_seed=0)
+        result = pu.universal_test({"b": 0}, method="e_value", random_seed=0)
 
     def log_e(point):
         return result.log_e_value_at({"a": point[0], "s": np.exp(point[1])})
@@ -118,7 +118,9 @@ def test_the_mean_at_the_truth_is_one_by_enumeration(monkeypatch):
     whole, pointwise = np.zeros((2, len(grid)))
     for y in map(np.array, itertools.product([0, 1], repeat=n)):
         pm.set_data({"y_data": y}, model=model)
-        result = pu.universal_test({"b": 0}, model=model, random_seed=0, progressbar=False)
+        result = pu.universal_test(
+            {"b": 0}, model=model, method="e_value", random_seed=0, progressbar=False
+        )
         assert result.method == MOVING
         chance = stats.bernoulli.pmf(y[:, None], 1 / (1 + np.exp(-grid))).prod(axis=0)
         whole += chance * result.e_value

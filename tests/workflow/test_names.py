@@ -98,6 +98,7 @@ def test_a_sequence_and_a_simulation_take_them_too(counts):
         truth=truth,
         vary={"b[age]": [0, 1]},
         n_sims=3,
+        alpha=0.001,
         random_seed=1,
     )
     assert np.ravel(power.rejection_rate).tolist() == [0, 1]

@@ -32,11 +32,11 @@ def test_the_estimates_are_those_of_least_squares(looms, found):
     assert np.isnan(table.loc["sigma", "e_value"])
 
 
-def test_an_e_value_passes_the_threshold_just_where_the_interval_leaves_out_zero(found):
+def test_a_p_value_passes_the_threshold_just_where_the_interval_leaves_out_zero(found):
     table = found.summary().dropna()
     excluded = (table["lower"] > 0) | (table["upper"] < 0)
     assert 0 < excluded.sum() < len(table)
-    assert ((table["e_value"] >= 20) == excluded).all()
+    assert ((table["p_value"] <= 0.05) == excluded).all()
 
 
 def test_each_test_has_the_share_of_its_entries(looms, found):
