@@ -1,10 +1,15 @@
-"""Reading a model for the forms whose statistics have known laws. No outcome is read."""
+"""Reading a model for the forms whose statistics have known laws.
 
-from functools import cached_property
+No outcome has a say in which forms apply.
+"""
+
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
 
+from pymc_universal._core.errors import NullFitError
+from pymc_universal._core.seeds import FULL_FIT, seeded_rng
 from pymc_universal._exact.coordinates import Coordinates, EntryValue
 from pymc_universal._exact.covariance import model as normal_model
 from pymc_universal._exact.covariance.statistic import Lattice
@@ -16,9 +21,13 @@ from pymc_universal._exact.regression.score import RegressionModel
 from pymc_universal._exact.regression.simulation import RefitTails
 from pymc_universal._exact.regression.tails import ScoreTails
 from pymc_universal._exact.sandwich import Clusters
+from pymc_universal._exact.tolerances import OTHER_PEAK, RIVAL_PEAK
 from pymc_universal._exact.two_by_two import Cells, TableTails
+from pymc_universal._fit.denominator.supremum import supremum
 from pymc_universal._invariant.coefficient import Coefficient, Coefficients
 from pymc_universal._likelihood.functions import Lazy
+from pymc_universal._likelihood.parameters import Parameters
+from pymc_universal._likelihood.region import Quantity, Region, restrict
 from pymc_universal._likelihood.tolerances import LEAST_EIGENVALUE
 from pymc_universal._model.analysis import linear
 from pymc_universal._model.analysis.structure import has_monotone_links, is_binomial
@@ -134,15 +143,11 @@ class Laws:
 
     @cached_property
     def regression(self) -> RegressionModel | None:
-        """The model as independent rows whose laws are known, with no twin peaks."""
+        """The model as independent rows whose laws are known."""
         likelihood, parameters = self._likelihood, self._parameters
         if not self._is_drawn_as_written or likelihood.regression is None:
             return None
-        signed = [
-            n for n, v in parameters.variables.items() if parameters.lower[v.natural].min() < 0
-        ]
-        is_plain = has_monotone_links(self._compiled.model_graph, signed)
-        if likelihood.nonlinear_in or likelihood.on().starts().has_labels or not is_plain:
+        if likelihood.on().starts().has_labels:
             return None
         coordinates = Coordinates.of(self._prepared, parameters, self._names)
         if coordinates is None or coordinates.frame is None:
@@ -158,6 +163,29 @@ class Laws:
             supports.append(support)
         found = RegressionModel(variables, supports, coordinates, coordinates.frame)
         return found if _is_identified(found) and not self._has_edge(found) else None
+
+    @cached_property
+    def _may_have_rival_peaks(self) -> bool:
+        """Whether it is a nonlinear regression, or a coefficient's sign may not matter."""
+        parameters = self._parameters
+        signed = [
+            n for n, v in parameters.variables.items() if parameters.lower[v.natural].min() < 0
+        ]
+        is_plain = has_monotone_links(self._compiled.model_graph, signed)
+        return bool(self._likelihood.nonlinear_in) or not is_plain
+
+    def has_rival_peaks(self) -> bool:
+        """Tell from the outcomes whether a regression's searches, about one peak, may miss another."""
+        if self._centre is None or not self._may_have_rival_peaks:
+            return False
+        region, rng = restrict(self._parameters, {}, {}), seeded_rng(self.seed, FULL_FIT)
+        try:
+            fit = supremum(self._likelihood.on(), region, rng)
+        except NullFitError:
+            return True
+        own = self._centre.peak[1].log_likelihood
+        rivals = [each for each in fit.peaks[1:] if each.value > own - RIVAL_PEAK]
+        return bool(rivals or fit.log_likelihood > own + OTHER_PEAK or fit.equivalent_modes)
 
     def _has_edge(self, model: RegressionModel) -> bool:
         """Tell whether several coefficients can take a chance past 1, or a rate below 0.
@@ -187,7 +215,12 @@ class Laws:
         if name not in self._ranges:
             self._ranges[name] = self._prepared.value_range(name)
         lower, upper = (float(each[position]) for each in self._ranges[name])
-        return ScoreTails(self._centre, value, lower, upper, critical)
+        region = None
+        if self._may_have_rival_peaks:
+            functions = {name: self._compiled.function(name)}
+            shape = self._compiled.layout(name).shape
+            region = partial(_with_entry_fixed, self._parameters, functions, shape, position)
+        return ScoreTails(self._centre, value, lower, upper, critical, region)
 
     def refitted(self, entry: ScoreTails | None) -> RefitTails | None:
         """Return the tails of such an entry by simulation, if it is a parameter or a contrast."""
@@ -199,7 +232,9 @@ class Laws:
         if not is_straight or (coordinates.places < 0).any() or coordinates.size == 1:
             return None
         draw = Lazy(self._compiled.draw_as_written)
-        return RefitTails(entry.centre, entry.value, entry.lower, entry.upper, entry.critical, draw)
+        return RefitTails(
+            entry.centre, entry.value, entry.lower, entry.upper, entry.critical, entry.region, draw
+        )
 
     @cached_property
     def _cells(self) -> Cells | None:
@@ -212,6 +247,19 @@ class Laws:
     def enumerated(self, rows: ScoreTails | None) -> TableTails | None:
         """Return the tails of such an entry by enumeration, if it compares two proportions."""
         return rows and self._cells and TableTails.of(self._cells, rows)
+
+
+def _with_entry_fixed(
+    parameters: Parameters,
+    functions: dict[str, Quantity],
+    shape: tuple[int, ...],
+    position: int,
+    value: float,
+) -> Region:
+    """Return the null that one entry of the only variable in `functions` has a value."""
+    lower, upper = np.full(shape, -np.inf), np.full(shape, np.inf)
+    lower.flat[position] = upper.flat[position] = value
+    return restrict(parameters, dict.fromkeys(functions, (lower, upper)), functions)
 
 
 def _is_identified(model: RegressionModel) -> bool:

@@ -40,6 +40,7 @@ class TTails:
     value: Value
     residuals: Residuals
     guarantee: ClassVar[Guarantee] = "proved"
+    is_confined: ClassVar[bool] = False
 
     @property
     def estimate(self) -> float:
@@ -73,6 +74,7 @@ class ChiSquaredTails:
     scale: Scale
     value: Value
     guarantee: ClassVar[Guarantee] = "proved"
+    is_confined: ClassVar[bool] = False
 
     @property
     def estimate(self) -> float:
@@ -116,7 +118,7 @@ class FTest:
     clusters: Clusters | None
     guarantee: ClassVar[Guarantee] = "proved"
 
-    def run(self) -> PValue:
+    def run(self, log_e_value: float) -> PValue:
         """Compare the sum of squares that is explained with what is left."""
         null, basis, n_added = self.added.linear_null, self.added.added, self.added.n_added
         under_null = project_out(null.whitened(self.added.y), null.columns)

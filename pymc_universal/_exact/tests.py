@@ -8,10 +8,12 @@ from typing import Protocol
 
 import numpy as np
 
-from pymc_universal._core import intervals
+from pymc_universal._core import evalues, intervals
 from pymc_universal._core.guarantees import Guarantee
 from pymc_universal._exact.sandwich import Widening
-from pymc_universal._exact.tolerances import SHARE
+from pymc_universal._exact.tolerances import CONFINING_SHARE, REPORTED_SHARE, TAIL_SHARE
+
+OVERWHELMING = 1e-12  # a p-value from an e-value, below which no tail is computed
 
 #: One entry of a variable, from the natural values of shape (n_natural,).
 Value = Callable[[np.ndarray], float]
@@ -27,6 +29,10 @@ class Tails(Protocol):
     @property
     def guarantee(self) -> Guarantee:
         """Whether the supremum over the nuisance parameters is "proved", or is searched for."""
+
+    @property
+    def is_confined(self) -> bool:
+        """Whether the tail has only `TAIL_SHARE` of the error rate, and e-values have the rest."""
 
     @property
     def estimate(self) -> float:
@@ -48,7 +54,14 @@ class Tails(Protocol):
 def confined(tail: np.ndarray | float, log_e_value: np.ndarray | float) -> np.ndarray:
     """Combine a member's exact p-value with an e-value against it, as Berger and Boos do."""
     with np.errstate(over="ignore"):
-        return np.fmin(np.divide(tail, 1 - SHARE), np.exp(np.negative(log_e_value)) / SHARE)
+        return np.fmin(
+            np.divide(tail, TAIL_SHARE), np.exp(np.negative(log_e_value)) / CONFINING_SHARE
+        )
+
+
+def with_e_value(p_value: float, log_e_value: float) -> float:
+    """Lower a p-value by the reported e-value, so that overwhelming evidence needs no tail."""
+    return min(p_value, evalues.p_value(log_e_value + math.log(REPORTED_SHARE)))
 
 
 @dataclass(frozen=True)
@@ -75,8 +88,8 @@ class ExactTest(Protocol):
     def guarantee(self) -> Guarantee:
         """Whether the supremum over the null is "proved", or is searched for."""
 
-    def run(self) -> PValue:
-        """Find the p-value."""
+    def run(self, log_e_value: float) -> PValue:
+        """Find the p-value, given an e-value against the null."""
 
 
 @dataclass(frozen=True)
@@ -90,19 +103,21 @@ class EntryTails:
     def _widening(self) -> Widening | None:
         return self.tails.widening() if self.robust else None
 
-    def test(self, low: float, high: float, n_sides: int) -> PValue:
+    def test(self, low: float, high: float, n_sides: int, log_e_value: float = 0.0) -> PValue:
         """Test the null that the entry is in a range, with each finite end taking 1 / `n_sides`."""
         ends = {side: end for side, end in ((-1, low), (1, high)) if math.isfinite(end)}
-        exact = min(1.0, *(self.tails.p_value(end, side, n_sides) for side, end in ends.items()))
-        at = partial(self._at, tuple(ends), n_sides)
+        exact = bound = with_e_value(1.0, log_e_value) if self.tails.is_confined else 1.0
+        if bound > OVERWHELMING:
+            exact = min(bound, *(self.tails.p_value(e, side, n_sides) for side, e in ends.items()))
+        at = partial(self._at, tuple(ends), n_sides, bound)
         widening = self._widening
         if widening is None:
             return PValue(exact, at)
         wide = min(1.0, *(n_sides * widening.tail(end, side) for side, end in ends.items()))
         return PValue(max(exact, wide), at, widening.reason if wide > exact else "")
 
-    def _at(self, sides: tuple[int, ...], n_sides: int, natural: np.ndarray) -> float:
-        return min(1.0, *(self.tails.p_value_at(natural, side, n_sides) for side in sides))
+    def _at(self, sides: tuple[int, ...], n_sides: int, bound: float, natural: np.ndarray) -> float:
+        return min(bound, *(self.tails.p_value_at(natural, side, n_sides) for side in sides))
 
     def interval(self, level: float, lower: float, upper: float) -> tuple[np.ndarray, str]:
         """Return the values from `lower` to `upper` that are kept, and why any were added."""
@@ -129,7 +144,7 @@ class RangeTest:
         """That of the entry's tails."""
         return self.entry.tails.guarantee
 
-    def run(self) -> PValue:
+    def run(self, log_e_value: float) -> PValue:
         """Share the error rate between the finite ends."""
         n_sides = math.isfinite(self.low) + math.isfinite(self.high)
-        return self.entry.test(self.low, self.high, n_sides)
+        return self.entry.test(self.low, self.high, n_sides, log_e_value)

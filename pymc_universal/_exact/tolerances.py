@@ -1,8 +1,8 @@
 """The constants that bear on the validity of exact tails."""
 
-#: The share of α that confines the nuisance parameters. Any value in (0, 1) is valid, so long as
-#: no outcome chooses it.
-SHARE = 0.03
+#: The shares of α for a tail that is not in closed form, for the e-value that confines the nuisance
+#: parameters, and for the e-value that the result reports. They must sum to at most 1.
+TAIL_SHARE, CONFINING_SHARE, REPORTED_SHARE = 0.97, 0.025, 0.005
 
 #: Standard errors by which a searched tail is moved outward, for what its search may have left.
 #: With less, the p-value could fall below that of a member of the null.
@@ -16,6 +16,12 @@ SIMULATION_MARGIN = 4.0
 REFIT_TIE = 2e-3
 #: Standard errors by which an end lies further out still, so that the test rejects all beyond it.
 END_MARGIN = 0.006
+
+#: Nats by which a null's verified maximum may pass that of the fit that a search has followed. With
+#: more, the null has another peak, and the search says nothing about that.
+OTHER_PEAK = 0.1
+#: Nats below the best peak of the whole model, within which a second peak may hold the truth.
+RIVAL_PEAK = 15.0
 
 #: The relative error up to which a model is taken to have the structure that was read from it.
 #: With more, a statistic would be simulated under a law that is not the model's.

@@ -125,6 +125,7 @@ class TableTails:
     contrast: Contrast
     sign: int
     guarantee: ClassVar[Guarantee] = "searched"
+    is_confined: ClassVar[bool] = True
 
     @classmethod
     def of(cls, cells: Cells, rows: RegressionEntry) -> Self | None:

@@ -25,6 +25,10 @@ MAXIMUM = {
     "proved": "proved: the likelihood has no other peak.",
     "searched": "searched for, from many starts: there may be several peaks.",
 }
+OF_TAILS = {
+    "proved": "Proved, at every sample size.",
+    "searched": "At every sample size, if the search found the least favourable parameters.",
+}
 
 
 class HasReport(Result):
@@ -82,15 +86,17 @@ class ModelReport:
         """That of a test with this maximum. One that was not recorded was at least searched for."""
         return "proved" if self.maximum == "proved" else "searched"
 
-    def facts(self) -> Facts:
-        """Put it in words."""
+    def facts(self, is_exact: bool = False) -> Facts:
+        """Put it in words, for a test by an e-value or by an exact tail."""
         cost = f"{listed(self.maximised)}. That is valid, but the power is low."
         lifted = (
             f"The data press against {listed(self.lifted)}, a bound set by a prior, so the fit "
             "went past it. Consider a wider prior."
         )
         return [
-            ("Maximum", MAXIMUM.get(self.maximum, "")),
+            ("Guarantee", OF_TAILS[self.guarantee])
+            if is_exact
+            else ("Maximum", MAXIMUM.get(self.maximum, "")),
             ("Prior bounds", lifted if self.lifted else ""),
             ("Rounded", listed(self.rounded)),
             ("Units", self.units),

@@ -68,7 +68,7 @@ class EntryTests:
         self.divided = Design(self.comparison, request.scheme, request.seed).divided
         self.splits: dict[int, tuple[SplitTest, list[Numerator]]] = {}
         self._held_out: dict[tuple[int, int], _HeldOut] = {}
-        self._plans: dict[tuple[str, bool], Plan] = {}
+        self._plans: dict[tuple[str, bool, bool], Plan] = {}
 
     @cached_property
     def _coefficients(self) -> Coefficients | None:
@@ -81,7 +81,7 @@ class EntryTests:
         found = self._coefficients and self._coefficients.entry(entry.name, entry.position)
         return LinearEntry(found, entry, math.log(share), self.request.alpha) if found else None
 
-    def plan(self, entry: Entry) -> Plan:
+    def plan(self, entry: Entry, has_exact_test: bool = False) -> Plan:
         """Return the plan of the test of an arbitrary value of an entry."""
         if self.closed_form(entry, 1.0):
             return choose(Structure(has_closed_form=True))
@@ -89,7 +89,11 @@ class EntryTests:
         parameters = likelihood.parameters
         variable = parameters.variables.get(entry.name)
         place = variable.natural.start + entry.position if variable else -1
-        key = entry.name, self.request.scheme is None and place in likelihood.unidentified
+        key = (
+            entry.name,
+            self.request.scheme is None and place in likelihood.unidentified,
+            has_exact_test,
+        )
         if key not in self._plans:
             z = parameters.base + 0.1 + 0.05 * np.sin(np.arange(len(parameters.base)))
             if entry.name in parameters.variables:
@@ -97,7 +101,8 @@ class EntryTests:
                 values = parameters.natural(z, parameters.nothing_fixed())[at]
             else:
                 values = self.functions[entry.name].values(z, parameters.nothing_fixed())
-            self._plans[key] = self._design(entry, values[entry.position]).plan
+            design = self._design(entry, values[entry.position])
+            self._plans[key] = replace(design, has_exact_test=has_exact_test).plan
         return self._plans[key]
 
     def _design(self, entry: Entry, value: float) -> Design:

@@ -307,5 +307,5 @@ class ConfidenceSet(HasReport, kind="confidence_set"):
             ("Method", f"{self.method or splits}; random_seed={self.random_seed}"),
             ASSUMES,
             smoothing_fact(self.smoothing, self.bandwidths),
-            *self.report.facts(),
+            *self.report.facts(all(each.is_exact for _, each in entries)),
         ]

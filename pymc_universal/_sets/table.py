@@ -70,14 +70,14 @@ class Table:
         self.request, self.reading, self.share = request, reading, share
         self.source = source = EntryTests(request, reading)
         self.domains = {entry: reading.domain(entry) for entry in reading.entries}
-        self.plans = {entry: source.plan(entry) for entry in reading.entries}
         design = ExactDesign(source.comparison, request, request.seed)
         self.exact = {
             entry: ExactEntry(*found, domain, share, request.alpha)
             for entry, domain in self.domains.items()
             if (found := design.of_entry(entry.name, entry.position, share))
         }
-        needs_both = self.exact and design.needs_e_value
+        self.plans = {entry: source.plan(entry, entry in self.exact) for entry in reading.entries}
+        needs_both = design.needs_e_value([each.method for each in self.exact.values()])
         self._by_e_value = [each for each in self.plans if needs_both or each not in self.exact]
         self.pooled = {e: plan.n_splits for e, plan in self.plans.items() if self._may_pool(e)}
         self._pools: dict[int, float] = defaultdict(float)

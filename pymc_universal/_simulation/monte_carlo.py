@@ -11,6 +11,12 @@ import pymc as pm
 from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.parallel import batched, parallel_map
 from pymc_universal._core.seeds import TRIALS, seeded_rng
+from pymc_universal._exact.classical_ratio import (
+    ClassicalRatio,
+    DataSet,
+    RatiosTogether,
+    standardised,
+)
 from pymc_universal._invariant import alternatives, linear_nulls
 from pymc_universal._invariant.regression import LinearNull
 from pymc_universal._likelihood.interface import Likelihood
@@ -18,7 +24,6 @@ from pymc_universal._likelihood.moments import Prior
 from pymc_universal._likelihood.outcome import flat_values
 from pymc_universal._model.prepare import estimates, full_fits, preparation
 from pymc_universal._model.prepare.comparison import Comparison
-from pymc_universal._simulation.ratio import ClassicalRatio, DataSet, RatiosTogether, standardised
 from pymc_universal._simulation.results import MonteCarloResult
 from pymc_universal._simulation.simulator import Simulator
 

@@ -16,7 +16,7 @@ from pymc_universal._core.parallel import parallel_map
 from pymc_universal._core.seeds import seeded_rng
 from pymc_universal._core.splits import Explicit, SplitsLike
 from pymc_universal._core.text import listed
-from pymc_universal._exact.tests import ExactTest
+from pymc_universal._exact.pivot import PivotTest
 from pymc_universal._fit.estimators import estimate
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood import entries
@@ -30,7 +30,7 @@ from pymc_universal._simulation.results import Power
 from pymc_universal._simulation.simulator import Simulator, Truth
 from pymc_universal._universal.design import Design
 from pymc_universal._universal.evidence import Evidence
-from pymc_universal._universal.exact import ExactDesign
+from pymc_universal._universal.exact import Chosen, ExactDesign
 from pymc_universal._universal.plan import TAILS
 from pymc_universal._universal.request import Request
 
@@ -142,6 +142,7 @@ def simulate_power(
     rows = max(map(len, simulator.null.likelihood.outcomes))
 
     methods: dict[str, None] = {}
+    pivots: dict[str, list[float]] = {}
 
     def tests() -> Iterator[_Test]:
         for truth, size, number in itertools.product(truths, sizes or [rows], range(n_sims)):
@@ -151,13 +152,12 @@ def simulate_power(
                 copies.append(drawn.smoothed(settled) if settled else drawn)
             own = arguments.seed(rng)
             comparison = _pooled(copies, size, own) if sizes else copies[0]
-            design = Design(comparison, scheme, own)
-            exact = ExactDesign(comparison, request, own)
-            chosen = exact.of_null()
+            chosen = ExactDesign(comparison, request, own).of_null()
+            design = Design(comparison, scheme, own, chosen is not None)
             methods[(chosen or design.plan).method] = None
-            yield _Test(
-                design.evidence(), chosen and chosen.test, bool(chosen and exact.needs_e_value)
-            )
+            if chosen and isinstance(chosen.test, PivotTest):
+                chosen = replace(chosen, test=chosen.test.sharing(pivots))
+            yield _Test(design.evidence(), chosen)
 
     shape = [length for length in (len(values), len(sizes), n_sims) if length]
     found = parallel_map(
@@ -190,8 +190,7 @@ class _Test:
     """The test of one data set, in a form that can be sent to a worker."""
 
     evidence: Evidence
-    exact: ExactTest | None
-    needs_both: bool
+    exact: Chosen | None
 
     def run(self, threshold: float) -> tuple[float, float]:
         """Return the log e-value, which is NaN if the null could not be maximised, and the p-value."""
@@ -201,10 +200,8 @@ class _Test:
             log_e_value = -math.inf
         except NullFitError:
             log_e_value = math.nan
-        p_value = 1.0 if math.isnan(log_e_value) else evalues.p_value(log_e_value)
-        if self.exact is None:
-            return log_e_value, p_value
-        return log_e_value, max(self.exact.run().value, p_value if self.needs_both else 0.0)
+        known = -math.inf if math.isnan(log_e_value) else log_e_value
+        return log_e_value, self.exact.run(known).value if self.exact else evalues.p_value(known)
 
 
 def _truths(simulator: Simulator, truth: Any, vary: Any) -> tuple[str, np.ndarray, list[Truth]]:

@@ -48,11 +48,14 @@ class Design:
     ----------
     scheme : Scheme or None
         The splits, if the user has asked for the split test.
+    has_exact_test : bool
+        Whether an exact p-value decides, so that the e-value is only reported.
     """
 
     comparison: Comparison
     scheme: Scheme | None
     seed: int
+    has_exact_test: bool = False
 
     @cached_property
     def plan(self) -> Plan:
@@ -86,6 +89,7 @@ class Design:
         divided = self.divided
         layout = moving.layout(divided)
         return Structure(
+            has_exact_test=self.has_exact_test,
             n_coefficients=None if linear_null is None else linear_null.columns.shape[1],
             has_tangent=linear_null is not None and self._has_tangent(linear_null),
             is_smooth=bool(divided.null.bounds) and moving.is_smooth(divided),

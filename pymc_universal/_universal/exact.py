@@ -1,16 +1,23 @@
 """From a comparison to its exact tests: read the laws, choose a way, and build what it names."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import stats
 
+from pymc_universal._core import evalues
+from pymc_universal._core.parallel import one_thread
 from pymc_universal._exact.laws import Laws
 from pymc_universal._exact.normal_linear import FTest
-from pymc_universal._exact.tests import EntryTails, ExactTest, RangeTest, Tails
+from pymc_universal._exact.pivot import PivotTest
+from pymc_universal._exact.scan import ScanTest
+from pymc_universal._exact.tests import EntryTails, ExactTest, PValue, RangeTest, Tails
 from pymc_universal._invariant.design import closed_form, linear_null_of
 from pymc_universal._invariant.linear_nulls import NotInvariant
+from pymc_universal._invariant.regression import LinearNull
 from pymc_universal._model.data_checks import exposures
 from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._universal import plan
@@ -22,11 +29,18 @@ USUAL_ALPHA = 0.05
 
 @dataclass(frozen=True)
 class Chosen:
-    """An exact test, with the plan's words for it."""
+    """An exact test, its name in the plan, and whether the e-value must reject too."""
 
     test: ExactTest
     method: str
-    reason: str
+    needs_e_value: bool = False
+
+    def run(self, log_e_value: float) -> PValue:
+        """Find the p-value, given an e-value against the null."""
+        with one_thread:
+            found = self.test.run(log_e_value)
+        least = evalues.p_value(log_e_value) if self.needs_e_value else 0.0
+        return replace(found, value=max(found.value, least))
 
 
 @dataclass(frozen=True)
@@ -43,15 +57,18 @@ class ExactDesign:
             return None
         return Laws(self.comparison, self.seed)
 
-    @cached_property
-    def needs_e_value(self) -> bool:
-        """Whether a null may be rejected only if its e-value rejects it too.
+    def needs_e_value(self, methods: Collection[str]) -> bool:
+        """Tell whether some exact tests may reject a null only if its e-value rejects it too.
 
         Poisson outcomes that are all 0 or 1 may be survival data, whose exposures end at the event.
-        Only the e-value holds then. The outcomes may ask for both, since that rejects less.
+        And a likelihood may have a second peak, far from the one that is searched. The e-value
+        holds in both cases. The outcomes may ask for both tests, since that rejects less.
         """
+        if self._laws is None or not {plan.CONVOLVED, plan.REFITTED} & set(methods):
+            return False
         null = self.comparison.null
-        return bool(exposures.candidates(null.model.model_graph, null.likelihood))
+        may_be_survival = exposures.candidates(null.model.model_graph, null.likelihood)
+        return bool(may_be_survival) or self._laws.has_rival_peaks()
 
     def of_entry(self, name: str, position: int, share: float) -> tuple[EntryTails, str] | None:
         """Return an entry's tests at a share of the error rate, and their method."""
@@ -81,20 +98,35 @@ class ExactDesign:
             for name, (lower, upper) in self.comparison.null.bounds.items()
             for position in np.flatnonzero(np.isfinite(lower) | np.isfinite(upper))
         ]
-        if len(restricted) == 1:
+        linear_null = None
+        with suppress(NotInvariant):
+            linear_null = linear_null_of(self.comparison)
+        # A coefficient without which some other parameter means nothing has no regular tail.
+        scan = None if linear_null else ScanTest.of(self.comparison, None, self.seed)
+        if len(restricted) == 1 and not scan:
             name, position, low, high = restricted[0]
             if found := self.of_entry(name, position, 1.0):
-                return Chosen(RangeTest(found[0], low, high), found[1], plan.TAILS[found[1]])
-        test = self._f_test(self._laws)
-        return test and Chosen(test, plan.F_TEST, plan.TAILS[plan.F_TEST])
+                test, method = RangeTest(found[0], low, high), found[1]
+                return Chosen(test, method, self.needs_e_value([method]))
+        ways: dict[str, ExactTest | None] = {plan.SCAN: scan}
+        if linear_null:
+            ways = self._against_linear_null(linear_null, self._laws)
+        chosen = plan.choose_tail(plan.KnownLaws(frozenset(filter(ways.get, ways))))
+        return Chosen(whole, chosen) if chosen and (whole := ways[chosen]) else None
 
-    def _f_test(self, laws: Laws) -> FTest | None:
+    def _against_linear_null(self, null: LinearNull, laws: Laws) -> dict[str, ExactTest | None]:
+        comparison = self.comparison
         try:
-            added = closed_form(self.comparison, linear_null_of(self.comparison))
+            added = closed_form(comparison, null)
         except NotInvariant:
-            return None
-        if added is None:
-            return None
-        # The sandwich is for parameters of a mean, and means nothing for a variance of 0.
-        is_robust = self.request.robust and isinstance(added.added, np.ndarray)
-        return FTest(added, laws.clusters if is_robust else None)
+            return {}
+        if added:
+            # The sandwich is for parameters of a mean, and means nothing for a variance of 0.
+            is_robust = self.request.robust and isinstance(added.added, np.ndarray)
+            return {plan.F_TEST: FTest(added, laws.clusters if is_robust else None)}
+        if comparison.null.bounds:
+            return {}  # The null fixes a regular parameter, whose set inverts the e-value.
+        return {
+            plan.SCAN: ScanTest.of(comparison, null, self.seed),
+            plan.PIVOT: PivotTest.of(comparison, null, self.request.seed),
+        }

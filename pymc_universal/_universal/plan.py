@@ -22,6 +22,8 @@ NO_TEST = "no test, since the null fits all that the model does"
 # The ways to an exact p-value, as results name them.
 CLOSED_FORM = "the exact t or χ² law of a Normal linear model"
 F_TEST = "the exact F law of a Normal linear model"
+SCAN = "the exact tail of the largest F statistic, by simulation"
+PIVOT = "the exact tail of the likelihood ratio of standardised residuals, by simulation"
 SIMULATED = "the exact tail of a REML t statistic, by simulation"
 ENUMERATED = "the exact tail of the likelihood ratio, over every two-by-two table"
 REFITTED = "the exact tail of the likelihood ratio, by simulation"
@@ -30,6 +32,8 @@ CONVOLVED = "the exact tail of the efficient score, by convolution"
 TAILS = {
     CLOSED_FORM: "The null is about one number of a Normal linear model.",
     F_TEST: "The null and the alternative are Normal linear models.",
+    SCAN: "The null is a Normal linear model, and some parameter of the mean means nothing in it.",
+    PIVOT: "The null is a Normal linear model, and the alternative shifts and stretches with it.",
     SIMULATED: "The outcomes are Normal, and the null is about one number of their linear mean.",
     ENUMERATED: "The null compares two proportions, with few enough trials to list every table.",
     REFITTED: "The rows are independent and not many, and their law has a scale or a shape.",
@@ -57,6 +61,8 @@ class Structure:
     ----------
     is_split_requested : bool
         Whether the user's arguments ask for the split test.
+    has_exact_test : bool
+        Whether an exact p-value decides, so that the e-value is only reported.
     has_closed_form : bool
         Whether the null is a Normal linear model, and the alternative adds columns to it.
     is_identified : bool
@@ -78,6 +84,7 @@ class Structure:
     """
 
     is_split_requested: bool = False
+    has_exact_test: bool = False
     has_closed_form: bool = False
     is_identified: bool = True
     n_coefficients: int | None = None
@@ -125,6 +132,8 @@ def choose(structure: Structure) -> Plan:
         return Plan({INVARIANT: 1.0}, "The null and the alternative are Normal linear models.")
     if not structure.is_identified:
         return Plan({NO_TEST: 1.0}, "The coefficient's column is a combination of the others.")
+    if structure.has_exact_test and structure.n_groups < 2:
+        return Plan({NO_TEST: 1.0}, "One unit cannot be split.")
     obstacle = _obstacle_to_moving(structure)
     is_linear = structure.n_coefficients is not None
     if obstacle and is_linear and not structure.has_tangent:
@@ -162,7 +171,7 @@ def _obstacle_to_moving(structure: Structure) -> str:
 
 @dataclass(frozen=True)
 class KnownLaws:
-    """What the model, the covariates and the sizes say of one entry's exact tests.
+    """What the model, the covariates and the sizes say of a null's exact tests.
 
     Attributes
     ----------
@@ -175,9 +184,9 @@ class KnownLaws:
     """
 
     ways: frozenset[str]
-    n_rows: int
-    n_params: int
-    has_shapes: bool
+    n_rows: int = 0
+    n_params: int = 1
+    has_shapes: bool = False
 
 
 def choose_tail(laws: KnownLaws) -> str | None:

@@ -133,7 +133,7 @@ class UniversalResult(Evidence, HasReport, kind="universal_test"):
             ("Method", f"{method}; random_seed={self.random_seed}"),
             ASSUMES,
             ("Smoothing", smoothed),
-            *self.report.facts(),
+            *self.report.facts(self.exact_p_value is not None),
         ]
 
     def _verdict(self, null: str = "the null") -> Facts:

@@ -9,7 +9,6 @@ import pymc as pm
 
 from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.guarantees import weakest
-from pymc_universal._core.parallel import one_thread
 from pymc_universal._core.text import listed, shown
 from pymc_universal._fit.estimators.estimate import fix_point
 from pymc_universal._likelihood.bounds import variable_names
@@ -19,6 +18,7 @@ from pymc_universal._model.prepare.full_fits import fit_subsample
 from pymc_universal._model.prepare.hypothesis import Null
 from pymc_universal._universal.design import Design
 from pymc_universal._universal.exact import ExactDesign
+from pymc_universal._universal.plan import CLOSED_FORM, F_TEST, TAILS
 from pymc_universal._universal.request import Request
 from pymc_universal._universal.result import UniversalResult
 
@@ -119,7 +119,8 @@ def run(null: Any, request: Request, *, with_estimate: bool = True) -> Universal
     """Read a null, choose its e-value and any exact p-value, and find them."""
     plain = Comparison.of(*preparation.read(null, request.model, request.options))
     comparison = plain.bounded(request.smoothing, fit_subsample, request.seed)
-    design = Design(comparison, request.scheme, request.seed)
+    chosen = ExactDesign(comparison, request, request.seed).of_null()
+    design = Design(comparison, request.scheme, request.seed, chosen is not None)
     evidence = design.evidence()
     found = evidence.run(request.threshold, request.for_each)
     report = comparison.report(evidence.units, found.fits)
@@ -136,18 +137,17 @@ def run(null: Any, request: Request, *, with_estimate: bool = True) -> Universal
         random_seed=request.seed,
         _at=lambda point: found.at(_member(comparison.null, point)),
     )
-    exact = ExactDesign(comparison, request, request.seed)
-    if (chosen := exact.of_null()) is None:
+    if chosen is None:
         return result
-    with one_thread:
-        tail = chosen.test.run()
-    guarantees = [chosen.test.guarantee, *([result.guarantee] if exact.needs_e_value else [])]
+    tail = chosen.run(found.log_e_value)
+    # Any other tail shares the error rate with the e-value.
+    of_e_value = "proved" if chosen.method in (CLOSED_FORM, F_TEST) else result.guarantee
     return replace(
         result,
         method=chosen.method,
-        reason=chosen.reason,
-        report=replace(report, maximum=weakest(guarantees), units=""),
-        exact_p_value=max(tail.value, result.p_value if exact.needs_e_value else 0.0),
+        reason=TAILS[chosen.method],
+        report=replace(report, maximum=weakest([chosen.test.guarantee, of_e_value]), units=""),
+        exact_p_value=tail.value,
         widened=tail.widened or None,
         _p_value_at=lambda point: tail.at(_member(comparison.null, point)),
     )

@@ -21,7 +21,7 @@ from pymc_universal._exact.coordinates import EntryValue
 from pymc_universal._exact.covariance.statistic import Covariance, Fits, Lattice
 from pymc_universal._exact.sandwich import Clusters, Sandwich, Widening
 from pymc_universal._exact.tests import confined
-from pymc_universal._exact.tolerances import END_MARGIN, SHARE, TAIL_MARGIN
+from pymc_universal._exact.tolerances import CONFINING_SHARE, END_MARGIN, TAIL_MARGIN, TAIL_SHARE
 from pymc_universal._invariant.regression import LeastSquares
 from pymc_universal._likelihood.outcome import flat_values
 
@@ -176,6 +176,7 @@ class SimulatedTails:
     value: EntryValue
     slopes: np.ndarray
     guarantee: ClassVar[Guarantee] = "searched"
+    is_confined: ClassVar[bool] = True
 
     @cached_property
     def _contrast(self) -> np.ndarray:
@@ -244,7 +245,7 @@ class SimulatedTails:
             return _log(float(confined(n_sides * self._tail(member)(t), log_e_value)))
 
         at_best = log_p_value(*self.simulation.at(self.simulation.best))
-        worst = self._highest(log_p_value, -math.log(SHARE) - at_best)[0]
+        worst = self._highest(log_p_value, -math.log(CONFINING_SHARE) - at_best)[0]
         return TAIL_MARGIN * math.exp(log_p_value(*self.simulation.at(worst)))
 
     def p_value_at(self, natural: np.ndarray, side: int, n_sides: int) -> float:
@@ -269,7 +270,7 @@ class SimulatedTails:
 
     def _critical_value(self, level: float) -> float:
         simulation = self.simulation
-        wanted, most = (1 - SHARE) * level / 2, -math.log(SHARE * level)
+        wanted, most = TAIL_SHARE * level / 2, -math.log(CONFINING_SHARE * level)
 
         def critical(x: np.ndarray) -> float:
             tail = self._tail(simulation.at(x)[0])

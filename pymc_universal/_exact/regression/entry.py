@@ -1,16 +1,21 @@
 """One entry of a regression: its value, its gradient and its sandwich."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
+from pymc_universal._core.errors import NullFitError
 from pymc_universal._core.guarantees import Guarantee
+from pymc_universal._core.seeds import NULL_FIT, seeded_rng
 from pymc_universal._exact.coordinates import EntryValue
 from pymc_universal._exact.regression.centre import Centre
 from pymc_universal._exact.sandwich import Widening
+from pymc_universal._fit.denominator.supremum import supremum
+from pymc_universal._likelihood.region import Region
 from pymc_universal._model.analysis.linear import LONG_STEP
 
 
@@ -22,6 +27,8 @@ class RegressionEntry:
     ----------
     critical : float
         About the z-score at which its tests are to be sharpest.
+    region : callable or None
+        If the likelihood may have several peaks: from a value, to the null that the entry has it.
     """
 
     centre: Centre
@@ -29,7 +36,23 @@ class RegressionEntry:
     lower: float
     upper: float
     critical: float
+    region: Callable[[float], Region] | None
     guarantee: ClassVar[Guarantee] = "searched"
+
+    @property
+    def is_confined(self) -> bool:
+        """Whether there is any nuisance parameter, or any other peak, to rule out."""
+        return not self.centre.is_alone
+
+    def highest(self, value: float) -> float:
+        """Bound the log-likelihood where the entry has a value; -inf if a local fit is enough."""
+        if self.region is None:
+            return -math.inf
+        rng = seeded_rng(self.centre.seed, NULL_FIT)
+        try:
+            return supremum(self.centre.likelihood.on(), self.region(value), rng).log_likelihood
+        except (NullFitError, ValueError):
+            return math.inf
 
     @cached_property
     def estimate(self) -> float:

@@ -12,11 +12,10 @@ from scipy import optimize
 
 from pymc_universal._exact.regression.entry import RegressionEntry
 from pymc_universal._exact.regression.score import Member, Score
-from pymc_universal._exact.tests import confined
-from pymc_universal._exact.tolerances import SEARCH_MARGIN, SHARE
+from pymc_universal._exact.tests import OVERWHELMING, confined
+from pymc_universal._exact.tolerances import CONFINING_SHARE, OTHER_PEAK, SEARCH_MARGIN
 
 BEND = 0.8  # of the critical value, at which the score is made level; found best by simulation
-OVERWHELMING = 1e-12  # a p-value that the likelihood alone gives, below which no tail is computed
 FARTHEST = 40.0  # standard errors from the fit, at which an end is taken to be that of the range
 MAX_RUNS, MAX_ITERATIONS = 10, 30  # of SLSQP, and in each run
 FIRST_REACH = 0.7  # of a run, along each variable
@@ -226,15 +225,26 @@ class Search(ABC):
         distance = min(self._distance(value), FARTHEST)
         if distance <= 0:
             return 1.0
-        bound = 1.0
+        bound, highest = 1.0, self.entry.highest(value)
         with suppress(Unsettled):
             middle = self._on_null(distance)
+            reached = self.point(middle).log_likelihood
             if not self.centre.is_alone:
-                log_e_value = self.centre.log_fixed_numerator - self.point(middle).log_likelihood
+                log_e_value = self.centre.log_fixed_numerator - max(reached, highest)
                 bound = float(confined(math.inf, log_e_value - SEARCH_MARGIN))
-            if bound > OVERWHELMING:
+            if bound > OVERWHELMING and highest < reached + OTHER_PEAK:
                 return min(bound, self._least_favourable(distance, middle, n_sides))
         return bound
+
+    def _is_only_peak(self, distance: float) -> bool:
+        """Tell whether the fit that was followed to some distance is still the best one there."""
+        if self.entry.region is None:
+            return True
+        try:
+            point = self.point(self._on_null(distance))
+        except Unsettled:
+            return False
+        return self.entry.highest(point.value) < point.log_likelihood + OTHER_PEAK
 
     @np.errstate(all="ignore")
     def end(self, level: float) -> float:
@@ -243,10 +253,10 @@ class Search(ABC):
         try:
             loss, variables = self._furthest_kept(level)
         except Unsettled:
-            least = self.centre.log_fixed_numerator + math.log(SHARE * level) - 0.1
+            least = self.centre.log_fixed_numerator + math.log(CONFINING_SHARE * level) - 0.1
             with suppress(Unsettled):
                 if not self.centre.is_alone:
                     loss, variables = self._contour(least)
-        if -loss < FARTHEST:
+        if -loss < FARTHEST and self._is_only_peak(-loss):
             return self.point(variables).value
         return self.entry.lower if self.side > 0 else self.entry.upper

@@ -19,7 +19,13 @@ from pymc_universal._exact.regression.entry import RegressionEntry
 from pymc_universal._exact.regression.refits import Outcomes, Refits
 from pymc_universal._exact.regression.search import FARTHEST, Point, Search, Unsettled
 from pymc_universal._exact.tests import confined
-from pymc_universal._exact.tolerances import MASS_ERROR, REFIT_TIE, SHARE, SIMULATION_MARGIN
+from pymc_universal._exact.tolerances import (
+    CONFINING_SHARE,
+    MASS_ERROR,
+    REFIT_TIE,
+    SIMULATION_MARGIN,
+    TAIL_SHARE,
+)
 from pymc_universal._likelihood.functions import Lazy
 from pymc_universal._likelihood.moments import Draw
 
@@ -162,7 +168,7 @@ class _Search(Search):
 
     def _heaviest(self, middle: np.ndarray, p_value: float) -> list[np.ndarray]:
         """List the members that may give more than a p-value, of which `middle` is the fit."""
-        most = -math.log(SHARE * p_value)
+        most = -math.log(CONFINING_SHARE * p_value)
         # The steps leave the entry as it is, and each moves one coordinate as far as it can.
         across = self._across / self._error
         steps = self.root - np.outer(self.root @ across, across)
@@ -188,7 +194,7 @@ class _Search(Search):
     def _least_favourable(self, distance: float, middle: np.ndarray, n_sides: int) -> float:
         def p_value(variables: np.ndarray) -> float:
             found = self._simulated(variables)
-            return n_sides * found.tail(found.roots[0], SIMULATION_MARGIN) / (1 - SHARE)
+            return n_sides * found.tail(found.roots[0], SIMULATION_MARGIN) / TAIL_SHARE
 
         first = p_value(middle)
         return first if first >= 1 else max(first, *map(p_value, self._heaviest(middle, first)))
@@ -202,8 +208,8 @@ class _Search(Search):
             found = self._contour(peak - root**2 / 2)
             if -found[0] >= FARTHEST:
                 return found
-            p_value = self.p_value(self.point(found[1]).value, 2)
-            spare = -float(special.ndtri(max(p_value / 2, 1e-300))) - wanted
+            p_value = self._least_favourable(-found[0], found[1], 2)
+            spare = -float(special.ndtri(np.clip(p_value / 2, 1e-300, 0.5))) - wanted
             if spare > LEAST_SPARE:
                 rejected.append(found)
             if LEAST_SPARE < spare < MOST_SPARE or len(rejected) > 2:

@@ -16,7 +16,7 @@ from pymc_universal._core.seeds import NULL_FIT, seeded_rng
 from pymc_universal._exact.regression.entry import RegressionEntry
 from pymc_universal._exact.regression.search import FARTHEST, Point, Search, Smooth
 from pymc_universal._exact.tests import confined
-from pymc_universal._exact.tolerances import END_MARGIN, SEARCH_MARGIN, SHARE
+from pymc_universal._exact.tolerances import CONFINING_SHARE, END_MARGIN, SEARCH_MARGIN, TAIL_SHARE
 
 FEW_STEPS = 8  # distinct sizes of term, up to which the statistic may lie on a lattice
 MAX_CALIBRATIONS = 5
@@ -92,7 +92,9 @@ class _Search(Search):
         def slack(variables: np.ndarray) -> float:
             if self._is_hopeless(variables):
                 return far[0](variables) - 200 / self.radius
-            most = math.log((1 - SHARE) / SHARE / n_sides) - special.log_ndtr(-variables[-1])
+            most = math.log(TAIL_SHARE / CONFINING_SHARE / n_sides) - special.log_ndtr(
+                -variables[-1]
+            )
             return (most - self.point(variables).log_e_value) / self.radius
 
         def gradient(variables: np.ndarray) -> np.ndarray:
@@ -178,12 +180,12 @@ class _Search(Search):
         z = self._least(loss, [self._beyond(distance)], start, (-1, 30), n_sides)[0]
         if z < -0.99:
             return 1.0
-        return n_sides * float(special.ndtr(SEARCH_MARGIN - z)) / (1 - SHARE)
+        return n_sides * float(special.ndtr(SEARCH_MARGIN - z)) / TAIL_SHARE
 
     def _furthest_kept(self, level: float) -> tuple[float, np.ndarray]:
         z = END_MARGIN - float(special.ndtri(level / 2))
         if not self.centre.is_alone:
-            z = END_MARGIN + SEARCH_MARGIN - float(special.ndtri((1 - SHARE) * level / 2))
+            z = END_MARGIN + SEARCH_MARGIN - float(special.ndtri(TAIL_SHARE * level / 2))
         loss, variables = self._contour(self.point(self.origin).log_likelihood - z**2 / 2)
         if -loss >= FARTHEST:
             return loss, variables

@@ -60,6 +60,12 @@ def not_linear(model_graph: ModelGraph, fixed_names: Collection[str] = ()) -> st
     return ""
 
 
+def mean_names(model_graph: ModelGraph) -> list[str]:
+    """Name the variables on which a Normal model's mean depends."""
+    means = (arguments(obs.graph)[0] for obs in model_graph.observed)
+    return [each.name for each in model_graph.parents(*means)]
+
+
 def coefficient_names(model_graph: ModelGraph) -> list[str]:
     """Name the variables in which a Normal model's mean is affine, jointly with its effects."""
     means, scales = zip(*(arguments(obs.graph) for obs in model_graph.observed), strict=True)
