@@ -159,7 +159,9 @@ def local_level(rows, rng):
     def log_likelihood(theta):
         covariance = np.exp(2 * theta[2]) * shared + np.exp(2 * theta[3]) * np.eye(rows)
         errors = y - theta[0] * x - theta[1]
-        return -(np.linalg.slogdet(covariance)[1] + errors @ np.linalg.solve(covariance, errors)) / 2
+        return (
+            -(np.linalg.slogdet(covariance)[1] + errors @ np.linalg.solve(covariance, errors)) / 2
+        )
 
     return model, "b", profile_width(log_likelihood, np.zeros(4))
 

@@ -11,3 +11,7 @@ class NullFitError(RuntimeError):
 
 class SamplingWarning(UserWarning):
     """Posterior draws on D1 mixed poorly. The e-value is valid, but may have less power."""
+
+
+class TooFewRows(ValueError):
+    """The rows cannot be divided."""

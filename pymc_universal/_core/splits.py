@@ -10,6 +10,7 @@ from typing import Any, overload
 import numpy as np
 
 from pymc_universal._core import arguments
+from pymc_universal._core.errors import TooFewRows
 from pymc_universal._core.text import shown
 
 MAX_SPLITS = 20_000
@@ -283,7 +284,7 @@ class Splits(Sequence[np.ndarray]):
     def draw(cls, scheme: Scheme, units: Units, rng: np.random.Generator) -> "Splits":
         """Make the splits of a scheme."""
         if max(len(stratum) for stratum in units.strata) < 2:
-            raise ValueError(
+            raise TooFewRows(
                 "Too few rows: a split needs at least two rows (or groups), one for D0 and one "
                 "for D1."
             )

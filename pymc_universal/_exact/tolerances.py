@@ -12,6 +12,8 @@ TAIL_MARGIN = 1.02
 #: Standard errors of a simulated tail that are added to it, since the draws at one member say only
 #: roughly what those at the next would. With fewer, a member's p-value could exceed the null's.
 SIMULATION_MARGIN = 4.0
+#: The draws just short of the observed statistic, of which the heaviest is added to the tail.
+N_NEXT = 5
 #: Refitted statistics this close are tied, since each fit stops short by a little.
 REFIT_TIE = 2e-3
 #: Standard errors by which an end lies further out still, so that the test rejects all beyond it.

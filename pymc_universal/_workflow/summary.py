@@ -10,7 +10,7 @@ import pymc as pm
 
 from pymc_universal._check.check_model import check_model
 from pymc_universal._core import arguments, docstrings
-from pymc_universal._core.errors import NullFitError, UnsupportedModelError
+from pymc_universal._core.errors import NullFitError, TooFewRows, UnsupportedModelError
 from pymc_universal._core.guarantees import Guarantee, weakest
 from pymc_universal._likelihood.bounds import Between, OutsideSupport
 from pymc_universal._model.prepare import draws
@@ -143,7 +143,7 @@ def summary(
             guarantees.append(test.guarantee)
     try:
         check, unchecked = check_model(model=model, **common), ""
-    except (UnsupportedModelError, NullFitError) as error:
+    except (UnsupportedModelError, NullFitError, TooFewRows) as error:
         check, unchecked = None, str(error)
     return Summary(
         sets=sets,

@@ -1,6 +1,7 @@
 """The tail of a sum of independent terms, each with a finite law."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -45,6 +46,22 @@ class Sum:
         totals = np.add.reduceat(weights, self.starts)
         return tops + np.log(totals), weights / totals.repeat(self._sizes)
 
+    def cumulants(self, tilt: float) -> np.ndarray:
+        """Return each term's cumulant generating function and three derivatives: (4, n_terms)."""
+        log_means, weights = self.tilted(tilt)
+        means = np.add.reduceat(weights * self.values, self.starts)
+        centred = self.values - means.repeat(self._sizes)
+        squares = weights * centred * centred
+        moments = np.add.reduceat([squares, squares * centred], self.starts, axis=1)
+        return np.vstack([log_means, means, moments])
+
+    def cumulant_slopes(self, tilt: float, factors: Sequence[float]) -> np.ndarray:
+        """Differentiate a weighted sum of the first three of those along each node's value."""
+        means, variances = self.cumulants(tilt)[1:3].repeat(self._sizes, axis=1)
+        centred = self.values - means
+        slopes = tilt, 1 + tilt * centred, 2 * centred + tilt * (centred**2 - variances)
+        return self.tilted(tilt)[1] * sum(map(np.multiply, factors, slopes))
+
     def saddlepoint(self, t: float) -> float:
         """Return the tilt at which the sum has the mean `t`, or the nearest that is allowed."""
         sign = math.copysign(1, t)
@@ -58,7 +75,7 @@ class Sum:
             low, high = (size, high) if mean < abs(t) else (low, size)
             # A heavy tail makes the mean grow exponentially, and on this scale it is nearly linear.
             step = (math.asinh(abs(t)) - math.asinh(mean)) * math.hypot(1, mean) / variance
-            if step**2 * variance < 1e-6 or high < 1.001 * low:
+            if step**2 * variance < 1e-12 or high < 1.00001 * low:
                 break
             size = size + step if low < size + step < high else math.sqrt(low * high)
         return sign * size

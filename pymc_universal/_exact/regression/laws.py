@@ -13,7 +13,7 @@ from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._likelihood.regression import RowModel
 
 SETTLED = 1e-8  # the error of a row's mass at which its nodes stay where they are
-MAX_REFINEMENTS = 24
+MAX_REFINEMENTS, FINEST = 30, 3
 PROBED_ROWS = 8
 #: An arbitrary outcome on each support that a continuous law may have, narrowest first.
 CONTINUOUS: dict[Support, float] = {"unit": 0.4, "positive": 1.3, "real": 0.3}
@@ -201,16 +201,20 @@ class Quadrature:
     def law(self, predictors: Sequence[np.ndarray]) -> Law:
         """Evaluate the law, on nodes that have followed it for as long as that helped."""
         law = best = self.on_these_nodes(predictors)
+        has_stalled = False
         for _ in range(MAX_REFINEMENTS):
-            is_off = law.errors > SETTLED
+            is_off, before = law.errors > SETTLED, law.errors.sum()
             if not is_off.any():
                 break
-            before = law.errors.sum()
-            nodes = law.nodes.refined(law.log_chances, is_off)
+            if not has_stalled or (is_off & ~law.nodes.is_integrated).any():
+                nodes = law.nodes.refined(law.log_chances, is_off)
+            elif before > MASS_ERROR and law.nodes.fineness < FINEST:
+                nodes = replace(law.nodes, fineness=law.nodes.fineness + 1)
+            else:
+                break
             law = Quadrature(self.rows, nodes).on_these_nodes(predictors)
             best = min(best, law, key=lambda each: each.errors.sum())
-            if law.errors.max() < 1e-4 and before / 2 < law.errors.sum() < 2 * before:
-                break
+            has_stalled |= law.errors.max() < 1e-2 and before / 2 < law.errors.sum() < 2 * before
         return best
 
     @classmethod

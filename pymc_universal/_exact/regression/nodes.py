@@ -33,6 +33,8 @@ class Nodes:
         Marks the rows that have a grid too: continuous outcomes, and counts with a wide range.
     centre, spread : numpy.ndarray
         Where that grid lies, on a scale that makes the support the whole line.
+    fineness : int
+        By which its number of nodes is multiplied.
     """
 
     support: Support
@@ -41,6 +43,7 @@ class Nodes:
     is_integrated: np.ndarray
     centre: np.ndarray
     spread: np.ndarray
+    fineness: int = 1
 
     @classmethod
     @np.errstate(all="ignore")
@@ -56,7 +59,8 @@ class Nodes:
 
     @cached_property
     def _grid(self) -> np.ndarray:
-        return np.linspace(-5, 5, np.clip(NODES // len(self.first), FEWEST_NODES, MOST_NODES))
+        count = np.clip(NODES // len(self.first), FEWEST_NODES, MOST_NODES)
+        return np.linspace(-5, 5, self.fineness * count)
 
     @cached_property
     def sizes(self) -> np.ndarray:

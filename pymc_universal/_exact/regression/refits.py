@@ -126,17 +126,26 @@ class Refits:
         firsts = range(0, len(outcomes[0]), size)
         return np.concatenate([self._roots([y[i : i + size] for y in outcomes], x) for i in firsts])
 
-    def _roots(self, outcomes: Outcomes, x: np.ndarray) -> np.ndarray:
-        def objectives(sets: np.ndarray) -> Callable[[np.ndarray], Derivatives]:
-            return self._objective([y[sets] for y in outcomes])
+    def on_null(self, outcomes: Outcomes, x: np.ndarray) -> np.ndarray:
+        """Fit each set with the entry as it is at `x`. Shape (n_sets, n_params)."""
+        starts = np.tile(self._forward @ x, (len(outcomes[0]), 1))
+        return self._fit(outcomes, starts, is_held=True)[0] @ self._backward.T
 
-        start, is_log = self._forward @ x, self.model.coordinates.is_bounded
-        free = np.full(len(x), np.inf)
-        is_held = np.arange(len(x)) == self._tested
-        null = Box(np.where(is_held, start, -free), np.where(is_held, start, free), is_log)
-        on_null, low = highest_reached(
-            objectives, np.tile(start, (len(outcomes[0]), 1)), null, LEFT
-        )
-        fitted, high = highest_reached(objectives, on_null, Box(-free, free, is_log), LEFT)
-        signs = np.sign(fitted[:, self._tested] - start[self._tested])
+    def _roots(self, outcomes: Outcomes, x: np.ndarray) -> np.ndarray:
+        starts = np.tile(self._forward @ x, (len(outcomes[0]), 1))
+        on_null, low = self._fit(outcomes, starts, is_held=True)
+        fitted, high = self._fit(outcomes, on_null, is_held=False)
+        signs = np.sign((fitted - starts)[:, self._tested])
         return np.nan_to_num(signs * np.sqrt(2 * np.maximum(high - low, 0)), posinf=0, neginf=0)
+
+    def _fit(
+        self, outcomes: Outcomes, starts: np.ndarray, is_held: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Climb from each start, perhaps with the entry held. Return the points and their values."""
+        lower, upper = np.full((2, starts.shape[1]), [[-np.inf], [np.inf]])
+        if is_held:
+            lower[self._tested] = upper[self._tested] = starts[0, self._tested]
+        box = Box(lower, upper, self.model.coordinates.is_bounded)
+        return highest_reached(
+            lambda sets: self._objective([y[sets] for y in outcomes]), starts, box, LEFT
+        )

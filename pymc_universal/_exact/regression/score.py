@@ -17,10 +17,11 @@ from functools import cached_property
 import numpy as np
 
 from pymc_universal._exact.coordinates import Coordinates
-from pymc_universal._exact.regression.convolution import LEAST_TILT, Sum
+from pymc_universal._exact.regression.convolution import LEAST_TILT, MOST_TILT, Sum
 from pymc_universal._exact.regression.laws import Law, Quadrature, Rows
 from pymc_universal._exact.regression.nodes import Support
 
+DAMPING = 12.0  # of the second part, which would swamp the first where the rows are very skewed
 RIDGE = 1e-10  # relative, which keeps an information that has all but vanished invertible
 STEP = 1e-5  # of a row's predictor, in standard deviations of its estimate from that row
 
@@ -157,12 +158,14 @@ class Score:
     """The statistic at a member, against larger values of an entry whose gradient is `slopes`."""
 
     def __init__(self, member: Member, slopes: np.ndarray, critical: float) -> None:
-        self.member, self._half = member, critical / 2
+        self.member = member
         self.error = math.sqrt(slopes @ member.inverse @ slopes)
         self._u = u = member.inverse @ slopes / self.error
         self._nuisance = member.inverse - np.outer(u, u)
         self._along_u = [member.along(which, u) for which in range(len(member.laws))]
         self._k = member.moment([each**2 for each in self._along_u])
+        skewness = (critical / 2) ** 2 * (self._k @ self._nuisance @ self._k)
+        self._half = critical / 2 / math.sqrt(1 + DAMPING * skewness)
         direction = u - self._half * self._nuisance @ self._k
         self._length = math.sqrt(direction @ member.information @ direction)
         self._direction = direction / self._length
@@ -184,46 +187,69 @@ class Score:
         return self.law.saddlepoint(self.observed)
 
     @cached_property
-    def _tilted(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.law.tilted(self._tilt)
+    def _cumulants(self) -> np.ndarray:
+        """The cumulant generating function and its first three derivatives, at the saddlepoint."""
+        return self.law.cumulants(self._tilt).sum(axis=1)
 
     @cached_property
-    def root(self) -> float:
-        """The signed root of twice Chernoff's exponent, which is near the exact tail's z-score."""
-        if abs(self._tilt) <= 1.01 * LEAST_TILT and abs(self.observed) < 2 * LEAST_TILT:
-            return self.observed
-        exponent = self._tilt * self.observed - self._tilted[0].sum()
-        return math.copysign(math.sqrt(2 * max(exponent, 0.0)), self._tilt)
+    def _saddlepoint_z(self) -> tuple[float, np.ndarray]:
+        """Return r*, and its slopes along the observed value and the first three cumulants."""
+        tilt, (log_mean, _, variance, third) = self._tilt, self._cumulants
+        root = math.sqrt(2 * max(tilt * self.observed - log_mean, 0.0))
+        if min(tilt, root) < 3 * LEAST_TILT:
+            # Its formula is 0 / 0 at the mean, and this is the limit.
+            return self.observed + float(np.clip(third, -2, 2)) / 6, np.array([1.0, 0, 0, 0])
+        # The second term keeps the tail under Chernoff's bound, where the variance has run out.
+        floor = root**4 / (4 + root**4) / (2 * math.pi)
+        square = tilt**2 * variance + floor
+        correction = math.log(square / root**2) / 2
+        floor_slope = 16 * floor / root / (4 + root**4)
+        by_root = 1 - (correction + 1) / root**2 + floor_slope / (2 * square * root)
+        by_variance = tilt**2 / (2 * square * root)
+        by_tilt = (tilt * variance / (square * root) + by_variance * third) / max(variance, 1e-6)
+        by_tilt *= tilt < 0.99 * MOST_TILT
+        slopes = [by_root * tilt / root + by_tilt, -by_root / root, -by_tilt, by_variance]
+        return root + correction / root, np.array(slopes)
 
-    def root_gradient(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the gradient of `root` along θ with `slopes` held, and that along `slopes`.
+    @property
+    def z(self) -> float:
+        """Barndorff-Nielsen's saddlepoint approximation to the z-score of the tail."""
+        return self._saddlepoint_z[0]
 
-        The exponent is at its highest in the tilt, so that is held too. The rest is the chain
-        rule, backward through the formulas above.
+    def z_gradient(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the gradient of `z` along θ with `slopes` held, and that along `slopes`.
+
+        This is the chain rule, backward through the formulas above.
         """
         member, half, u, k, tilt = self.member, self._half, self._u, self._k, self._tilt
+        by_observed, *by_cumulants = self._saddlepoint_z[1]
+        by_values = self.law.cumulant_slopes(tilt, by_cumulants)
         cuts = np.cumsum([len(law.log_chances) for law in member.laws])[:-1]
-        pairs = zip(member.laws, np.split(self._tilted[1], cuts), strict=True)
-        means = [
-            np.add.reduceat(law.scores * each, law.nodes.starts, axis=1) for law, each in pairs
-        ]
-        by_b = tilt * (member.score - member.model.summed(means)) / self._length
-        by_k = -half * self._nuisance @ by_b
+        pairs = zip(member.laws, np.split(by_values, cuts), strict=True)
+        sums = [np.add.reduceat(law.scores * each, law.nodes.starts, axis=1) for law, each in pairs]
+        by_b = by_observed * member.score + member.model.summed(sums)
+        # The statistic is scaled to a variance of 1.
+        by_length = float(by_b @ self._direction)
+        by_b = (by_b - by_length * member.information @ self._direction) / self._length
+        by_skewness = DAMPING * half**3 / 2 * (by_b @ self._nuisance @ k)
+        by_k = self._nuisance @ (2 * by_skewness * k - half * by_b)
         products = [each * member.along(i, by_k) for i, each in enumerate(self._along_u)]
         by_u = by_b + half * ((u @ k) * by_b + (u @ by_b) * k) + 2 * member.moment(products)
-        by_information = half * np.outer(member.inverse @ by_b, member.inverse @ k)
+        by_u -= 2 * by_skewness * (u @ k) * k
+        by_information = np.outer(
+            member.inverse @ (half * by_b - by_skewness * k), member.inverse @ k
+        )
         by_information += np.outer((by_u @ u) * u / 2 - member.inverse @ by_u, u)
+        by_information -= by_length / 2 * np.outer(self._direction, self._direction)
 
         def by_row(which: int, law: Law, observed: np.ndarray) -> np.ndarray:
             weights = member.model.slopes[which] @ self._direction
             terms = Sum(law.combined(weights), law.log_chances, law.nodes.starts)
-            exponents = tilt * np.sum(weights * observed, axis=0) - terms.tilted(tilt)[0]
+            own = by_observed * np.sum(weights * observed, axis=0)
             skewness = member.along(which, u, law) ** 2 * member.along(which, by_k, law)
-            return exponents + law.mean(skewness)
+            return own + by_cumulants @ terms.cumulants(tilt)[:3] + law.mean(skewness)
 
-        divisor = self.root if abs(self.root) > LEAST_TILT else tilt
-        along_slopes = self._nuisance @ by_u / self.error
-        return member.gradient(by_information, by_row) / divisor, along_slopes / divisor
+        return member.gradient(by_information, by_row), self._nuisance @ by_u / self.error
 
     def tail(self, may_be_lattice: bool) -> float:
         """Bound the chance of a value at least as large as the observed one.

@@ -71,9 +71,9 @@ class Point:
         return self._centre.log_e_gradient(self.member)
 
     @cached_property
-    def root_gradient(self) -> np.ndarray:
-        """The gradient of the score's root."""
-        gradient, along_slopes = self.score.root_gradient()
+    def z_gradient(self) -> np.ndarray:
+        """The gradient of the score's approximate z-score."""
+        gradient, along_slopes = self.score.z_gradient()
         if self._entry.value.is_linear or not along_slopes.any():
             return gradient
         move = np.linalg.solve(self.jacobian, along_slopes)

@@ -1,7 +1,7 @@
 """The tail of the refitted likelihood ratio, by importance sampling at the least favourable members.
 
-Most draws come from members further along the entry, where the tail is. The observed outcomes join
-them with their own weight, which makes the p-value exact for any number of draws (Harrison 2012).
+Most draws come from members further along the entry, where the tail is, so a few hundred give it to
+within a tenth. Four standard errors are added to it.
 
 The ratio's law changes little with the nuisance parameters. A few draws at each edge of their set,
 with shared random numbers, show which way it is heaviest, and it is simulated in full there.
@@ -22,6 +22,7 @@ from pymc_universal._exact.tests import confined
 from pymc_universal._exact.tolerances import (
     CONFINING_SHARE,
     MASS_ERROR,
+    N_NEXT,
     REFIT_TIE,
     SIMULATION_MARGIN,
     TAIL_SHARE,
@@ -30,10 +31,11 @@ from pymc_universal._likelihood.functions import Lazy
 from pymc_universal._likelihood.moments import Draw
 
 WORK = 60_000  # outcomes that are drawn at each member, within the next two numbers of draws
-FEWEST_DRAWS, MOST_DRAWS = 400, 1000
+FEWEST_DRAWS, MOST_DRAWS = 400, 700
+MOST_TIMES = 6  # by which they are multiplied, where one draw is a large part of the tail
 N_PROBES = 40  # draws at each edge
-#: The members that are drawn from, in critical values along the entry, and the chance of each.
-SHIFTS, CHANCES = np.array([0, 1.1, 1.9]), np.array([0.2, 0.65, 0.15])
+#: The members that are drawn from, in observed roots along the entry, and the chance of each.
+SHIFTS, CHANCES = np.array([0, 0.85, 1.3]), np.array([0.15, 0.6, 0.25])
 #: An end is a value that the test rejects with a z-score to spare between these two.
 LEAST_SPARE, MOST_SPARE = 0.01, 0.11
 MAX_ROUNDS = 6
@@ -41,16 +43,35 @@ MAX_ROUNDS = 6
 
 @dataclass(frozen=True)
 class Simulated:
-    """The roots and the importance weights of some draws. The observed outcomes are the first."""
+    """The observed root, and the roots and the importance weights of some draws.
 
+    Attributes
+    ----------
+    lost : float
+        The mass that the draws could not reach.
+    """
+
+    observed: float
     roots: np.ndarray
     weights: np.ndarray
     lost: float
 
-    def tail(self, root: float, n_errors: float) -> float:
-        """Return the weighted share that reach a root, plus some of its standard errors."""
-        terms = self.weights * (self.roots >= root - REFIT_TIE)
-        return float(terms.mean() + n_errors * terms.std() / math.sqrt(len(terms))) + self.lost
+    def tail(self, n_errors: float) -> float:
+        """Return the weighted share that reach the observed root, plus some standard errors.
+
+        Validity: one more draw counts too, as the observed outcomes do in a
+        plain Monte Carlo test. So a tail that no draw reaches is not taken for 0.
+        """
+        terms = self.weights * (self.roots >= self.observed - REFIT_TIE)
+        error = terms.std() / math.sqrt(len(terms))
+        return float(terms.mean() + n_errors * error) + self.resolution + self.lost
+
+    @property
+    def resolution(self) -> float:
+        """The share of the heaviest of the draws that fall just short of the observed root."""
+        is_beyond = self.roots >= self.observed - REFIT_TIE
+        nearest = np.argsort(np.where(is_beyond, np.inf, -self.roots))[:N_NEXT]
+        return float(self.weights[nearest].max()) / len(self.weights)
 
 
 @dataclass(frozen=True)
@@ -81,19 +102,54 @@ class RefitTails(RegressionEntry):
             for own in zip(*sets, strict=True)
         ]
 
+    def _probes(self, point: Point) -> Outcomes:
+        """Draw a few sets of outcomes roughly, in antithetic pairs that all members share."""
+        uniforms = [1e-4 + (1 - 2e-4) * each for each in self._uniforms(NOISE_D1, N_PROBES // 2)]
+        pairs = zip(point.member.laws, uniforms, strict=True)
+        return [law.quantiles(np.r_[each, 1 - each]) for law, each in pairs]
+
+    def _along(self, point: Point) -> np.ndarray:
+        """Return the step of the search coordinates that raises the entry by a standard error."""
+        along = point.member.inverse @ point.slopes / point.score.error
+        return np.linalg.lstsq(point.jacobian, along)[0]
+
+    def _further(self, point: Point, root: float) -> list[np.ndarray]:
+        """Return members whose draws have about some root, along the ridge of fits to a few draws."""
+        step = root * self._along(point)
+        step /= max(np.abs(step[self.centre.model.coordinates.is_bounded]).max(initial=0) / 2, 1)
+        probes = self._probes(point)
+        here, *fits = (self.refits.on_null(probes, point.x + each * step) for each in SHIFTS)
+        moves = np.median(np.array(fits) - here, axis=1)
+        # A fit that is held off the truth has a larger scale, but a large root needs a smaller one.
+        mirrored = 2 * np.outer(SHIFTS[1:], step) - moves
+        return list(point.x + np.where(self.centre.moves_mean, moves, mirrored))
+
     def simulate(self, point: Point, side: int) -> Simulated:
-        """Simulate the root at a member."""
+        """Simulate the root at a member, with more draws if the first are too coarse."""
         model = self.centre.model
+        (observed,) = side * self.refits.roots([rows.y[None] for rows in model.variables], point.x)
         count = int(np.clip(WORK / model.n_rows, FEWEST_DRAWS, MOST_DRAWS))
-        along = side * point.member.inverse @ point.slopes / point.score.error
-        step = self.critical * np.linalg.lstsq(point.jacobian, along)[0]
-        step /= max(np.abs(step[model.coordinates.is_bounded]).max(initial=0) / 2, 1)
-        sources = [Point(self, side, point.x + shift * step) for shift in SHIFTS]
-        sources = [each if _lost(each) < MASS_ERROR * count else point for each in sources]
+        further = [
+            Point(self, side, x) for x in self._further(point, side * np.clip(observed, 0.3, 7))
+        ]
+        sources = [
+            point,
+            *(each if _lost(each) < MASS_ERROR * count else point for each in further),
+        ]
+        found = self._simulated(sources, side, observed, count)
+        shortfall = 3 * found.resolution / special.ndtr(-min(observed, self.critical))
+        if shortfall <= 1:
+            return found
+        return self._simulated(
+            sources, side, observed, count * min(math.ceil(shortfall), MOST_TIMES)
+        )
+
+    def _simulated(self, sources: list[Point], side: int, observed: float, count: int) -> Simulated:
+        """Draw from a mixture of some members, and weight the draws for the first."""
+        point = sources[0]
         chosen = seeded_rng(self.centre.seed, NOISE_D1, 0).choice(len(SHIFTS), count, p=CHANCES)
         uniforms = self._uniforms(NOISE_D0, count)
-        parts = [[rows.y[None] for rows in model.variables]]
-        parts += [
+        parts = [
             self._drawn(each, np.flatnonzero(chosen == i), uniforms)
             for i, each in enumerate(sources)
         ]
@@ -105,19 +161,14 @@ class RefitTails(RegressionEntry):
         roots = np.where(is_unscored, np.inf, side * self.refits.roots(outcomes, point.x))
         weights[is_unscored] = 1 / CHANCES[0]
         is_summed = not any(law.nodes.is_integrated.any() for law in point.member.laws)
-        return Simulated(roots, weights, _lost(point) if is_summed else 0.0)
+        return Simulated(observed, roots, weights, _lost(point) if is_summed else 0.0)
 
     def heaviness(self, point: Point, side: int) -> float:
         """Estimate from a few draws how much further than a Normal's the root's tail reaches.
 
         The efficient score of the same draws is a control variate.
         """
-        member = point.member
-        uniforms = [1e-4 + (1 - 2e-4) * each for each in self._uniforms(NOISE_D1, N_PROBES // 2)]
-        pairs = zip(member.laws, uniforms, strict=True)
-        outcomes = [law.quantiles(np.r_[each, 1 - each]) for law, each in pairs]
-        along = member.inverse @ point.slopes / point.score.error
-        step = 1e-4 * np.linalg.lstsq(point.jacobian, along)[0]
+        outcomes, step = self._probes(point), 1e-4 * self._along(point)
         ahead, behind = self.refits.log_likelihoods(
             outcomes, np.array([point.x + step, point.x - step])
         )
@@ -136,7 +187,7 @@ class RefitTails(RegressionEntry):
         if point.log_likelihood == -math.inf:
             return 0.0
         found = self.simulate(point, side)
-        return float(confined(n_sides * found.tail(found.roots[0], 0), point.log_e_value))
+        return float(confined(n_sides * found.tail(0), point.log_e_value))
 
     def end(self, level: float, side: int) -> float:
         """Return the last value that the two-sided test keeps: the lower end for a `side` of 1."""
@@ -194,7 +245,7 @@ class _Search(Search):
     def _least_favourable(self, distance: float, middle: np.ndarray, n_sides: int) -> float:
         def p_value(variables: np.ndarray) -> float:
             found = self._simulated(variables)
-            return n_sides * found.tail(found.roots[0], SIMULATION_MARGIN) / TAIL_SHARE
+            return n_sides * found.tail(SIMULATION_MARGIN) / TAIL_SHARE
 
         first = p_value(middle)
         return first if first >= 1 else max(first, *map(p_value, self._heaviest(middle, first)))

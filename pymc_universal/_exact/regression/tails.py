@@ -1,6 +1,6 @@
 """The exact tail of the efficient score, at the least favourable member of a null.
 
-The search follows Chernoff's exponent, which is cheap and has a gradient. The exact tail is found
+The search follows a saddlepoint approximation, which is cheap and has a gradient. The exact tail is found
 where it ends. If the two differ by other than was assumed, the search goes on from there.
 """
 
@@ -19,7 +19,7 @@ from pymc_universal._exact.tests import confined
 from pymc_universal._exact.tolerances import CONFINING_SHARE, END_MARGIN, SEARCH_MARGIN, TAIL_SHARE
 
 FEW_STEPS = 8  # distinct sizes of term, up to which the statistic may lie on a lattice
-MAX_CALIBRATIONS = 5
+MAX_CALIBRATIONS = 7
 COMPETITIVE = 0.15  # standard errors behind the best, within which a search's end is calibrated
 
 
@@ -35,7 +35,9 @@ class ScoreTails(RegressionEntry):
             return False
         design = np.vstack([each.reshape(-1, each.shape[2]) for each in model.slopes])
         weights = np.linalg.lstsq(design.T, self.slopes(model.coordinates.arbitrary(0)))[0]
-        return len(np.unique(np.round(weights / np.abs(weights).max(), 6))) <= FEW_STEPS
+        count = len(np.unique(np.round(weights / np.abs(weights).max(), 6)))
+        # A few rows with a continuous covariate take few steps too, but share none.
+        return count <= min(FEW_STEPS, max(2 * design.shape[1], model.n_rows / 2))
 
     def p_value(self, value: float, side: int, n_sides: int) -> float:
         """Test the null that the entry is not beyond `value` on this side."""
@@ -61,10 +63,10 @@ class _Search(Search):
     entry: ScoreTails
 
     def _offset(self, variables: np.ndarray) -> float:
-        """Return the exact tail's z-score, less the root of Chernoff's exponent."""
+        """Return the exact tail's z-score, less its approximation."""
         score = self.point(variables).score
         tail = score.tail(self.entry.may_be_lattice)
-        return -float(special.ndtri(np.clip(tail, 1e-300, 1 - 1e-12))) - score.root
+        return -float(special.ndtri(np.clip(tail, 1e-300, 1 - 1e-12))) - score.z
 
     def _is_hopeless(self, variables: np.ndarray) -> bool:
         """Tell whether a member is so far from the data that its laws are not worth finding."""
@@ -76,12 +78,12 @@ class _Search(Search):
         def slack(variables: np.ndarray) -> float:
             if self._is_hopeless(variables):
                 return -20.0
-            return variables[-1] - self.point(variables).score.root - offset
+            return variables[-1] - self.point(variables).score.z - offset
 
         def gradient(variables: np.ndarray) -> np.ndarray:
             if self._is_hopeless(variables):
                 return np.append(-variables[:-1], 1.0)
-            return self._pulled(variables, -self.point(variables).root_gradient, 1.0)
+            return self._pulled(variables, -self.point(variables).z_gradient, 1.0)
 
         return slack, gradient
 
@@ -167,15 +169,18 @@ class _Search(Search):
                 < SEARCH_MARGIN / (4 if self.size == 1 else 1)
             ):
                 return value, variables
-            tried.append(offset)
-            value, variables = solve(variables, offset)
-        return solve(variables, min(tried[-3:]))
+            # A full step can overshoot, since the offset moves with the member.
+            tried.append(
+                offset if len(tried) == 1 else (offset + tried[-1]) / 2 - SEARCH_MARGIN / 8
+            )
+            value, variables = solve(variables, tried[-1])
+        return solve(variables, min(offset, *tried[-2:]))
 
     def _least_favourable(self, distance: float, middle: np.ndarray, n_sides: int) -> float:
         score = self.point(middle).score
         if self.centre.is_alone:
             return n_sides * score.tail(may_be_lattice=False)
-        start = np.append(middle[:-1], max(score.root, 0))
+        start = np.append(middle[:-1], max(score.z, 0))
         loss = (lambda v: v[-1]), (lambda v: np.eye(len(v))[-1])
         z = self._least(loss, [self._beyond(distance)], start, (-1, 30), n_sides)[0]
         if z < -0.99:

@@ -1,0 +1,75 @@
+"""The laws of rows, the tail of their sum, and the gradients that the search follows."""
+
+import itertools
+
+import numpy as np
+import pymc as pm
+import pytest
+from exact_nulls import Tester, logistic, negative_binomial, poisson, student
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from pymc_universal._exact.regression.convolution import Sum
+from pymc_universal._exact.regression.search import Point
+
+
+@pytest.mark.parametrize("on_lattice", [False, True])
+def test_the_tail_bounds_that_of_enumeration_closely(on_lattice, rng):
+    chances = rng.uniform(0.05, 0.6, 14)
+    steps = rng.integers(1, 4, 14) if on_lattice else rng.normal(size=14)
+    steps = steps / np.sqrt(steps**2 @ (chances * (1 - chances)))
+    values = steps[:, None] * np.c_[-chances, 1 - chances]
+    law = Sum(values.ravel(), np.log(np.c_[1 - chances, chances]).ravel(), 2 * np.arange(14))
+    outcomes = np.array(list(itertools.product([0, 1], repeat=14)))
+    sums, weights = (
+        (outcomes - chances) @ steps,
+        stats.bernoulli.pmf(outcomes, chances).prod(axis=1),
+    )
+    for t in np.quantile(sums, [0.05, 0.5, 0.9, 0.99, 0.9999, 1], method="nearest"):
+        slack = 1e-9 if on_lattice else 0.06
+        assert weights @ (sums >= t - 1e-9) <= law.tail(t) * (1 + 1e-9)
+        assert law.tail(t) <= 1.02 * weights @ (sums >= t - slack)
+
+
+LAWS = {
+    "Poisson": (lambda m: pm.Poisson.dist(m), stats.poisson),
+    "NegativeBinomial": (
+        lambda m: pm.NegativeBinomial.dist(mu=m, alpha=0.8),
+        lambda m: stats.nbinom(0.8, 0.8 / (0.8 + m)),
+    ),
+    "Gamma": (lambda m: pm.Gamma.dist(0.6, 0.6 / m), lambda m: stats.gamma(0.6, scale=m / 0.6)),
+    "StudentT": (lambda m: pm.StudentT.dist(5, mu=m, sigma=0.3), lambda m: stats.t(5, m, 0.3)),
+    "Beta": (lambda m: pm.Beta.dist(m / (1 + m) + 1, 3), lambda m: stats.beta(m / (1 + m) + 1, 3)),
+}
+
+
+@pytest.mark.parametrize("name", LAWS)
+def test_each_rows_law_has_scipys_moments(name, rng):
+    ours, scipys = LAWS[name]
+    x = np.linspace(-3, 9, 400)
+    y = scipys(np.exp(x)).rvs(random_state=rng)
+    with pm.Model() as model:
+        model.register_rv(ours(pm.math.exp(pm.Normal("b", 1, 0.01) * x)), "y", observed=y)
+    centre = Tester({"b": 1}, model).chosen(y).test.entry.tails.centre
+    (law,) = centre.member(np.array([1.02])).laws
+    expected, nodes = scipys(np.exp(1.02 * x)), law.nodes.outcomes[0]
+    assert law.errors.sum() < 1e-3
+    assert_allclose(law.mean(nodes), expected.mean(), rtol=1e-4)
+    deviations = nodes - expected.mean().repeat(law.nodes.sizes)
+    assert_allclose(law.mean(deviations**2), expected.var(), rtol=1e-3)
+
+
+@pytest.mark.parametrize("build", [logistic, poisson, negative_binomial, student])
+@pytest.mark.parametrize("name", ["b", "b * exp(a)"])
+def test_the_gradients_are_those_of_differences(build, name, rng):
+    null = build()
+    y = null.draw(rng, **null.members[-1])
+    tails = Tester({name: 0.1}, null.model).chosen(y).test.entry.tails
+    centre = tails.centre
+    x = centre.x + centre.root @ rng.normal(size=len(centre.x))
+    x[1] -= 3 * np.linalg.norm(centre.root[1])
+    points = [[Point(tails, 1, x + h * step) for step in centre.root.T] for h in (1e-3, -1e-3)]
+    changes = np.subtract(*[[[p.score.z, p.log_e_value] for p in each] for each in points]) / 2e-3
+    point = Point(tails, 1, x)
+    gradients = np.array([point.z_gradient, point.log_e_gradient]) @ point.jacobian @ centre.root
+    assert_allclose(gradients, changes.T, rtol=0.01, atol=0.005)
