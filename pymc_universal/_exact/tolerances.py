@@ -9,6 +9,9 @@ TAIL_SHARE, CONFINING_SHARE, REPORTED_SHARE = 0.97, 0.025, 0.005
 SEARCH_MARGIN = 0.012
 #: The same, as a factor on a tail that is found on a grid or by simulation.
 TAIL_MARGIN = 1.02
+#: The chance of the likeliest set of outcomes, above which a tail's jumps are too large to leave to a
+#: smooth search. The exact tail is then scanned too, and multiplied by the second number.
+COARSE, SCAN_MARGIN = 1e-6, 1.04
 #: Standard errors of a simulated tail that are added to it, since the draws at one member say only
 #: roughly what those at the next would. With fewer, a member's p-value could exceed the null's.
 SIMULATION_MARGIN = 4.0

@@ -207,6 +207,23 @@ class Search(ABC):
         distance = optimize.brentq(excess, near, far, xtol=2e-3)
         return -distance, on_null(distance)
 
+    def _edge(self, middle: np.ndarray, step: np.ndarray, most: float) -> np.ndarray:
+        """Go along a step until the log e-value reaches some level, or as far as it goes."""
+
+        def excess(length: float) -> float:
+            point = self.point(middle + length * step)
+            bound = self.centre.log_fixed_numerator - point.log_likelihood
+            return min((bound if bound > most + 10 else point.log_e_value) - most, 30.0)
+
+        if excess(0) >= 0:
+            return middle
+        far = next((length for length in (1.0, 2.0) if excess(length) > 0), None)
+        return middle + (2.0 if far is None else optimize.brentq(excess, 0, far, xtol=0.04)) * step
+
+    def _level(self, step: np.ndarray) -> np.ndarray:
+        """Take from a step of the variables the part that moves the entry, and the z-score."""
+        return np.append(step[:-1] - self._across * (self._across @ step[:-1]) / self._error**2, 0)
+
     @abstractmethod
     def _least_favourable(self, distance: float, middle: np.ndarray, n_sides: int) -> float:
         """Return the highest p-value of the null that starts at a distance, and has this fit."""

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from pymc_universal._core.seeds import NOISE_D0, NOISE_D1, seeded_rng
 from pymc_universal._exact.regression.entry import RegressionEntry
@@ -203,19 +203,6 @@ class _Search(Search):
     """Searches the edge of the set that the e-value allows."""
 
     entry: RefitTails
-
-    def _edge(self, middle: np.ndarray, step: np.ndarray, most: float) -> np.ndarray:
-        """Go along a step until the log e-value reaches some level, or as far as it goes."""
-
-        def excess(length: float) -> float:
-            point = self.point(middle + length * step)
-            bound = self.centre.log_fixed_numerator - point.log_likelihood
-            return min((bound if bound > most + 10 else point.log_e_value) - most, 30.0)
-
-        if excess(0) >= 0:
-            return middle
-        far = next((length for length in (1.0, 2.0) if excess(length) > 0), None)
-        return middle + (2.0 if far is None else optimize.brentq(excess, 0, far, xtol=0.04)) * step
 
     def _heaviest(self, middle: np.ndarray, p_value: float) -> list[np.ndarray]:
         """List the members that may give more than a p-value, of which `middle` is the fit."""

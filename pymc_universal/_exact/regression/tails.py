@@ -16,10 +16,19 @@ from pymc_universal._core.seeds import NULL_FIT, seeded_rng
 from pymc_universal._exact.regression.entry import RegressionEntry
 from pymc_universal._exact.regression.search import FARTHEST, Point, Search, Smooth
 from pymc_universal._exact.tests import confined
-from pymc_universal._exact.tolerances import CONFINING_SHARE, END_MARGIN, SEARCH_MARGIN, TAIL_SHARE
+from pymc_universal._exact.tolerances import (
+    COARSE,
+    CONFINING_SHARE,
+    END_MARGIN,
+    SCAN_MARGIN,
+    SEARCH_MARGIN,
+    TAIL_SHARE,
+)
 
 FEW_STEPS = 8  # distinct sizes of term, up to which the statistic may lie on a lattice
-MAX_CALIBRATIONS = 7
+MAX_CALIBRATIONS, MAX_SCANS = 7, 8
+N_RAYS, N_SCANNED = 16, 80  # of a scan: its directions, and its members
+NODES_A_SCAN = 50_000  # for all those members together
 COMPETITIVE = 0.15  # standard errors behind the best, within which a search's end is calibrated
 
 
@@ -112,9 +121,8 @@ class _Search(Search):
         """Yield steps along the nuisance parameters, of which few suffice if those are few."""
         rng = seeded_rng(self.centre.seed, NULL_FIT)
         for _ in range(min(self.size - 1, 2)):
-            step = rng.standard_normal(self.size)
-            step -= self._across * (self._across @ step) / self._error**2
-            yield np.append(0.8 * step / np.linalg.norm(step), 0)
+            step = self._level(rng.standard_normal(self.size + 1))
+            yield 0.8 * step / np.linalg.norm(step)
 
     def _least(
         self,
@@ -145,9 +153,7 @@ class _Search(Search):
         found = [] if self.size > 1 else [solve(middle, first)]
         for step in self._directions():
             found.append(from_step(step))
-            opposite = middle - found[-1][1]
-            opposite[:-1] -= self._across * (self._across @ opposite[:-1]) / self._error**2
-            found.append(from_step(np.append(opposite[:-1], 0)))
+            found.append(from_step(self._level(middle - found[-1][1])))
         found.sort(key=lambda each: each[0])
         calibrated: list[tuple[float, np.ndarray]] = []
         for number, (value, variables) in enumerate(found):
@@ -182,10 +188,13 @@ class _Search(Search):
             return n_sides * score.tail(may_be_lattice=False)
         start = np.append(middle[:-1], max(score.z, 0))
         loss = (lambda v: v[-1]), (lambda v: np.eye(len(v))[-1])
-        z = self._least(loss, [self._beyond(distance)], start, (-1, 30), n_sides)[0]
+        z, worst = self._least(loss, [self._beyond(distance)], start, (-1, 30), n_sides)
         if z < -0.99:
             return 1.0
-        return n_sides * float(special.ndtr(SEARCH_MARGIN - z)) / TAIL_SHARE
+        found = n_sides * float(special.ndtr(SEARCH_MARGIN - z)) / TAIL_SHARE
+        if found >= 1 or not self._is_coarse(middle, worst):
+            return found
+        return max(found, self._scanned(middle, worst, n_sides, found))
 
     def _furthest_kept(self, level: float) -> tuple[float, np.ndarray]:
         z = END_MARGIN - float(special.ndtri(level / 2))
@@ -194,4 +203,59 @@ class _Search(Search):
         loss, variables = self._contour(self.point(self.origin).log_likelihood - z**2 / 2)
         if -loss >= FARTHEST:
             return loss, variables
-        return self._least(self._beyond(0, -1), [], np.append(variables[:-1], z), (z, z), 2)
+        loss, worst = self._least(self._beyond(0, -1), [], np.append(variables[:-1], z), (z, z), 2)
+        if -loss >= FARTHEST or not self._is_coarse(variables, worst):
+            return loss, worst
+        for attempt in range(MAX_SCANS):
+            middle = self._on_null(-loss)
+            p_value = self._scanned(middle, worst, 2, level)
+            if p_value <= level or -loss >= FARTHEST:
+                return loss, middle
+            shortfall = special.ndtri(min(p_value / 2, 0.5)) - special.ndtri(level / 2)
+            loss -= (shortfall + 0.02) * 1.6**attempt
+        raise Unsettled
+
+    def _is_coarse(self, *members: np.ndarray) -> bool:
+        """Tell whether one set of outcomes has a sizeable chance, at any of some members."""
+        laws = (self.point(each).score.law for each in members)
+        modes = (np.maximum.reduceat(law.log_weights, law.starts).sum() for law in laws)
+        is_discrete = self.size > 1 and "counts" in self.centre.model.supports
+        return is_discrete and max(modes) > math.log(COARSE)
+
+    def _scanned(self, middle: np.ndarray, worst: np.ndarray, n_sides: int, least: float) -> float:
+        """Return the highest exact p-value along rays from a null's fit, if that passes `least`.
+
+        With few outcomes the tail moves in jumps, and has peaks that no gradient leads to.
+        """
+        distance = self._distance(self.point(middle).value)
+        outward = np.append(-self.side * self._across / self._error / self.radius, 0)
+
+        def p_value(variables: np.ndarray) -> float:
+            for _ in range(4):  # These steps return to the null, if it is curved.
+                gap = distance - self._distance(self.point(variables).value)
+                if abs(gap) > 1e-4:
+                    variables = variables + gap * outward
+            if self._is_hopeless(variables):
+                return 0.0
+            point = self.point(variables)
+            return float(confined(n_sides * point.score.tail(False), point.log_e_value))
+
+        rng = seeded_rng(self.centre.seed, NULL_FIT, 1)
+        n_random = min(self.size - 2, 2) * N_RAYS // 4
+        steps = [
+            self._level(each)
+            for each in (worst - middle, *rng.normal(size=(n_random, len(middle))))
+        ]
+        if np.linalg.norm(steps[0]) < 0.01:
+            steps[0] = next(self._directions())
+        steps = [sign * each / np.linalg.norm(each) for each in steps for sign in (1, -1)]
+        most = -math.log(CONFINING_SHARE * least)
+        rays = np.array([self._edge(middle, each, most) for each in steps]) - middle
+        budget = np.clip(NODES_A_SCAN // len(self.point(middle).score.law.values), 24, N_SCANNED)
+        count = max(budget // len(rays), 2)
+        points = middle + np.vstack([each * rays for each in np.linspace(0, 1.02, count + 1)[1:]])
+        p_values = list(map(p_value, points))
+        # The best is refined, between its neighbours.
+        best = points[np.argmax(p_values)]
+        nearby = rng.uniform(-1, 1, (budget // 4, len(rays))) @ rays / count / math.sqrt(len(rays))
+        return SCAN_MARGIN * max(*p_values, *map(p_value, best + nearby))
