@@ -12,7 +12,7 @@ from pymc_universal._exact.tolerances import MASS_ERROR
 from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._likelihood.regression import RowModel
 
-SETTLED = 1e-8  # the error of a row's mass at which its nodes stay where they are
+SETTLED = 1e-9  # the error of a row's mass at which its nodes stay where they are
 MAX_REFINEMENTS, FINEST = 30, 3
 PROBED_ROWS = 8
 #: An arbitrary outcome on each support that a continuous law may have, narrowest first.

@@ -14,6 +14,7 @@ from scipy import special
 
 from pymc_universal._core.seeds import NULL_FIT, seeded_rng
 from pymc_universal._exact.regression.entry import RegressionEntry
+from pymc_universal._exact.regression.laws import SETTLED
 from pymc_universal._exact.regression.search import FARTHEST, Point, Search, Smooth
 from pymc_universal._exact.tests import confined
 from pymc_universal._exact.tolerances import (
@@ -191,7 +192,9 @@ class _Search(Search):
         z, worst = self._least(loss, [self._beyond(distance)], start, (-1, 30), n_sides)
         if z < -0.99:
             return 1.0
-        found = n_sides * float(special.ndtr(SEARCH_MARGIN - z)) / TAIL_SHARE
+        # Another member's nodes may miss this much mass, which is added to its tail.
+        lost = self.centre.model.n_rows * SETTLED
+        found = n_sides * (float(special.ndtr(SEARCH_MARGIN - z)) + lost) / TAIL_SHARE
         if found >= 1 or not self._is_coarse(middle, worst):
             return found
         return max(found, self._scanned(middle, worst, n_sides, found))
