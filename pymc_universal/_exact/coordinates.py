@@ -73,13 +73,16 @@ class Coordinates:
     @np.errstate(all="ignore")
     def unstretched(self, x: np.ndarray) -> np.ndarray:
         """Map each coordinate onto its own range. The shape is (..., size)."""
-        lower, upper = self.lower, self.upper
-        fraction = special.expit(np.minimum(x, FARTHEST))
-        return np.select(
-            [np.isfinite(upper - lower), np.isfinite(lower), np.isfinite(upper)],
-            [lower + (upper - lower) * fraction, lower + np.exp(x), upper - np.exp(-x)],
-            x,
-        )
+        values = np.array(x, dtype=float)
+        for j in np.flatnonzero(self.is_bounded):
+            lower, upper, own = self.lower[j], self.upper[j], x[..., j]
+            if upper == np.inf:
+                values[..., j] = lower + np.exp(own)
+            elif lower == -np.inf:
+                values[..., j] = upper - np.exp(-own)
+            else:
+                values[..., j] = lower + (upper - lower) * special.expit(np.minimum(own, FARTHEST))
+        return values
 
     def natural(self, x: np.ndarray) -> np.ndarray:
         """Return all the model's natural values. From shape (size,) to (n_natural,)."""

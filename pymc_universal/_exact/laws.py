@@ -25,7 +25,6 @@ from pymc_universal._exact.tolerances import OTHER_PEAK, RIVAL_PEAK
 from pymc_universal._exact.two_by_two import Cells, TableTails
 from pymc_universal._fit.denominator.supremum import supremum
 from pymc_universal._invariant.coefficient import Coefficient, Coefficients
-from pymc_universal._likelihood.functions import Lazy
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._likelihood.region import Quantity, Region, restrict
 from pymc_universal._likelihood.tolerances import LEAST_EIGENVALUE
@@ -231,9 +230,8 @@ class Laws:
         is_straight = is_read.sum() == 1 or not coordinates.is_bounded[is_read].any()
         if not is_straight or (coordinates.places < 0).any() or coordinates.size == 1:
             return None
-        draw = Lazy(self._compiled.draw_as_written)
         return RefitTails(
-            entry.centre, entry.value, entry.lower, entry.upper, entry.critical, entry.region, draw
+            entry.centre, entry.value, entry.lower, entry.upper, entry.critical, entry.region
         )
 
     @cached_property

@@ -43,6 +43,7 @@ TAILS = {
 #: much with the nuisance parameters. With more than the second, it is nearly as sharp as a refit.
 FEW_ROWS_EACH, MANY_ROWS_EACH = 10, 150
 MAX_REFITTED = 12_000  # rows times parameters, beyond which the simulations take too long
+MAX_REFITTED_PARAMETERS = 12  # with more, a few draws cannot find the least favourable ones
 
 N_SPLITS = 32
 N_SPLITS_BESIDE = 12  # where the split test is only half of the e-value
@@ -193,6 +194,7 @@ def choose_tail(laws: KnownLaws) -> str | None:
     """Choose the way to an exact p-value; None if the e-value is expected to have more power."""
     ways = set(laws.ways)
     is_small = laws.n_rows * laws.n_params <= MAX_REFITTED
+    is_small &= laws.n_params <= MAX_REFITTED_PARAMETERS
     if not (laws.has_shapes and is_small and 2 < laws.n_rows / laws.n_params < MANY_ROWS_EACH):
         ways.discard(REFITTED)
     if laws.has_shapes and laws.n_params > 1 and laws.n_rows < FEW_ROWS_EACH * laws.n_params:

@@ -59,6 +59,23 @@ def test_each_rows_law_has_scipys_moments(name, rng):
     assert_allclose(law.mean(deviations**2), expected.var(), rtol=1e-3)
 
 
+@pytest.mark.parametrize("name", LAWS)
+def test_weighted_draws_have_scipys_law(name, rng):
+    ours, scipys = LAWS[name]
+    x = np.linspace(-1, 8, 30)
+    expected = scipys(np.exp(x))
+    y = expected.rvs(random_state=rng)
+    with pm.Model() as model:
+        model.register_rv(ours(pm.math.exp(pm.Normal("b", 1, 0.01) * x)), "y", observed=y)
+    (law,) = Tester({"b": 1}, model).chosen(y).test.entry.tails.centre.member(np.ones(1)).laws
+    drawn, log_densities = law.draw(rng.random((20_000, 30)))
+    log_density = expected.logpdf if hasattr(expected.dist, "pdf") else expected.logpmf
+    weights = np.exp(log_density(drawn).sum(axis=1) - log_densities)
+    assert weights.mean() == pytest.approx(1, abs=0.01)
+    quantiles = expected.ppf(0.9)
+    assert_allclose(weights @ (drawn > quantiles) / 20_000, expected.sf(quantiles), atol=0.01)
+
+
 @pytest.mark.parametrize("build", [logistic, poisson, negative_binomial, student])
 @pytest.mark.parametrize("name", ["b", "b * exp(a)"])
 def test_the_gradients_are_those_of_differences(build, name, rng):

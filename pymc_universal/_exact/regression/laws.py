@@ -158,13 +158,9 @@ class Law:
         """Weight the scores. From shape (n_predictors, n_rows) to (n_nodes,)."""
         return np.einsum("kn,kn->n", weights.repeat(self.nodes.sizes, axis=1), self.scores)
 
-    def quantiles(self, uniforms: np.ndarray) -> np.ndarray:
-        """Draw outcomes, exactly if the rows are summed. The shape is (n_draws, n_rows)."""
-        y, totals = self.nodes.outcomes[0], self._chances.cumsum()
-        levels = np.arange(uniforms.shape[1]) + uniforms
-        if self.nodes.support == "counts":
-            return np.rint(y[np.minimum(np.searchsorted(totals, levels), len(y) - 1)])
-        return np.interp(levels, totals - self._chances / 2, y)
+    def draw(self, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Draw sets of outcomes from nearly this law, as `Nodes.draw` does."""
+        return self.nodes.draw(self._chances, uniforms)
 
     @cached_property
     def information(self) -> np.ndarray:

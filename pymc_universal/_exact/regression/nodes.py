@@ -4,6 +4,7 @@ No distribution is named. The nodes follow the density until its mass comes to 1
 falls short by is added to the tail.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self
@@ -18,6 +19,7 @@ FEWEST_NODES, MOST_NODES = 56, 1500  # of a row that is integrated
 COUNTS = 200_000  # likewise, for rows that are summed
 FEWEST_COUNTS, MOST_COUNTS = 90, 30_000
 SMALL_COUNTS = 16  # that are summed even in a row whose larger counts are integrated
+DRAWING_NODES = 15  # of a row from which outcomes are drawn, times the root of the number of rows
 NEGLIGIBLE = 1e-13  # a chance at the end of a row's counts
 
 
@@ -84,19 +86,51 @@ class Nodes:
         places = self._places
         y = (self.first + self.count).repeat(self.sizes) + places
         log_weights = np.zeros(len(y))
-        # The grid thins out twice exponentially, so that it reaches the heaviest tails.
-        angles = self._grid + self._grid**3 / 12
-        widths = np.cosh(angles) * (1 + self._grid**2 / 4) * (self._grid[1] - self._grid[0])
-        centre, spread = (each[self.is_integrated, None] for each in (self.centre, self.spread))
-        line = (centre + spread * np.sinh(angles)).ravel()
-        y[places >= 0], log_slopes = self._unstretched(line)
-        log_weights[places >= 0] = np.log(spread * widths).ravel() + log_slopes
+        on_grid = np.flatnonzero(places >= 0)
+        y[on_grid], log_weights[on_grid] = self._within(on_grid, np.zeros(len(on_grid)))
         if self.support == "counts":
             # Euler and Maclaurin's correction, where the sum gives way to the integral.
             joins = (self.starts + self.count)[self.is_integrated]
             log_weights[joins - 2], log_weights[joins - 1] = np.log([23 / 24, 1 / 24])
         is_usable = np.abs(y) < (1e12 if self.support == "counts" else 1e150)
         return np.where(is_usable, y, 1.0), np.where(is_usable, log_weights, -np.inf)
+
+    def _within(self, nodes: np.ndarray, shifts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the outcomes some share of a step from nodes of the grid, and the steps' log widths."""
+        step = self._grid[1] - self._grid[0]
+        at = self._grid[self._places[nodes]] + step * shifts
+        rows = np.arange(len(self.sizes)).repeat(self.sizes)[nodes]
+        # The grid thins out twice exponentially, so that it reaches the heaviest tails.
+        angles, spread = at * (1 + at * at / 12), self.spread[rows]
+        y, log_slopes = self._unstretched(self.centre[rows] + spread * np.sinh(angles))
+        return y, np.log(spread * np.cosh(angles) * (1 + at * at / 4) * step) + log_slopes
+
+    @np.errstate(all="ignore")
+    def draw(self, chances: np.ndarray, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Draw outcomes with the nodes' chances, each spread evenly over its step of the grid.
+
+        `uniforms` and the outcomes have shape (n_draws, n_rows). Return too the log-density of each
+        draw, which is near that of the law but not the same.
+        """
+        chances = chances.copy()
+        if self.support == "counts":
+            chances[(self.starts + self.count - 1)[self.is_integrated]] = (
+                0  # The grid has that one.
+            )
+        chances /= np.add.reduceat(chances, self.starts).repeat(self.sizes)
+        totals, levels = chances.cumsum(), np.arange(len(self.starts)) + uniforms
+        nodes = np.clip(np.searchsorted(totals, levels), self.starts, self.starts + self.sizes - 1)
+        y, log_densities = self.outcomes[0][nodes], np.log(chances[nodes])
+        is_spread = self._places[nodes] >= 0
+        shifts = 0.5 - (totals[nodes] - levels) / chances[nodes]
+        y[is_spread], log_widths = self._within(nodes[is_spread], shifts[is_spread])
+        log_densities[is_spread] -= log_widths
+        return np.rint(y) if self.support == "counts" else y, log_densities.sum(axis=1)
+
+    def for_drawing(self) -> Self:
+        """Make the grid so fine that its steps cost importance weights little, over all the rows."""
+        wanted = DRAWING_NODES * math.sqrt(self.is_integrated.sum())
+        return replace(self, fineness=self.fineness * max(math.ceil(wanted / len(self._grid)), 1))
 
     def _unstretched(self, line: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the outcomes at some points of the line, and the log of their slopes."""

@@ -207,6 +207,13 @@ class Search(ABC):
         distance = optimize.brentq(excess, near, far, xtol=2e-3)
         return -distance, on_null(distance)
 
+    def _toward(self, middle: np.ndarray, step: np.ndarray) -> np.ndarray:
+        """Take a step, or as much of it as the likelihood suggests that the e-value allows."""
+        floor = self.point(middle).log_likelihood - self.radius**2 / 2
+        while not self.point(middle + step).log_likelihood > floor:
+            step = 0.8 * step
+        return middle + step
+
     def _edge(self, middle: np.ndarray, step: np.ndarray, most: float) -> np.ndarray:
         """Go along a step until the log e-value reaches some level, or as far as it goes."""
 

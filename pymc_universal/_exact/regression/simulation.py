@@ -16,23 +16,22 @@ from scipy import special
 
 from pymc_universal._core.seeds import NOISE_D0, NOISE_D1, seeded_rng
 from pymc_universal._exact.regression.entry import RegressionEntry
+from pymc_universal._exact.regression.laws import Law, Quadrature
 from pymc_universal._exact.regression.refits import Outcomes, Refits
 from pymc_universal._exact.regression.search import FARTHEST, Point, Search, Unsettled
 from pymc_universal._exact.tests import confined
 from pymc_universal._exact.tolerances import (
     CONFINING_SHARE,
-    MASS_ERROR,
     N_NEXT,
     REFIT_TIE,
     SIMULATION_MARGIN,
     TAIL_SHARE,
 )
-from pymc_universal._likelihood.functions import Lazy
-from pymc_universal._likelihood.moments import Draw
 
 WORK = 60_000  # outcomes that are drawn at each member, within the next two numbers of draws
 FEWEST_DRAWS, MOST_DRAWS = 400, 700
 MOST_TIMES = 6  # by which they are multiplied, where one draw is a large part of the tail
+MOST_LOST = 1e-3  # of the mass of a member that is drawn from, beside the one that is tested
 N_PROBES = 40  # draws at each edge
 #: The members that are drawn from, in observed roots along the entry, and the chance of each.
 SHIFTS, CHANCES = np.array([0, 0.85, 1.3]), np.array([0.15, 0.6, 0.25])
@@ -78,8 +77,6 @@ class Simulated:
 class RefitTails(RegressionEntry):
     """The tests of a parameter or a contrast of a regression, by simulation."""
 
-    draw: Lazy[Draw]
-
     @cached_property
     def refits(self) -> Refits:
         """The statistic."""
@@ -89,24 +86,21 @@ class RefitTails(RegressionEntry):
         rng = seeded_rng(self.centre.seed, stream)
         return [rng.random((count, len(rows.y))) for rows in self.centre.model.variables]
 
-    def _drawn(self, point: Point, draws: np.ndarray, uniforms: Outcomes) -> Outcomes:
-        """Draw the sets of outcomes that have some numbers, each from random numbers of its own."""
-        laws = point.member.laws
-        if not any(law.nodes.is_integrated.any() for law in laws):
-            return [law.quantiles(each[draws]) for law, each in zip(laws, uniforms, strict=True)]
-        likelihood, seed = self.centre.likelihood, self.centre.seed
-        rows, base = likelihood.on().fix(point.natural), likelihood.parameters.base
-        sets = [self.draw.value(rows, base, seeded_rng(seed, NOISE_D0, i)).outcomes for i in draws]
-        return [
-            np.array([each.values.ravel() for each in own], float)
-            for own in zip(*sets, strict=True)
-        ]
+    def _drawn(self, point: Point, uniforms: Outcomes) -> tuple[Outcomes, np.ndarray]:
+        """Draw sets of outcomes from nearly a member. Return too the log-density of each."""
+        laws = list(point.member.laws)
+        for which, law in enumerate(laws):
+            if (nodes := law.nodes.for_drawing()).fineness > law.nodes.fineness:
+                rows = law.quadrature.rows
+                laws[which] = Quadrature(rows, nodes).on_these_nodes(rows.predictors(point.natural))
+        outcomes, log_densities = zip(*map(Law.draw, laws, uniforms), strict=True)
+        return outcomes, np.sum(log_densities, axis=0)
 
     def _probes(self, point: Point) -> Outcomes:
         """Draw a few sets of outcomes roughly, in antithetic pairs that all members share."""
         uniforms = [1e-4 + (1 - 2e-4) * each for each in self._uniforms(NOISE_D1, N_PROBES // 2)]
         pairs = zip(point.member.laws, uniforms, strict=True)
-        return [law.quantiles(np.r_[each, 1 - each]) for law, each in pairs]
+        return [law.draw(np.r_[each, 1 - each])[0] for law, each in pairs]
 
     def _along(self, point: Point) -> np.ndarray:
         """Return the step of the search coordinates that raises the entry by a standard error."""
@@ -134,7 +128,7 @@ class RefitTails(RegressionEntry):
         ]
         sources = [
             point,
-            *(each if _lost(each) < MASS_ERROR * count else point for each in further),
+            *(each if _lost(each) < MOST_LOST else point for each in further),
         ]
         found = self._simulated(sources, side, observed, count)
         shortfall = 3 * found.resolution / special.ndtr(-min(observed, self.critical))
@@ -147,21 +141,23 @@ class RefitTails(RegressionEntry):
     def _simulated(self, sources: list[Point], side: int, observed: float, count: int) -> Simulated:
         """Draw from a mixture of some members, and weight the draws for the first."""
         point = sources[0]
-        chosen = seeded_rng(self.centre.seed, NOISE_D1, 0).choice(len(SHIFTS), count, p=CHANCES)
-        uniforms = self._uniforms(NOISE_D0, count)
-        parts = [
-            self._drawn(each, np.flatnonzero(chosen == i), uniforms)
-            for i, each in enumerate(sources)
-        ]
+        chosen = np.repeat(np.arange(len(CHANCES)), np.rint(count * CHANCES).astype(int))
+        uniforms = self._uniforms(NOISE_D0, len(chosen))
+        parts, log_drawn = zip(
+            *(self._drawn(s, [u[chosen == i] for u in uniforms]) for i, s in enumerate(sources)),
+            strict=True,
+        )
         outcomes = [np.vstack(each) for each in zip(*parts, strict=True)]
         logs = self.refits.log_likelihoods(outcomes, np.array([each.x for each in sources]))
-        weights = np.exp(logs[0] - special.logsumexp(logs, axis=0, b=CHANCES[:, None]))
+        shares = np.bincount(chosen)[:, None] / len(chosen)
+        # The second part corrects for a draw's coming from only nearly its member.
+        log_weights = logs[0] - special.logsumexp(logs, axis=0, b=shares)
+        log_weights += logs[chosen, np.arange(len(chosen))] - np.concatenate(log_drawn)
         # A draw that the density cannot score is counted at its heaviest, and in the tail.
-        is_unscored = np.isnan(weights)
+        is_unscored = ~(log_weights < np.inf)
         roots = np.where(is_unscored, np.inf, side * self.refits.roots(outcomes, point.x))
-        weights[is_unscored] = 1 / CHANCES[0]
-        is_summed = not any(law.nodes.is_integrated.any() for law in point.member.laws)
-        return Simulated(observed, roots, weights, _lost(point) if is_summed else 0.0)
+        weights = np.where(is_unscored, 1 / CHANCES[0], np.exp(log_weights))
+        return Simulated(observed, roots, weights, _lost(point))
 
     def heaviness(self, point: Point, side: int) -> float:
         """Estimate from a few draws how much further than a Normal's the root's tail reaches.
@@ -213,15 +209,15 @@ class _Search(Search):
         lengths = np.linalg.norm(steps, axis=1)
         is_nuisance = lengths > 1e-6 * np.linalg.norm(self.root, axis=1)
         steps = np.c_[steps / lengths[:, None], np.zeros(self.size)][is_nuisance]
-        edges = np.array([self._edge(middle, step, most) for step in (*steps, *-steps)])
+        edges = np.array([self._toward(middle, step) for step in (*steps, *-steps)])
         scores = np.array([self.entry.heaviness(self.point(each), self.side) for each in edges])
         ahead, behind = np.split(edges, 2)
         rises = np.subtract(*np.split(scores, 2))
         gradient = np.linalg.lstsq(ahead - behind, rises, rcond=1e-3)[0]
-        found = [edges[scores.argmax()]]
+        heaviest = [edges[scores.argmax()] - middle]
         if len(steps) > 1 and gradient.any():
-            found.append(self._edge(middle, gradient / np.linalg.norm(gradient), most))
-        return found
+            heaviest.append(gradient)
+        return [self._edge(middle, each / np.linalg.norm(each), most) for each in heaviest]
 
     def _simulated(self, variables: np.ndarray) -> Simulated:
         try:

@@ -15,7 +15,7 @@ from scipy import special
 from pymc_universal._core.seeds import NULL_FIT, seeded_rng
 from pymc_universal._exact.regression.entry import RegressionEntry
 from pymc_universal._exact.regression.laws import SETTLED
-from pymc_universal._exact.regression.search import FARTHEST, Point, Search, Smooth
+from pymc_universal._exact.regression.search import FARTHEST, Point, Search, Smooth, Unsettled
 from pymc_universal._exact.tests import confined
 from pymc_universal._exact.tolerances import (
     COARSE,
@@ -146,10 +146,7 @@ class _Search(Search):
             return self._solve(loss, [self._kept_by_tail(offset), *others], start, z_range)
 
         def from_step(step: np.ndarray) -> tuple[float, np.ndarray]:
-            floor = self.point(middle).log_likelihood - self.radius**2 / 2
-            while not self.point(middle + step).log_likelihood > floor:
-                step = 0.7 * step
-            return solve(middle + step, first)
+            return solve(self._toward(middle, step), first)
 
         found = [] if self.size > 1 else [solve(middle, first)]
         for step in self._directions():

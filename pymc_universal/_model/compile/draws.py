@@ -56,8 +56,10 @@ def _as_binomial(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
     return BinomialRV(inplace=True).make_node(generator, size, pt.constant(1), chance).outputs
 
 
-def draws_function(transform: ParameterTransform) -> tuple[CompiledFunction, int]:
+def draws_function(transform: ParameterTransform) -> tuple[CompiledFunction, int] | None:
     """Compile the graph from a point to new outcomes, and count the generators that it takes."""
+    if not can_draw(transform.model_graph):
+        return None
     dists = transform.express(list(map(_for_each_row, transform.model_graph.observed)))
     # The model's own generators must not move, so each is replaced by an input.
     generators = {v: v.type() for v in graph_inputs(dists) if isinstance(v.type, RandomType)}

@@ -18,7 +18,7 @@ from pymc_universal._model.analysis import concavity, linear, ranges
 from pymc_universal._model.analysis.discontinuities import ROUNDING, comparisons
 from pymc_universal._model.analysis.terms import ORDER
 from pymc_universal._model.analysis.transform import Centres, ParameterTransform
-from pymc_universal._model.compile.draws import can_draw, draws_function
+from pymc_universal._model.compile.draws import draws_function
 from pymc_universal._model.compile.kind import Kind
 from pymc_universal._model.compile.likelihood import CompiledLikelihood
 from pymc_universal._model.compile.predictions import CompiledPredictions
@@ -116,11 +116,9 @@ class CompiledModel:
 
     def draw(self) -> Draw | None:
         """Return a way to draw outcomes, if that cannot leak the real ones."""
-        return self.draw_as_written() if can_draw(self.model_graph) else None
-
-    def draw_as_written(self) -> Draw:
-        """Return a way to draw outcomes with every covariate held, if each has a known law."""
-        function, n_generators = self._once(draws_function, self.transform)
+        if (found := self._once(draws_function, self.transform)) is None:
+            return None
+        function, n_generators = found
         return Draw(function.bind(), self.transform.n_effects, n_generators)
 
     def expression(self, name: str) -> Variable:
