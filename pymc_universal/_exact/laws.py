@@ -29,7 +29,7 @@ from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._likelihood.region import Quantity, Region, restrict
 from pymc_universal._likelihood.tolerances import LEAST_EIGENVALUE
 from pymc_universal._model.analysis import linear
-from pymc_universal._model.analysis.structure import has_monotone_links, is_binomial
+from pymc_universal._model.analysis.structure import is_binomial
 from pymc_universal._model.compile.draws import has_known_law
 from pymc_universal._model.prepare import units
 from pymc_universal._model.prepare.comparison import Comparison
@@ -165,13 +165,13 @@ class Laws:
 
     @cached_property
     def _may_have_rival_peaks(self) -> bool:
-        """Whether it is a nonlinear regression, or a coefficient's sign may not matter."""
-        parameters = self._parameters
-        signed = [
-            n for n, v in parameters.variables.items() if parameters.lower[v.natural].min() < 0
-        ]
-        is_plain = has_monotone_links(self._compiled.model_graph, signed)
-        return bool(self._likelihood.nonlinear_in) or not is_plain
+        """Whether the likelihood is not known to have one peak in its coefficients."""
+        likelihood, parameters = self._likelihood, self._parameters
+        signed = {
+            n for n in self._names if parameters.lower[parameters.variables[n].natural].min() < 0
+        }
+        is_concave = likelihood.concave_in and signed <= likelihood.concave_in
+        return not (likelihood.one_peak or (is_concave and not likelihood.nonlinear_in))
 
     def has_rival_peaks(self) -> bool:
         """Tell from the outcomes whether a regression's searches, about one peak, may miss another."""

@@ -141,7 +141,7 @@ class Sandwich:
         variance = 2 * np.sum(shares**2) + np.sum(self._kurtosis * by_term**2)
         if self._is_scaled:
             variance -= 2 / len(by_term)
-        return math.sqrt(max(variance, 1e-4)) / 2
+        return math.sqrt(np.clip(variance, 1e-4, 1e2)) / 2
 
     def _reason(self, ratio: float) -> str:
         size = f"the sandwich standard error is {ratio:.2g} times the model's"

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Protocol
 
 import numpy as np
@@ -14,6 +15,8 @@ from pymc_universal._exact.sandwich import Widening
 from pymc_universal._exact.tolerances import CONFINING_SHARE, REPORTED_SHARE, TAIL_SHARE
 
 OVERWHELMING = 1e-12  # a p-value from an e-value, below which no tail is computed
+#: What a degenerate fit may raise. The tail then rejects nothing, and the e-value is what is left.
+NUMERICAL_FAILURES = np.linalg.LinAlgError, ArithmeticError
 
 #: One entry of a variable, from the natural values of shape (n_natural,).
 Value = Callable[[np.ndarray], float]
@@ -99,18 +102,24 @@ class EntryTails:
     tails: Tails
     robust: bool
 
-    @property
-    def _widening(self) -> Widening | None:
-        return self.tails.widening() if self.robust else None
+    @cached_property
+    def widening(self) -> Widening | None:
+        """The sandwich's test, if it is wanted and the data call for it."""
+        with suppress(*NUMERICAL_FAILURES):
+            return self.tails.widening() if self.robust else None
+        return None
 
     def test(self, low: float, high: float, n_sides: int, log_e_value: float = 0.0) -> PValue:
         """Test the null that the entry is in a range, with each finite end taking 1 / `n_sides`."""
         ends = {side: end for side, end in ((-1, low), (1, high)) if math.isfinite(end)}
         exact = bound = with_e_value(1.0, log_e_value) if self.tails.is_confined else 1.0
-        if bound > OVERWHELMING:
-            exact = min(bound, *(self.tails.p_value(e, side, n_sides) for side, e in ends.items()))
         at = partial(self._at, tuple(ends), n_sides, bound)
-        widening = self._widening
+        with suppress(*NUMERICAL_FAILURES):
+            if bound > OVERWHELMING:
+                exact = min(
+                    bound, *(self.tails.p_value(e, side, n_sides) for side, e in ends.items())
+                )
+        widening = self.widening
         if widening is None:
             return PValue(exact, at)
         wide = min(1.0, *(n_sides * widening.tail(end, side) for side, end in ends.items()))
@@ -121,9 +130,11 @@ class EntryTails:
 
     def interval(self, level: float, lower: float, upper: float) -> tuple[np.ndarray, str]:
         """Return the values from `lower` to `upper` that are kept, and why any were added."""
-        low, high = self.tails.end(level, 1), self.tails.end(level, -1)
+        low, high = lower, upper
+        with suppress(*NUMERICAL_FAILURES):
+            low, high = self.tails.end(level, 1), self.tails.end(level, -1)
         reason = ""
-        if widening := self._widening:
+        if widening := self.widening:
             wide_low, wide_high = widening.interval(level)
             if max(wide_low, lower) < max(low, lower) or min(wide_high, upper) > min(high, upper):
                 reason = widening.reason

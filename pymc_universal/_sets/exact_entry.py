@@ -20,6 +20,7 @@ class ExactEntry:
     entry: Entry
     share: float
     alpha: float
+    estimate: float
     _found: dict[tuple[float, float], float] = field(default_factory=dict)
 
     @property
@@ -35,9 +36,9 @@ class ExactEntry:
 
     def invert(self) -> EntrySet:
         """Return the interval, less any part outside the entry's range."""
-        entry, tails = self.entry, self.tails.tails
+        entry = self.entry
         pieces, widened = self.tails.interval(self.alpha * self.share, entry.lower, entry.upper)
-        estimate = float(np.clip(tails.estimate, entry.lower, entry.upper))
+        estimate = float(np.clip(self.estimate, entry.lower, entry.upper))
         ends = pieces[(entry.lower < pieces) & (pieces < entry.upper)]
         curve = np.array(sorted([(estimate, 1.0), *((end, self.alpha) for end in ends)]))
         if self.is_closed_form and len(ends) == 2:

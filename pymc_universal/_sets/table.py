@@ -25,6 +25,8 @@ from pymc_universal._core import evalues, intervals
 from pymc_universal._core.errors import NullFitError
 from pymc_universal._core.guarantees import Guarantee, weakest
 from pymc_universal._core.parallel import parallel_map
+from pymc_universal._exact.tests import Tails
+from pymc_universal._exact.tolerances import REPORTED_SHARE
 from pymc_universal._likelihood.bounds import Between, Bounds
 from pymc_universal._model.prepare.tolerances import NATURAL_ENDS
 from pymc_universal._model.rewrites.free_coefficients import idle_scales
@@ -71,11 +73,12 @@ class Table:
         self.source = source = EntryTests(request, reading)
         self.domains = {entry: reading.domain(entry) for entry in reading.entries}
         design = ExactDesign(source.comparison, request, request.seed)
-        self.exact = {
-            entry: ExactEntry(*found, domain, share, request.alpha)
-            for entry, domain in self.domains.items()
-            if (found := design.of_entry(entry.name, entry.position, share))
-        }
+        self.exact: dict[Entry, ExactEntry] = {}
+        for entry, domain in self.domains.items():
+            if found := design.of_entry(entry.name, entry.position, share):
+                estimate = self._estimate(entry, found[0].tails)
+                self.exact[entry] = ExactEntry(*found, domain, share, request.alpha, estimate)
+        self._capped: set[Entry] = set()
         self.plans = {entry: source.plan(entry, entry in self.exact) for entry in reading.entries}
         needs_both = design.needs_e_value([each.method for each in self.exact.values()])
         self._by_e_value = [each for each in self.plans if needs_both or each not in self.exact]
@@ -136,14 +139,34 @@ class Table:
             label="Finding the exact ends",
         )
         for entry, exact in zip(self.exact, inverted, strict=True):
-            both = [exact.pieces, *([found[entry].pieces] if entry in found else [])]
-            estimate = exact.estimate if self.exact[entry].is_closed_form else self._estimate(entry)
-            pieces = intervals.union(np.vstack(both))
-            found[entry] = replace(exact, pieces=pieces, estimate=estimate)
+            if entry in found:
+                pieces = intervals.union(np.vstack([exact.pieces, found[entry].pieces]))
+            else:
+                pieces = self._within_e_value(entry, exact.pieces)
+            found[entry] = replace(exact, pieces=pieces)
         return found
 
-    def _estimate(self, entry: Entry) -> float:
+    def _within_e_value(self, entry: Entry, pieces: np.ndarray) -> np.ndarray:
+        """Cut an interval that has no end where the e-value's own small share rejects, as in a test."""
+        exact, plan = self.exact[entry], self.plans[entry]
+        is_open = (
+            np.isin(pieces, [entry.lower, entry.upper]).any() and exact.tails.tails.is_confined
+        )
+        if (
+            not is_open
+            or self.domains[entry] != entry
+            or NO_TEST in plan.weights
+            or exact.tails.widening
+        ):
+            return pieces
+        self._capped.add(entry)
+        weights = {name: REPORTED_SHARE * each for name, each in self._weights(entry).items()}
+        return intervals.common(pieces, invert(self.source.test(entry, weights)).pieces)
+
+    def _estimate(self, entry: Entry, tails: Tails) -> float:
         """Return an entry's value at the fit to all the data."""
+        if tails.guarantee == "proved":
+            return tails.estimate
         null = self.source.comparison.null
         z, fixed = self.source.full.fit.point(null.region)
         parameters = null.likelihood.parameters
@@ -265,15 +288,18 @@ class Table:
                 log = evalues.log_inverse(self.exact[entry].p_value(low, high))
                 if entry in self._by_e_value:
                     log = min(log, self._own_term(entry, low, high, decides=False).log)
+                elif entry in self._capped:
+                    own = self._own_term(entry, low, high, decides=False)
+                    log = max(log, own.log + math.log(REPORTED_SHARE))
                 terms.append(Term(log, True))
                 continue
             terms.append(self._own_term(entry, low, high, decides))
             if entry in self.pooled:
                 pools.setdefault(self.pooled[entry], entry)
-        own = {name: each for name, each in bounds.items() if name in self.reading.names}
+        named = {name: each for name, each in bounds.items() if name in self.reading.names}
         for count, entry in pools.items():
             test = self.source.test(self.domains[entry], {SPLIT: self._pools[count]})
-            terms.append(Term(test.log_e_value(own)))
+            terms.append(Term(test.log_e_value(named)))
         return terms
 
     def _own_term(self, entry: Entry, low: float, high: float, decides: bool) -> Term:

@@ -66,7 +66,7 @@ def test_separation_leaves_one_end_infinite():
     with pm.Model():
         eta = pm.Normal("a", 0, 3) + pm.Normal("b", 0, 3) * X + pm.Normal("c", 0, 3) * (Z > 0.8)
         pm.Bernoulli("y", logit_p=eta, observed=(Z > 0.8) | (np.arange(40) % 3 == 0))
-        lower, upper = assert_inverts_the_test("c", **SEED).interval("c")
+        lower, upper = assert_inverts_the_test("c", inward=0.2, **SEED).interval("c")
     assert -1 < lower < 2
     assert upper == np.inf
 

@@ -63,7 +63,8 @@ def test_a_wide_table_of_counts_has_the_power_of_a_long_one(rng):
     x, eta = panel(rng, 0.4)
     y = rng.poisson(np.exp(eta))
     long, wide, transposed = (written(k, x, y, poisson) for k in ("long", "wide", "transposed"))
-    results = [pu.universal_test({"b": 0}, model=model, **SEED) for model in (long, wide)]
+    options = {"method": "e_value", **SEED}
+    results = [pu.universal_test({"b": 0}, model=model, **options) for model in (long, wide)]
     assert results[0].reject
     assert results[1].log_e_value == pytest.approx(results[0].log_e_value, abs=0.05)
     assert "cells" in str(results[1])

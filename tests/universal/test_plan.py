@@ -21,7 +21,7 @@ def test_a_curve_has_one_plan_whatever_its_outcomes(n_rows, method, rng):
     methods = set()
     for y in (3 * curve + noise, noise - curve * (curve @ noise) / (curve @ curve)):
         pm.set_data({"data": y}, model=model)
-        result = pu.universal_test({"rate": 1}, model=model, **SEED)
+        result = pu.universal_test({"rate": 1}, model=model, method="e_value", **SEED)
         assert not result.reject
         methods.add(result.method)
     (only,) = methods
@@ -34,5 +34,7 @@ def test_the_split_test_skips_no_search_that_would_decide(rng):
         mu, sigma = pm.Normal("mu"), pm.HalfNormal("sigma")
         pm.StudentT("y", nu=4, mu=mu, sigma=sigma, observed=1 + rng.standard_t(4, 24))
         full = pu.split_lrt({"mu": 0}, **SEED)
-        assert pu.universal_test({"mu": 0}, **SEED).e_value < full.e_value / 1.001
-        assert pu.universal_test({"mu": 0}, alpha=1.001 / full.e_value, **SEED).reject
+        assert pu.universal_test({"mu": 0}, method="e_value", **SEED).e_value < full.e_value / 1.001
+        assert pu.universal_test(
+            {"mu": 0}, method="e_value", alpha=1.001 / full.e_value, **SEED
+        ).reject

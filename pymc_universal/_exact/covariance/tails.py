@@ -30,7 +30,8 @@ FEWEST_DRAWS, MOST_DRAWS = 100, 2000
 N_CANDIDATES = 12  # lattice points that are simulated before the search
 EVALUATIONS = 14  # of the search, for each coordinate
 LIMIT = 12.0  # units from the best fit, at which a variance is as good as 0 or infinite
-PENALTY = 2.0  # on the log of a tail, for each nat by which its member is already rejected
+LARGEST = 1e6  # statistic, beyond which an interval is the whole line
+MAX_ROUNDS = 8  # of testing a critical value, and raising it
 
 
 @dataclass(frozen=True)
@@ -210,43 +211,43 @@ class SimulatedTails:
             return lambda t: float(special.ndtr(shifts - t * errors).mean())
         return lambda t: float(special.stdtr(degrees, shifts - t * errors).mean())
 
-    def _highest(
-        self, score: Callable[[Member | None, float], float], most_log_e_value: float
-    ) -> list[np.ndarray]:
-        """Search φ for the highest score. Return the points that were tried, the best first."""
+    def _highest(self, t: float, n_sides: int) -> tuple[float, list[np.ndarray]]:
+        """Search φ for the highest p-value of a statistic. Return too the points that were tried."""
         simulation = self.simulation
-        scores: dict[bytes, float] = {}
+        p_values: dict[bytes, float] = {}
 
         def loss(x: np.ndarray) -> float:
-            scores[x.tobytes()] = found = -score(*simulation.at(x))
-            return found
+            member, log_e_value = simulation.at(x)
+            p_values[x.tobytes()] = float(confined(n_sides * self._tail(member)(t), log_e_value))
+            return -_log(p_values[x.tobytes()])
 
-        start = min(simulation.candidates(most_log_e_value), key=loss)
+        start = min(
+            simulation.candidates(loss(simulation.best) - math.log(CONFINING_SHARE)), key=loss
+        )
         if size := int(simulation.lattice.free.sum()):
             simplex = np.r_[np.zeros((1, size)), 0.7 * np.eye(size)]
+            options = dict(
+                initial_simplex=simplex, maxfev=EVALUATIONS * size**1.5, xatol=0.4, fatol=2e-3
+            )
             optimize.minimize(
                 lambda steps: loss(simulation.moved(start, steps)),
                 simplex[0],
                 method="Nelder-Mead",
                 bounds=[(-LIMIT, LIMIT)] * size,
-                options=dict(
-                    initial_simplex=simplex, maxfev=EVALUATIONS * size**1.5, xatol=0.4, fatol=2e-3
-                ),
+                options=options,
             )
-        return [np.frombuffer(key) for key in sorted(scores, key=scores.__getitem__)]
+        tried = sorted(p_values, key=p_values.__getitem__, reverse=True)
+        return self._margin * p_values[tried[0]], [np.frombuffer(key) for key in tried]
+
+    @property
+    def _margin(self) -> float:
+        """The factor on a p-value for what the search may have left, along each coordinate."""
+        return TAIL_MARGIN ** max(1, 2 * int(self.simulation.lattice.free.sum()) - 1)
 
     def p_value(self, value: float, side: int, n_sides: int) -> float:
         """Test the null that the entry is not beyond `value` on this side."""
         t = side * (self.estimate - value) / self._error
-        if t <= 0:
-            return 1.0
-
-        def log_p_value(member: Member | None, log_e_value: float) -> float:
-            return _log(float(confined(n_sides * self._tail(member)(t), log_e_value)))
-
-        at_best = log_p_value(*self.simulation.at(self.simulation.best))
-        worst = self._highest(log_p_value, -math.log(CONFINING_SHARE) - at_best)[0]
-        return TAIL_MARGIN * math.exp(log_p_value(*self.simulation.at(worst)))
+        return self._highest(t, n_sides)[0] if t > 0 else 1.0
 
     def p_value_at(self, natural: np.ndarray, side: int, n_sides: int) -> float:
         """Test one member of the model."""
@@ -261,7 +262,7 @@ class SimulatedTails:
     def end(self, level: float, side: int) -> float:
         """Return an end of the interval. One critical value serves every value of the entry."""
         if level not in self._critical_values:
-            self._critical_values[level] = self._critical_value(level / TAIL_MARGIN)
+            self._critical_values[level] = self._critical_value(level)
         return self.estimate - side * self._critical_values[level] * self._error
 
     @cached_property
@@ -269,28 +270,22 @@ class SimulatedTails:
         return {}
 
     def _critical_value(self, level: float) -> float:
+        """Raise the critical value to that of each member that is tried, until the test rejects it."""
         simulation = self.simulation
-        wanted, most = TAIL_SHARE * level / 2, -math.log(CONFINING_SHARE * level)
-
-        def critical(x: np.ndarray) -> float:
-            tail = self._tail(simulation.at(x)[0])
-            if tail(1e6) > wanted:
-                return math.inf
-            return math.exp(
-                optimize.brentq(lambda u: _log(tail(math.exp(u)) / wanted), -9, 14, xtol=1e-4)
-            )
-
-        first = critical(simulation.best)
-
-        def score(member: Member | None, log_e_value: float) -> float:
-            return _log(self._tail(member)(first)) - PENALTY * max(log_e_value - most, 0)
-
-        found = first
-        for x in self._highest(score, most) if math.isfinite(first) else ():
-            member, log_e_value = simulation.at(x)
-            if log_e_value < most + 0.1 and self._tail(member)(found) > wanted:
-                found = critical(x)
-        return found * (1 + END_MARGIN)
+        wanted = TAIL_SHARE * level / 2 / self._margin
+        found, tried = 0.0, [simulation.best]
+        for number in range(MAX_ROUNDS):
+            for member, log_e_value in map(simulation.at, tried):
+                tail = self._tail(member)
+                is_kept = confined(math.inf, log_e_value) > level / self._margin
+                if (is_kept or not found) and tail(found) > wanted:
+                    found = _root(tail, wanted) * (1 + END_MARGIN * number)
+            if math.isinf(found):
+                break
+            p_value, tried = self._highest(found, 2)
+            if p_value <= level:
+                return found * (1 + END_MARGIN / 2)
+        return math.inf
 
     def widening(self) -> Widening | None:
         """Return the sandwich's test, if the data call for it."""
@@ -299,6 +294,16 @@ class SimulatedTails:
         fit, sandwich = self.simulation.generalised
         spread = sandwich.spread(fit.sigma * fit.loadings(self.slopes[None]).T)
         return spread and Widening(self._offset + fit.estimates(self.slopes[None])[0][0], spread)
+
+
+def _root(tail: Callable[[float], float], chance: float) -> float:
+    """Return the statistic at which a tail has fallen to some chance."""
+    if tail(LARGEST) > chance:
+        return math.inf
+    ends = np.log([1 / LARGEST, LARGEST])
+    return math.exp(
+        optimize.brentq(lambda u: _log(tail(math.exp(u)) / chance), *ends, xtol=1e-4) + 1e-4
+    )
 
 
 def _log(chance: float) -> float:

@@ -85,7 +85,13 @@ class Sum:
         exact = self._on_lattice(t)
         if exact is not None:
             return exact
-        return min(self.smoothed_tail(t - SHIFT * WIDTH, WIDTH) / special.ndtr(SHIFT), 1.0)
+        width = WIDTH * self._scale(t)
+        return min(self.smoothed_tail(t - SHIFT * width, width) / special.ndtr(SHIFT), 1.0)
+
+    def _scale(self, t: float) -> float:
+        """Return the length over which the tail changes near `t`: above 1 if rare jumps make it."""
+        tilt = max(self.saddlepoint(t), LEAST_TILT)
+        return max(min(1 / tilt, math.sqrt(self.cumulants(tilt)[2].sum())), 1.0)
 
     def typical_step(self) -> float:
         """Return the gap between a term's neighbouring values, averaged by the terms' variances."""
@@ -122,12 +128,13 @@ class Sum:
         Validity: by Poisson's summation formula, the trapezoid rule's error is a sum of positive
         terms. The frequencies that are dropped are counted at their largest.
         """
-        tilt = max(self.saddlepoint(t), 1.0)
+        scale = self._scale(t)
+        tilt = min(max(self.saddlepoint(t), 1 / scale), 3 / width)
         log_means, weights = self.tilted(tilt)
         means = np.add.reduceat(weights * self.values, self.starts)
         centred = self.values - means.repeat(self._sizes)
         period = 16 / min(tilt, 2) + 4 * math.sqrt(weights @ centred**2) + max(means.sum() - t, 0)
-        step = 2 * math.pi / min(period, 100)
+        step = 2 * math.pi / min(period, 100 * scale)
         frequencies = step * np.arange(math.ceil(FREQUENCY_REACH / width / step) + 1)
         z = tilt + 1j * frequencies
         kernel = np.exp((z * width) ** 2 / 2 + 1j * frequencies * (means.sum() - t)) / z

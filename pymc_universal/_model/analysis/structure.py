@@ -1,11 +1,10 @@
 """Recognising a nonlinear regression, a plain mixture, and an exposure."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import walk
-from pytensor.tensor.elemwise import Elemwise
 
 from pymc_universal._model.graphs import graph
 from pymc_universal._model.graphs.affine import is_affine
@@ -21,11 +20,6 @@ from pymc_universal._model.rewrites.quantiles import Quantile
 
 #: The operations by which parameters are combined.
 COMBINING = {"Add", "Dot", "Mul", "Pow", "Sub", "Sum", "TrueDiv"}
-#: Links, and the comparisons by which a distribution's arguments are checked.
-MONOTONE = {
-    *("Add", "Sub", "Exp", "Expm1", "Log", "Log1p", "Sigmoid", "Softplus", "Sqrt", "Tanh"),
-    *("Erf", "Erfc", "Erfcx", "Reciprocal", "Switch", "GE", "GT", "LE", "LT", "EQ", "NEQ"),
-}
 #: Symmetric distributions whose last arguments are a location and a scale.
 BELLS = ("Cauchy", "Laplace", "Logistic", "Normal", "StudentT")
 
@@ -56,28 +50,6 @@ def nonlinear_in(model_graph: ModelGraph) -> frozenset[str]:
         if not all(is_affine(var, moving) for var in combinations):
             names.append(free_rv.name)
     return frozenset(names)
-
-
-def has_monotone_links(model_graph: ModelGraph, signed: Collection[str]) -> bool:
-    """Tell whether each linear predictor reaches its distribution through a monotone link.
-
-    Only the variables that are `signed` count, since a power of a positive one is monotone. A square
-    or a product of signed values would give the likelihood twin peaks.
-    """
-    dists = [obs.graph for obs in model_graph.observed]
-    values = [each.value for each in model_graph.free_rvs if each.name in signed]
-    moving = graph.dependents(dists, values)
-    for var in moving.intersection(_as_written(dists)):
-        if var.owner is None or not isinstance(var.owner.op, Elemwise):
-            continue
-        predictors = [
-            each for each in var.owner.inputs if each in moving and is_affine(each, moving)
-        ]
-        name = graph.op_name(var)
-        is_product = name in ("Mul", "TrueDiv") and len(set(predictors)) == len(predictors) == 1
-        if predictors and not (name in MONOTONE or is_product or is_affine(var, moving)):
-            return False
-    return True
 
 
 def _as_written(dists: list[Variable]) -> Iterator[Variable]:
