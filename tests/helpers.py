@@ -114,17 +114,22 @@ def assert_inverts_the_test(name, inward=0.03, **options):
     `inward` is a share of the piece's width, or of the end's size if the piece is unbounded.
     """
     found = pu.confidence_set(name, **options)
-    # Draws of the outcomes do not follow the null's value smoothly, so the two agree less closely.
-    is_simulated = "likelihood ratio, by simulation" in (found.method or "")
-    inward, outward = (0.06, 0.04) if is_simulated else (inward, inward / 100)
+    # Where a regression is simulated, the p-value is rough, so it need only be near the level.
+    is_rough = "likelihood ratio, by simulation" in (found.method or "")
     for low, high in found.pieces(name)[name]:
         for end, side in ((low, -1), (high, 1)):
             if not 1e-300 < abs(end) < np.inf:
                 continue  # It is the end of the range, and not a root.
             step = side * (high - low if np.isfinite(high - low) else abs(end))
-            for value, is_outside in ((end + outward * step, True), (end - inward * step, False)):
+            for value, is_outside in (
+                (end + inward * step / 100, True),
+                (end - inward * step, False),
+            ):
                 result = pu.universal_test({name: value}, **options)
-                assert result.reject == is_outside, (
+                is_near = is_rough and (
+                    result.p_value < 0.07 if is_outside else result.p_value > 0.03
+                )
+                assert result.reject == is_outside or is_near, (
                     f"the set ends at {end:.5g}, and the test of {value:.5g} has "
                     f"p = {result.p_value:.4g} by {result.method}"
                 )

@@ -74,7 +74,7 @@ class Laws:
     @cached_property
     def _least_squares(self) -> tuple[Coefficients, Residuals] | None:
         found = Coefficients.of(self.comparison)
-        return found and (found, Residuals(found.fit, self.clusters))
+        return (found, Residuals(found.fit, self.clusters)) if found else None
 
     def closed_form(self, name: str, position: int) -> TTails | ChiSquaredTails | None:
         """Return the tails of a coefficient, a contrast or the scale of a Normal linear model."""
@@ -84,7 +84,7 @@ class Laws:
         found = coefficients.entry(name, position)
         if isinstance(found, Coefficient):
             return TTails(found, self._value(name, position), residuals)
-        return found and ChiSquaredTails(found, self._value(name, position))
+        return ChiSquaredTails(found, self._value(name, position)) if found else None
 
     @cached_property
     def _is_drawn_as_written(self) -> bool:
@@ -155,7 +155,7 @@ class Laws:
         variables, supports = [], []
         for model, outcome in zip(likelihood.regression.models, likelihood.outcomes, strict=True):
             rows = Rows.of(model, outcome)
-            support = rows and support_of(rows, bool(outcome.continuous.any()), members)
+            support = support_of(rows, bool(outcome.continuous.any()), members) if rows else None
             if rows is None or support is None:
                 return None
             variables.append(rows)
@@ -244,7 +244,7 @@ class Laws:
 
     def enumerated(self, rows: ScoreTails | None) -> TableTails | None:
         """Return the tails of such an entry by enumeration, if it compares two proportions."""
-        return rows and self._cells and TableTails.of(self._cells, rows)
+        return TableTails.of(self._cells, rows) if rows and self._cells else None
 
 
 def _with_entry_fixed(

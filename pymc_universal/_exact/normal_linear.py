@@ -64,7 +64,7 @@ class TTails:
     def widening(self) -> Widening | None:
         """Return the sandwich's test, if the data call for it."""
         spread = self.residuals.sandwich.spread(self.coefficient.loadings[:, None])
-        return spread and Widening(self.estimate, spread)
+        return Widening(self.estimate, spread) if spread else None
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,8 @@ class ExactEntry:
         ends = pieces[(entry.lower < pieces) & (pieces < entry.upper)]
         curve = np.array(sorted([(estimate, 1.0), *((end, self.alpha) for end in ends)]))
         if self.is_closed_form and len(ends) == 2:
-            values = np.linspace(*(ends + np.ptp(ends) * np.array([-0.25, 0.25])), CURVE_POINTS)
+            margin = np.ptp(ends) / 4
+            values = np.linspace(ends[0] - margin, ends[1] + margin, CURVE_POINTS)
             values = values[(entry.lower < values) & (values < entry.upper)]
             curve = np.c_[values, [self.p_value(value, value) for value in values]]
         curve[:, 1] = list(map(evalues.log_inverse, curve[:, 1]))

@@ -293,7 +293,8 @@ class SimulatedTails:
             return None
         fit, sandwich = self.simulation.generalised
         spread = sandwich.spread(fit.sigma * fit.loadings(self.slopes[None]).T)
-        return spread and Widening(self._offset + fit.estimates(self.slopes[None])[0][0], spread)
+        estimate = self._offset + fit.estimates(self.slopes[None])[0][0]
+        return Widening(estimate, spread) if spread else None
 
 
 def _root(tail: Callable[[float], float], chance: float) -> float:

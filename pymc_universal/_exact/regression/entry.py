@@ -98,4 +98,4 @@ class RegressionEntry:
         fit, sandwich = self.centre.linearised
         loadings = fit.loadings(slopes[None])
         spread = sandwich.spread(loadings.T) if np.isfinite(loadings).all() else None
-        return spread and Widening(self.estimate, spread)
+        return Widening(self.estimate, spread) if spread else None

@@ -37,12 +37,14 @@ N_PROBES = 40  # draws at each edge
 SHIFTS, CHANCES = np.array([0, 0.85, 1.3]), np.array([0.15, 0.6, 0.25])
 #: An end is a value that the test rejects with a z-score to spare between these two.
 LEAST_SPARE, MOST_SPARE = 0.01, 0.11
-MAX_ROUNDS = 6
+MAX_ROUNDS = 8
 
 
 @dataclass(frozen=True)
 class Simulated:
     """The observed root, and the roots and the importance weights of some draws.
+
+    The tested member's own draws come first.
 
     Attributes
     ----------
@@ -67,10 +69,14 @@ class Simulated:
 
     @property
     def resolution(self) -> float:
-        """The share of the heaviest of the draws that fall just short of the observed root."""
+        """The share of one more draw: the heaviest that falls just short, or that is the member's top.
+
+        Validity: if the other members' draws miss the tail, then only the second shows it.
+        """
         is_beyond = self.roots >= self.observed - REFIT_TIE
         nearest = np.argsort(np.where(is_beyond, np.inf, -self.roots))[:N_NEXT]
-        return float(self.weights[nearest].max()) / len(self.weights)
+        top = self.roots[: round(CHANCES[0] * len(self.roots))].argmax()
+        return float(self.weights[[*nearest, top]].max()) / len(self.weights)
 
 
 @dataclass(frozen=True)
@@ -124,7 +130,7 @@ class RefitTails(RegressionEntry):
         (observed,) = side * self.refits.roots([rows.y[None] for rows in model.variables], point.x)
         count = int(np.clip(WORK / model.n_rows, FEWEST_DRAWS, MOST_DRAWS))
         further = [
-            Point(self, side, x) for x in self._further(point, side * np.clip(observed, 0.3, 7))
+            Point(self, side, x) for x in self._further(point, side * np.clip(observed, 0.3, 4))
         ]
         sources = [
             point,
@@ -237,18 +243,22 @@ class _Search(Search):
         wanted = -float(special.ndtri(level / 2))
         root = 1.13 * wanted
         peak = self.point(self.origin).log_likelihood
-        rejected: list[tuple[float, np.ndarray]] = []
+        kept, rejected, best = 0.0, math.inf, None
         for _ in range(MAX_ROUNDS):
             found = self._contour(peak - root**2 / 2)
             if -found[0] >= FARTHEST:
-                return found
+                return best or found
             p_value = self._least_favourable(-found[0], found[1], 2)
             spare = -float(special.ndtri(np.clip(p_value / 2, 1e-300, 0.5))) - wanted
             if spare > LEAST_SPARE:
-                rejected.append(found)
-            if LEAST_SPARE < spare < MOST_SPARE or len(rejected) > 2:
+                rejected, best = root, found
+            else:
+                kept = root
+            if LEAST_SPARE < spare < MOST_SPARE or rejected - kept < MOST_SPARE:
                 break
             root += np.clip((LEAST_SPARE + MOST_SPARE) / 2 - spare, -root / 2, 1)
-        if not rejected:
+            if not kept < root < rejected:
+                root = (kept + rejected) / 2
+        if best is None:
             raise Unsettled
-        return max(rejected, key=lambda each: each[0])
+        return best
