@@ -22,14 +22,16 @@ from pymc_universal._exact.regression.simulation import RefitTails
 from pymc_universal._exact.regression.tails import ScoreTails
 from pymc_universal._exact.sandwich import Clusters
 from pymc_universal._exact.tolerances import OTHER_PEAK, RIVAL_PEAK
-from pymc_universal._exact.two_by_two import Cells, TableTails
+from pymc_universal._exact.two_by_two import TableTails
+from pymc_universal._exact.two_cells import Cells
+from pymc_universal._exact.two_rates import RatioTails
 from pymc_universal._fit.denominator.supremum import supremum
 from pymc_universal._invariant.coefficient import Coefficient, Coefficients
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._likelihood.region import Quantity, Region, restrict
 from pymc_universal._likelihood.tolerances import LEAST_EIGENVALUE
 from pymc_universal._model.analysis import linear
-from pymc_universal._model.analysis.structure import is_binomial
+from pymc_universal._model.analysis.structure import count_family
 from pymc_universal._model.compile.draws import has_known_law
 from pymc_universal._model.prepare import units
 from pymc_universal._model.prepare.comparison import Comparison
@@ -174,7 +176,7 @@ class Laws:
         return not (likelihood.one_peak or (is_concave and not likelihood.nonlinear_in))
 
     def has_rival_peaks(self) -> bool:
-        """Tell from the outcomes whether a regression's searches, about one peak, may miss another."""
+        """Tell from the outcomes whether searches about one peak may miss another."""
         if self._centre is None or not self._may_have_rival_peaks:
             return False
         region, rng = restrict(self._parameters, {}, {}), seeded_rng(self.seed, FULL_FIT)
@@ -236,15 +238,26 @@ class Laws:
 
     @cached_property
     def _cells(self) -> Cells | None:
-        if self.regression is None or not is_binomial(self._compiled.model_graph):
+        kind = count_family(self._compiled.model_graph)
+        if self.regression is None or not kind:
             return None
-        outcomes = self._likelihood.outcomes
-        trials = [np.ones(1) if o.trials is None else o.columns[o.trials].ravel() for o in outcomes]
-        return Cells.of(self.regression, trials)
+        trials = [
+            np.ones(len(each)) * (1 if each.trials is None else each.columns[each.trials].ravel())
+            for each in self._likelihood.outcomes
+        ]
+        return Cells.of(self.regression, np.concatenate(trials) if kind == "Binomial" else None)
 
-    def enumerated(self, rows: ScoreTails | None) -> TableTails | None:
+    def enumerated(self, entry: ScoreTails | None) -> TableTails | None:
         """Return the tails of such an entry by enumeration, if it compares two proportions."""
-        return TableTails.of(self._cells, rows) if rows and self._cells else None
+        if entry is None or self._cells is None or self._cells.trials is None:
+            return None
+        return TableTails.of(self._cells, entry)
+
+    def conditional(self, entry: ScoreTails | None) -> RatioTails | None:
+        """Return the tails of such an entry given the total count, if it compares two rates."""
+        if entry is None or self._cells is None or self._cells.trials is not None:
+            return None
+        return RatioTails.of(self._cells, entry)
 
 
 def _with_entry_fixed(

@@ -92,7 +92,7 @@ class ScanTest:
 
 
 def _grid(comparison: Comparison, coefficients: list[str]) -> np.ndarray:
-    """Return natural values for every piece between jumps, or across the smooth parameters' priors."""
+    """Return natural values for every piece between jumps, or across the smooth parameters."""
     model_graph, parameters = (
         comparison.model.alternative.model_graph,
         comparison.alternative.parameters,

@@ -9,8 +9,8 @@ TAIL_SHARE, CONFINING_SHARE, REPORTED_SHARE = 0.97, 0.025, 0.005
 SEARCH_MARGIN = 0.012
 #: The same, as a factor on a tail that is found on a grid or by simulation.
 TAIL_MARGIN = 1.02
-#: The chance of the likeliest set of outcomes, above which a tail's jumps are too large to leave to a
-#: smooth search. The exact tail is then scanned too, and multiplied by the second number.
+#: The chance of the likeliest set of outcomes, above which a tail's jumps are too large to leave to
+#: a smooth search. The exact tail is then scanned too, and multiplied by the second number.
 COARSE, SCAN_MARGIN = 1e-6, 1.04
 #: Standard errors of a simulated tail that are added to it, since the draws at one member say only
 #: roughly what those at the next would. With fewer, a member's p-value could exceed the null's.
@@ -37,7 +37,8 @@ TIE = 1e-9
 #: A row's probabilities must sum to 1 this closely at a test point, or its law is taken as unknown.
 #: At any other point the error is added to the tail.
 MASS_ERROR = 1e-6
-#: A characteristic function is dropped below this modulus, and what is dropped is added to the tail.
+#: A characteristic function is dropped below this modulus, and what is dropped is added to the
+#: tail.
 NEGLIGIBLE_MODULUS = 1e-9
 #: The frequencies reach this many inverse widths of the smoothed step. Fewer would cut off a part
 #: of the integral that could be negative.

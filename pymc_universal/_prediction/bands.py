@@ -74,7 +74,7 @@ def _critical_values(alpha: float, rank: int, tail: float, degrees: float) -> tu
 def _widened(
     fit: LeastSquares, slopes: np.ndarray, critical: Callable[[float], tuple[float, float]]
 ) -> tuple[np.ndarray, str]:
-    """Return the sandwich's half-widths, if the data call for it at one of a few points, and why."""
+    """Return the sandwich's half-widths and their reason, if one of a few points calls for it."""
     n_terms = len(fit.residuals)
     sandwich = Residuals(fit, Clusters(np.arange(n_terms), are_given=False)).sandwich
     loadings = fit.sigma * fit.loadings(slopes)

@@ -224,7 +224,7 @@ class ConfidenceSet(HasReport, kind="confidence_set"):
         posterior: Any = None,
         ax: Axes | None = None,
     ) -> Axes:
-        """Draw the intervals, the evidence against one entry's values, or the joint region of two entries.
+        """Draw the intervals, one entry's evidence, or the joint region of two entries.
 
         Parameters
         ----------

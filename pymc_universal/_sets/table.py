@@ -40,7 +40,7 @@ from pymc_universal._sets.reading import Reading
 from pymc_universal._sets.tolerances import HOPELESS
 from pymc_universal._universal import universal_test
 from pymc_universal._universal.exact import ExactDesign
-from pymc_universal._universal.plan import MOVING, NO_TEST, SPLIT
+from pymc_universal._universal.plan import CLOSED_FORM, MOVING, NO_TEST, SPLIT
 from pymc_universal._universal.request import Request
 from pymc_universal._universal.result import UniversalResult
 
@@ -76,7 +76,7 @@ class Table:
         self.exact: dict[Entry, ExactEntry] = {}
         for entry, domain in self.domains.items():
             if found := design.of_entry(entry.name, entry.position, share):
-                estimate = self._estimate(entry, found[0].tails)
+                estimate = self._estimate(entry, found[0].tails, found[1])
                 self.exact[entry] = ExactEntry(*found, domain, share, request.alpha, estimate)
         self._capped: set[Entry] = set()
         self.plans = {entry: source.plan(entry, entry in self.exact) for entry in reading.entries}
@@ -147,7 +147,7 @@ class Table:
         return found
 
     def _within_e_value(self, entry: Entry, pieces: np.ndarray) -> np.ndarray:
-        """Cut an interval that has no end where the e-value's own small share rejects, as in a test."""
+        """Cut an interval with no end where the e-value's small share rejects, as a test does."""
         exact, plan = self.exact[entry], self.plans[entry]
         is_open = (
             np.isin(pieces, [entry.lower, entry.upper]).any() and exact.tails.tails.is_confined
@@ -163,9 +163,9 @@ class Table:
         weights = {name: REPORTED_SHARE * each for name, each in self._weights(entry).items()}
         return intervals.common(pieces, invert(self.source.test(entry, weights)).pieces)
 
-    def _estimate(self, entry: Entry, tails: Tails) -> float:
+    def _estimate(self, entry: Entry, tails: Tails, method: str) -> float:
         """Return an entry's value at the fit to all the data."""
-        if tails.guarantee == "proved":
+        if method == CLOSED_FORM:
             return tails.estimate
         null = self.source.comparison.null
         z, fixed = self.source.full.fit.point(null.region)

@@ -193,7 +193,7 @@ class _Test:
     exact: Chosen | None
 
     def run(self, threshold: float) -> tuple[float, float]:
-        """Return the log e-value, which is NaN if the null could not be maximised, and the p-value."""
+        """Return the log e-value, or NaN if the null could not be maximised, and the p-value."""
         try:
             log_e_value = self.evidence.run(threshold).log_e_value
         except Unbounded:

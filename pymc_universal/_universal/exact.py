@@ -64,7 +64,9 @@ class ExactDesign:
         And a likelihood may have a second peak, far from the one that is searched. The e-value
         holds in both cases. The outcomes may ask for both tests, since that rejects less.
         """
-        if self._laws is None or not {plan.CONVOLVED, plan.REFITTED} & set(methods):
+        if self._laws is None or not {plan.CONVOLVED, plan.REFITTED, plan.CONDITIONAL} & set(
+            methods
+        ):
             return False
         null = self.comparison.null
         may_be_survival = exposures.candidates(null.model.model_graph, null.likelihood)
@@ -82,6 +84,7 @@ class ExactDesign:
             critical = float(stats.norm.isf(share * USUAL_ALPHA / 2))
             ways[plan.CONVOLVED] = entry = laws.convolved(name, position, critical)
             ways[plan.ENUMERATED] = laws.enumerated(entry)
+            ways[plan.CONDITIONAL] = laws.conditional(entry)
             ways[plan.REFITTED] = laws.refitted(entry)
             sizes = regression.n_rows, regression.frame.shape[1], regression.has_shapes
         known = frozenset(method for method, tails in ways.items() if tails)

@@ -26,6 +26,7 @@ SCAN = "the exact tail of the largest F statistic, by simulation"
 PIVOT = "the exact tail of the likelihood ratio of standardised residuals, by simulation"
 SIMULATED = "the exact tail of a REML t statistic, by simulation"
 ENUMERATED = "the exact tail of the likelihood ratio, over every two-by-two table"
+CONDITIONAL = "the exact binomial law of one count, given the total of two"
 REFITTED = "the exact tail of the likelihood ratio, by simulation"
 CONVOLVED = "the exact tail of the efficient score, by convolution"
 #: Those ways, the sharpest first, each with its reason.
@@ -36,6 +37,7 @@ TAILS = {
     PIVOT: "The null is a Normal linear model, and the alternative shifts and stretches with it.",
     SIMULATED: "The outcomes are Normal, and the null is about one number of their linear mean.",
     ENUMERATED: "The null compares two proportions, with few enough trials to list every table.",
+    CONDITIONAL: "The null compares two Poisson rates.",
     REFITTED: "The rows are independent and not many, and their law has a scale or a shape.",
     CONVOLVED: "The rows are independent, and the null is about one number.",
 }

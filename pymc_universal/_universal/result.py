@@ -60,7 +60,8 @@ class UniversalResult(Evidence, HasReport, kind="universal_test"):
     _p_value_at: Callable[[Mapping[Any, Any]], float] | None = None
 
     _schema = Schema(
-        "log_e_value alpha method null alternative estimate random_seed reason exact_p_value widened",
+        "log_e_value alpha method null alternative estimate random_seed reason "
+        "exact_p_value widened",
         report=REPORT,
         smoothing=SMOOTHING,
     )

@@ -18,7 +18,7 @@ from pymc_universal._model.prepare.full_fits import fit_subsample
 from pymc_universal._model.prepare.hypothesis import Null
 from pymc_universal._universal.design import Design
 from pymc_universal._universal.exact import ExactDesign
-from pymc_universal._universal.plan import CLOSED_FORM, F_TEST, TAILS
+from pymc_universal._universal.plan import CLOSED_FORM, CONDITIONAL, F_TEST, TAILS
 from pymc_universal._universal.request import Request
 from pymc_universal._universal.result import UniversalResult
 
@@ -141,7 +141,8 @@ def run(null: Any, request: Request, *, with_estimate: bool = True) -> Universal
         return result
     tail = chosen.run(found.log_e_value)
     # Any other tail shares the error rate with the e-value.
-    of_e_value = "proved" if chosen.method in (CLOSED_FORM, F_TEST) else result.guarantee
+    is_alone = chosen.method in (CLOSED_FORM, F_TEST, CONDITIONAL) and not chosen.needs_e_value
+    of_e_value = "proved" if is_alone else result.guarantee
     return replace(
         result,
         method=chosen.method,

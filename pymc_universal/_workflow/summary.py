@@ -46,8 +46,8 @@ def summary(
     """Summarise a model in one table, as `az.summary` does a posterior.
 
     Each entry gets its maximum-likelihood estimate, its interval from `confidence_set`, and a
-    p-value and an e-value against 0 where 0 means something: for a coefficient, and for the scale of
-    some group effects. Each whole variable gets a test too, and the model gets `check_model`.
+    p-value and an e-value against 0 where 0 means something: for a coefficient, and for the scale
+    of some group effects. Each whole variable gets a test too, and the model gets `check_model`.
 
     Parameters
     ----------

@@ -137,9 +137,9 @@ class Summary(Result, kind="summary"):
         if self.p_values is None:
             reading = f"An e-value of {1 / alpha:g} or more rules out 0 at α = {alpha:g}."
         adjusted = (
-            f"The intervals hold all at once, and the tests are adjusted for the {plural(count, 'row')}: "
-            f"the chance of any false finding in the table is at most {alpha:g}."
-            f"{' The same holds among the whole terms.' if whole else ''}"
+            "The intervals hold all at once, and the tests are adjusted for the "
+            f"{plural(count, 'row')}: the chance of any false finding in the table is at most "
+            f"{alpha:g}.{' The same holds among the whole terms.' if whole else ''}"
         )
         separate = "Each interval and each test holds on its own, with no adjustment."
         shapes = self.sets.summary()["set"]

@@ -1,4 +1,4 @@
-"""An exact test spends nearly all of α, so its size is enumerated or simulated, and its supremum checked."""
+"""An exact test spends nearly all of α, so its size and its supremum are checked closely."""
 
 import itertools
 

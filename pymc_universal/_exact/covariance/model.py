@@ -53,7 +53,7 @@ class Rows:
 
     @property
     def frame(self) -> np.ndarray:
-        """The change in the natural values for each coefficient. Shape (n_natural, n_coefficients)."""
+        """Each coefficient's change to the natural values. Shape (n_natural, n_coefficients)."""
         if self.coefficients.frame is None:
             raise OtherStructure
         return self.coefficients.frame

@@ -1,9 +1,9 @@
 """The t statistic of a quick REML fit, as one fixed function of the residuals.
 
-The fit takes the best point of a lattice of φ, and one step of Fisher scoring from it. In a balanced
-design that step gives the analysis of variance, from any point. The lattice is fixed by the design,
-so observed and simulated residuals go through the very same function. Nothing here bears on
-validity: a poor fit only widens the interval.
+The fit takes the best point of a lattice of φ, and one step of Fisher scoring from it. In a
+balanced design that step gives the analysis of variance, from any point. The lattice is fixed by
+the design, so observed and simulated residuals go through the very same function. Nothing here
+bears on validity: a poor fit only widens the interval.
 """
 
 import math
@@ -18,8 +18,8 @@ from pymc_universal._exact.covariance.model import NormalModel, OtherStructure, 
 
 LATTICE_SIZES = (1, 16, 64, 128)  # by the number of coordinates that vary
 REACH = 4.5  # of the lattice, in the log of a scale
-#: The share of a lattice point's variance below which a scoring step may not take it. Where the scale
-#: is known the step only raises it, as in Hartung and Knapp's modified interval.
+#: The share of a lattice point's variance below which a scoring step may not take it. Where the
+#: scale is known the step only raises it, as in Hartung and Knapp's modified interval.
 LEAST_VARIANCE = 0.3
 STEP = 1e-5  # over which the covariance's slopes are measured
 SCAN = np.arange(-24.0, 25.0, 1.5)  # logs of a scale, among which it is matched with the others
@@ -145,7 +145,7 @@ class Lattice:
         return float(special.logsumexp(logs)) - math.log(len(logs))
 
     def _scoring_at(self, number: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return a point's tangents for the residuals, those for the fit, and their information⁻¹."""
+        """Return a point's tangents, for the residuals and the fit, and their inverse information."""
         if number not in self._scoring:
             multiplicities = self.model.multiplicities
             size = len(multiplicities)
@@ -218,7 +218,7 @@ def _centre_and_units(rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         elif not variances.is_bounded[j]:
             steepest = np.abs(log_variances(centre + STEP * axis) - log_variances(centre)).max()
             units[j] = 2 * STEP / steepest if steepest > 0 else 1.0
-    # What is left under a joint constraint, as below a Cholesky diagonal, is as large as its scales.
+    # An entry below a Cholesky diagonal is about as large as the scales beside it.
     is_joint_scale = (variances.places < 0) & ~is_linear
     if is_joint_scale.any():
         units[is_linear] = np.exp(centre[is_joint_scale].mean())

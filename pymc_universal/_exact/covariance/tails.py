@@ -1,9 +1,9 @@
 """The exact tail of the t statistic at each φ, by conditional Monte Carlo, and its supremum.
 
 Given the residuals, the estimate's error is Normal, so only the residuals are simulated. The
-observed ones join the pool. Given the pool, each of its members is as likely to be the observed one,
-so the mean of their conditional tails is an exact p-value for any number of draws. It is also smooth
-in φ, since the random numbers are shared, and it can be far below 1 / draws.
+observed ones join the pool. Given the pool, each of its members is as likely to be the observed
+one, so the mean of their conditional tails is an exact p-value for any number of draws. It is also
+smooth in φ, since the random numbers are shared, and it can be far below 1 / draws.
 """
 
 import math
@@ -212,7 +212,7 @@ class SimulatedTails:
         return lambda t: float(special.stdtr(degrees, shifts - t * errors).mean())
 
     def _highest(self, t: float, n_sides: int) -> tuple[float, list[np.ndarray]]:
-        """Search φ for the highest p-value of a statistic. Return too the points that were tried."""
+        """Search φ for a statistic's highest p-value. Return too the points that were tried."""
         simulation = self.simulation
         p_values: dict[bytes, float] = {}
 
@@ -270,7 +270,7 @@ class SimulatedTails:
         return {}
 
     def _critical_value(self, level: float) -> float:
-        """Raise the critical value to that of each member that is tried, until the test rejects it."""
+        """Raise the critical value to that of each member tried, until the test rejects it."""
         simulation = self.simulation
         wanted = TAIL_SHARE * level / 2 / self._margin
         found, tried = 0.0, [simulation.best]

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import optimize, special, stats
 
 from pymc_universal._core.seeds import ESTIMATE, TRIALS, seeded_rng
-from pymc_universal._exact.regression.laws import Quadrature
+from pymc_universal._exact.regression.laws import SETTLED, Quadrature
 from pymc_universal._exact.regression.score import Member, RegressionModel
 from pymc_universal._exact.sandwich import Clusters, Sandwich
 from pymc_universal._fit.estimators import posterior
@@ -95,13 +95,19 @@ class Centre:
 
     @property
     def x(self) -> np.ndarray:
-        """The mode under the Cauchy prior, which exists even where the likelihood's peak does not."""
+        """The mode under the Cauchy prior, which exists even under separation."""
         return self._fit[0]
 
     @cached_property
     def root(self) -> np.ndarray:
         """A factor of the covariance about it. Shape (n_params, n_params)."""
         return self._root(*self._fit)
+
+    @cached_property
+    def lost(self) -> float:
+        """The mass that the nodes of any member may miss, over all the rows."""
+        laws = self._fit[1].laws
+        return sum(max(len(law.errors) * SETTLED, 10 * law.errors.sum()) for law in laws)
 
     def member(self, natural: np.ndarray) -> Member:
         """Find the laws at some natural values."""

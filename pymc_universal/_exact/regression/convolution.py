@@ -39,7 +39,7 @@ class Sum:
         return np.diff(self.starts, append=len(self.values))
 
     def tilted(self, tilt: float) -> tuple[np.ndarray, np.ndarray]:
-        """Weight the laws by exp(tilt · value). Return each term's log mean of that, and the chances."""
+        """Weight by exp(tilt · value). Return each term's log mean of that, and the chances."""
         logs = self.log_weights + tilt * self.values
         tops = np.maximum.reduceat(logs, self.starts)
         weights = np.exp(logs - tops.repeat(self._sizes))

@@ -12,7 +12,8 @@ from pymc_universal._exact.tolerances import MASS_ERROR
 from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._likelihood.regression import RowModel
 
-SETTLED = 1e-9  # the error of a row's mass at which its nodes stay where they are
+#: Errors of mass: of a row, that is aimed for, and of all the rows, that makes the grid finer.
+SETTLED, TOO_COARSE = 1e-9, 2e-5
 MAX_REFINEMENTS, FINEST = 30, 3
 PROBED_ROWS = 8
 #: An arbitrary outcome on each support that a continuous law may have, narrowest first.
@@ -170,10 +171,17 @@ class Law:
 
 @dataclass(frozen=True)
 class Quadrature:
-    """Some rows, and nodes that suit some of their laws."""
+    """Some rows, and nodes that suit some of their laws.
+
+    Attributes
+    ----------
+    settled : float
+        The error of a row's mass, up to which its nodes stay where they are.
+    """
 
     rows: Rows
     nodes: Nodes
+    settled: float = SETTLED
 
     @cached_property
     def _density(self) -> Density:
@@ -199,12 +207,12 @@ class Quadrature:
         law = best = self.on_these_nodes(predictors)
         has_stalled = False
         for _ in range(MAX_REFINEMENTS):
-            is_off, before = law.errors > SETTLED, law.errors.sum()
+            is_off, before = law.errors > self.settled, law.errors.sum()
             if not is_off.any():
                 break
             if not has_stalled or (is_off & ~law.nodes.is_integrated).any():
                 nodes = law.nodes.refined(law.log_chances, is_off)
-            elif before > MASS_ERROR and law.nodes.fineness < FINEST:
+            elif before > TOO_COARSE and law.nodes.fineness < FINEST:
                 nodes = replace(law.nodes, fineness=law.nodes.fineness + 1)
             else:
                 break
@@ -222,7 +230,9 @@ class Quadrature:
         roomy = cls(rows, nodes).on_these_nodes(rows.predictors(natural))
         if roomy.errors.sum() <= 2 * law.errors.sum() + SETTLED:
             law = roomy
-        return cls(rows, law.nodes.trimmed(law.log_chances))
+        # Other members need do no better than this one could.
+        settled = float(np.clip(4 * law.errors.max(), SETTLED, MASS_ERROR))
+        return cls(rows, law.nodes.trimmed(law.log_chances), settled)
 
 
 def support_of(rows: Rows, is_continuous: bool, members: Sequence[np.ndarray]) -> Support | None:

@@ -96,7 +96,7 @@ class Nodes:
         return np.where(is_usable, y, 1.0), np.where(is_usable, log_weights, -np.inf)
 
     def _within(self, nodes: np.ndarray, shifts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the outcomes some share of a step from nodes of the grid, and the steps' log widths."""
+        """Return the outcomes some share of a step from some nodes, and the steps' log widths."""
         step = self._grid[1] - self._grid[0]
         at = self._grid[self._places[nodes]] + step * shifts
         rows = np.arange(len(self.sizes)).repeat(self.sizes)[nodes]
@@ -128,7 +128,7 @@ class Nodes:
         return np.rint(y) if self.support == "counts" else y, log_densities.sum(axis=1)
 
     def for_drawing(self) -> Self:
-        """Make the grid so fine that its steps cost importance weights little, over all the rows."""
+        """Make the grid so fine that its steps add little to the spread of importance weights."""
         wanted = DRAWING_NODES * math.sqrt(self.is_integrated.sum())
         return replace(self, fineness=self.fineness * max(math.ceil(wanted / len(self._grid)), 1))
 

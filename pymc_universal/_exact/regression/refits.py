@@ -1,7 +1,7 @@
 """The signed root of the likelihood ratio, for many sets of outcomes at once.
 
-Every set is fitted by the same steps from the same start, and no fit affects another. So the root is
-one fixed function of the outcomes, and needs no verifying. A fit that fails gives a root of 0.
+Every set is fitted by the same steps from the same start, and no fit affects another. So the root
+is one fixed function of the outcomes, and needs no verifying. A fit that fails gives a root of 0.
 """
 
 from collections.abc import Callable, Sequence
@@ -44,7 +44,7 @@ class Refits:
         ]
 
     def _predictors(self, which: int, theta: np.ndarray) -> list[np.ndarray]:
-        """From shape (n_sets, n_params) to (n_sets, n_rows), or (n_sets, 1) if the rows share it."""
+        """Return each predictor, with shape (n_sets, n_rows), or (n_sets, 1) if rows share it."""
         pairs = zip(self._offsets[which], self.model.slopes[which], strict=True)
         return [offset + theta @ design[: len(offset)].T for offset, design in pairs]
 
@@ -141,7 +141,7 @@ class Refits:
     def _fit(
         self, outcomes: Outcomes, starts: np.ndarray, is_held: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Climb from each start, perhaps with the entry held. Return the points and their values."""
+        """Climb from each start, perhaps with the entry held. Return the points and values."""
         lower, upper = np.full((2, starts.shape[1]), [[-np.inf], [np.inf]])
         if is_held:
             lower[self._tested] = upper[self._tested] = starts[0, self._tested]

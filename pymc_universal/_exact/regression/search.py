@@ -190,7 +190,7 @@ class Search(ABC):
         return self._solve(loss, [self._beyond(distance)], start, (0, 0), tolerance)[1]
 
     def _contour(self, least: float) -> tuple[float, np.ndarray]:
-        """Go as far as the profile log-likelihood is at some level. Return minus the distance too."""
+        """Return minus the distance at which the profile falls to a level, and the member."""
         top = self.point(self.origin).log_likelihood
         wanted = math.sqrt(2 * max(top - least, 0.01))
         on_null = cache(self._on_null)

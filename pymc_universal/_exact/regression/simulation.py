@@ -1,4 +1,4 @@
-"""The tail of the refitted likelihood ratio, by importance sampling at the least favourable members.
+"""The tail of the refitted likelihood ratio, by importance sampling.
 
 Most draws come from members further along the entry, where the tail is, so a few hundred give it to
 within a tenth. Four standard errors are added to it.
@@ -69,7 +69,7 @@ class Simulated:
 
     @property
     def resolution(self) -> float:
-        """The share of one more draw: the heaviest that falls just short, or that is the member's top.
+        """The share of the heaviest draw that just falls short, or is the member's own highest.
 
         Validity: if the other members' draws miss the tail, then only the second shows it.
         """
@@ -114,7 +114,7 @@ class RefitTails(RegressionEntry):
         return np.linalg.lstsq(point.jacobian, along)[0]
 
     def _further(self, point: Point, root: float) -> list[np.ndarray]:
-        """Return members whose draws have about some root, along the ridge of fits to a few draws."""
+        """Return members whose draws have about some root, on the ridge of fits to a few draws."""
         step = root * self._along(point)
         step /= max(np.abs(step[self.centre.model.coordinates.is_bounded]).max(initial=0) / 2, 1)
         probes = self._probes(point)

@@ -1,7 +1,7 @@
 """The exact tail of the efficient score, at the least favourable member of a null.
 
-The search follows a saddlepoint approximation, which is cheap and has a gradient. The exact tail is found
-where it ends. If the two differ by other than was assumed, the search goes on from there.
+The search follows a saddlepoint approximation, which is cheap and has a gradient. The exact tail is
+found where it ends. If the two differ by other than was assumed, the search goes on from there.
 """
 
 import math
@@ -14,7 +14,6 @@ from scipy import special
 
 from pymc_universal._core.seeds import NULL_FIT, seeded_rng
 from pymc_universal._exact.regression.entry import RegressionEntry
-from pymc_universal._exact.regression.laws import SETTLED
 from pymc_universal._exact.regression.search import FARTHEST, Point, Search, Smooth, Unsettled
 from pymc_universal._exact.tests import confined
 from pymc_universal._exact.tolerances import (
@@ -30,6 +29,7 @@ FEW_STEPS = 8  # distinct sizes of term, up to which the statistic may lie on a 
 MAX_CALIBRATIONS, MAX_SCANS = 7, 8
 N_RAYS, N_SCANNED = 16, 80  # of a scan: its directions, and its members
 NODES_A_SCAN = 50_000  # for all those members together
+SAME_MEMBER = 0.15  # the distance, in the search's variables, within which two ends are one
 COMPETITIVE = 0.15  # standard errors behind the best, within which a search's end is calibrated
 
 
@@ -152,10 +152,14 @@ class _Search(Search):
         for step in self._directions():
             found.append(from_step(step))
             found.append(from_step(self._level(middle - found[-1][1])))
+            if np.linalg.norm(found[-1][1] - found[-2][1]) < SAME_MEMBER:
+                break  # Opposite starts have met, so the statistic is nearly linear.
         found.sort(key=lambda each: each[0])
         calibrated: list[tuple[float, np.ndarray]] = []
         for number, (value, variables) in enumerate(found):
-            is_new = all(np.linalg.norm(variables - each) > 0.15 for _, each in found[:number])
+            is_new = all(
+                np.linalg.norm(variables - each) > SAME_MEMBER for _, each in found[:number]
+            )
             if is_new and value < found[0][0] + COMPETITIVE:
                 calibrated.append(self._calibrated(solve, value, variables, first))
         return min(calibrated, key=lambda each: each[0])
@@ -189,8 +193,7 @@ class _Search(Search):
         z, worst = self._least(loss, [self._beyond(distance)], start, (-1, 30), n_sides)
         if z < -0.99:
             return 1.0
-        # Another member's nodes may miss this much mass, which is added to its tail.
-        lost = self.centre.model.n_rows * SETTLED
+        lost = self.centre.lost  # which is added to the tail of each member
         found = n_sides * (float(special.ndtr(SEARCH_MARGIN - z)) + lost) / TAIL_SHARE
         if found >= 1 or not self._is_coarse(middle, worst):
             return found

@@ -83,9 +83,12 @@ def plain_mixture(model_graph: ModelGraph) -> tuple[str, ...]:
     return tuple(names[each] for each in given) if plain else ()
 
 
-def is_binomial(model_graph: ModelGraph) -> bool:
-    """Tell whether every outcome counts the successes of independent trials."""
-    return all(dist_name(obs.dist) in ("Bernoulli", "Binomial") for obs in model_graph.observed)
+def count_family(model_graph: ModelGraph) -> str:
+    """Return "Binomial" or "Poisson" if every outcome is of that family, and otherwise nothing."""
+    names = {dist_name(obs.dist) for obs in model_graph.observed}
+    if names <= {"Bernoulli", "Binomial"}:
+        return "Binomial"
+    return "Poisson" if names == {"Poisson"} else ""
 
 
 def log_exposures(rate: Variable, in_logs: bool = False) -> list[Variable]:

@@ -185,7 +185,7 @@ class PreparedModel:
 
     @property
     def with_innovations(self) -> CompiledModel:
-        """The same with every effect standard Normal: a series is its innovations, not its states."""
+        """The same with every effect standard Normal, so that a series is its innovations."""
         integration = self.marginalization.integration
         if not integration.as_states:
             return self.restricted
