@@ -145,7 +145,7 @@ class Lattice:
         return float(special.logsumexp(logs)) - math.log(len(logs))
 
     def _scoring_at(self, number: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return a point's tangents, for the residuals and the fit, and their inverse information."""
+        """Return a point's tangents, for residuals and fit, and their inverse information."""
         if number not in self._scoring:
             multiplicities = self.model.multiplicities
             size = len(multiplicities)
