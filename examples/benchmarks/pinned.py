@@ -37,8 +37,10 @@ def results(name):
         model, null, quantity = gallery_models.build(name)
         options = QUIET | {"model": model, "potentials": gallery_models.MODELS[name].potentials}
     calls = {
-        "test": lambda: pu.universal_test(null, **options).log_e_value,
-        "interval": lambda: pu.confidence_set(quantity, **options).interval(quantity),
+        "test": lambda: pu.universal_test(null, method="e_value", **options).log_e_value,
+        "interval": lambda: pu.confidence_set(quantity, method="e_value", **options).interval(
+            quantity
+        ),
     }
     if name in GRID:
         calls["split"] = lambda: pu.split_lrt(null, **options).log_e_value

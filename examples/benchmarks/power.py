@@ -57,7 +57,7 @@ def mixture_run(seed, test, rows, mu):
     if test == "bootstrap":
         return pu.monte_carlo_lrt(one, draws=1, **options).statistic
     if test == "universal_test":
-        return pu.universal_test(one, **options).reject
+        return pu.universal_test(one, method="e_value", **options).reject
     return pu.split_lrt(one, splits=SPLITS[test], **options).reject
 
 

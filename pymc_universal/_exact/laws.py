@@ -44,10 +44,11 @@ class Laws:
     """The ways in which the entries of one model can be tested exactly.
 
     Each method takes a variable's name and an entry's position in it, and returns None if its way
-    does not apply.
+    does not apply. `fitted` is the least-squares fit, if the caller has made it already.
     """
 
-    def __init__(self, comparison: Comparison, seed: int) -> None:
+    def __init__(self, comparison: Comparison, seed: int, fitted: Coefficients | None) -> None:
+        self._fitted = fitted
         self.comparison, self.seed = comparison, seed
         self._prepared, self._compiled = comparison.model, comparison.null.model
         self._likelihood = comparison.null.likelihood
@@ -59,12 +60,11 @@ class Laws:
     def clusters(self) -> Clusters:
         """The independent unit of each outcome, in the order of the alternative's terms."""
         likelihood, groups = self.comparison.alternative, self._prepared.options.groups
+        if groups is None and likelihood.is_product:
+            return Clusters(np.arange(sum(each.values.size for each in likelihood.outcomes)), False)
         group = units.units(self._prepared.alternative, [likelihood], groups).group
         spans = zip(likelihood.first_units, likelihood.outcomes, strict=True)
         labels = [group[first + each.rows].repeat(each.values[0].size) for first, each in spans]
-        if groups is None and likelihood.is_product:
-            # Variables of one length share units only in case they are paired. The model says not.
-            labels = [own + number * len(group) for number, own in enumerate(labels)]
         return Clusters(pd.factorize(np.concatenate(labels))[0], groups is not None)
 
     def _value(self, name: str, position: int) -> EntryValue:
@@ -75,7 +75,7 @@ class Laws:
 
     @cached_property
     def _least_squares(self) -> tuple[Coefficients, Residuals] | None:
-        found = Coefficients.of(self.comparison)
+        found = self._fitted or Coefficients.of(self.comparison)
         return (found, Residuals(found.fit, self.clusters)) if found else None
 
     def closed_form(self, name: str, position: int) -> TTails | ChiSquaredTails | None:
@@ -235,6 +235,12 @@ class Laws:
         return RefitTails(
             entry.centre, entry.value, entry.lower, entry.upper, entry.critical, entry.region
         )
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether every outcome is one trial."""
+        has_trials = any(each.trials is not None for each in self._likelihood.outcomes)
+        return count_family(self._compiled.model_graph) == "Binomial" and not has_trials
 
     @cached_property
     def _cells(self) -> Cells | None:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 from pymc_universal._core.guarantees import Guarantee
 from pymc_universal._exact.sandwich import Clusters, Sandwich, Widening
@@ -50,7 +50,7 @@ class TTails:
     def p_value(self, value: float, side: int, n_sides: int) -> float:
         """Test the null that the entry is not beyond `value` on this side."""
         t = side * (self.estimate - value) / self.coefficient.error
-        return n_sides * float(stats.t.sf(t, self.coefficient.degrees))
+        return n_sides * float(special.stdtr(self.coefficient.degrees, -t))
 
     def p_value_at(self, natural: np.ndarray, side: int, n_sides: int) -> float:
         """Test one member of the model."""
@@ -58,7 +58,7 @@ class TTails:
 
     def end(self, level: float, side: int) -> float:
         """Return an end of the t-interval."""
-        critical = float(stats.t.isf(level / 2, self.coefficient.degrees))
+        critical = -float(special.stdtrit(self.coefficient.degrees, level / 2))
         return self.estimate - side * critical * self.coefficient.error
 
     def widening(self) -> Widening | None:

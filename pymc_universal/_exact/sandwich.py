@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse, special, stats
+from scipy import sparse, special
 
 BY_CHANCE = 0.1  # how often a right model calls for the sandwich
 FULL_LEVERAGE = 1 - 1e-8  # above which a unit is fitted exactly, and has no residual
@@ -49,11 +49,11 @@ class Widening:
     def tail(self, value: float, side: int) -> float:
         """Return the one-sided p-value."""
         t = side * (self.estimate - value) / math.sqrt(self.spread.variance)
-        return float(stats.t.sf(t, self.spread.degrees))
+        return float(special.stdtr(self.spread.degrees, -t))
 
     def interval(self, level: float) -> tuple[float, float]:
         """Return the values that the two-sided test keeps."""
-        half = stats.t.isf(level / 2, self.spread.degrees) * math.sqrt(self.spread.variance)
+        half = -special.stdtrit(self.spread.degrees, level / 2) * math.sqrt(self.spread.variance)
         return self.estimate - half, self.estimate + half
 
 
@@ -153,8 +153,12 @@ class Sandwich:
 def _leaving_out(basis: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Multiply each unit's rows by (I - H)⁻¹, where H is its block of the hat matrix.
 
-    Return too the part of the rows on which that has no inverse. Both have the shape of `basis`.
+    Return too the part of the rows on which that has no inverse, with as many columns as `basis`.
     """
+    if labels.max() + 1 == len(labels):
+        leverages = np.einsum("ij,ij->i", basis, basis)
+        is_full = leverages > FULL_LEVERAGE
+        return basis / np.where(is_full, np.inf, 1 - leverages)[:, None], basis[is_full]
     inflated, unseen = np.zeros((2, *basis.shape))
     order = np.argsort(labels, kind="stable")
     sizes = np.bincount(labels)[labels[order]]
@@ -168,4 +172,4 @@ def _leaving_out(basis: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.
         for found, values in ((inflated, factors), (unseen, is_full)):
             matrices = (axes * values[:, None]) @ axes.mT
             found[terms] = rows @ matrices if is_tall else matrices @ rows
-    return inflated, unseen
+    return inflated, unseen[unseen.any(axis=1)]

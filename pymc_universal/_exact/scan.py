@@ -48,6 +48,8 @@ class ScanTest:
         is_plain = likelihood.is_product and not likelihood.ordered
         if not is_plain or linear.not_normal(model_graph) or not linear.has_one_scale(model_graph):
             return None
+        if not linear.not_linear(model_graph):
+            return None
         parameters, names = likelihood.parameters, linear.coefficient_names(model_graph)
         is_coefficient = np.zeros(len(parameters.centre), dtype=bool)
         for name in names:

@@ -71,14 +71,15 @@ class EntryTests:
         self._plans: dict[tuple[str, bool, bool], Plan] = {}
 
     @cached_property
-    def _coefficients(self) -> Coefficients | None:
+    def coefficients(self) -> Coefficients | None:
+        """The least-squares fit, if the model is Normal and linear."""
         if self.request.scheme is None and may_be_invariant(self.comparison):
             return Coefficients.of(self.comparison)
         return None
 
     def closed_form(self, entry: Entry, share: float) -> LinearEntry | None:
         """Return the test of an entry of a Normal linear model, at a share of the error rate."""
-        found = self._coefficients and self._coefficients.entry(entry.name, entry.position)
+        found = self.coefficients and self.coefficients.entry(entry.name, entry.position)
         return LinearEntry(found, entry, math.log(share), self.request.alpha) if found else None
 
     def plan(self, entry: Entry, has_exact_test: bool = False) -> Plan:

@@ -72,7 +72,7 @@ class Table:
         self.request, self.reading, self.share = request, reading, share
         self.source = source = EntryTests(request, reading)
         self.domains = {entry: reading.domain(entry) for entry in reading.entries}
-        design = ExactDesign(source.comparison, request, request.seed)
+        design = ExactDesign(source.comparison, request, request.seed, source.coefficients)
         self.exact: dict[Entry, ExactEntry] = {}
         for entry, domain in self.domains.items():
             if found := design.of_entry(entry.name, entry.position, share):
@@ -148,16 +148,10 @@ class Table:
 
     def _within_e_value(self, entry: Entry, pieces: np.ndarray) -> np.ndarray:
         """Cut an interval with no end where the e-value's small share rejects, as a test does."""
-        exact, plan = self.exact[entry], self.plans[entry]
-        is_open = (
-            np.isin(pieces, [entry.lower, entry.upper]).any() and exact.tails.tails.is_confined
-        )
-        if (
-            not is_open
-            or self.domains[entry] != entry
-            or NO_TEST in plan.weights
-            or exact.tails.widening
-        ):
+        tests = self.exact[entry].tails
+        is_open = np.isin(pieces, [entry.lower, entry.upper]).any()
+        has_e_value = self.domains[entry] == entry and NO_TEST not in self.plans[entry].weights
+        if not (is_open and has_e_value and tests.tails.is_confined) or tests.widening:
             return pieces
         self._capped.add(entry)
         weights = {name: REPORTED_SHARE * each for name, each in self._weights(entry).items()}

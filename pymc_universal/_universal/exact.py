@@ -15,6 +15,7 @@ from pymc_universal._exact.normal_linear import FTest
 from pymc_universal._exact.pivot import PivotTest
 from pymc_universal._exact.scan import ScanTest
 from pymc_universal._exact.tests import EntryTails, ExactTest, PValue, RangeTest, Tails
+from pymc_universal._invariant.coefficient import Coefficients
 from pymc_universal._invariant.design import closed_form, linear_null_of
 from pymc_universal._invariant.linear_nulls import NotInvariant
 from pymc_universal._invariant.regression import LinearNull
@@ -50,12 +51,13 @@ class ExactDesign:
     comparison: Comparison
     request: Request
     seed: int
+    fitted: Coefficients | None = None
 
     @cached_property
     def _laws(self) -> Laws | None:
         if not self.request.is_exact or self.comparison.smoother:
             return None
-        return Laws(self.comparison, self.seed)
+        return Laws(self.comparison, self.seed, self.fitted)
 
     def needs_e_value(self, methods: Collection[str]) -> bool:
         """Tell whether some exact tests may reject a null only if its e-value rejects it too.
@@ -77,7 +79,7 @@ class ExactDesign:
         if (laws := self._laws) is None:
             return None
         ways: dict[str, Tails | None] = {plan.CLOSED_FORM: laws.closed_form(name, position)}
-        sizes = 0, 0, False
+        sizes = 0, 1, False, False
         if not ways[plan.CLOSED_FORM]:
             ways[plan.SIMULATED] = laws.simulated(name, position)
         if not any(ways.values()) and (regression := laws.regression):
@@ -86,7 +88,12 @@ class ExactDesign:
             ways[plan.ENUMERATED] = laws.enumerated(entry)
             ways[plan.CONDITIONAL] = laws.conditional(entry)
             ways[plan.REFITTED] = laws.refitted(entry)
-            sizes = regression.n_rows, regression.frame.shape[1], regression.has_shapes
+            sizes = (
+                regression.n_rows,
+                regression.frame.shape[1],
+                regression.has_shapes,
+                laws.is_binary,
+            )
         known = frozenset(method for method, tails in ways.items() if tails)
         method = plan.choose_tail(plan.KnownLaws(known, *sizes))
         tails = ways.get(method or "")
@@ -101,29 +108,22 @@ class ExactDesign:
             for name, (lower, upper) in self.comparison.null.bounds.items()
             for position in np.flatnonzero(np.isfinite(lower) | np.isfinite(upper))
         ]
-        linear_null = None
-        with suppress(NotInvariant):
-            linear_null = linear_null_of(self.comparison)
         # A coefficient without which some other parameter means nothing has no regular tail.
-        scan = None if linear_null else ScanTest.of(self.comparison, None, self.seed)
+        scan = ScanTest.of(self.comparison, None, self.seed) if restricted else None
         if len(restricted) == 1 and not scan:
             name, position, low, high = restricted[0]
             if found := self.of_entry(name, position, 1.0):
                 test, method = RangeTest(found[0], low, high), found[1]
                 return Chosen(test, method, self.needs_e_value([method]))
         ways: dict[str, ExactTest | None] = {plan.SCAN: scan}
-        if linear_null:
-            ways = self._against_linear_null(linear_null, self._laws)
+        with suppress(NotInvariant):
+            ways |= self._against_linear_null(linear_null_of(self.comparison), self._laws)
         chosen = plan.choose_tail(plan.KnownLaws(frozenset(filter(ways.get, ways))))
         return Chosen(whole, chosen) if chosen and (whole := ways[chosen]) else None
 
     def _against_linear_null(self, null: LinearNull, laws: Laws) -> dict[str, ExactTest | None]:
         comparison = self.comparison
-        try:
-            added = closed_form(comparison, null)
-        except NotInvariant:
-            return {}
-        if added:
+        if added := closed_form(comparison, null):
             # The sandwich is for parameters of a mean, and means nothing for a variance of 0.
             is_robust = self.request.robust and isinstance(added.added, np.ndarray)
             return {plan.F_TEST: FTest(added, laws.clusters if is_robust else None)}

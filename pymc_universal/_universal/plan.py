@@ -46,6 +46,8 @@ TAILS = {
 FEW_ROWS_EACH, MANY_ROWS_EACH = 10, 150
 MAX_REFITTED = 12_000  # rows times parameters, beyond which the simulations take too long
 MAX_REFITTED_PARAMETERS = 12  # with more, a few draws cannot find the least favourable ones
+#: Rows beyond which a convolution takes too long: with a shape, and for counts that are not binary.
+MAX_WITH_SHAPES, MAX_COUNTS = 20_000, 50_000
 
 N_SPLITS = 32
 N_SPLITS_BESIDE = 12  # where the split test is only half of the e-value
@@ -182,14 +184,15 @@ class KnownLaws:
         Those of `TAILS` that apply.
     n_rows, n_params : int
         The outcomes and the parameters of a regression.
-    has_shapes : bool
-        Whether its law is continuous, or has a parameter beside its mean.
+    has_shapes, is_binary : bool
+        Whether its law is continuous or has more than a mean, and whether it is Bernoulli.
     """
 
     ways: frozenset[str]
     n_rows: int = 0
     n_params: int = 1
     has_shapes: bool = False
+    is_binary: bool = False
 
 
 def choose_tail(laws: KnownLaws) -> str | None:
@@ -200,6 +203,8 @@ def choose_tail(laws: KnownLaws) -> str | None:
     if not (laws.has_shapes and is_small and 2 < laws.n_rows / laws.n_params < MANY_ROWS_EACH):
         ways.discard(REFITTED)
     if laws.has_shapes and laws.n_params > 1 and laws.n_rows < FEW_ROWS_EACH * laws.n_params:
+        ways.discard(CONVOLVED)
+    if not laws.is_binary and laws.n_rows > (MAX_WITH_SHAPES if laws.has_shapes else MAX_COUNTS):
         ways.discard(CONVOLVED)
     return next((each for each in TAILS if each in ways), None)
 

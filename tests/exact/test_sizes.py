@@ -5,9 +5,20 @@ import itertools
 import numpy as np
 import pymc as pm
 import pytest
-from exact_nulls import NULLS, Tester, X, logistic, meta_analysis, poisson, unequal_groups
+from exact_nulls import (
+    NULLS,
+    Tester,
+    X,
+    change_point,
+    logistic,
+    meta_analysis,
+    poisson,
+    unequal_groups,
+)
 from helpers import mixture_model, normal_model
 from scipy import special, stats
+
+import pymc_universal as pu
 
 ALPHA = 0.05
 
@@ -156,3 +167,54 @@ def test_the_size_of_one_component_against_two(rng):
             count += chosen.test.sharing(designs).run(0.0).value <= ALPHA
     print(f"\nOne component against two: of 4000, {count} rejected")
     assert is_within_level(count / 2, 2000)
+
+
+def effect_ratio(ours, theirs):
+    """Turn two powers into a ratio of the effects needed, as for a Normal statistic."""
+    needed = stats.norm.isf(ALPHA)
+    print(f"\npower {np.mean(ours):.3f}, and {np.mean(theirs):.3f} by the bootstrap")
+    return (needed + stats.norm.ppf(np.mean(theirs))) / (needed + stats.norm.ppf(np.mean(ours)))
+
+
+@pytest.mark.slow
+def test_a_change_point_has_the_bootstraps_power(rng):
+    tester, time = Tester({"b": 0}, change_point().model), np.arange(30)
+    sets = rng.normal(size=(20_500, 30))
+    sets[:500] += 1.45 * (time > 17)
+    statistics = [stats.ttest_ind(sets[:, :k], sets[:, k:], axis=1).statistic for k in range(2, 29)]
+    largest = np.abs(statistics).max(axis=0)
+    ours = [tester(y, seed).value <= ALPHA for seed, y in enumerate(sets[:500])]
+    assert effect_ratio(ours, largest[:500] > np.quantile(largest[500:], 1 - ALPHA)) < 1.1
+
+
+@pytest.mark.slow
+def test_a_variance_of_zero_has_the_bootstraps_power(rng):
+    group = np.repeat(np.arange(12), rng.integers(2, 12, 12))
+    with pm.Model() as model:
+        mean = pm.Normal("a") + pm.Normal("u", 0, pm.HalfNormal("tau"), shape=12)[group]
+        pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=rng.normal(size=len(group)))
+    sets = rng.normal(size=(22_000, len(group)))
+    sets[:2000] += rng.normal(0, 0.6, (2000, 12))[:, group]
+    values, axes = np.linalg.eigh(1.0 * (group[:, None] == group))
+    rotated, ones, logs = sets @ axes, axes.sum(axis=0), []
+    for weights in 1 / (1 + np.r_[0, np.geomspace(1e-3, 30, 80)][:, None] * values):
+        squares = rotated**2 @ weights - (rotated @ (weights * ones)) ** 2 / (weights @ ones**2)
+        logs.append(np.log(weights).sum() - len(group) * np.log(squares))
+    ratios = np.max(logs, axis=0) - logs[0]
+    tester = Tester({"tau": 0}, model)
+    ours = [tester(y).value <= ALPHA for y in sets[:2000]]
+    assert effect_ratio(ours, ratios[:2000] > np.quantile(ratios[2000:], 1 - ALPHA)) < 1.1
+
+
+@pytest.mark.slow
+def test_two_components_have_the_bootstraps_power(rng):
+    y = rng.normal(size=70)
+    one, two = normal_model(y), mixture_model(y, 2)
+    simulated = pu.monte_carlo_lrt(one, model=two, draws=1999, random_seed=0).simulated
+    tester, designs, ours, theirs = Tester(one, two), [{} for _ in range(5)], [], []
+    for number in range(500):
+        y = rng.normal(rng.choice([-1.5, 1.5], 70))
+        test = tester.chosen(y, number % 5).test.sharing(designs[number % 5])
+        ours.append(test.run(0.0).value <= ALPHA)
+        theirs.append(test._statistic(0, test.null.whitened(y)) > np.quantile(simulated, 1 - ALPHA))
+    assert effect_ratio(ours, theirs) < 1.1
