@@ -10,8 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse, special
 
+from pymc_universal._exact.tolerances import FULL_LEVERAGE
+
 BY_CHANCE = 0.1  # how often a right model calls for the sandwich
-FULL_LEVERAGE = 1 - 1e-8  # above which a unit is fitted exactly, and has no residual
 
 
 @dataclass(frozen=True)

@@ -43,3 +43,22 @@ NEGLIGIBLE_MODULUS = 1e-9
 #: The frequencies reach this many inverse widths of the smoothed step. Fewer would cut off a part
 #: of the integral that could be negative.
 FREQUENCY_REACH = 6.0
+
+#: The leverage above which a unit is fitted exactly. With more, rounding would pass for a residual.
+FULL_LEVERAGE = 1 - 1e-8
+
+# How thoroughly each supremum is searched for. With less, a least favourable member may be missed.
+#: For a covariance: lattice points that are tried, evaluations for each coordinate, and the units
+#: from the best fit at which a variance is as good as 0 or infinite.
+N_CANDIDATES, EVALUATIONS, LIMIT = 12, 14, 12.0
+#: For two proportions: points of a null's curve, and values beyond the null's own.
+N_MEMBERS, N_FURTHER = 500, 12
+#: For a score: the distance within which two searches have met, and the standard errors behind the
+#: best within which a search's exact tail is found.
+SAME_MEMBER, COMPETITIVE = 0.15, 0.15
+#: For its scan: the directions, and the members.
+N_RAYS, N_SCANNED = 16, 80
+#: Distinct sizes of its terms, up to which it may lie on a lattice.
+FEW_STEPS = 8
+#: For a refitted ratio: the draws at each edge of the allowed set.
+N_PROBES = 40

@@ -17,12 +17,11 @@ from scipy import special, stats
 from pymc_universal._core.guarantees import Guarantee
 from pymc_universal._exact.regression.entry import RegressionEntry
 from pymc_universal._exact.tests import confined
-from pymc_universal._exact.tolerances import TAIL_MARGIN, TIE
+from pymc_universal._exact.tolerances import N_FURTHER, N_MEMBERS, TAIL_MARGIN, TIE
 from pymc_universal._exact.two_cells import FARTHEST, CellContrast, Cells
 
 MAX_TABLES = 40_000
-N_FITTED, N_MEMBERS = 48, 500  # points of a null's curve: for the statistic, and for the supremum
-N_SCANNED = 12  # values between a sure end and the estimate, since the p-value is not monotone
+N_FITTED = 48  # points of a null's curve, among which the statistic's fit is the best
 
 
 @dataclass(frozen=True)
@@ -123,7 +122,7 @@ class TableTails(CellContrast):
         if not side * (self._middle - contrast) > 0:
             return 1.0
         scanned = self._scanned(side)
-        values = [contrast, *scanned[side * (contrast - scanned) > 0][-N_SCANNED:]]
+        values = [contrast, *scanned[side * (contrast - scanned) > 0][-N_FURTHER:]]
         return max(self._highest(each, side, n_sides) for each in values)
 
     def _scanned(self, side: int) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 import pymc as pm
 
 from pymc_universal._check.check_model import check_model
-from pymc_universal._core import arguments, docstrings
+from pymc_universal._core import arguments, docstrings, evalues
 from pymc_universal._core.errors import NullFitError, TooFewRows, UnsupportedModelError
 from pymc_universal._core.guarantees import Guarantee, weakest
 from pymc_universal._likelihood.bounds import Between, OutsideSupport
@@ -124,12 +124,17 @@ def summary(
     term_p_values: dict[str, float] = {}
     guarantees: list[Guarantee] = ["proved"]
     for name, entries in by_name.items():
-        for entry in entries:
+        for entry, section in zip(entries, sets.variables[name].sections, strict=True):
             if entry.lower < 0 < entry.upper or reading.switches_off(entry):
                 zero = Between(*entry.fixed_at(0)[entry.name]) if reading.targets[name].shape else 0
-                with suppress(*UNTESTABLE):
+                if section.is_exact:
                     p_values[entry] = sets.p_value({name: zero})
+                with suppress(*UNTESTABLE):
                     logs[entry] = sets.log_e_value({name: zero})
+                    if reading.switches_off(entry):
+                        p_values[entry] = sets.p_value({name: zero})
+                    elif not section.is_exact:
+                        p_values[entry] = evalues.p_value(logs[entry])
         if any(math.isnan(logs[entry]) for entry in entries):
             continue
         if len(entries) == 1:

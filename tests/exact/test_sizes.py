@@ -218,3 +218,21 @@ def test_two_components_have_the_bootstraps_power(rng):
         ours.append(test.run(0.0).value <= ALPHA)
         theirs.append(test._statistic(0, test.null.whitened(y)) > np.quantile(simulated, 1 - ALPHA))
     assert effect_ratio(ours, theirs) < 1.1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["first - second", "first / second"])
+def test_the_coverage_of_two_proportions(name):
+    sizes = 7, 12
+    with pm.Model() as model:
+        chances = pm.math.stack([pm.Beta("first", 1, 1), pm.Beta("second", 1, 1)])
+        pm.Binomial("y", n=sizes, p=chances, observed=[1, 1])
+    tester, tables = Tester({name: 0.5}, model), np.array(list(np.ndindex(8, 13)))
+    tails = [tester.chosen(each).test.entry.tails for each in tables]
+    lower, upper = np.array([[each.end(ALPHA, side) for each in tails] for side in (1, -1)])
+    grid = np.array(list(itertools.product(np.linspace(0.005, 0.995, 150), repeat=2)))
+    truths = (np.subtract if "-" in name else np.divide)(*grid.T)[:, None]
+    weights = stats.binom.pmf(tables, sizes, grid[:, None]).prod(axis=2)
+    coverage = np.sum(weights * ((lower <= truths) & (truths <= upper)), axis=1)
+    print(f"\n{name}: the least coverage is {coverage.min():.4f}")
+    assert coverage.min() >= 1 - ALPHA

@@ -21,15 +21,20 @@ from pymc_universal._exact.coordinates import EntryValue
 from pymc_universal._exact.covariance.statistic import Covariance, Fits, Lattice
 from pymc_universal._exact.sandwich import Clusters, Sandwich, Widening
 from pymc_universal._exact.tests import confined
-from pymc_universal._exact.tolerances import CONFINING_SHARE, END_MARGIN, TAIL_MARGIN, TAIL_SHARE
+from pymc_universal._exact.tolerances import (
+    CONFINING_SHARE,
+    END_MARGIN,
+    EVALUATIONS,
+    LIMIT,
+    N_CANDIDATES,
+    TAIL_MARGIN,
+    TAIL_SHARE,
+)
 from pymc_universal._invariant.regression import LeastSquares
 from pymc_universal._likelihood.outcome import flat_values
 
 WORK = 4e7  # multiplications for each member, which set the number of draws
 FEWEST_DRAWS, MOST_DRAWS = 100, 2000
-N_CANDIDATES = 12  # lattice points that are simulated before the search
-EVALUATIONS = 14  # of the search, for each coordinate
-LIMIT = 12.0  # units from the best fit, at which a variance is as good as 0 or infinite
 LARGEST = 1e6  # statistic, beyond which an interval is the whole line
 MAX_ROUNDS = 8  # of testing a critical value, and raising it
 

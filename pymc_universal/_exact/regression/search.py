@@ -96,6 +96,8 @@ class Search(ABC):
         self._cached = lru_cache(maxsize=4)(self._new_point)
         self.origin = np.zeros(self.size + 1)
         fit = self.point(self.origin)
+        if not math.isfinite(fit.log_likelihood):
+            raise FloatingPointError("The fit has no likelihood.")
         self._at_fit, slope = entry.stretched(fit.value)
         self._across = slope * fit.slopes @ fit.jacobian @ self.centre.root
         self._error = float(np.linalg.norm(self._across))
@@ -187,7 +189,10 @@ class Search(ABC):
             > self.point(self.origin).log_likelihood - 2 * distance**2 - 1
         ):
             start = start / 2
-        return self._solve(loss, [self._beyond(distance)], start, (0, 0), tolerance)[1]
+        found = self._solve(loss, [self._beyond(distance)], start, (0, 0), tolerance)[1]
+        if not math.isfinite(self.point(found).log_likelihood):
+            raise Unsettled
+        return found
 
     def _contour(self, least: float) -> tuple[float, np.ndarray]:
         """Return minus the distance at which the profile falls to a level, and the member."""

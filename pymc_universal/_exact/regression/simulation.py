@@ -23,6 +23,7 @@ from pymc_universal._exact.tests import confined
 from pymc_universal._exact.tolerances import (
     CONFINING_SHARE,
     N_NEXT,
+    N_PROBES,
     REFIT_TIE,
     SIMULATION_MARGIN,
     TAIL_SHARE,
@@ -32,9 +33,9 @@ WORK = 60_000  # outcomes that are drawn at each member, within the next two num
 FEWEST_DRAWS, MOST_DRAWS = 400, 700
 MOST_TIMES = 6  # by which they are multiplied, where one draw is a large part of the tail
 MOST_LOST = 1e-3  # of the mass of a member that is drawn from, beside the one that is tested
-N_PROBES = 40  # draws at each edge
 #: The members that are drawn from, in observed roots along the entry, and the chance of each.
 SHIFTS, CHANCES = np.array([0, 0.85, 1.3]), np.array([0.15, 0.6, 0.25])
+ROOTS = 0.3, 4.0  # the range of observed roots that they follow
 #: An end is a value that the test rejects with a z-score to spare between these two.
 LEAST_SPARE, MOST_SPARE = 0.01, 0.11
 MAX_ROUNDS = 8
@@ -60,8 +61,8 @@ class Simulated:
     def tail(self, n_errors: float) -> float:
         """Return the weighted share that reach the observed root, plus some standard errors.
 
-        Validity: one more draw counts too, as the observed outcomes do in a
-        plain Monte Carlo test. So a tail that no draw reaches is not taken for 0.
+        Validity: one more draw counts too, as the observed outcomes do in a plain Monte Carlo test.
+        So a tail that no draw reaches is not taken for 0.
         """
         terms = self.weights * (self.roots >= self.observed - REFIT_TIE)
         error = terms.std() / math.sqrt(len(terms))
@@ -129,13 +130,9 @@ class RefitTails(RegressionEntry):
         model = self.centre.model
         (observed,) = side * self.refits.roots([rows.y[None] for rows in model.variables], point.x)
         count = int(np.clip(WORK / model.n_rows, FEWEST_DRAWS, MOST_DRAWS))
-        further = [
-            Point(self, side, x) for x in self._further(point, side * np.clip(observed, 0.3, 4))
-        ]
-        sources = [
-            point,
-            *(each if _lost(each) < MOST_LOST else point for each in further),
-        ]
+        root = side * np.clip(observed, *ROOTS)
+        further = (Point(self, side, x) for x in self._further(point, root))
+        sources = [point, *(each if _lost(each) < MOST_LOST else point for each in further)]
         found = self._simulated(sources, side, observed, count)
         shortfall = 3 * found.resolution / special.ndtr(-min(observed, self.critical))
         if shortfall <= 1:

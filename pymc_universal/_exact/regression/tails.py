@@ -18,19 +18,20 @@ from pymc_universal._exact.regression.search import FARTHEST, Point, Search, Smo
 from pymc_universal._exact.tests import confined
 from pymc_universal._exact.tolerances import (
     COARSE,
+    COMPETITIVE,
     CONFINING_SHARE,
     END_MARGIN,
+    FEW_STEPS,
+    N_RAYS,
+    N_SCANNED,
+    SAME_MEMBER,
     SCAN_MARGIN,
     SEARCH_MARGIN,
     TAIL_SHARE,
 )
 
-FEW_STEPS = 8  # distinct sizes of term, up to which the statistic may lie on a lattice
 MAX_CALIBRATIONS, MAX_SCANS = 7, 8
-N_RAYS, N_SCANNED = 16, 80  # of a scan: its directions, and its members
 NODES_A_SCAN = 50_000  # for all those members together
-SAME_MEMBER = 0.15  # the distance, in the search's variables, within which two ends are one
-COMPETITIVE = 0.15  # standard errors behind the best, within which a search's end is calibrated
 
 
 @dataclass(frozen=True)
