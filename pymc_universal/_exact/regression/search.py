@@ -19,6 +19,7 @@ BEND = 0.8  # of the critical value, at which the score is made level; found bes
 FARTHEST = 40.0  # standard errors from the fit, at which an end is taken to be that of the range
 MAX_RUNS, MAX_ITERATIONS = 10, 30  # of SLSQP, and in each run
 FIRST_REACH = 0.7  # of a run, along each variable
+MAX_SHORTENINGS = 100  # of a step
 
 #: A function of the search's variables, and its gradient.
 Smooth = tuple[Callable[[np.ndarray], float], Callable[[np.ndarray], np.ndarray]]
@@ -184,11 +185,7 @@ class Search(ABC):
         loss = self._likelihood(self.point(self.origin).log_likelihood, -1)
         tolerance = 1e-8 if self.size == 1 else 1e-4
         start = np.append(-self.side * distance * self._across / self._error / self.radius, 0)
-        while (
-            not self.point(start).log_likelihood
-            > self.point(self.origin).log_likelihood - 2 * distance**2 - 1
-        ):
-            start = start / 2
+        start = self._shortened(self.origin, start, 2 * distance**2 + 1, 0.5)
         found = self._solve(loss, [self._beyond(distance)], start, (0, 0), tolerance)[1]
         if not math.isfinite(self.point(found).log_likelihood):
             raise Unsettled
@@ -212,12 +209,19 @@ class Search(ABC):
         distance = optimize.brentq(excess, near, far, xtol=2e-3)
         return -distance, on_null(distance)
 
+    def _shortened(
+        self, start: np.ndarray, step: np.ndarray, most_lost: float, factor: float
+    ) -> np.ndarray:
+        """Take a step, shortened by a factor until it loses less than some log-likelihood."""
+        floor = self.point(start).log_likelihood - most_lost
+        for power in range(MAX_SHORTENINGS):
+            if self.point(end := start + factor**power * step).log_likelihood > floor:
+                return end
+        raise Unsettled
+
     def _toward(self, middle: np.ndarray, step: np.ndarray) -> np.ndarray:
         """Take a step, or as much of it as the likelihood suggests that the e-value allows."""
-        floor = self.point(middle).log_likelihood - self.radius**2 / 2
-        while not self.point(middle + step).log_likelihood > floor:
-            step = 0.8 * step
-        return middle + step
+        return self._shortened(middle, step, self.radius**2 / 2, 0.8)
 
     def _edge(self, middle: np.ndarray, step: np.ndarray, most: float) -> np.ndarray:
         """Go along a step until the log e-value reaches some level, or as far as it goes."""
