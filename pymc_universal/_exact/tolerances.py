@@ -17,6 +17,8 @@ COARSE, SCAN_MARGIN = 1e-6, 1.04
 SIMULATION_MARGIN = 4.0
 #: The draws just short of the observed statistic, of which the heaviest is added to the tail.
 N_NEXT = 5
+#: The times that it is added again, since its weight too differs by chance between members.
+RESOLUTION_MARGIN = 1.0
 #: Refitted statistics this close are tied, since each fit stops short by a little.
 REFIT_TIE = 2e-3
 #: Standard errors by which an end lies further out still, so that the test rejects all beyond it.

@@ -25,6 +25,7 @@ from pymc_universal._exact.tolerances import (
     N_NEXT,
     N_PROBES,
     REFIT_TIE,
+    RESOLUTION_MARGIN,
     SIMULATION_MARGIN,
     TAIL_SHARE,
 )
@@ -58,15 +59,24 @@ class Simulated:
     weights: np.ndarray
     lost: float
 
-    def tail(self, n_errors: float) -> float:
-        """Return the weighted share that reach the observed root, plus some standard errors.
+    @property
+    def _is_beyond(self) -> np.ndarray:
+        return self.roots >= self.observed - REFIT_TIE
+
+    @property
+    def tail(self) -> float:
+        """The weighted share that reach the observed root.
 
         Validity: one more draw counts too, as the observed outcomes do in a plain Monte Carlo test.
         So a tail that no draw reaches is not taken for 0.
         """
-        terms = self.weights * (self.roots >= self.observed - REFIT_TIE)
-        error = terms.std() / math.sqrt(len(terms))
-        return float(terms.mean() + n_errors * error) + self.resolution + self.lost
+        return float(np.mean(self.weights * self._is_beyond)) + self.resolution + self.lost
+
+    @property
+    def upper_bound(self) -> float:
+        """The tail, with a margin for the noise in each of its random parts."""
+        error = np.std(self.weights * self._is_beyond) / math.sqrt(len(self.weights))
+        return self.tail + SIMULATION_MARGIN * float(error) + RESOLUTION_MARGIN * self.resolution
 
     @property
     def resolution(self) -> float:
@@ -74,8 +84,7 @@ class Simulated:
 
         Validity: if the other members' draws miss the tail, then only the second shows it.
         """
-        is_beyond = self.roots >= self.observed - REFIT_TIE
-        nearest = np.argsort(np.where(is_beyond, np.inf, -self.roots))[:N_NEXT]
+        nearest = np.argsort(np.where(self._is_beyond, np.inf, -self.roots))[:N_NEXT]
         top = self.roots[: round(CHANCES[0] * len(self.roots))].argmax()
         return float(self.weights[[*nearest, top]].max()) / len(self.weights)
 
@@ -186,7 +195,7 @@ class RefitTails(RegressionEntry):
         if point.log_likelihood == -math.inf:
             return 0.0
         found = self.simulate(point, side)
-        return float(confined(n_sides * found.tail(0), point.log_e_value))
+        return float(confined(n_sides * found.tail, point.log_e_value))
 
     def end(self, level: float, side: int) -> float:
         """Return the last value that the two-sided test keeps: the lower end for a `side` of 1."""
@@ -230,8 +239,7 @@ class _Search(Search):
 
     def _least_favourable(self, distance: float, middle: np.ndarray, n_sides: int) -> float:
         def p_value(variables: np.ndarray) -> float:
-            found = self._simulated(variables)
-            return n_sides * found.tail(SIMULATION_MARGIN) / TAIL_SHARE
+            return n_sides * self._simulated(variables).upper_bound / TAIL_SHARE
 
         first = p_value(middle)
         return first if first >= 1 else max(first, *map(p_value, self._heaviest(middle, first)))
