@@ -254,3 +254,12 @@ def test_a_split_set_with_many_parameters(rng):
     for end in pu.confidence_set("b[0]", **options).interval("b[0]"):
         test = pu.split_lrt({"b[0]": end}, **options)
         assert test.log_e_value == pytest.approx(np.log(20), abs=1e-2)
+
+
+@pytest.mark.parametrize("seed", [6, 10, 12])
+def test_a_search_that_ends_in_its_first_climb_loses_no_end(seed, rng):
+    """With these seeds a local fit stalls at the edge, and the search at once finds no evidence."""
+    with pm.Model():
+        name, _ = a_log_link_whose_best_fit_has_a_chance_of_one(rng)
+        found = pu.confidence_set(name, method="e_value", random_seed=seed)
+    assert 0.8 < found.interval(name)[1] < 1.2

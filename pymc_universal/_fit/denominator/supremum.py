@@ -194,7 +194,8 @@ def _in_subregion(
     try:
         return _searched(search, near, most)
     except HighEnough as passed:
-        return Supremum(math.inf, passed.args, math.inf, data.size, search.n_starts, 1)
+        # The climb that passed counts, since no starts at all would mean too few rows.
+        return Supremum(math.inf, passed.args, math.inf, data.size, search.n_starts + 1, 1)
 
 
 def _searched(search: VerifiedSearch, near: Supremum | None, most: int) -> Supremum:
