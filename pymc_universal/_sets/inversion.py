@@ -298,7 +298,8 @@ class _Inversion:
                 if not is_jump_real:
                     break
             # At a jump no value is just above the threshold, and the bracket closes instead.
-            if far - near < tolerance * min(step, far) / 20:
+            # An estimate that has run off makes both distances huge, so the value counts too.
+            if far - near < tolerance * min(step, far, max(abs(t), 1.0)) / 20:
                 break
             points.append((distance, math.sqrt(max(depth + least + excess, 0))))
         return outside

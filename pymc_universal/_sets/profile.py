@@ -257,6 +257,8 @@ class Profile:
         """
         step = math.sqrt(2 * self.depth) * (self.error or 0.01 * abs(self.centre) or 1.0)
         limit = FARTHEST * (step if self.error else max(abs(self.centre), 1.0))
+        # Rounding can give such an estimate a tiny error, so the way back always goes past 0.
+        limit = max(limit, -2 * side * self.centre)
         if self.entry.is_bounded:
             is_function = self.entry.name in self.full.functions
             in_logits, in_logs = FUNCTION_REACH if is_function else PARAMETER_REACH

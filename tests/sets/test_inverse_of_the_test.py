@@ -263,3 +263,11 @@ def test_a_search_that_ends_in_its_first_climb_loses_no_end(seed, rng):
         name, _ = a_log_link_whose_best_fit_has_a_chance_of_one(rng)
         found = pu.confidence_set(name, method="e_value", random_seed=seed)
     assert 0.8 < found.interval(name)[1] < 1.2
+
+
+@pytest.mark.parametrize("seed", [7, 12, 38, 56])
+def test_an_end_is_located_wherever_the_estimate_ran_off_to(seed, rng):
+    with pm.Model() as model:
+        name, _ = a_cell_of_ones(rng)
+    found = assert_inverts_the_test(name, model=model, method="e_value", random_seed=seed)
+    assert -1.1 < found.interval(name)[1] < -0.7
