@@ -153,6 +153,10 @@ def test_an_e_value_s_hessian_is_that_of_its_gradient(rng, monkeypatch):
     np.testing.assert_allclose(ratio.hessian(z), differences, atol=1e-4 * np.abs(differences).max())
 
 
+def test_trigamma_far_below_zero_has_its_closed_form():
+    assert numpy_linker._trigamma(np.array([-1e15 - 0.5])) == pytest.approx(np.pi**2)
+
+
 def test_trigamma_is_scipy_s():
     x = np.geomspace(1e-8, 1e12, 200)
     np.testing.assert_allclose(numpy_linker._trigamma(x), special.polygamma(1, x), rtol=1e-10)

@@ -325,7 +325,9 @@ def _choose(condition: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.
 def _trigamma(x: np.ndarray) -> np.ndarray:
     """Use the recurrence and then the asymptotic series, which is ten times as quick as SciPy."""
     if np.count_nonzero(x < 0):
-        return scipy.special.polygamma(1, x)
+        # The reflection formula. SciPy takes a step for each unit below 0, which may never end.
+        reflected = _trigamma(np.where(x < 0, 1 - x, x))
+        return np.where(x < 0, np.square(np.pi / np.sin(np.pi * (x % 1))) - reflected, reflected)
     total = sum(1 / np.square(x + k) for k in range(6))
     inverse = 1 / (x + 6)
     series = np.polyval([5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6], inverse * inverse)
