@@ -68,7 +68,10 @@ def test_weighted_draws_have_scipys_law(name, rng):
     with pm.Model() as model:
         model.register_rv(ours(pm.math.exp(pm.Normal("b", 1, 0.01) * x)), "y", observed=y)
     (law,) = Tester({"b": 1}, model).chosen(y).test.entry.tails.centre.member(np.ones(1)).laws
-    drawn, log_densities = law.draw(rng.random((20_000, 30)))
+    # Half of the draws are tilted toward high outcomes.
+    chances = np.exp([law.log_chances, law.log_chances + 0.1 * (law.scores[0] > 0)])
+    drawn, logs = law.nodes.draw(chances, np.arange(20_000) % 2, rng.random((20_000, 30)))
+    log_densities = np.logaddexp(*logs) - np.log(2)
     log_density = expected.logpdf if hasattr(expected.dist, "pdf") else expected.logpmf
     weights = np.exp(log_density(drawn).sum(axis=1) - log_densities)
     assert weights.mean() == pytest.approx(1, abs=0.01)

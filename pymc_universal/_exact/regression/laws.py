@@ -159,9 +159,9 @@ class Law:
         """Weight the scores. From shape (n_predictors, n_rows) to (n_nodes,)."""
         return np.einsum("kn,kn->n", weights.repeat(self.nodes.sizes, axis=1), self.scores)
 
-    def draw(self, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Draw sets of outcomes from nearly this law, as `Nodes.draw` does."""
-        return self.nodes.draw(self._chances, uniforms)
+    def draw(self, uniforms: np.ndarray) -> np.ndarray:
+        """Draw sets of outcomes from nearly this law. The shapes are (n_draws, n_rows)."""
+        return self.nodes.draw(self._chances[None], np.zeros(len(uniforms)), uniforms)[0]
 
     @cached_property
     def information(self) -> np.ndarray:

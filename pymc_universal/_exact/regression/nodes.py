@@ -106,26 +106,32 @@ class Nodes:
         return y, np.log(spread * np.cosh(angles) * (1 + at * at / 4) * step) + log_slopes
 
     @np.errstate(all="ignore")
-    def draw(self, chances: np.ndarray, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Draw outcomes with the nodes' chances, each spread evenly over its step of the grid.
+    def draw(
+        self, chances: np.ndarray, chosen: np.ndarray, uniforms: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Draw sets of outcomes from some laws on the nodes, spread evenly over each grid's steps.
 
-        `uniforms` and the outcomes have shape (n_draws, n_rows). Return too the log-density of each
-        draw, which is near that of the law but not the same.
+        `chances` has shape (n_laws, n_nodes), and `chosen` has the law of each draw. `uniforms` and
+        the outcomes have shape (n_draws, n_rows). Return too the log-density of each draw under
+        each law, with shape (n_laws, n_draws).
         """
         chances = chances.copy()
         if self.support == "counts":
-            chances[(self.starts + self.count - 1)[self.is_integrated]] = (
-                0  # The grid has that one.
-            )
-        chances /= np.add.reduceat(chances, self.starts).repeat(self.sizes)
-        totals, levels = chances.cumsum(), np.arange(len(self.starts)) + uniforms
-        nodes = np.clip(np.searchsorted(totals, levels), self.starts, self.starts + self.sizes - 1)
-        y, log_densities = self.outcomes[0][nodes], np.log(chances[nodes])
+            # The grid reaches the last whole number too.
+            chances[:, (self.starts + self.count - 1)[self.is_integrated]] = 0
+        chances /= np.add.reduceat(chances, self.starts, axis=1).repeat(self.sizes, axis=1)
+        levels = np.arange(len(self.starts)) + uniforms
+        nodes, shifts = np.zeros(levels.shape, dtype=int), np.zeros(levels.shape)
+        for number, own in enumerate(chances):
+            is_chosen, totals = chosen == number, own.cumsum()
+            at = np.searchsorted(totals, levels[is_chosen])
+            nodes[is_chosen] = at = np.clip(at, self.starts, self.starts + self.sizes - 1)
+            shifts[is_chosen] = 0.5 - (totals[at] - levels[is_chosen]) / own[at]
+        y, log_widths = self.outcomes[0][nodes], np.zeros(levels.shape)
         is_spread = self._places[nodes] >= 0
-        shifts = 0.5 - (totals[nodes] - levels) / chances[nodes]
-        y[is_spread], log_widths = self._within(nodes[is_spread], shifts[is_spread])
-        log_densities[is_spread] -= log_widths
-        return np.rint(y) if self.support == "counts" else y, log_densities.sum(axis=1)
+        y[is_spread], log_widths[is_spread] = self._within(nodes[is_spread], shifts[is_spread])
+        log_densities = np.log(chances)[:, nodes].sum(axis=2) - log_widths.sum(axis=1)
+        return np.rint(y) if self.support == "counts" else y, log_densities
 
     def for_drawing(self) -> Self:
         """Make the grid so fine that its steps add little to the spread of importance weights."""

@@ -126,11 +126,6 @@ class Refits:
         firsts = range(0, len(outcomes[0]), size)
         return np.concatenate([self._roots([y[i : i + size] for y in outcomes], x) for i in firsts])
 
-    def on_null(self, outcomes: Outcomes, x: np.ndarray) -> np.ndarray:
-        """Fit each set with the entry as it is at `x`. Shape (n_sets, n_params)."""
-        starts = np.tile(self._forward @ x, (len(outcomes[0]), 1))
-        return self._fit(outcomes, starts, is_held=True)[0] @ self._backward.T
-
     def _roots(self, outcomes: Outcomes, x: np.ndarray) -> np.ndarray:
         starts = np.tile(self._forward @ x, (len(outcomes[0]), 1))
         on_null, low = self._fit(outcomes, starts, is_held=True)

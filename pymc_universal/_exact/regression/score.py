@@ -171,16 +171,20 @@ class Score:
         self._direction = direction / self._length
         self.observed = float(self._direction @ member.score)
 
-    @cached_property
-    def law(self) -> Sum:
-        """Its law."""
-        laws = self.member.laws
+    def on_nodes_of(self, laws: Sequence[Law]) -> Sum:
+        """Return its law, from the member's laws on any nodes."""
         firsts = np.cumsum([0, *(len(law.log_chances) for law in laws)])
+        values = [self.member.along(i, self._direction, law) for i, law in enumerate(laws)]
         return Sum(
-            np.concatenate([self.member.along(i, self._direction) for i in range(len(laws))]),
+            np.concatenate(values),
             np.concatenate([law.log_chances for law in laws]),
             np.concatenate([law.nodes.starts + at for law, at in zip(laws, firsts, strict=False)]),
         )
+
+    @cached_property
+    def law(self) -> Sum:
+        """Its law."""
+        return self.on_nodes_of(self.member.laws)
 
     @cached_property
     def _tilt(self) -> float:

@@ -1,7 +1,7 @@
 """The tail of the refitted likelihood ratio, by importance sampling.
 
-Most draws come from members further along the entry, where the tail is, so a few hundred give it to
-within a tenth. Four standard errors are added to it.
+Most draws come from the member's law tilted along its efficient score, toward the tail, so a few
+hundred give it to within a tenth. Four standard errors are added to it.
 
 The ratio's law changes little with the nuisance parameters. A few draws at each edge of their set,
 with shared random numbers, show which way it is heaviest, and it is simulated in full there.
@@ -33,9 +33,8 @@ from pymc_universal._exact.tolerances import (
 WORK = 60_000  # outcomes that are drawn at each member, within the next two numbers of draws
 FEWEST_DRAWS, MOST_DRAWS = 400, 700
 MOST_TIMES = 6  # by which they are multiplied, where one draw is a large part of the tail
-MOST_LOST = 1e-3  # of the mass of a member that is drawn from, beside the one that is tested
-#: The members that are drawn from, in observed roots along the entry, and the chance of each.
-SHIFTS, CHANCES = np.array([0, 0.85, 1.3]), np.array([0.15, 0.6, 0.25])
+#: The score's mean under each law that is drawn from, in observed roots, and the chance of each.
+SHIFTS, CHANCES = np.array([0, 0.8, 1.2]), np.array([0.15, 0.55, 0.3])
 ROOTS = 0.3, 4.0  # the range of observed roots that they follow
 #: An end is a value that the test rejects with a z-score to spare between these two.
 LEAST_SPARE, MOST_SPARE = 0.01, 0.11
@@ -102,74 +101,51 @@ class RefitTails(RegressionEntry):
         rng = seeded_rng(self.centre.seed, stream)
         return [rng.random((count, len(rows.y))) for rows in self.centre.model.variables]
 
-    def _drawn(self, point: Point, uniforms: Outcomes) -> tuple[Outcomes, np.ndarray]:
-        """Draw sets of outcomes from nearly a member. Return too the log-density of each."""
-        laws = list(point.member.laws)
-        for which, law in enumerate(laws):
-            if (nodes := law.nodes.for_drawing()).fineness > law.nodes.fineness:
-                rows = law.quadrature.rows
-                laws[which] = Quadrature(rows, nodes).on_these_nodes(rows.predictors(point.natural))
-        outcomes, log_densities = zip(*map(Law.draw, laws, uniforms), strict=True)
-        return outcomes, np.sum(log_densities, axis=0)
-
     def _probes(self, point: Point) -> Outcomes:
         """Draw a few sets of outcomes roughly, in antithetic pairs that all members share."""
         uniforms = [1e-4 + (1 - 2e-4) * each for each in self._uniforms(NOISE_D1, N_PROBES // 2)]
         pairs = zip(point.member.laws, uniforms, strict=True)
-        return [law.draw(np.r_[each, 1 - each])[0] for law, each in pairs]
+        return [law.draw(np.r_[each, 1 - each]) for law, each in pairs]
 
     def _along(self, point: Point) -> np.ndarray:
         """Return the step of the search coordinates that raises the entry by a standard error."""
         along = point.member.inverse @ point.slopes / point.score.error
         return np.linalg.lstsq(point.jacobian, along)[0]
 
-    def _further(self, point: Point, root: float) -> list[np.ndarray]:
-        """Return members whose draws have about some root, on the ridge of fits to a few draws."""
-        step = root * self._along(point)
-        step /= max(np.abs(step[self.centre.model.coordinates.is_bounded]).max(initial=0) / 2, 1)
-        probes = self._probes(point)
-        here, *fits = (self.refits.on_null(probes, point.x + each * step) for each in SHIFTS)
-        moves = np.median(np.array(fits) - here, axis=1)
-        # A fit that is held off the truth has a larger scale, but a large root needs a smaller one.
-        mirrored = 2 * np.outer(SHIFTS[1:], step) - moves
-        return list(point.x + np.where(self.centre.moves_mean, moves, mirrored))
-
     def simulate(self, point: Point, side: int) -> Simulated:
         """Simulate the root at a member, with more draws if the first are too coarse."""
         model = self.centre.model
         (observed,) = side * self.refits.roots([rows.y[None] for rows in model.variables], point.x)
         count = int(np.clip(WORK / model.n_rows, FEWEST_DRAWS, MOST_DRAWS))
-        root = side * np.clip(observed, *ROOTS)
-        further = (Point(self, side, x) for x in self._further(point, root))
-        sources = [point, *(each if _lost(each) < MOST_LOST else point for each in further)]
-        found = self._simulated(sources, side, observed, count)
+        found = self._simulated(point, side, observed, count)
         shortfall = 3 * found.resolution / special.ndtr(-min(observed, self.critical))
         if shortfall <= 1:
             return found
-        return self._simulated(
-            sources, side, observed, count * min(math.ceil(shortfall), MOST_TIMES)
-        )
+        return self._simulated(point, side, observed, count * min(math.ceil(shortfall), MOST_TIMES))
 
-    def _simulated(self, sources: list[Point], side: int, observed: float, count: int) -> Simulated:
-        """Draw from a mixture of some members, and weight the draws for the first."""
-        point = sources[0]
+    def _drawn(self, point: Point, root: float, count: int) -> tuple[Outcomes, np.ndarray]:
+        """Draw sets of outcomes, most with about some root. Return too the log-density of each."""
+        laws = [_on_finer_nodes(law, point.natural) for law in point.member.laws]
+        score = point.score.on_nodes_of(laws)
+        tilts = [0.0, *(point.score.law.saddlepoint(root * each) for each in SHIFTS[1:])]
+        cuts = np.cumsum([len(law.log_chances) for law in laws])[:-1]
+        chances = np.split(np.array([score.tilted(each)[1] for each in tilts]), cuts, axis=1)
         chosen = np.repeat(np.arange(len(CHANCES)), np.rint(count * CHANCES).astype(int))
-        uniforms = self._uniforms(NOISE_D0, len(chosen))
-        parts, log_drawn = zip(
-            *(self._drawn(s, [u[chosen == i] for u in uniforms]) for i, s in enumerate(sources)),
-            strict=True,
-        )
-        outcomes = [np.vstack(each) for each in zip(*parts, strict=True)]
-        logs = self.refits.log_likelihoods(outcomes, np.array([each.x for each in sources]))
+        parts = zip(laws, chances, self._uniforms(NOISE_D0, len(chosen)), strict=True)
+        outcomes, logs = zip(*(law.nodes.draw(c, chosen, u) for law, c, u in parts), strict=True)
         shares = np.bincount(chosen)[:, None] / len(chosen)
-        # The second part corrects for a draw's coming from only nearly its member.
-        log_weights = logs[0] - special.logsumexp(logs, axis=0, b=shares)
-        log_weights += logs[chosen, np.arange(len(chosen))] - np.concatenate(log_drawn)
+        return outcomes, special.logsumexp(np.sum(logs, axis=0), axis=0, b=shares)
+
+    def _simulated(self, point: Point, side: int, observed: float, count: int) -> Simulated:
+        """Draw from a mixture of tilted laws, and weight the draws for the member."""
+        outcomes, log_densities = self._drawn(point, np.clip(observed, *ROOTS), count)
+        log_weights = self.refits.log_likelihoods(outcomes, point.x[None])[0] - log_densities
         # A draw that the density cannot score is counted at its heaviest, and in the tail.
         is_unscored = ~(log_weights < np.inf)
         roots = np.where(is_unscored, np.inf, side * self.refits.roots(outcomes, point.x))
         weights = np.where(is_unscored, 1 / CHANCES[0], np.exp(log_weights))
-        return Simulated(observed, roots, weights, _lost(point))
+        lost = sum(law.errors.sum() for law in point.member.laws)
+        return Simulated(observed, roots, weights, float(lost))
 
     def heaviness(self, point: Point, side: int) -> float:
         """Estimate from a few draws how much further than a Normal's the root's tail reaches.
@@ -202,9 +178,12 @@ class RefitTails(RegressionEntry):
         return _Search(self, side).end(level)
 
 
-def _lost(point: Point) -> float:
-    """Return the mass that a member's nodes miss, which is all of it if it is no distribution."""
-    return float(sum(law.errors.sum() for law in point.member.laws))
+def _on_finer_nodes(law: Law, natural: np.ndarray) -> Law:
+    """Return a member's law on nodes that are fine enough to draw from."""
+    nodes, rows = law.nodes.for_drawing(), law.quadrature.rows
+    if nodes.fineness == law.nodes.fineness:
+        return law
+    return Quadrature(rows, nodes).on_these_nodes(rows.predictors(natural))
 
 
 class _Search(Search):
