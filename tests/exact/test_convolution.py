@@ -13,13 +13,17 @@ from pymc_universal._exact.regression.convolution import Sum
 from pymc_universal._exact.regression.search import Point
 
 
+@pytest.mark.parametrize("counts", [[1] * 14, [5, 1, 2, 6]], ids=["distinct", "repeated"])
 @pytest.mark.parametrize("on_lattice", [False, True])
-def test_the_tail_bounds_that_of_enumeration_closely(on_lattice, rng):
-    chances = rng.uniform(0.05, 0.6, 14)
-    steps = rng.integers(1, 4, 14) if on_lattice else rng.normal(size=14)
-    steps = steps / np.sqrt(steps**2 @ (chances * (1 - chances)))
+def test_the_tail_bounds_that_of_enumeration_closely(on_lattice, counts, rng):
+    size, counts = len(counts), np.array(counts)
+    chances = rng.uniform(0.05, 0.6, size)
+    steps = rng.permutation(1 + np.arange(size) % 3) if on_lattice else rng.normal(size=size)
+    steps = steps / np.sqrt(counts * steps**2 @ (chances * (1 - chances)))
     values = steps[:, None] * np.c_[-chances, 1 - chances]
-    law = Sum(values.ravel(), np.log(np.c_[1 - chances, chances]).ravel(), 2 * np.arange(14))
+    logs = np.log(np.c_[1 - chances, chances])
+    law = Sum(values.ravel(), logs.ravel(), 2 * np.arange(size), counts)
+    chances, steps = chances.repeat(counts), steps.repeat(counts)
     outcomes = np.array(list(itertools.product([0, 1], repeat=14)))
     sums, weights = (
         (outcomes - chances) @ steps,
@@ -70,13 +74,33 @@ def test_weighted_draws_have_scipys_law(name, rng):
     (law,) = Tester({"b": 1}, model).chosen(y).test.entry.tails.centre.member(np.ones(1)).laws
     # Half of the draws are tilted toward high outcomes.
     chances = np.exp([law.log_chances, law.log_chances + 0.1 * (law.scores[0] > 0)])
-    drawn, logs = law.nodes.draw(chances, np.arange(20_000) % 2, rng.random((20_000, 30)))
+    chosen, uniforms = np.arange(20_000) % 2, rng.random((20_000, 30))
+    drawn, logs = law.nodes.draw(chances, chosen, uniforms, law.quadrature.rows.sources)
     log_densities = np.logaddexp(*logs) - np.log(2)
     log_density = expected.logpdf if hasattr(expected.dist, "pdf") else expected.logpmf
     weights = np.exp(log_density(drawn).sum(axis=1) - log_densities)
     assert weights.mean() == pytest.approx(1, abs=0.01)
     quantiles = expected.ppf(0.9)
     assert_allclose(weights @ (drawn > quantiles) / 20_000, expected.sf(quantiles), atol=0.01)
+
+
+@pytest.mark.parametrize("name", ["Poisson", "NegativeBinomial", "StudentT"])
+def test_rows_that_share_a_law_give_what_nearly_equal_rows_do(name, rng):
+    ours, scipys = LAWS[name]
+    levels = rng.choice([-0.2, 0.3, 1.1], 90)
+    y = scipys(np.exp(0.5 * levels)).rvs(random_state=rng)
+    with pm.Model() as model:
+        mean = pm.math.exp(pm.Normal("a") + pm.Normal("b") * pm.Data("x", levels))
+        model.register_rv(ours(mean), "y", observed=y)
+    found = []
+    for x, n_laws in ((levels, 3), (levels + 1e-7 * rng.random(90), 90)):
+        pm.set_data({"x": x}, model)
+        tails = Tester({"b": 0}, model).chosen(y).test.entry.tails
+        point = Point(tails, 1, np.array([0.2, 0.1]))
+        assert len(point.member.laws[0].errors) == n_laws
+        sandwich = tails.centre.linearised[0].residuals
+        found.append([point.score.tail(False), point.log_e_value, *point.z_gradient, *sandwich])
+    assert_allclose(*found, rtol=2e-3, atol=2e-3)
 
 
 @pytest.mark.parametrize("build", [logistic, poisson, negative_binomial, student])

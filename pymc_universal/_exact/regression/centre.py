@@ -107,7 +107,7 @@ class Centre:
     def lost(self) -> float:
         """The mass that the nodes of any member may miss, over all the rows."""
         laws = self._fit[1].laws
-        return sum(max(len(law.errors) * SETTLED, 10 * law.errors.sum()) for law in laws)
+        return sum(max(law.quadrature.rows.counts.sum() * SETTLED, 10 * law.lost) for law in laws)
 
     def member(self, natural: np.ndarray) -> Member:
         """Find the laws at some natural values."""
@@ -167,18 +167,21 @@ class Centre:
         member = self.peak[1]
         designs, residuals, kurtoses, labels = [], [], [], []
         first = 0
-        for law, design, scores in zip(
-            member.laws, self.model.slopes, member.observed_scores, strict=True
+        for rows, law, design in zip(
+            self.model.variables, member.laws, self.model.slopes, strict=True
         ):
+            sources = rows.distinct.sources
+            scores = rows.observed(rows.predictors(member.natural))[1]
             information = np.moveaxis(law.information, 2, 0)
             norms = np.sqrt(information.diagonal(axis1=1, axis2=2) + 1e-200)[..., None]
             variances, axes = np.linalg.eigh(information / norms / norms.mT)
             is_used = variances > 1e-8
             whiteners = (axes / norms * (is_used / np.sqrt(np.abs(variances) + 1e-200))[:, None]).mT
-            designs.append((whiteners @ information @ design.swapaxes(0, 1))[is_used])
-            residuals.append((whiteners @ scores.T[..., None])[is_used, 0])
             fourth = [law.mean(law.combined(each.T) ** 4) for each in whiteners.swapaxes(0, 1)]
-            kurtoses.append(np.transpose(fourth)[is_used] - 3)
+            is_used = is_used[sources]
+            designs.append(((whiteners @ information)[sources] @ design.swapaxes(0, 1))[is_used])
+            residuals.append((whiteners[sources] @ scores.T[..., None])[is_used, 0])
+            kurtoses.append(np.transpose(fourth)[sources][is_used] - 3)
             labels.append(self.clusters.labels[first + np.nonzero(is_used)[0]])
             first += len(is_used)
         fit = LeastSquares(np.vstack(designs), np.concatenate(residuals), scaled=False)
@@ -190,7 +193,7 @@ class Centre:
         """Marks the coordinates of θ on which some outcome's mean depends."""
         member = self._fit[1]
         found = np.zeros(len(member.score), dtype=bool)
-        for law, design in zip(member.laws, self.model.slopes, strict=True):
+        for law, design in zip(member.laws, self.model.distinct_slopes, strict=True):
             y = law.nodes.outcomes[0]
             deviations = y - law.mean(y).repeat(law.nodes.sizes)
             changes = np.einsum("kn,knp->np", law.mean(deviations * law.scores), design)

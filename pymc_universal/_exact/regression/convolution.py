@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.polynomial import polynomial
 from scipy import special
 
 from pymc_universal._exact.tolerances import FREQUENCY_REACH, NEGLIGIBLE_MODULUS, TIE
@@ -26,17 +27,23 @@ class Sum:
     values, log_weights : numpy.ndarray
         The values that each term can take, one term after another, and the logs of their chances.
         Shape (n_nodes,).
-    starts : numpy.ndarray
-        The first node of each term. Shape (n_terms,).
+    starts, counts : numpy.ndarray
+        The first node of each term, and the number of its independent copies. Shape (n_terms,).
     """
 
     values: np.ndarray
     log_weights: np.ndarray
     starts: np.ndarray
+    counts: np.ndarray
 
     @cached_property
     def _sizes(self) -> np.ndarray:
         return np.diff(self.starts, append=len(self.values))
+
+    @cached_property
+    def _copies(self) -> np.ndarray:
+        """The count of each node's term. Shape (n_nodes,)."""
+        return self.counts.repeat(self._sizes)
 
     def tilted(self, tilt: float) -> tuple[np.ndarray, np.ndarray]:
         """Weight by exp(tilt · value). Return each term's log mean of that, and the chances."""
@@ -46,32 +53,38 @@ class Sum:
         totals = np.add.reduceat(weights, self.starts)
         return tops + np.log(totals), weights / totals.repeat(self._sizes)
 
-    def cumulants(self, tilt: float) -> np.ndarray:
-        """Return each term's cumulant generating function and three derivatives: (4, n_terms)."""
+    def _one_copy(self, tilt: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return the cumulants of one copy of each term, and the tilted chances."""
         log_means, weights = self.tilted(tilt)
         means = np.add.reduceat(weights * self.values, self.starts)
         centred = self.values - means.repeat(self._sizes)
         squares = weights * centred * centred
-        moments = np.add.reduceat([squares, squares * centred], self.starts, axis=1)
-        return np.vstack([log_means, means, moments])
+        moments = (np.add.reduceat(each, self.starts) for each in (squares, squares * centred))
+        return np.array([log_means, means, *moments]), weights
+
+    def cumulants(self, tilt: float) -> np.ndarray:
+        """Return the cumulant generating function and three derivatives, by term: (4, n_terms)."""
+        return self._one_copy(tilt)[0] * self.counts
 
     def cumulant_slopes(self, tilt: float, factors: Sequence[float]) -> np.ndarray:
         """Differentiate a weighted sum of the first three of those along each node's value."""
-        means, variances = self.cumulants(tilt)[1:3].repeat(self._sizes, axis=1)
+        cumulants, weights = self._one_copy(tilt)
+        means, variances = cumulants[1:3].repeat(self._sizes, axis=1)
         centred = self.values - means
         slopes = tilt, 1 + tilt * centred, 2 * centred + tilt * (centred**2 - variances)
-        return self.tilted(tilt)[1] * sum(map(np.multiply, factors, slopes))
+        return self._copies * weights * sum(map(np.multiply, factors, slopes))
 
     def saddlepoint(self, t: float) -> float:
         """Return the tilt at which the sum has the mean `t`, or the nearest that is allowed."""
         sign = math.copysign(1, t)
         low, high = LEAST_TILT, MOST_TILT
         size = min(max(abs(t), low), 3.0)
+        squares = self._copies * self.values**2
         for _ in range(25):
             weights = self.tilted(sign * size)[1]
             means = np.add.reduceat(weights * self.values, self.starts)
-            mean = sign * means.sum()
-            variance = max(weights @ self.values**2 - means @ means, 1e-12)
+            mean = sign * means @ self.counts
+            variance = max(weights @ squares - means**2 @ self.counts, 1e-12)
             low, high = (size, high) if mean < abs(t) else (low, size)
             # A heavy tail makes the mean grow exponentially, and on this scale it is nearly linear.
             step = (math.asinh(abs(t)) - math.asinh(mean)) * math.hypot(1, mean) / variance
@@ -101,7 +114,7 @@ class Sum:
         overlaps[self.starts - 1] = 0
         totals = np.add.reduceat(overlaps, self.starts)
         steps = np.add.reduceat(overlaps * gaps, self.starts) / np.where(totals > 0, totals, 1)
-        variances = np.add.reduceat(weights * self.values**2, self.starts)
+        variances = np.add.reduceat(weights * self.values**2, self.starts) * self.counts
         return float(np.clip(variances @ steps / variances.sum(), WIDTH, 2.0))
 
     def _on_lattice(self, t: float) -> float | None:
@@ -112,15 +125,18 @@ class Sum:
         spacing = above[above > TIE].min(initial=math.inf)
         if math.isinf(spacing):
             return 1.0
-        if np.maximum.reduceat(above, self.starts).sum() > MAX_LATTICE * spacing:
+        if np.maximum.reduceat(above, self.starts) @ self.counts > MAX_LATTICE * spacing:
             return None
         places = np.rint(above / spacing).astype(int)
         if np.abs(above - spacing * places).max() > 1e-6 * spacing:
             return None
         law = np.ones(1)
-        for nodes in np.split(np.arange(len(places)), self.starts[1:]):
-            law = np.convolve(law, np.bincount(places[nodes], np.exp(self.log_weights[nodes])))
-        return float(law[max(math.ceil((t - least.sum()) / spacing - 0.01), 0) :].sum())
+        for start, size, count in zip(self.starts, self._sizes, self.counts, strict=True):
+            nodes = slice(start, start + size)
+            term = np.bincount(places[nodes], np.exp(self.log_weights[nodes]))
+            law = np.convolve(law, polynomial.polypow(term, count))
+        lowest = math.ceil((t - least @ self.counts) / spacing - 0.01)
+        return float(law[max(lowest, 0) :].sum())
 
     def smoothed_tail(self, t: float, width: float) -> float:
         """Bound the mean of Φ((sum - t) / width), by inverting the tilted characteristic function.
@@ -130,18 +146,18 @@ class Sum:
         """
         scale = self._scale(t)
         tilt = min(max(self.saddlepoint(t), 1 / scale), 3 / width)
-        log_means, weights = self.tilted(tilt)
-        means = np.add.reduceat(weights * self.values, self.starts)
-        centred = self.values - means.repeat(self._sizes)
-        period = 16 / min(tilt, 2) + 4 * math.sqrt(weights @ centred**2) + max(means.sum() - t, 0)
+        cumulants, weights = self._one_copy(tilt)
+        centred = self.values - cumulants[1].repeat(self._sizes)
+        log_mean, mean, variance, _ = cumulants @ self.counts
+        period = 16 / min(tilt, 2) + 4 * math.sqrt(variance) + max(mean - t, 0)
         step = 2 * math.pi / min(period, 100 * scale)
         frequencies = step * np.arange(math.ceil(FREQUENCY_REACH / width / step) + 1)
         z = tilt + 1j * frequencies
-        kernel = np.exp((z * width) ** 2 / 2 + 1j * frequencies * (means.sum() - t)) / z
+        kernel = np.exp((z * width) ** 2 / 2 + 1j * frequencies * (mean - t)) / z
         kernel[0] /= 2
         function, dropped = self._characteristic(weights, centred, frequencies, np.abs(kernel))
         integral = step / math.pi * ((kernel @ function).real + dropped)
-        log_scale = log_means.sum() - tilt * t
+        log_scale = log_mean - tilt * t
         return math.exp(min(log_scale + math.log(max(integral, NEGLIGIBLE_MODULUS)), 0.0))
 
     def _characteristic(
@@ -152,9 +168,9 @@ class Sum:
         Return too the most that the dropped ones could add to a sum weighted by `sizes`.
         """
         terms = np.arange(len(self.starts)).repeat(self._sizes)
-        variances = np.bincount(terms, weights * values**2)
+        variances = np.bincount(terms, weights * values**2) * self.counts
         is_kept = weights > 1e-14
-        lost = weights[~is_kept].sum() * sizes.sum()
+        lost = weights[~is_kept] @ self._copies[~is_kept] * sizes.sum()
         # The terms that vary most go first, since they end most frequencies.
         order = np.flatnonzero(is_kept)
         order = order[np.lexsort((terms[order], -variances[terms[order]]))]
@@ -163,12 +179,24 @@ class Sum:
         function = np.ones(len(frequencies), dtype=complex)
         count = len(frequencies)
         for block in np.split(order, cuts):
-            # The frequencies are evenly spaced, so each phase is the last one times the first.
-            phases = np.tile(np.exp(1j * frequencies[1] * values[block]), (count, 1))
-            phases[0] = weights[block]
+            phases = _powers(weights[block], np.exp(1j * frequencies[1] * values[block]), count)
             firsts = np.flatnonzero(np.diff(terms[block], prepend=-1))
-            function[:count] *= np.add.reduceat(phases.cumprod(axis=0), firsts, axis=1).prod(axis=1)
+            by_term = np.add.reduceat(phases, firsts, axis=1)
+            function[:count] *= np.prod(by_term ** self.counts[terms[block][firsts]], axis=1)
             count = np.flatnonzero(np.abs(function[:count]) > NEGLIGIBLE_MODULUS)[-1] + 1
         dropped = np.abs(function[count:]) @ sizes[count:]
         function[count:] = 0
         return function, float(dropped + lost)
+
+
+def _powers(first: np.ndarray, ratios: np.ndarray, count: int) -> np.ndarray:
+    """Return `first * ratios**k` for each k below `count`, by doubling. Shape (count, n_nodes)."""
+    powers = np.empty((count, len(first)), dtype=complex)
+    powers[0] = first
+    filled = 1
+    while filled < count:
+        more = min(filled, count - filled)
+        np.multiply(powers[:more], ratios, out=powers[filled : filled + more])
+        ratios = ratios * ratios
+        filled += more
+    return powers

@@ -32,12 +32,15 @@ class Rows:
         What the density reads of them, each with shape (n_rows,). The outcome is None.
     y : numpy.ndarray
         The observed outcomes.
+    sources : numpy.ndarray
+        For each row of the data, the one here that has its law. Shape (n_outcomes,).
     """
 
     model: RowModel
     rows: np.ndarray
     data: Sequence[np.ndarray | None]
     y: np.ndarray
+    sources: np.ndarray
 
     @classmethod
     def of(cls, model: RowModel, outcome: Outcome) -> Self | None:
@@ -50,12 +53,28 @@ class Rows:
         for column, _ in entries:
             values = np.broadcast_to(outcome.columns[column].ravel(), len(rows))
             data.append(None if column == outcome.own else values.astype(float))
-        return cls(model, rows, data, outcome.values.ravel().astype(float))
+        return cls(model, rows, data, outcome.values.ravel().astype(float), np.arange(len(rows)))
 
     def taken(self, kept: np.ndarray) -> Self:
         """Keep the rows at some places, which may repeat."""
         data = [None if each is None else each[kept] for each in self.data]
-        return replace(self, rows=self.rows[kept], data=data, y=self.y[kept])
+        sources = np.arange(len(kept))
+        return replace(self, rows=self.rows[kept], data=data, y=self.y[kept], sources=sources)
+
+    @cached_property
+    def distinct(self) -> Self:
+        """One row of each set that has the same covariates, and so the same law."""
+        columns = [np.zeros(len(self.y)), *(each for each in self.data if each is not None)]
+        columns += [part for _, *design in self._designs for part in design if part is not None]
+        _, kept, sources = np.unique(
+            np.column_stack(columns), axis=0, return_index=True, return_inverse=True
+        )
+        return replace(self.taken(kept), sources=sources.ravel())
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """The rows of the data that each stands for. Shape (n_rows,)."""
+        return np.bincount(self.sources)
 
     @cached_property
     def _designs(self) -> list[tuple[np.ndarray, np.ndarray | None, np.ndarray | None]]:
@@ -91,13 +110,19 @@ class Rows:
         """The density of the observed outcomes."""
         return Density(self, self.y, np.ones(len(self.y), dtype=int))
 
+    def observed_totals(self, predictors: Sequence[np.ndarray]) -> tuple[float, np.ndarray]:
+        """From the distinct rows' predictors, return the log-likelihood and their summed scores."""
+        sources = self.distinct.sources
+        logs, scores = self.observed([p if len(p) == 1 else p[sources] for p in predictors])
+        return float(logs.sum()), np.array([np.bincount(sources, each) for each in scores])
+
     def log_densities(self, y: np.ndarray, natural: np.ndarray) -> np.ndarray:
         """Return the log-density of another outcome for each row."""
         return Density(self, y, np.ones(len(y), dtype=int))(self.predictors(natural))[0]
 
     def __getstate__(self) -> dict[str, Any]:
         # What was staged holds closures, and is made again where it is needed.
-        return {name: getattr(self, name) for name in ("model", "rows", "data", "y")}
+        return {name: getattr(self, name) for name in ("model", "rows", "data", "y", "sources")}
 
 
 class Density:
@@ -155,13 +180,23 @@ class Law:
         """Return each row's mean of some values. From shape (..., n_nodes) to (..., n_rows)."""
         return np.add.reduceat(self._chances * values, self.nodes.starts, axis=-1)
 
+    def total(self, values: np.ndarray) -> np.ndarray:
+        """Return that mean times the number of rows that each stands for."""
+        return self.mean(values) * self.quadrature.rows.counts
+
+    @property
+    def lost(self) -> float:
+        """The mass that the nodes miss, over all the rows of the data."""
+        return float(self.errors @ self.quadrature.rows.counts)
+
     def combined(self, weights: np.ndarray) -> np.ndarray:
         """Weight the scores. From shape (n_predictors, n_rows) to (n_nodes,)."""
         return np.einsum("kn,kn->n", weights.repeat(self.nodes.sizes, axis=1), self.scores)
 
     def draw(self, uniforms: np.ndarray) -> np.ndarray:
-        """Draw sets of outcomes from nearly this law. The shapes are (n_draws, n_rows)."""
-        return self.nodes.draw(self._chances[None], np.zeros(len(uniforms)), uniforms)[0]
+        """Draw sets of outcomes from nearly this law. The shapes are (n_draws, n_outcomes)."""
+        sources = self.quadrature.rows.sources
+        return self.nodes.draw(self._chances[None], np.zeros(len(uniforms)), uniforms, sources)[0]
 
     @cached_property
     def information(self) -> np.ndarray:
@@ -207,7 +242,7 @@ class Quadrature:
         law = best = self.on_these_nodes(predictors)
         has_stalled = False
         for _ in range(MAX_REFINEMENTS):
-            is_off, before = law.errors > self.settled, law.errors.sum()
+            is_off, before = law.errors > self.settled, law.lost
             if not is_off.any():
                 break
             if not has_stalled or (is_off & ~law.nodes.is_integrated).any():
@@ -217,18 +252,21 @@ class Quadrature:
             else:
                 break
             law = Quadrature(self.rows, nodes).on_these_nodes(predictors)
-            best = min(best, law, key=lambda each: each.errors.sum())
-            has_stalled |= law.errors.max() < 1e-2 and before / 2 < law.errors.sum() < 2 * before
+            best = min(best, law, key=lambda each: each.lost)
+            has_stalled |= law.errors.max() < 1e-2 and before / 2 < law.lost < 2 * before
         return best
 
     @classmethod
     def fitted(cls, rows: Rows, support: Support, natural: np.ndarray) -> Self:
-        """Find nodes for one member, starting from the observed outcomes."""
-        law = cls(rows, Nodes.about(support, rows.y)).law(rows.predictors(natural))
+        """Find nodes for the distinct rows at one member, starting from the observed outcomes."""
+        spread = Nodes.about(support, rows.y).spread[0]
+        rows = rows.distinct
+        nodes = replace(Nodes.about(support, rows.y), spread=np.full(len(rows.y), spread))
+        law = cls(rows, nodes).law(rows.predictors(natural))
         nodes = law.nodes.refined(law.log_chances, np.ones(len(rows.y), dtype=bool))
         # One more step leaves room for the members nearby.
         roomy = cls(rows, nodes).on_these_nodes(rows.predictors(natural))
-        if roomy.errors.sum() <= 2 * law.errors.sum() + SETTLED:
+        if roomy.lost <= 2 * law.lost + SETTLED:
             law = roomy
         # Other members need do no better than this one could.
         settled = float(np.clip(4 * law.errors.max(), SETTLED, MASS_ERROR))

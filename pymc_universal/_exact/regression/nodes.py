@@ -107,25 +107,26 @@ class Nodes:
 
     @np.errstate(all="ignore")
     def draw(
-        self, chances: np.ndarray, chosen: np.ndarray, uniforms: np.ndarray
+        self, chances: np.ndarray, chosen: np.ndarray, uniforms: np.ndarray, rows: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Draw sets of outcomes from some laws on the nodes, spread evenly over each grid's steps.
 
         `chances` has shape (n_laws, n_nodes), and `chosen` has the law of each draw. `uniforms` and
-        the outcomes have shape (n_draws, n_rows). Return too the log-density of each draw under
-        each law, with shape (n_laws, n_draws).
+        the outcomes have shape (n_draws, n_outcomes), and `rows` has the row of each outcome.
+        Return too the log-density of each draw under each law, with shape (n_laws, n_draws).
         """
         chances = chances.copy()
         if self.support == "counts":
             # The grid reaches the last whole number too.
             chances[:, (self.starts + self.count - 1)[self.is_integrated]] = 0
         chances /= np.add.reduceat(chances, self.starts, axis=1).repeat(self.sizes, axis=1)
-        levels = np.arange(len(self.starts)) + uniforms
+        levels = rows + uniforms
+        first, last = self.starts[rows], (self.starts + self.sizes - 1)[rows]
         nodes, shifts = np.zeros(levels.shape, dtype=int), np.zeros(levels.shape)
         for number, own in enumerate(chances):
             is_chosen, totals = chosen == number, own.cumsum()
             at = np.searchsorted(totals, levels[is_chosen])
-            nodes[is_chosen] = at = np.clip(at, self.starts, self.starts + self.sizes - 1)
+            nodes[is_chosen] = at = np.clip(at, first, last)
             shifts[is_chosen] = 0.5 - (totals[at] - levels[is_chosen]) / own[at]
         y, log_widths = self.outcomes[0][nodes], np.zeros(levels.shape)
         is_spread = self._places[nodes] >= 0
@@ -133,9 +134,9 @@ class Nodes:
         log_densities = np.log(chances)[:, nodes].sum(axis=2) - log_widths.sum(axis=1)
         return np.rint(y) if self.support == "counts" else y, log_densities
 
-    def for_drawing(self) -> Self:
+    def for_drawing(self, counts: np.ndarray) -> Self:
         """Make the grid so fine that its steps add little to the spread of importance weights."""
-        wanted = DRAWING_NODES * math.sqrt(self.is_integrated.sum())
+        wanted = DRAWING_NODES * math.sqrt(self.is_integrated @ counts)
         return replace(self, fineness=self.fineness * max(math.ceil(wanted / len(self._grid)), 1))
 
     def _unstretched(self, line: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

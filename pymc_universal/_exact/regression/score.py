@@ -50,6 +50,11 @@ class RegressionModel:
         return [rows.slopes(self.frame) for rows in self.variables]
 
     @cached_property
+    def distinct_slopes(self) -> list[np.ndarray]:
+        """The same for the distinct rows, which are those of a member's laws."""
+        return [rows.distinct.slopes(self.frame) for rows in self.variables]
+
+    @cached_property
     def units(self) -> np.ndarray:
         """For each coordinate of θ, a step that changes the predictors by about 1."""
         squares = sum(np.sum(each**2, axis=(0, 1)) for each in self.slopes)
@@ -67,37 +72,42 @@ class RegressionModel:
         return any(len(each) > 1 for each in self.slopes) or set(self.supports) != {"counts"}
 
     def summed(self, by_row: Sequence[np.ndarray]) -> np.ndarray:
-        """Turn slopes along the predictors, (n_predictors, n_rows) each, into slopes along θ."""
-        pairs = zip(by_row, self.slopes, strict=True)
-        return np.sum([np.tensordot(each, design, 2) for each, design in pairs], axis=0)
+        """Turn slopes along the predictors, (n_predictors, n_distinct) each, into those along θ."""
+        pairs = zip(by_row, self.distinct_slopes, strict=True)
+        return np.sum([each.ravel() @ design.reshape(each.size, -1) for each, design in pairs], 0)
 
     def log_likelihood(self, natural: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the log-likelihood of the observed outcomes, and its gradient along θ."""
-        found = [rows.observed(rows.predictors(natural)) for rows in self.variables]
-        return float(sum(logs.sum() for logs, _ in found)), self.summed([s for _, s in found])
+        found = [rows.observed_totals(rows.distinct.predictors(natural)) for rows in self.variables]
+        return sum(log for log, _ in found), self.summed([scores for _, scores in found])
 
 
 class Member:
-    """The laws of all the rows at one θ."""
+    """The laws of the distinct rows at one θ."""
 
     def __init__(
         self, model: RegressionModel, quadratures: Sequence[Quadrature], natural: np.ndarray
     ) -> None:
         self.model, self.natural = model, natural
-        self._predictors = [rows.predictors(natural) for rows in model.variables]
-        pairs = list(zip(quadratures, self._predictors, strict=True))
-        self.laws = [quadrature.law(predictors) for quadrature, predictors in pairs]
-        observed = [quadrature.rows.observed(predictors) for quadrature, predictors in pairs]
+        self._predictors = [rows.distinct.predictors(natural) for rows in model.variables]
+        self.laws = list(map(Quadrature.law, quadratures, self._predictors))
+        observed = list(map(Rows.observed_totals, model.variables, self._predictors))
         self.observed_scores = [scores for _, scores in observed]
-        self.log_likelihood = float(sum(logs.sum() for logs, _ in observed))
+        self.log_likelihood = sum(log for log, _ in observed)
         self.score = model.summed(self.observed_scores)
+
+    @property
+    def lost(self) -> float:
+        """The mass that the nodes miss, over all the rows."""
+        return sum(law.lost for law in self.laws)
 
     @cached_property
     def information(self) -> np.ndarray:
         """The Fisher information. Shape (n_params, n_params)."""
         total = np.zeros((len(self.score), len(self.score)))
-        for law, design in zip(self.laws, self.model.slopes, strict=True):
+        for law, design in zip(self.laws, self.model.distinct_slopes, strict=True):
             weighted = np.einsum("kln,lnp->knp", law.information, design)
+            weighted *= law.quadrature.rows.counts[:, None]
             total += np.tensordot(design, weighted, ((0, 1), (0, 1)))
         return total + np.diag(RIDGE * total.diagonal() + 1e-200)
 
@@ -109,26 +119,27 @@ class Member:
 
     def along(self, which: int, direction: np.ndarray, law: Law | None = None) -> np.ndarray:
         """Return the score along a direction of θ, at each node of one variable."""
-        return (law or self.laws[which]).combined(self.model.slopes[which] @ direction)
+        return (law or self.laws[which]).combined(self.model.distinct_slopes[which] @ direction)
 
     def moment(self, values: Sequence[np.ndarray]) -> np.ndarray:
         """Return the sum over the rows of E[value · score]. Shape (n_params,)."""
         pairs = zip(self.laws, values, strict=True)
-        return self.model.summed([law.mean(law.scores * each) for law, each in pairs])
+        return self.model.summed([law.total(law.scores * each) for law, each in pairs])
 
     @cached_property
     def _nudged(self) -> list[list[tuple[np.ndarray, Law, np.ndarray]]]:
         """For each variable and predictor: a short step, and the law and observed scores there."""
         found = []
-        for law, predictors in zip(self.laws, self._predictors, strict=True):
+        for rows, law, predictors in zip(
+            self.model.variables, self.laws, self._predictors, strict=True
+        ):
             own = []
             for k, predictor in enumerate(predictors):
                 steps = np.minimum(1 / np.sqrt(law.information[k, k] + 1e-200), 1 + abs(predictor))
                 step = STEP * (steps if len(predictor) > 1 else steps.min(keepdims=True))
                 moved = [*predictors[:k], predictor + step, *predictors[k + 1 :]]
-                quadrature = law.quadrature
                 own.append(
-                    (step, quadrature.on_these_nodes(moved), quadrature.rows.observed(moved)[1])
+                    (step, law.quadrature.on_these_nodes(moved), rows.observed_totals(moved)[1])
                 )
             found.append(own)
         return found
@@ -141,8 +152,11 @@ class Member:
         Each row reads θ only through its predictors, so one step along each serves for all of θ.
         """
         slopes = []
-        for which, (law, design) in enumerate(zip(self.laws, self.model.slopes, strict=True)):
+        for which, (law, design) in enumerate(
+            zip(self.laws, self.model.distinct_slopes, strict=True)
+        ):
             weights = np.einsum("knp,lnp->kln", design @ by_information, design)
+            weights *= law.quadrature.rows.counts
             here = function(which, law, self.observed_scores[which]) if function else 0.0
             own = []
             for step, moved, scores in self._nudged[which]:
@@ -179,6 +193,7 @@ class Score:
             np.concatenate(values),
             np.concatenate([law.log_chances for law in laws]),
             np.concatenate([law.nodes.starts + at for law, at in zip(laws, firsts, strict=False)]),
+            np.concatenate([law.quadrature.rows.counts for law in laws]),
         )
 
     @cached_property
@@ -247,11 +262,12 @@ class Score:
         by_information -= by_length / 2 * np.outer(self._direction, self._direction)
 
         def by_row(which: int, law: Law, observed: np.ndarray) -> np.ndarray:
-            weights = member.model.slopes[which] @ self._direction
-            terms = Sum(law.combined(weights), law.log_chances, law.nodes.starts)
+            weights = member.model.distinct_slopes[which] @ self._direction
+            counts = law.quadrature.rows.counts
+            terms = Sum(law.combined(weights), law.log_chances, law.nodes.starts, counts)
             own = by_observed * np.sum(weights * observed, axis=0)
             skewness = member.along(which, u, law) ** 2 * member.along(which, by_k, law)
-            return own + by_cumulants @ terms.cumulants(tilt)[:3] + law.mean(skewness)
+            return own + by_cumulants @ terms.cumulants(tilt)[:3] + law.total(skewness)
 
         return member.gradient(by_information, by_row), self._nuisance @ by_u / self.error
 
@@ -267,4 +283,4 @@ class Score:
         if may_be_lattice:
             spacing = law.typical_step()
             tail = max(tail, law.smoothed_tail(self.observed - spacing / 2, 0.4 * spacing))
-        return min(tail + sum(each.errors.sum() for each in self.member.laws), 1.0)
+        return min(tail + self.member.lost, 1.0)

@@ -132,7 +132,8 @@ class RefitTails(RegressionEntry):
         chances = np.split(np.array([score.tilted(each)[1] for each in tilts]), cuts, axis=1)
         chosen = np.repeat(np.arange(len(CHANCES)), np.rint(count * CHANCES).astype(int))
         parts = zip(laws, chances, self._uniforms(NOISE_D0, len(chosen)), strict=True)
-        outcomes, logs = zip(*(law.nodes.draw(c, chosen, u) for law, c, u in parts), strict=True)
+        drawn = (law.nodes.draw(c, chosen, u, law.quadrature.rows.sources) for law, c, u in parts)
+        outcomes, logs = zip(*drawn, strict=True)
         shares = np.bincount(chosen)[:, None] / len(chosen)
         return outcomes, special.logsumexp(np.sum(logs, axis=0), axis=0, b=shares)
 
@@ -144,8 +145,7 @@ class RefitTails(RegressionEntry):
         is_unscored = ~(log_weights < np.inf)
         roots = np.where(is_unscored, np.inf, side * self.refits.roots(outcomes, point.x))
         weights = np.where(is_unscored, 1 / CHANCES[0], np.exp(log_weights))
-        lost = sum(law.errors.sum() for law in point.member.laws)
-        return Simulated(observed, roots, weights, float(lost))
+        return Simulated(observed, roots, weights, point.member.lost)
 
     def heaviness(self, point: Point, side: int) -> float:
         """Estimate from a few draws how much further than a Normal's the root's tail reaches.
@@ -180,7 +180,8 @@ class RefitTails(RegressionEntry):
 
 def _on_finer_nodes(law: Law, natural: np.ndarray) -> Law:
     """Return a member's law on nodes that are fine enough to draw from."""
-    nodes, rows = law.nodes.for_drawing(), law.quadrature.rows
+    rows = law.quadrature.rows
+    nodes = law.nodes.for_drawing(rows.counts)
     if nodes.fineness == law.nodes.fineness:
         return law
     return Quadrature(rows, nodes).on_these_nodes(rows.predictors(natural))

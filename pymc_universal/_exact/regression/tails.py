@@ -222,7 +222,7 @@ class _Search(Search):
     def _is_coarse(self, *members: np.ndarray) -> bool:
         """Tell whether one set of outcomes has a sizeable chance, at any of some members."""
         laws = (self.point(each).score.law for each in members)
-        modes = (np.maximum.reduceat(law.log_weights, law.starts).sum() for law in laws)
+        modes = (np.maximum.reduceat(law.log_weights, law.starts) @ law.counts for law in laws)
         is_discrete = self.size > 1 and "counts" in self.centre.model.supports
         return is_discrete and max(modes) > math.log(COARSE)
 
