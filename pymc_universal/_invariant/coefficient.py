@@ -62,6 +62,7 @@ class Coefficients:
         y = linear_nulls.outcomes_in_order(whole.likelihood)
         self.fit = LeastSquares(design.columns, (y - design.offset) / design.weights, design.scaled)
         self._contrasts: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+        self._entries: dict[tuple[str, int], Coefficient | Scale | None] = {}
 
     @classmethod
     def of(cls, comparison: Comparison) -> Self | None:
@@ -79,7 +80,9 @@ class Coefficients:
 
         The model and its covariates alone decide whether it is.
         """
-        return self._coefficient(name, position) or self._scale(name)
+        if (name, position) not in self._entries:
+            self._entries[name, position] = self._coefficient(name, position) or self._scale(name)
+        return self._entries[name, position]
 
     def _scale(self, name: str) -> Scale | None:
         design, parameters = self._design, self._whole.likelihood.parameters

@@ -10,6 +10,7 @@ import pymc as pm
 from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.guarantees import weakest
 from pymc_universal._core.text import listed, shown
+from pymc_universal._exact.tests import RangeTest
 from pymc_universal._fit.estimators.estimate import fix_point
 from pymc_universal._likelihood.bounds import variable_names
 from pymc_universal._model.prepare import estimates, preparation
@@ -17,7 +18,7 @@ from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._model.prepare.full_fits import fit_subsample
 from pymc_universal._model.prepare.hypothesis import Null
 from pymc_universal._universal.design import Design
-from pymc_universal._universal.exact import ExactDesign
+from pymc_universal._universal.exact import Chosen, ExactDesign
 from pymc_universal._universal.plan import CLOSED_FORM, CONDITIONAL, F_TEST, TAILS
 from pymc_universal._universal.request import Request
 from pymc_universal._universal.result import UniversalResult
@@ -131,7 +132,7 @@ def run(null: Any, request: Request, *, with_estimate: bool = True) -> Universal
         reason=design.plan.reason,
         null=comparison.null.statement,
         alternative=listed(comparison.model.alternative.dist_names),
-        estimate=estimates.from_all_rows(plain) if with_estimate else {},
+        estimate=_estimate(plain, chosen) if with_estimate else {},
         report=replace(report, maximum=evidence.guarantee),
         smoothing=comparison.smoothing,
         random_seed=request.seed,
@@ -152,6 +153,14 @@ def run(null: Any, request: Request, *, with_estimate: bool = True) -> Universal
         widened=tail.widened or None,
         _p_value_at=lambda point: tail.at(_member(comparison.null, point)),
     )
+
+
+def _estimate(comparison: Comparison, chosen: Chosen | None) -> dict[str, float]:
+    """Return the tested entries' estimates. A test in closed form has found its own."""
+    if chosen and chosen.method == CLOSED_FORM and isinstance(chosen.test, RangeTest):
+        labels = estimates.labelled_places(comparison, comparison.null.bounds)
+        return dict.fromkeys(labels, chosen.test.entry.tails.estimate)
+    return estimates.from_all_rows(comparison)
 
 
 def _member(null: Null, point: Mapping[Any, Any]) -> np.ndarray:

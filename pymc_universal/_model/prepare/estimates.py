@@ -28,7 +28,7 @@ def from_all_rows(
     comparison: Comparison, bounds: Mapping[str, Bounds] | None = None
 ) -> dict[str, float]:
     """Fit all the data. Return the entries that `bounds` restrict: by default, the null's."""
-    places = _places(comparison, bounds or comparison.null.bounds)
+    places = labelled_places(comparison, bounds or comparison.null.bounds)
     return dict(zip(places, at_places(comparison, list(places.values())).tolist(), strict=True))
 
 
@@ -36,7 +36,7 @@ def from_splits(comparison: Comparison, points: Sequence[Point]) -> dict[str, fl
     """Take the median of the fits to D1, or the first if components' labels may differ in each."""
     if comparison.alternative.on().starts().has_labels:
         points = points[:1]
-    places = _places(comparison, comparison.null.bounds)
+    places = labelled_places(comparison, comparison.null.bounds)
     places = {label: place for label, place in places.items() if place[0] in points[0]}
     if not places:
         return {}
@@ -110,7 +110,7 @@ def is_reported(parameters: Parameters, name: str) -> bool:
     return name in parameters.derived or (variable is not None and not variable.hidden)
 
 
-def _places(comparison: Comparison, bounds: Mapping[str, Bounds]) -> Places:
+def labelled_places(comparison: Comparison, bounds: Mapping[str, Bounds]) -> Places:
     """Label the restricted entries, or every parameter if there are none."""
     parameters = comparison.alternative.parameters
     places = {}
