@@ -32,7 +32,8 @@ from pymc_universal._exact.tolerances import (
 
 WORK = 60_000  # outcomes that are drawn at each member, within the next two numbers of draws
 FEWEST_DRAWS, MOST_DRAWS = 400, 700
-MOST_TIMES = 6  # by which they are multiplied, where one draw is a large part of the tail
+#: They are multiplied by up to the first number, where the margin passes this share of the tail.
+MOST_TIMES, WIDEST_MARGIN = 6, 0.7
 #: The score's mean under each law that is drawn from, in observed roots, and the chance of each.
 SHIFTS, CHANCES = np.array([0, 0.8, 1.2]), np.array([0.15, 0.55, 0.3])
 ROOTS = 0.3, 4.0  # the range of observed roots that they follow
@@ -118,7 +119,8 @@ class RefitTails(RegressionEntry):
         (observed,) = side * self.refits.roots([rows.y[None] for rows in model.variables], point.x)
         count = int(np.clip(WORK / model.n_rows, FEWEST_DRAWS, MOST_DRAWS))
         found = self._simulated(point, side, observed, count)
-        shortfall = 3 * found.resolution / special.ndtr(-min(observed, self.critical))
+        scale = max(found.tail, special.ndtr(-min(observed, self.critical)))
+        shortfall = ((found.upper_bound - found.tail) / (WIDEST_MARGIN * scale)) ** 2
         if shortfall <= 1:
             return found
         return self._simulated(point, side, observed, count * min(math.ceil(shortfall), MOST_TIMES))
