@@ -128,6 +128,21 @@ class Assignment:
         """Return the design in which every unit has the same chance of each arm."""
         return replace(self, chances=np.full(self.chances.shape, 1 / len(self.chances)))
 
+    def between(self, control: int, arm: int) -> tuple["Assignment", np.ndarray]:
+        """Return the design of two arms, given which units are in either, and its entries."""
+        is_kept = np.isin(self.arm, (control, arm))
+        entries = is_kept[self.unit]
+        pair = sorted((control, arm))
+        chances = self.chances[pair][:, is_kept]
+        design = replace(
+            self,
+            unit=(np.cumsum(is_kept) - 1)[self.unit[entries]],
+            arm=np.searchsorted(pair, self.arm[is_kept]),
+            stratum=np.unique(self.stratum[is_kept], return_inverse=True)[1],
+            chances=chances / chances.sum(axis=0),
+        )
+        return design, entries
+
     def __str__(self) -> str:
         units = f"{len(self.arm):,} {'rows' if len(self.arm) == len(self.unit) else 'groups'}"
         if self.is_adaptive:

@@ -1,31 +1,20 @@
 """A test of a randomised treatment, which holds whether or not the model is right."""
 
-import math
 from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
 import numpy as np
 import pymc as pm
-from scipy import linalg
-from scipy.special import logsumexp
 
 from pymc_universal._betting.arms import propensities
-from pymc_universal._core import arguments, docstrings, evalues
-from pymc_universal._core.parallel import tracked
-from pymc_universal._core.seeds import TRIALS, seeded_rng
+from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.text import plural
-from pymc_universal._experiments import derived_columns, interactions, scores
-from pymc_universal._experiments.adaptive import log_e_value
+from pymc_universal._experiments import derived_columns, interactions, scores, shifts
 from pymc_universal._experiments.assignments import Assignment
 from pymc_universal._experiments.result import RandomizationResult
-from pymc_universal._experiments.tolerances import TIE
+from pymc_universal._experiments.statistic import NoDirection, Randomization
 from pymc_universal._experiments.treatment import Treatment
 from pymc_universal._model.prepare import other_data, preparation, rewriting
-
-#: A direction bears on the treatment if the assignment accounts for this share of its variance.
-LEAST_SHARE = 1e-3
-#: The share of a direction's variance under the design that is kept when it is studentised.
-SHRINKAGE = 0.1
 
 
 @docstrings.shared
@@ -79,7 +68,7 @@ def randomization_test(
     Returns
     -------
     RandomizationResult
-        The p-value, an e-value and the decision.
+        The p-value, an e-value and the decision. `interval()` bounds a constant effect.
 
     See Also
     --------
@@ -126,58 +115,43 @@ def randomization_test(
         data = {name: given.under(assigned)} | interactions.under(precomputed, arrays, assigned)
         return other_data.prepared(model, data, options)
 
-    by_entry, covariates = scores.by_entry(read, len(given.arm), len(given.arms))
+    scorer, by_entry, covariates = scores.by_entry(read, len(given.arm), len(given.arms))
     covariates = _varying_by_unit(design, covariates)
     if derived_columns.any_follows(design, covariates):
         raise _derived_column(name, f"follows from `{name}`")
-    statistic = _Statistic(name, design, by_entry)
-    observed = float(statistic(design.arm[None])[0])
-    is_enumerated = not design.is_adaptive and design.log_count < math.log(draws + 1.5)
-    if design.is_adaptive:
-        # Validity: the real propensities depend on the arms, so they must not scale the bets.
-        even = _Statistic(name, design.with_even_chances(), by_entry)
-        log_e = log_e_value(design, even.parts)
-        p_value = evalues.p_value(log_e)
-        simulated = np.zeros(0)
-    elif is_enumerated:
-        assignments, weights = design.every()
-        simulated = statistic(assignments)
-        p_value, log_e = _evidence(observed, simulated, weights)
-    else:
-        batches = enumerate(design.drawn(draws, seeded_rng(seed, TRIALS)), 1)
-        total = math.ceil(draws / design.batch_size)
-        shown = tracked(batches, lambda pair: pair[0], total, progressbar, "Assigning again")
-        simulated = np.concatenate([statistic(batch) for _, batch in shown])
-        weights = np.full(draws + 1, 1 / (draws + 1))
-        p_value, log_e = _evidence(observed, np.r_[observed, simulated], weights)
+    test = Randomization(design, draws, seed, scorer.may_redescend)
+    try:
+        found = test(by_entry, progressbar)
+    except NoDirection:
+        raise ValueError(
+            f"Reassigning `{name}` changes nothing that the model can see. It must enter the "
+            "likelihood through a parameter, and vary within the strata."
+        ) from None
     # A column that merely differs between the arms may be part of the outcome, as a follow-up time
     # is, and is then no reason to withhold a rejection. But it may have absorbed the effect.
-    if p_value > alpha and derived_columns.any_imbalanced(design, covariates):
+    is_imbalanced = derived_columns.any_imbalanced(design, covariates)
+    if found.p_value > alpha and is_imbalanced:
         raise _derived_column(name, "differs between the arms far more than the design allows")
     assumptions = str(design)
     if precomputed:
         count = plural(len(precomputed), "precomputed interaction")
         assumptions += f"; {count} with {name}, computed again for each assignment"
+    refusal = shifts.refusal(scorer, design, is_imbalanced)
     return RandomizationResult(
-        p_value=p_value,
-        log_e_value=log_e,
-        statistic=observed,
-        simulated=simulated,
-        degrees_of_freedom=statistic.size,
-        is_enumerated=bool(is_enumerated),
+        p_value=found.p_value,
+        log_e_value=found.log_e_value,
+        statistic=found.observed,
+        simulated=found.values if test.is_enumerated else found.values[1:],
+        degrees_of_freedom=found.size,
+        is_enumerated=test.is_enumerated,
         treatment=name,
         design=assumptions,
         alpha=alpha,
         random_seed=seed,
+        arms=tuple(given.arms),
+        no_interval=refusal,
+        _shifts=None if refusal else shifts.Shifts(scorer, test),
     )
-
-
-def _evidence(observed: float, values: np.ndarray, chances: np.ndarray) -> tuple[float, float]:
-    """Return the p-value and the log e-value, from statistics among which is the real one."""
-    p_value = math.fsum(chances[values >= observed * (1 - TIE) - TIE])
-    # Half of a score statistic stands for the log of a likelihood ratio.
-    log_e = observed / 2 - float(logsumexp(values / 2, b=chances))
-    return min(round(p_value, 15), 1.0), log_e
 
 
 def _varying_by_unit(design: Assignment, covariates: np.ndarray) -> np.ndarray:
@@ -196,39 +170,3 @@ def _derived_column(name: str, finding: str) -> ValueError:
         "whole, pass it as `groups`. If it set the chances of the arms, pass `strata` or "
         "`propensity`."
     )
-
-
-class _Statistic:
-    """The studentised score statistic of any assignments, of shape (n_assignments, n_units)."""
-
-    def __init__(self, name: str, design: Assignment, by_entry: np.ndarray) -> None:
-        by_unit = np.zeros((len(by_entry), len(design.arm), by_entry.shape[2]))
-        np.add.at(by_unit.swapaxes(0, 1), design.unit, by_entry.swapaxes(0, 1))
-        parts = design.centred(by_unit)
-
-        def variance(values: np.ndarray) -> np.ndarray:
-            weighted = (values * np.sqrt(design.chances)[..., None]).reshape(-1, values.shape[2])
-            return weighted.T @ weighted
-
-        whole = variance(by_unit)
-        whole += np.diag(1e-9 * np.diag(whole) + 1e-12 * whole.max() + 1e-300)
-        shares, axes = linalg.eigh(variance(parts), whole)
-        kept = shares > max(LEAST_SHARE * shares.max(), 1e-10)
-        if not kept.any():
-            raise ValueError(
-                f"Reassigning `{name}` changes nothing that the model can see. It must enter the "
-                "likelihood through a parameter, and vary within the strata."
-            )
-        #: Shape (n_arms, n_units, n_directions). The sum has unit variance under the design.
-        self.parts = parts @ axes[:, kept] / np.sqrt(shares[kept])
-        self.size = int(kept.sum())
-
-    def __call__(self, assignments: np.ndarray) -> np.ndarray:
-        found = []
-        units = np.arange(assignments.shape[1])
-        for some in np.array_split(assignments, min(self.size, len(assignments))):
-            parts = self.parts[some, units]
-            totals = parts.sum(axis=1)[..., None]
-            variances = (1 - SHRINKAGE) * parts.mT @ parts + SHRINKAGE * np.eye(self.size)
-            found.append((totals * np.linalg.solve(variances, totals)).sum(axis=(1, 2)))
-        return np.concatenate(found)

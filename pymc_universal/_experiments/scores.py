@@ -6,7 +6,7 @@ every arm. The fit to all of those together has no treatment effect, however tha
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,7 +14,9 @@ from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._experiments.tolerances import PATTERN_SEED
 from pymc_universal._fit.estimators import posterior
 from pymc_universal._likelihood.interface import Subset
+from pymc_universal._likelihood.moments import Prior
 from pymc_universal._likelihood.region import with_priors
+from pymc_universal._model.analysis import linear
 from pymc_universal._model.prepare import user_data
 from pymc_universal._model.prepare.preparation import PreparedModel
 from pymc_universal._optimize.newton import ascend
@@ -34,27 +36,72 @@ def _rows(model: PreparedModel) -> Subset:
     return model.likelihood(model.alternative).on()
 
 
-@np.errstate(all="ignore")
-def by_entry(read: Reader, length: int, n_arms: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the scores, and the model's columns.
+@dataclass(frozen=True)
+class Scorer:
+    """The model under each made-up assignment. An entry is one of the treatment's.
 
-    Their shapes are (n_arms, n_entries, n_directions) and (n_entries, n_columns), where an entry is
-    one of the treatment's.
+    Attributes
+    ----------
+    subsets : list of Subset
+        The likelihood of all the rows, under each of those assignments.
+    arms : numpy.ndarray
+        The assignments. Shape (n_arms, n_entries).
+    entry : numpy.ndarray
+        The entry that each term of the likelihood is credited to, or -1. Shape (n_terms,).
+    responds : numpy.ndarray
+        Marks the terms that change with the treatment. Shape (n_terms,).
+    may_redescend : bool
+        Whether a far outcome's score may fall back to 0, as a Student-t's does.
+    """
+
+    subsets: list[Subset]
+    prior: Prior
+    arms: np.ndarray
+    entry: np.ndarray
+    responds: np.ndarray
+    may_redescend: bool
+
+    def with_values(self, values: np.ndarray) -> np.ndarray:
+        """Fit other outcomes, which are given in the order of their terms, and score them."""
+        subsets = [rows.likelihood.with_values(values).on() for rows in self.subsets]
+        # Validity: the fit starts afresh. A start from the real outcomes would know the assignment.
+        return self.at(subsets, *_null_fit(subsets, self.prior))
+
+    @np.errstate(all="ignore")
+    def at(self, subsets: Sequence[Subset], z: np.ndarray, basis: np.ndarray) -> np.ndarray:
+        """Return the scores at a fit. Shape (n_arms, n_entries, n_directions)."""
+        length = self.arms.shape[1]
+        scores = np.zeros((*self.arms.shape, basis.shape[1]))
+        for rows, arm in zip(subsets, self.arms, strict=True):
+            effects = rows.likely_effects(z)
+            for j, step in enumerate(STEP * basis.T):
+                ahead, behind = (_terms(rows, z + side * step, effects) for side in (1, -1))
+                slopes = np.nan_to_num((ahead - behind) / STEP / 2, posinf=0, neginf=0)
+                by_entry = np.bincount(self.entry + 1, slopes, length + 1)[1:]
+                scores[arm, np.arange(length), j] = by_entry
+        return scores
+
+
+@np.errstate(all="ignore")
+def by_entry(read: Reader, length: int, n_arms: int) -> tuple[Scorer, np.ndarray, np.ndarray]:
+    """Return the means to score any outcomes, the real ones' scores, and the model's columns.
+
+    The last has shape (n_entries, n_columns).
     """
     pattern = np.random.default_rng(PATTERN_SEED).permutation(length)
-    arms = [(pattern + shift) % n_arms for shift in range(n_arms)]
+    arms = np.array([(pattern + shift) % n_arms for shift in range(n_arms)])
     models = [read(each) for each in arms]
     subsets = [_rows(model) for model in models]
-    z, basis = _null_fit(subsets, models[0])
-    entry = _entries(read, subsets, arms, z)
-    scores = np.zeros((n_arms, length, basis.shape[1]))
-    for rows, arm in zip(subsets, arms, strict=True):
-        effects = rows.likely_effects(z)
-        for j, step in enumerate(STEP * basis.T):
-            ahead, behind = (_terms(rows, z + side * step, effects) for side in (1, -1))
-            slopes = np.nan_to_num((ahead - behind) / STEP / 2, posinf=0, neginf=0)
-            scores[arm, np.arange(length), j] = np.bincount(entry + 1, slopes, length + 1)[1:]
-    return scores, _covariates(models[0], subsets[0], z, entry, length)
+    compiled = models[0].alternative
+    prior = compiled.prior()
+    z, basis = _null_fit(subsets, prior)
+    entry, responds = _entries(read, subsets, arms, z)
+    likelihood = subsets[0].likelihood
+    is_continuous = all(outcome.continuous.all() for outcome in likelihood.outcomes)
+    is_monotone = likelihood.one_peak or not linear.not_normal(compiled.model_graph)
+    scorer = Scorer(subsets, prior, arms, entry, responds, is_continuous and not is_monotone)
+    covariates = _covariates(models[0], subsets[0], z, entry, length)
+    return scorer, scorer.at(subsets, z, basis), covariates
 
 
 def _terms(rows: Subset, z: np.ndarray, effects: np.ndarray) -> np.ndarray:
@@ -67,9 +114,9 @@ def _terms_per_row(rows: Subset, z: np.ndarray) -> list[int]:
     return [each[0].size for each in rows.terms_given(z, rows.likely_effects(z))]
 
 
-def _null_fit(subsets: Sequence[Subset], model: PreparedModel) -> tuple[np.ndarray, np.ndarray]:
+@np.errstate(all="ignore")
+def _null_fit(subsets: Sequence[Subset], prior: Prior) -> tuple[np.ndarray, np.ndarray]:
     """Return the fit, and directions that are each about a standard error long."""
-    prior = model.alternative.prior()
     parameters = subsets[0].likelihood.parameters
     mode = posterior.modes(subsets[0], prior, np.random.default_rng(0))[0]
     log_prior = prior.given(subsets[0], jacobian=True)
@@ -93,9 +140,9 @@ def _null_fit(subsets: Sequence[Subset], model: PreparedModel) -> tuple[np.ndarr
 
 
 def _entries(
-    read: Reader, subsets: Sequence[Subset], arms: Sequence[np.ndarray], z: np.ndarray
-) -> np.ndarray:
-    """Find the entry of the treatment that each term reads, or -1. The shape is (n_terms,).
+    read: Reader, subsets: Sequence[Subset], arms: np.ndarray, z: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Find the entry of the treatment that each term reads, or -1, and mark those that read any.
 
     The treatment may be by row, by group, or along another axis of the outcomes. So some entries
     are moved to their second arm, and the terms that follow are noted.
@@ -104,7 +151,9 @@ def _entries(
     per_row = _terms_per_row(subsets[0], z)
     effects = 0 * subsets[0].likely_effects(z)
     z = z + np.linspace(0.11, 0.23, len(z))  # where the treatment has some effect
-    first, second = (_terms(rows, z, effects) for rows in subsets[:2])
+    by_assignment = np.array([_terms(rows, z, effects) for rows in subsets])
+    first, second = by_assignment[:2]
+    responds_to_any = (by_assignment != first).any(axis=0)
     responds = np.isfinite(first - second) & (first != second)
 
     def follows(is_moved: np.ndarray) -> np.ndarray:
@@ -121,7 +170,7 @@ def _entries(
     rows = [np.where(each.length == length, each.rows, -1) for each in subsets[0].outcomes]
     by_row = np.concatenate(list(map(np.repeat, rows, per_row)))
     if length > FEW_ENTRIES and share_wrong(by_row) == 0:
-        return by_row
+        return by_row, responds_to_any
     # Each binary digit of a term's entry shows in whether it follows the entries with that digit.
     traced = np.zeros(len(first), int)
     for digit in 2 ** np.arange((length - 1).bit_length()):
@@ -129,20 +178,20 @@ def _entries(
     traced = np.where(responds & (traced < length), traced, -1)
     if share_wrong(traced) == 0:
         is_by_row = np.array_equal(traced[responds], by_row[responds])
-        return by_row if is_by_row else traced
+        return by_row if is_by_row else traced, responds_to_any
     # A term of a series reads earlier entries too, and is credited to that of its own row.
     is_square = any(length in outcome.values.shape[1:] for outcome in subsets[0].outcomes)
     if (by_row >= 0).any() and not is_square:
-        return min(by_row, traced, key=share_wrong)
+        return min(by_row, traced, key=share_wrong), responds_to_any
     if share_wrong(by_row) == 0:
-        return by_row
+        return by_row, responds_to_any
     if share_wrong(traced) > MOST_WRONG:
         raise UnsupportedModelError(
             "One term of the likelihood reads the treatment of several units, as a multivariate "
             "outcome across the units does, so no unit has a score of its own. Write the model "
             "with the units along the first axis of the outcomes."
         )
-    return traced
+    return traced, responds_to_any
 
 
 def _covariates(

@@ -31,3 +31,11 @@ EXACT = 1e-10
 #: A unit's arm can be read off the column if no other arm's value is within this many of the
 #: column's standard deviations. With less, rounding error would count as a match.
 SAME_VALUE = 1e-4
+
+# An interval for a shift must hold every shift that is not rejected.
+#: The farthest shift that is tried, in ranges of the outcomes. If it is not rejected, that side is
+#: open. With a nearer one, the shift might not yet outweigh the outcomes' own differences.
+FAR = 100.0
+#: How far beyond an end shifts are tried, in its distances from the centre. A piece of the set that
+#: lies between these is missed.
+BEYOND = (30.0, 8.0, 2.0, 0.5, 0.1, 0.02)

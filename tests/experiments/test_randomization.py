@@ -13,7 +13,7 @@ import statsmodels.api as sm
 from scipy import special, stats
 
 import pymc_universal as pu
-from pymc_universal._experiments import adaptive, derived_columns, interactions, randomization
+from pymc_universal._experiments import adaptive, derived_columns, interactions, statistic
 from pymc_universal._experiments.assignments import Assignment
 
 
@@ -264,7 +264,7 @@ def test_an_adaptive_design_over_every_assignment(n_arms, size, per_unit, monkey
         pm.Normal("y", mean, 1, observed=y[unit])
     real, calls = adaptive.log_e_value, []
     monkeypatch.setattr(
-        randomization, "log_e_value", lambda *given: calls.append(given) or real(*given)
+        statistic, "log_e_value", lambda *given: calls.append(given) or real(*given)
     )
     chances, e_values, incomplete = [], [], []
     for arms in map(np.array, itertools.product(range(n_arms), repeat=size)):

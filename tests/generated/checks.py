@@ -255,6 +255,9 @@ def randomization_test(subject):
     treatment = "x" if subject.writing.in_bambi else "y_x"
     result = pu.randomization_test(treatment, **subject.options)
     assert 1 / 1000 <= result.p_value <= 1, "the p-value is no rank among 1,000"
+    if len(result.arms) == 2:
+        lower, upper = result.interval()
+        assert result.reject or lower <= 0 <= upper, "the interval leaves out a shift of 0"
 
 
 def monte_carlo_lrt(subject):
