@@ -21,12 +21,15 @@ from pymc_universal._exact.regression.score import RegressionModel
 from pymc_universal._exact.regression.simulation import RefitTails
 from pymc_universal._exact.regression.tails import ScoreTails
 from pymc_universal._exact.sandwich import Clusters
+from pymc_universal._exact.series.model import Series
+from pymc_universal._exact.series.tails import SeriesTails
 from pymc_universal._exact.tolerances import OTHER_PEAK, RIVAL_PEAK
 from pymc_universal._exact.two_by_two import TableTails
 from pymc_universal._exact.two_cells import Cells
 from pymc_universal._exact.two_rates import RatioTails
 from pymc_universal._fit.denominator.supremum import supremum
 from pymc_universal._invariant.coefficient import Coefficient, Coefficients
+from pymc_universal._invariant.linear_nulls import NotLinear, affine_function
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._likelihood.region import Quantity, Region, restrict
 from pymc_universal._likelihood.tolerances import LEAST_EIGENVALUE
@@ -141,6 +144,29 @@ class Laws:
         slopes = value.slopes(rows.origin, rows.frame * linear.LONG_STEP) / linear.LONG_STEP
         is_estimable = model.fit.estimates(slopes[None])[1][0] > 0
         return SimulatedTails(self._simulation, value, slopes) if is_estimable else None
+
+    @cached_property
+    def series(self) -> Series | None:
+        """The model as a Normal regression on its own lags."""
+        likelihood = self._likelihood
+        is_plain = self._prepared.alternative is self._compiled and not likelihood.hard_constraints
+        if not (likelihood.ordered and is_plain):
+            return None
+        return Series.of(self._compiled, likelihood, self.clusters)
+
+    def run_forward(self, name: str, position: int, n_draws: int) -> SeriesTails | None:
+        """Return the tails of a coefficient or a contrast of such a regression."""
+        if (series := self.series) is None:
+            return None
+        try:
+            function = affine_function(self.comparison.null, name)
+        except NotLinear:
+            return None
+        slopes = linear.slopes(function, series.origin)[position]
+        if not series.residuals.fit.estimates(slopes[None])[1][0] > 0:
+            return None
+        offset = float(function(series.origin)[position])
+        return SeriesTails(series, offset, slopes, n_draws, self.seed)
 
     @cached_property
     def regression(self) -> RegressionModel | None:

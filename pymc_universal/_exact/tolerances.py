@@ -19,6 +19,11 @@ SIMULATION_MARGIN = 4.0
 N_NEXT = 5
 #: The times that it is added again, since its weight too differs by chance between members.
 RESOLUTION_MARGIN = 1.0
+#: A simulated series that falls short of the observed statistic counts in part, by a factor of e
+#: less for each such amount. With less, the count would be too rough in ρ to find its top.
+NEAR_MISS = 0.03
+#: The multiple of that count's square root that is added, for the roughness that is left.
+RANK_MARGIN = 0.7
 #: Refitted statistics this close are tied, since each fit stops short by a little.
 REFIT_TIE = 2e-3
 #: Standard errors by which an end lies further out still, so that the test rejects all beyond it.
@@ -64,3 +69,8 @@ N_RAYS, N_SCANNED = 16, 80
 FEW_STEPS = 8
 #: For a refitted ratio: the draws at each edge of the allowed set.
 N_PROBES = 40
+#: For a series: the distances of ρ from its fit, over that at which its penalty starts; and the
+#: standard errors beyond the null's own value at which the entry is tried too.
+RADII, FURTHER_VALUES = (0.6, 1.2, 2.0), (0.4, 1.2)
+#: And the amounts by which the sum of ρ falls short of 1, times the rows.
+NEAR_UNIT_ROOT = (-2.0, 0.0, 3.0)

@@ -82,6 +82,10 @@ class ExactDesign:
         sizes = 0, 1, False, False
         if not ways[plan.CLOSED_FORM]:
             ways[plan.SIMULATED] = laws.simulated(name, position)
+        if (series := laws.series) and (
+            n_draws := plan.n_series(len(series.y), len(series.lags), share)
+        ):
+            ways[plan.RUN_FORWARD] = laws.run_forward(name, position, n_draws)
         if not any(ways.values()) and (regression := laws.regression):
             critical = float(stats.norm.isf(share * USUAL_ALPHA / 2))
             ways[plan.CONVOLVED] = entry = laws.convolved(name, position, critical)

@@ -25,6 +25,7 @@ F_TEST = "the exact F law of a Normal linear model"
 SCAN = "the exact tail of the largest F statistic, by simulation"
 PIVOT = "the exact tail of the likelihood ratio of standardised residuals, by simulation"
 SIMULATED = "the exact tail of a REML t statistic, by simulation"
+RUN_FORWARD = "the exact tail of a t statistic, by simulating the series forward"
 ENUMERATED = "the exact tail of the likelihood ratio, over every two-by-two table"
 CONDITIONAL = "the exact binomial law of one count, given the total of two"
 REFITTED = "the exact tail of the likelihood ratio, by simulation"
@@ -36,6 +37,7 @@ TAILS = {
     SCAN: "The null is a Normal linear model, and some parameter of the mean means nothing in it.",
     PIVOT: "The null is a Normal linear model, and the alternative shifts and stretches with it.",
     SIMULATED: "The outcomes are Normal, and the null is about one number of their linear mean.",
+    RUN_FORWARD: "The null is about one number of a Normal regression on its own earlier outcomes.",
     ENUMERATED: "The null compares two proportions, with few enough trials to list every table.",
     CONDITIONAL: "The null compares two Poisson rates.",
     REFITTED: "The rows are independent and not many, and their law has a scale or a shape.",
@@ -48,6 +50,11 @@ MAX_REFITTED = 12_000  # rows times parameters, beyond which the simulations tak
 MAX_REFITTED_PARAMETERS = 12  # with more, a few draws cannot find the least favourable ones
 #: Rows beyond which a convolution takes too long: with a shape, and for counts that are not binary.
 MAX_WITH_SHAPES, MAX_COUNTS = 20_000, 50_000
+#: The series to simulate: the fewest, the most, and the fewest for each entry that shares α.
+FEWEST_SERIES, MOST_SERIES, SERIES_EACH = 1500, 4000, 500
+#: Series times rows times lags: the work that is aimed for, and beyond which it takes too long.
+SERIES_WORK, MAX_SERIES_WORK = 400_000, 4_000_000
+MAX_LAGS = 4  # whose supremum is searched without gradients
 
 N_SPLITS = 32
 N_SPLITS_BESIDE = 12  # where the split test is only half of the e-value
@@ -207,6 +214,13 @@ def choose_tail(laws: KnownLaws) -> str | None:
     if not laws.is_binary and laws.n_rows > (MAX_WITH_SHAPES if laws.has_shapes else MAX_COUNTS):
         ways.discard(CONVOLVED)
     return next((each for each in TAILS if each in ways), None)
+
+
+def n_series(n_rows: int, n_lags: int, share: float) -> int | None:
+    """Choose how many series to simulate at a share of α; None if they would take too long."""
+    count = min(max(SERIES_WORK // (n_rows * n_lags), FEWEST_SERIES), MOST_SERIES)
+    count = max(count, round(SERIES_EACH / share))
+    return count if n_lags <= MAX_LAGS and count * n_rows * n_lags <= MAX_SERIES_WORK else None
 
 
 def wants_split(method: Any, estimator: Any, splits: Any = None) -> bool:

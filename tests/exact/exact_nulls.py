@@ -13,6 +13,11 @@ from pymc_universal._universal.request import Request
 from pymc_universal._universal.universal_test import _member
 
 
+def is_within_level(count, total, level=0.05):
+    """Allow three standard errors of simulation."""
+    return count <= total * level + 3 * np.sqrt(total * level * (1 - level))
+
+
 class Tester:
     """Runs the exact test alone, which is far quicker than `universal_test` with its e-value."""
 

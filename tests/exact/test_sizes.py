@@ -10,6 +10,7 @@ from exact_nulls import (
     Tester,
     X,
     change_point,
+    is_within_level,
     logistic,
     meta_analysis,
     poisson,
@@ -21,11 +22,6 @@ from scipy import special, stats
 import pymc_universal as pu
 
 ALPHA = 0.05
-
-
-def is_within_level(count, total, level=ALPHA):
-    """Allow three standard errors of simulation."""
-    return count <= total * level + 3 * np.sqrt(total * level * (1 - level))
 
 
 @pytest.mark.parametrize("build", NULLS)

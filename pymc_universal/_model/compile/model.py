@@ -18,6 +18,7 @@ from pymc_universal._model.analysis import concavity, linear, ranges
 from pymc_universal._model.analysis.discontinuities import ROUNDING, comparisons
 from pymc_universal._model.analysis.terms import ORDER
 from pymc_universal._model.analysis.transform import Centres, ParameterTransform
+from pymc_universal._model.compile import predictors
 from pymc_universal._model.compile.draws import draws_function
 from pymc_universal._model.compile.kind import Kind
 from pymc_universal._model.compile.likelihood import CompiledLikelihood
@@ -113,6 +114,11 @@ class CompiledModel:
         """Return the means and scales of a model with Normal outcomes."""
         function = self._once(linear.moments_function, self.transform)
         return Moments(function.bind(), self.transform.n_effects)
+
+    def predictors(self, read: predictors.Reading) -> Moments | None:
+        """Return the two numbers that `read` finds in each outcome's law, if it finds them."""
+        function = self._once(predictors.predictors_function, self.transform, read)
+        return Moments(function.bind(), self.transform.n_effects) if function else None
 
     def draw(self) -> Draw | None:
         """Return a way to draw outcomes, if that cannot leak the real ones."""

@@ -14,7 +14,13 @@ from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._likelihood.region import restrict
 from pymc_universal._model.compile.likelihood import CompiledLikelihood
 from pymc_universal._model.compile.row_terms import coupled_rows
-from pymc_universal._model.data_checks import identities, joint_outcomes, normalisation, tolerances
+from pymc_universal._model.data_checks import (
+    identities,
+    joint_outcomes,
+    lags,
+    normalisation,
+    tolerances,
+)
 from pymc_universal._model.data_checks.mass import Measure
 from pymc_universal._model.graphs import graph
 from pymc_universal._model.graphs.dists import is_derived, is_normalised, support_ndim
@@ -207,6 +213,7 @@ def has_lags(readers: Sequence[Outcome], sources: Sequence[Outcome]) -> bool:
                     is_ordered = found != identities.GROUP_MEAN
                     found = replace(found, reach="earlier") if is_ordered else None
                 if found is None:
+                    lagged |= lags.has_short_lag(columns, y.astype(float))
                     continue
                 if found.reach != "earlier":
                     raise _gives_d0_away(reader.name, source.name, found)

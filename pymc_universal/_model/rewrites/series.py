@@ -143,17 +143,21 @@ def chain_chances(name: str, chain: Variable) -> tuple[Variable, Variable]:
     return first, moves if getattr(op, "time_varying_P", False) else moves[..., None, :, :]
 
 
-def _autoregression(observed: ObservedRV, dist: Variable, evaluator: Evaluator) -> Variable:
+def autoregression_step(data: Variable, dist: Variable) -> Variable:
+    """Return the Normal law of each time point after the first few, given the past."""
     node = dist.owner
-    data = observed.data
-    rho, sigma, start = node.inputs[:3]
+    rho, sigma = node.inputs[:2]
     order = node.op.ar_order
     constant = int(node.op.constant_term)
     summands = [rho[..., constant + i, None] * _lagged(data, i + 1, -1) for i in range(order)]
     if constant:
         summands.append(rho[..., 0, None])
-    mean = pt.add(*summands)
-    later = evaluator(observed.name, pm.Normal.dist(mean, sigma[..., None]), observed.value)
+    return pm.Normal.dist(pt.add(*summands), sigma[..., None])
+
+
+def _autoregression(observed: ObservedRV, dist: Variable, evaluator: Evaluator) -> Variable:
+    data, start, order = observed.data, dist.owner.inputs[2], dist.owner.op.ar_order
+    later = evaluator(observed.name, autoregression_step(data, dist), observed.value)
     first = evaluator(observed.name, start, data[..., :order])
     time = pt.arange(data.shape[-1])
     if support_ndim(start):
