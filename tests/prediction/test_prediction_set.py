@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from scipy import special, stats
 
 import pymc_universal as pu
-from pymc_universal._prediction.prediction_set import conformal_threshold
+from pymc_universal._prediction.calibration import conformal_threshold
 
 SEED = {"random_seed": 1}
 LAWS = {

@@ -1,7 +1,7 @@
 """The fitted distribution of each of some rows, as plain functions."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 
@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from scipy import optimize
 
-from pymc_universal._likelihood.functions import BoundFunction
+from pymc_universal._likelihood.functions import BoundFunction, PartialFunction
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._model.compile.model import CompiledModel
 from pymc_universal._model.graphs import graph
@@ -47,15 +47,25 @@ class Predictive:
 
 
 @compiling()
-def predictives(rows: Rows, values: Values) -> list[Predictive]:
-    """Return the fitted distributions, batch by batch."""
+def predictives(rows: Rows, draws: Sequence[Values]) -> list[Predictive]:
+    """Return the distributions batch by batch, each an even mixture over some values."""
     y = pt.tensor(dtype=_outcome_type(rows.dist), shape=(rows.batch_size,))
+    varying = {
+        each.name: each.value
+        for each in rows.model_graph.parents(rows.dist)
+        if any(not np.array_equal(draw[each.name], draws[0][each.name]) for draw in draws[1:])
+    }
+    settings = [[np.asarray(draw[n], var.dtype) for n, var in varying.items()] for draw in draws]
 
     def compiled(*outputs: Variable) -> Iterator[tuple[BoundFunction, int]]:
-        return rows.bound([y], at_values(rows.model_graph, values, outputs))
+        fixed = at_values(rows.model_graph, draws[0], outputs, but=varying)
+        return rows.bound([y, *varying.values()], fixed)
 
     def by_row(output: Variable) -> list[ByRow]:
-        return [partial(_call, each, y, count) for each, count in compiled(output)]
+        return [
+            partial(_log_mean, [each.quietly(*setting) for setting in settings], y, count)
+            for each, count in compiled(output)
+        ]
 
     densities = by_row(log_density(rows.model_graph.observed[0].name, rows.dist, y))
     try:
@@ -64,7 +74,7 @@ def predictives(rows: Rows, values: Values) -> list[Predictive]:
         cdfs = []
     ends = [pt.zeros(y.type.shape, "float64") + end for end in _support(rows)]
     supports = [
-        [end[:count] for end in each(np.zeros(rows.batch_size, y.dtype))]
+        [end[:count] for end in each(np.zeros(rows.batch_size, y.dtype), *settings[0])]
         for each, count in compiled(*ends)
     ]
     return [
@@ -91,8 +101,12 @@ def is_discrete(dist: Variable) -> bool:
 
 
 @np.errstate(all="ignore")
-def _call(function: BoundFunction, y: Variable, count: int, values: np.ndarray) -> np.ndarray:
-    return function(np.resize(values, y.type.shape).astype(y.dtype))[0][:count]
+def _log_mean(
+    functions: Sequence[PartialFunction], y: Variable, count: int, values: np.ndarray
+) -> np.ndarray:
+    batch = np.resize(values, y.type.shape).astype(y.dtype)
+    logs = [function(batch)[0][:count] for function in functions]
+    return np.logaddexp.reduce(logs, axis=0) - math.log(len(logs))
 
 
 def _support(rows: Rows) -> tuple[Variable, Variable]:
@@ -132,12 +146,12 @@ def n_categories(compiled: CompiledModel) -> int:
 
 
 @compiling()
-def fitted_values(compiled: CompiledModel, d1: Subset, z: np.ndarray) -> Values:
-    """Return every free variable at `z`, with the effects that D1 suggests, by the user's names."""
+def fitted_effects(compiled: CompiledModel, d1: Subset, z: np.ndarray) -> np.ndarray:
+    """Return the standardised effects that D1 suggests at `z`."""
     effects = d1.likely_effects(z)
     if compiled.transform.n_effects and not effects.any():
-        effects = _effects_mode(compiled, d1, z)
-    return by_name(compiled)(z, d1.fixed, effects)
+        return _effects_mode(compiled, d1, z)
+    return effects
 
 
 @compiling()

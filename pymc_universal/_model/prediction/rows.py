@@ -1,6 +1,6 @@
 """An outcome's distribution at some rows, as a graph of the model's parameters."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -57,11 +57,13 @@ def only_outcome(model_graph: ModelGraph, function: str) -> ObservedRV:
 
 
 def at_values(
-    model_graph: ModelGraph, values: Values, graphs: Sequence[Variable]
+    model_graph: ModelGraph, values: Values, graphs: Sequence[Variable], but: Collection[str] = ()
 ) -> list[Variable]:
-    """Put numbers in place of the free variables."""
+    """Put numbers in place of the free variables, other than those named in `but`."""
     constants = {}
     for free_rv in model_graph.parents(*graphs):
+        if free_rv.name in but:
+            continue
         number = pt.constant(np.asarray(values[free_rv.name], free_rv.value.dtype))
         constants[free_rv.value] = free_rv.value.type.filter_variable(number)
     return graph.rewrite(graph.rewrite(graphs, hook=_unchecked), constants, graph.double_precision)
