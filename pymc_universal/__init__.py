@@ -27,6 +27,8 @@ from pymc_universal._check.result import ModelCheck
 from pymc_universal._core.errors import NullFitError, SamplingWarning, UnsupportedModelError
 from pymc_universal._core.sequences import ConfidenceSequence, SequentialResult
 from pymc_universal._core.splits import AllSplits, CrossFit, Holdout, KFold, Ordered, Subsample
+from pymc_universal._effects.average_effect import average_effect
+from pymc_universal._effects.result import AverageEffect
 from pymc_universal._experiments.randomization import randomization_test
 from pymc_universal._experiments.result import RandomizationResult
 from pymc_universal._fit.estimators.densities import Density
@@ -45,6 +47,8 @@ from pymc_universal._sets.result import ConfidenceSet
 from pymc_universal._simulation.monte_carlo import monte_carlo_lrt
 from pymc_universal._simulation.power import simulate_power
 from pymc_universal._simulation.results import MonteCarloResult, Power
+from pymc_universal._simulation.sample_size import sample_size
+from pymc_universal._simulation.size_result import SampleSize
 from pymc_universal._split.result import SplitResult
 from pymc_universal._split.split_lrt import split_lrt
 from pymc_universal._universal.result import UniversalResult
@@ -63,6 +67,7 @@ __version__ = version("pymc-universal")
 __all__ = [
     "AllSplits",
     "ArmComparison",
+    "AverageEffect",
     "Between",
     "Bounded",
     "CentredMomentBound",
@@ -89,6 +94,7 @@ __all__ = [
     "Power",
     "PredictionSet",
     "RandomizationResult",
+    "SampleSize",
     "SamplingWarning",
     "Selection",
     "SequentialResult",
@@ -99,6 +105,7 @@ __all__ = [
     "Summary",
     "UniversalResult",
     "UnsupportedModelError",
+    "average_effect",
     "check_model",
     "closest_null",
     "compare",
@@ -123,6 +130,7 @@ __all__ = [
     "quantile_confidence_sequence",
     "quantile_test",
     "randomization_test",
+    "sample_size",
     "select_model",
     "sequential_lrt",
     "simulate_power",

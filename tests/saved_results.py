@@ -101,6 +101,12 @@ RESULTS = {
     "randomization": lambda: pu.randomization_test(
         "arm", model=bambi.Model("y ~ arm", pd.DataFrame({"arm": ARM, "y": LINE})), **SEED
     ),
+    "average_effect": lambda: pu.average_effect(
+        "arm", model=bambi.Model("y ~ arm", pd.DataFrame({"arm": ARM, "y": LINE})), **SEED
+    ),
+    "sample_size": lambda: pu.sample_size(
+        {"b": 0}, model=line(40), truth={"a": 0, "b": 0.5, "sigma": 1}, n_sims=50, **SEED
+    ),
     "arms": lambda: pu.compare_arms(
         LINE, ARM, control="<b>", propensity={"<b>": 0.5, "$é$": 0.5}, family=pu.SubGaussian(2)
     ),
@@ -143,7 +149,9 @@ RUNS = {
 #: several.
 GUARANTEES = dict.fromkeys([*RESULTS, *RUNS], "proved")
 GUARANTEES |= dict.fromkeys(["hierarchy_split", "hierarchy_run"], "searched")
-GUARANTEES |= dict.fromkeys(["closest_null", "plan", "mle", "merged", "power"], "none")
+GUARANTEES |= dict.fromkeys(
+    ["closest_null", "plan", "mle", "merged", "power", "sample_size"], "none"
+)
 
 
 def layout(tree):

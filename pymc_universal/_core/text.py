@@ -71,3 +71,12 @@ def p_value_text(p_value: float) -> str:
 def widened_fact(reason: str | None) -> tuple[str, str]:
     """Say why an exact result was widened to the sandwich's."""
     return "Widened", f"To the sandwich's, since {reason}." if reason else ""
+
+
+def widened_entries(reasons: Mapping[str, str]) -> tuple[str, str]:
+    """Name the intervals that were widened, and give the reason for the first."""
+    if not reasons:
+        return widened_fact(None)
+    first, reason = next(iter(reasons.items()))
+    whose = f"for {first}, " if len(reasons) > 1 else ""
+    return widened_fact(f"{whose}{reason}. That applies to {listed(list(reasons))}")

@@ -124,6 +124,16 @@ class Coordinates:
             slopes[:, j] = (self.natural(x + step) - self.natural(x - step)) / (2 * STEP)
         return slopes
 
+    @cached_property
+    @np.errstate(all="ignore")
+    def released(self) -> np.ndarray:
+        """The `fixed` under which each coordinate of `z` that has a natural value equals it."""
+        fixed = self.parameters.nothing_fixed()
+        fixed[self.places[self.places >= 0]] = np.inf
+        # A variable that has no transform equals its `z` already, and would take that infinity.
+        fixed[np.isinf(self.parameters.natural(self.parameters.base, fixed))] = np.nan
+        return fixed
+
     def arbitrary(self, number: int) -> np.ndarray:
         """Return one of a series of points with nothing special about them."""
         return 0.4 * np.sin((1.3 + number) * (1.0 + np.arange(self.size)) + number)
@@ -177,3 +187,10 @@ class EntryValue:
     def slopes(self, natural: np.ndarray, moves: np.ndarray) -> np.ndarray:
         """Return its change along each of some short moves, of shape (n_natural, n_moves)."""
         return np.array([self(natural + move) - self(natural - move) for move in moves.T]) / 2
+
+    def gradient(self, coordinates: Coordinates, x: np.ndarray) -> np.ndarray:
+        """Differentiate a Deterministic along each natural value, or along `x` if that has none."""
+        assert self.quantity is not None
+        z = self.base.copy()
+        z[coordinates.in_z] = coordinates.unstretched(x)
+        return self.quantity.gradient(z, coordinates.released, self.position)[coordinates.in_z]

@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from pymc_universal._core.guarantees import Guarantee
 from pymc_universal._exact.regression.entry import RegressionEntry
@@ -82,8 +82,14 @@ class TableTails(CellContrast):
 
     def _log_chances(self, chances: Iterable[np.ndarray]) -> list[np.ndarray]:
         """Return each cell's law at some members. Shape (n_members, n_trials + 1)."""
-        pairs = zip(self._trials, chances, strict=True)
-        return [stats.binom.logpmf(np.arange(n + 1), n, each[:, None]) for n, each in pairs]
+        found = []
+        for n, each in zip(self._trials, chances, strict=True):
+            events = np.arange(n + 1)
+            # A finite stand-in for the log of 0 gives 0 where it is multiplied by no events.
+            logs = np.maximum([np.log(each), np.log1p(-each)], -1e200)
+            ways = -special.betaln(events + 1, n - events + 1) - math.log(n + 1)
+            found.append(ways + logs.T @ [events, n - events])
+        return found
 
     @np.errstate(all="ignore")
     def _p_values(self, value: float, side: int, n_sides: int, members: np.ndarray) -> np.ndarray:

@@ -1,13 +1,14 @@
 """Plots of confidence sets."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.interpolate import RectBivariateSpline
 
 from pymc_universal._core.canvas import (
+    FARTHEST_NULL,
     LOG_INVERSE_P,
     Axes,
     canvas,
@@ -17,6 +18,7 @@ from pymc_universal._core.canvas import (
     shared_name,
     threshold,
 )
+from pymc_universal._core.intervals import hull, written
 from pymc_universal._core.text import coverage
 from pymc_universal._likelihood.bounds import Between
 from pymc_universal._sets.profile import EntrySet
@@ -54,7 +56,7 @@ def _draws(
     return values.reshape(values.shape[0] * values.shape[1], -1)[:, variable.first + position]
 
 
-def _span(sections: list[EntrySet], margin: float) -> tuple[float, float]:
+def _span(sections: Sequence[EntrySet], margin: float) -> tuple[float, float]:
     """Return a range that shows every finite end."""
     ends = np.concatenate([np.r_[each.pieces.ravel(), each.estimate] for each in sections])
     ends = ends[np.isfinite(ends)] if np.isfinite(ends).any() else np.zeros(1)
@@ -72,24 +74,52 @@ def _intervals(
     ax = canvas(
         ax, f"{coverage(result.alpha)} confidence sets", shared_name(list(places)), rows_name
     )
-    span = mark_null(ax, 0.0, _span(sections, 0.1), vertical=True)
     shift = 0.1 if draws else 0.0  # makes room for the posterior's interval beside each set
-    pieces = np.vstack([each.pieces for each in sections])
-    rows = np.repeat(np.arange(len(sections)), [len(each.pieces) for each in sections]) - shift
-    ax.hlines(rows, *np.clip(pieces, *span).T, color="C0", linewidth=3, label="confidence set")
-    for side, marker in enumerate("<>"):
-        endless = rows[np.isinf(pieces[:, side])]
-        ax.plot(0 * endless + span[side], endless, marker, color="C0", markersize=9)
-    middle = np.arange(len(sections))
-    # An infinite estimate is drawn at the edge, and one that is NaN is not drawn.
-    estimates = np.clip([each.estimate for each in sections], *span)
-    ax.plot(estimates, middle - shift, "o", color="C0", markersize=8, label="estimate")
     if draws:
         levels = [result.alpha / 2, 0.5, 1 - result.alpha / 2]
-        posterior_intervals(ax, middle + shift, np.quantile(draws, levels, axis=1).T)
-    pairs = zip(places, sections, strict=True)
+        lines = np.arange(len(sections)) + shift
+        posterior_intervals(ax, lines, np.quantile(draws, levels, axis=1).T)
+    return forest(ax, list(places), sections, 0.0, shift)
+
+
+def forest(
+    ax: Axes, labels: Sequence[str], sections: Sequence[EntrySet], null: float, shift: float = 0.0
+) -> Axes:
+    """Draw each set on a line of its own. One that would flatten the others is written out."""
+    is_far = _far_from_the_rest(sections, null)
+    near = [each for each, far in zip(sections, is_far, strict=True) if not far]
+    span = mark_null(ax, null, _span(near, 0.1), vertical=True)
+    lines = np.arange(len(sections)) - shift
+    pieces = np.vstack([each.pieces for each in sections])
+    rows = np.repeat(lines, [len(each.pieces) for each in sections])
+    ax.hlines(rows, *np.clip(pieces, *span).T, color="C0", linewidth=3, label="confidence set")
+    for side, marker in enumerate("<>"):
+        beyond = rows[(2 * side - 1) * (pieces[:, side] - span[side]) > 0]
+        ax.plot(0 * beyond + span[side], beyond, marker, color="C0", markersize=9)
+    # An infinite estimate is drawn at the edge, and one that is NaN is not drawn.
+    estimates = np.where(is_far, np.nan, np.clip([each.estimate for each in sections], *span))
+    ax.plot(estimates, lines, "o", color="C0", markersize=8, label="estimate")
+    for row in np.flatnonzero(is_far).tolist():
+        each, side = sections[row], int(sections[row].estimate > null)
+        text = f"    {each.estimate:.4g} {written(each.pieces)}    "
+        ax.text(span[side], lines[row], text, ha=("left", "right")[side], va="center")
+    if is_far.any():
+        ax.set_xlim(span[0] - np.ptp(span) / 30, span[1] + np.ptp(span) / 30)
+    pairs = zip(labels, sections, strict=True)
     name_rows(ax, [label if len(each.pieces) else f"{label} (empty)" for label, each in pairs])
     return ax
+
+
+def _far_from_the_rest(sections: Sequence[EntrySet], null: float) -> np.ndarray:
+    """Mark the sets, at most half, that lie wholly far beyond the others and the null value."""
+    gaps = np.array([np.subtract(hull(each.pieces), null) for each in sections])
+    nearest = np.nan_to_num(np.maximum(gaps[:, 0], -gaps[:, 1]))
+    farthest = np.abs(np.nan_to_num(gaps, posinf=0, neginf=0)).max(axis=1)
+    for least in np.sort(nearest)[(len(sections) + 1) // 2 :]:
+        is_far = nearest >= least
+        if least > FARTHEST_NULL * farthest[~is_far].max(initial=0) > 0:
+            return is_far
+    return np.zeros(len(sections), dtype=bool)
 
 
 def posterior_intervals(ax: Axes, lines: np.ndarray, quantiles: np.ndarray) -> None:

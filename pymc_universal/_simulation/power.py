@@ -2,35 +2,23 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pymc as pm
 
-from pymc_universal._core import arguments, docstrings, evalues
-from pymc_universal._core.errors import NullFitError, UnsupportedModelError
-from pymc_universal._core.parallel import parallel_map
-from pymc_universal._core.seeds import seeded_rng
-from pymc_universal._core.splits import Explicit, SplitsLike
+from pymc_universal._core import arguments, docstrings
+from pymc_universal._core.errors import UnsupportedModelError
+from pymc_universal._core.splits import SplitsLike
 from pymc_universal._core.text import listed
-from pymc_universal._exact.pivot import PivotTest
 from pymc_universal._fit.estimators import estimate
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood import entries
 from pymc_universal._likelihood.bounds import variable_names
-from pymc_universal._likelihood.interface import Likelihood, number_units
-from pymc_universal._likelihood.outcome import Outcome
-from pymc_universal._model.prepare import full_fits
-from pymc_universal._model.prepare.comparison import Comparison
-from pymc_universal._model.prepare.full_fits import Unbounded
 from pymc_universal._simulation.results import Power
 from pymc_universal._simulation.simulator import Simulator, Truth
-from pymc_universal._universal.design import Design
-from pymc_universal._universal.evidence import Evidence
-from pymc_universal._universal.exact import Chosen, ExactDesign
+from pymc_universal._simulation.study import Study
 from pymc_universal._universal.plan import TAILS
 from pymc_universal._universal.request import Request
 
@@ -76,8 +64,8 @@ def simulate_power(
         For a curve over effect size: one variable, with the values that it takes in turn, such as
         ``{"slope": [0, 0.2, 0.4]}`` or ``{"beta": {"age": [0, 0.2, 0.4]}}``.
     sample_sizes : list of int, optional
-        For a curve over the number of rows, whose covariates are resampled from the model's. The
-        rows must be independent.
+        For a curve over the number of rows, which keep the mix of covariates that the model's have.
+        The rows must be independent.
     {method, robust, estimator}
         A function of indices cannot see the simulated data.
     {splits}
@@ -92,6 +80,7 @@ def simulate_power(
 
     See Also
     --------
+    sample_size : The rows or groups that give a stated power.
     plan_mean_test : The sample size for a test of a mean.
 
     References
@@ -123,85 +112,28 @@ def simulate_power(
         cores=cores,
         backend=backend,
     )
-    n_sims, seed, scheme = arguments.count("n_sims", n_sims), request.seed, request.scheme
+    n_sims = arguments.count("n_sims", n_sims)
     if callable(estimator):
         raise ValueError("An `estimator` that is a function of indices cannot see simulated data.")
-    # Sample sizes count the user's own rows.
-    options = request.options if sample_sizes is None else replace(request.options, any_units=False)
-    simulator = Simulator(null, model, options)
-    read = simulator.alternative
-    simulator.check_drawable(read)
-    label, values, truths = _truths(simulator, truth, vary)
-    sizes = _sizes(simulator, sample_sizes, groups is not None or isinstance(scheme, Explicit))
-
-    def draw(truth: Truth, rng: np.random.Generator) -> Comparison:
-        return Comparison.of(read, simulator.other, simulator.redraw(read, truth, rng))
-
-    # Whether to smooth is settled once, so that every data set has the same test.
-    settled = draw(truths[0], seeded_rng(seed)).bounded(smoothing, full_fits.screen, seed).smoothing
-    rows = max(map(len, simulator.null.likelihood.outcomes))
-
-    methods: dict[str, None] = {}
-    pivots: dict[str, list[float]] = {}
-
-    def tests() -> Iterator[_Test]:
-        for truth, size, number in itertools.product(truths, sizes or [rows], range(n_sims)):
-            rng, copies = seeded_rng(seed, size, number), []
-            for _ in range(math.ceil(size / rows)):
-                drawn = draw(truth, rng)
-                copies.append(drawn.smoothed(settled) if settled else drawn)
-            own = arguments.seed(rng)
-            comparison = _pooled(copies, size, own) if sizes else copies[0]
-            chosen = ExactDesign(comparison, request, own).of_null()
-            design = Design(comparison, scheme, own, chosen is not None)
-            methods[(chosen or design.plan).method] = None
-            if chosen and isinstance(chosen.test, PivotTest):
-                chosen = replace(chosen, test=chosen.test.sharing(pivots))
-            yield _Test(design.evidence(), chosen)
-
+    study = Study(null, request, resamples=sample_sizes is not None)
+    label, values, truths = _truths(study.simulator, truth, vary)
+    sizes = _sizes(study, sample_sizes)
+    cells = itertools.product(truths, sizes or [0], range(n_sims))
     shape = [length for length in (len(values), len(sizes), n_sims) if length]
-    found = parallel_map(
-        partial(_Test.run, threshold=request.threshold),
-        tests(),
-        total=math.prod(shape),
-        cores=request.cores,
-        progressbar=progressbar,
-        label="Simulating",
-    )
-    layouts = {name: read.rewritten.compiled().layout(name) for name in truths[0]}
-    words = [line for name, v in truths[0].items() for line in layouts[name].describe(v, v)]
-    log_e_values, p_values = np.reshape(np.transpose(found), (2, *shape))
+    found = study.run(itertools.starmap(study.test, cells), math.prod(shape))
+    log_e_values, p_values = found.reshape(2, *shape)
     return Power(
         log_e_values,
         request.alpha,
-        simulator.null.statement,
-        listed([line for line in words if not line.startswith(f"{label} =")]),
+        study.simulator.null.statement,
+        study.describe(truths[0], without=label),
         label,
         values,
         np.array(sizes, dtype=int),
-        seed,
-        None if scheme else listed(list(methods)),
-        p_values if set(methods) & set(TAILS) else None,
+        request.seed,
+        None if request.scheme else listed(list(study.methods)),
+        p_values if set(study.methods) & set(TAILS) else None,
     )
-
-
-@dataclass(frozen=True)
-class _Test:
-    """The test of one data set, in a form that can be sent to a worker."""
-
-    evidence: Evidence
-    exact: Chosen | None
-
-    def run(self, threshold: float) -> tuple[float, float]:
-        """Return the log e-value, or NaN if the null could not be maximised, and the p-value."""
-        try:
-            log_e_value = self.evidence.run(threshold).log_e_value
-        except Unbounded:
-            log_e_value = -math.inf
-        except NullFitError:
-            log_e_value = math.nan
-        known = -math.inf if math.isnan(log_e_value) else log_e_value
-        return log_e_value, self.exact.run(known).value if self.exact else evalues.p_value(known)
 
 
 def _truths(simulator: Simulator, truth: Any, vary: Any) -> tuple[str, np.ndarray, list[Truth]]:
@@ -238,52 +170,14 @@ def _truths(simulator: Simulator, truth: Any, vary: Any) -> tuple[str, np.ndarra
     return label, values, truths
 
 
-def _sizes(simulator: Simulator, given: Any, grouped: bool) -> list[int]:
+def _sizes(study: Study, given: Any) -> list[int]:
     if given is None:
         return []
     sizes = [arguments.count("sample_sizes", size, minimum=4) for size in np.ravel(given).tolist()]
-    both = (simulator.alternative, simulator.other)
-    dists = (obs for each in both for obs in each.rewritten.model_graph.observed)
-    linked = any(each.rewritten.effects for each in both) or any(
-        s.dependence != "none" for s in dists
-    )
-    if grouped or linked:
+    if not study.has_independent_rows:
         raise UnsupportedModelError(
             "`sample_sizes` resamples rows, and these are tied together by groups, time or given "
-            "splits. Set covariates of each size on the model, and call this once for each."
+            "splits. Set covariates of each size on the model, and call this once for each. "
+            "`sample_size` resamples groups."
         )
     return sizes
-
-
-def _pooled(copies: list[Comparison], size: int, seed: int) -> Comparison:
-    first = copies[0]
-    null = pooled([each.null.likelihood for each in copies], size, seed)
-    alternative = pooled([each.alternative for each in copies], size, seed)
-    return replace(first, alternative=alternative, null=replace(first.null, likelihood=null))
-
-
-def pooled(copies: Sequence[Likelihood], size: int, seed: int) -> Likelihood:
-    """Choose `size` rows at random from several data sets; fewer, for a shorter variable."""
-    first = copies[0]
-    longest = max(map(len, first.outcomes))
-    outcomes = []
-    for each in zip(*(likelihood.outcomes for likelihood in copies), strict=True):
-        # Variables of one length get the same rows, since they may be paired.
-        order = np.random.default_rng(seed).permutation(len(each) * len(each[0]))
-        chosen = _joined(each).take(order[: max(round(size * len(each[0]) / longest), 2)])
-        outcomes.append(replace(chosen, rows=np.arange(len(chosen)), length=len(chosen)))
-    # Units are numbered in the alternative's order.
-    first_units, strata = number_units([len(outcomes[i]) for i in np.argsort(first.order)])
-    own = tuple(first_units[i] for i in first.order)
-    return replace(first, outcomes=tuple(outcomes), first_units=own, strata=strata)
-
-
-def _joined(outcomes: Sequence[Outcome]) -> Outcome:
-    first = outcomes[0]
-    columns = zip(*(outcome.columns for outcome in outcomes), strict=True)
-    return replace(
-        first,
-        columns=tuple(map(np.concatenate, columns, first.axes)),
-        rows=np.concatenate([outcome.rows for outcome in outcomes]),
-        continuous=np.concatenate([outcome.continuous for outcome in outcomes]),
-    )

@@ -26,6 +26,13 @@ from pymc_universal._fit.report import ASSUMES
 from pymc_universal._simulation.tolerances import TIE
 
 
+def rate_interval(count: Any, total: Any) -> tuple[Any, Any]:
+    """Return the ends of Clopper and Pearson's 95% interval."""
+    lower = stats.beta.ppf(0.025, count, total - count + 1)
+    upper = stats.beta.ppf(0.975, count + 1, total - count)
+    return np.nan_to_num(lower, nan=0)[()], np.nan_to_num(upper, nan=1)[()]
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Power(Result, kind="power"):
     """The result of `simulate_power`.
@@ -105,11 +112,7 @@ class Power(Result, kind="power"):
     @property
     def interval(self) -> tuple[Any, Any]:
         """The ends of a 95% interval for the rate."""
-        k = self._rejections
-        n = self.n_sims
-        lower = stats.beta.ppf(0.025, k, n - k + 1)
-        upper = stats.beta.ppf(0.975, k + 1, n - k)
-        return np.nan_to_num(lower, nan=0)[()], np.nan_to_num(upper, nan=1)[()]
+        return rate_interval(self._rejections, self.n_sims)
 
     def summary(self) -> pd.DataFrame:
         """Return each rate with its interval."""

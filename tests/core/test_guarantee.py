@@ -37,7 +37,9 @@ def poisson_regression():
 
 
 def test_every_kind_of_result_has_an_example_whose_guarantee_is_checked():
-    saved = json.loads((DATA / "version_2" / "expected.json").read_text("utf-8"))
+    saved = {}
+    for version in ("version_2", "version_3"):
+        saved |= json.loads((DATA / version / "expected.json").read_text("utf-8"))
     assert {saved[name]["kind"] for name in (*RESULTS, *RUNS)} == set(KINDS)
 
 

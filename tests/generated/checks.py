@@ -251,6 +251,25 @@ def confidence_band(subject):
     assert not (band.lower > band.upper).any(), "the band's ends are crossed"
 
 
+def average_effect(subject):
+    """With no coefficient there is no effect, and the test of that agrees with the interval."""
+    treatment = "x" if subject.writing.in_bambi else "y_x"
+    table = pu.average_effect(treatment, simultaneous=False, **subject.options).summary()
+    assert not (table.lower > table.estimate).any(), "the estimate is below its interval"
+    assert not (table.upper < table.estimate).any(), "the estimate is above its interval"
+    assert subject.case.truth["x"] or (table.p_value > 1e-6).all(), "no effect has a tiny p-value"
+    holds_0 = (table.lower < 0) & (table.upper > 0)
+    assert (table.p_value[~holds_0] < 0.06).all(), "0 is outside the interval, and not rejected"
+
+
+def sample_size(subject):
+    null = {"x": subject.case.truth["x"] + 2}
+    options = {"truth": subject.truth, "n_sims": 50, "max_size": 400} | subject.options
+    result = pu.sample_size(null, **options)
+    assert 4 <= result.size <= 400, "the size is out of its range"
+    assert math.isfinite(result.error), "the size has no error"
+
+
 def randomization_test(subject):
     treatment = "x" if subject.writing.in_bambi else "y_x"
     result = pu.randomization_test(treatment, **subject.options)
@@ -272,6 +291,7 @@ def simulate_power(subject):
 
 #: The checks that may refuse an ordinary case, since they apply only to some models or data.
 PARTICULAR = (invariant_test, prediction_set, confidence_band, randomization_test)
+PARTICULAR += (average_effect, sample_size)
 IN_ORDER = (sequential_lrt, confidence_sequence)
 SIMULATING = (monte_carlo_lrt, simulate_power)
 CHECKS = {

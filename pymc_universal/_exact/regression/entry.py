@@ -61,7 +61,7 @@ class RegressionEntry:
 
     def slopes(self, x: np.ndarray) -> np.ndarray:
         """Return the entry's gradient along θ, at some search coordinates."""
-        return self._linear_slopes if self.value.is_linear else self._measured_slopes(x)
+        return self._linear_slopes if self.value.is_linear else self._curved_slopes(x)
 
     @cached_property
     def _linear_slopes(self) -> np.ndarray:
@@ -69,13 +69,13 @@ class RegressionEntry:
         natural = model.coordinates.natural(self.centre.x)
         return self.value.slopes(natural, model.frame * LONG_STEP) / LONG_STEP
 
-    def _measured_slopes(self, x: np.ndarray) -> np.ndarray:
-        model = self.centre.model
-        steps = 1e-4 * np.linalg.norm(self.centre.root, axis=1)
-        moves = model.coordinates.jacobian(x) * steps
-        changes = self.value.slopes(model.coordinates.natural(x), moves)
-        sizes = np.linalg.norm(moves, axis=0) + 1e-300
-        return np.linalg.lstsq((model.frame.T @ moves / sizes).T, changes / sizes)[0]
+    def _curved_slopes(self, x: np.ndarray) -> np.ndarray:
+        coordinates = self.centre.model.coordinates
+        gradient, is_own = self.value.gradient(coordinates, x), coordinates.places >= 0
+        if is_own.all():
+            return gradient
+        jacobian = np.where(is_own, np.eye(len(x)), self.centre.jacobian(x))
+        return np.linalg.lstsq(jacobian.T, gradient)[0]
 
     def stretched(self, value: float) -> tuple[float, float]:
         """Map the entry's range onto the whole line. Return the slope of that too."""

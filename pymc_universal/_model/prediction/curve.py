@@ -27,9 +27,10 @@ from pymc_universal._model.graphs.functions import CompiledFunction, Reader, com
 from pymc_universal._model.prediction import means, predictive
 from pymc_universal._model.prediction.from_arrays import Arrays
 from pymc_universal._model.prediction.regression import Regression
-from pymc_universal._model.prediction.rows import NewData, Values, at_values
+from pymc_universal._model.prediction.rows import NewData, Rows, Values, at_values
 from pymc_universal._model.prediction.tolerances import LINK_GRID, SAME_LINK
 from pymc_universal._model.prepare import other_data
+from pymc_universal._model.read.model_graph import ModelGraph
 
 #: The name of the Deterministic that holds a curve's entries.
 NAME = "the mean curve"
@@ -87,14 +88,8 @@ class Curve:
         self.regression = regression
         self.rows = regression.at(new)
         self.model_graph = self.rows.model_graph
-        mean = means.of(self.rows.dist)
-        self._points = _arbitrary_points(regression)
-        parents = self.model_graph.parents(mean)
-        if summed := [each.name for each in parents if each.name not in self._points[0]]:
-            raise UnsupportedModelError(
-                f"The mean depends on `{summed[0]}`, which is a class for each row and is unknown "
-                "in a new one. Write the model with `pm.Mixture`."
-            )
+        self._points = arbitrary_points(regression)
+        mean = mean_at(self.rows, self._points[0])
         if isinstance(regression.covariates, Arrays):
             regression.covariates.check_complete(lambda d, y: means.of(d), self._points[0])
         predictor, self._link = self._predictor_and_link(mean)
@@ -176,17 +171,7 @@ class Curve:
         if self.affine is not None:
             flat = pt.concatenate([each.value.ravel() for each in self._parents])
             entries = self.affine.offset[places] + pt.dot(self.affine.slopes[places], flat)
-
-        def expression(model: pm.Model) -> Variable:
-            own = {}
-            for each in self._parents:
-                variable = model.named_vars[each.name]
-                if hasattr(variable.type, "dims"):
-                    variable = variable.transpose(*self.model_graph.dims[each.name]).values
-                own[each.value] = each.value.type.filter_variable(variable)
-            return graph.rewrite([entries], own)[0]
-
-        return other_data.with_deterministic(self.regression.model, NAME, expression)
+        return with_entries(self.regression, self.model_graph, NAME, entries)
 
     @compiling()
     def linear_model(self) -> LinearModel | None:
@@ -222,7 +207,35 @@ class Curve:
         )
 
 
-def _arbitrary_points(regression: Regression) -> list[Values]:
+def with_entries(
+    regression: Regression, model_graph: ModelGraph, name: str, entries: Variable
+) -> Any:
+    """Return the user's model with one more Deterministic, which is written in placeholders."""
+
+    def expression(model: pm.Model) -> Variable:
+        own = {}
+        for each in model_graph.parents(entries):
+            variable = model.named_vars[each.name]
+            if hasattr(variable.type, "dims"):
+                variable = variable.transpose(*model_graph.dims[each.name]).values
+            own[each.value] = each.value.type.filter_variable(variable)
+        return graph.rewrite([entries], own)[0]
+
+    return other_data.with_deterministic(regression.model, name, expression)
+
+
+def mean_at(rows: Rows, known: Values) -> Variable:
+    """Return the mean of a batch of rows, unless it reads a class that is not among `known`."""
+    mean = means.of(rows.dist)
+    if summed := [each.name for each in rows.model_graph.parents(mean) if each.name not in known]:
+        raise UnsupportedModelError(
+            f"The mean depends on `{summed[0]}`, which is a class for each row and is unknown "
+            "in a new one. Write the model with `pm.Mixture`."
+        )
+    return mean
+
+
+def arbitrary_points(regression: Regression) -> list[Values]:
     """Return some values of the parameters, with nothing special about them."""
     compiled = regression.prepared.alternative
     parameters = regression.likelihood.parameters

@@ -9,10 +9,22 @@ from pymc_universal._model.analysis.structure import BELLS
 from pymc_universal._model.graphs import graph
 from pymc_universal._model.graphs.dists import arguments, describe, dist_name, parts
 
+POSITIVE = "Poisson", "NegativeBinomial", "Gamma", "Exponential", "LogNormal", "Weibull", "Hurdle"
+
 
 def is_share(dist: Variable) -> bool:
     """Tell whether an outcome counts successes, so that its curve is that of one trial's chance."""
     return dist_name(dist) in ("Binomial", "BetaBinomial")
+
+
+def is_chance(dist: Variable) -> bool:
+    """Tell whether that curve is a chance."""
+    return is_share(dist) or dist_name(dist) in ("Bernoulli", "Beta")
+
+
+def is_positive(dist: Variable) -> bool:
+    """Tell whether it is known to be above 0."""
+    return is_chance(dist) or dist_name(dist) in POSITIVE
 
 
 def of(dist: Variable) -> Variable:

@@ -68,9 +68,10 @@ class Regression:
         model: Any,
         options: preparation.Options,
         supplied: Collection[str],
+        function: str = "confidence_band",
     ) -> "Regression":
         """Read a model for its mean. Bambi's groupings that are not `supplied` are left out."""
-        self = cls(model, options, "confidence_band")
+        self = cls(model, options, function)
         with compiling():
             if self.is_bambi:
                 self.old_rows = Rows.observed(from_table.graph_of(self.model))

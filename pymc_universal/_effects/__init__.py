@@ -1,0 +1,1 @@
+"""Average effects of a covariate on the mean outcome."""

@@ -1,0 +1,127 @@
+"""A model's mean at its own rows with other covariates, averaged over those rows."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+from pytensor.tensor.variable import TensorConstant
+
+from pymc_universal._model.analysis.transform import Centres
+from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.functions import Reader, compiling
+from pymc_universal._model.prediction import curve, groups, means
+from pymc_universal._model.prediction.from_arrays import Arrays
+from pymc_universal._model.prediction.regression import Regression
+from pymc_universal._model.prediction.rows import NewData, Values, at_values
+
+#: The name of the Deterministic that holds the effects.
+NAME = "the average effect"
+
+Scale = Literal["difference", "ratio", "log_ratio", "log_odds_ratio"]
+#: The values of each covariate, with the rows along the first axis.
+Columns = dict[str, np.ndarray]
+
+
+@compiling()
+def plain_arrays(regression: Regression) -> list[np.ndarray]:
+    """List the covariates of the mean that are no `pm.Data`, each as (n_rows, n_columns)."""
+    if not isinstance(covariates := regression.covariates, Arrays):
+        return []
+    indexings = groups.indexings(covariates.wanted)
+    indices = set(graph.sources([each for _, by_axis in indexings for each in by_axis.values()]))
+    size = covariates.size
+    return [
+        np.moveaxis(var.data, var.data.shape.index(size), 0).reshape(size, -1).astype(float)
+        for var in graph.sources([covariates.wanted])
+        if isinstance(var, TensorConstant) and size in var.data.shape and var not in indices
+    ]
+
+
+class Averages:
+    """The mean of every row in each of some scenarios.
+
+    Parameters
+    ----------
+    scenarios : sequence of dict
+        The covariates of all the model's rows, in their own order.
+    varied : str
+        The covariate in which they differ. Any effects of its own levels are kept.
+
+    Attributes
+    ----------
+    typical : list of str
+        The group effects that are put at the mean of their population.
+    """
+
+    @compiling()
+    def __init__(self, regression: Regression, scenarios: Sequence[Columns], varied: str) -> None:
+        self._regression = regression
+        columns = {name: np.concatenate([s[name] for s in scenarios]) for name in scenarios[0]}
+        rows = regression.at(NewData(columns, pd.RangeIndex(len(columns[varied]))))
+        self._model_graph = rows.model_graph
+        self._points = curve.arbitrary_points(regression)
+        self.typical = list(regression.left_out)
+        mean = curve.mean_at(rows, self._points[0])
+        if not regression.is_bambi:
+            mean = self._for_typical_group(mean, rows.batch_size, varied)
+        self._means = rows.joined(mean).reshape((len(scenarios), -1))
+        if self.typical and not regression.is_bambi:
+            self._means = self._without_idle(self._means)
+
+    def _for_typical_group(self, mean: Variable, n_rows: int, varied: str) -> Variable:
+        """Put each effect that rows pick by an index at its population's mean."""
+        model_graph = self._model_graph
+        picked = set()
+        for source, by_axis in groups.indexings(mean):
+            if varied not in {var.name for var in graph.sources(list(by_axis.values()))}:
+                picked |= {each.name for each in model_graph.parents(source)}
+        effects = {each.name for each in self._regression.prepared.rewritten.effects}
+        by_row = {name for name in effects if n_rows in np.shape(self._points[0].get(name, 0.0))}
+        wanted = effects & picked | by_row
+        while found := [each for each in model_graph.parents(mean) if each.name in wanted]:
+            for each in found:
+                shape = self._points[0][each.name].shape
+                centre = pt.broadcast_to(means.of(each.prior), shape).astype(each.value.dtype)
+                (mean,) = graph.rewrite(
+                    [mean], {each.value: each.value.type.filter_variable(centre)}
+                )
+                self.typical.append(each.name)
+        return graph.detach_shapes([mean], Centres(model_graph).stand_ins)[0]
+
+    def _without_idle(self, expression: Variable) -> Variable:
+        """Fix the variables that no longer matter, such as the scale of effects that are 0."""
+        first, *others = self._points
+        before = self._evaluated(expression, first)
+        for each in self._model_graph.parents(expression):
+            moved = ({**first, each.name: other[each.name]} for other in others)
+            if all(np.array_equal(self._evaluated(expression, at), before) for at in moved):
+                fixed = each.value.type.filter_variable(pt.constant(first[each.name]))
+                (expression,) = graph.rewrite([expression], {each.value: fixed})
+        return expression
+
+    def _evaluated(self, expression: Variable, values: Values) -> np.ndarray:
+        return Reader(at_values(self._model_graph, values, [expression]))()[0]
+
+    @compiling()
+    def example(self) -> np.ndarray:
+        """Evaluate the means at some arbitrary parameters. Shape (n_scenarios, n_rows)."""
+        return self._evaluated(self._means, self._points[0])
+
+    @compiling()
+    def model_with(self, weights: np.ndarray, scale: Scale) -> Any:
+        """Return the model with each scenario's contrast with the first as `NAME`.
+
+        `weights` has shape (n_rows, n_averages). The contrasts lie one scenario after another.
+        """
+        if scale == "difference":
+            entries = pt.dot(self._means[1:] - self._means[:1], weights)
+        else:
+            averages = pt.dot(self._means, weights)
+            if scale == "log_odds_ratio":
+                averages = averages / (1 - averages)
+            entries = averages[1:] / averages[:1]
+            entries = entries if scale == "ratio" else pt.log(entries)
+        return curve.with_entries(self._regression, self._model_graph, NAME, entries.ravel())
