@@ -327,7 +327,7 @@ class RatioSum:
             fit = Supremum.infinite(objective, self.region, str(error))
         self.logs[number] = ratio.log_numerator - fit.log_likelihood
         self.n_unresolved += bool(fit.failure)
-        if not (fit.n_starts or fit.failure):
+        if not fit.is_searched:
             self.unbounded.add(number)
         elif fit.failure or (fit.log_likelihood == math.inf and fit.peaks[0].value <= ceiling):
             self.has_failures = True

@@ -35,7 +35,7 @@ def e_value(test: SplitTest, for_each: Map, splits: range) -> SplitEValue:
         count = FEW
     elif bounds.max() < math.inf:
         count = max(int(np.searchsorted(np.cumsum(softmax(bounds[order])), KEPT)) + 1, FEW)
-    suprema = [Supremum(math.inf, [peak], math.inf, 0, 0, 0) for peak in peaks]
+    suprema = [Supremum(math.inf, [peak], math.inf, 0, 0, 0, is_searched=False) for peak in peaks]
     chosen = order[:count].tolist()
     searched = for_each(test.denominator, [splits[i] for i in chosen], "Searching the null")
     if any(not math.isfinite(fit.log_likelihood) for fit in searched):

@@ -150,9 +150,7 @@ class Split:
             return found
         test = self.test.given(dict(enumerate(found.numerators)))
         suprema = list(found.suprema)
-        skipped = [
-            number for number, fit in enumerate(suprema) if not (fit.n_starts or fit.failure)
-        ]
+        skipped = [number for number, fit in enumerate(suprema) if not fit.is_searched]
         searched = for_each(test.denominator, skipped, "Searching the null")
         for number, fit in zip(skipped, searched, strict=True):
             suprema[number] = fit

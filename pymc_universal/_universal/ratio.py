@@ -12,7 +12,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -141,17 +141,17 @@ class InverseSum(Subset):
         return [self.whole]
 
     @cached_property
-    def _recent(self) -> dict[bytes, tuple[float, np.ndarray]]:
-        return {}
+    def _remembered(self) -> Callable[[bytes], tuple[float, np.ndarray]]:
+        """A climb starts at the best of some points that have just been compared."""
+
+        @lru_cache(maxsize=REMEMBERED)
+        def at(point: bytes) -> tuple[float, np.ndarray]:
+            return minus_log_sum(*self._log_terms(np.frombuffer(point).copy()))
+
+        return at
 
     def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
-        # A climb starts at the best of some points that have just been compared.
-        recent, key = self._recent, z.tobytes()
-        if key not in recent:
-            if len(recent) == REMEMBERED:
-                del recent[next(iter(recent))]
-            recent[key] = minus_log_sum(*self._log_terms(z))
-        return recent[key]
+        return self._remembered(np.asarray(z, dtype=float).tobytes())
 
     def problem(self, box: Box) -> Problem:
         """Pose the search. The sum has kinks only where the likelihood has."""

@@ -21,6 +21,7 @@ from pymc_universal._core.text import (
     p_value_text,
     plural,
     why_no_estimate,
+    widened_fact,
 )
 from pymc_universal._sets.plots import posterior_intervals
 from pymc_universal._sets.result import ConfidenceSet
@@ -152,7 +153,7 @@ class Summary(Result, kind="summary"):
             ("Whole terms", "; ".join(whole)),
             ("Multiplicity", separate if self.sets.separate else adjusted),
             ("Not intervals", gaps),
-            self.sets._widened_fact(),
+            widened_fact(self.sets._why_widened),
             ("Model check", self._verdict()),
             ("Seed", f"random_seed={self.sets.random_seed}"),
         ]

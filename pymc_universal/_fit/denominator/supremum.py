@@ -58,6 +58,9 @@ class Supremum:
         The best point, if it lies beyond a prior's bound. `peaks` are all within the bounds.
     failure : str
         Why the supremum is not known, if it is not. The value is then infinite.
+    is_searched : bool
+        False if the value is infinite with no search: the rows are too few to bound the
+        likelihood, or they are those of a split that is left out.
     """
 
     log_likelihood: float
@@ -68,13 +71,15 @@ class Supremum:
     n_peaks: int
     lifted: Fit | None = None
     failure: str = ""
+    is_searched: bool = True
     _modes: Lazy[Sequence[LocalMaximum]] = NO_MODES
 
     @classmethod
     def infinite(cls, data: Subset, region: Region, failure: str = "") -> "Supremum":
         """Return a supremum that was not searched for or not found, and so allows no evidence."""
         start = LocalMaximum(region.box.clip(data.likelihood.parameters.base), -math.inf)
-        return cls(math.inf, [start], math.inf, data.size, 0, 0, failure=failure)
+        unknown = cls(math.inf, [start], math.inf, data.size, 0, 0)
+        return replace(unknown, failure=failure, is_searched=bool(failure))
 
     @property
     def z(self) -> np.ndarray:
@@ -194,8 +199,7 @@ def _in_subregion(
     try:
         return _searched(search, near, most)
     except HighEnough as passed:
-        # The climb that passed counts, since no starts at all would mean too few rows.
-        return Supremum(math.inf, passed.args, math.inf, data.size, search.n_starts + 1, 1)
+        return Supremum(math.inf, passed.args, math.inf, data.size, search.n_starts, 1)
 
 
 def _searched(search: VerifiedSearch, near: Supremum | None, most: int) -> Supremum:
