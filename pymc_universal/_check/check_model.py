@@ -115,9 +115,14 @@ def check_model(
     # A scheme or groups may be there to keep apart rows that give each other away.
     is_schemed = groups is not None or not isinstance(splits, numbers.Integral)
     only_splits = wants_split(method, "auto") or is_schemed
-    any_units = covariates is None and not is_schemed
     options = preparation.Options(
-        "auto", groups, potentials, integrate, predicts_rows=True, any_units=any_units
+        "auto",
+        groups,
+        potentials,
+        integrate,
+        predicts_rows=True,
+        any_units=covariates is None and not is_schemed,
+        any_priors=not only_splits,
     )
     read, _, whole = preparation.read(None, model, options)
     read.check_informative("no check could reject this model")

@@ -3,7 +3,9 @@
 import math
 
 import numpy as np
+from scipy.linalg import null_space
 
+from pymc_universal._likelihood.interface import Subset
 from pymc_universal._optimize.newton import LARGEST_CURVATURE
 from pymc_universal._optimize.problem import Box, Objective, in_turn
 
@@ -16,6 +18,11 @@ SLACK = 3.0
 STRETCH, ROUNDS = 100.0, 4
 MEASURABLE = 1e-3  # the smallest curvature that is trusted, along a direction of length 1
 DIFFERENCE = 1e-4  # the step of a central difference, along the same
+#: The relative singular value at which coordinates may be aliased, and a coordinate's least part.
+COLLINEAR, ALIASED = 1e-10, 1e-3
+#: A ridge is followed for the first many standard errors, or the second in a log. It is level if
+#: the log-likelihood changes by less than the third.
+RIDGE_LENGTH, RIDGE_LOG_LENGTH, LEVEL = 1e6, 10.0, 1e-3
 
 
 def is_peak(objective: Objective, z: np.ndarray, basis: np.ndarray) -> bool:
@@ -37,6 +44,38 @@ def is_peak(objective: Objective, z: np.ndarray, basis: np.ndarray) -> bool:
 
 def _are_near_one(ratios: np.ndarray) -> bool:
     return bool(((ratios > 1 / SLACK) & (ratios < SLACK)).all())
+
+
+@np.errstate(all="ignore")
+def aliased(data: Subset) -> np.ndarray:
+    """Mark the coordinates that move along a straight and level ridge. Shape (n_params,).
+
+    Only those in which the likelihood is concave are tried, such as an intercept beside a free
+    effect for each group. Every gradient is orthogonal to such a ridge.
+    """
+    likelihood = data.likelihood
+    base, is_log_scale = likelihood.parameters.base, likelihood.parameters.is_log_scale
+    found = np.zeros(len(base), dtype=bool)
+    tried = np.flatnonzero(likelihood.concave_coordinates)
+    if len(tried) < 2 or likelihood.kinked:
+        return found
+    here, gradient = data(base)
+    ahead = in_turn(data, base + DIFFERENCE * np.eye(len(base))[tried])[1]
+    hessian = (gradient - ahead)[:, tried] / DIFFERENCE
+    is_curved = hessian.diagonal() > 0
+    if not (np.isfinite(hessian).all() and is_curved.any()):
+        return found
+    tried, hessian = tried[is_curved], hessian[np.ix_(is_curved, is_curved)]
+    errors = hessian.diagonal() ** -0.5
+    ridges = null_space(hessian * np.outer(errors, errors), COLLINEAR)
+    for ridge in ridges.T:
+        step = np.zeros(len(base))
+        step[tried] = RIDGE_LENGTH * errors * ridge
+        step /= max(np.abs(step[is_log_scale]).max(initial=0) / RIDGE_LOG_LENGTH, 1)
+        if not all(abs(data(base + side * step)[0] - here) < LEVEL for side in (-1, 1)):
+            return found
+    found[tried] = np.linalg.norm(ridges, axis=1) > ALIASED
+    return found
 
 
 def scales(objective: Objective, z: np.ndarray, box: Box) -> np.ndarray:

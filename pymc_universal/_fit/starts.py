@@ -45,6 +45,11 @@ class Starts:
     def __init__(self, data: Subset) -> None:
         self.data = data
 
+    @property
+    def budget(self) -> float:
+        """The evaluations after which the search for a supremum is given up."""
+        return math.inf
+
     def direct(self, search: Search) -> None:
         """Fit from a start that is computed straight from the outcomes, if there is one."""
 

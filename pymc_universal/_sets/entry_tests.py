@@ -11,7 +11,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from pymc_universal._core.errors import NullFitError
 from pymc_universal._core.splits import Subsample
+from pymc_universal._fit import flat_directions
 from pymc_universal._fit.estimators.posterior import warn_of_poor_mixing
 from pymc_universal._fit.search import is_degenerate
 from pymc_universal._fit.tuning import LOOSE
@@ -21,6 +23,7 @@ from pymc_universal._likelihood.interface import MANY_PARAMETERS, Likelihood, Su
 from pymc_universal._likelihood.region import Quantity, restrict
 from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._model.prepare.full_fits import fit_all_rows
+from pymc_universal._optimize import ellipsoid
 from pymc_universal._optimize.newton import ascend
 from pymc_universal._optimize.problem import LocalMaximum
 from pymc_universal._sets import targets
@@ -33,7 +36,7 @@ from pymc_universal._split.method import Numerator, SplitTest, fit_numerators
 from pymc_universal._universal import moving, steps
 from pymc_universal._universal.design import Design, may_be_invariant
 from pymc_universal._universal.paths import Path
-from pymc_universal._universal.plan import MOVING, SPLIT, Plan, Structure, choose
+from pymc_universal._universal.plan import MOVING, N_SPLITS, NO_TEST, SPLIT, Plan, Structure, choose
 from pymc_universal._universal.ratio import PLUG_IN, InverseEValue
 from pymc_universal._universal.request import Request
 from pymc_universal._universal.steps import Tested
@@ -55,6 +58,17 @@ def as_tested(entry: Entry, functions: Mapping[str, Quantity]) -> Tested:
     nowhere = np.full(1, np.nan)
     positions = np.array([entry.position])
     return Tested(entry.name, positions, nowhere, nowhere, functions.get(entry.name))
+
+
+def _check_mixture(test: SplitTest, dimension: int) -> None:
+    """Refuse at once a smoothed mixture whose fit would take minutes, only to be refused."""
+    is_mixture = test.smoother is not None and test.null.on().starts().has_labels
+    if is_mixture and test.null.kinked and dimension > ellipsoid.MAX_PARAMETERS:
+        raise NullFitError(
+            f"This mixture's likelihood has kinks, and {dimension} other parameters, past the "
+            f"limit of {ellipsoid.MAX_PARAMETERS} for verifying a maximum at one. Find the sets of "
+            "a mixture of the few components that are in use."
+        )
 
 
 class EntryTests:
@@ -81,6 +95,22 @@ class EntryTests:
         """Return the test of an entry of a Normal linear model, at a share of the error rate."""
         found = self.coefficients and self.coefficients.entry(entry.name, entry.position)
         return LinearEntry(found, entry, math.log(share), self.request.alpha) if found else None
+
+    def unidentified(self, entries: Sequence[Entry]) -> set[Entry]:
+        """Pick the entries that can take any value with the likelihood as it is."""
+        if self.request.scheme is not None or not entries:
+            return {each for each in entries if each.name in self.reading.idle}
+        likelihood = self.plain.null.likelihood
+        is_aliased = flat_directions.aliased(likelihood.on())
+        found = set()
+        for entry in entries:
+            if entry.name in self.reading.idle:
+                found.add(entry)
+            elif entry.name in likelihood.concave_in and not self.closed_form(entry, 1.0):
+                first = likelihood.parameters.variables[entry.name].unconstrained.start
+                if is_aliased[first + entry.position] and NO_TEST not in self.plan(entry).weights:
+                    found.add(entry)
+        return found
 
     def plan(self, entry: Entry, has_exact_test: bool = False) -> Plan:
         """Return the plan of the test of an arbitrary value of an entry."""
@@ -158,6 +188,7 @@ class EntryTests:
             request, dimension = self.request, max(self.comparison.null.region.dimension - 1, 0)
             scheme = request.scheme or Subsample(count)
             test = default_test(self.comparison, scheme, dimension, request.seed)
+            _check_mixture(test, dimension)
             numerators = fit_numerators(test, request.for_each, range(test.n_splits))
             warn_of_poor_mixing(numerators)
             self.splits[count] = test.given(dict(enumerate(numerators))), numerators
@@ -168,7 +199,7 @@ class EntryTests:
         """The fit to all the data. A smoothed one has to wait for the splits' bandwidths."""
         rows, fit = self.divided.null.likelihood.on(), self.comparison.full_fit
         if fit is None:
-            test = next(iter(self.splits.values()))[0]
+            test = self._split(next(iter(self.splits), N_SPLITS))[0]
             rows, fit = test.null_on_d0(0), test.full_fit
         assert fit is not None
         return FullFit(rows, fit, self.functions, self.request.seed)
@@ -195,10 +226,11 @@ class _HeldOut:
     @cached_property
     def _peak(self) -> LocalMaximum | None:
         """Each parameter puts the fit to all the data about half a nat below this one."""
-        z = self.full.fit.z
+        z, basis = self.full.fit.z, self.full.fit.peaks[0].basis
         if len(z) <= MANY_PARAMETERS:
             return None
-        peak = ascend(self._rows.problem(self.test.region.subregion_at(z).box), z, rough=LOOSE)
+        box = self.test.region.subregion_at(z).box
+        peak = ascend(self._rows.problem(box), z, None if box.bounded else basis, rough=LOOSE)
         is_usable = peak.gap != math.inf and not is_degenerate(self._rows, peak)
         return peak if is_usable else None
 

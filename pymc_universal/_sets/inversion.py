@@ -25,13 +25,14 @@ JUMP = 1.5  # nats; with both ends of a narrow bracket so far off, a local fit m
 MAX_PIECES = 200  # with more, the evidence is noise, and the set is the whole range
 MAX_STEPS = 80
 MAX_LOCAL_ENDS = 4  # that a search may refute, before each value is searched
+MAX_MISSES = 3  # of those that it finds to be far inside, after which the end is given up
 MAX_UNRESOLVED = 3  # values on the way to one end, after which it is given up
 COARSE = 0.3  # nats; the tolerance of an end that is found by searches alone
 
 
 @np.errstate(all="ignore")
-def invert(test: EntryTest) -> EntrySet:
-    """Find one entry's confidence set. Each end errs outward."""
+def invert(test: EntryTest, wanted: tuple[float, float] = (-math.inf, math.inf)) -> EntrySet:
+    """Find one entry's confidence set, at least within the `wanted` range. Ends err outward."""
     entry = test.entry
     if not test.full.rows.likelihood.depends_on_parameters:
         return EntrySet.whole(entry)
@@ -40,7 +41,8 @@ def invert(test: EntryTest) -> EntrySet:
     if inversion.jumps is None:
         pieces = inversion.integers()
     else:
-        pieces = np.array([entry.value(t) for t in inversion.pieces().ravel()]).reshape(-1, 2)
+        stretched = inversion.pieces(wanted)
+        pieces = np.array([entry.value(t) for t in stretched.ravel()]).reshape(-1, 2)
     curve = [(entry.value(t), e + profile.threshold) for t, e in sorted(profile.excesses.items())]
     return EntrySet(pieces, np.reshape(curve, (-1, 2)), profile.estimate, profile.unresolved)
 
@@ -82,8 +84,8 @@ class _Inversion:
         edges = np.flatnonzero(np.diff(np.r_[False, is_inside, False])).reshape(-1, 2)
         return np.c_[values[edges[:, 0]], values[edges[:, 1] - 1]]
 
-    def pieces(self) -> np.ndarray:
-        """Return the pieces, in shape (n_pieces, 2)."""
+    def pieces(self, wanted: tuple[float, float]) -> np.ndarray:
+        """Return the pieces, in shape (n_pieces, 2). Outside `wanted`, no end is sought."""
         hints = self._hints()
         for side, approach in self.approaches.items():
             if not self.entry.is_bounded:
@@ -100,7 +102,10 @@ class _Inversion:
             if len(pieces) == MAX_PIECES:
                 return np.array([[-math.inf, math.inf]])
             ends = []
-            for side, approach in self.approaches.items():
+            for (side, approach), edge in zip(self.approaches.items(), wanted, strict=True):
+                if side * self.entry.value(start) > side * edge:
+                    ends.append(side * math.inf)
+                    continue
                 origin = start + side * approach.origin * (start == self.profile.centre)
                 ends.append(self._end(origin, side, is_main=not pieces))
                 if not self._is_convex():
@@ -194,6 +199,7 @@ class _Inversion:
         """
         profile, tolerance = self.profile, self.profile.test.tolerance
         inside, least, unresolved = start, 0.0, profile.unresolved
+        misses = 0
 
         def by_search(t: float) -> float:
             if not is_main or profile.unresolved - unresolved >= MAX_UNRESOLVED:
@@ -201,7 +207,7 @@ class _Inversion:
             return profile.searched(t, COARSE) if profile.local(t, 0.0) >= 0 else -1.0
 
         try:
-            for refuted in range(MAX_LOCAL_ENDS if is_main else MAX_LOCAL_ENDS // 2):
+            for _ in range(MAX_LOCAL_ENDS if is_main else MAX_LOCAL_ENDS // 2):
                 end = self._root(profile.local, start, inside, side, least, tolerance)
                 if math.isinf(end):
                     return end
@@ -211,8 +217,12 @@ class _Inversion:
                 if self._rejects(end):
                     return end
                 inside = end
-                if refuted == 1 and profile.local(end) < -JUMP and self._holds_limit(end, side):
-                    return side * math.inf
+                if profile.excesses[end] < -JUMP:
+                    misses += 1
+                    if self._is_open(end, side, misses):
+                        return side * math.inf
+                    if misses == MAX_MISSES:
+                        raise Unresolved
                 if profile.sum_at(end).has_failures:
                     break
                 if profile.local(end) > -COARSE:
@@ -225,17 +235,22 @@ class _Inversion:
         self.rejected.add(end)
         return end
 
-    def _holds_limit(self, t: float, side: int) -> bool:
-        """Tell whether the end of the range is shown to be inside, with no rejection on the way.
+    def _is_open(self, t: float, side: int, misses: int) -> bool:
+        """Tell whether the end of the range stays in the set, with no rejection on the way.
 
-        Where local fits keep failing, that spares a search at each step toward it.
+        Where local fits keep missing, that spares a search at each step toward it. At the first
+        miss it must be shown to be inside, since far enough out any link overflows.
         """
         if math.isfinite(self._next_rejected(t, side)):
             return False
-        before = self.profile.unresolved
-        is_inside = not self._rejects(self.limits[side]) and self.profile.unresolved == before
-        self.profile.unresolved = before
-        return is_inside
+        profile, limit = self.profile, self.limits[side]
+        before = profile.unresolved
+        if self._rejects(limit):
+            return False
+        if misses == 1 and profile.unresolved > before:
+            profile.unresolved = before
+            return False
+        return True
 
     def _next_rejected(self, t: float, side: int) -> float:
         ahead = [side * each for each in self.rejected if side * each > side * t]

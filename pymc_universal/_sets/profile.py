@@ -300,7 +300,7 @@ class Profile:
             if own and self._sums[t].region.constraints is None:
                 others = [best_fit]
             own = own or {t: best_fit}
-        known = {self.centre: self._unrestricted(number)} | own
+        known = {self.centre: LocalMaximum(self.z, 0.0)} | own
         nearest = min(known, key=lambda other: abs(other - t))
         origins = [nearest]
         if not self.full.rows.likelihood.one_peak:
@@ -308,6 +308,8 @@ class Profile:
             opposite = [other for other in own if (other < t) != (nearest < t)]
             origins += sorted(opposite, key=lambda other: abs(other - t))[:1]
         starts = [[replace(known[k], z=known[k].z + (t - k) * self._direction)] for k in origins]
+        if nearest not in own:
+            starts[0] = self._with_own_peak(starts[0][0], number, t)
         if not self._is_near(nearest, t):
             rivals = [*self.full.fit.peaks[1:], *self.full.fit.equivalent_modes]
             starts[0] += [known[nearest], *(replace(each, basis=None) for each in rivals)]
@@ -318,11 +320,14 @@ class Profile:
         starts[0] += others
         return starts
 
-    def _unrestricted(self, number: int) -> LocalMaximum:
-        """Return a ratio's best point with the entry left free, or else the likelihood's."""
+    def _with_own_peak(self, start: LocalMaximum, number: int, t: float) -> list[LocalMaximum]:
+        """Add to a start the unrestricted fit to a ratio's own rows, if any, moved to `t`."""
         ratio = self._ratios.get(number)
         peak = ratio.peak() if ratio and ratio.peak else None
-        return peak or LocalMaximum(self.z, 0.0)
+        if peak is None:
+            return [start]
+        moved = peak.z + (t - self.position(peak.z)) * self._direction
+        return [replace(peak, z=moved), replace(start, basis=peak.basis)]
 
     def _is_near(self, t: float, other: float) -> bool:
         return abs(t - other) <= abs(t - self.centre) / 2

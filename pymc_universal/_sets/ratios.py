@@ -209,10 +209,10 @@ class RatioSum:
     def searched(self, enough: float = math.inf) -> float:
         """Return a lower bound on the log of the sum, from searches of the largest ratios.
 
-        They stop once it reaches `enough`, or plainly cannot.
+        They stop once it reaches `enough`, or plainly cannot. A sum that is all but 0 counts as 0.
         """
         self._is_in_full = enough == math.inf
-        scale = -math.inf if self._is_in_full else enough
+        scale = -HOPELESS if self._is_in_full else enough
         while (found := self._total(self._searched)) < enough:
             at_most = self.local(enough, scale)
             waiting = [number for number in self.logs if number not in self._searched]

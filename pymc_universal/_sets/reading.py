@@ -11,6 +11,7 @@ from pymc_universal._likelihood.bounds import Between, Bounds
 from pymc_universal._model.graphs.graph import data_value
 from pymc_universal._model.prepare.hypothesis import Null
 from pymc_universal._model.prepare.preparation import Options, PreparedModel
+from pymc_universal._model.rewrites.free_coefficients import idle_scales
 from pymc_universal._sets import targets as by_name
 from pymc_universal._sets.profile import Entry
 from pymc_universal._sets.targets import Target
@@ -27,6 +28,8 @@ class Reading:
         The variables and entries that are wanted, under the user's names.
     entries : list of Entry
         Their entries, each once, with the ranges that the priors give them.
+    idle : set of str
+        The scales that only multiply free values, so that the data say nothing of their size.
     """
 
     def __init__(self, model: PreparedModel, whole: Null, targets: dict[str, Target]) -> None:
@@ -34,6 +37,7 @@ class Reading:
         self.names = {target.layout.name for target in targets.values()}
         entries = (entry for target in targets.values() for entry in target.entries(whole, None))
         self.entries = list(dict.fromkeys(entries))
+        self.idle = idle_scales(whole.model.model_graph)
         self._data = self._data_arrays()
         self._domains: dict[str, Bounds] = {}
 
@@ -48,6 +52,7 @@ class Reading:
         """Read the model anew for each set of names that changes it in another way.
 
         Effects that are in question are not integrated out, and that must not cost the others.
+        Nor must an idle scale, which gives the likelihood a level ridge.
         """
         rewritten = self.model.rewritten
         effects = {each.name for each in rewritten.effects}
@@ -55,7 +60,8 @@ class Reading:
         for name, target in self.targets.items():
             owner = target.layout.name
             in_question = frozenset(rewritten.underlying([owner]) & effects)
-            parts[in_question, id(rewritten.about([owner]))].append(name)
+            form = rewritten.about([owner], self.model.options.any_priors)
+            parts[in_question, id(form), owner in self.idle].append(name)
         if len(parts) == 1:
             return [self]
         return [self.of(names, self.model.model, self.model.options) for names in parts.values()]

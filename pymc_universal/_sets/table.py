@@ -29,7 +29,6 @@ from pymc_universal._exact.tests import Tails
 from pymc_universal._exact.tolerances import REPORTED_SHARE
 from pymc_universal._likelihood.bounds import Between, Bounds
 from pymc_universal._model.prepare.tolerances import NATURAL_ENDS
-from pymc_universal._model.rewrites.free_coefficients import idle_scales
 from pymc_universal._sets.entry_tests import EntryTests
 from pymc_universal._sets.exact_entry import ExactEntry
 from pymc_universal._sets.inversion import invert
@@ -66,6 +65,9 @@ class Table:
         The entries that share a split test, each with the number of its splits.
     exact : dict
         The entries that have exact p-values.
+    unidentified : set
+        The other entries for which the remaining parameters can make up, whatever their values.
+        Those count as no evidence, so the set is the whole range.
     """
 
     def __init__(self, request: Request, reading: Reading, share: float) -> None:
@@ -86,6 +88,7 @@ class Table:
         self._pools: dict[int, float] = defaultdict(float)
         for entry, count in self.pooled.items():
             self._pools[count] += share * self.plans[entry].weights[SPLIT]
+        self.unidentified = source.unidentified([e for e in self.plans if e not in self.exact])
         self.tests: dict[Entry, LinearEntry | EntryTest] = {}
         for entry, domain in self.domains.items():
             test = source.closed_form(domain, share)
@@ -103,6 +106,8 @@ class Table:
         return self.share < 1 and not (needs_wider_priors or self.reading.switches_off(entry))
 
     def _weights(self, entry: Entry) -> dict[str, float]:
+        if entry in self.unidentified:
+            return {NO_TEST: self.share}
         weights = {name: self.share * each for name, each in self.plans[entry].weights.items()}
         if entry in self.pooled:
             weights[SPLIT] = self._pools[self.pooled[entry]]
@@ -125,7 +130,10 @@ class Table:
     def methods(self) -> list[str]:
         """The methods that decide, in words."""
         exact = [each.method for each in self.exact.values()]
-        return exact + [self.plans[entry].method for entry in self._by_e_value]
+        return exact + [
+            NO_TEST if entry in self.unidentified else self.plans[entry].method
+            for entry in self._by_e_value
+        ]
 
     def sets(self) -> dict[Entry, EntrySet]:
         """Find each entry's set."""
@@ -170,18 +178,15 @@ class Table:
 
     def _inverted_e_values(self) -> dict[Entry, EntrySet]:
         tests = {entry: self.tests[entry] for entry in self._by_e_value}
-        idle = idle_scales(self.reading.whole.model.model_graph)
-        found = {
-            entry: EntrySet.whole(entry)
-            for entry in tests
-            if entry.name in idle or NO_TEST in self.plans[entry].weights
-        }
+        found = {entry: EntrySet.whole(entry) for entry in tests if NO_TEST in self._weights(entry)}
         portable = {}
         for entry, test in tests.items():
             if entry in found:
                 continue
-            if isinstance(test, LinearEntry) or test.invariant:
-                found[entry] = _inverted(test)
+            if isinstance(test, LinearEntry):
+                found[entry] = test.invert()
+            elif test.invariant:
+                found[entry] = invert(test)
             else:
                 portable[entry] = test
         searched = parallel_map(
@@ -246,14 +251,17 @@ class Table:
         return full.rows.fix(fixed)(full.fit.z)[0] > -math.inf
 
     def _beyond(self, entry: Entry, limit: float, farthest: float) -> EntrySet:
-        """Find the set over the entry's whole domain, by the test of values past a bound."""
-        test = self.tests[entry]
+        """Find the part of the set that is past a prior's bound, by the test of values there."""
+        test, wanted = self.tests[entry], (min(limit, farthest), max(limit, farthest))
+        if entry in self.unidentified:
+            return EntrySet.whole(self.domains[entry])
         if entry in self.pooled and isinstance(test, EntryTest):
-            return invert(replace(test, entry=self.domains[entry]))
+            return invert(replace(test, entry=self.domains[entry]), wanted)
         source = EntryTests(self.request, self.reading.widened(entry, limit, farthest))
         (wide,) = (each for each in source.reading.entries if each.position == entry.position)
         weights = {name: self.share * each for name, each in source.plan(wide).weights.items()}
-        return _inverted(source.closed_form(wide, self.share) or source.test(wide, weights))
+        linear = source.closed_form(wide, self.share)
+        return linear.invert() if linear else invert(source.test(wide, weights), wanted)
 
     def _test_alone(self, entry: Entry, low: float, high: float) -> UniversalResult:
         """Run the test of a null that the fits here cannot serve."""
@@ -288,7 +296,7 @@ class Table:
                 terms.append(Term(log, True))
                 continue
             terms.append(self._own_term(entry, low, high, decides))
-            if entry in self.pooled:
+            if entry in self.pooled and entry not in self.unidentified:
                 pools.setdefault(self.pooled[entry], entry)
         named = {name: each for name, each in bounds.items() if name in self.reading.names}
         for count, entry in pools.items():
@@ -303,6 +311,8 @@ class Table:
             return Term(test.log_e_value(entry.between(low, high)))
         if low == high and (tested := self._on_boundary(entry, low)) is not None:
             return self._term(tested, decides)
+        if entry in self.unidentified:
+            return Term(-math.inf)
         is_beyond = high < entry.lower or low > entry.upper
         if entry in self.pooled:
             test = replace(test, ratios=[r for r in test.ratios if isinstance(r, MovingRatio)])
@@ -311,10 +321,6 @@ class Table:
         # The invariant terms are for single values.
         test = replace(test, invariant=test.invariant if low == high else None)
         return Term(test.log_e_value(entry.between(low, high)))
-
-
-def _inverted(test: LinearEntry | EntryTest) -> EntrySet:
-    return test.invert() if isinstance(test, LinearEntry) else invert(test)
 
 
 def _without(pieces: np.ndarray, end: float, side: int) -> np.ndarray:

@@ -97,10 +97,12 @@ def read_names(var_names: Any) -> list[str]:
 
 
 def every_name(model: Any, options: preparation.Options) -> list[str]:
-    """Name the parameters of the likelihood, other than group effects."""
+    """Name the likelihood's parameters, other than group effects and each row's latent value."""
     prepared = preparation.PreparedModel(model, options)
     variables = prepared.likelihood(prepared.alternative).parameters.variables.values()
-    return [each.name for each in variables if each.in_likelihood and not each.hidden]
+    names = [each.name for each in variables if each.in_likelihood and not each.hidden]
+    latent = prepared.latent_constants()
+    return [name for name in names if name not in latent] or names
 
 
 def read(

@@ -23,6 +23,7 @@ from pymc_universal._universal.paths import PastFit
 from pymc_universal._universal.tolerances import PROFILE_STARTS, RUN_OFF, SEARCH_WIDENING
 
 CANDIDATES = 4  # points that are compared for each start
+EVALUATIONS_EACH = 400  # for each parameter; a search that settles seldom needs a quarter of them
 MOST_STEPS = 14  # each way along a profile
 
 
@@ -35,6 +36,14 @@ class InfimumStarts(Starts):
         self._estimate: PastFit | None = data.estimate
         self._centre: LocalMaximum | None = None
         self._profiled_radius = 0.0
+
+    @property
+    def budget(self) -> float:
+        """Limit the search where each evaluation takes many integrals. Plug-in terms remain."""
+        likelihood = self.whole.likelihood
+        if likelihood.is_product or likelihood.kinked:
+            return math.inf
+        return EVALUATIONS_EACH * (len(likelihood.parameters.base) + 1)
 
     def _is_nonlinear(self, search: Search) -> bool:
         return False

@@ -62,9 +62,14 @@ class Request:
         scheme = None
         if wants_split(method, estimator, splits):
             scheme = Subsample(N_SPLITS) if splits is None else as_scheme(splits)
-        any_units = scheme is None or not names_units(scheme)
         options = preparation.Options(
-            estimator, groups, potentials, integrate, backend, any_units=any_units
+            estimator,
+            groups,
+            potentials,
+            integrate,
+            backend,
+            any_units=scheme is None or not names_units(scheme),
+            any_priors=scheme is None,
         )
         model = rewriting.model_in_use(model)
         is_exact = method == "auto" and scheme is None

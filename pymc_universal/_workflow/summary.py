@@ -127,13 +127,12 @@ def summary(
         for entry, section in zip(entries, sets.variables[name].sections, strict=True):
             if entry.lower < 0 < entry.upper or reading.switches_off(entry):
                 zero = Between(*entry.fixed_at(0)[entry.name]) if reading.targets[name].shape else 0
-                if section.is_exact:
-                    p_values[entry] = sets.p_value({name: zero})
+                has_own_p_value = section.is_exact or reading.switches_off(entry)
                 with suppress(*UNTESTABLE):
-                    logs[entry] = sets.log_e_value({name: zero})
-                    if reading.switches_off(entry):
+                    if has_own_p_value:
                         p_values[entry] = sets.p_value({name: zero})
-                    elif not section.is_exact:
+                    logs[entry] = sets.log_e_value({name: zero})
+                    if not has_own_p_value:
                         p_values[entry] = evalues.p_value(logs[entry])
         if any(math.isnan(logs[entry]) for entry in entries):
             continue

@@ -1,11 +1,12 @@
 """The denominator's search, in which every peak that may be the highest is verified."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pymc_universal._core.errors import NullFitError
 from pymc_universal._fit.search import Search, is_degenerate
 from pymc_universal._fit.tolerances import (
     ARRIVAL_DEPTH,
@@ -48,8 +49,10 @@ class _Watched:
     objective: Objective
     ceiling: float
     peaks: Sequence[LocalMaximum]
+    spend: Callable[[int], None]
 
     def __call__(self, z: np.ndarray) -> tuple[float, np.ndarray]:
+        self.spend(1)
         value, gradient = self.objective(z)
         if value > self.ceiling:
             raise HighEnough(LocalMaximum(z, value))
@@ -59,6 +62,7 @@ class _Watched:
         return value, gradient
 
     def at_points(self, points: np.ndarray) -> Evaluations:
+        self.spend(len(points))
         return at_points(self.objective, points)
 
     def hessian(self, z: np.ndarray) -> np.ndarray | None:
@@ -80,6 +84,8 @@ class RoughSearch(Search):
     rough: float | None = ROUGH
     #: With no constraints, a fit that passes this value raises `HighEnough`.
     ceiling = math.inf
+    #: The evaluations that its climbs may yet make, before the search has failed.
+    budget = math.inf
 
     def _maximise(self, start: np.ndarray, basis: np.ndarray | None) -> LocalMaximum:
         try:
@@ -124,9 +130,15 @@ class RoughSearch(Search):
     def _watched(self, peaks: Sequence[LocalMaximum]) -> Problem:
         """Return the problem, in which a climb ends above the ceiling or at any of some peaks."""
         ceiling = self.ceiling if self.region.constraints is None else math.inf
-        if not peaks and ceiling == math.inf:
+        if not peaks and ceiling == self.budget == math.inf:
             return self.problem
-        return replace(self.problem, objective=_Watched(self.problem.objective, ceiling, peaks))
+        watched = _Watched(self.problem.objective, ceiling, peaks, self._spend)
+        return replace(self.problem, objective=watched)
+
+    def _spend(self, n_evaluations: int) -> None:
+        self.budget -= n_evaluations
+        if self.budget < 0:
+            raise NullFitError("The search of the null used up its evaluations without settling.")
 
     def _has_slid(self, peak: LocalMaximum) -> bool:
         """Tell whether a fit went so far along a level ridge that its last digits decide its value.

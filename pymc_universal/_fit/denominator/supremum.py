@@ -195,7 +195,7 @@ def _in_subregion(
     ceiling: float = math.inf,
 ) -> Supremum:
     search = VerifiedSearch(data, subregion, rng, floor=floor)
-    search.ceiling = ceiling
+    search.ceiling, search.budget = ceiling, search.starts.budget
     try:
         return _searched(search, near, most)
     except HighEnough as passed:

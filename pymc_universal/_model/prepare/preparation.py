@@ -45,6 +45,8 @@ class Options:
     wider_priors: tuple[WiderPrior, ...] = ()
     #: Whether the caller leaves it to us what a unit is, so that it may be one cell of a table.
     any_units: bool = False
+    #: Whether the caller leaves the estimate to us, so that it may do without a shrinkage prior.
+    any_priors: bool = False
 
     def __post_init__(self) -> None:
         estimate.check(self.estimator)
@@ -147,7 +149,7 @@ class PreparedModel:
     def _plan(self) -> None:
         """Decide what becomes of the effects. The two sides differ only if some are left over."""
         options = self.options
-        self._whole = self._under_null = self.rewritten.about(self.named)
+        self._whole = self._under_null = self.rewritten.about(self.named, options.any_priors)
         planner = Planner(self._whole, self.named, self.unit_dim, options.engine)
         self._fitting = self.marginalization = planner.exact(options.integrate)
         is_auto = isinstance(options.integrate, str) and options.integrate == "auto"
@@ -265,7 +267,7 @@ class PreparedModel:
             return False
         return not linear.not_normal(model_graph) and not linear.has_known_scale(model_graph)
 
-    def _latent_constants(self) -> dict[str, str]:
+    def latent_constants(self) -> dict[str, str]:
         """Name the arrays with a fixed prior that are so long that they leave a test no power."""
         compiled = self.restricted
         if not linear.not_linear(compiled.model_graph):
@@ -284,7 +286,7 @@ class PreparedModel:
         """Say what was done to this model and to the null's."""
         integrated = [*self._fitting.integration.names, *other._fitting.integration.names]
         summed = [*self.rewritten.model_graph.summed, *other.rewritten.model_graph.summed]
-        maximised = (other.marginalization.maximised | other._latent_constants()).items()
+        maximised = (other.marginalization.maximised | other.latent_constants()).items()
         return ModelReport(
             tuple(dict.fromkeys(integrated)),
             tuple(dict.fromkeys(summed)),
@@ -303,7 +305,8 @@ def read(
 ) -> tuple[PreparedModel, PreparedModel, Null]:
     """Read a model and a null. Return the model, the null's model, and the null itself."""
     if rewriting.is_model(null):
-        options = replace(options, any_units=False)  # Both models must have the same units.
+        # Both models must have the same units, and the priors may be all that tells them apart.
+        options = replace(options, any_units=False, any_priors=False)
         alone = isinstance(options.estimator, densities.Density) and model is None
         prepared = prepare(null if alone else model, options)
         if null is prepared.model and not isinstance(options.estimator, densities.Density):

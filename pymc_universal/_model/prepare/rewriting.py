@@ -317,17 +317,31 @@ class RewrittenModel:
 
         return self._form(("arithmetic", texts), rewrite) if texts else self
 
-    def about(self, named: Collection[str]) -> "RewrittenModel":
-        """Return the model in the form that best suits a question about some variables."""
-        name, *others = list(named) or [""]
-        if others or name not in self.model_graph.deterministics:
-            return self
+    def about(self, named: Collection[str], any_priors: bool) -> "RewrittenModel":
+        """Return the model in the form that best suits a question about some variables.
 
+        A coefficient that is written as `raw * scale` is made free if it alone is in question.
+        With `any_priors`, so is any that is not an effect, unless that loses a named variable.
+        """
+        form = self
+        effects = {each.name for each in self.effects}
+        for name, raw in free_coefficients.raw_values(self.model_graph, self.shapes).items():
+            if list(named) == [name] or (any_priors and raw not in effects):
+                freed = form._freed(name)
+                if (form._variable_names - freed._variable_names).isdisjoint(named):
+                    form = freed
+        return form
+
+    def _freed(self, name: str) -> "RewrittenModel":
         def rewrite() -> RewrittenModel:
             centres = Centres(self.model_graph).stand_ins
             return self._with(free_coefficients.freed(self.model_graph, name, self.shapes, centres))
 
-        return self._form(("about", name), rewrite)
+        return self._form(("freed", name), rewrite)
+
+    @property
+    def _variable_names(self) -> set[str]:
+        return {*self.model_graph.deterministics, *(u.name for u in self.model_graph.free_rvs)}
 
     def maximising(self, names: Collection[str], named: Collection[str]) -> "RewrittenModel":
         """Return the model without the scales that maximising over some effects makes idle."""

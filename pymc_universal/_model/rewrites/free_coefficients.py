@@ -23,16 +23,25 @@ from pymc_universal._model.read.model_graph import FreeRV, ModelGraph
 WIDTH = 30  # of the stand-in prior, over the scales at their own priors' centres
 
 
+def raw_values(model_graph: ModelGraph, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, str]:
+    """Name the raw values of each Deterministic that has one, and a scale, for each entry."""
+    found = {}
+    for name, expression in model_graph.deterministics.items():
+        parents = model_graph.parents(expression)
+        raw = next((each for each in parents if _is_raw(each, expression)), None)
+        sizes = [math.prod(shapes.get(each.name, ())) for each in parents]
+        if raw is not None and sum(sizes) >= 2 * math.prod(shapes[raw.name]):
+            found[name] = raw.name
+    return found
+
+
 def freed(
     model_graph: ModelGraph, name: str, shapes: Mapping[str, tuple[int, ...]], centres: Mapping
 ) -> ModelGraph:
-    """Make a Deterministic a free variable, if it has a raw value and a scale for each entry."""
-    expression = model_graph.deterministics[name]
-    parents = model_graph.parents(expression)
-    raw = next((each for each in parents if _is_raw(each, expression)), None)
-    sizes = [math.prod(shapes.get(each.name, ())) for each in parents]
-    if raw is None or sum(sizes) < 2 * math.prod(shapes[raw.name]):
+    """Make a Deterministic a free variable, if it is among the `raw_values`."""
+    if name not in (raws := raw_values(model_graph, shapes)):
         return model_graph
+    expression, raw = model_graph.deterministics[name], model_graph.free_rv(raws[name])
     value = pt.TensorType("float64", shapes[raw.name])(name=name)
     copies = [
         v
