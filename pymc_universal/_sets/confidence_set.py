@@ -65,7 +65,8 @@ def confidence_set(
     var_names : str or list of str, optional
         Free variables, Deterministics, single entries such as "beta[age]", or arithmetic on
         those, such as "dose[mid] - dose[lo]"; up to 200 entries. By default, every parameter that
-        is not integrated out.
+        is not integrated out, other than a latent value for each row. A coefficient with a
+        horseshoe prior stands for its raw value and its scales.
     {model}
     simultaneous : bool, default True
         If False, each entry's set covers on its own, and is narrower. With ``method="split"`` the

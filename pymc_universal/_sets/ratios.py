@@ -269,9 +269,15 @@ class RatioSum:
             miss = np.abs(constraints.excess(constraints.values(start.z))).sum()
             return -np.nan_to_num(miss, nan=np.inf)
 
-        start = max(starts, key=promise) if len(starts) > 1 else starts[0]
-        region = self.region.subregion_at(start.z)
-        return self._climb_in(region, objective, start, floor, ceiling), region
+        best, highest = starts[0], -math.inf
+        for start in starts if len(starts) > 1 else ():
+            if (value := promise(start)) > highest:
+                best, highest = start, value
+            if constraints is None and value > ceiling:
+                peak = LocalMaximum(box.clip(start.z), value, basis=start.basis)
+                return peak, self.region.subregion_at(start.z)
+        region = self.region.subregion_at(best.z)
+        return self._climb_in(region, held, best, floor, ceiling), region
 
     def _climb_beyond(
         self, objective: Subset, floor: float, ceiling: float, wider: Region, z: np.ndarray

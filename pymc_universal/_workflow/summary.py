@@ -56,7 +56,8 @@ def summary(
     var_names : str or list of str, optional
         Free variables, Deterministics, single entries such as "dose[mid]", or arithmetic such as
         "dose[mid] - dose[lo]"; up to 200 entries. By default, every parameter that is not
-        integrated out.
+        integrated out, other than a latent value for each row. A coefficient with a horseshoe
+        prior stands for its raw value and its scales.
     posterior : DataTree, InferenceData or Dataset, optional
         What `pm.sample` returned. Its equal-tailed intervals are shown beside ours, and play no
         part in them.

@@ -321,12 +321,15 @@ class RewrittenModel:
         """Return the model in the form that best suits a question about some variables.
 
         A coefficient that is written as `raw * scale` is made free if it alone is in question.
-        With `any_priors`, so is any that is not an effect, unless that loses a named variable.
+        With `any_priors`, so is any with local scales, unless that loses a named variable.
         """
+        names = list(named) if len(named) == 1 else []
+        if any_priors:
+            effects = {each.name for each in self.effects}
+            names += free_coefficients.with_local_scales(self.model_graph, self.shapes, effects)
         form = self
-        effects = {each.name for each in self.effects}
-        for name, raw in free_coefficients.raw_values(self.model_graph, self.shapes).items():
-            if list(named) == [name] or (any_priors and raw not in effects):
+        for name in (each for each in self.model_graph.deterministics if each in names):
+            if name in form.model_graph.deterministics:
                 freed = form._freed(name)
                 if (form._variable_names - freed._variable_names).isdisjoint(named):
                     form = freed

@@ -23,25 +23,16 @@ from pymc_universal._model.read.model_graph import FreeRV, ModelGraph
 WIDTH = 30  # of the stand-in prior, over the scales at their own priors' centres
 
 
-def raw_values(model_graph: ModelGraph, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, str]:
-    """Name the raw values of each Deterministic that has one, and a scale, for each entry."""
-    found = {}
-    for name, expression in model_graph.deterministics.items():
-        parents = model_graph.parents(expression)
-        raw = next((each for each in parents if _is_raw(each, expression)), None)
-        sizes = [math.prod(shapes.get(each.name, ())) for each in parents]
-        if raw is not None and sum(sizes) >= 2 * math.prod(shapes[raw.name]):
-            found[name] = raw.name
-    return found
-
-
 def freed(
     model_graph: ModelGraph, name: str, shapes: Mapping[str, tuple[int, ...]], centres: Mapping
 ) -> ModelGraph:
-    """Make a Deterministic a free variable, if it is among the `raw_values`."""
-    if name not in (raws := raw_values(model_graph, shapes)):
+    """Make a Deterministic a free variable, if it has a raw value and a scale for each entry."""
+    expression = model_graph.deterministics[name]
+    parents = model_graph.parents(expression)
+    raw = next((each for each in parents if _is_raw(each, expression)), None)
+    sizes = [math.prod(shapes.get(each.name, ())) for each in parents]
+    if raw is None or sum(sizes) < 2 * math.prod(shapes[raw.name]):
         return model_graph
-    expression, raw = model_graph.deterministics[name], model_graph.free_rv(raws[name])
     value = pt.TensorType("float64", shapes[raw.name])(name=name)
     copies = [
         v
@@ -65,17 +56,39 @@ def freed(
     return replace(changed, free_rvs=[*needed, own], deterministics=kept)
 
 
+def with_local_scales(
+    model_graph: ModelGraph, shapes: Mapping[str, tuple[int, ...]], effects: Collection[str]
+) -> list[str]:
+    """Name the Deterministics whose entries each have a scale of their own, with no population."""
+
+    def is_local_scale(free_rv: FreeRV, expression: Variable) -> bool:
+        is_array = math.prod(shapes.get(free_rv.name, ())) > 1
+        is_scale = free_rv.transform is not None and free_rv.name not in effects
+        return is_array and is_scale and _is_by_entry(free_rv, expression)
+
+    return [
+        name
+        for name, expression in model_graph.deterministics.items()
+        if any(is_local_scale(each, expression) for each in model_graph.parents(expression))
+    ]
+
+
 def _is_raw(free_rv: FreeRV, expression: Variable) -> bool:
     """Tell whether an expression shifts and stretches each entry of an unbounded array."""
     if dist_name(free_rv.prior) != "Normal" or free_rv.transform is not None:
         return False
     moving = graph.dependents([expression], [free_rv.value])
-    is_by_entry = all(
+    return _is_by_entry(free_rv, expression) and is_affine(expression, moving)
+
+
+def _is_by_entry(free_rv: FreeRV, expression: Variable) -> bool:
+    """Tell whether each entry of an expression reads one entry of an array."""
+    is_elementwise = all(
         var.owner is None or isinstance(var.owner.op, Elemwise) or graph.op_name(var) == "ViewOp"
-        for var in moving
+        for var in graph.dependents([expression], [free_rv.value])
     )
     same_shape = free_rv.value.ndim and free_rv.value.broadcastable == expression.broadcastable
-    return bool(same_shape and is_by_entry and is_affine(expression, moving))
+    return bool(same_shape and is_elementwise)
 
 
 def unscaled(model_graph: ModelGraph, arrays: Collection[str], kept: Collection[str]) -> ModelGraph:

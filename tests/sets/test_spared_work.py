@@ -1,0 +1,106 @@
+"""Work that cannot narrow a set is left out, and a search that does not settle is given up."""
+
+import pickle
+from unittest import mock
+
+import numpy as np
+import pymc as pm
+import pytest
+import statsmodels.api as sm
+from helpers import sleep
+
+import pymc_universal as pu
+from pymc_universal._model.prepare import preparation
+from pymc_universal._sets.profile import Profile
+from pymc_universal._sets.targets import every_name
+from pymc_universal._universal import infimum_starts, moving, ratio
+
+SEED = {"method": "e_value", "random_seed": 1}
+
+
+def test_a_horseshoe_regression_is_summarised_as_least_squares(rng):
+    x = rng.normal(size=(60, 4))
+    y = rng.normal(1 + x[:, 0])
+    with pm.Model():
+        scales = pm.HalfCauchy("tau", 1) * pm.HalfCauchy("local", 1, shape=4)
+        b = pm.Deterministic("b", pm.Normal("raw", shape=4) * scales)
+        pm.Normal("y", pm.Normal("a") + x @ b, pm.HalfNormal("sigma"), observed=y)
+        found = pu.summary(simultaneous=False, robust=False, random_seed=1).summary()
+        test = pu.universal_test({"a": 0}, robust=False, random_seed=1)
+    fit = sm.OLS(y, sm.add_constant(x)).fit()
+    assert sorted(found.index) == ["a", "b[0]", "b[1]", "b[2]", "b[3]", "sigma"]
+    ends = found.drop("sigma").sort_index()[["lower", "upper"]]
+    np.testing.assert_allclose(ends, fit.conf_int(), atol=1e-4)
+    assert test.p_value == pytest.approx(fit.pvalues[0], rel=1e-2)
+
+
+def frailties(rng, covariate):
+    subject = np.arange(60) // 10
+    with pm.Model() as model:
+        rate = pm.math.exp(pm.Normal("b") * covariate(subject))
+        rate *= pm.Gamma("frailty", 4, 4, shape=6)[subject]
+        pm.Poisson("y", rate, observed=rng.poisson(5.0, 60))
+    return model
+
+
+def test_a_coefficient_that_free_values_make_up_for_needs_no_fit(rng):
+    model = frailties(rng, lambda subject: subject % 2)
+    with mock.patch.object(Profile, "sum_at", side_effect=AssertionError):
+        found = pu.confidence_set("b", model=model, **SEED)
+        assert found.interval("b") == (-np.inf, np.inf)
+        assert found.contains({"b": 30})
+    assert not pu.universal_test({"b": 3}, model=model, **SEED).reject
+
+
+def test_a_coefficient_that_they_nearly_make_up_for_is_still_bounded(rng):
+    model = frailties(rng, lambda subject: subject % 2 + 0.01 * rng.normal(size=60))
+    assert np.isfinite(pu.confidence_set("b", model=model, **SEED).interval("b")).all()
+
+
+def test_an_idle_scale_changes_no_other_set(rng):
+    x, group = rng.normal(size=60), np.arange(60) % 6
+    with pm.Model():
+        effects = pm.HalfNormal("sd") * pm.Normal("raw", shape=6)
+        rate = pm.math.exp(pm.Normal("b") * x + (effects - effects.mean())[group])
+        pm.Poisson("y", rate, observed=rng.poisson(np.exp(0.5 * x + group / 2)))
+        options = {"simultaneous": False, **SEED}
+        alone = pu.confidence_set("b", **options)
+        together = pu.confidence_set(["sd", "b"], **options)
+    assert together.interval("b") == alone.interval("b")
+
+
+def test_the_latent_value_of_each_row_has_no_set_by_default(rng):
+    with pm.Model() as model:
+        true_x = pm.Normal("true_x", shape=30)
+        pm.Normal("x", true_x, 0.3, observed=rng.normal(size=30))
+        pm.Normal("y", pm.Normal("b") * true_x, 1, observed=rng.normal(size=30))
+    options = preparation.Options()
+    assert every_name(model, options) == ["b"]
+
+
+def test_a_large_mixture_is_refused_before_any_fit(rng):
+    with pm.Model():
+        weights = pm.Dirichlet("w", np.ones(15))
+        scales = 1e-3 * pm.math.abs(pm.Normal("s", 1000, 100, shape=15))
+        means = pm.Normal("mu", shape=15)
+        pm.NormalMixture("y", weights, means, scales, observed=rng.normal(size=200))
+        with pytest.raises(pu.NullFitError, match="few components"):
+            pu.confidence_set("w[0]", smoothing=pu.Smoothing(), **SEED)
+
+
+def test_an_infimum_that_uses_up_its_evaluations_gives_less_evidence(monkeypatch):
+    options = {"model": sleep(False), **SEED}
+    settled = pu.universal_test({"days": 6}, **options)
+    monkeypatch.setattr(infimum_starts, "EVALUATIONS_EACH", 2)
+    with mock.patch.object(ratio, "by_plug_ins", wraps=ratio.by_plug_ins) as by_plug_ins:
+        given_up = pu.universal_test({"days": 6}, **options)
+    assert by_plug_ins.call_count == 1
+    assert -np.inf < given_up.log_e_value < settled.log_e_value
+
+
+def test_an_e_value_that_remembers_its_points_can_be_sent_to_a_worker():
+    with mock.patch.object(moving, "infimum", wraps=ratio.infimum) as infimum:
+        pu.universal_test({"days": 6}, model=sleep(False), **SEED)
+    inverse, _, near, *_ = infimum.call_args.args
+    value = inverse(near.z)[0]
+    assert pickle.loads(pickle.dumps(inverse))(near.z)[0] == pytest.approx(value)
