@@ -75,11 +75,12 @@ def _intervals(
         ax, f"{coverage(result.alpha)} confidence sets", shared_name(list(places)), rows_name
     )
     shift = 0.1 if draws else 0.0  # makes room for the posterior's interval beside each set
+    forest(ax, list(places), sections, 0.0, shift)
     if draws:
         levels = [result.alpha / 2, 0.5, 1 - result.alpha / 2]
         lines = np.arange(len(sections)) + shift
         posterior_intervals(ax, lines, np.quantile(draws, levels, axis=1).T)
-    return forest(ax, list(places), sections, 0.0, shift)
+    return ax
 
 
 def forest(

@@ -14,7 +14,7 @@ from pymc_universal._core.intervals import hull, written
 from pymc_universal._core.result import MAX_SHOWN, Facts
 from pymc_universal._core.schema import Dims, Labelled, Schema, array, by_split, dict_of, tuple_of
 from pymc_universal._core.splits import Splits
-from pymc_universal._core.text import coverage, listed, plural, why_no_estimate, widened_fact
+from pymc_universal._core.text import coverage, listed, plural, why_no_estimate, widened_entries
 from pymc_universal._fit.report import (
     ASSUMES,
     BY_SPLITS,
@@ -276,15 +276,6 @@ class ConfidenceSet(HasReport, kind="confidence_set"):
         """The entries whose intervals were widened to the sandwich's, each with the reason."""
         return {label: each.widened for label, each in self._entries() if each.widened}
 
-    @property
-    def _why_widened(self) -> str:
-        """The reason for the first interval that was widened, and the names of them all."""
-        if not self.widened:
-            return ""
-        first, reason = next(iter(self.widened.items()))
-        whose = f"for {first}, " if len(self.widened) > 1 else ""
-        return f"{whose}{reason}. That applies to {listed(list(self.widened))}"
-
     def _headline(self) -> str:
         how = "each on its own" if self.separate else "simultaneously"
         return f"{coverage(self.alpha)} confidence sets, which hold {how}"
@@ -305,7 +296,7 @@ class ConfidenceSet(HasReport, kind="confidence_set"):
             ("No estimate", why_no_estimate({label: each.estimate for label, each in entries})),
             ("Empty", rejected if empty else ""),
             ("Untested", untested if unresolved else ""),
-            widened_fact(self._why_widened),
+            widened_entries(self.widened),
             ("Method", f"{self.method or splits}; random_seed={self.random_seed}"),
             ASSUMES,
             smoothing_fact(self.smoothing, self.bandwidths),

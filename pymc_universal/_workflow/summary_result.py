@@ -21,7 +21,7 @@ from pymc_universal._core.text import (
     p_value_text,
     plural,
     why_no_estimate,
-    widened_fact,
+    widened_entries,
 )
 from pymc_universal._sets.plots import posterior_intervals
 from pymc_universal._sets.result import ConfidenceSet
@@ -153,7 +153,7 @@ class Summary(Result, kind="summary"):
             ("Whole terms", "; ".join(whole)),
             ("Multiplicity", separate if self.sets.separate else adjusted),
             ("Not intervals", gaps),
-            widened_fact(self.sets._why_widened),
+            widened_entries(self.sets.widened),
             ("Model check", self._verdict()),
             ("Seed", f"random_seed={self.sets.random_seed}"),
         ]
