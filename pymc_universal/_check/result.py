@@ -37,6 +37,8 @@ class ModelCheck(Evidence, HasReport, kind="model_check"):
         Each direction's log e-value, the largest first.
     failed : list of str
         If the model is rejected: the first direction, and others that stand out.
+    is_powerless : bool
+        Whether the model was not rejected, on data so few that even a gross fault would be missed.
     findings : dict
         For the first ten directions, the `advice` in words, and the arrays that `plot` draws.
     method : str or None
@@ -71,9 +73,10 @@ class ModelCheck(Evidence, HasReport, kind="model_check"):
     random_seed: int
     method: str | None = None
     weights: dict[str, float] | None = None
+    why_powerless: str | None = None
 
     _schema = Schema(
-        "directions alpha model sorted_by random_seed method weights",
+        "directions alpha model sorted_by random_seed method weights why_powerless",
         findings=dict_of(FINDING),
         log_e_values=array("split"),
         log_denominators=array("split"),
@@ -108,6 +111,15 @@ class ModelCheck(Evidence, HasReport, kind="model_check"):
             return [next(iter(self.directions))]
         return beyond
 
+    @property
+    def is_powerless(self) -> bool:
+        """Whether the model was not rejected, on data so few that a gross fault would be missed."""
+        return bool(self.why_powerless) and not self.reject
+
+    @property
+    def _no_power(self) -> str:
+        return f"The check had almost no power: {self.why_powerless}."
+
     def summary(self) -> pd.DataFrame:
         """Return each direction's log e-value, whether it failed, and if so what to do."""
         table = pd.DataFrame({"log_e_value": self.directions}).rename_axis("direction")
@@ -136,10 +148,11 @@ class ModelCheck(Evidence, HasReport, kind="model_check"):
         return plots.draw(ax, self.findings[direction], title)
 
     def _headline(self) -> str:
-        return "Model check"
+        return f"Check of the model: {self.model}"
 
     def _facts(self) -> Facts:
         failed = self.failed
+        decision, *evidence = self._verdict("the model")
         # Several shapes may point to one remedy, which is printed with the first of them.
         first: dict[str, str] = {}
         for name in filter(self.findings.__contains__, failed):
@@ -154,10 +167,11 @@ class ModelCheck(Evidence, HasReport, kind="model_check"):
             "computed from it, such as a rate, a residual or a group's mean."
         )
         return [
-            ("Model", self.model),
-            *self._verdict("the model"),
+            decision,
+            ("Power", self._no_power if self.is_powerless else ""),
             *zip(("Worst", "Next", "Then"), lines, strict=False),
             ("Note", several if len(failed) > 1 else ""),
+            *evidence,
             ("Experiments", RANDOMISED if self.reject else ""),
             ("Directions", f"{len(self.directions)}: {listed(list(self.directions), 6)}"),
             ("Row order", left_out if self.sorted_by else ""),

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_universal._check import hazards, invariant, moving, sorting
+from pymc_universal._check import hazards, invariant, moving, power, sorting
 from pymc_universal._check.advice import Family
 from pymc_universal._check.directions import family_of, is_binary, step_of, weights_of
 from pymc_universal._check.findings import Finding, findings
@@ -130,6 +130,7 @@ class Runner:
             for obs in self._observed
             if obs.step
         )
+        binary = [is_binary(obs) for obs in self._observed]
         shares = weights_of(directions)
         weights = {directions[j].name: float(shares[j]) for j in ranked}
         return ModelCheck(
@@ -147,6 +148,7 @@ class Runner:
             report=replace(comparison.report(self.test.units, found.suprema), rounded=rounded),
             random_seed=self.test.seed,
             weights=None if self.only_splits else weights,
+            why_powerless=power.why_powerless(comparison.alternative, binary, values, self.alpha),
         )
 
 

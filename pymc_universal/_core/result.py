@@ -19,7 +19,7 @@ from pymc_universal._core.text import from_log
 
 Facts = list[tuple[str, str]]
 MAX_SHOWN = 40  # entries that are printed or drawn; `summary` has them all
-LINE_WIDTH = 96
+LINE_WIDTH = 80
 MIN_TEXT_WIDTH = 40  # characters beside the labels, however long those are
 SMALLEST_P_VALUE = 1e-300  # that is printed from a float, and not from its log
 
@@ -65,11 +65,11 @@ class Result(ABC):
 
     @abstractmethod
     def _headline(self) -> str:
-        """Say what was done."""
+        """Name the user's question."""
 
     @abstractmethod
     def _facts(self) -> Facts:
-        """List what a reader needs, as labels and text."""
+        """List the answer, and then how it was reached, as labels and text."""
 
     @abstractmethod
     def summary(self) -> pd.DataFrame:
@@ -127,7 +127,7 @@ class Result(ABC):
             )
             for label, text in facts
         ]
-        return "\n".join([self._headline(), *lines])
+        return "\n".join([textwrap.fill(self._headline(), LINE_WIDTH), *lines])
 
     def _repr_html_(self) -> str:
         # `tex2jax_ignore` keeps a notebook from reading dollar signs in names as mathematics.
@@ -163,6 +163,9 @@ class Verdict(Result):
     def summary(self) -> pd.DataFrame:
         """Return the evidence and the decision as a table of one row."""
         return pd.DataFrame([self._figures()], index=[self.null])
+
+    def _headline(self) -> str:
+        return f"Test of the null: {self.null}"
 
     def _decision(self, null: str = "the null") -> tuple[str, str]:
         words = f"{null} at α = {self.alpha:g}."
@@ -202,9 +205,9 @@ class Evidence(Verdict):
         if self.p_value < SMALLEST_P_VALUE:
             p_value = from_log(-self._log_evidence)
         return [
+            self._decision(null),
             ("e-value", f"{from_log(self.log_e_value)} (the threshold is {1 / self.alpha:g})"),
             ("p-value", p_value),
-            self._decision(null),
         ]
 
 

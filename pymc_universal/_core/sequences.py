@@ -25,7 +25,7 @@ from pymc_universal._core.intervals import written
 from pymc_universal._core.result import MAX_SHOWN, Evidence, Facts, Result
 from pymc_universal._core.schema import Dims, Labelled, Schema, array
 from pymc_universal._core.streams import STREAM, Stream
-from pymc_universal._core.text import coverage, estimate_fact, from_log, plural
+from pymc_universal._core.text import coverage, estimate_fact, from_log, listed, plural
 
 
 class ModelRun(Protocol):
@@ -50,6 +50,7 @@ class ModelRun(Protocol):
 class Sequential(Result):
     """A result with a path of looks, which resumes from a model's checkpoint or from a stream."""
 
+    method: str
     times: np.ndarray
     checkpoint: ModelRun | None = None
     stream: Stream | None
@@ -81,7 +82,12 @@ class Sequential(Result):
         if len(self.times):
             looks = f"{len(self.times):,}, up to {plural(int(self.times[-1]), self._unit)}"
         settings = self.checkpoint.facts() if self.checkpoint else []
-        return [("Looks", looks), asymptotic_fact(self.guarantee), *settings]
+        return [
+            ("Looks", looks),
+            ("Method", self.method),
+            asymptotic_fact(self.guarantee),
+            *settings,
+        ]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -161,16 +167,15 @@ class SequentialResult(Evidence, Sequential, kind="sequential_test"):
         return pd.DataFrame(columns, index=pd.Index(self.times, name="time"))
 
     def _headline(self) -> str:
-        return f"Sequential test: {self.method}"
+        return f"Sequential test of the null: {self.null}"
 
     def _facts(self) -> Facts:
         crossing = "Not crossed; more data may be added"
         if self.stopping_time is not None:
             crossing = f"First crossed at {plural(self.stopping_time, self._unit)}"
         return [
-            ("Null", self.null),
-            estimate_fact(self.estimate),
             *self._verdict(),
+            estimate_fact(self.estimate),
             ("Path", f"{crossing}. The highest e-value was {from_log(self._log_evidence)}."),
             *self._how(),
         ]
@@ -252,7 +257,7 @@ class ConfidenceSequence(Sequential, kind="confidence_sequence"):
         return pd.DataFrame(ends, index=index.droplevel("entry") if self.lower.ndim == 1 else index)
 
     def _headline(self) -> str:
-        return f"{coverage(self.alpha)} confidence sequence: {self.method}"
+        return f"{coverage(self.alpha)} confidence sequence for {listed(self.labels, 3)}"
 
     def _facts(self) -> Facts:
         wrong = "the model" if self.checkpoint else "a constant value in this family"

@@ -145,12 +145,13 @@ def average_effect(
         )
     covariates, followed = _covariates(regression, every, varied, given)
     found = Averages(regression, covariates, varied.array)
-    example = found.example()
-    if (example == example[0]).all():
-        raise ValueError(f"`{name}` cannot be varied, since the mean does not change with it.")
-    if not np.isfinite(example[:, outcome.columns[0]]).all():
+    examples = found.examples()[..., outcome.columns[0]]
+    examples = examples[np.isfinite(examples).all(axis=(1, 2))]
+    if not len(examples):
         raise ValueError(f"The model's mean is not finite at those `values` of `{name}`.")
-    scale = _scale(regression, contrast, given, bool((example > 0).all()))
+    if (examples == examples[:, :1]).all():
+        raise ValueError(f"`{name}` cannot be varied, since the mean does not change with it.")
+    scale = _scale(regression, contrast, given, bool((examples[-1] > 0).all()))
     if given.steps is not None:
         weights = weights / given.steps[:, None]
 
@@ -249,6 +250,8 @@ def _as_reported(found: EntrySet, scale: Scale) -> EntrySet:
     found = replace(found, curve=np.zeros((0, 2)))
     if not scale.startswith("log"):
         return found
+    if found.large_sample:
+        found = replace(found, large_sample=tuple(np.exp(found.large_sample).tolist()))
     return replace(found, pieces=np.exp(found.pieces), estimate=float(np.exp(found.estimate)))
 
 

@@ -10,17 +10,11 @@ from pymc_universal._core.canvas import Axes, canvas, legend
 from pymc_universal._core.intervals import hull, written
 from pymc_universal._core.result import MAX_SHOWN, Facts
 from pymc_universal._core.schema import Labelled, Schema, array, tuple_of
-from pymc_universal._core.text import (
-    coverage,
-    listed,
-    p_value_text,
-    why_no_estimate,
-    widened_entries,
-)
-from pymc_universal._fit.report import ASSUMES, REPORT, HasReport, ModelReport
+from pymc_universal._core.text import coverage, listed, p_value_text
+from pymc_universal._fit.report import ASSUMES, REPORT, ModelReport
 from pymc_universal._sets.plots import forest
 from pymc_universal._sets.profile import EntrySet
-from pymc_universal._sets.result import ENTRY_SET
+from pymc_universal._sets.result import ENTRY_SET, HasSets, beside
 
 #: What each contrast is called, and its value if there is no effect.
 CONTRASTS = {
@@ -32,7 +26,7 @@ CONTRASTS = {
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class AverageEffect(HasReport, kind="average_effect"):
+class AverageEffect(HasSets, kind="average_effect"):
     """The result of `average_effect`.
 
     Attributes
@@ -49,6 +43,8 @@ class AverageEffect(HasReport, kind="average_effect"):
         The group effects that were put at the mean of their population.
     widened : dict
         The effects whose intervals were widened to the sandwich's, each with the reason.
+    large_sample : dict
+        Wald's interval, which has no guarantee, for each effect whose own is over twice as wide.
     random_seed : int
         Pass this to get the same result again.
     """
@@ -80,11 +76,8 @@ class AverageEffect(HasReport, kind="average_effect"):
         table = pd.DataFrame(rows, list(self.labels), ["estimate", "lower", "upper"])
         return table.assign(p_value=self.p_values)
 
-    @property
-    def widened(self) -> dict[str, str]:
-        """The effects whose intervals were widened to the sandwich's, each with the reason."""
-        pairs = zip(self.labels, self.sets, strict=True)
-        return {label: each.widened for label, each in pairs if each.widened}
+    def _entries(self) -> list[tuple[str, EntrySet]]:
+        return list(zip(self.labels, self.sets, strict=True))
 
     def _variables(self) -> dict[str, Any]:
         table = self.summary()
@@ -103,16 +96,12 @@ class AverageEffect(HasReport, kind="average_effect"):
         intervals = f"{coverage(self.alpha)}{f', {how}' if len(rows) > 1 else ''}"
         typical = f"{listed(self.typical)}: at their population's mean, as for a typical group."
         return [
-            *[
-                (label, f"{each.estimate:.4g} {written(each.pieces)}; p-value {p_value_text(p)}")
-                for label, each, p in rows[:MAX_SHOWN]
-            ],
+            *[(label, _line(each, p_value)) for label, each, p_value in rows[:MAX_SHOWN]],
             ("…", "See `summary()` for the rest." if len(rows) > MAX_SHOWN else ""),
-            ("No estimate", why_no_estimate({label: each.estimate for label, each, _ in rows})),
+            *self._caveats(),
             ("Coverage", intervals),
             ("Averaged over", self.averaged),
             ("Group effects", typical if self.typical else ""),
-            widened_entries(self.widened),
             ASSUMES,
             *self.report.facts(all(each.is_exact for each in self.sets)),
             ("Method", f"{self.method}; random_seed={self.random_seed}"),
@@ -123,3 +112,8 @@ class AverageEffect(HasReport, kind="average_effect"):
         labels = [each.removeprefix(f"{self.variable}: ") for each in self.labels]
         ax = canvas(ax, title, self._name)
         return legend(forest(ax, labels, self.sets, CONTRASTS[self.contrast][1]))
+
+
+def _line(found: EntrySet, p_value: float) -> str:
+    interval = f"{found.estimate:.4g} {written(found.pieces)}"
+    return f"{interval}; p-value {p_value_text(p_value)}{beside(found)}"

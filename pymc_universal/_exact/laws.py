@@ -236,7 +236,9 @@ class Laws:
         if self._centre is None:
             return None
         value, coordinates = self._value(name, position), self._centre.model.coordinates
-        points = [coordinates.natural(coordinates.arbitrary(number)) for number in range(3)]
+        # In the units of a covariate such as a year, a link would be at its limit at every point.
+        units = np.where(coordinates.is_bounded, 1.0, self._centre.model.units)
+        points = [coordinates.natural(units * coordinates.arbitrary(k)) for k in range(3)]
         if len({value(each) for each in points}) == 1:
             return None  # No parameter moves it.
         if name not in self._ranges:

@@ -186,24 +186,23 @@ class RandomizationResult(Verdict, kind="randomization_test"):
         return pd.DataFrame(self._figures(), pd.Index([self.treatment], name="treatment"))
 
     def _headline(self) -> str:
-        return "Randomization test"
+        return f"Test of the null: {self.treatment} changed no outcome"
 
     def _facts(self) -> Facts:
         directions = plural(self.degrees_of_freedom, "direction")
         count = plural(len(self.simulated), "assignment")
         drawn = f"all {count}" if self.is_enumerated else f"{count}; random_seed={self.random_seed}"
-        method = ("Compared with", drawn)
+        method = ("Method", f"Randomization test, against {drawn}")
         if not len(self.simulated):
             method = (
                 "Method",
-                "A martingale. If the propensities were all fixed before the first arm was drawn, "
-                "`adaptive=False` has more power.",
+                "Randomization test, by a martingale. If the propensities were all fixed before "
+                "the first arm was drawn, `adaptive=False` has more power.",
             )
         return [
-            ("Null", f"{self.treatment} changed no outcome"),
+            self._decision(),
             ("p-value", f"{self.p_value:.3g}"),
             ("e-value", from_log(self.log_e_value)),
-            self._decision(),
             ("Statistic", f"{self.statistic:.4g}, in {directions}"),
             method,
             ("Assumes", f"{self.design}. The model need not be right."),

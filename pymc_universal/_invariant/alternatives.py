@@ -55,6 +55,8 @@ def added_span(
         added = span(np.c_[dense, others], beyond=with_null)
         basis = sparse.hstack([with_null, added], format="csc")
         n_added = basis.shape[1] - null.columns.shape[1]
+        if not null.scaled and n_added and groups.shape[1] == len(null.offset):
+            return basis, n_added  # An effect for each row, with known scales, gives Cochran's Q.
     else:
         basis = span(dense, beyond=null.columns)
         n_added = basis.shape[1]

@@ -58,21 +58,17 @@ class InvariantResult(Evidence, kind="invariant_test"):
         """The log of the e-value."""
         return evalues.log_mean(self.log_e_values)
 
-    def _headline(self) -> str:
-        return "Invariant test of a Gaussian linear null"
-
     def _facts(self) -> Facts:
         splits = plural(len(self.log_e_values), "equivariant split")
         method = f"{splits}; random_seed={self.random_seed}"
         if self.n_added:
             method = f"Closed form for {plural(self.n_added, 'added parameter')}, with no split."
         return [
-            ("Null", self.null),
+            *self._verdict(),
+            estimate_fact(self.estimate),
             ("Null space", f"{plural(self.n_nuisance, 'free coefficient')}, whatever the priors"),
             ("Alternative", self.alternative),
-            estimate_fact(self.estimate),
-            *self._verdict(),
-            ("Method", method),
+            ("Method", f"Invariant test of a Gaussian linear null. {method}"),
             ASSUMES,
         ]
 

@@ -14,6 +14,7 @@ from pymc_universal._core import arguments, docstrings
 from pymc_universal._core.guarantees import weakest
 from pymc_universal._core.parallel import one_thread
 from pymc_universal._core.splits import Splits, SplitsLike
+from pymc_universal._core.text import plural
 from pymc_universal._fit.estimators import estimate
 from pymc_universal._fit.report import ModelReport
 from pymc_universal._fit.smoothing import Smoothing
@@ -21,6 +22,7 @@ from pymc_universal._likelihood.bounds import Bounds, OutsideSupport, check_supp
 from pymc_universal._model.prediction import curve
 from pymc_universal._model.prepare import draws, estimates
 from pymc_universal._sets import targets
+from pymc_universal._sets.large_sample import Wald
 from pymc_universal._sets.linear_entry import LinearEntry
 from pymc_universal._sets.profile import Entry, EntrySet
 from pymc_universal._sets.reading import Reading
@@ -130,7 +132,7 @@ def find_sets(request: Request, reading: Reading, simultaneous: bool) -> Confide
     found = {
         (entry.name, entry.position): each
         for table in tables
-        for entry, each in _with_limits(table.sets(), table).items()
+        for entry, each in _beside_large_sample(_with_limits(table.sets(), table), table).items()
     }
     variables = {
         name: VariableSets(
@@ -200,6 +202,42 @@ def _with_limits(sets: dict[Entry, EntrySet], table: Table) -> dict[Entry, Entry
         if not math.isfinite(limit):
             found[entry] = replace(sets[entry], estimate=limit)
     return found
+
+
+def _beside_large_sample(sets: dict[Entry, EntrySet], table: Table) -> dict[Entry, EntrySet]:
+    """Give each set that is over twice as wide as the large-sample interval that, and a reason."""
+    wald = Wald(table.source.full, table.request.alpha * table.share)
+    found = dict(sets)
+    for entry, each in sets.items():
+        if entry.name != curve.NAME and (ends := wald.much_narrower_than(entry, each)):
+            found[entry] = replace(each, large_sample=ends, why_wide=_why_wide(entry, each, table))
+    return found
+
+
+def _why_wide(entry: Entry, found: EntrySet, table: Table) -> str:
+    """Name the likeliest cause of a set's width, and a better route if there is one."""
+    if not table.request.is_exact:
+        return (
+            "An e-value decides, as the arguments ask. Leave out `method`, `splits` and "
+            "`estimator` to get an exact p-value where one applies, which is much narrower."
+        )
+    if found.unresolved:
+        return (
+            "The null could not be maximised at some values, so they stayed in. Centring the "
+            "covariates, or dropping a parameter that the data hardly inform, may help."
+        )
+    if entry in table.exact:
+        return (
+            "The rows, events or groups that bear on it are few, and only more will narrow the set."
+        )
+    size = plural(len(table.source.full.fit.z), "parameter")
+    reason = (
+        "It has no exact tail in this model, so an e-value decides. That costs most where the "
+        f"rows or groups are few for the model's {size}."
+    )
+    if entry.is_bounded:
+        return reason
+    return f"{reason} For a randomised treatment, `randomization_test` has a sharper interval."
 
 
 @dataclass(frozen=True)

@@ -190,5 +190,5 @@ def _region(
         ax.plot(draws[0][::step], draws[1][::step], ".", color="C1", alpha=0.3, label="posterior")
     ax.contourf(x, y, surface, [min(surface.min(), level) - 1, level], colors="C0", alpha=0.2)
     ax.contour(x, y, surface, [level], colors="C0")
-    ax.plot(*(each.estimate for each in sections), "o", color="C0", label="maximum likelihood")
+    ax.plot(*(each.estimate for each in sections), "o", color="C0", label="estimate")
     return ax

@@ -94,6 +94,10 @@ class EntrySet:
         True if it inverts an exact p-value. The curve then holds log(1 / p).
     widened : str or None
         Why it was widened to the sandwich's interval, if it was.
+    large_sample : tuple of float, or None
+        Wald's interval, which has no guarantee, if this set is over twice as wide.
+    why_wide : str or None
+        The reason for that, and any better route.
     """
 
     pieces: np.ndarray
@@ -102,6 +106,8 @@ class EntrySet:
     unresolved: int
     is_exact: bool | None = None
     widened: str | None = None
+    large_sample: tuple[float, float] | None = None
+    why_wide: str | None = None
 
     @classmethod
     def whole(cls, entry: Entry) -> "EntrySet":

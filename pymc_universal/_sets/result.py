@@ -1,6 +1,8 @@
 """The result of `confidence_set`."""
 
 import math
+from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -51,14 +53,62 @@ class VariableSets:
     dims: Dims = ()
 
 
-ENTRY_SET = Schema("estimate unresolved pieces curve is_exact widened").of(EntrySet)
+ENTRY_SET = Schema("estimate unresolved pieces curve is_exact widened large_sample why_wide").of(
+    EntrySet
+)
 VARIABLE_SETS = Schema(
     "shape labels owner first dims", fields={"entries": "sections"}, entries=tuple_of(ENTRY_SET)
 ).of(VariableSets)
 
 
+class HasSets(HasReport):
+    """A result with a confidence set for each of some entries."""
+
+    @abstractmethod
+    def _entries(self) -> list[tuple[str, EntrySet]]:
+        """List each entry's label and set."""
+
+    @property
+    def widened(self) -> dict[str, str]:
+        """The entries whose intervals were widened to the sandwich's, each with the reason."""
+        return {label: each.widened for label, each in self._entries() if each.widened}
+
+    @property
+    def large_sample(self) -> dict[str, tuple[float, float]]:
+        """Wald's interval, which has no guarantee, for each set that is over twice as wide."""
+        return {label: each.large_sample for label, each in self._entries() if each.large_sample}
+
+    def _caveats(self) -> Facts:
+        """Say which entries have no estimate, a wide set or a widened one, and why."""
+        entries = self._entries()
+        by_reason = defaultdict(list)
+        for label, each in entries:
+            if each.why_wide:
+                by_reason[each.why_wide].append(label)
+        wide = (
+            "over twice as wide as the large-sample interval, which has no guarantee and may "
+            "cover less often than it claims."
+        )
+        return [
+            ("No estimate", why_no_estimate({label: each.estimate for label, each in entries})),
+            ("Wide", f"{listed(list(self.large_sample))}: {wide}" if by_reason else ""),
+            *[
+                ("Why wide", f"{listed(labels)}: {reason}" if len(by_reason) > 1 else reason)
+                for reason, labels in by_reason.items()
+            ],
+            widened_entries(self.widened),
+        ]
+
+
+def beside(found: EntrySet) -> str:
+    """Write the large-sample interval that follows a wide set; empty for any other."""
+    if found.large_sample is None:
+        return ""
+    return f"; large-sample, with no guarantee: {written(np.array([found.large_sample]))}"
+
+
 @dataclass(frozen=True, repr=False, eq=False)
-class ConfidenceSet(HasReport, kind="confidence_set"):
+class ConfidenceSet(HasSets, kind="confidence_set"):
     """The result of `confidence_set`: every value that the test does not reject.
 
     Unless `simultaneous=False` was passed, the joint set and all the intervals hold at once: with
@@ -76,6 +126,10 @@ class ConfidenceSet(HasReport, kind="confidence_set"):
         The log-density that each split's estimate gave its D0.
     smoothing : Smoothing or None
         The smoothing that was used, if any.
+    widened : dict
+        The entries whose intervals were widened to the sandwich's, each with the reason.
+    large_sample : dict
+        Wald's interval, which has no guarantee, for each set that is over twice as wide.
     random_seed : int
         Pass this to get the same result again.
     """
@@ -102,7 +156,7 @@ class ConfidenceSet(HasReport, kind="confidence_set"):
     )
 
     def _variables(self) -> dict[str, Any]:
-        summary = self.summary().rename(columns={"mle": "estimate"})
+        summary = self.summary()
         found = {"log_numerators": by_split(self.log_numerators)}
         for column in ("estimate", "lower", "upper"):
             found[column] = Labelled(summary[column], (("entry", summary.index),))
@@ -269,14 +323,13 @@ class ConfidenceSet(HasReport, kind="confidence_set"):
         """Return each entry's maximum-likelihood estimate, and the ends and shape of its set."""
         entries = self._entries()
         rows = [(each.estimate, *hull(each.pieces), _shape(each.pieces)) for _, each in entries]
-        return pd.DataFrame(rows, [label for label, _ in entries], ["mle", "lower", "upper", "set"])
-
-    @property
-    def widened(self) -> dict[str, str]:
-        """The entries whose intervals were widened to the sandwich's, each with the reason."""
-        return {label: each.widened for label, each in self._entries() if each.widened}
+        columns = ["estimate", "lower", "upper", "set"]
+        return pd.DataFrame(rows, [label for label, _ in entries], columns)
 
     def _headline(self) -> str:
+        labels = [label for label, _ in self._entries()]
+        if len(labels) == 1:
+            return f"{coverage(self.alpha)} confidence set for {labels[0]}"
         how = "each on its own" if self.separate else "simultaneously"
         return f"{coverage(self.alpha)} confidence sets, which hold {how}"
 
@@ -289,14 +342,13 @@ class ConfidenceSet(HasReport, kind="confidence_set"):
         untested = f"{plural(unresolved, 'value')} could not be tested, and stayed in."
         return [
             *[
-                (label, f"{written(each.pieces)}; estimate {each.estimate:.4g}")
+                (label, f"{written(each.pieces)}; estimate {each.estimate:.4g}{beside(each)}")
                 for label, each in entries[:MAX_SHOWN]
             ],
             ("…", "See `summary()` for the rest." if len(entries) > MAX_SHOWN else ""),
-            ("No estimate", why_no_estimate({label: each.estimate for label, each in entries})),
+            *self._caveats(),
             ("Empty", rejected if empty else ""),
             ("Untested", untested if unresolved else ""),
-            widened_entries(self.widened),
             ("Method", f"{self.method or splits}; random_seed={self.random_seed}"),
             ASSUMES,
             smoothing_fact(self.smoothing, self.bandwidths),

@@ -140,10 +140,10 @@ class Power(Result, kind="power"):
         failures = int(np.isnan(self.log_e_values).sum()) if self.p_values is None else 0
         failed = f"On {plural(failures, 'data set')} the null could not be maximised."
         return [
+            *lines,
             ("Null", self.null),
             ("Truth", self.truth),
             ("Method", self.method or "the split likelihood ratio"),
-            *lines,
             ("Simulations", f"{self.n_sims:,} for each rate; random_seed={self.random_seed}"),
             ("Not rejected", failed if failures else ""),
         ]
@@ -243,18 +243,14 @@ class MonteCarloResult(Verdict, kind="monte_carlo_test"):
         below = int((self.simulated < self.statistic - TIE).sum())
         return (1 + len(self.simulated) - below) / (1 + len(self.simulated))
 
-    def _headline(self) -> str:
-        if self.exact:
-            return "Exact Monte Carlo likelihood-ratio test"
-        return "Parametric bootstrap likelihood-ratio test, with no finite-sample guarantee"
-
     def _facts(self) -> Facts:
+        method = "Parametric bootstrap likelihood-ratio test, with no finite-sample guarantee"
         return [
-            ("Null", self.null),
-            estimate_fact(self.estimate),
-            ("Statistic", f"{self.statistic:.4g}"),
-            ("p-value", f"{self.p_value:.3g}"),
             self._decision(),
+            ("p-value", f"{self.p_value:.3g}"),
+            estimate_fact(self.estimate),
+            ("Method", "Exact Monte Carlo likelihood-ratio test" if self.exact else method),
+            ("Statistic", f"{self.statistic:.4g}"),
             ("Guarantee", BASES[self.basis]),
             ASSUMES,
             ("Draws", f"{len(self.simulated):,}; random_seed={self.random_seed}"),

@@ -148,9 +148,6 @@ class SplitResult(Evidence, HasReport, kind="split_test"):
         """Return the e-value, the p-value and the decision as a table of one row."""
         return super().summary().assign(n_splits=len(self.splits))
 
-    def _headline(self) -> str:
-        return "Split likelihood-ratio test"
-
     def _facts(self) -> Facts:
         unbounded = int((self.log_denominators == np.inf).sum())
         splits = (
@@ -159,11 +156,11 @@ class SplitResult(Evidence, HasReport, kind="split_test"):
         )
         no_evidence = f"{plural(unbounded, 'split')} had too few rows to settle the null's maximum."
         return [
-            ("Null", self.null),
+            *self._verdict(),
+            estimate_fact(self.estimate, "from the fits to D1"),
             ("Null space", listed(self.null_space) or "one distribution"),
             ("Alternative", self.alternative),
-            estimate_fact(self.estimate, "from the fits to D1"),
-            *self._verdict(),
+            ("Method", "Split likelihood-ratio test"),
             ("Splits", splits),
             ("Split noise", self._noise()),
             ("Rule", RULES[self.rule]),

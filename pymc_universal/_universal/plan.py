@@ -21,7 +21,7 @@ NO_TEST = "no test, since the null fits all that the model does"
 
 # The ways to an exact p-value, as results name them.
 CLOSED_FORM = "the exact t or χ² law of a Normal linear model"
-F_TEST = "the exact F law of a Normal linear model"
+F_TEST = "the exact F or χ² law of a Normal linear model"
 SCAN = "the exact tail of the largest F statistic, by simulation"
 PIVOT = "the exact tail of the likelihood ratio of standardised residuals, by simulation"
 SIMULATED = "the exact tail of a REML t statistic, by simulation"

@@ -55,13 +55,14 @@ class UniversalResult(Evidence, HasReport, kind="universal_test"):
     reason: str = ""
     exact_p_value: float | None = None
     widened: str | None = None
+    claim: str | None = None  # what a rejection shows, if the user's question is put that way
     # These need the model, so they are not saved.
     _at: Callable[[Mapping[Any, Any]], float] | None = None
     _p_value_at: Callable[[Mapping[Any, Any]], float] | None = None
 
     _schema = Schema(
         "log_e_value alpha method null alternative estimate random_seed reason "
-        "exact_p_value widened",
+        "exact_p_value widened claim",
         report=REPORT,
         smoothing=SMOOTHING,
     )
@@ -120,17 +121,24 @@ class UniversalResult(Evidence, HasReport, kind="universal_test"):
         return {"estimate": estimate}
 
     def _headline(self) -> str:
-        return "Universal test"
+        return f"Test that {self.claim}" if self.claim else super()._headline()
+
+    def _decision(self, null: str = "the null") -> tuple[str, str]:
+        if not self.claim:
+            return super()._decision(null)
+        if self.reject:
+            return "Decision", f"That is shown, at α = {self.alpha:g}: the null is rejected."
+        return "Decision", f"That is not shown at α = {self.alpha:g}, and nor is the opposite."
 
     def _facts(self) -> Facts:
         method = self.method[0].upper() + self.method[1:]
         smoothed = "The likelihood was smoothed to keep it bounded." if self.smoothing else ""
         return [
-            ("Null", self.null),
-            ("Alternative", self.alternative),
-            estimate_fact(self.estimate),
             *self._verdict(),
+            estimate_fact(self.estimate),
             widened_fact(self.widened),
+            ("Null", self.null if self.claim else ""),
+            ("Alternative", self.alternative),
             ("Method", f"{method}; random_seed={self.random_seed}"),
             ASSUMES,
             ("Smoothing", smoothed),
@@ -141,8 +149,8 @@ class UniversalResult(Evidence, HasReport, kind="universal_test"):
         if self.exact_p_value is None:
             return super()._verdict(null)
         return [
-            ("p-value", p_value_text(self.exact_p_value)),
             self._decision(null),
+            ("p-value", p_value_text(self.exact_p_value)),
             ("e-value", f"{from_log(self.log_e_value)} (for merging; the p-value decides)"),
         ]
 

@@ -120,6 +120,7 @@ def equivalence_test(
         exact_p_value=least.p_value if is_exact else None,
         report=replace(least.report, maximum="proved" if is_proved else "searched"),
         null=" or ".join(test.null for test in tests) if len(tests) <= 2 else outside,
+        claim=f"{name} is between {ends[0]:g} and {ends[1]:g}",
         estimate={label: value for test in tests for label, value in test.estimate.items()},
         _at=partial(_at, [test.log_e_value_at for test in tests]),
         _p_value_at=partial(_at, [test.p_value_at for test in tests]),

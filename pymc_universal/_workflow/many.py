@@ -61,8 +61,8 @@ class MergedEvidence(Evidence, kind="merged_evidence"):
     def _facts(self) -> Facts:
         assumes = "Each study has data of its own." if self.method == "product" else ""
         return [
-            ("Null", "Every test's null is true."),
             *self._verdict(),
+            ("Null", "Every test's null is true."),
             ("Assumes", assumes),
             asymptotic_fact(self.guarantee),
         ]

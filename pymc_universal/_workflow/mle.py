@@ -94,11 +94,11 @@ class MLEResult(HasReport, kind="maximum_likelihood"):
     def _facts(self) -> Facts:
         point = [f"{name} = {value:.6g}" for name, value in self.summary()["estimate"].items()]
         return [
-            ("Model", self.null),
-            ("Space", listed(self.null_space) or "one distribution"),
-            ("Log-likelihood", f"{self.log_likelihood:.4f}"),
             ("Estimate", listed(point)),
             ("No estimate", why_no_estimate(self.summary()["estimate"].to_dict())),
+            ("Log-likelihood", f"{self.log_likelihood:.4f}"),
+            ("Model", self.null),
+            ("Space", listed(self.null_space) or "one distribution"),
             ("Search", f"{plural(self.n_starts, 'start')} reached {plural(self.n_peaks, 'peak')}"),
             *self.report.facts(),
             _bounds_fact(self.at_bounds),

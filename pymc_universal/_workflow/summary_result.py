@@ -12,17 +12,9 @@ from pymc_universal._check.result import ModelCheck
 from pymc_universal._core import evalues
 from pymc_universal._core.canvas import Axes, legend
 from pymc_universal._core.guarantees import Guarantee, weakest
-from pymc_universal._core.result import MAX_SHOWN, Facts, Result
+from pymc_universal._core.result import LINE_WIDTH, MAX_SHOWN, Facts, Result
 from pymc_universal._core.schema import Labelled, Schema, array
-from pymc_universal._core.text import (
-    coverage,
-    from_log,
-    listed,
-    p_value_text,
-    plural,
-    why_no_estimate,
-    widened_entries,
-)
+from pymc_universal._core.text import coverage, from_log, listed, p_value_text, plural
 from pymc_universal._sets.plots import posterior_intervals
 from pymc_universal._sets.result import ConfidenceSet
 
@@ -85,7 +77,7 @@ class Summary(Result, kind="summary"):
 
     def summary(self) -> pd.DataFrame:
         """Return each entry's estimate, interval, and p-value and e-value against 0."""
-        table = self.sets.summary().rename(columns={"mle": "estimate"}).drop(columns="set")
+        table = self.sets.summary().drop(columns="set")
         if self.p_values is not None:
             table["p_value"] = self.p_values
         table["e_value"] = [
@@ -121,9 +113,16 @@ class Summary(Result, kind="summary"):
 
     def _shown(self) -> pd.DataFrame:
         table = self.summary().map("{:.4g}".format)
+        table["lower"] = table["lower"].replace(f"{np.finfo(float).tiny:.4g}", "above 0")
         if self.p_values is not None:
             table["p_value"] = ["" if math.isnan(p) else p_value_text(p) for p in self.p_values]
         table["e_value"] = ["" if math.isnan(log) else from_log(log) for log in self.log_e_values]
+        if self.posterior is not None:
+            table = table.loc[:, :"e_value"]
+            table["posterior"] = [f"{m:.3g} [{a:.3g}, {b:.3g}]" for a, m, b in self.posterior]
+        if wald := self.sets.large_sample:
+            ends = {label: f"[{low:.3g}, {high:.3g}]" for label, (low, high) in wald.items()}
+            table["large-sample"] = [ends.get(label, "") for label in table.index]
         return table.head(MAX_SHOWN)
 
     def _facts(self) -> Facts:
@@ -149,11 +148,10 @@ class Summary(Result, kind="summary"):
         return [
             ("…", "See `summary()` for the rest." if count > MAX_SHOWN else ""),
             ("Reading", reading),
-            ("No estimate", why_no_estimate(self.summary()["estimate"].to_dict())),
+            *self.sets._caveats(),
             ("Whole terms", "; ".join(whole)),
             ("Multiplicity", separate if self.sets.separate else adjusted),
             ("Not intervals", gaps),
-            widened_entries(self.sets.widened),
             ("Model check", self._verdict()),
             ("Seed", f"random_seed={self.sets.random_seed}"),
         ]
@@ -162,6 +160,8 @@ class Summary(Result, kind="summary"):
         if self.check is None:
             return f"Not made, and the table assumes that the model is right. {self.unchecked}"
         evidence = f"e-value {from_log(self.check.log_e_value)}"
+        if self.check.is_powerless:
+            return f"{self.check._no_power} The table assumes that the model is right."
         if not self.check.reject:
             return f"No fault found ({evidence}). The table assumes that the model is right."
         first = self.check.failed[0]
@@ -172,7 +172,7 @@ class Summary(Result, kind="summary"):
 
     def __repr__(self) -> str:
         headline, facts = super().__repr__().split("\n", 1)
-        return f"{headline}\n{self._shown().to_string()}\n\n{facts}"
+        return f"{headline}\n{self._shown().to_string(line_width=LINE_WIDTH)}\n\n{facts}"
 
     def _repr_html_(self) -> str:
         end = f"{html.escape(self._headline())}</strong>"

@@ -56,6 +56,7 @@ def test_an_old_file_opens_whole(kind, version):
     if (version, kind) == ("version_2", "mle"):
         # The file has the coordinates, by which its rows are now labelled.
         table = table.replace("[0]", "[a/b]").replace("[1]", "[é $x$]")
+    table = table.replace(",mle,", ",estimate,", 1)  # That column has been renamed.
     assert loaded.summary().to_csv(float_format="%.10g") == table
     assert "<b>" not in loaded._repr_html_()
     assert loaded.plot(ax=Figure().subplots()).has_data()

@@ -207,3 +207,16 @@ def test_the_coverage_of_a_risk_difference(spread, least, rng):
         covered.append(found.lower.item() <= truth <= found.upper.item())
     print(f"\nA risk difference, with clusters of spread {spread}: {sum(covered)} of 400")
     assert np.mean(covered) >= least
+
+
+@pytest.mark.parametrize(("family", "peer"), [("bernoulli", smf.logit), ("poisson", smf.poisson)])
+def test_a_covariate_in_large_units_changes_nothing(family, peer):
+    data, formula = BIRTHS.assign(grams=454.0 * BIRTHS.lwt), "ui ~ smoke + grams"
+    formula = formula if family == "bernoulli" else formula.replace("ui", "ftv")
+    result = pu.average_effect("smoke", model=bambi.Model(formula, data, family=family), **QUIET)
+    found = result.summary().estimate.item()
+    assert "exact tail" in result.method
+    expected = (
+        peer(formula.replace("grams", "lwt"), data).fit(disp=0).get_margeff(dummy=True).margeff[0]
+    )
+    assert found == pytest.approx(expected, rel=1e-3)

@@ -30,7 +30,7 @@ def test_a_logistic_interval_is_nearly_the_classical_one(outcomes):
     found = assert_inverts_the_test("b[1]", model=model, **SEED)
     ends = found.interval("b[1]")
     assert 1 < np.ptp(ends) / np.ptp(fit.conf_int()[1]) < 1.12
-    assert found.summary()["mle"].item() == pytest.approx(fit.params[1], abs=1e-4)
+    assert found.summary()["estimate"].item() == pytest.approx(fit.params[1], abs=1e-4)
     odds = pu.confidence_set("odds", model=model, **SEED).interval("odds")
     np.testing.assert_allclose(np.log(odds), ends, atol=0.003)
     assert not found.contains({"b[1]": ends[0]})

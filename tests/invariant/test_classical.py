@@ -159,7 +159,7 @@ def test_the_scales_set_is_the_inverse_of_its_test(rng, scale, power):
         below = pu.universal_test({"s": pu.Between(upper=ends[0])}).e_value
     assert [*e_values, below] == pytest.approx([20, 20, 40], rel=1e-3)
     squares = sm.WLS(y, x, COUNTS.ravel()).fit().ssr
-    assert found["mle"] ** power == pytest.approx(np.sqrt(squares / 60))
+    assert found["estimate"] ** power == pytest.approx(np.sqrt(squares / 60))
     tails = stats.chi2.cdf(np.sort(squares / ends ** (2 * power)), 58)
     assert 0.001 < tails[0] + 1 - tails[1] < 0.01
 

@@ -8,7 +8,7 @@ import pymc_universal as pu
 
 def test_no_end_is_put_where_the_arithmetic_fails():
     found = pu.confidence_set(["eta", "noise"], model=terrain(), random_seed=1)
-    estimate = found.summary()["mle"]
+    estimate = found.summary()["estimate"]
     (least_eta, most_eta), (least_noise, most_noise) = map(found.interval, ("eta", "noise"))
     assert (least_noise, most_eta) == (0, np.inf)
     assert 0 < least_eta < estimate["eta"] and estimate["noise"] < most_noise

@@ -124,7 +124,7 @@ def test_linear_sets_together_and_apart(linear, tmp_path):
     together = pu.confidence_set(model=model, **SEED)
     assert list(together.summary().index) == ["a", "b[wt]", "b[hp]", "sigma"]
     apart = pu.confidence_set("b", model=model, simultaneous=False, **SEED)
-    np.testing.assert_allclose(apart.summary()["mle"], fit.params[1:], rtol=1e-8)
+    np.testing.assert_allclose(apart.summary()["estimate"], fit.params[1:], rtol=1e-8)
     for alpha, sets in ((0.05, apart), (0.05 / 4, together)):
         end = sets.interval("b")[1][0]
         assert pu.invariant_test({"b": {"wt": end}}, model=model).e_value == pytest.approx(

@@ -147,7 +147,7 @@ def test_every_result_agrees_and_can_be_drawn_and_saved(build, tmp_path):
         expected = build()
         null, cause = {"b[0]": 0}, "do not identify" if build is collinear else "keeps rising"
         sets = pu.confidence_set(list(expected), **QUICK)
-        assert_allclose(sets.summary()["mle"], list(expected.values()), atol=1e-4)
+        assert_allclose(sets.summary()["estimate"], list(expected.values()), atol=1e-4)
         tables = [sets, pu.summary(var_names="b[0]", **QUICK), pu.fit_mle()]
         tests = [
             pu.universal_test(null, **QUICK),

@@ -42,7 +42,7 @@ def test_a_contrast_has_the_least_squares_estimate_and_the_set_of_a_relevelled_m
     data, model = teeth
     found = pu.confidence_set(CONTRAST, model=model)
     fit = smf.ols("len ~ supp + C(dose, Treatment('lo'))", data).fit()
-    assert found.summary().loc[CONTRAST, "mle"] == pytest.approx(fit.params.iloc[-1])
+    assert found.summary().loc[CONTRAST, "estimate"] == pytest.approx(fit.params.iloc[-1])
     relevelled = data.assign(dose=data.dose.replace("lo", "base"))
     other = pu.confidence_set("dose[mid]", model=bmb.Model("len ~ supp + dose", relevelled))
     assert found.interval(CONTRAST) == pytest.approx(other.interval("dose[mid]"))

@@ -93,22 +93,26 @@ class Averages:
 
     def _without_idle(self, expression: Variable) -> Variable:
         """Fix the variables that no longer matter, such as the scale of effects that are 0."""
-        first, *others = self._points
-        before = self._evaluated(expression, first)
+        first, *others, last = self._points
+        starts = [(at, self._evaluated(expression, at)) for at in (last, first)]
         for each in self._model_graph.parents(expression):
-            moved = ({**first, each.name: other[each.name]} for other in others)
-            if all(np.array_equal(self._evaluated(expression, at), before) for at in moved):
+            if all(
+                np.array_equal(self._evaluated(expression, {**at, each.name: value}), before, True)
+                for at, before in starts
+                for value in (other[each.name] for other in others)
+            ):
                 fixed = each.value.type.filter_variable(pt.constant(first[each.name]))
                 (expression,) = graph.rewrite([expression], {each.value: fixed})
         return expression
 
+    @np.errstate(all="ignore")
     def _evaluated(self, expression: Variable, values: Values) -> np.ndarray:
         return Reader(at_values(self._model_graph, values, [expression]))()[0]
 
     @compiling()
-    def example(self) -> np.ndarray:
-        """Evaluate the means at some arbitrary parameters. Shape (n_scenarios, n_rows)."""
-        return self._evaluated(self._means, self._points[0])
+    def examples(self) -> np.ndarray:
+        """Evaluate the means at two arbitrary points. Shape (2, n_scenarios, n_rows)."""
+        return np.array([self._evaluated(self._means, self._points[i]) for i in (0, -1)])
 
     @compiling()
     def model_with(self, weights: np.ndarray, scale: Scale) -> Any:

@@ -236,18 +236,22 @@ def mean_at(rows: Rows, known: Values) -> Variable:
 
 
 def arbitrary_points(regression: Regression) -> list[Values]:
-    """Return some values of the parameters, with nothing special about them."""
+    """Return some values of the parameters, with nothing special about them.
+
+    The last is very near the priors' centres, so that a covariate in large units, such as a year,
+    does not drive a link to its limit.
+    """
     compiled = regression.prepared.alternative
     parameters = regression.likelihood.parameters
     named = predictive.by_name(compiled)
     rng = np.random.default_rng(0)
     return [
         named(
-            parameters.base + rng.uniform(-0.3, 0.3, len(parameters.base)),
+            parameters.base + reach * rng.uniform(-0.3, 0.3, len(parameters.base)),
             parameters.nothing_fixed(),
-            rng.normal(size=compiled.transform.n_effects),
+            reach * rng.normal(size=compiled.transform.n_effects),
         )
-        for _ in range(3)
+        for reach in (1, 1, 1, 1e-7)
     ]
 
 
