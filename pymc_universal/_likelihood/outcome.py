@@ -34,7 +34,8 @@ class Outcome:
     manifold : str
         The surface on which that density lies, such as "simplex"; empty for the whole space.
     trials : int or None
-        For binomial and multinomial counts, the column that holds the number of trials.
+        For binomial and multinomial counts, the column that holds the number of trials. For
+        Poisson counts that are to be divided, that of each row's share of its exposure.
     n_bandwidths : int
         How many bandwidths it takes: 0 unless it is smoothed.
     min_bandwidth : float

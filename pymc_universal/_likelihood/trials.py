@@ -1,4 +1,9 @@
-"""Aggregated counts, divided by trial."""
+"""Totals, divided by trial or by exposure.
+
+The packets of a binomial count are independent binomial counts with the same probability. Those of
+a Poisson count are independent Poisson counts, each with a share of the exposure. So the packets
+have the total's likelihood, but for a factor with no parameter in it.
+"""
 
 import itertools
 from collections.abc import Sequence
@@ -10,71 +15,108 @@ from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._likelihood.outcome import Outcome
 
 PACKETS = 120  # a row's trials are dealt into this many, which then serve as its units
-MIN_ROWS, ROWS_PER_PARAMETER = 30, 10  # with fewer rows than either, the trials are split instead
+#: Poisson rows share about this many packets, since any of them can be divided without end.
+POISSON_PACKETS, FEWEST_PACKETS = 1_200, 20
+MOST_TRIALS = 10**9  # that NumPy can deal
+
+#: One row's packets: the outcomes of each, and its trials or its share of the exposure.
+Packets = tuple[np.ndarray, np.ndarray]
 
 
-def are_aggregated(likelihoods: Sequence[Likelihood], dimension: int) -> bool:
-    """Tell whether all the data are counts of trials, in too few rows to split by row."""
-    outcomes = [outcome for likelihood in likelihoods for outcome in likelihood.outcomes]
-    if any(o.trials is None for o in outcomes) or any(each.ordered for each in likelihoods):
-        return False
-    trials = [
-        np.concatenate([_trials(each.outcomes[i]) for i in np.argsort(each.order)])
-        for each in likelihoods
-    ]
-    alike = all(np.array_equal(each, trials[0]) for each in trials)
-    few = len(trials[0]) < max(MIN_ROWS, ROWS_PER_PARAMETER * dimension)
-    return alike and trials[0].max() > 1 and few
-
-
-def _trials(outcome: Outcome) -> np.ndarray:
+def sizes(outcome: Outcome) -> np.ndarray:
+    """Return the trials of each row or cell, as integers, or each row's share of its exposure."""
     assert outcome.trials is not None
     return outcome.columns[outcome.trials]
 
 
-def dealt(likelihoods: Sequence[Likelihood], rng: np.random.Generator) -> list[Likelihood]:
-    """Deal each row's trials at random into packets, alike for every model of the data.
+def is_poisson(outcome: Outcome) -> bool:
+    """Tell whether some totals are divided by exposure."""
+    return sizes(outcome).dtype.kind == "f"
 
-    The packets of a binomial count are independent binomial counts with the same probability.
-    The first model is the alternative.
-    """
+
+def are_alike(likelihoods: Sequence[Likelihood]) -> bool:
+    """Tell whether all the data are totals, which every model would divide in the same way."""
+    if any(each.ordered or any(o.trials is None for o in each.outcomes) for each in likelihoods):
+        return False
+    first, *others = ([each.outcomes[i] for i in np.argsort(each.order)] for each in likelihoods)
+    return all(
+        is_poisson(a) == is_poisson(b) and np.array_equal(sizes(a), sizes(b))
+        for other in others
+        for a, b in zip(first, other, strict=True)
+    )
+
+
+def are_divisible(likelihood: Likelihood) -> bool:
+    """Tell whether some total is more than one trial, and no row is a table of binomial cells."""
+    outcomes = likelihood.outcomes
+    # Validity: one cell's trials may be another's outcome, which its packets in D1 would show.
+    if any(sizes(each).ndim > 1 for each in outcomes):
+        return False
+    return any(is_poisson(each) or sizes(each).max() > 1 for each in outcomes)
+
+
+def dealt(likelihoods: Sequence[Likelihood], rng: np.random.Generator) -> list[Likelihood]:
+    """Deal each row at random into packets, alike for every model. The first is the alternative."""
+    n_rows = sum(map(len, likelihoods[0].outcomes))
     packets = [
-        [_deal(*row, rng) for row in zip(o.values, _trials(o), strict=True)]
+        [
+            deal(y, _even_sizes(size, n_rows), rng)
+            for y, size in zip(o.values, sizes(o), strict=True)
+        ]
         for o in likelihoods[0].outcomes
     ]
-    ends = np.cumsum([0, *(len(row) for rows in packets for row in rows)]).tolist()
+    counts = [[len(own) for _, own in rows] for rows in packets]
+    ends = np.cumsum([0, *itertools.chain(*counts)]).tolist()
     strata = tuple(range(a, b) for a, b in itertools.pairwise(ends) if b > a)
-    first_units = np.cumsum([0, *(sum(map(len, rows)) for rows in packets)]).tolist()
+    first_units = np.cumsum([0, *map(sum, counts)]).tolist()
     result = []
     for likelihood in likelihoods:
-        order = likelihood.order
-        outcomes = tuple(
-            _divided(o, packets[i]) for o, i in zip(likelihood.outcomes, order, strict=True)
+        outcomes = []
+        for outcome, i in zip(likelihood.outcomes, likelihood.order, strict=True):
+            length = sum(counts[i])
+            outcomes.append(
+                replace(divided(outcome, packets[i]), rows=np.arange(length), length=length)
+            )
+        firsts = tuple(first_units[i] for i in likelihood.order)
+        result.append(
+            replace(likelihood, outcomes=tuple(outcomes), first_units=firsts, strata=strata)
         )
-        firsts = tuple(first_units[i] for i in order)
-        result.append(replace(likelihood, outcomes=outcomes, first_units=firsts, strata=strata))
     return result
 
 
-def _deal(counts: np.ndarray, trials: int, rng: np.random.Generator) -> np.ndarray:
-    """Return each packet's count in every category."""
-    left = np.array([counts, trials - counts] if counts.ndim == 0 else counts, dtype=np.int64)
-    if trials >= 10**9:
+def _even_sizes(size: np.ndarray, n_rows: int) -> np.ndarray:
+    if size.dtype.kind == "f":
+        number = int(np.clip(POISSON_PACKETS // n_rows, FEWEST_PACKETS, PACKETS))
+        return np.full(number, size / number)
+    if size >= MOST_TRIALS:
         raise ValueError(
-            f"A row has {trials:,} trials, past the limit of a billion. Split it into several rows."
+            f"A row has {size:,} trials, past the limit of a billion. Split it into several rows."
         )
-    number = min(int(trials), PACKETS)
-    packets = np.zeros((number, len(left)), dtype=np.int64)
-    for i in range(number):
-        packets[i] = rng.multivariate_hypergeometric(left, int(left.sum()) // (number - i))
-        left -= packets[i]
-    return packets
+    number = min(int(size), PACKETS)
+    return (size + np.arange(number)) // max(number, 1)
 
 
-def _divided(outcome: Outcome, packets: list[np.ndarray]) -> Outcome:
+def deal(total: np.ndarray, parts: np.ndarray, rng: np.random.Generator) -> Packets:
+    """Deal one row into packets of the sizes `parts`: (n_packets,), or (n_packets, n_cells)."""
+    if parts.dtype.kind == "f":
+        counts = rng.multinomial(total.astype(np.int64), parts / parts.sum())
+        return np.moveaxis(counts, -1, 0), parts
+    if parts.ndim == 2:
+        cells = [deal(cell, own, rng)[0] for cell, own in zip(total, parts.T, strict=True)]
+        return np.column_stack(cells), parts
+    left = np.array([total, parts.sum() - total] if total.ndim == 0 else total, dtype=np.int64)
+    counts = np.zeros((len(parts), len(left)), dtype=np.int64)
+    for i in np.flatnonzero(parts):
+        is_last = parts[i] == left.sum()
+        counts[i] = left if is_last else rng.multivariate_hypergeometric(left, parts[i])
+        left -= counts[i]
+    return (counts if total.ndim else counts[:, 0]), parts
+
+
+def divided(outcome: Outcome, packets: Sequence[Packets]) -> Outcome:
+    """Put each row's packets in its place. They keep its number in `rows`."""
     assert outcome.trials is not None
-    counts = np.concatenate(packets)
-    divided = outcome.take(np.repeat(np.arange(len(outcome)), [len(row) for row in packets]))
-    divided = divided.with_column(outcome.own, counts if outcome.values.ndim == 2 else counts[:, 0])
-    divided = divided.with_column(outcome.trials, counts.sum(axis=1))
-    return replace(divided, rows=np.arange(len(counts)), length=len(counts))
+    counts, parts = zip(*packets, strict=True)
+    repeated = outcome.take(np.repeat(np.arange(len(outcome)), list(map(len, parts))))
+    repeated = repeated.with_column(outcome.own, np.concatenate(counts))
+    return repeated.with_column(outcome.trials, np.concatenate(parts))

@@ -14,6 +14,7 @@ from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood.parameters import Point
 from pymc_universal._sequential.follow_up import FollowUp
 from pymc_universal._sequential.process import Progress
+from pymc_universal._sequential.totals import BurnIn
 
 ESTIMATORS = {"point": "fixed point", "density": "user's density", "function": "user's function"}
 
@@ -69,6 +70,8 @@ class Checkpoint:
         Those that moving numerators have taken, or the rows that set an invariant run's priors.
     follow_up : FollowUp or None
         For lifetimes with entry times, the data as they have been used.
+    totals : BurnIn or None
+        For a stream of totals, the test of the burn-in.
     """
 
     progress: Progress
@@ -84,6 +87,7 @@ class Checkpoint:
     version_1: dict[str, Any] | None = None
     steps: dict[str, Any] | None = None
     follow_up: FollowUp | None = None
+    totals: BurnIn | None = None
 
     @property
     def unit(self) -> str:
@@ -93,13 +97,24 @@ class Checkpoint:
     def facts(self) -> Facts:
         """Put it in words."""
         estimator = self.settings["estimator"]
+        burn_in = plural(sum(self.progress.start), self.unit)
+        totals = ""
+        if self.totals is not None:
+            burn_in = f"a part of each of the first {burn_in}"
+            totals = "Add new counts as new rows. To add them to old rows would void the guarantee."
         settings = (
-            f"burn-in of {plural(sum(self.progress.start), self.unit)}; estimator: "
+            f"burn-in of {burn_in}; estimator: "
             f"{ESTIMATORS.get(estimator, estimator)}; random_seed={self.random_seed}"
         )
         widths = np.concatenate([np.zeros(0), *self.progress.bandwidths])
         smoothing = smoothing_fact(self.smoothing, widths, "the burn-in")
-        return [("Settings", settings), smoothing, ASSUMES, *self.report.facts()]
+        return [
+            ("Settings", settings),
+            ("Totals", totals),
+            smoothing,
+            ASSUMES,
+            *self.report.facts(),
+        ]
 
 
 CHECKPOINT = Schema(
@@ -107,6 +122,7 @@ CHECKPOINT = Schema(
     progress=Schema("start anchor seen log_numerator bandwidths").of(Progress),
     smoothing=SMOOTHING,
     follow_up=Schema("", entry_times=array("row"), snapshots=array("call", "row")).of(FollowUp),
+    totals=Schema("seen log_numerator log_e_value").of(BurnIn),
     report=REPORT,
     fingerprints=tuple_of(Schema("outcomes covariates points values").of(Fingerprint)),
     draws=Schema("r_hat ess", values=dict_of(array("draw")), log_weights=array("draw")).of(Draws),

@@ -1,6 +1,5 @@
 """Confidence sets that stay valid however often the data are looked at."""
 
-import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -23,6 +22,7 @@ from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._model.prepare.hypothesis import Null
 from pymc_universal._model.prepare.rewriting import SIGNED
 from pymc_universal._model.rewrites.free_coefficients import idle_scales
+from pymc_universal._sequential import totals
 from pymc_universal._sequential.checkpoint import Checkpoint
 from pymc_universal._sequential.linear import LinearStream
 from pymc_universal._sequential.moving import EFFECTS, PLUG_IN
@@ -151,7 +151,10 @@ def confidence_sequence(
     elif run.method == "invariant":
         checkpoint = _in_closed_form(run, streams, alpha, path)
     else:
-        checkpoint = _by_profiling(run, whole, entries, functions, alpha, path, progressbar)
+        run = _narrow_by_burn_in(run, whole, entries, functions, alpha, path)
+        # The burn-in's e-value multiplies the later rows', and may have lost its stake.
+        level = alpha if run.checkpoint.totals is None else alpha * (1 - totals.WEIGHT)
+        checkpoint = _by_profiling(run, whole, entries, functions, level, path, progressbar)
         if not all(each.affine and not each.quotient for each in functions.values()):
             # To fix a nonlinear quantity leaves a region that is not convex.
             checkpoint = replace(checkpoint, report=replace(checkpoint.report, maximum="searched"))
@@ -182,6 +185,14 @@ class _Intersection:
         """Keep what one entry's set has in common with some pieces."""
         self.sets[number] = intervals.common(self.sets[number], pieces)
 
+    def narrow_by(
+        self, entries: Sequence[Entry], full: FullFit, term: Ratio, alpha: float, tolerance: float
+    ) -> None:
+        """Keep the values of each entry that an e-value does not reject."""
+        for number, entry in enumerate(entries):
+            if len(self.sets[number]):
+                self.narrow(number, invert(EntryTest(entry, full, [term], alpha, tolerance)).pieces)
+
     def record(self, time: int) -> None:
         """End a look."""
         self.times.append(time)
@@ -207,6 +218,29 @@ def _in_closed_form(
             path.narrow(number, np.array([look.interval(alpha / len(looks))]))
         path.record(sum(progress.seen))
     return run.stopped_at(progress, process)
+
+
+def _narrow_by_burn_in(
+    run: Run,
+    whole: Null,
+    entries: Sequence[Entry],
+    functions: Mapping[str, Quantity],
+    alpha: float,
+    path: _Intersection,
+) -> Run:
+    """Invert the running ratio of the first rows, if they are totals."""
+    seed = run.checkpoint.random_seed
+    fitter = NullFitter(whole.region, seed, has_totals=True)
+    for look in run.looks_at_totals():
+        fit = fitter(look)
+        if math.isfinite(fit.log_likelihood + look.log_numerator):
+            full = FullFit(look.data, fit, functions, seed)
+            rows = partial(look.data.fix, look.data.fixed)
+            term = Ratio(look.log_numerator + math.log(totals.WEIGHT), rows)
+            path.narrow_by(entries, full, term, alpha, split_tolerance(whole.likelihood))
+        path.record(look.time)
+        run = run.past(look)
+    return run
 
 
 def _by_profiling(
@@ -244,10 +278,8 @@ def _by_profiling(
             if ratio is not None and (look.time >= 2 * narrowed_at or look.time == total):
                 narrowed_at = look.time
                 sums.append((MovingRatio.of(ratio), TOLERANCE))
-            for (term, tolerance), number in itertools.product(sums, range(len(entries))):
-                if len(path.sets[number]):
-                    test = EntryTest(entries[number], full, [term], alpha, tolerance)
-                    path.narrow(number, invert(test).pieces)
+            for term, tolerance in sums:
+                path.narrow_by(entries, full, term, alpha, tolerance)
         path.record(look.time)
     return run.stopped_at(progress, terms)
 

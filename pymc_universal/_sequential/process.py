@@ -170,9 +170,13 @@ class Process:
 
 
 class NullFitter:
-    """Maximises a null in full at every look, starting from the last one's peaks."""
+    """Maximises a null in full at every look, starting from the last one's peaks.
 
-    def __init__(self, region: Region, seed: int) -> None:
+    `has_totals` says that a few rows may be a large sample.
+    """
+
+    def __init__(self, region: Region, seed: int, has_totals: bool = False) -> None:
+        self.has_totals = has_totals
         self.region = region
         self.seed = seed
         self.last: Supremum | None = None
@@ -188,7 +192,7 @@ class NullFitter:
         # With too few rows to pin the null down, it is always valid to count a look as no evidence.
         no_evidence = Supremum.infinite(look.data, self.region)
         is_too_few = look.data.size < FEWEST_ROWS * self.region.dimension
-        if is_too_few and not look.data.likelihood.one_peak:
+        if is_too_few and not (look.data.likelihood.one_peak or self.has_totals):
             return no_evidence
         is_early = look.data.size <= ROWS_A_PARAMETER * self.region.dimension
         most = EARLY_STARTS if is_early else MAX_STARTS

@@ -29,7 +29,8 @@ from pymc_universal._sequential.process import Process, Progress
 
 CHANGED_ROWS = (
     "Cannot resume: the rows that were already seen have changed, in their outcomes or their "
-    "covariates. Covariates that are standardised must keep their old centre and scale."
+    "covariates. Covariates that are standardised must keep their old centre and scale, and new "
+    "counts must be new rows."
 )
 LONGER_FOLLOW_UP = (
     "Cannot resume: the outcomes of rows that were already seen have changed. If censored rows "

@@ -14,7 +14,7 @@ from pymc_universal._likelihood import trials
 from pymc_universal._likelihood.region import Region, restrict
 from pymc_universal._model.compile.model import CompiledModel
 from pymc_universal._model.data_checks import row_order
-from pymc_universal._model.prepare import full_fits
+from pymc_universal._model.prepare import full_fits, totals
 from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._model.prepare.preparation import PreparedModel
 from pymc_universal._sequential import linear, resuming
@@ -24,6 +24,7 @@ from pymc_universal._sequential.linear import LinearProcess, LinearStream
 from pymc_universal._sequential.looks import Schedule, unpaired
 from pymc_universal._sequential.moving import MovingProcess, Stepper
 from pymc_universal._sequential.process import Look, Process, Progress
+from pymc_universal._sequential.totals import BurnIn, looks_at
 from pymc_universal._universal.moving import is_smooth
 from pymc_universal._universal.plan import INVARIANT, MOVING, SPLIT, Structure, choose
 
@@ -37,11 +38,18 @@ BANDWIDTH_ROWS, MIN_BANDWIDTH_ROWS = 50, 10
 
 @dataclass(frozen=True)
 class Run:
-    """A process, with the models of its alternative and its null, and where it is to go on."""
+    """A process, with the models of its alternative and its null, and where it is to go on.
+
+    Attributes
+    ----------
+    of_totals : Process or None
+        The same with rows that can be divided, if the burn-in is to be tested.
+    """
 
     process: Process
     models: list[CompiledModel]
     checkpoint: Checkpoint
+    of_totals: Process | None
 
     @classmethod
     def of(
@@ -76,7 +84,12 @@ class Run:
         smoother = comparison.smoother
         size = restrict(alternative.parameters, {}, {}).dimension
         follow_up = alternative.follow_up if isinstance(alternative, InCalendarTime) else None
-        _check_order(prepared, comparison, size)
+        # A run that began with a burn-in that only trained goes on so.
+        has_own_burn_in = burn_in is not None or (earlier is not None and earlier.totals is None)
+        opened = None
+        if not has_own_burn_in and isinstance(estimator, str) and estimator in ("auto", "map"):
+            opened = totals.divisible(comparison)
+        _check_order(prepared, comparison, size, opened is not None)
         fitter = prepared.estimator(alternative)
         own = comparison.null.likelihood
         if earlier is not None and len(set(earlier.progress.seen)) > 1:
@@ -115,6 +128,13 @@ class Run:
         report = prepared.report(other, method == "invariant" or is_proved(own, null.region))
         if method == "moving" or (earlier is not None and earlier.report.maximum == "searched"):
             report = replace(report, maximum="searched")
+        of_totals = None
+        tested_burn_in = earlier.totals if earlier else None
+        if opened is not None:
+            of_totals = replace(
+                process, alternative=opened.alternative, null=opened.null.likelihood
+            )
+            tested_burn_in = tested_burn_in or BurnIn((0,) * len(alternative.outcomes))
         checkpoint = Checkpoint(
             progress=progress,
             batch_size=batch_size,
@@ -126,8 +146,9 @@ class Run:
             report=report,
             steps=earlier.steps if earlier else None,
             follow_up=follow_up,
+            totals=tested_burn_in,
         )
-        return cls(process, models, checkpoint)
+        return cls(process, models, checkpoint, of_totals)
 
     @property
     def method(self) -> str | None:
@@ -145,6 +166,19 @@ class Run:
                 drawn[particles.r_hat, particles.ess] = particles
             yield look
         warn_of_poor_mixing(list(drawn.values()), "refreshes")
+
+    def looks_at_totals(self) -> list[Look]:
+        """Go through the new rows of the burn-in, if they are totals."""
+        if self.of_totals is None or self.checkpoint.totals is None:
+            return []
+        return list(
+            looks_at(self.of_totals, self.checkpoint.totals, self.checkpoint.progress.start)
+        )
+
+    def past(self, look: Look, log_e_value: float = 0.0) -> "Run":
+        """Record the last of those looks."""
+        tested = BurnIn(look.progress.seen, look.log_numerator, log_e_value)
+        return replace(self, checkpoint=replace(self.checkpoint, totals=tested))
 
     def is_wald(self, region: Region) -> bool:
         """Tell whether, with a fixed estimate, every row can be a look at no extra cost."""
@@ -229,7 +263,9 @@ def _burn_in(process: Process, given: int | None, estimator: Any, n_parameters: 
     return max(rows, BANDWIDTH_ROWS) if needs_bandwidth else rows
 
 
-def _check_order(prepared: PreparedModel, comparison: Comparison, size: int) -> None:
+def _check_order(
+    prepared: PreparedModel, comparison: Comparison, size: int, is_opened: bool
+) -> None:
     likelihood = comparison.alternative
     lengths = {outcome.length for outcome in likelihood.outcomes}
     row_order.check_arrival_order(likelihood, prepared.alternative.model_graph)
@@ -240,10 +276,11 @@ def _check_order(prepared: PreparedModel, comparison: Comparison, size: int) -> 
             "Some rows are in a Potential and some are not, so there is no order in which the data "
             "arrived. Put them in one variable in time order, with `pm.Censored` for censoring."
         )
-    if trials.are_aggregated([likelihood], size) and 1 < sum(map(len, likelihood.outcomes)) <= size:
+    are_totals = trials.are_alike([likelihood]) and trials.are_divisible(likelihood)
+    if are_totals and not is_opened and 1 < sum(map(len, likelihood.outcomes)) <= size:
         raise UnsupportedModelError(
-            "The data are totals, with no order in which the trials arrived. Give a row for each "
-            "trial or each day, or test the totals once with `split_lrt`."
+            "The data are a few totals, with no order in which the trials arrived. A new run tests "
+            "them at once if `burn_in` and `estimator` are left out. Or give a row for each trial."
         )
     estimator = prepared.options.estimator
     if (

@@ -15,7 +15,7 @@ from pymc_universal._model.prepare import estimates, preparation
 from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._model.prepare.hypothesis import Null
 from pymc_universal._model.prepare.rewriting import SIGNED
-from pymc_universal._sequential import moving
+from pymc_universal._sequential import moving, totals
 from pymc_universal._sequential.checkpoint import Checkpoint
 from pymc_universal._sequential.linear import LinearStream
 from pymc_universal._sequential.process import NullFitter
@@ -120,10 +120,14 @@ def sequential_lrt(
     )
     question = {"alpha": alpha}
     run = Run.of(comparison, question, smoothing, batch_size, burn_in, random_seed, earlier, known)
+    run, early_times, early_values = _test_burn_in(run, tested)
     if stream and run.method == "invariant":
         times, values, checkpoint = _in_closed_form(run, stream)
     else:
         times, values, checkpoint = _by_fitting(run, tested, estimator, progressbar)
+    if checkpoint.totals is not None:
+        times = [*early_times, *times]
+        values = [*early_values, *(checkpoint.totals.log_e_value + each for each in values)]
     if resume is not None:
         times = [*resume.times, *times]
         values = [*resume.log_e_values, *values]
@@ -136,6 +140,19 @@ def sequential_lrt(
         checkpoint,
         estimates.from_all_rows(plain),
     )
+
+
+def _test_burn_in(run: Run, null: Null) -> tuple[Run, list, list]:
+    """Test the first rows, if they are totals. Return too the times and the log e-values."""
+    fitter = NullFitter(null.region, run.checkpoint.random_seed, has_totals=True)
+    times = []
+    values = []
+    for look in run.looks_at_totals():
+        log_ratio = evalues.log_ratio(look.log_numerator, fitter(look).log_likelihood)
+        times.append(look.time)
+        values.append(totals.log_e_value(float(log_ratio)))
+        run = run.past(look, values[-1])
+    return run, times, values
 
 
 def _in_closed_form(run: Run, stream: LinearStream) -> tuple[list, list, Checkpoint]:

@@ -27,11 +27,13 @@ class SimulatedModel(preparation.PreparedModel):
 
     _reader = staticmethod(rewriting.read_copy)
 
-    def likelihood(self, compiled: CompiledModel, kernel: Edges | None = None) -> Likelihood:
+    def likelihood(
+        self, compiled: CompiledModel, kernel: Edges | None = None, opened: bool = False
+    ) -> Likelihood:
         """Return the likelihood of the outcomes that are now held."""
-        if (compiled, kernel) not in self._bound:
-            return super().likelihood(compiled, kernel)
-        functions = compiled.likelihood(self.unit_dim, self.options.engine, kernel)
+        if (compiled, kernel, opened) not in self._bound:
+            return super().likelihood(compiled, kernel, opened)
+        functions = compiled.likelihood(self.unit_dim, self.options.engine, kernel, opened)
         return self.checks.applied(functions.bind())
 
     def check_possible(self, compiled: CompiledModel) -> None:

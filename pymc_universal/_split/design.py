@@ -13,9 +13,12 @@ from pymc_universal._fit.estimators.linearised import is_crowded
 from pymc_universal._likelihood import trials
 from pymc_universal._likelihood.interface import Likelihood
 from pymc_universal._model.data_checks import row_order
-from pymc_universal._model.prepare import units
+from pymc_universal._model.prepare import totals, units
 from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._split.method import SplitTest
+
+MIN_ROWS, ROWS_PER_PARAMETER = 30, 10  # with fewer rows than either, totals are dealt into packets
+MAX_POISSON_ROWS = 300  # with more, the packets would take too long
 
 
 def default_test(
@@ -27,24 +30,41 @@ def default_test(
 
 
 def by_trial(comparison: Comparison, scheme: schemes.Scheme, seed: int) -> Comparison:
-    """Divide a few totals into packets of trials, unless some argument refers to their rows."""
-    options, null = comparison.model.options, comparison.null
-    both = [comparison.alternative, null.likelihood]
+    """Divide a few totals into packets, unless some argument refers to their rows."""
+    n_rows = sum(map(len, comparison.alternative.outcomes))
     if (
-        options.refers_to_rows
+        comparison.model.options.refers_to_rows
         or schemes.names_units(scheme)
-        or not trials.are_aggregated(both, comparison.size)
+        or n_rows >= max(MIN_ROWS, ROWS_PER_PARAMETER * comparison.size)
+        or not _can_be_dealt_apart(comparison.alternative)
+        or (opened := totals.divisible(comparison)) is None
+        or not trials.are_divisible(opened.alternative)
     ):
         return comparison
+    null = comparison.null
+    both = [opened.alternative, opened.null.likelihood]
     alternative, own = trials.dealt(both, seeded_rng(seed, TRIALS))
+    what = "exposure" if all(map(trials.is_poisson, own.outcomes)) else "trials"
     full_fit = comparison.full_fit
     return replace(
         comparison,
         alternative=alternative,
         null=replace(null, likelihood=own),
         full_fit=full_fit and replace(full_fit, n_rows=max(map(len, own.outcomes))),
-        units="Packets of each row's trials, dealt at random, since the rows are too few to split.",
+        units=f"Packets of each row's {what}, dealt at random, as the rows are too few to split.",
     )
+
+
+def _can_be_dealt_apart(likelihood: Likelihood) -> bool:
+    """Tell whether counts with no trials are few enough, and none could be another's covariate."""
+    outcomes = likelihood.outcomes
+    if all(each.trials is not None for each in outcomes):
+        return True
+    # Validity: one variable may read another of its length as a plain array, which the graph hides.
+    # Its packets in D1 would then show the other's total.
+    lengths = [each.length for each in outcomes]
+    may_read_another = any(lengths.count(o.length) > 1 and o.covariate_columns for o in outcomes)
+    return sum(map(len, outcomes)) <= MAX_POISSON_ROWS and not may_read_another
 
 
 def best_estimator(comparison: Comparison) -> Estimator:

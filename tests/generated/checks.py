@@ -186,6 +186,8 @@ def other_writing(subject):
 def sequential_lrt(subject):
     result = pu.sequential_lrt(subject.null, **subject.options)
     is_credible(np.max(result.log_e_values, initial=-np.inf), subject.case.null_is_true)
+    if result.checkpoint.totals is not None:
+        assert result.times[0] == len(result.checkpoint.totals.seen), "the first totals only train"
 
 
 def invariant_test(subject):
@@ -241,9 +243,43 @@ def select_model(subject):
 
 
 def prediction_set(subject):
+    """A set holds its median."""
     new_data = subject.new_data()
-    sets = pu.prediction_set(new_data if len(new_data) else None, **subject.options).summary()
-    assert len(sets), "no row has a set"
+    new_data = new_data if len(new_data) else None
+    sets = pu.prediction_set(new_data, **subject.options)
+    assert len(sets.summary()), "no row has a set"
+    if sets.lower is not None:
+        is_inside = (sets.lower <= sets.prediction) & (sets.prediction <= sets.upper)
+        assert is_inside.all(), "a set leaves out its own median"
+
+
+def prediction_by_level(subject):
+    """Of the rows of each level, about half are held out, and few of those are missed."""
+    case, new_data = subject.case, subject.new_data()
+    if subject.writing.in_bambi:
+        new_data = writings.table(case)
+    by = "x" if subject.writing.in_bambi else "y_x"
+    sets = pu.prediction_set(new_data, by=by, alpha=0.25, **subject.options)
+    for level, n_held_out in zip(
+        *sets.thresholds[["level", "n_calibration"]].T.values, strict=True
+    ):
+        n_covered = sets.contains(case.y)[case.x == level].sum()
+        assert n_covered >= 0.75 * (n_held_out + 1), "too few held-out rows of a level are covered"
+
+
+def prediction_in_new_groups(subject):
+    """The old rows, passed as new groups, are covered at least as often as the held-out ones."""
+    case, new_data = subject.case, subject.new_data()
+    if subject.writing.in_bambi:
+        new_data = writings.table(case).assign(unit=-1)
+    elif "y_unit" in new_data:
+        new_data["y_unit"] = -1
+    sets = pu.prediction_set(new_data, alpha=0.25, **subject.options)
+    if sets.is_in_new_group is not None:
+        assert case.structure == "random intercepts", "a new group has no population"
+        (n_held_out,) = sets.thresholds["n_calibration"]
+        covered = sets.contains(case.y).sum() / case.shape[1]
+        assert covered >= 0.75 * (n_held_out + 1), "too few held-out groups are covered"
 
 
 def confidence_band(subject):
@@ -290,7 +326,8 @@ def simulate_power(subject):
 
 
 #: The checks that may refuse an ordinary case, since they apply only to some models or data.
-PARTICULAR = (invariant_test, prediction_set, confidence_band, randomization_test)
+PREDICTING = (prediction_set, prediction_by_level, prediction_in_new_groups)
+PARTICULAR = (invariant_test, *PREDICTING, confidence_band, randomization_test)
 PARTICULAR += (average_effect, sample_size)
 IN_ORDER = (sequential_lrt, confidence_sequence)
 SIMULATING = (monte_carlo_lrt, simulate_power)

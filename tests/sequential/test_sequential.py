@@ -151,7 +151,7 @@ def test_data_with_no_order():
     with pm.Model():
         pm.Binomial("y", 1000, pm.Beta("p", 1, 1, shape=2), observed=[100, 200])
         with pytest.raises(pu.UnsupportedModelError, match="no order"):
-            pu.sequential_lrt({"p": 0.1})
+            pu.sequential_lrt({"p": 0.1}, burn_in=1)
 
 
 def test_confidence_sequence_closed_form(rng):

@@ -45,6 +45,8 @@ class CompiledLikelihood:
         What runs the likelihood.
     kernel : tuple or None
         The kernel with which to convolve the continuous variables, if any.
+    opened : bool
+        Whether the rows of Poisson counts and of binomial tables are to be divisible too.
     """
 
     def __init__(
@@ -54,6 +56,7 @@ class CompiledLikelihood:
         unit_dim: str | None,
         backend: Backend,
         kernel: smoothing.Edges | None,
+        opened: bool,
     ) -> None:
         if transform.size > MAX_PARAMETERS:
             raise TooManyParameters(
@@ -84,7 +87,7 @@ class CompiledLikelihood:
         self.nonlinear_in = structure.nonlinear_in(model_graph) - self.concave_in
 
         bandwidths = pt.vector("bandwidths", dtype="float64")
-        self.terms = self._lift(unit_dim, bandwidths, kernel, kind.needs_moments)
+        self.terms = self._lift(unit_dim, bandwidths, kernel, kind.needs_moments, opened)
         self.support_moves = kernel is None and any(term.support_moves for term in self.terms)
         columns = [bandwidths, *(row.holder for each in self.terms for row in each.inputs)]
         inputs = [transform.z, transform.fixed, *columns]
@@ -106,6 +109,7 @@ class CompiledLikelihood:
         bandwidths: Variable,
         kernel: smoothing.Edges | None,
         moments: bool,
+        opened: bool,
     ) -> list[RowTerms]:
         """Write each observed variable's log-density as a graph of any rows."""
         transform = self.transform
@@ -123,7 +127,9 @@ class CompiledLikelihood:
             if count:
                 own = pt.specify_shape(bandwidths[end - count : end], (count,))
                 smoothed = smoothing.log_density(obs, own, kernel or ())
-            lifted.append(RowTerms(transform, obs, axis, smoothed, live, stand_ins, moments))
+            lifted.append(
+                RowTerms(transform, obs, axis, smoothed, live, stand_ins, moments, opened)
+            )
             lifted[-1].n_bandwidths = count
         return lifted
 

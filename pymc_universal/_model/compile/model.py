@@ -95,9 +95,12 @@ class CompiledModel:
         unit_dim: str | None = None,
         backend: Backend = "numpy",
         kernel: smoothing.Edges | None = None,
+        opened: bool = False,
     ) -> CompiledLikelihood:
         """Return the programs of the likelihood."""
-        return self._once(CompiledLikelihood, self.transform, self._kind, unit_dim, backend, kernel)
+        return self._once(
+            CompiledLikelihood, self.transform, self._kind, unit_dim, backend, kernel, opened
+        )
 
     def prior(self, backend: Backend = "numpy") -> Prior:
         """Return the log prior."""

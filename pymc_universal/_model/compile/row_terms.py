@@ -19,7 +19,7 @@ from pymc_universal._model.graphs.dists import (
 )
 from pymc_universal._model.graphs.functions import Reader
 from pymc_universal._model.graphs.rows import CoupledRows, Rows
-from pymc_universal._model.read.model_graph import ObservedRV
+from pymc_universal._model.read.model_graph import ModelGraph, ObservedRV
 from pymc_universal._model.read.repairs import log_density
 from pymc_universal._model.rewrites.conditionals import joint_terms
 
@@ -41,6 +41,8 @@ class RowTerms:
         The inputs that are not data.
     moments : bool
         Whether to lift a Normal distribution's mean and scale too.
+    opened : bool
+        Whether the rows of Poisson counts and of binomial tables are to be divisible too.
     """
 
     def __init__(
@@ -52,6 +54,7 @@ class RowTerms:
         live: set[Variable],
         stand_ins: dict[Variable, Variable],
         moments: bool = False,
+        opened: bool = False,
     ) -> None:
         self.observed = observed
         self.axis = axis
@@ -62,9 +65,16 @@ class RowTerms:
         stand_ins = dict(stand_ins)
         joint = observed.dependence == "joint"
         trials = _trials(observed, transform, stand_ins) if smoothed is None else None
+        if trials is None and opened and can_be_opened(observed, transform.model_graph):
+            trials = _sizes(observed, stand_ins)
         if trials is not None:
             outcomes[trials] = 0
-            dist = redrawn(observed.dist, [trials, *arguments(observed.dist)[1:]])
+            size, *rest = arguments(observed.dist)
+            if dist_name(observed.dist) == "Poisson":
+                size = size * pt.shape_padright(trials, observed.data.ndim - 1)
+            else:
+                size = trials
+            dist = redrawn(observed.dist, [size, *rest])
             term = log_density(name, dist, observed.value)
         elif joint:
             term = pt.zeros_like(observed.value)
@@ -183,6 +193,28 @@ def _trials(
     trials = pt.vector(dtype="int64")
     stand_ins[trials] = pt.full(observed.data.shape[:1], count, dtype="int64")
     return trials
+
+
+def can_be_opened(observed: ObservedRV, model_graph: ModelGraph) -> bool:
+    """Tell whether a variable is Poisson counts, or a table of binomial ones, that can be dealt."""
+    if observed.term is not None or observed.axis or model_graph.effects:
+        return False
+    if dist_name(observed.dist) == "Binomial":
+        count = arguments(observed.dist)[0]
+        return observed.data.ndim == 2 and graph.is_function_of(count, set())
+    return dist_name(observed.dist) == "Poisson"
+
+
+def _sizes(observed: ObservedRV, stand_ins: dict[Variable, Variable]) -> Variable:
+    """Make a column of each row's share of the exposure, or of each cell's trials."""
+    shape = observed.data.shape
+    if dist_name(observed.dist) == "Poisson":
+        whole = pt.ones(shape[:1], dtype="float64")
+    else:
+        whole = pt.full(shape, arguments(observed.dist)[0], dtype="int64")
+    sizes = pt.tensor(dtype=whole.dtype, shape=(None,) * whole.ndim)
+    stand_ins[sizes] = whole
+    return sizes
 
 
 def _may_mix(dist: Variable | None) -> bool:

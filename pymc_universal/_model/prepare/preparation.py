@@ -141,7 +141,7 @@ class PreparedModel:
         screening.check_units(likelihood)
         self.checks = screening.screen(functions, likelihood, unmeasured)
         functions.reference.check(likelihood)
-        self._bound = {(self.restricted, None): self._marked(likelihood)}
+        self._bound = {(self.restricted, None, False): self._marked(likelihood)}
 
     def _marked(self, likelihood: Likelihood) -> Likelihood:
         return initial_values.attached(self.checks.applied(likelihood), self.model)
@@ -195,15 +195,17 @@ class PreparedModel:
             replace(integration, as_states=False), (), self.options.variant
         )
 
-    def likelihood(self, compiled: CompiledModel, kernel: Edges | None = None) -> Likelihood:
-        """Return the likelihood of the user's data."""
-        if (compiled, kernel) not in self._bound:
-            functions = compiled.likelihood(self.unit_dim, self.options.engine, kernel)
+    def likelihood(
+        self, compiled: CompiledModel, kernel: Edges | None = None, opened: bool = False
+    ) -> Likelihood:
+        """Return the likelihood of the user's data. If `opened`, any totals can be dealt."""
+        if (key := (compiled, kernel, opened)) not in self._bound:
+            functions = compiled.likelihood(self.unit_dim, self.options.engine, kernel, opened)
             likelihood = functions.bind()
             if kernel is None:
                 functions.reference.check(likelihood)
-            self._bound[compiled, kernel] = self._marked(likelihood)
-        return self._bound[compiled, kernel]
+            self._bound[key] = self._marked(likelihood)
+        return self._bound[key]
 
     def check_possible(self, compiled: CompiledModel) -> None:
         """Refuse outcomes that the model cannot produce."""
