@@ -139,10 +139,28 @@ def test_a_new_study_gets_the_marginal_law(rng):
         pu.prediction_set({"error": 0.1}, model=meta_analysis(errors[:8], errors[:8]))
 
 
-def test_groups_that_differ_by_more_than_their_effects_are_refused(table):
+UNLIKE = {
+    "covariate": lambda tau: pm.Normal("level", pm.Normal("b") * np.sin(np.arange(40)), tau),
+    "walk": lambda tau: pm.GaussianRandomWalk(
+        "level", 0, tau, init_dist=pm.Normal.dist(), steps=39
+    ),
+    "sums": lambda tau: tau * pm.Normal("step", shape=40).cumsum(),
+}
+
+
+@pytest.mark.parametrize("form", ["walk", "sums"])
+def test_a_series_is_no_population_of_rows(form, table):
     with pm.Model():
-        mean = pm.Normal("slope") * np.sin(np.arange(40))
-        level = pm.Normal("level", mean, pm.HalfNormal("tau"), shape=40)
+        pm.Normal("y", UNLIKE[form](pm.HalfNormal("tau")), 1, observed=table.y[:40])
+        with pytest.raises(pu.UnsupportedModelError):
+            pu.prediction_set()
+
+
+@pytest.mark.parametrize("form", UNLIKE)
+def test_groups_that_differ_by_more_than_their_effects_are_refused(form, table):
+    table = table[:400]
+    with pm.Model():
+        level = UNLIKE[form](pm.HalfNormal("tau"))
         pm.Normal("y", level[pm.Data("clinic", table.clinic.to_numpy())], observed=table.y)
         with pytest.raises(ValueError, match="does not say what a new group is like"):
             pu.prediction_set({"clinic": 40})

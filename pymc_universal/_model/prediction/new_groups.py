@@ -18,6 +18,7 @@ from pymc_universal._core.columns import label
 from pymc_universal._core.text import shown
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs.dists import dist_name
 from pymc_universal._model.prediction import groups, predictive, rows
 from pymc_universal._model.prediction.from_arrays import Arrays
 from pymc_universal._model.prediction.regression import Regression
@@ -58,12 +59,18 @@ class NewGroups:
         return [each.value.type.shape for each in effects]
 
     @property
+    def _are_independent(self) -> bool:
+        """Whether there are effects, and none is the state of a series."""
+        effects = self.regression.prepared.alternative.model_graph.effects
+        return {dist_name(each.prior) for each in effects} == {"Normal"}
+
+    @property
     def _is_by_row(self) -> list[bool]:
         """Mark the arrays of effects that have an entry for each row, and no index."""
         size = self.regression.old_rows.count
         covariates = self.regression.covariates
         is_direct = isinstance(covariates, Arrays) and size not in covariates.levels.values()
-        return [is_direct and size in shape for shape in self._shapes]
+        return [is_direct and self._are_independent and size in shape for shape in self._shapes]
 
     def old_groups(self) -> np.ndarray:
         """Number the groups of the rows with outcomes. Nested ones go by the outermost."""
@@ -91,11 +98,21 @@ class NewGroups:
         }
         return self.regression.at(NewData(columns, pd.RangeIndex(len(for_groups))))
 
-    @np.errstate(all="ignore")
     def check_alike(self) -> None:
         """Refuse groups that differ by more than their effects, so that none can stand in."""
         if not self.names:
             return
+        if not (self._are_independent and self._are_alike()):
+            raise ValueError(
+                f"{self.example}, which is an unseen level, and the model does not say what a new "
+                "group is like. The groups must differ only by independent effects from one "
+                "population, which can be integrated out. Give any covariate of the groups an "
+                "entry for each row."
+            )
+
+    @np.errstate(all="ignore")
+    def _are_alike(self) -> bool:
+        """Tell whether all groups give a row the same law, once they have the same effects."""
         regression = self.regression
         compiled = regression.prepared.alternative
         old = _old_places(regression)
@@ -104,17 +121,12 @@ class NewGroups:
         probes = self._mixed(np.full(len(one_of_each), old[0]), one_of_each)
         parameters = regression.likelihood.parameters
         z = parameters.base + 0.1 * np.sin(1.0 + np.arange(len(parameters.base)))
-        no_effects = np.zeros(compiled.transform.n_effects)
-        values = predictive.by_name(compiled)(z, parameters.nothing_fixed(), no_effects)
+        same_effects = 0.1 * _standard_draws(self._shapes)[0] + 0.03
+        values = predictive.by_name(compiled)(z, parameters.nothing_fixed(), same_effects)
         y = regression.likelihood.outcomes[0].values[0]
         batches = predictive.predictives(probes, [values])
         logs = np.concatenate([b.log_density(np.full(len(b.lowest), y)) for b in batches])
-        if not (len(no_effects) and np.allclose(logs, logs[0], SAME_ROW, 0, equal_nan=True)):
-            raise ValueError(
-                f"{self.example}, which is an unseen level, and the model does not say what a new "
-                "group is like. The groups must differ only by effects from a population, which "
-                "can be integrated out. Give any covariate of the groups an entry for each row."
-            )
+        return np.allclose(logs, logs[0], SAME_ROW, 0, equal_nan=True)
 
     def draws(self, d1: Subset, z: np.ndarray) -> list[Values]:
         """Return the fitted values, with the effects of a new group drawn from their population."""
