@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -14,6 +14,14 @@ Evaluations = tuple[np.ndarray, np.ndarray]
 
 #: The same, and then the Hessians, with shape (n_points, n_params, n_params).
 Derivatives = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+REMEMBERED = 4  # points whose values are kept
+
+
+def remembering(objective: Objective) -> Objective:
+    """Keep the last few evaluations, as a climb starts at the best of some points just compared."""
+    at = lru_cache(maxsize=REMEMBERED)(lambda point: objective(np.frombuffer(point).copy()))
+    return lambda z: at(np.asarray(z, dtype=float).tobytes())
 
 
 def at_points(objective: Objective, points: np.ndarray) -> Evaluations:

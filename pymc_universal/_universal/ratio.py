@@ -12,7 +12,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -25,7 +25,7 @@ from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._likelihood.region import Region
 from pymc_universal._likelihood.regression import Batch
 from pymc_universal._likelihood.stack import Stack
-from pymc_universal._optimize.problem import Box, Evaluations, Problem
+from pymc_universal._optimize.problem import Box, Evaluations, Objective, Problem, remembering
 from pymc_universal._universal.infimum_starts import InfimumStarts
 from pymc_universal._universal.paths import PastFit, Path
 from pymc_universal._universal.tolerances import RIPPLE
@@ -35,7 +35,6 @@ PLUG_IN = 0.03
 NEGLIGIBLE = 4.0  # nats below the best, at which a term is not worth evaluating
 MAX_COSTLY_TERMS = 4  # that are kept near the data, where rows are not independent
 FAR_TERMS = 2  # of each sort, that are kept for what they add far from the data
-REMEMBERED = 4  # points whose values are kept
 FARTHEST = 200.0  # that a log or a logit is taken to be, at the end of its range
 
 
@@ -141,17 +140,11 @@ class InverseSum(Subset):
         return [self.whole]
 
     @cached_property
-    def _remembered(self) -> Callable[[bytes], tuple[float, np.ndarray]]:
-        """A climb starts at the best of some points that have just been compared."""
-
-        @lru_cache(maxsize=REMEMBERED)
-        def at(point: bytes) -> tuple[float, np.ndarray]:
-            return minus_log_sum(*self._log_terms(np.frombuffer(point).copy()))
-
-        return at
+    def _remembered(self) -> Objective:
+        return remembering(lambda z: minus_log_sum(*self._log_terms(z)))
 
     def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
-        return self._remembered(np.asarray(z, dtype=float).tobytes())
+        return self._remembered(z)
 
     def problem(self, box: Box) -> Problem:
         """Pose the search. The sum has kinks only where the likelihood has."""

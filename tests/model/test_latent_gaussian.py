@@ -21,7 +21,8 @@ def normal(y, mean, covariance):
 
 def solver(model):
     read = PreparedModel(model, Options())
-    return type(read.likelihood(read.restricted).on()._solver).__name__
+    found = read.likelihood(read.restricted).on()._solver
+    return getattr(found, "__name__", type(found).__name__)
 
 
 @pytest.fixture(scope="module")
@@ -128,7 +129,7 @@ def test_a_gaussian_process(rng, form):
         pm.Normal("y", gp.prior("f", X=x[:, None]), pm.HalfNormal("noise"), observed=y)
     covariance = 0.8**2 * np.exp(-((x[:, None] - x) ** 2) / 2 / 0.7**2) + 0.3**2 * np.eye(60)
     found = log_likelihood(model, {"eta": 0.8, "ell": 0.7, "noise": 0.3})
-    assert solver(model) == "Crossed"
+    assert solver(model) == "shared_by_all"
     assert found == pytest.approx(normal(y, 0, covariance), abs=1e-3)
     assert pu.universal_test({"eta": 0}, model=model, **SEED).reject
 

@@ -1,5 +1,6 @@
 """Operations that PyTensor lacks, or would run as a loop that takes long to compile."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,6 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
-from scipy import signal
 
 from pymc_universal._model.graphs import compat
 
@@ -36,10 +36,9 @@ class LinearFilter(compat.Differentiable):
     def perform(self, node: Apply, inputs: Sequence[np.ndarray], outputs: list) -> None:
         """Filter each series."""
         x, rho = inputs
-        y = outputs[0][0] = np.empty(x.shape)
-        for index in np.ndindex(rho.shape[:-1]):
-            series = (..., *index, slice(None))
-            y[series] = signal.lfilter([1.0], np.append(1.0, -rho[index]), x[series])
+        y = outputs[0][0] = np.array(x, order="C")
+        series = y.reshape(math.prod(y.shape[:-1]), y.shape[-1])
+        _filter(series, np.array(rho, order="C").reshape(-1, self.order))
 
     def pullback(self, inputs: Sequence, outputs: Sequence, weights: Sequence) -> list[Variable]:
         """Run the same filter backward in time."""
@@ -49,6 +48,16 @@ class LinearFilter(compat.Differentiable):
         axes = [*range(x.ndim - rho.ndim), -1]
         by_lag = [(by_x[..., i:] * y[..., :-i]).sum(axes) for i in range(1, self.order + 1)]
         return [by_x, pt.stack(by_lag, axis=-1)]
+
+
+@numba.njit(cache=True)
+def _filter(series: np.ndarray, rho: np.ndarray) -> None:
+    """Filter each row in place. The rows of `rho` are taken in turn, and then again."""
+    for s in range(len(series)):
+        own = rho[s % len(rho)]
+        for t in range(series.shape[1]):
+            for lag in range(min(len(own), t)):
+                series[s, t] += own[lag] * series[s, t - 1 - lag]
 
 
 @compat.vectorize.register(LinearFilter)

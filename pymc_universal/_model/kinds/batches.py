@@ -23,7 +23,7 @@ from pymc_universal._model.kinds.predictors import (
     design_of,
     table_of,
 )
-from pymc_universal._optimize.problem import Evaluations
+from pymc_universal._optimize.problem import Evaluations, Objective, remembering
 
 #: From some subsets' tables of predictors, to each one's value and the gradient along the tables.
 Integrals = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -122,10 +122,17 @@ class Batched(Integrated):
         own = by_block[:, pattern.block_of_term[self.numbers]]
         return table[0] + (table[1 : 1 + size] * own).sum(axis=0)
 
-    def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
+    def _integral_at(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         table, chain_rule = self._predictors(z[None])
         values, by_table = self._alone(table)
         return float(values[0]), chain_rule(by_table)[0]
+
+    @cached_property
+    def _remembered(self) -> Objective:
+        return remembering(self._integral_at)
+
+    def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
+        return self._remembered(z)
 
     @property
     def stacks_with(self) -> Hashable:

@@ -17,6 +17,16 @@ def largest_colour(pattern: Pattern) -> tuple[int, int, int]:
     return int(counts.argmax()), int(counts.max()), int(counts.sum() - counts.max())
 
 
+def shared_by_all(residual: np.ndarray, loading: np.ndarray) -> Solution:
+    """Integrate out effects that every term has. The shapes are those of `Crossed.__call__`."""
+    factor = np.linalg.cholesky(loading.T @ loading + np.eye(loading.shape[1]))
+    effects = linalg.cho_solve((factor, True), residual @ loading, check_finite=False)
+    inverse_root = linalg.lapack.dtrtri(factor, lower=True)[0]
+    covariance_loading = (inverse_root.T @ inverse_root @ loading.T).T
+    penalty = 2 * np.log(factor.diagonal()).sum() + effects @ effects
+    return Solution.of_posterior(residual, loading, effects, covariance_loading, penalty)
+
+
 class Crossed:
     """Eliminates the largest factor, whose effects share no term, and factors what is left.
 
@@ -37,8 +47,6 @@ class Crossed:
         self.rest = rest.reshape(len(index), -1)
         self.shape = (len(levels), len(used))
         self.cells = self.first[:, None] * len(used) + self.rest
-        #: Whether every term has every other effect, in order.
-        self.is_full = self.rest.shape[1] == len(used) and (self.rest == np.arange(len(used))).all()
 
     def __call__(self, residual: np.ndarray, loading: np.ndarray) -> Solution:
         """Integrate out the effects. The shapes are (n_terms,) and (n_terms, n_colours)."""
@@ -76,8 +84,6 @@ class Crossed:
 
     def _dense(self, other: np.ndarray) -> np.ndarray | None:
         """Return the loadings with a column for each effect, unless they are few."""
-        if self.is_full:
-            return other
         if other.shape[1] <= FEW_COLOURS:
             return None
         places = np.arange(len(other))[:, None] * self.shape[1] + self.rest
@@ -101,5 +107,4 @@ class Crossed:
         """Multiply each term's loadings by a matrix, and keep the entries for its own effects."""
         if design is None:
             return np.einsum("nij,nj->ni", matrix.take(self._pairs), other)
-        product = design @ matrix
-        return product if self.is_full else np.take_along_axis(product, self.rest, axis=1)
+        return np.take_along_axis(design @ matrix, self.rest, axis=1)

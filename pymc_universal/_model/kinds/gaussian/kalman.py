@@ -37,16 +37,18 @@ class Steps(NamedTuple):
     size: int
 
 
-@numba.njit(cache=True)
-def _transition(steps: Steps, step: int, rho: np.ndarray, move: np.ndarray) -> None:
-    """Fill in the matrix that moves the state. At time 0 it forgets the last block."""
-    block = steps.block[step]
-    time = steps.time[step]
-    move[:] = 0
-    for chain in range(steps.first_chain[block], steps.first_chain[block + 1] if time else 0):
-        length = steps.chains[chain, 1]
-        order = steps.chains[chain, 2]
-        at = steps.chains[chain, 3]
+@numba.njit(cache=True, inline="always")
+def _transition(
+    chains: np.ndarray, first: int, stop: int, time: int, rho: np.ndarray, move: np.ndarray
+) -> None:
+    """Fill in the matrix that moves some chains' state. At time 0 it forgets the last block."""
+    for i in range(len(move)):
+        for j in range(len(move)):
+            move[i, j] = 0
+    for chain in range(first, stop if time else 0):
+        length = chains[chain, 1]
+        order = chains[chain, 2]
+        at = chains[chain, 3]
         for lag in range(order):
             if time >= length:
                 move[at + lag, at + lag] = 1
@@ -57,10 +59,11 @@ def _transition(steps: Steps, step: int, rho: np.ndarray, move: np.ndarray) -> N
                 move[at, at + lag] = rho[chain, lag]
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=True, inline="always")
 def _multiply(left: np.ndarray, right: np.ndarray, product: np.ndarray) -> None:
-    product[:] = 0
     for i in range(left.shape[0]):
+        for j in range(right.shape[1]):
+            product[i, j] = 0
         for k in range(left.shape[1]):
             if left[i, k]:
                 for j in range(right.shape[1]):
@@ -101,14 +104,15 @@ def forward(
         time = steps.time[step]
         block = steps.block[step]
         if term < 0:
-            _transition(steps, step, rho, move)
+            first, stop = steps.first_chain[block], steps.first_chain[block + 1]
+            _transition(steps.chains, first, stop, time, rho, move)
             _multiply(move, covariances[step], half)
             _multiply(move, half.T, covariances[step + 1])
             for i in range(size):
                 for j in range(size):
                     if move[i, j]:
                         means[step + 1, i] += move[i, j] * means[step, j]
-            for chain in range(steps.first_chain[block], steps.first_chain[block + 1]):
+            for chain in range(first, stop):
                 if time < steps.chains[chain, 1]:
                     effect = steps.chains[chain, 0] + time
                     at = steps.chains[chain, 3]
@@ -160,9 +164,10 @@ def backward(
         time = steps.time[step]
         block = steps.block[step]
         if term < 0:
-            _transition(steps, step, rho, move)
+            first, stop = steps.first_chain[block], steps.first_chain[block + 1]
+            _transition(steps.chains, first, stop, time, rho, move)
             _multiply(move, covariances[step], half)
-            for chain in range(steps.first_chain[block], steps.first_chain[block + 1]):
+            for chain in range(first, stop):
                 if time >= steps.chains[chain, 1]:
                     continue
                 effect = steps.chains[chain, 0] + time
@@ -215,3 +220,23 @@ def backward(
                 by_covariance[slot, i] += by_gain[i] * loading[term, colour] / 2
             by_loading[term, colour] = total
     return by_residual, by_variance, by_loading, by_drift, by_sd, by_rho
+
+
+@numba.njit(cache=True, error_model="numpy")
+def with_gradient(
+    fields: tuple,
+    residual: np.ndarray,
+    loading: np.ndarray,
+    drift: np.ndarray,
+    sd: np.ndarray,
+    rho: np.ndarray,
+) -> tuple[float, tuple]:
+    """Return the log-likelihood, and what `backward` does.
+
+    `fields` are those of `Steps`. Numba is slow to take in a named tuple, beside a short series.
+    """
+    steps = Steps(*fields)
+    filtered = forward(steps, residual, loading, drift, sd, rho)
+    predicted, variance = filtered[0], filtered[1]
+    value = -np.sum(np.log(2 * np.pi * variance) + (residual - predicted) ** 2 / variance) / 2
+    return value, backward(steps, residual, loading, sd, rho, filtered)

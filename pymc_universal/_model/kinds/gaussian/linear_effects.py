@@ -16,7 +16,7 @@ from pymc_universal._model.compile.kind import NotIntegrable
 from pymc_universal._model.graphs import graph
 from pymc_universal._model.kinds.effects import Effects, Integrated, flattened, remembered
 from pymc_universal._model.kinds.gaussian.blocks import Blocks
-from pymc_universal._model.kinds.gaussian.crossed import Crossed, largest_colour
+from pymc_universal._model.kinds.gaussian.crossed import Crossed, largest_colour, shared_by_all
 from pymc_universal._model.kinds.gaussian.solution import Solution
 from pymc_universal._model.kinds.gaussian.state_space import Chains, StateSpace
 from pymc_universal._model.rewrites import latent_series
@@ -42,6 +42,8 @@ class LinearPredictors(Integrated):
         pattern, chains = self.likelihood.pattern, self.likelihood.chains
         if chains is not None:
             return StateSpace(pattern, chains, self.numbers)
+        if (pattern.index == pattern.index[0]).all():
+            return shared_by_all
         return (Crossed if _is_crossed(pattern) else Blocks)(pattern, self.numbers)
 
     @remembered

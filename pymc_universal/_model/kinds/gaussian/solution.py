@@ -42,8 +42,9 @@ class Solution(NamedTuple):
         posterior mean of each term's effects, and `covariance_loading` their covariance times its
         loadings. `penalty` is the posterior precision's log-determinant plus the means' squares.
         """
-        noise = residual - (loading * effects).sum(axis=1)
+        noise = residual - np.einsum("...i,...i", loading, effects)
         value = -(len(noise) * math.log(2 * math.pi) + penalty + noise @ noise) / 2
         # The gradient is the mean of the complete-data gradient over the effects' posterior.
         by_loading = noise[:, None] * effects - covariance_loading
-        return cls(float(value), noise, (covariance_loading * loading).sum(axis=1), by_loading)
+        leverage = np.einsum("ti,ti->t", covariance_loading, loading)
+        return cls(float(value), noise, leverage, by_loading)

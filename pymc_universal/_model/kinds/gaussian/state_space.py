@@ -1,6 +1,5 @@
 """Latent autoregressions and random walks, integrated in linear time by the Kalman filter."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -120,13 +119,10 @@ class StateSpace:
         """
         drift, sd, rho = (np.array(each, order="C") for each in dynamics)
         loading = np.ascontiguousarray(loading)
-        rho = rho[self.by_block]
-        filtered = kalman.forward(self.steps, residual, loading, drift, sd, rho)
-        predicted, variance = filtered[:2]
-        value = -np.sum(np.log(2 * math.pi * variance) + (residual - predicted) ** 2 / variance) / 2
-        by_residual, by_variance, by_loading, by_drift, by_sd, by_rho = kalman.backward(
-            self.steps, residual, loading, sd, rho, filtered
+        value, gradients = kalman.with_gradient(
+            tuple(self.steps), residual, loading, drift, sd, rho[self.by_block]
         )
+        by_residual, by_variance, by_loading, by_drift, by_sd, by_rho = gradients
         leverage = 2 * by_variance - by_residual**2 + 1
         by_dynamics = by_drift, by_sd, by_rho[np.argsort(self.by_block)]
         return Solution(float(value), -by_residual, leverage, by_loading, by_dynamics)
