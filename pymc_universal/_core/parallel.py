@@ -4,8 +4,7 @@ import contextlib
 import functools
 import itertools
 import threading
-import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import BrokenExecutor
 from typing import TypeVar
 
@@ -20,13 +19,20 @@ Output = TypeVar("Output")
 QUIET_SECONDS = 2.0
 BATCH = 25  # items for each core
 
+_terminal = threading.Lock()  # held by the outermost bar, since two would overwrite each other
+
 
 def tracked(
-    items: Iterable[Item], done: Callable[[Item], int], total: int, progressbar: bool, label: str
+    items: Iterable[Item],
+    done: Callable[[Item], int],
+    total: int,
+    progressbar: bool,
+    label: str | Sequence[str],
 ) -> Iterator[Item]:
     """Pass items on, with a progress bar once they have taken a while.
 
-    Meanwhile BLAS has one thread: the matrices are small, and sums then round alike on any `cores`.
+    `label` describes them all, or each one while it is awaited. Meanwhile BLAS has one thread: the
+    matrices are small, and sums then round alike on any `cores`.
     """
     columns = [
         progress.TextColumn("{task.description}", markup=False),
@@ -39,16 +45,29 @@ def tracked(
     bar = progress.Progress(
         *columns, console=console, transient=True, redirect_stdout=False, redirect_stderr=False
     )
-    task = bar.add_task(label, total=total)
-    start = time.monotonic()
+    labels = iter([label] if isinstance(label, str) else label)
+    task = bar.add_task(next(labels, ""), total=total)
+    with one_thread, _shown_when_slow(bar) if progressbar else contextlib.nullcontext():
+        for item in items:
+            yield item
+            bar.update(task, completed=done(item), description=next(labels, None))
+
+
+@contextlib.contextmanager
+def _shown_when_slow(bar: progress.Progress) -> Iterator[None]:
+    """Start a bar after a quiet spell, even within the first item, unless another is in use."""
+    if not _terminal.acquire(blocking=False):
+        yield
+        return
+    timer = threading.Timer(QUIET_SECONDS, bar.start)
     try:
-        with one_thread:
-            for item in items:
-                yield item
-                bar.update(task, completed=done(item))
-                if progressbar and time.monotonic() - start > QUIET_SECONDS:
-                    bar.start()
+        timer.start()
+        yield
     finally:
+        timer.cancel()
+        _terminal.release()
+        if timer.is_alive():
+            timer.join()
         if bar.live.is_started:
             bar.stop()
 
@@ -91,7 +110,7 @@ def parallel_map(
     *,
     cores: int,
     progressbar: bool,
-    label: str,
+    label: str | Sequence[str],
     total: int | None = None,
 ) -> list[Output]:
     """Apply `function` to every item, in order. A failure of any item fails the whole map.

@@ -284,7 +284,7 @@ class _Inversion:
             below = min(self.profile.local(inside), -tolerance)
             points.append((near, math.sqrt(max(depth + below, 0))))
         previous, growth = math.inf, GROWTH
-        is_slow = is_jump_real = False
+        is_slow = is_refitted = is_jump_real = False
         for _ in range(MAX_STEPS):
             if len(points) > 1:
                 (second, high), (first, low) = sorted(points, key=lambda p: abs(p[1] - target))[:2]
@@ -307,8 +307,12 @@ class _Inversion:
             # A secant that has hardly cut the miss gives way to one bisection, or one full growth.
             is_slow = not is_slow and abs(excess - aim) > SLOW * abs(previous - aim)
             previous = excess
-            is_jump = far - near < max(step, near) / 32 and min(above, -below) > JUMP
-            if is_jump and not is_jump_real:
+            is_narrow = far - near < max(step, near) / 32
+            if is_narrow and below < -JUMP and not (is_refitted or outside in self.rejected):
+                is_refitted = True
+                if self.profile.local_again(outside) < 0:
+                    break
+            if is_narrow and min(above, -below) > JUMP and not is_jump_real:
                 is_jump_real = self._rejects(outside)
                 if not is_jump_real:
                     break

@@ -46,6 +46,12 @@ class Entry:
         lower.flat[self.position], upper.flat[self.position] = low, high
         return {self.name: (lower, upper)}
 
+    def left_free(self, bounds: Bounds) -> Bounds:
+        """Return some bounds on its variable, less those on this entry."""
+        lower, upper = (np.array(end, dtype=float) for end in bounds)
+        lower.flat[self.position], upper.flat[self.position] = -np.inf, np.inf
+        return lower, upper
+
     @property
     def is_bounded(self) -> bool:
         """Whether the range has a finite end."""
@@ -98,6 +104,8 @@ class EntrySet:
         Wald's interval, which has no guarantee, if this set is over twice as wide.
     why_wide : str or None
         The reason for that, and any better route.
+    failure : str or None
+        Why its search failed, if it did. The set is then the whole range.
     """
 
     pieces: np.ndarray
@@ -108,11 +116,13 @@ class EntrySet:
     widened: str | None = None
     large_sample: tuple[float, float] | None = None
     why_wide: str | None = None
+    failure: str | None = None
 
     @classmethod
-    def whole(cls, entry: Entry) -> "EntrySet":
-        """Return the set of an entry about which the data say nothing."""
-        return cls(np.array([[entry.lower, entry.upper]]), np.zeros((0, 2)), math.nan, 0)
+    def whole(cls, entry: Entry, failure: str | None = None) -> "EntrySet":
+        """Return the set of an entry about which the data say nothing, or whose search failed."""
+        pieces = np.array([[entry.lower, entry.upper]])
+        return cls(pieces, np.zeros((0, 2)), math.nan, 0, failure=failure)
 
 
 @dataclass(frozen=True)
@@ -358,6 +368,13 @@ class Profile:
         """Return the excess by local fits, which overstate it. They may stop at `enough`."""
         total = self.sum_at(t).local(self.threshold + enough, self.threshold)
         return self._record(t, total)
+
+    def local_again(self, t: float) -> float:
+        """Fit a value anew, from any better peak that its neighbours have found since."""
+        del self._sums[t]
+        for peaks in self._peaks.values():
+            peaks.pop(t, None)
+        return self.local(t)
 
     def searched(self, t: float, enough: float = 0.0) -> float:
         """Return a lower bound on the excess, whose searches may stop at `enough`."""

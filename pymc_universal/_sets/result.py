@@ -53,9 +53,9 @@ class VariableSets:
     dims: Dims = ()
 
 
-ENTRY_SET = Schema("estimate unresolved pieces curve is_exact widened large_sample why_wide").of(
-    EntrySet
-)
+ENTRY_SET = Schema(
+    "estimate unresolved pieces curve is_exact widened large_sample why_wide failure"
+).of(EntrySet)
 VARIABLE_SETS = Schema(
     "shape labels owner first dims", fields={"entries": "sections"}, entries=tuple_of(ENTRY_SET)
 ).of(VariableSets)
@@ -78,6 +78,11 @@ class HasSets(HasReport):
         """Wald's interval, which has no guarantee, for each set that is over twice as wide."""
         return {label: each.large_sample for label, each in self._entries() if each.large_sample}
 
+    @property
+    def failed(self) -> dict[str, str]:
+        """The entries whose sets are their whole ranges as a search failed, each with the cause."""
+        return {label: each.failure for label, each in self._entries() if each.failure}
+
     def _caveats(self) -> Facts:
         """Say which entries have no estimate, a wide set or a widened one, and why."""
         entries = self._entries()
@@ -89,8 +94,13 @@ class HasSets(HasReport):
             "over twice as wide as the large-sample interval, which has no guarantee and may "
             "cover less often than it claims."
         )
+        estimates = {label: each.estimate for label, each in entries if not each.failure}
         return [
-            ("No estimate", why_no_estimate({label: each.estimate for label, each in entries})),
+            *[
+                ("Failed", f"{label}: its set is its whole range. {cause}")
+                for label, cause in self.failed.items()
+            ],
+            ("No estimate", why_no_estimate(estimates)),
             ("Wide", f"{listed(list(self.large_sample))}: {wide}" if by_reason else ""),
             *[
                 ("Why wide", f"{listed(labels)}: {reason}" if len(by_reason) > 1 else reason)
@@ -130,6 +140,8 @@ class ConfidenceSet(HasSets, kind="confidence_set"):
         The entries whose intervals were widened to the sandwich's, each with the reason.
     large_sample : dict
         Wald's interval, which has no guarantee, for each set that is over twice as wide.
+    failed : dict
+        The entries whose sets are their whole ranges as a search failed, each with the cause.
     random_seed : int
         Pass this to get the same result again.
     """

@@ -14,8 +14,7 @@ such as a scale of 0, and one beyond a prior's bound.
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -27,7 +26,7 @@ from pymc_universal._core.guarantees import Guarantee, weakest
 from pymc_universal._core.parallel import parallel_map
 from pymc_universal._exact.tests import Tails
 from pymc_universal._exact.tolerances import REPORTED_SHARE
-from pymc_universal._likelihood.bounds import Between, Bounds
+from pymc_universal._likelihood.bounds import Between, Bounds, OutsideSupport
 from pymc_universal._model.prepare.tolerances import NATURAL_ENDS
 from pymc_universal._sets.entry_tests import EntryTests
 from pymc_universal._sets.exact_entry import ExactEntry
@@ -42,6 +41,9 @@ from pymc_universal._universal.exact import ExactDesign
 from pymc_universal._universal.plan import CLOSED_FORM, MOVING, NO_TEST, SPLIT
 from pymc_universal._universal.request import Request
 from pymc_universal._universal.result import UniversalResult
+
+#: The errors of one entry's search that leave the rest of the table standing.
+FAILURES = NullFitError, np.linalg.LinAlgError, ArithmeticError
 
 
 class Term(NamedTuple):
@@ -94,6 +96,8 @@ class Table:
             test = source.closed_form(domain, share)
             self.tests[entry] = test or source.test(entry, self._weights(entry))
         self._boundaries: dict[tuple[Entry, float], UniversalResult | None] = {}
+        self._failed: set[Entry] = set()
+        self._log_e_values: dict[tuple[Entry, float, float], float] = {}
 
     def _may_pool(self, entry: Entry) -> bool:
         """An entry keeps its own share if the split test cannot serve for all its values."""
@@ -136,22 +140,67 @@ class Table:
         ]
 
     def sets(self) -> dict[Entry, EntrySet]:
-        """Find each entry's set."""
-        found = self._inverted_e_values()
-        # The entries share their fits and simulations, so they stay in one process.
-        inverted = parallel_map(
-            ExactEntry.invert,
-            list(self.exact.values()),
+        """Find each entry's set. That of one whose search fails is its whole range."""
+        portable = {
+            entry: test
+            for entry in self._by_e_value
+            if isinstance(test := self.tests[entry], EntryTest) and not test.invariant
+        }
+        searched = parallel_map(
+            _inverted,
+            list(portable.values()),
+            cores=self.request.cores,
+            progressbar=self.request.progressbar,
+            label=self._labels("Finding the ends of", portable),
+        )
+        by_entry = dict(zip(portable, searched, strict=True))
+        # The rest of the work shares its fits and simulations, so it stays in one process.
+        finished = parallel_map(
+            lambda entry: self._finished(entry, by_entry.get(entry)),
+            list(self.tests),
             cores=1,
             progressbar=self.request.progressbar,
-            label="Finding the exact ends",
+            label=self._labels("Finding the set of", self.tests),
         )
-        for entry, exact in zip(self.exact, inverted, strict=True):
-            if entry in found:
-                pieces = intervals.union(np.vstack([exact.pieces, found[entry].pieces]))
-            else:
-                pieces = self._within_e_value(entry, exact.pieces)
-            found[entry] = replace(exact, pieces=pieces)
+        return dict(zip(self.tests, finished, strict=True))
+
+    def _labels(self, action: str, entries: Iterable[Entry]) -> list[str]:
+        """Describe the work on each entry, under the user's name for it."""
+        names = {
+            (target.layout.name, position): label
+            for target in self.reading.targets.values()
+            for position, label in zip(target.positions, target.labels, strict=True)
+        }
+        return [f"{action} {names[entry.name, entry.position]}" for entry in entries]
+
+    def _finished(self, entry: Entry, searched: EntrySet | None) -> EntrySet:
+        """Return an entry's set, given any inversion of its e-value that has been made."""
+        failure = searched.failure if searched else None
+        if failure is None:
+            try:
+                return self._set_of(entry, searched)
+            except FAILURES as error:
+                failure = _cause(error)
+        self._failed.add(entry)
+        return EntrySet.whole(self.domains[entry], failure)
+
+    def _set_of(self, entry: Entry, searched: EntrySet | None) -> EntrySet:
+        if entry not in self.exact:
+            return self._by_its_e_value(entry, searched)
+        exact = self.exact[entry].invert()
+        if entry not in self._by_e_value:
+            return replace(exact, pieces=self._within_e_value(entry, exact.pieces))
+        both = np.vstack([exact.pieces, self._by_its_e_value(entry, searched).pieces])
+        return replace(exact, pieces=intervals.union(both))
+
+    def _by_its_e_value(self, entry: Entry, searched: EntrySet | None) -> EntrySet:
+        test = self.tests[entry]
+        has_no_test = NO_TEST in self._weights(entry)
+        if isinstance(test, LinearEntry):
+            return EntrySet.whole(entry) if has_no_test else test.invert()
+        found = EntrySet.whole(entry) if has_no_test else searched or invert(test)
+        for side in (-1, 1):
+            found = self._completed(entry, found, side)
         return found
 
     def _within_e_value(self, entry: Entry, pieces: np.ndarray) -> np.ndarray:
@@ -175,32 +224,6 @@ class Table:
         if variable := parameters.variables.get(entry.name):
             return float(parameters.natural(z, fixed)[variable.natural][entry.position])
         return float(self.source.functions[entry.name].values(z, fixed)[entry.position])
-
-    def _inverted_e_values(self) -> dict[Entry, EntrySet]:
-        tests = {entry: self.tests[entry] for entry in self._by_e_value}
-        found = {entry: EntrySet.whole(entry) for entry in tests if NO_TEST in self._weights(entry)}
-        portable = {}
-        for entry, test in tests.items():
-            if entry in found:
-                continue
-            if isinstance(test, LinearEntry):
-                found[entry] = test.invert()
-            elif test.invariant:
-                found[entry] = invert(test)
-            else:
-                portable[entry] = test
-        searched = parallel_map(
-            invert,
-            list(portable.values()),
-            cores=self.request.cores,
-            progressbar=self.request.progressbar,
-            label="Finding the ends",
-        )
-        found.update(zip(portable, searched, strict=True))
-        for entry, test in tests.items():
-            for side in () if isinstance(test, LinearEntry) else (-1, 1):
-                found[entry] = self._completed(entry, found[entry], side)
-        return found
 
     def _completed(self, entry: Entry, found: EntrySet, side: int) -> EntrySet:
         """Decide about one end of an entry's range, and follow a set that goes on past it."""
@@ -235,8 +258,13 @@ class Table:
             self.reading.check_unchanged()
             self._boundaries[entry, value] = None
             # A value that the test refuses, such as a scale of 0, goes with its neighbours.
-            with suppress(ValueError, NullFitError):
+            try:
                 self._boundaries[entry, value] = self._test_alone(entry, value, value)
+            except OutsideSupport:
+                # No distribution has it, so there is no null to search.
+                self._log_e_values[entry, value, value] = math.inf
+            except (ValueError, NullFitError):
+                pass
         return self._boundaries[entry, value]
 
     def _changes_the_test(self, entry: Entry, end: float) -> bool:
@@ -284,7 +312,7 @@ class Table:
             low, high = (float(end.flat[entry.position]) for end in bounds[entry.name])
             if high < self.domains[entry].lower or low > self.domains[entry].upper:
                 return [Term(math.inf)]
-            if not (math.isfinite(low) or math.isfinite(high)):
+            if not (math.isfinite(low) or math.isfinite(high)) or entry in self._failed:
                 continue
             if decides and entry in self.exact:
                 log = evalues.log_inverse(self.exact[entry].p_value(low, high))
@@ -299,6 +327,8 @@ class Table:
             if entry in self.pooled and entry not in self.unidentified:
                 pools.setdefault(self.pooled[entry], entry)
         named = {name: each for name, each in bounds.items() if name in self.reading.names}
+        for entry in (each for each in self._failed if each.name in named):
+            named[entry.name] = entry.left_free(named[entry.name])
         for count, entry in pools.items():
             test = self.source.test(self.domains[entry], {SPLIT: self._pools[count]})
             terms.append(Term(test.log_e_value(named)))
@@ -320,7 +350,21 @@ class Table:
             return self._term(self._test_alone(entry, low, high), decides=False)
         # The invariant terms are for single values.
         test = replace(test, invariant=test.invariant if low == high else None)
-        return Term(test.log_e_value(entry.between(low, high)))
+        if (key := (entry, low, high)) not in self._log_e_values:
+            self._log_e_values[key] = test.log_e_value(entry.between(low, high))
+        return Term(self._log_e_values[key])
+
+
+def _inverted(test: EntryTest) -> EntrySet:
+    """Invert a test, perhaps in a worker, where an error would end every other entry's work."""
+    try:
+        return invert(test)
+    except FAILURES as error:
+        return EntrySet.whole(test.entry, _cause(error))
+
+
+def _cause(error: Exception) -> str:
+    return str(error) if isinstance(error, NullFitError) else f"Its arithmetic failed: {error!r}."
 
 
 def _without(pieces: np.ndarray, end: float, side: int) -> np.ndarray:

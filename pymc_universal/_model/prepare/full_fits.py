@@ -9,6 +9,7 @@ from pymc_universal._core.errors import NullFitError, UnsupportedModelError
 from pymc_universal._core.seeds import FULL_FIT, seeded_rng
 from pymc_universal._fit.denominator import supremum
 from pymc_universal._fit.denominator.supremum import Supremum
+from pymc_universal._likelihood.bounds import OutsideSupport
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.region import Region, check_enumerable
 from pymc_universal._model.prepare.hypothesis import Null
@@ -72,7 +73,7 @@ def _check_arguments(null: Null) -> None:
     if held(region.box.clip(base))[0] > -math.inf or not data.is_distribution(base):
         return
     if not held.is_distribution(base) and not held.violation(base)[1][region.box.free].any():
-        raise ValueError(
+        raise OutsideSupport(
             f"The null ({null.statement}) is outside the distribution's range, as a scale of 0 "
             "is. Use a value inside it, or pass the limiting model as the null."
         )
