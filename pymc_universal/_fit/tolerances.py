@@ -34,6 +34,9 @@ PLENTIFUL = 15
 PER_RIVAL, MOST_FOR_RIVALS = 8, 150
 #: A peak more than this many nats below the best is not one of its crowd.
 RELEVANT = 12.0
+#: A climb that far below has stalled if it gains under the first, in nats, over the second many
+#: rounds. A larger gain or fewer rounds could end one that is on a long way up to the highest peak.
+RIVAL_GAIN, RIVAL_ROUNDS = 0.1, 8
 #: The most that the chance may be of one more start finding a new peak.
 UNSEEN = 0.05
 #: Up to this many subregions are each searched in full.

@@ -66,7 +66,9 @@ def _surfaces(
         return
     errors = np.where(box.is_log_scale, 1.0, 1 + np.abs(start))
     if basis is not None:
-        errors = np.linalg.norm(basis, axis=1)
+        # A basis that lies along the surface has no length in a coordinate that the surface holds.
+        measured = np.linalg.norm(basis, axis=1)
+        errors = np.where(measured > 0, measured, errors)
     leverage = np.abs(usable[0]) * errors
     for solved in np.argsort(-leverage)[: np.count_nonzero(leverage)][:MAX_CHOICES, None]:
         slope = slopes[0, solved[0]]

@@ -1,6 +1,7 @@
 """Work that cannot narrow a set is left out, and a search that does not settle is given up."""
 
 import pickle
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -10,7 +11,10 @@ import statsmodels.api as sm
 from helpers import sleep
 
 import pymc_universal as pu
+from pymc_universal._fit.denominator import search
 from pymc_universal._model.prepare import preparation
+from pymc_universal._optimize.problem import Box, Constraints, LocalMaximum, Problem
+from pymc_universal._optimize.surface import maximise_on_surface
 from pymc_universal._sets.profile import Profile
 from pymc_universal._sets.targets import every_name
 from pymc_universal._universal import infimum_starts, moving, ratio
@@ -104,3 +108,38 @@ def test_an_e_value_that_remembers_its_points_can_be_sent_to_a_worker():
     inverse, _, near, *_ = infimum.call_args.args
     value = inverse(near.z)[0]
     assert pickle.loads(pickle.dumps(inverse))(near.z)[0] == pytest.approx(value)
+
+
+def test_a_scale_of_0_that_no_distribution_has_needs_no_search(rng):
+    x = rng.normal(size=40)
+    with pm.Model(), pytest.warns(pm.exceptions.ImputationWarning):
+        spread = pm.HalfNormal("spread")
+        seen = pm.Normal("x", 0, spread, observed=np.where(np.arange(40) % 8, x, np.nan))
+        pm.Normal("y", seen, 1, observed=rng.normal(x))
+        found = pu.confidence_set("spread", **SEED)
+    with mock.patch.object(Profile, "sum_at", side_effect=AssertionError):
+        assert not found.contains({"spread": 0})
+
+
+def test_a_fit_along_a_surface_is_a_start_for_the_next():
+    def objective(z):
+        return -((z - 1) ** 2).sum() / 2, 1 - z
+
+    def scale(z, weights):
+        return np.exp(z[:1]), weights[0] * np.array([np.exp(z[0]), 0.0])
+
+    problem = Problem(objective, Box(np.full(2, -np.inf), np.full(2, np.inf), np.arange(2) == 0))
+    on_surface = partial(maximise_on_surface, problem, Constraints(scale, np.ones(1), np.ones(1)))
+    first = on_surface(np.zeros(2), None, None)
+    assert on_surface(np.array([0.5, 3.0]), first.basis, None).value == pytest.approx(-0.5)
+
+
+@pytest.mark.parametrize(("gain", "n_climbs"), [(0.0, 1), (5.0, 3)])
+def test_a_climb_far_below_the_best_goes_on_only_while_it_gains(gain, n_climbs):
+    def crawl(problem, z, basis, **options):
+        return LocalMaximum(z + gain, z[0] + gain)
+
+    at_best = mock.Mock(best=LocalMaximum(np.zeros(1), 0.0, 0.0))
+    with mock.patch.object(search, "ascend", side_effect=crawl) as ascend:
+        search.VerifiedSearch._to_rival(at_best, LocalMaximum(np.array([-20.0]), -20.0))
+    assert ascend.call_count == n_climbs

@@ -16,6 +16,9 @@ from pymc_universal._fit.tolerances import (
     LAST_DIGITS,
     LEVEL,
     MOST_HELD,
+    RELEVANT,
+    RIVAL_GAIN,
+    RIVAL_ROUNDS,
     ROUGH,
     SAME,
     SLID,
@@ -196,8 +199,17 @@ class VerifiedSearch(RoughSearch):
             # A rough fit often ends on a plateau, which is not a rival peak.
             if self.region.constraints is not None:
                 return self._finish(peak)
-            return ascend(self._watched(self._smooth_peaks), peak.z, peak.basis)
+            return self._to_rival(peak)
         return replace(peak, value=min(peak.value, self.best.value))
+
+    def _to_rival(self, peak: LocalMaximum) -> LocalMaximum:
+        """Verify a lower peak. A climb that has come to a crawl far below the best has stalled."""
+        problem = self._watched(self._smooth_peaks)
+        while peak.value < self.best.value - RELEVANT:
+            before, peak = peak.value, ascend(problem, peak.z, peak.basis, rounds=RIVAL_ROUNDS)
+            if peak.gap != math.inf or peak.value < before + RIVAL_GAIN:
+                return peak
+        return ascend(problem, peak.z, peak.basis)
 
     def _finish(self, peak: LocalMaximum) -> LocalMaximum:
         """Verify a rough peak, unless it stalls below the best where floats have run out.

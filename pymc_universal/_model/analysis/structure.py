@@ -28,7 +28,7 @@ def nonlinear_in(model_graph: ModelGraph) -> frozenset[str]:
     """Name the variables that enter a sum or a product of parameters nonlinearly, row by row.
 
     A time constant in a sum of exponentials is one. A coefficient that only passes through a link
-    is not, nor is the shape of a population of effects.
+    is not, nor is the shape of a population of effects, nor a covariance with no structure.
     """
     dists = [obs.graph if obs.dist is None else obs.dist for obs in model_graph.observed]
     unknown = graph.dependents(dists, model_graph.unknowns)
@@ -47,7 +47,8 @@ def nonlinear_in(model_graph: ModelGraph) -> frozenset[str]:
     names = []
     for free_rv in (each for each in model_graph.free_rvs if each not in of_populations):
         moving = graph.dependents(dists, [free_rv.value])
-        if not all(is_affine(var, moving) for var in combinations):
+        is_covariance = dist_name(free_rv.prior) in ("LKJCholeskyCov", "LKJCorr")
+        if not (is_covariance or all(is_affine(var, moving) for var in combinations)):
             names.append(free_rv.name)
     return frozenset(names)
 
