@@ -21,6 +21,7 @@ from pymc_universal._sequential.looks import Counts, Schedule
 ROWS_A_PARAMETER = 10  # with more, a null that cannot be maximised is an error
 #: Rows for each parameter below which a search is slow and of no use, and so is skipped.
 FEWEST_ROWS = 4
+FEW_PARAMETERS = 6  # with no more, a search on a few totals is quick
 EARLY_STARTS = 60  # after which a search on under `ROWS_A_PARAMETER` is given up
 
 
@@ -172,11 +173,11 @@ class Process:
 class NullFitter:
     """Maximises a null in full at every look, starting from the last one's peaks.
 
-    `has_totals` says that a few rows may be a large sample.
+    `has_totals` says that a few rows may be a large sample, and so worth a search.
     """
 
     def __init__(self, region: Region, seed: int, has_totals: bool = False) -> None:
-        self.has_totals = has_totals
+        self.searches_few_rows = has_totals and region.dimension <= FEW_PARAMETERS
         self.region = region
         self.seed = seed
         self.last: Supremum | None = None
@@ -192,7 +193,7 @@ class NullFitter:
         # With too few rows to pin the null down, it is always valid to count a look as no evidence.
         no_evidence = Supremum.infinite(look.data, self.region)
         is_too_few = look.data.size < FEWEST_ROWS * self.region.dimension
-        if is_too_few and not (look.data.likelihood.one_peak or self.has_totals):
+        if is_too_few and not (look.data.likelihood.one_peak or self.searches_few_rows):
             return no_evidence
         is_early = look.data.size <= ROWS_A_PARAMETER * self.region.dimension
         most = EARLY_STARTS if is_early else MAX_STARTS

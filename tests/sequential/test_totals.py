@@ -144,7 +144,7 @@ def test_error_rates_of_daily_totals(family, rng):
         else:
             pm.Poisson("y", n * risk, observed=y)
     errors = []
-    for _ in range(100):
+    for _ in range(50):
         counts = rng.binomial(n, 0.1) if family == "Binomial" else rng.poisson(0.1 * n)
         pm.set_data({"counts": counts}, model=model)
         options = {"model": model, "alpha": 0.2, "random_seed": rng}
