@@ -136,7 +136,7 @@ def randomization_test(
     if precomputed:
         count = plural(len(precomputed), "precomputed interaction")
         assumptions += f"; {count} with {name}, computed again for each assignment"
-    refusal = shifts.refusal(scorer, design, is_imbalanced)
+    refusal = shifts.refusal(scorer, is_imbalanced)
     return RandomizationResult(
         p_value=found.p_value,
         log_e_value=found.log_e_value,

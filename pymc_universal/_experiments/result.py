@@ -152,7 +152,7 @@ class RandomizationResult(Verdict, kind="randomization_test"):
                 return -upper, -lower
         if self._shifts is None:
             raise self._not_saved()
-        lower, upper = self._shifts.interval(control, arm, alpha / (len(self.arms) - 1))
+        lower, upper = self._shifts.interval(control, arm, alpha)
         if self.p_value > alpha:
             # With several arms, no one of them is said to differ unless the test has found any.
             lower, upper = float(np.fmin(lower, 0)), float(np.fmax(upper, 0))

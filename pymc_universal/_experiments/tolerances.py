@@ -39,3 +39,8 @@ FAR = 100.0
 #: How far beyond an end shifts are tried, in its distances from the centre. A piece of the set that
 #: lies between these is missed.
 BEYOND = (30.0, 8.0, 2.0, 0.5, 0.1, 0.02)
+#: Nats past the threshold, beyond which the other arms' shifts are not searched. They start level
+#: with the two in question, so a search gains little. With fewer, it might have gained enough.
+HOPELESS = 15.0
+#: Nats to which that search converges, and which are taken off its result.
+JOINT_MARGIN = 0.05

@@ -79,6 +79,34 @@ def test_the_ends_are_where_the_test_changes_its_decision(design, rng):
     assert [test(shift).reject for shift in shifts] == [True, False, False, True]
 
 
+def bandit(rng, size, shifts):
+    """Favour whichever arm has done best so far. Return the arms, outcomes and propensities."""
+    t, y, chances = np.zeros(size, int), rng.standard_t(5, size), np.zeros((size, 3))
+    for row in range(size):
+        means = np.bincount(t[:row], y[:row], 3) / (1 + np.bincount(t[:row], minlength=3))
+        chances[row] = 0.25 + 0.25 * (np.arange(3) == means.argmax())
+        t[row] = rng.choice(3, p=chances[row])
+        y[row] += shifts[t[row]]
+    return t, y, dict(enumerate(chances.T))
+
+
+@pytest.mark.slow
+def test_three_adaptive_arms_give_the_projection_of_the_joint_test(rng):
+    t, y, propensity = bandit(rng, 90, [0, 2, -3])
+    model = linear(t, y)
+
+    def test(shifts):
+        model.set_data("seen", y - np.array(shifts)[t])
+        return pu.randomization_test("t", model=model, propensity=propensity, random_seed=0)
+
+    lower, upper = test([0, 0, 0]).interval(1)
+    assert 0 < lower < 2 < upper
+    nudge = 0.02 * (upper - lower)
+    other = y[t == 2].mean() - y[t == 0].mean() + np.linspace(-0.7, 0.7, 8) + 0.2
+    assert all(test([0, upper + nudge, each]).reject for each in other)
+    assert not all(test([0, upper - nudge, each]).reject for each in other)
+
+
 def test_zero_leaves_the_interval_at_the_p_value(rng):
     t = rng.permutation(60) % 2
     result = pu.randomization_test("t", model=linear(t, rng.normal(0.5 * t)), random_seed=0)

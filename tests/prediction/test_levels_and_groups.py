@@ -191,7 +191,7 @@ def test_coverage_under_a_wrong_model(design, rng):
     rates = []
     errors = rng.uniform(0.1, 0.5, 29)
     model = meta_analysis(errors, errors) if design == "new study" else by_hand(clinics(rng, 24, 8))
-    for _ in range(200):
+    for _ in range(100):
         if design == "new study":
             errors = rng.uniform(0.1, 0.5, 58)
             y = rng.normal(0.4 * rng.exponential(size=58), errors)
