@@ -196,7 +196,7 @@ def lagged_step(rows, rho, start, rng):
 def mixed(x, y, group, trials):
     """The first slope beside random intercepts. The counts are Poisson if there are no trials."""
     with pm.Model() as model:
-        effects = pm.Normal("u", 0, pm.HalfNormal("tau"), shape=group.max() + 1)
+        effects = pm.Normal("u", 0, pm.HalfNormal("tau"), shape=int(group.max()) + 1)
         eta = x @ pm.Normal("b", 0, 3, shape=x.shape[1]) + effects[group]
         if trials is None:
             pm.Poisson("y", pm.math.exp(eta), observed=y)

@@ -14,6 +14,8 @@ from pymc_universal._exact.coordinates import Coordinates, EntryValue
 from pymc_universal._exact.covariance import model as normal_model
 from pymc_universal._exact.covariance.statistic import Lattice
 from pymc_universal._exact.covariance.tails import SimulatedTails, Simulation
+from pymc_universal._exact.mixed.model import GroupedModel, Layout
+from pymc_universal._exact.mixed.tails import GroupedCentre, GroupedTails
 from pymc_universal._exact.normal_linear import ChiSquaredTails, Residuals, TTails
 from pymc_universal._exact.regression.centre import Centre
 from pymc_universal._exact.regression.laws import Rows, support_of
@@ -30,11 +32,13 @@ from pymc_universal._exact.two_rates import RatioTails
 from pymc_universal._fit.denominator.supremum import supremum
 from pymc_universal._invariant.coefficient import Coefficient, Coefficients
 from pymc_universal._invariant.linear_nulls import NotLinear, affine_function
+from pymc_universal._likelihood.outcome import flat_values
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._likelihood.region import Quantity, Region, restrict
 from pymc_universal._likelihood.tolerances import LEAST_EIGENVALUE
 from pymc_universal._model.analysis import linear
 from pymc_universal._model.analysis.structure import count_family
+from pymc_universal._model.compile import predictors
 from pymc_universal._model.compile.draws import has_known_law
 from pymc_universal._model.prepare import units
 from pymc_universal._model.prepare.comparison import Comparison
@@ -113,16 +117,17 @@ class Laws:
         )
         return not (irregular or may_read_another) and all(map(has_known_law, model_graph.observed))
 
+    def _coordinates(self, own: list[str]) -> list[Coordinates | None]:
+        """Describe some variables, and then all the others."""
+        others = [name for name in self._names if name not in own]
+        return [Coordinates.of(self._prepared, self._parameters, each) for each in (own, others)]
+
     @cached_property
     def _simulation(self) -> Simulation | None:
         if not self._is_drawn_as_written or linear.not_normal(self._compiled.model_graph):
             return None
         compiled = self._prepared.with_innovations
-        own = linear.coefficient_names(compiled.model_graph)
-        others = [name for name in self._names if name not in own]
-        coefficients, variances = (
-            Coordinates.of(self._prepared, self._parameters, names) for names in (own, others)
-        )
+        coefficients, variances = self._coordinates(linear.coefficient_names(compiled.model_graph))
         if not (coefficients and variances and 0 < variances.size <= MAX_VARIANCES):
             return None
         rows = normal_model.Rows(self._likelihood, compiled.moments(), coefficients, variances)
@@ -167,6 +172,53 @@ class Laws:
             return None
         offset = float(function(series.origin)[position])
         return SeriesTails(series, offset, slopes, n_draws, self.seed)
+
+    @cached_property
+    def _layout(self) -> Layout | None:
+        compiled, model_graph = self._compiled, self._compiled.model_graph
+        if not (model_graph.effects and count_family(model_graph) and self._is_drawn_as_written):
+            return None
+        if (function := compiled.predictors(predictors.canonical_predictor)) is None:
+            return None
+        pairs = [predictors.canonical_predictor(model_graph, obs) for obs in model_graph.observed]
+        coefficients, others = self._coordinates(linear.coefficient_names(model_graph, pairs))
+        if not (coefficients and others and coefficients.size):
+            return None
+        return Layout.of(self._likelihood, function, coefficients, others)
+
+    @cached_property
+    def _grouped_centre(self) -> GroupedCentre | None:
+        if self._layout is None:
+            return None
+        is_poisson = count_family(self._compiled.model_graph) == "Poisson"
+        model = GroupedModel.of(self._layout, self._likelihood, is_poisson)
+        prior = self._compiled.prior(self._prepared.options.engine)
+        return GroupedCentre(model, self._likelihood, prior, self.clusters, self.seed)
+
+    def within_groups(self, name: str, position: int) -> tuple[float, int, int]:
+        """Return the share of an entry's information that is within the groups of mixed counts.
+
+        Return too the rows, and the coefficients that vary within the groups.
+        """
+        value, layout = self._value(name, position), self._layout
+        if layout is None or not value.is_linear:
+            return 0.0, 0, 0
+        centre = self._parameters.centre
+        slopes = linear.slopes(lambda natural: np.array([value(natural)]), centre)[0]
+        return layout.share_within(slopes), len(layout.labels), len(layout.places)
+
+    def given_totals(self, name: str, position: int) -> GroupedTails | None:
+        """Return the tails of an entry that has such a share."""
+        if (centre := self._grouped_centre) is None:
+            return None
+        return GroupedTails(centre, self._value(name, position), -np.inf, np.inf, 0.0, None)
+
+    def has_single_events(self) -> bool:
+        """Tell from the outcomes whether no group of binary rows has a second event, or failure."""
+        y, layout = flat_values(self._likelihood.outcomes), self._layout
+        if layout is None or max(y.max(), layout.trials.max()) > 1:
+            return False
+        return any(np.bincount(layout.labels, each).max() <= 1 for each in (y, 1 - y))
 
     @cached_property
     def regression(self) -> RegressionModel | None:

@@ -51,6 +51,15 @@ NEGLIGIBLE_MODULUS = 1e-9
 #: of the integral that could be negative.
 FREQUENCY_REACH = 6.0
 
+#: The chance of a group's total is found from this many angles, and this many more per standard
+#: deviation. With fewer, other totals would be confused with it by more than `TOTAL_ERROR`.
+TOTAL_PERIOD, TOTAL_ERROR = (14, 7), 1e-8
+#: The angles that a moment needs, beyond which the terms are below that error.
+MOST_ANGLES = 19
+#: The relative difference up to which the effects bear alike on two rows. With more, their total
+#: would not remove them.
+SAME_LOADINGS = 1e-12
+
 #: The leverage above which a unit is fitted exactly. With more, rounding would pass for a residual.
 FULL_LEVERAGE = 1 - 1e-8
 

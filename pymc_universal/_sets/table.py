@@ -38,7 +38,7 @@ from pymc_universal._sets.reading import Reading
 from pymc_universal._sets.tolerances import HOPELESS
 from pymc_universal._universal import universal_test
 from pymc_universal._universal.exact import ExactDesign
-from pymc_universal._universal.plan import CLOSED_FORM, MOVING, NO_TEST, SPLIT
+from pymc_universal._universal.plan import MOVING, NO_TEST, OWN_ESTIMATES, SPLIT
 from pymc_universal._universal.request import Request
 from pymc_universal._universal.result import UniversalResult
 
@@ -216,7 +216,7 @@ class Table:
 
     def _estimate(self, entry: Entry, tails: Tails, method: str) -> float:
         """Return an entry's value at the fit to all the data."""
-        if method == CLOSED_FORM:
+        if method in OWN_ESTIMATES:
             return tails.estimate
         null = self.source.comparison.null
         z, fixed = self.source.full.fit.point(null.region)

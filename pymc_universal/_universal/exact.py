@@ -63,13 +63,15 @@ class ExactDesign:
         """Tell whether some exact tests may reject a null only if its e-value rejects it too.
 
         Poisson outcomes that are all 0 or 1 may be survival data, whose exposures end at the event.
-        And a likelihood may have a second peak, far from the one that is searched. The e-value
-        holds in both cases. The outcomes may ask for both tests, since that rejects less.
+        So may groups that have at most one event each, whose rows end there. And a likelihood may
+        have a second peak, far from the one that is searched. The e-value holds in each case. The
+        outcomes may ask for both tests, since that rejects less.
         """
-        if self._laws is None or not {plan.CONVOLVED, plan.REFITTED, plan.CONDITIONAL} & set(
-            methods
-        ):
+        of_counts = {plan.CONVOLVED, plan.REFITTED, plan.CONDITIONAL, plan.GIVEN_TOTALS}
+        if self._laws is None or of_counts.isdisjoint(methods):
             return False
+        if plan.GIVEN_TOTALS in methods and self._laws.has_single_events():
+            return True
         null = self.comparison.null
         may_be_survival = exposures.candidates(null.model.model_graph, null.likelihood)
         return bool(may_be_survival) or self._laws.has_rival_peaks()
@@ -86,6 +88,8 @@ class ExactDesign:
             n_draws := plan.n_series(len(series.y), len(series.lags), share)
         ):
             ways[plan.RUN_FORWARD] = laws.run_forward(name, position, n_draws)
+        if plan.conditions_on_totals(*laws.within_groups(name, position)):
+            ways[plan.GIVEN_TOTALS] = laws.given_totals(name, position)
         if not any(ways.values()) and (regression := laws.regression):
             critical = float(stats.norm.isf(share * USUAL_ALPHA / 2))
             ways[plan.CONVOLVED] = entry = laws.convolved(name, position, critical)

@@ -30,6 +30,7 @@ ENUMERATED = "the exact tail of the likelihood ratio, over every two-by-two tabl
 CONDITIONAL = "the exact binomial law of one count, given the total of two"
 REFITTED = "the exact tail of the likelihood ratio, by simulation"
 CONVOLVED = "the exact tail of the efficient score, by convolution"
+GIVEN_TOTALS = "the exact tail of the efficient score, given the total of each group"
 #: Those ways, the sharpest first, each with its reason.
 TAILS = {
     CLOSED_FORM: "The null is about one number of a Normal linear model.",
@@ -42,7 +43,10 @@ TAILS = {
     CONDITIONAL: "The null compares two Poisson rates.",
     REFITTED: "The rows are independent and not many, and their law has a scale or a shape.",
     CONVOLVED: "The rows are independent, and the null is about one number.",
+    GIVEN_TOTALS: "The counts have group effects, and the null is about a contrast within groups.",
 }
+#: The ways whose own estimate is reported. The likelihood's may lie outside a conditional interval.
+OWN_ESTIMATES = CLOSED_FORM, GIVEN_TOTALS
 #: Rows for each parameter of a law that has a shape. With fewer than the first, the score moves too
 #: much with the nuisance parameters. With more than the second, it is nearly as sharp as a refit.
 FEW_ROWS_EACH, MANY_ROWS_EACH = 10, 150
@@ -55,6 +59,9 @@ FEWEST_SERIES, MOST_SERIES, SERIES_EACH = 1500, 4000, 500
 #: Series times rows times lags: the work that is aimed for, and beyond which it takes too long.
 SERIES_WORK, MAX_SERIES_WORK = 400_000, 4_000_000
 MAX_LAGS = 4  # whose supremum is searched without gradients
+#: The share of an entry's information within groups, below which the e-value is as sharp.
+LEAST_WITHIN = 0.4
+MAX_GROUPED = 200_000  # rows times coefficients, beyond which conditioning takes too long
 
 N_SPLITS = 32
 N_SPLITS_BESIDE = 12  # where the split test is only half of the e-value
@@ -221,6 +228,11 @@ def n_series(n_rows: int, n_lags: int, share: float) -> int | None:
     count = min(max(SERIES_WORK // (n_rows * n_lags), FEWEST_SERIES), MOST_SERIES)
     count = max(count, round(SERIES_EACH / share))
     return count if n_lags <= MAX_LAGS and count * n_rows * n_lags <= MAX_SERIES_WORK else None
+
+
+def conditions_on_totals(share_within: float, n_rows: int, n_params: int) -> bool:
+    """Tell whether to test an entry of a mixed model given its groups' totals."""
+    return share_within >= LEAST_WITHIN and n_rows * n_params <= MAX_GROUPED
 
 
 def wants_split(method: Any, estimator: Any, splits: Any = None) -> bool:

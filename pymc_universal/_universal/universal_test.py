@@ -19,7 +19,7 @@ from pymc_universal._model.prepare.full_fits import fit_subsample
 from pymc_universal._model.prepare.hypothesis import Null
 from pymc_universal._universal.design import Design
 from pymc_universal._universal.exact import Chosen, ExactDesign
-from pymc_universal._universal.plan import CLOSED_FORM, CONDITIONAL, F_TEST, TAILS
+from pymc_universal._universal.plan import CLOSED_FORM, CONDITIONAL, F_TEST, OWN_ESTIMATES, TAILS
 from pymc_universal._universal.request import Request
 from pymc_universal._universal.result import UniversalResult
 
@@ -156,8 +156,8 @@ def run(null: Any, request: Request, *, with_estimate: bool = True) -> Universal
 
 
 def _estimate(comparison: Comparison, chosen: Chosen | None) -> dict[str, float]:
-    """Return the tested entries' estimates. A test in closed form has found its own."""
-    if chosen and chosen.method == CLOSED_FORM and isinstance(chosen.test, RangeTest):
+    """Return the tested entries' estimates. Some exact tests have found their own."""
+    if chosen and chosen.method in OWN_ESTIMATES and isinstance(chosen.test, RangeTest):
         labels = estimates.labelled_places(comparison, comparison.null.bounds)
         return dict.fromkeys(labels, chosen.test.entry.tails.estimate)
     return estimates.from_all_rows(comparison)

@@ -83,13 +83,16 @@ class Centre:
         found = optimize.minimize(loss, 0 * start, jac=True, method="BFGS", tol=1e-4)
         return start + root @ found.x
 
-    @cached_property
-    def _fit(self) -> tuple[np.ndarray, Member]:
+    def _start(self) -> np.ndarray:
         rng = seeded_rng(self.seed, ESTIMATE)
         parameters = self.likelihood.parameters
         z = posterior.modes(self.likelihood.on(), self.prior, rng)[0].z
         x = self.model.coordinates.at(parameters.natural(z, parameters.nothing_fixed()))
-        x = np.where(self.model.coordinates.is_bounded, np.clip(x, -25, 25), x)
+        return np.where(self.model.coordinates.is_bounded, np.clip(x, -25, 25), x)
+
+    @cached_property
+    def _fit(self) -> tuple[np.ndarray, Member]:
+        x = self._start()
         x = self._climb(x, self._root(x, self._member_at(x)), 1.0)
         return x, self._member_at(x)
 

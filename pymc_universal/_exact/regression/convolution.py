@@ -1,6 +1,7 @@
-"""The tail of a sum of independent terms, each with a finite law."""
+"""The tail of a sum, from its characteristic function; and a sum of terms with finite laws."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,9 +19,88 @@ MAX_LATTICE = 20_000  # points, up to which a sum on a lattice is convolved dire
 NODES_A_BLOCK = 512
 
 
+class Statistic(ABC):
+    """The law of a sum with a mean near 0 and a variance near 1."""
+
+    @abstractmethod
+    def mean_and_variance(self, tilt: float) -> tuple[float, float]:
+        """Return those of the law that is weighted by exp(tilt · sum)."""
+
+    @abstractmethod
+    def cumulants(self, tilt: float) -> np.ndarray:
+        """Return the cumulant generating function and three derivatives, by term: (4, n_terms)."""
+
+    @abstractmethod
+    def typical_step(self) -> float:
+        """Return the usual gap between neighbouring values."""
+
+    @abstractmethod
+    def log_mode(self) -> float:
+        """Return about the log chance of the likeliest set of outcomes."""
+
+    @abstractmethod
+    def n_nodes(self) -> int:
+        """Return the work that one frequency takes."""
+
+    @abstractmethod
+    def _characteristic(
+        self, tilt: float, frequencies: np.ndarray, sizes: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        """Find a tilted law's characteristic function about its mean, or 0 where it is negligible.
+
+        Return too the most that those frequencies could add to a sum weighted by `sizes`.
+        """
+
+    def saddlepoint(self, t: float) -> float:
+        """Return the tilt at which the sum has the mean `t`, or the nearest that is allowed."""
+        sign = math.copysign(1, t)
+        low, high = LEAST_TILT, MOST_TILT
+        size = min(max(abs(t), low), 3.0)
+        for _ in range(25):
+            mean, variance = self.mean_and_variance(sign * size)
+            mean, variance = sign * mean, max(variance, 1e-12)
+            low, high = (size, high) if mean < abs(t) else (low, size)
+            # A heavy tail makes the mean grow exponentially, and on this scale it is nearly linear.
+            step = (math.asinh(abs(t)) - math.asinh(mean)) * math.hypot(1, mean) / variance
+            if step**2 * variance < 1e-12 or high < 1.00001 * low:
+                break
+            size = size + step if low < size + step < high else math.sqrt(low * high)
+        return sign * size
+
+    def tail(self, t: float) -> float:
+        """Bound from above the chance that the sum is at least `t`."""
+        width = WIDTH * self._scale(t)
+        return min(self.smoothed_tail(t - SHIFT * width, width) / special.ndtr(SHIFT), 1.0)
+
+    def _scale(self, t: float) -> float:
+        """Return the length over which the tail changes near `t`: above 1 if rare jumps make it."""
+        tilt = max(self.saddlepoint(t), LEAST_TILT)
+        return max(min(1 / tilt, math.sqrt(self.cumulants(tilt)[2].sum())), 1.0)
+
+    def smoothed_tail(self, t: float, width: float) -> float:
+        """Bound the mean of Φ((sum - t) / width), by inverting the tilted characteristic function.
+
+        Validity: by Poisson's summation formula, the trapezoid rule's error is a sum of positive
+        terms. The frequencies that are dropped are counted at their largest.
+        """
+        scale = self._scale(t)
+        tilt = min(max(self.saddlepoint(t), 1 / scale), 3 / width)
+        log_mean, mean, variance, _ = self.cumulants(tilt).sum(axis=1)
+        period = 16 / min(tilt, 2) + 4 * math.sqrt(variance) + max(mean - t, 0)
+        step = 2 * math.pi / min(period, 100 * scale)
+        frequencies = step * np.arange(math.ceil(FREQUENCY_REACH / width / step) + 1)
+        z = tilt + 1j * frequencies
+        kernel = np.exp((z * width) ** 2 / 2 + 1j * frequencies * (mean - t)) / z
+        kernel[0] /= 2
+        function, dropped = self._characteristic(tilt, frequencies, np.abs(kernel))
+        integral = step / math.pi * ((kernel @ function).real + dropped)
+        log_scale = log_mean - tilt * t
+        return math.exp(min(log_scale + math.log(max(integral, NEGLIGIBLE_MODULUS)), 0.0))
+
+
 @dataclass(frozen=True)
-class Sum:
-    """A sum of independent terms, with a mean near 0 and a variance near 1.
+class Sum(Statistic):
+    """A sum of independent terms.
 
     Attributes
     ----------
@@ -74,37 +154,24 @@ class Sum:
         slopes = tilt, 1 + tilt * centred, 2 * centred + tilt * (centred**2 - variances)
         return self._copies * weights * sum(map(np.multiply, factors, slopes))
 
-    def saddlepoint(self, t: float) -> float:
-        """Return the tilt at which the sum has the mean `t`, or the nearest that is allowed."""
-        sign = math.copysign(1, t)
-        low, high = LEAST_TILT, MOST_TILT
-        size = min(max(abs(t), low), 3.0)
-        squares = self._copies * self.values**2
-        for _ in range(25):
-            weights = self.tilted(sign * size)[1]
-            means = np.add.reduceat(weights * self.values, self.starts)
-            mean = sign * means @ self.counts
-            variance = max(weights @ squares - means**2 @ self.counts, 1e-12)
-            low, high = (size, high) if mean < abs(t) else (low, size)
-            # A heavy tail makes the mean grow exponentially, and on this scale it is nearly linear.
-            step = (math.asinh(abs(t)) - math.asinh(mean)) * math.hypot(1, mean) / variance
-            if step**2 * variance < 1e-12 or high < 1.00001 * low:
-                break
-            size = size + step if low < size + step < high else math.sqrt(low * high)
-        return sign * size
+    def mean_and_variance(self, tilt: float) -> tuple[float, float]:
+        """Return those under a tilt."""
+        weighted = self.tilted(tilt)[1] * self.values
+        means = np.add.reduceat(weighted, self.starts)
+        return means @ self.counts, weighted @ (self._copies * self.values) - means**2 @ self.counts
+
+    def log_mode(self) -> float:
+        """Return the log chance of the likeliest set of outcomes."""
+        return np.maximum.reduceat(self.log_weights, self.starts) @ self.counts
+
+    def n_nodes(self) -> int:
+        """Count the values of all the terms."""
+        return len(self.values)
 
     def tail(self, t: float) -> float:
         """Bound from above the chance that the sum is at least `t`."""
         exact = self._on_lattice(t)
-        if exact is not None:
-            return exact
-        width = WIDTH * self._scale(t)
-        return min(self.smoothed_tail(t - SHIFT * width, width) / special.ndtr(SHIFT), 1.0)
-
-    def _scale(self, t: float) -> float:
-        """Return the length over which the tail changes near `t`: above 1 if rare jumps make it."""
-        tilt = max(self.saddlepoint(t), LEAST_TILT)
-        return max(min(1 / tilt, math.sqrt(self.cumulants(tilt)[2].sum())), 1.0)
+        return super().tail(t) if exact is None else exact
 
     def typical_step(self) -> float:
         """Return the gap between a term's neighbouring values, averaged by the terms' variances."""
@@ -115,7 +182,7 @@ class Sum:
         totals = np.add.reduceat(overlaps, self.starts)
         steps = np.add.reduceat(overlaps * gaps, self.starts) / np.where(totals > 0, totals, 1)
         variances = np.add.reduceat(weights * self.values**2, self.starts) * self.counts
-        return float(np.clip(variances @ steps / variances.sum(), WIDTH, 2.0))
+        return float(variances @ steps / variances.sum())
 
     def _on_lattice(self, t: float) -> float | None:
         """Convolve directly, if every term takes its values on one short lattice."""
@@ -138,35 +205,11 @@ class Sum:
         lowest = math.ceil((t - least @ self.counts) / spacing - 0.01)
         return float(law[max(lowest, 0) :].sum())
 
-    def smoothed_tail(self, t: float, width: float) -> float:
-        """Bound the mean of Φ((sum - t) / width), by inverting the tilted characteristic function.
-
-        Validity: by Poisson's summation formula, the trapezoid rule's error is a sum of positive
-        terms. The frequencies that are dropped are counted at their largest.
-        """
-        scale = self._scale(t)
-        tilt = min(max(self.saddlepoint(t), 1 / scale), 3 / width)
-        cumulants, weights = self._one_copy(tilt)
-        centred = self.values - cumulants[1].repeat(self._sizes)
-        log_mean, mean, variance, _ = cumulants @ self.counts
-        period = 16 / min(tilt, 2) + 4 * math.sqrt(variance) + max(mean - t, 0)
-        step = 2 * math.pi / min(period, 100 * scale)
-        frequencies = step * np.arange(math.ceil(FREQUENCY_REACH / width / step) + 1)
-        z = tilt + 1j * frequencies
-        kernel = np.exp((z * width) ** 2 / 2 + 1j * frequencies * (mean - t)) / z
-        kernel[0] /= 2
-        function, dropped = self._characteristic(weights, centred, frequencies, np.abs(kernel))
-        integral = step / math.pi * ((kernel @ function).real + dropped)
-        log_scale = log_mean - tilt * t
-        return math.exp(min(log_scale + math.log(max(integral, NEGLIGIBLE_MODULUS)), 0.0))
-
     def _characteristic(
-        self, weights: np.ndarray, values: np.ndarray, frequencies: np.ndarray, sizes: np.ndarray
+        self, tilt: float, frequencies: np.ndarray, sizes: np.ndarray
     ) -> tuple[np.ndarray, float]:
-        """Multiply the terms' characteristic functions, and drop a frequency once it is negligible.
-
-        Return too the most that the dropped ones could add to a sum weighted by `sizes`.
-        """
+        cumulants, weights = self._one_copy(tilt)
+        values = self.values - cumulants[1].repeat(self._sizes)
         terms = np.arange(len(self.starts)).repeat(self._sizes)
         variances = np.bincount(terms, weights * values**2) * self.counts
         is_kept = weights > 1e-14

@@ -13,10 +13,13 @@ from pymc_universal._core.guarantees import Guarantee
 from pymc_universal._core.seeds import NULL_FIT, seeded_rng
 from pymc_universal._exact.coordinates import EntryValue
 from pymc_universal._exact.regression.centre import Centre
+from pymc_universal._exact.regression.score import Member, Score
 from pymc_universal._exact.sandwich import Widening
 from pymc_universal._fit.denominator.supremum import supremum
 from pymc_universal._likelihood.region import Region
 from pymc_universal._model.analysis.linear import LONG_STEP
+
+BEND = 0.8  # of the critical value, at which the score is made level; found best by simulation
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,10 @@ class RegressionEntry:
             return gradient
         jacobian = np.where(is_own, np.eye(len(x)), self.centre.jacobian(x))
         return np.linalg.lstsq(jacobian.T, gradient)[0]
+
+    def score(self, member: Member, slopes: np.ndarray) -> Score:
+        """Return the statistic at a member, against a rise along some slopes."""
+        return Score(member, slopes, BEND * self.critical)
 
     def stretched(self, value: float) -> tuple[float, float]:
         """Map the entry's range onto the whole line. Return the slope of that too."""

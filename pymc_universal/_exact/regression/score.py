@@ -17,7 +17,13 @@ from functools import cached_property
 import numpy as np
 
 from pymc_universal._exact.coordinates import Coordinates
-from pymc_universal._exact.regression.convolution import LEAST_TILT, MOST_TILT, Sum
+from pymc_universal._exact.regression.convolution import (
+    LEAST_TILT,
+    MOST_TILT,
+    WIDTH,
+    Statistic,
+    Sum,
+)
 from pymc_universal._exact.regression.laws import Law, Quadrature, Rows
 from pymc_universal._exact.regression.nodes import Support
 
@@ -197,9 +203,13 @@ class Score:
         )
 
     @cached_property
-    def law(self) -> Sum:
-        """Its law."""
+    def _sum(self) -> Sum:
         return self.on_nodes_of(self.member.laws)
+
+    @cached_property
+    def law(self) -> Statistic:
+        """Its law."""
+        return self._sum
 
     @cached_property
     def _tilt(self) -> float:
@@ -242,7 +252,7 @@ class Score:
         """
         member, half, u, k, tilt = self.member, self._half, self._u, self._k, self._tilt
         by_observed, *by_cumulants = self._saddlepoint_z[1]
-        by_values = self.law.cumulant_slopes(tilt, by_cumulants)
+        by_values = self._sum.cumulant_slopes(tilt, by_cumulants)
         cuts = np.cumsum([len(law.log_chances) for law in member.laws])[:-1]
         pairs = zip(member.laws, np.split(by_values, cuts), strict=True)
         sums = [np.add.reduceat(law.scores * each, law.nodes.starts, axis=1) for law, each in pairs]
@@ -281,6 +291,6 @@ class Score:
         law = self.law
         tail = law.tail(self.observed)
         if may_be_lattice:
-            spacing = law.typical_step()
+            spacing = float(np.clip(law.typical_step(), WIDTH, 2.0))
             tail = max(tail, law.smoothed_tail(self.observed - spacing / 2, 0.4 * spacing))
         return min(tail + self.member.lost, 1.0)

@@ -15,7 +15,6 @@ from pymc_universal._exact.regression.score import Member, Score
 from pymc_universal._exact.tests import OVERWHELMING, confined
 from pymc_universal._exact.tolerances import CONFINING_SHARE, OTHER_PEAK, SEARCH_MARGIN
 
-BEND = 0.8  # of the critical value, at which the score is made level; found best by simulation
 FARTHEST = 40.0  # standard errors from the fit, at which an end is taken to be that of the range
 MAX_RUNS, MAX_ITERATIONS = 10, 30  # of SLSQP, and in each run
 FIRST_REACH = 0.7  # of a run, along each variable
@@ -59,7 +58,7 @@ class Point:
     @cached_property
     def score(self) -> Score:
         """The efficient score."""
-        return Score(self.member, self._side * self.slopes, BEND * self._entry.critical)
+        return self._entry.score(self.member, self._side * self.slopes)
 
     @cached_property
     def log_e_value(self) -> float:

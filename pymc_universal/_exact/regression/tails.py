@@ -221,8 +221,7 @@ class _Search(Search):
 
     def _is_coarse(self, *members: np.ndarray) -> bool:
         """Tell whether one set of outcomes has a sizeable chance, at any of some members."""
-        laws = (self.point(each).score.law for each in members)
-        modes = (np.maximum.reduceat(law.log_weights, law.starts) @ law.counts for law in laws)
+        modes = (self.point(each).score.law.log_mode() for each in members)
         is_discrete = self.size > 1 and "counts" in self.centre.model.supports
         return is_discrete and max(modes) > math.log(COARSE)
 
@@ -255,7 +254,7 @@ class _Search(Search):
         steps = [sign * each / np.linalg.norm(each) for each in steps for sign in (1, -1)]
         most = -math.log(CONFINING_SHARE * least)
         rays = np.array([self._edge(middle, each, most) for each in steps]) - middle
-        budget = np.clip(NODES_A_SCAN // len(self.point(middle).score.law.values), 24, N_SCANNED)
+        budget = np.clip(NODES_A_SCAN // self.point(middle).score.law.n_nodes(), 24, N_SCANNED)
         count = max(budget // len(rays), 2)
         points = middle + np.vstack([each * rays for each in np.linspace(0, 1.02, count + 1)[1:]])
         p_values = list(map(p_value, points))

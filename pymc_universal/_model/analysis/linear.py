@@ -66,9 +66,13 @@ def mean_names(model_graph: ModelGraph) -> list[str]:
     return [each.name for each in model_graph.parents(*means)]
 
 
-def coefficient_names(model_graph: ModelGraph) -> list[str]:
-    """Name the variables in which a Normal model's mean is affine, jointly with its effects."""
-    means, scales = zip(*(arguments(obs.graph) for obs in model_graph.observed), strict=True)
+def coefficient_names(model_graph: ModelGraph, pairs: list | None = None) -> list[str]:
+    """Name the variables in which a Normal model's mean is affine, jointly with its effects.
+
+    `pairs` has, for each observed variable, other graphs in place of its mean and its scale.
+    """
+    pairs = pairs or [arguments(obs.graph) for obs in model_graph.observed]
+    means, scales = zip(*pairs, strict=True)
     in_scales = model_graph.parents(*scales)
     values = [each.value for each in model_graph.effects]
     names = []

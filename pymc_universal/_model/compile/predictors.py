@@ -1,4 +1,4 @@
-"""The linear predictors of a Normal model, given any earlier outcomes."""
+"""The linear predictors of an autoregression, and of counts with a canonical link."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,6 +8,7 @@ from pytensor.graph.basic import Variable
 
 from pymc_universal._model.analysis import linear
 from pymc_universal._model.analysis.transform import ParameterTransform
+from pymc_universal._model.graphs import graph
 from pymc_universal._model.graphs.dists import arguments, dist_name
 from pymc_universal._model.graphs.functions import CompiledFunction
 from pymc_universal._model.read.model_graph import ModelGraph, ObservedRV
@@ -42,3 +43,32 @@ def linear_moments(model_graph: ModelGraph, obs: ObservedRV) -> list[Variable] |
     if linear.not_linear(replace(model_graph, observed=[obs])):
         return None
     return arguments(obs.dist)
+
+
+def canonical_predictor(model_graph: ModelGraph, obs: ObservedRV) -> list[Variable] | None:
+    """Read a log odds and the trials, or a log rate and 1."""
+    name = dist_name(obs.dist)
+    if name not in ("Bernoulli", "Binomial", "Poisson"):
+        return None
+    *trials, mean = arguments(obs.dist)
+    if name == "Poisson":
+        return [_log(mean), pt.ones(())]
+    chance = _unviewed(mean)
+    if graph.op_name(chance) != "Sigmoid" or not all(map(graph.is_known, trials)):
+        return None
+    return [chance.owner.inputs[0], trials[0] if trials else pt.ones(())]
+
+
+def _unviewed(var: Variable) -> Variable:
+    while graph.op_name(var) in ("Identity", "ViewOp", "SpecifyShape"):
+        var = var.owner.inputs[0]
+    return var
+
+
+def _log(rate: Variable) -> Variable:
+    """Take a log factor by factor, so that no exponential is evaluated and can overflow."""
+    rate = _unviewed(rate)
+    name = graph.op_name(rate)
+    if name == "Mul":
+        return pt.add(*map(_log, rate.owner.inputs))
+    return rate.owner.inputs[0] if name == "Exp" else pt.log(rate.astype("float64"))

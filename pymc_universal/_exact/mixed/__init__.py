@@ -1,0 +1,1 @@
+"""Exact tails in a mixed logistic or Poisson regression, given the totals of its groups."""
