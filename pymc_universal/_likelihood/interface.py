@@ -369,6 +369,10 @@ class Subset(ABC):
         """Tell whether the likelihood is 0 at `z` for a reason that no parameter can change."""
         return bool(self._violations(z).unavoidable > 0) and self(z)[0] == -math.inf
 
+    def is_ruled_out(self, z: np.ndarray) -> bool:
+        """Tell whether something far quicker than a call shows that `z` cannot be the truth."""
+        return False
+
     def problem(self, box: Box) -> Problem:
         """Pose the maximisation within `box`."""
         has_edge = self.likelihood.support_moves or self.likelihood.hard_constraints is not None

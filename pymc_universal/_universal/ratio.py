@@ -165,6 +165,10 @@ class InverseSum(Subset):
         """Tell whether some denominator could not be computed."""
         return any(scored.fails(z) for scored in self._denominators) or super().fails(z)
 
+    def is_ruled_out(self, z: np.ndarray) -> bool:
+        """Ask the plain likelihood. Validity: at the truth, that is not 0."""
+        return self.whole(z)[0] == -math.inf and not self.whole.fails(z)
+
     def terms(self, z: np.ndarray) -> list[np.ndarray]:
         """Return the likelihood's terms, which show whether a fit has collapsed."""
         return self.whole.terms(z)

@@ -143,3 +143,15 @@ def test_a_climb_far_below_the_best_goes_on_only_while_it_gains(gain, n_climbs):
     with mock.patch.object(search, "ascend", side_effect=crawl) as ascend:
         search.VerifiedSearch._to_rival(at_best, LocalMaximum(np.array([-20.0]), -20.0))
     assert ascend.call_count == n_climbs
+
+
+def test_a_bound_past_which_the_data_are_impossible_needs_no_e_value(rng):
+    cell, x = np.arange(60) % 3, rng.normal(size=60)
+    with pm.Model():
+        rate = pm.Exponential("base", 1, shape=3)[cell] * pm.math.exp(pm.Normal("b") * x)
+        pm.Poisson("y", rate, observed=rng.poisson(cell * np.exp(x / 2)))
+        found = pu.universal_test({"b": 0}, **SEED)
+        with mock.patch.object(ratio.InverseSum, "is_ruled_out", return_value=False) as asked:
+            in_full = pu.universal_test({"b": 0}, **SEED)
+    assert asked.called
+    assert found.log_e_value == in_full.log_e_value

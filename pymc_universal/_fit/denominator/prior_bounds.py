@@ -178,7 +178,10 @@ def _resting(data: Subset, region: Region, peak: LocalMaximum) -> list[PriorBoun
         firm = firm and not peak.gap > RESTING  # A huge likelihood's climb stops short of a bound.
         if (natural_end and data.likelihood.hand_written) or firm or steps.get(j, ()) is None:
             continue
-        value, gradient = _released(data, region, bound)(_moved_to([bound], peak.z))
+        released, beyond = _released(data, region, bound), _moved_to([bound], peak.z)
+        if released.is_ruled_out(beyond):
+            continue
+        value, gradient = released(beyond)
         # Under a constraint, it may be that which presses, and not the likelihood.
         is_constrained = region.constraints is not None and not natural_end
         rising = is_constrained or not bound.side * gradient[j] <= 0
