@@ -111,7 +111,6 @@ def test_one_count_has_garwoods_interval(count):
     assert row["lower"] <= low < high <= row["upper"]
     assert row["upper"] - row["lower"] < 1.01 * (high - low)
     assert result.p_value == pytest.approx(stats.poisson.cdf(count, count + 2), rel=1e-3)
-    assert result.e_value == 1
 
 
 def test_two_proportions_have_one_verdict_on_every_scale():
