@@ -126,6 +126,7 @@ def check_model(
     )
     read, _, whole = preparation.read(None, model, options)
     read.check_informative("no check could reject this model")
+    read.check_normalised("there is no law to check. Test a larger model of the same kind")
     read.alternative.predictions()  # Any refusal comes before anything is fitted.
     _check_components(read.likelihood(read.alternative))
     typical = screening.typical_points(read.likelihood(read.alternative))[0]

@@ -14,7 +14,8 @@ null : dict or pymc.Model
     such as "dose[mid]", or arithmetic such as "dose[mid] - dose[lo]". A variable's value may be
     a dict by coordinate label.
 model : pymc.Model or bambi.Model, optional
-    The full model, which is a test's alternative. By default, the model in context.
+    The full model, which is a test's alternative; or an object of pymc-marketing, CausalPy or
+    pymc-extras that holds one. By default, the model in context.
 method : {"auto", "e_value", "split"}, default "auto"
     "auto" gives an exact p-value where one applies, and otherwise does as "e_value" does.
     "e_value" decides by the most powerful e-value, and "split" by that of `split_lrt`.
@@ -39,7 +40,8 @@ burn_in : int, optional
 smoothing : "auto", None or Smoothing, default "auto"
     "auto" smooths a null whose likelihood is unbounded. With None, such a null is an error.
 potentials : dict, optional
-    The role of each `pm.Potential`: "likelihood", "prior" or "constraint".
+    The role of each `pm.Potential`: "likelihood", "prior" or "constraint". One that is plainly a
+    penalty needs none.
 integrate : "auto" or list of str, default "auto"
     The group effects to integrate out. Others are maximised over, which loses power.
 alpha : float, default 0.05

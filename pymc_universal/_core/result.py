@@ -139,7 +139,7 @@ class Result(ABC):
         )
         return (
             '<div class="tex2jax_ignore mathjax_ignore">'
-            f"<strong>{html.escape(self._headline())}</strong><table>{rows}</table></div>"
+            f"<strong>{_as_html(self._headline())}</strong><table>{rows}</table></div>"
         )
 
 

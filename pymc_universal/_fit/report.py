@@ -71,6 +71,8 @@ class ModelReport:
         The priors' bounds beyond which the null was maximised.
     rounded : tuple of str
         The outcomes that were taken as rounded, each with its step.
+    rescaled : tuple of str, or None
+        What the model divides its outcomes and its covariates by, if it divides its outcomes.
     """
 
     integrated: tuple[str, ...] = ()
@@ -80,11 +82,17 @@ class ModelReport:
     maximum: str = ""
     lifted: tuple[str, ...] = ()
     rounded: tuple[str, ...] = ()
+    rescaled: tuple[str, ...] | None = None
 
     @property
     def guarantee(self) -> Guarantee:
         """That of a test with this maximum. One that was not recorded was at least searched for."""
         return "proved" if self.maximum == "proved" else "searched"
+
+    def scale_fact(self) -> tuple[str, str]:
+        """Say which units the results are in, if they are not the data's own."""
+        text = f"The parameters are in the model's own units: {'; '.join(self.rescaled or ())}."
+        return "Scale", text if self.rescaled else ""
 
     def facts(self, is_exact: bool = False) -> Facts:
         """Put it in words, for a test by an e-value or by an exact tail."""
@@ -98,6 +106,7 @@ class ModelReport:
             if is_exact
             else ("Maximum", MAXIMUM.get(self.maximum, "")),
             ("Prior bounds", lifted if self.lifted else ""),
+            self.scale_fact(),
             ("Rounded", listed(self.rounded)),
             ("Units", self.units),
             ("Integrated out", listed(self.integrated)),
@@ -108,7 +117,7 @@ class ModelReport:
 
 ASSUMES = ("Assumes", "That the model is right in every other way. `check_model` tests that.")
 #: The parts that several kinds of result save.
-REPORT = Schema("integrated summed maximised units maximum lifted rounded").of(ModelReport)
+REPORT = Schema("integrated summed maximised units maximum lifted rounded rescaled").of(ModelReport)
 SMOOTHING = Schema("bandwidth kernel").of(Smoothing)
 SPLITS = Schema("n_units", bits=array("split", "byte")).of(Splits)
 BY_SPLITS: dict[str, Any] = {

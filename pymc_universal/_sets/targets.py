@@ -13,6 +13,8 @@ from pymc_universal._fit.denominator.supremum import Supremum
 from pymc_universal._likelihood import entries
 from pymc_universal._likelihood.bounds import Bounds, Layout, variable_names
 from pymc_universal._likelihood.region import Quantity
+from pymc_universal._model.compile.model import CompiledModel
+from pymc_universal._model.graphs.dists import dist_name
 from pymc_universal._model.prepare import hypothesis, preparation, rewriting
 from pymc_universal._model.prepare.hypothesis import Null
 from pymc_universal._model.prepare.user_data import dims_of
@@ -102,14 +104,28 @@ def every_name(model: Any, options: preparation.Options) -> list[str]:
     variables = prepared.likelihood(prepared.alternative).parameters.variables.values()
     names = [each.name for each in variables if each.in_likelihood and not each.hidden]
     latent = prepared.latent_constants()
-    return [name for name in names if name not in latent] or names
+    # A prior that is a model of its own, such as R2D2, puts its name before those of its parts.
+    is_part = {name: name.partition("::")[0] in set(names) - {name} for name in names}
+    names = [name for name in names if name not in latent and not is_part[name]] or names
+    return [each for name in names for each in _as_reported(name, prepared.alternative)]
+
+
+def _as_reported(name: str, model: CompiledModel) -> list[str]:
+    """Put the scales and the correlations in place of a packed Cholesky factor."""
+    scales, correlations = f"{name}_stds", f"{name}_corr"
+    is_packed = dist_name(model.model_graph.free_rv(name).prior) == "LKJCholeskyCov"
+    if not (is_packed and {scales, correlations} <= set(model.testable)):
+        return [name]
+    layout = model.layout(correlations)
+    labels = np.reshape(layout.entries(), layout.shape)
+    return [scales, *labels[..., *np.triu_indices(layout.shape[-1], 1)].ravel().tolist()]
 
 
 def read(
     names: Sequence[str], model: Any, options: preparation.Options
 ) -> tuple[preparation.PreparedModel, Null, dict[str, Target]]:
     """Read a model, and look the names up in it."""
-    as_written = rewriting.read_model(rewriting.model_in_use(model), options.potentials)
+    as_written = rewriting.read_model(model, options.potentials)
     places: dict[str, tuple[str, int | None]] = {name: (name, None) for name in names}
     for name in set(names) - set(as_written.names):
         compiled = as_written.compiled()

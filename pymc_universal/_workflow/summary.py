@@ -13,7 +13,7 @@ from pymc_universal._core import arguments, docstrings, evalues
 from pymc_universal._core.errors import NullFitError, TooFewRows, UnsupportedModelError
 from pymc_universal._core.guarantees import Guarantee, weakest
 from pymc_universal._likelihood.bounds import Between, OutsideSupport
-from pymc_universal._model.prepare import draws
+from pymc_universal._model.prepare import draws, rewriting
 from pymc_universal._model.prepare.hypothesis import Null
 from pymc_universal._sets.confidence_set import find_sets
 from pymc_universal._sets.profile import Entry
@@ -91,7 +91,7 @@ def summary(
     >>> (table["p_value"] <= 0.05).to_dict()
     {'intercept': False, 'slope': True}
     """
-    if hasattr(model, "posterior") and not hasattr(model, "named_vars"):
+    if not rewriting.is_model(model) and hasattr(model, "posterior"):
         raise TypeError(
             "Unlike `az.summary`, this takes the model: write `summary(model, posterior=idata)`."
         )

@@ -149,6 +149,7 @@ class Summary(Result, kind="summary"):
             ("…", "See `summary()` for the rest." if count > MAX_SHOWN else ""),
             ("Reading", reading),
             *self.sets._caveats(),
+            self.sets.report.scale_fact(),
             ("Whole terms", "; ".join(whole)),
             ("Multiplicity", separate if self.sets.separate else adjusted),
             ("Not intervals", gaps),

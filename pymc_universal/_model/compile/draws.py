@@ -1,5 +1,8 @@
 """Outcomes drawn at any point, for a model whose covariates owe nothing to its outcomes."""
 
+from collections.abc import Callable
+
+import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.basic import Apply, Variable
@@ -7,11 +10,12 @@ from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.random.basic import BinomialRV
 from pytensor.tensor.random.type import RandomType
 
+from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._model.analysis.structure import has_exposure
 from pymc_universal._model.analysis.transform import ParameterTransform
 from pymc_universal._model.graphs import compat, graph, numpy_linker
 from pymc_universal._model.graphs.dists import dist_name, is_normalised, nested, support_ndim
-from pymc_universal._model.graphs.functions import CompiledFunction
+from pymc_universal._model.graphs.functions import CompiledFunction, compiling
 from pymc_universal._model.read.model_graph import ModelGraph, ObservedRV
 
 
@@ -60,9 +64,35 @@ def draws_function(transform: ParameterTransform) -> tuple[CompiledFunction, int
     """Compile the graph from a point to new outcomes, and count the generators that it takes."""
     if not can_draw(transform.model_graph):
         return None
-    dists = transform.express(list(map(_for_each_row, transform.model_graph.observed)))
+    return _compiled(transform, transform.model_graph.observed)
+
+
+def _compiled(
+    transform: ParameterTransform, observed: list[ObservedRV]
+) -> tuple[CompiledFunction, int]:
+    dists = transform.express(list(map(_for_each_row, observed)))
+    dists = graph.rewrite(dists, transform.model_graph.outcomes)
     # The model's own generators must not move, so each is replaced by an input.
     generators = {v: v.type() for v in graph_inputs(dists) if isinstance(v.type, RandomType)}
     outputs = numpy_linker.inlined(graph.rewrite(dists, generators, _as_binomial))
     inputs = [transform.z, transform.fixed, transform.effects, *generators.values()]
     return CompiledFunction(inputs, outputs), len(generators)
+
+
+@compiling()
+def row_draws(
+    transform: ParameterTransform, parameters: Parameters, observed: ObservedRV, axis: int
+) -> Callable[[np.ndarray, np.random.Generator], np.ndarray] | None:
+    """Return a hand-written distribution's own sampler, with effects of 0; None if it has none."""
+    function, count = _compiled(transform, [observed])
+    bound = function.bind()
+    rest = parameters.nothing_fixed(), np.zeros(transform.n_effects)
+
+    def draw(z: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return np.moveaxis(bound(z, *rest, *rng.spawn(count))[0], axis, 0)
+
+    try:
+        draw(parameters.base, np.random.default_rng(0))
+    except NotImplementedError:
+        return None
+    return draw

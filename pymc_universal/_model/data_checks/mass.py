@@ -33,7 +33,8 @@ class Measure:
         "continuous" or "discrete" if it has mass 1. "tail" or "interval" if it is the probability
         of an event, such as survival beyond the outcome, and "constant" if it is a
         probability that the outcome does not change. "unknown" if its mass could not be
-        measured, so that nothing was shown either way. Empty if it was shown to be no density.
+        measured, so that nothing was shown either way. "relative" if it is right up to a factor
+        with no parameter in it. Empty if it was shown to be no density.
     mass : float
         The mass that came closest to 1.
     atoms : tuple of float
@@ -42,7 +43,9 @@ class Measure:
         The `column_keys.key` of each other array that is part of the outcome.
     """
 
-    kind: Literal["continuous", "discrete", "tail", "interval", "constant", "unknown", ""]
+    kind: Literal[
+        "continuous", "discrete", "tail", "interval", "constant", "relative", "unknown", ""
+    ]
     mass: float
     atoms: tuple[float, ...] = ()
     companions: frozenset[bytes] = frozenset()

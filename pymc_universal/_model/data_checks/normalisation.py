@@ -36,7 +36,8 @@ class NotNormalised(UnsupportedModelError):
         super().__init__(
             f"The log-density of `{name}` is not a normalised density{total}. A likelihood ratio "
             "needs every constant, so add its normalising term, or use `pm.Truncated` or "
-            f"`pm.Censored`. It may also be weighted. {WEIGHTS}"
+            "`pm.Censored`. If the missing factor has no parameter in it, give the `CustomDist` a "
+            f"`random` function, by which that can be checked. It may also be weighted. {WEIGHTS}"
         )
 
     def __reduce__(self) -> tuple:

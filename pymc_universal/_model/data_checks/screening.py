@@ -1,9 +1,12 @@
 """Checks on the user's data, for what a graph does not show. They are made once in each call."""
 
 import math
-from collections.abc import Mapping, Sequence
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
+import joblib
 import numpy as np
 
 from pymc_universal._core.errors import UnsupportedModelError
@@ -12,6 +15,7 @@ from pymc_universal._fit.search import is_degenerate
 from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._likelihood.region import restrict
+from pymc_universal._model.compile.draws import row_draws
 from pymc_universal._model.compile.likelihood import CompiledLikelihood
 from pymc_universal._model.compile.row_terms import coupled_rows
 from pymc_universal._model.data_checks import (
@@ -19,15 +23,21 @@ from pymc_universal._model.data_checks import (
     joint_outcomes,
     lags,
     normalisation,
+    own_draws,
     tolerances,
 )
 from pymc_universal._model.data_checks.mass import Measure
 from pymc_universal._model.graphs import graph
 from pymc_universal._model.graphs.dists import is_derived, is_normalised, support_ndim
 from pymc_universal._model.read.model_graph import ObservedRV
+from pymc_universal._model.rewrites.potentials import is_weighted
 from pymc_universal._optimize.problem import LocalMaximum
 
 COLLAPSED = 25  # a log or a logit this far from the priors' centre has run off to a boundary
+
+#: By likelihood and variable: a digest of the data on which it was last measured, and its measure.
+_measures: weakref.WeakKeyDictionary[CompiledLikelihood, dict[int, tuple[str | None, Measure]]]
+_measures = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -77,7 +87,7 @@ def screen(
     outcomes = likelihood.outcomes
     lengths = {each.observed.value: o.length for each, o in zip(row_terms, outcomes, strict=True)}
     measures = {}
-    points = None
+    points = cache(partial(typical_points, likelihood))
     for which, (each, outcome) in enumerate(zip(row_terms, outcomes, strict=True)):
         dist = each.observed.dist
         if any(lengths[other] != outcome.length for other in each.reads):
@@ -86,14 +96,13 @@ def screen(
         trusted = is_normalised(dist) or (is_derived(dist) and is_joint)
         if trusted and not each.assumed:
             continue
-        points = points or typical_points(likelihood)
         if each.assumed:
             sample = likelihood.on().sample(tolerances.SAMPLED_ROWS, np.random.default_rng(0))
-            _check_independent(sample, which, points[0])
+            _check_independent(sample, which, points()[0])
         if outcome.name in unmeasured:
             measures[which] = joint_outcomes.measure_of(outcome, unmeasured[outcome.name])
         elif not trusted:
-            measures[which] = _measured(each.observed, likelihood.on(), which, points)
+            measures[which] = _remembered_measure(compiled, likelihood, which, points)
     findings = DataChecks(False, measures)
     outcomes = findings.applied(likelihood).outcomes
     # The rows of a series are conditional on the past by construction.
@@ -102,6 +111,29 @@ def screen(
     for outcome in readers:
         _check_distinct(outcome)
     return replace(findings, lagged=has_lags(readers, outcomes))
+
+
+def _remembered_measure(
+    compiled: CompiledLikelihood,
+    likelihood: Likelihood,
+    which: int,
+    points: Callable[[], list[np.ndarray]],
+) -> Measure:
+    """Measure a density once for the same data. A table of results asks for each entry."""
+    outcome = likelihood.outcomes[which]
+    observed = compiled.terms[which].observed
+    shared = [var for var in graph.sources([observed.graph]) if graph.is_data(var)]
+    digest = joblib.hash([outcome.columns, list(map(graph.data_value, shared))])
+    known = _measures.setdefault(compiled, {})
+    if which not in known or known[which][0] != digest:
+        try:
+            found = _measured(observed, likelihood.on(), which, points())
+        except normalisation.NotNormalised:
+            if observed.dist is None or not _is_relative(compiled, likelihood, which, points()):
+                raise
+            found = Measure("relative", math.nan)
+        known[which] = digest, found
+    return known[which][1]
 
 
 @np.errstate(all="ignore")
@@ -127,6 +159,17 @@ def _measured(observed: ObservedRV, data: Subset, which: int, points: list[np.nd
     if found.kind == "tail":
         return replace(found, companions=joint_outcomes.other_ends(outcome))
     return found
+
+
+def _is_relative(
+    compiled: CompiledLikelihood, likelihood: Likelihood, which: int, points: list[np.ndarray]
+) -> bool:
+    """Tell whether a density is shown to be right up to a factor with no parameter in it."""
+    observed, axis = compiled.terms[which].observed, compiled.terms[which].axis
+    if is_weighted(observed.log_density()):
+        return False
+    draw = row_draws(compiled.transform, likelihood.parameters, observed, axis)
+    return draw is not None and own_draws.has_true_ratios(likelihood.on(), which, points[:2], draw)
 
 
 def _check_reads_value(observed: ObservedRV) -> None:

@@ -188,3 +188,9 @@ REAL_DIFFERENCES = 4.0
 
 #: The largest outcome, and one over the smallest scale. Higher, a square overflows in a fit.
 LARGEST = 1e120
+
+#: Rows that are drawn at each of two points, to show that a missing factor has no parameter in it.
+#: With fewer, a factor that changes a little with the parameters could pass, and bias every test.
+OWN_DRAWS = 40_000
+#: Standard errors by which their mean likelihood ratio may differ from 1.
+OWN_DRAW_ERRORS = 4.5

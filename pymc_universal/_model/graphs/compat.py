@@ -98,6 +98,7 @@ NORMALISED = {
         PrecisionMvNormalRV StickBreakingWeightsRV WishartRV ZeroSumNormalRV""",
     "pymc.distributions.timeseries": "AutoRegressiveRV EulerMaruyamaRV GARCH11RV RandomWalkRV",
     "pymc_extras.distributions.timeseries": "DiscreteMarkovChainRV",
+    "pymc_extras.statespace.filters.distributions": "KalmanFilterRV StationaryVARRV",
     "pymc.distributions.truncated": "TruncatedRV",
 }
 #: Distributions that are recognised, but never trusted to be normalised.

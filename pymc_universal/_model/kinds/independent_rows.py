@@ -1,5 +1,6 @@
 """Rows whose terms multiply: independent ones, or a series with each row given the past."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
@@ -27,6 +28,7 @@ from pymc_universal._model.read.model_graph import ModelGraph
 
 #: Subsets are evaluated together if they are at least the first, with at most the second outcomes.
 FEW_SUBSETS, FEW_VALUES = 3, 1_500
+DIFFERENCE = 1e-6  # the relative step of a central difference
 FEW_PARAMETERS = 6  # with fewer, differences of gradients are as quick as an exact Hessian
 ROWS_EACH = 4  # for each parameter; fewer rows may be nearly singular, though all of them are not
 
@@ -61,10 +63,17 @@ class _Rows(Subset):
         return lambda z: remembered(np.asarray(z, dtype=float).tobytes())
 
     def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
-        outputs = self._outputs(z)
+        total, gradient = self._outputs(z)[:2]
+        if len(z) and math.isnan(gradient[0]) and np.isfinite(total) and np.isnan(gradient).all():
+            gradient = self._differences(z)  # Some operation has no gradient.
         if self.copies != 1:
-            return float(outputs[0]) / self.copies, outputs[1] / self.copies
-        return float(outputs[0]), outputs[1]
+            return float(total) / self.copies, gradient / self.copies
+        return float(total), gradient
+
+    def _differences(self, z: np.ndarray) -> np.ndarray:
+        steps = np.diag(DIFFERENCE * np.maximum(np.abs(z), 1))
+        changes = [self._outputs(z + step)[0] - self._outputs(z - step)[0] for step in steps]
+        return np.array(changes) / (2 * steps.diagonal())
 
     def batch(self, alike: Sequence[Subset]) -> Batch | None:
         regression = self.likelihood.regression

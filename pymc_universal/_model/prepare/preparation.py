@@ -23,6 +23,7 @@ from pymc_universal._model.graphs.functions import Backend
 from pymc_universal._model.prepare import domains, hypothesis, initial_values, rewriting, units
 from pymc_universal._model.prepare.hypothesis import Null
 from pymc_universal._model.prepare.marginalization import Planner
+from pymc_universal._model.rewrites import rescaled
 from pymc_universal._model.rewrites.potentials import ROLES, NoOutcome
 from pymc_universal._model.rewrites.smoothing import Edges
 from pymc_universal._model.rewrites.tolerances import FEWEST_SCORES
@@ -235,8 +236,20 @@ class PreparedModel:
         bounds = {name: layouts[name].bounds(given) for name, given in null.items()}
         return domains.wider_priors(compiled, likelihood, bounds, effects)
 
+    def check_normalised(self, consequence: str) -> None:
+        """Refuse a density that is right only up to a factor with no parameter in it."""
+        for which, found in self.checks.measures.items():
+            if found.kind == "relative":
+                name = self.rewritten.model_graph.observed[which].name
+                raise UnsupportedModelError(
+                    f"The log-density of `{name}` leaves out a factor that has no parameter in "
+                    f"it. That cancels only within one model, so {consequence}."
+                )
+
     def check_same_arrays(self, other: "PreparedModel | None") -> None:
         """Refuse to set a density of several arrays against one that may be of fewer."""
+        for side in filter(None, (self, other)):
+            side.check_normalised("it can be tested only against a dict of its own parameters")
         own = self.checks.unmeasured
         others = other.checks.unmeasured if other else frozenset()
         if own != others:
@@ -295,6 +308,7 @@ class PreparedModel:
             tuple(f"{name} ({reason})" for name, reason in maximised if name not in other.named),
             what,
             "proved" if proved else "searched",
+            rescaled=rescaled.described(self.rewritten.model_graph) or None,
         )
 
 
@@ -311,7 +325,9 @@ def read(
         options = replace(options, any_units=False, any_priors=False)
         alone = isinstance(options.estimator, densities.Density) and model is None
         prepared = prepare(null if alone else model, options)
-        if null is prepared.model and not isinstance(options.estimator, densities.Density):
+        if rewriting.model_in_use(null) is prepared.model and not isinstance(
+            options.estimator, densities.Density
+        ):
             raise ValueError(
                 "The null is the model itself, so it restricts nothing. Pass `model=`."
             )
@@ -330,7 +346,7 @@ def read(
         prepared = other = prepare(model, options, named)
         tested = prepared.whole()
     elif isinstance(null, Mapping):
-        null = prepare._reader(rewriting.model_in_use(model), options.potentials).by_variable(null)
+        null = prepare._reader(model, options.potentials).by_variable(null)
         names = list(null)
         zeros = frozenset(itertools.compress(names, map(_is_zero, null.values())))
         prepared = other = prepare(model, options, names, zeros)

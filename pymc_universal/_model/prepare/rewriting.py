@@ -21,7 +21,7 @@ from pymc_universal._model.graphs.functions import Decisions, decide
 from pymc_universal._model.kinds.registry import kind_of
 from pymc_universal._model.prepare import arithmetic
 from pymc_universal._model.prepare.sampler import OutcomeSampler
-from pymc_universal._model.read import bambi, loading
+from pymc_universal._model.read import bambi, libraries, loading
 from pymc_universal._model.read.model_graph import Integral, ModelGraph
 from pymc_universal._model.rewrites import (
     assignments,
@@ -35,6 +35,7 @@ from pymc_universal._model.rewrites import (
     missing,
     populations,
     potentials,
+    rescaled,
     rounding,
     series,
     switched_off,
@@ -62,7 +63,7 @@ _cache = _Cache()
 
 def is_model(candidate: Any) -> bool:
     """Tell whether an argument is a model."""
-    return isinstance(candidate, pm.Model) or bambi.is_bambi(candidate)
+    return bambi.is_bambi(candidate) or libraries.is_holder(candidate)
 
 
 def model_in_context() -> pm.Model | None:
@@ -71,13 +72,16 @@ def model_in_context() -> pm.Model | None:
 
 
 def model_in_use(model: Any) -> Any:
-    """Return the model that was given, or else the one in context."""
+    """Return the model that was given, or that a library's object holds, or that is in context."""
     model = model_in_context() if model is None else model
     if model is None:
         raise TypeError("No model: pass `model=`, or call this inside `with model:`.")
     if not is_model(model):
-        raise TypeError(f"`model` must be a PyMC or Bambi model, not {type(model).__name__}.")
-    return model
+        raise TypeError(
+            "`model` must be a PyMC or Bambi model, or an object that holds one as `.model`, not "
+            f"{type(model).__name__}."
+        )
+    return model if bambi.is_bambi(model) else libraries.held_by(model)
 
 
 def read_model(
@@ -106,6 +110,7 @@ def read_with(
 
 def _cached(kind: type, model: Any, roles: dict[str, str], attempts: dict[str, int]) -> Any:
     """Return the model as it was last read, if reading it again would give the same."""
+    model = model_in_use(model)
     known_models = _cache.models.setdefault(model, {})
     which = (kind, *attempts.items())
     known = known_models.get(which)
@@ -211,6 +216,8 @@ class RewrittenModel:
         model_graph = hidden_chain.summed_out(model_graph, stand_ins)
         self.model_graph: ModelGraph = factor_scores.marked(model_graph, self.shapes, stand_ins)
         self.effects = populations.find(self.model_graph, self.shapes)
+        effect_names = [each.name for each in self.effects]
+        self.model_graph = rescaled.without_units(self.model_graph, self.shapes, effect_names)
         self._matches = data_priors.recognise(self.model_graph, self._matches)
 
     def is_current(self) -> bool:
@@ -324,12 +331,20 @@ class RewrittenModel:
         With `any_priors`, so is any with local scales, unless that loses a named variable.
         """
         names = list(named) if len(named) == 1 else []
+        effects = {each.name for each in self.effects}
         if any_priors:
-            effects = {each.name for each in self.effects}
             names += free_coefficients.with_local_scales(self.model_graph, self.shapes, effects)
         form = self
-        for name in (each for each in self.model_graph.deterministics if each in names):
-            if name in form.model_graph.deterministics:
+        centred = [
+            each.name
+            for each in self.effects
+            if any_priors and free_coefficients.has_local_scales(self.model_graph, each, effects)
+        ]
+        for name in (
+            *centred,
+            *(each for each in self.model_graph.deterministics if each in names),
+        ):
+            if name in centred or name in form.model_graph.deterministics:
                 freed = form._freed(name)
                 if (form._variable_names - freed._variable_names).isdisjoint(named):
                     form = freed
@@ -338,7 +353,13 @@ class RewrittenModel:
     def _freed(self, name: str) -> "RewrittenModel":
         def rewrite() -> RewrittenModel:
             centres = Centres(self.model_graph).stand_ins
-            return self._with(free_coefficients.freed(self.model_graph, name, self.shapes, centres))
+            if name in self.model_graph.deterministics:
+                freed = free_coefficients.freed(self.model_graph, name, self.shapes, centres)
+            else:
+                freed = free_coefficients.unshrunk(
+                    self.model_graph, name, self.shapes[name], centres
+                )
+            return self._with(freed, [name])
 
         return self._form(("freed", name), rewrite)
 

@@ -18,6 +18,7 @@ from scipy import sparse
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._model.graphs import compat, graph
 from pymc_universal._model.graphs.dists import dist_name, redrawn, support_ndim
+from pymc_universal._model.read import state_space
 from pymc_universal._model.read.model_graph import FreeRV, ModelGraph, ObservedRV
 
 
@@ -49,7 +50,10 @@ def read(model: pm.Model) -> ModelGraph:
 
     def dist(rv: Variable) -> Variable:
         others = {other: value for other, value in stand_ins.items() if other is not rv}
-        return _plain(graph.rewrite([_drawn(rv)], others, _simplified))[0]
+        drawn = _drawn(rv)
+        if dist_name(drawn) == "KalmanFilter" and rv in model.observed_RVs:
+            drawn = state_space.refiltered(drawn, model.rvs_to_values[rv])
+        return _plain(graph.rewrite([drawn], others, _simplified))[0]
 
     def expressions(named: Sequence[Variable]) -> dict[str, Variable]:
         graphs = _plain(graph.rewrite(named, stand_ins, _simplified))

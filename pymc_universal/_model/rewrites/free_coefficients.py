@@ -17,7 +17,7 @@ from pytensor.tensor.elemwise import Elemwise
 
 from pymc_universal._model.graphs import compat, graph
 from pymc_universal._model.graphs.affine import is_affine
-from pymc_universal._model.graphs.dists import dist_name
+from pymc_universal._model.graphs.dists import LOCATION_SCALE, arguments, dist_name
 from pymc_universal._model.read.model_graph import FreeRV, ModelGraph
 
 WIDTH = 30  # of the stand-in prior, over the scales at their own priors' centres
@@ -45,15 +45,43 @@ def freed(
     )
     own = FreeRV(name, value, pm.Normal.dist(centre, abs(moved - centre), size=shapes[raw.name]))
     changed = model_graph.substituted({each: each.type.filter_variable(value) for each in copies})
-    needed = changed.ancestors(changed.graphs, through=[each.name for each in changed.free_rvs])
-    if changed.free_rv(raw.name) in needed or changed.priors or changed.hard_constraints:
-        return model_graph
+    changed = _pruned(replace(changed, free_rvs=[*changed.free_rvs, own]), name)
+    is_raw_read = any(each.name == raw.name for each in changed.free_rvs)
+    return model_graph if is_raw_read or changed.priors or changed.hard_constraints else changed
+
+
+def _pruned(model_graph: ModelGraph, name: str) -> ModelGraph:
+    """Drop the variables that no longer bear on the outcomes, and any Deterministic `name`."""
+    every = [each.name for each in model_graph.free_rvs]
+    needed = model_graph.ancestors(model_graph.graphs, through=every)
     kept = {
         key: each
-        for key, each in changed.deterministics.items()
-        if key != name and set(changed.parents(each)) <= set(needed)
+        for key, each in model_graph.deterministics.items()
+        if key != name and set(model_graph.parents(each)) <= set(needed)
     }
-    return replace(changed, free_rvs=[*needed, own], deterministics=kept)
+    return replace(model_graph, free_rvs=needed, deterministics=kept)
+
+
+def has_local_scales(model_graph: ModelGraph, effects: FreeRV, others: Collection[str]) -> bool:
+    """Tell whether each entry of a centred array has a scale of its own, with no population."""
+    if dist_name(effects.prior) not in LOCATION_SCALE or model_graph.priors:
+        return False
+    scale = arguments(effects.prior)[LOCATION_SCALE[dist_name(effects.prior)] + 1]
+    return not model_graph.hard_constraints and any(
+        each.transform is not None and each.name not in others and _is_by_entry(each, scale)
+        for each in model_graph.parents(scale)
+        if not all(each.value.broadcastable)
+    )
+
+
+def unshrunk(model_graph: ModelGraph, name: str, shape: tuple, centres: Mapping) -> ModelGraph:
+    """Give such an array a fixed prior, as `freed` does."""
+    old = model_graph.free_rv(name)
+    place = LOCATION_SCALE[dist_name(old.prior)]
+    centre, scale = graph.rewrite(arguments(old.prior)[place : place + 2], centres)
+    own = replace(old, prior=pm.Normal.dist(centre, WIDTH * scale, size=shape))
+    free_rvs = [own if each is old else each for each in model_graph.free_rvs]
+    return _pruned(replace(model_graph, free_rvs=free_rvs), name)
 
 
 def with_local_scales(

@@ -1,4 +1,4 @@
-"""Potentials, each in the role that the user gives it. A role is never guessed."""
+"""Potentials, each in the role that the user gives it, or in the only one that it could have."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -16,6 +16,7 @@ from pymc_universal._model.graphs import graph
 from pymc_universal._model.graphs.functions import Reader, decide, evaluate
 from pymc_universal._model.read.model_graph import ModelGraph, ObservedRV
 from pymc_universal._model.rewrites import tolerances
+from pymc_universal._model.rewrites.roles import evident_role
 
 ROLES = ("likelihood", "prior", "constraint")
 WEIGHTS = (
@@ -43,7 +44,8 @@ def assigned(
     potentials = {
         name: var for name, var in model_graph.potentials.items() if model_graph.parents(var)
     }
-    if unrecognised := [name for name in potentials if name not in roles]:
+    roles = {name: evident_role(model_graph, var) for name, var in potentials.items()} | dict(roles)
+    if unrecognised := [name for name in potentials if not roles[name]]:
         raise UnsupportedModelError(
             f"The model has Potentials whose role is not known: {listed(unrecognised)}. The answer "
             f'depends on it, so say which each is, as in `potentials={{"{unrecognised[0]}": '
@@ -89,7 +91,11 @@ def _as_rows(name: str, term: Variable, stand_ins: Mapping, attempt: int) -> Obs
     term = unsummed(term)
     if term.ndim == 0:
         term = _repeated(name, term)
-    _check_unweighted(name, term)
+    if is_weighted(term):
+        raise UnsupportedModelError(
+            f"The Potential `{name}` is multiplied by weights, so it is not a normalised density. "
+            f"{WEIGHTS}"
+        )
     (shape,) = graph.detach_shapes([term.shape], stand_ins)
     read = Reader([shape])
     arrays = [var for var in ancestors([term]) if graph.is_data(var)]
@@ -161,23 +167,19 @@ def _function_of(data: Variable, other: Variable) -> tuple[int, float, float] | 
     return None
 
 
-def _check_unweighted(name: str, term: Variable) -> None:
-    """Refuse a weight times a log-probability, which could pass for another probability."""
+def is_weighted(term: Variable) -> bool:
+    """Recognise a weight times a log-probability, which could pass for another probability."""
     if graph.op_name(term) != "Mul":
-        return
+        return False
     known = [factor for factor in term.owner.inputs if graph.is_known(factor)]
     rest = [graph.unwrapped(factor) for factor in term.owner.inputs if factor not in known]
     # A time multiplies a hazard in the log of a survival probability, and a square has a factor.
     logs = ("Add", "Sub", "Switch", "Log", "Log1p", "Log1mexp")
     if not (known and len(rest) == 1 and graph.op_name(rest[0]) in logs):
-        return
+        return False
     weights = abs(pt.mul(np.float64(1), *known))
     unusual = pt.neq(weights, 0) & pt.neq(weights, 1)
-    if not all(weights.broadcastable) and evaluate(unusual.any()):
-        raise UnsupportedModelError(
-            f"The Potential `{name}` is multiplied by weights, so it is not a normalised density. "
-            f"{WEIGHTS}"
-        )
+    return not all(weights.broadcastable) and bool(evaluate(unusual.any()))
 
 
 def _repeated(name: str, term: Variable) -> Variable:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
@@ -19,9 +20,11 @@ from pymc_universal._model.graphs.dists import (
     redrawn,
     support_ndim,
 )
+from pymc_universal._model.graphs.functions import evaluate
 from pymc_universal._model.graphs.operations import LinearFilter
 from pymc_universal._model.read.model_graph import ObservedRV
 from pymc_universal._model.read.repairs import log_density
+from pymc_universal._model.read.state_space import MISSING
 from pymc_universal._model.rewrites.potentials import in_rows_of, unsummed
 
 #: From a variable's name, a distribution and a value, to a log-density or the like.
@@ -39,7 +42,8 @@ def by_row(observed: ObservedRV) -> ObservedRV:
     if kind in GIVEN_THE_PAST and observed.data.ndim >= support_ndim(dist):
         axis = observed.data.ndim - support_ndim(dist)
         term = given_the_past(observed, log_density)
-        return replace(observed, term=term, axis=axis, dependence="past")
+        series = replace(observed, term=term, axis=axis, dependence="past")
+        return _without_gaps(series) if kind == "KalmanFilter" else series
     if _is_scanned(dist) and observed.data.ndim:
         # PyMC works out each step's density given the earlier ones, which are read as data.
         term = log_density(observed.name, dist, observed.data)
@@ -187,10 +191,37 @@ def _random_walk(observed: ObservedRV, dist: Variable, evaluator: Evaluator) -> 
     return pt.moveaxis(terms, 0, -1)
 
 
+def _state_space(observed: ObservedRV, dist: Variable, evaluator: Evaluator) -> Variable:
+    """Take pymc-extras' own predictions of each time point, which read only the earlier ones."""
+    draws = graph.opened(dist.owner, dist.owner.inputs)[dist.index]
+    step = next(filter(graph.is_random, graph.sources([draws])))
+    means, covariances = arguments(step)
+    if observed.data.type.shape[-1] == 1 or evaluate(observed.data.shape[-1]) == 1:
+        law = pm.Normal.dist(means, pt.sqrt(covariances[..., 0]))
+        return evaluator(observed.name, law, observed.value)
+    return evaluator(observed.name, pm.MvNormal.dist(means, covariances), observed.value)
+
+
+def _without_gaps(observed: ObservedRV) -> ObservedRV:
+    """Drop the time points that pymc-extras marks as missing. Its filter steps over them."""
+    is_missing = evaluate(pt.eq(observed.data, MISSING))
+    if not is_missing.any():
+        return observed
+    if (is_missing != is_missing[:, :1]).any():
+        raise UnsupportedModelError(
+            f"Some time points of `{observed.name}` have only some of their values. Mark the "
+            "whole of each such time point as missing."
+        )
+    rows = np.where(is_missing[:, 0], -1, np.arange(len(is_missing)))
+    return replace(observed, rows=rows, length=len(rows))
+
+
 GIVEN_THE_PAST: dict[str, Callable[[ObservedRV, Variable, Evaluator], Variable]] = {
     "AutoRegressive": _autoregression,
     "DiscreteMarkovChain": _markov_chain,
     "EulerMaruyama": _euler_maruyama,
     "GARCH11": _garch,
+    "KalmanFilter": _state_space,
     "RandomWalk": _random_walk,
+    "StationaryVAR": _state_space,
 }
