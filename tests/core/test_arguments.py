@@ -125,7 +125,7 @@ def test_groups_by_the_dim_that_rows_index(rng):
 
 def test_a_result_reads_well_and_is_frozen(arms):
     result = pu.split_lrt({"mu": {"<i>c</i>": 2}}, model=arms, splits=4, random_seed=0)
-    assert "not evidence for the null" in repr(result)
+    assert "not evidence for the null" in " ".join(repr(result).split())
     assert "mu[&lt;i&gt;c&lt;/i&gt;] = 2" in result._repr_html_()
     assert "<code>check_model</code>" in result._repr_html_()
     marked = dataclasses.replace(result, null="`<b>x</b>` = 0")

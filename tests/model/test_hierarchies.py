@@ -171,7 +171,7 @@ def test_effects_that_are_not_integrated_are_maximised_over(rng):
         result = pu.split_lrt({"tau": 0}, integrate=[], **QUICK)
         free = pu.fit_mle(integrate=[]).log_likelihood
     assert result.reject
-    assert "power is low" in repr(result)
+    assert "power is low" in " ".join(repr(result).split())
     d0 = result.splits[0]
     assert result.log_denominators[0] == pytest.approx(normal_maximum(y[d0] - y[d0].mean()))
     assert free == pytest.approx(ols_maximum(np.eye(8)[group], y))
