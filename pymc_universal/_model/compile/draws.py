@@ -1,6 +1,7 @@
 """Outcomes drawn at any point, for a model whose covariates owe nothing to its outcomes."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -89,7 +90,8 @@ def row_draws(
     rest = parameters.nothing_fixed(), np.zeros(transform.n_effects)
 
     def draw(z: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return np.moveaxis(bound(z, *rest, *rng.spawn(count))[0], axis, 0)
+        generators: list[Any] = rng.spawn(count)
+        return np.moveaxis(bound(z, *rest, *generators)[0], axis, 0)
 
     try:
         draw(parameters.base, np.random.default_rng(0))
