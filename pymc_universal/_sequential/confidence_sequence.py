@@ -232,8 +232,10 @@ def _narrow_by_burn_in(
     seed = run.checkpoint.random_seed
     fitter = NullFitter(whole.region, seed, has_totals=True)
     for look in run.looks_at_totals():
-        fit = fitter(look)
-        if math.isfinite(fit.log_likelihood + look.log_numerator):
+        # With few events the ends are far off, and slow to find. To skip a look is always valid.
+        n_events = sum(outcome.values.sum() for outcome in look.data.outcomes)
+        fit = fitter(look) if n_events >= totals.EVENTS_EACH * whole.region.dimension else None
+        if fit is not None and math.isfinite(fit.log_likelihood + look.log_numerator):
             full = FullFit(look.data, fit, functions, seed)
             rows = partial(look.data.fix, look.data.fixed)
             term = Ratio(look.log_numerator + math.log(totals.WEIGHT), rows)

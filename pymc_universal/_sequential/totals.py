@@ -23,6 +23,7 @@ from pymc_universal._sequential.process import Look, Process, Progress
 #: The stake on the burn-in. It is all that small counts can lose, and large ones soon make it up.
 WEIGHT = 0.1
 TRAINING_SHARE = 0.3  # of each row's trials or exposure
+EVENTS_EACH = 25  # for each parameter, from which a confidence sequence is narrowed
 
 
 @dataclass(frozen=True)
