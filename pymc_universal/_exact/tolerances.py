@@ -72,6 +72,10 @@ N_MEMBERS, N_FURTHER = 500, 12
 #: For a score: the distance within which two searches have met, and the standard errors behind the
 #: best within which a search's exact tail is found.
 SAME_MEMBER, COMPETITIVE = 0.15, 0.15
+#: A row's influence is its jump in the score, times the change in its log odds that the e-value
+#: allows. The influence from which rows are given starts, those rows for each unit of the largest
+#: influence, and the most.
+INFLUENTIAL, ROWS_EACH, MOST_ROWS = 1.0, 2.0, 8
 #: For its scan: the directions, and the members.
 N_RAYS, N_SCANNED = 16, 80
 #: Distinct sizes of its terms, up to which it may lie on a lattice.

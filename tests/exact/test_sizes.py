@@ -61,6 +61,26 @@ def test_the_supremum_is_that_of_brute_force(build, arguments, grid, rng):
     assert highest <= found.value < 1.15 * highest
 
 
+@pytest.mark.parametrize(
+    ("seed", "a", "c"),
+    [
+        (0, -0.08, [-0.79, -0.95, 0.79]),
+        (8, -0.7, [-0.38, -0.61, 1.57]),
+        (22, -0.23, [0.49, -0.89, 0.65]),
+    ],
+)
+def test_the_supremum_holds_the_peak_of_an_influential_row(seed, a, c):
+    """At these members an extreme row's rare outcome is likelier. Few random starts lead there."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(60, 4))
+    y = rng.binomial(1, special.expit(x @ [0.7, 0.2, -0.2, 0] - 0.5))
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=pm.Normal("a") + x @ pm.Normal("b", shape=4), observed=y)
+    result = pu.universal_test({"b[0]": 0}, model=model, robust=False, random_seed=1)
+    at_peak = result.p_value_at({"a": a, "b": [0, *c]})
+    assert at_peak <= result.p_value < 1.15 * at_peak
+
+
 def two_by_two(sizes):
     with pm.Model() as model:
         eta = pm.Normal("a", 0, 3) + pm.Normal("b", 0, 3) * np.array([1, 0])

@@ -192,6 +192,10 @@ class GroupedMember(Member):
         ridge = RIDGE * self.law.spreads @ design**2 + 1e-200
         return self.law.covariances(design).sum(axis=0) + np.diag(ridge)
 
+    def odds_slopes(self) -> np.ndarray:
+        """Return the slopes along θ of each row's log odds, less their mean in its group."""
+        return self.model.design
+
     def gradient(self, by_information: np.ndarray, function: object = None) -> np.ndarray:
         """Differentiate `sum(by_information * information)` along θ."""
         return self.law.third_moments(self.model.design, by_information)

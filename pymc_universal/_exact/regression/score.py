@@ -123,6 +123,18 @@ class Member:
         norms = np.sqrt(self.information.diagonal())
         return np.linalg.inv(self.information / norms / norms[:, None]) / norms / norms[:, None]
 
+    def odds_slopes(self) -> np.ndarray:
+        """Return the slopes along θ of each count's log odds of being one higher.
+
+        The shape is (n_rows, n_params). A row whose outcomes are not summed one by one has 0.
+        """
+        found = []
+        for law, design in zip(self.laws, self.model.distinct_slopes, strict=True):
+            starts, is_summed = law.nodes.starts, law.nodes.count > 1
+            changes = law.scores[:, starts + is_summed] - law.scores[:, starts]
+            found.append(np.einsum("kn,knp->np", changes, design))
+        return np.nan_to_num(np.vstack(found))
+
     def along(self, which: int, direction: np.ndarray, law: Law | None = None) -> np.ndarray:
         """Return the score along a direction of θ, at each node of one variable."""
         return (law or self.laws[which]).combined(self.model.distinct_slopes[which] @ direction)
@@ -190,6 +202,10 @@ class Score:
         self._length = math.sqrt(direction @ member.information @ direction)
         self._direction = direction / self._length
         self.observed = float(self._direction @ member.score)
+
+    def jumps(self) -> np.ndarray:
+        """Return the change that one more event in each row would make. Shape (n_rows,)."""
+        return self.member.odds_slopes() @ self._direction
 
     def on_nodes_of(self, laws: Sequence[Law]) -> Sum:
         """Return its law, from the member's laws on any nodes."""

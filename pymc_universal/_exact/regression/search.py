@@ -146,6 +146,7 @@ class Search(ABC):
         start: np.ndarray,
         z_range: tuple[float, float],
         tolerance: float = 1e-3,
+        watch: Callable[[np.ndarray], None] | None = None,
     ) -> tuple[float, np.ndarray]:
         """Minimise a loss where each constraint is at least 0, or raise `Unsettled`.
 
@@ -165,6 +166,7 @@ class Search(ABC):
                     method="SLSQP",
                     constraints=wanted,
                     bounds=bounds,
+                    callback=watch,
                     options=options,
                 )
                 is_feasible = all(f(found.x) > -10 * tolerance for f, _ in constraints)
@@ -236,8 +238,9 @@ class Search(ABC):
         return middle + (2.0 if far is None else optimize.brentq(excess, 0, far, xtol=0.04)) * step
 
     def _level(self, step: np.ndarray) -> np.ndarray:
-        """Take from a step of the variables the part that moves the entry, and the z-score."""
-        return np.append(step[:-1] - self._across * (self._across @ step[:-1]) / self._error**2, 0)
+        """Take from steps of the variables the part that moves the entry, and the z-score."""
+        across = np.append(self._across, 0) / self._error
+        return (step - np.multiply.outer(step @ across, across)) * np.r_[np.ones(self.size), 0]
 
     @abstractmethod
     def _least_favourable(self, distance: float, middle: np.ndarray, n_sides: int) -> float:

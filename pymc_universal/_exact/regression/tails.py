@@ -6,6 +6,7 @@ found where it ends. If the two differ by other than was assumed, the search goe
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -22,8 +23,11 @@ from pymc_universal._exact.tolerances import (
     CONFINING_SHARE,
     END_MARGIN,
     FEW_STEPS,
+    INFLUENTIAL,
+    MOST_ROWS,
     N_RAYS,
     N_SCANNED,
+    ROWS_EACH,
     SAME_MEMBER,
     SCAN_MARGIN,
     SEARCH_MARGIN,
@@ -66,6 +70,10 @@ class ScoreTails(RegressionEntry):
     def end(self, level: float, side: int) -> float:
         """Return the last value that the two-sided test keeps: the lower end for a `side` of 1."""
         return _Search(self, side).end(level)
+
+
+class _KnownPeak(Exception):
+    """A search has come to where an earlier one ended."""
 
 
 class _Search(Search):
@@ -126,6 +134,23 @@ class _Search(Search):
             step = self._level(rng.standard_normal(self.size + 1))
             yield 0.8 * step / np.linalg.norm(step)
 
+    def _along_rows(self, middle: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield steps along the nuisance parameters that most change an influential row's odds.
+
+        Where one event moves the score far, the tail has a peak at which that event is likelier.
+        """
+        if self.size <= 2:  # The one nuisance parameter has been searched both ways.
+            return
+        point = self.point(middle)
+        slopes = point.member.odds_slopes() @ point.jacobian @ self.root
+        steps = self._level(np.pad(slopes, ((0, 0), (0, 1))))
+        reaches = np.linalg.norm(steps, axis=1)
+        influences = np.abs(point.score.jumps()) * reaches
+        count = math.ceil(min(ROWS_EACH * influences.max(initial=0), MOST_ROWS))
+        for row in np.argsort(-influences)[:count]:
+            if influences[row] > INFLUENTIAL:
+                yield from (sign * 0.8 * steps[row] / reaches[row] for sign in (1, -1))
+
     def _least(
         self,
         loss: Smooth,
@@ -143,8 +168,15 @@ class _Search(Search):
             others = [*others, self._kept_by_e_value(n_sides)]
         first = self._offset(middle)
 
-        def solve(start: np.ndarray, offset: float) -> tuple[float, np.ndarray]:
-            return self._solve(loss, [self._kept_by_tail(offset), *others], start, z_range)
+        def solve(
+            start: np.ndarray, offset: float, watch: Callable | None = None
+        ) -> tuple[float, np.ndarray]:
+            constraints = [self._kept_by_tail(offset), *others]
+            return self._solve(loss, constraints, start, z_range, watch=watch)
+
+        def stop_at_known_peak(variables: np.ndarray) -> None:
+            if any(np.linalg.norm(variables - each) < SAME_MEMBER for _, each in found):
+                raise _KnownPeak
 
         def from_step(step: np.ndarray) -> tuple[float, np.ndarray]:
             return solve(self._toward(middle, step), first)
@@ -155,6 +187,9 @@ class _Search(Search):
             found.append(from_step(self._level(middle - found[-1][1])))
             if np.linalg.norm(found[-1][1] - found[-2][1]) < SAME_MEMBER:
                 break  # Opposite starts have met, so the statistic is nearly linear.
+        for step in self._along_rows(middle):
+            with suppress(_KnownPeak):
+                found.append(solve(self._toward(middle, step), first, stop_at_known_peak))
         found.sort(key=lambda each: each[0])
         calibrated: list[tuple[float, np.ndarray]] = []
         for number, (value, variables) in enumerate(found):
