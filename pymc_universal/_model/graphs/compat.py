@@ -45,6 +45,7 @@ OPERATIONS = {
     "pymc.data": "MinibatchOp",
     "pymc_universal._model.graphs.operations": "ForwardFilter LinearFilter",
     "pymc.variational.minibatch_rv": "MinibatchRandomVariable",
+    "pytensor.assumptions.specify": "SpecifyAssumptions",
     "pytensor.compile.ops": "DeepCopyOp ViewOp",
     "pytensor.conditional.op": "IfElse",
     "pytensor.gradient": "DisconnectedGrad",
@@ -129,6 +130,8 @@ def _is_listed(kind: type, table: dict[str, str]) -> bool:
 def _class_name(kind: type) -> str:
     if not _is_listed(kind, OPERATIONS):
         return UNKNOWN
+    if kind.__name__ == "SpecifyAssumptions":  # It only labels its input, as triangular say.
+        return "ViewOp"
     return "SparseDot" if kind.__module__ == "pytensor.sparse.math" else kind.__name__
 
 
