@@ -221,7 +221,8 @@ class _Inversion:
                     misses += 1
                     if self._is_open(end, side, misses):
                         return side * math.inf
-                    if misses == MAX_MISSES:
+                    # Local fits stop at a prior's bound, so past one only a search finds the end.
+                    if misses == MAX_MISSES and not profile.full.fit.lifted:
                         raise Unresolved
                 if profile.sum_at(end).has_failures:
                     break

@@ -149,7 +149,7 @@ def run(null: Any, request: Request, *, with_estimate: bool = True) -> Universal
         method=chosen.method,
         reason=TAILS[chosen.method],
         report=replace(report, maximum=weakest([chosen.test.guarantee, of_e_value]), units=""),
-        exact_p_value=tail.value,
+        exact_p_value=float(tail.value),
         widened=tail.widened or None,
         _p_value_at=lambda point: tail.at(_member(comparison.null, point)),
     )

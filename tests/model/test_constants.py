@@ -59,6 +59,12 @@ def test_intercepts_that_go_with_a_covariate_have_the_exact_test_in_every_layout
     assert not results[0].reject
 
 
+@pytest.fixture
+def whole_counts(monkeypatch):
+    """Split the cells themselves. By default so few counts would be dealt into packets."""
+    monkeypatch.setattr("pymc_universal._split.design.MAX_POISSON_ROWS", 0)
+
+
 def test_a_wide_table_of_counts_has_the_power_of_a_long_one(rng):
     x, eta = panel(rng, 0.4)
     y = rng.poisson(np.exp(eta))
@@ -72,6 +78,11 @@ def test_a_wide_table_of_counts_has_the_power_of_a_long_one(rng):
     ends = [pu.confidence_set("b", model=model, **SEED).interval("b") for model in (long, wide)]
     assert ends[1] == pytest.approx(ends[0], abs=0.01)
 
+
+def test_a_wide_table_of_counts_is_split_by_cell(rng, whole_counts):
+    x, eta = panel(rng, 0.4)
+    y = rng.poisson(np.exp(eta))
+    wide = written("wide", x, y, poisson)
     split = pu.split_lrt({"b": 0}, model=wide, splits=1, **SEED)
     (d0,) = split.splits
     design = np.eye(N)[SUBJECT][d0]
@@ -109,7 +120,7 @@ TABLES = {
 
 @pytest.mark.filterwarnings("ignore:Data in")
 @pytest.mark.parametrize("name", TABLES)
-def test_the_cells_of_any_table_have_its_likelihood(rng, name):
+def test_the_cells_of_any_table_have_its_likelihood(rng, name, whole_counts):
     x, eta = panel(rng, 0)
     model = written("wide", x, np.minimum(rng.poisson(np.exp(eta)), 9), TABLES[name])
     point = {"a": eta[:, 0], "b": 0.1}
