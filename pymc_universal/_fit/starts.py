@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from pymc_universal._fit import curves, scales, scanning, together
-from pymc_universal._fit.search import Search
+from pymc_universal._fit.search import Search, is_degenerate
 from pymc_universal._fit.tolerances import (
     MOST_FOR_RIVALS,
     ON_PLATEAU,
@@ -226,10 +226,7 @@ def _random_starts(search: Search) -> Iterator[np.ndarray]:
             draws = [box.clip(_random_point(base, box, typical, rng)) for _ in range(4)]
             yield max(draws, key=lambda z: data(z)[0])
         elif turn % 4 == 1:
-            # A few rows lead to the peak that they support, as in fitting a robust regression.
-            yield search.loose_fit(
-                data.sample(int(rng.integers(free + 1, 2 * free + 4)), rng), peak.z
-            )
+            yield _fit_to_few(search, int(rng.integers(free + 1, 2 * free + 4)))
         elif turn % 4 == 2 and peak.basis is not None:
             step = peak.basis @ rng.standard_normal(peak.basis.shape[1])
             step *= math.sqrt(data.size) * rng.choice([0.3, 1, 3])
@@ -244,6 +241,19 @@ def _random_starts(search: Search) -> Iterator[np.ndarray]:
                 box.is_log_scale | (turn % 8 == 3), _random_point(base, box, typical, rng), scaled
             )
             yield np.where(chosen, other, _reset_diverged(peak.z, base, box))
+
+
+def _fit_to_few(search: Search, n_rows: int) -> np.ndarray:
+    """Fit a few rows, which lead to the peak that they support, as in a robust regression."""
+    data, best = search.data, search.best.z
+    rows = data.sample(n_rows, search.rng)
+    start = search.loose_fit(rows, best)
+    # One spread for all the rows is known to collapse or not with no search. A start that has
+    # collapsed would lead only to a Student-t's spike at under 1 degree of freedom.
+    has_one_spread = data.likelihood.spreads.is_shared and len(data.outcomes) == 1
+    if has_one_spread and is_degenerate(rows, LocalMaximum(start, 0.0, math.inf)):
+        return np.where(search.region.box.is_log_scale, best, start)
+    return start
 
 
 def _reset_diverged(z: np.ndarray, base: np.ndarray, box: Box) -> np.ndarray:

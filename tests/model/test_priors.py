@@ -320,6 +320,19 @@ def test_bambis_priors_do_not_move_with_d0(rng, formula, family):
     np.testing.assert_equal(*found)
 
 
+def test_a_student_t_regression_does_not_fall_into_a_spike(rng):
+    """A fit to a few rows can put its scale near 0, with far under 1 degree of freedom."""
+    table = pd.DataFrame(rng.normal(size=(60, 3)), columns=["x", "y", "z"])
+    table = table.assign(y=np.where(table.index < 36, 20 * table.y + 20, table.y))
+    model = bambi.Model("y ~ x + C(g)", table.assign(g=np.arange(60) % 3), family="t")
+    design = np.eye(3)[np.arange(36) % 3]
+    for seed in range(10):
+        result = pu.split_lrt({"x": 0}, model=model, splits=[np.arange(36)], random_seed=seed)
+        assert result.smoothing is None
+        normal = ols_maximum(design, table.y[:36].to_numpy())
+        assert result.log_denominators[0] == pytest.approx(normal, abs=1e-3)
+
+
 def test_bambi_priors_that_change_in_the_fifth_decimal(rng):
     x = rng.normal(0, 3e4, 100)
     table = pd.DataFrame({"x": x, "y": 3e-5 * x + rng.normal(0, 0.1, 100)})
