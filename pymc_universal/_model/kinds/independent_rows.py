@@ -64,11 +64,16 @@ class _Rows(Subset):
 
     def _evaluate(self, z: np.ndarray) -> tuple[float, np.ndarray]:
         total, gradient = self._outputs(z)[:2]
-        if len(z) and math.isnan(gradient[0]) and np.isfinite(total) and np.isnan(gradient).all():
-            gradient = self._differences(z)  # Some operation has no gradient.
+        if len(z) and math.isnan(gradient[0]) and np.isfinite(total) and self._lacks_gradient:
+            gradient = self._differences(z)
         if self.copies != 1:
             return float(total) / self.copies, gradient / self.copies
         return float(total), gradient
+
+    @cached_property
+    def _lacks_gradient(self) -> bool:
+        """Whether some operation has none. A NaN that comes only far out is an overflow."""
+        return bool(np.isnan(self._outputs(self.likelihood.parameters.base)[1]).all())
 
     def _differences(self, z: np.ndarray) -> np.ndarray:
         steps = np.diag(DIFFERENCE * np.maximum(np.abs(z), 1))
