@@ -195,6 +195,7 @@ def test_no_bet_can_lose_more_than_everything(family):
         assert family._bets(side).payoff(side * x).min() > -1e-9
 
 
+@pytest.mark.long
 def test_coverage_with_infinite_variance(rng):
     law = stats.pareto(1.8)
     family = pu.MomentBound(1.5, 1.8 / 0.3)

@@ -187,6 +187,7 @@ def test_numerators_of_counts_sum_to_one(monkeypatch, rng):
     assert ((total > 0.98) & (total <= 1)).all()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["censored", "grouped normal"])
 def test_numerators_integrate_to_one(monkeypatch, rng, kind):
     model, draw = build(kind, rng, n=60)
@@ -222,6 +223,7 @@ def test_predictions_in_a_hierarchy_multiply_to_its_likelihood(rng):
         assert table[0].sum() == pytest.approx(data(z)[0], abs=tolerance)
 
 
+@pytest.mark.long
 def test_faults_in_other_kinds_of_model(rng):
     model, _ = build("grouped normal", rng, n=360)
     x = model["x"].get_value()

@@ -151,6 +151,7 @@ def real_orders(rng):
     yield "followed until an event", table(events, populations=[np.r_[0, events.cumsum()[:-1]]])
 
 
+@pytest.mark.long
 def test_no_real_order_is_taken_for_sorted(rng):
     for _ in range(12):
         assert not [name for name, each in real_orders(rng) if sort_keys.find(each)]

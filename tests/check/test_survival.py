@@ -52,6 +52,7 @@ def test_a_right_hazard_passes_even_if_the_file_is_sorted_by_time(by_period, rng
     assert pu.check_model(by_period, splits=4, random_seed=0).log_e_value < 1
 
 
+@pytest.mark.long
 def test_each_bent_hazard_is_a_density_of_one_subject_s_lifetime(monkeypatch, by_period, rng):
     monkeypatch.setattr(SplitTest, "null_on_d0", lambda self, number: self.null.on())
     x = rng.normal(size=400)

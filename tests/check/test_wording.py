@@ -45,6 +45,7 @@ def test_the_terms_of_a_formula(rng):
     np.testing.assert_array_equal(check.findings["trend along dose"].x, data.dose)
 
 
+@pytest.mark.long
 @pytest.mark.skipif(
     "drop_first" not in inspect.signature(pm.gp.HSGP).parameters,
     reason="Bambi cannot build an HSGP on this version of PyMC",

@@ -99,6 +99,7 @@ def test_data_that_the_model_cannot_produce():
             pu.split_lrt({"rate": 1})
 
 
+@pytest.mark.long
 def test_the_recorded_seed_reproduces_a_result_on_any_cores(normal):
     first = pu.split_lrt({"mu": 0}, model=normal, splits=4)
     again = pu.split_lrt({"mu": 0}, model=normal, splits=4, random_seed=first.random_seed, cores=2)

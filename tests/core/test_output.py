@@ -50,6 +50,7 @@ def test_split_noise_needs_enough_splits(rng, splits, shown):
     assert ("Resampling" in repr(result)) == shown
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("scale", [1, 8])
 def test_no_advice_about_a_parameter_that_the_null_makes_irrelevant(rng, scale):
     with pm.Model():

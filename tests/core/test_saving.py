@@ -216,6 +216,7 @@ def test_a_version_1_file_can_be_resumed(tmp_path):
     assert result.log_e_value == pytest.approx(whole.log_e_value, abs=1e-4)
 
 
+@pytest.mark.long
 def test_resuming_in_another_process(tmp_path):
     pu.sequential_lrt({"mu": 0}, model=known_scale(Y[:30]), random_seed=1).save(tmp_path / "run.nc")
     script = (

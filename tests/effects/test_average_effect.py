@@ -39,6 +39,7 @@ def test_a_risk_difference_and_a_slope_are_those_of_statsmodels(name, births):
     assert p_value < 0.05
 
 
+@pytest.mark.long
 def test_each_level_is_compared_with_the_first_and_the_result_is_saved(births, tmp_path):
     result = pu.average_effect("race", model=births, contrast="odds_ratio", **QUIET)
     levels = BIRTHS.race.cat.categories
@@ -55,6 +56,7 @@ def test_each_level_is_compared_with_the_first_and_the_result_is_saved(births, t
     assert loaded.plot().get_yticklabels()[0].get_text() == "black against white"
 
 
+@pytest.mark.long
 def test_a_ratio_within_each_level_of_a_column_that_the_model_lacks(births):
     table = effects("age", births, values=(20, 30), contrast="ratio", by="ui")
     young, old = (LOGIT.predict(BIRTHS.assign(age=a)).groupby(BIRTHS.ui).mean() for a in (20, 30))

@@ -113,6 +113,7 @@ def test_one_count_has_garwoods_interval(count):
     assert result.p_value == pytest.approx(stats.poisson.cdf(count, count + 2), rel=1e-3)
 
 
+@pytest.mark.long
 def test_two_proportions_have_one_verdict_on_every_scale():
     with pm.Model():
         first, second = pm.Beta("first", 1, 1), pm.Beta("second", 1, 1)

@@ -37,6 +37,7 @@ def test_a_logistic_interval_is_nearly_the_classical_one(outcomes):
     assert found.p_value({"b[1]": ends[0] + 0.01}) > 0.05
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("build", [unequal_groups, negative_binomial])
 def test_a_simulated_set_inverts_its_test(build):
     assert_inverts_the_test("b", model=build().model, **SEED)
@@ -93,6 +94,7 @@ def test_twin_peaks_are_both_covered(rng):
             assert not pu.universal_test({"b": truth}, **SEED).reject
 
 
+@pytest.mark.long
 def test_a_change_point_has_the_law_of_the_largest_t(rng):
     time = np.arange(30)
     y = rng.normal(time > 20)
@@ -110,6 +112,7 @@ def test_a_change_point_has_the_law_of_the_largest_t(rng):
     assert "largest F" in pu.universal_test({"b": 0}, model=change_point().model, **SEED).method
 
 
+@pytest.mark.long
 def test_one_component_against_two_is_the_bootstrap(rng):
     y = rng.normal(rng.choice([-1.0, 1.0], 60))
     one, two = normal_model(y), mixture_model(y, 2)
@@ -119,6 +122,7 @@ def test_one_component_against_two_is_the_bootstrap(rng):
     assert result.p_value == pytest.approx(bootstrap.p_value, rel=0.4, abs=0.01)
 
 
+@pytest.mark.long
 def test_simulated_power_follows_the_default(tmp_path):
     options = {"model": logistic().model, "truth": {"a": -1, "b": 1, "c": 0}, "n_sims": 6, **SEED}
     exact = pu.simulate_power({"b": 0}, **options)

@@ -57,6 +57,7 @@ def regression(y, **columns):
     return model
 
 
+@pytest.mark.long
 def test_every_writing_has_one_interval_a_little_wider_than_least_squares(data):
     model = regression(data.y, lag=data.lag, on=data.on)
     ends = assert_inverts_the_test("on", model=model, robust=False, **SEED).interval("on")

@@ -88,6 +88,7 @@ def two_by_two(sizes):
     return Tester({"b": 0}, model)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "sizes",
     [
@@ -108,6 +109,7 @@ def test_the_size_and_the_power_of_two_by_two_tables(sizes):
     assert is_rejected.sum() >= 0.95 * fisher
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("family", "rows", "most"),
     [

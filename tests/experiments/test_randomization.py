@@ -40,6 +40,7 @@ def test_against_scipy_by_full_enumeration(rng):
     assert not drawn.is_enumerated and drawn.p_value == pytest.approx(exact.pvalue, abs=0.1)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("design", ["strata", "coins"])
 def test_the_error_rate_and_mean_e_value_over_every_assignment(design, rng):
     y, assignments = (
@@ -254,6 +255,7 @@ def follow_the_leader(arms, y, n_arms):
     return weights / weights.sum()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("n_arms", "size", "per_unit"), [(2, 5, 1), (3, 4, 2)])
 def test_an_adaptive_design_over_every_assignment(n_arms, size, per_unit, monkeypatch):
     y = np.array([0.0, 1.4, -0.8, 2.0, -1.1])[:size]

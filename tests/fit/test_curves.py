@@ -87,6 +87,7 @@ def check_maximum(name, seed):
     assert found > expected - 1e-3, seed
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["two exponentials", "narrow peak"])
 def test_the_maximum_is_reached(name):
     for seed in range(13):

@@ -29,6 +29,7 @@ def test_changing_d0_leaves_the_estimate_alone(rng, estimator):
     np.testing.assert_allclose(np.sort(first.estimates[0]["mu"]), [-3, 3], atol=0.8)
 
 
+@pytest.mark.long
 def test_posterior_mean_and_predictive_match_conjugate_answers(rng):
     y = rng.random(60) < 0.15
     with pm.Model():
@@ -50,6 +51,7 @@ def test_chains_that_do_not_mix_are_reported(rng):
             pu.split_lrt({"a": 0}, estimator="posterior_mean", **ONE)
 
 
+@pytest.mark.long
 def test_map_is_the_mode_that_find_map_means(normal):
     y = normal["y_data"].get_value()
     result = pu.split_lrt({"mu": 0}, model=normal, estimator="map", **ONE)

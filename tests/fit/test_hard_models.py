@@ -112,6 +112,7 @@ def test_null_on_the_edge_of_a_simplex(rng):
         assert found == pytest.approx(normal_maximum(y - y.mean()), abs=1e-6)
 
 
+@pytest.mark.long
 def test_null_on_a_deterministic(rng):
     a, b = rng.random(70) < 0.2, rng.random(90) < 0.7
     with pm.Model():

@@ -15,6 +15,7 @@ import pymc_universal as pu
 SEED = {"random_seed": 1, "progressbar": False}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("link", [pm.math.sigmoid, pm.math.invprobit])
 def test_a_zero_inflation_that_becomes_a_step(rng, link):
     x = np.linspace(-2, 2, 60)
@@ -62,6 +63,7 @@ def test_a_truncated_normal_keeps_its_digits(ends):
         assert found == pytest.approx(float(exact), rel=1e-12, abs=1e-7)
 
 
+@pytest.mark.long
 def test_a_truncated_regression_whose_null_is_flat(rng):
     x = rng.uniform(-10, 10, 200)
     y = x + rng.normal(0, 2, 200)
@@ -92,6 +94,7 @@ def with_a_slow_level(model, seed, slope):
 
 
 # A search from one ellipsoid about the best fit misses the infimum of each of these.
+@pytest.mark.long
 @pytest.mark.parametrize(("seed", "slope"), [(8, 0), (34, 0.45), (58, 0.45)])
 def test_the_infimum_over_a_scale_near_zero(seed, slope):
     model = local_level(lambda: pm.HalfNormal("s", 5))

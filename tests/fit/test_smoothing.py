@@ -58,6 +58,7 @@ def test_box_kernel_serves_any_cdf():
     np.testing.assert_allclose(smoothed_terms(model, "box", [3, 0.5]), expected, atol=1e-6)
 
 
+@pytest.mark.long
 def test_multivariate_mixture(rng):
     y, cov = rng.normal(size=(6, 2)), np.array([[1, 0.5], [0.5, 2]])
     with pm.Model() as model:
@@ -77,6 +78,7 @@ def test_a_collapsing_component_stays_bounded(kernel, peak):
     assert terms[0] == pytest.approx(np.log(peak / H))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kernel", ["gaussian", "box", stats.triang(0.3, -1, 2)])
 def test_mean_e_value_is_one_under_a_point_null(rng, kernel):
     # Noise shared between rows, or a wrong convolution, would move the mean far from 1.
@@ -91,6 +93,7 @@ def test_mean_e_value_is_one_under_a_point_null(rng, kernel):
     assert 0.5 < np.mean(values) < 1 + 2 * stats.sem(values)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("decimals", [12, 1])
 def test_free_scales_just_work(rng, decimals):
     y = three_components(rng).round(decimals)
@@ -117,6 +120,7 @@ def test_the_smoothed_maximum_may_be_a_spike_on_ties(rng):
         assert point["mu"][point["sigma"].argmin()] == pytest.approx(0.4, abs=0.01)
 
 
+@pytest.mark.long
 def test_the_bandwidth_comes_from_d1(rng):
     y, d0, found = three_components(rng, 80), np.arange(40), []
     for _ in range(2):
@@ -127,6 +131,7 @@ def test_the_bandwidth_comes_from_d1(rng):
     np.testing.assert_equal(*found)
 
 
+@pytest.mark.long
 def test_mixture_of_other_families_gets_the_box_kernel(rng):
     y = np.exp(three_components(rng, 120) / 2)
     with pm.Model() as two:

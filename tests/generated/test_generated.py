@@ -38,6 +38,7 @@ def is_plain(subject):
     return is_regression and has_arms and is_long and is_usual and is_quick(subject)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("structure", cases.STRUCTURES)
 def test_each_structure(structure):
     subject = next(subjects(lambda each: each.case.structure == structure and is_quick(each)))
@@ -54,6 +55,7 @@ def test_each_distribution_has_scipys_likelihood(family):
     assert checks.run("fit_mle", next(subjects(is_wanted))) is None
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["other_priors", "other_writing"])
 def test_a_model_that_is_written_again(name):
     for subject in itertools.islice(subjects(is_quick), 5):
@@ -83,6 +85,7 @@ FOUND = [
 ]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("name", "seed"), FOUND)
 def test_a_case_that_once_failed(name, seed):
     assert checks.run(name, checks.Subject.of(seed)) is None

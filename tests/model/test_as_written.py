@@ -96,6 +96,7 @@ def test_a_censoring_potential(rng, form):
     assert len({(d0 >= len(y)).sum() for d0 in result.splits}) > 1
 
 
+@pytest.mark.long
 def test_constraint_and_prior_potentials(rng):
     y = rng.normal([2, 0], 1, (30, 2))
     with pm.Model():

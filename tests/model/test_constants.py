@@ -65,6 +65,7 @@ def whole_counts(monkeypatch):
     monkeypatch.setattr("pymc_universal._split.design.MAX_POISSON_ROWS", 0)
 
 
+@pytest.mark.long
 def test_a_wide_table_of_counts_has_the_power_of_a_long_one(rng):
     x, eta = panel(rng, 0.4)
     y = rng.poisson(np.exp(eta))
@@ -90,6 +91,7 @@ def test_a_wide_table_of_counts_is_split_by_cell(rng, whole_counts):
     assert split.log_denominators[0] == pytest.approx(peer.llf, abs=1e-4)
 
 
+@pytest.mark.long
 def test_a_wide_table_is_checked_and_simulated_as_a_long_one(rng):
     x, eta = panel(rng, 0.4)
     y = rng.poisson(np.exp(1 + eta) * rng.gamma(1, size=eta.shape))
@@ -185,6 +187,7 @@ def decays():
     return model
 
 
+@pytest.mark.long
 def test_a_decay_with_amplitudes_far_from_their_prior(rng, decays):
     y = rng.normal(rng.uniform(4, 6, N)[SUBJECT] * 0.8**TIME)
     pm.set_data({"y_data": y}, model=decays)

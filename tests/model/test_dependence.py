@@ -56,6 +56,7 @@ def test_random_walk(rng):
     assert result.estimates[0]["drift"] == pytest.approx(steps[:49].mean(), abs=0.03)
 
 
+@pytest.mark.long
 def test_gaussian_process(rng):
     x = np.sort(rng.uniform(0, 10, 40))
     cov = np.exp(-((x[:, None] - x) ** 2) / 2) + (0.09 + 1e-6) * np.eye(40)

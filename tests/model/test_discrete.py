@@ -25,6 +25,7 @@ def assigned(y, kind):
     return model
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["categorical", "bernoulli"])
 def test_assignments_are_summed_out(rng, kind):
     y = rng.normal(rng.choice([-3, 3], 80))
@@ -149,6 +150,7 @@ def test_an_ab_test_is_split_by_trial(layout):
     assert not test([100, 110])[0].reject
 
 
+@pytest.mark.long
 def test_dealt_trials_give_a_mean_e_value_of_one(rng):
     with pm.Model():
         y = pm.Data("counts", [1, 2, 3])

@@ -134,6 +134,7 @@ def test_a_centred_horseshoe_is_summarised_by_its_coefficients():
     assert_allclose(table.estimate[:4], np.linalg.lstsq(design, Y - 3)[0], rtol=1e-6)
 
 
+@pytest.mark.long
 def test_a_packed_factor_is_summarised_by_its_scales_and_correlation():
     data = np.c_[X, Y - 3]
     with pm.Model():

@@ -32,6 +32,7 @@ def draw(model, rng, step):
     return y
 
 
+@pytest.mark.long
 def test_a_null_that_switches_it_off_is_exact(returns, rng):
     y = draw(returns, rng, 0.15)
     result = pu.split_lrt({"step": 0}, model=returns, splits=2, **SEED)

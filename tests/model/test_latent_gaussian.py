@@ -44,6 +44,7 @@ def test_a_local_level_matches_statsmodels(local_level):
     assert fit.point["step"] == pytest.approx(np.sqrt(best.params[1]), rel=0.01)
 
 
+@pytest.mark.long
 def test_every_entry_point_takes_a_local_level(local_level):
     options = {"model": local_level, **SEED}
     assert pu.universal_test({"step": 0}, **options).reject

@@ -131,6 +131,7 @@ def test_maximum(build):
         assert pu.fit_mle().log_likelihood == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.long
 def test_checks_of_laws_whose_cdf_pymc_lacks_or_cannot_batch():
     rng = np.random.default_rng(1)
     with pm.Model():
@@ -222,6 +223,7 @@ def test_rounded_outcomes_are_checked_as_rounded(step):
     assert pu.check_model(normal_model(np.round(rng.gamma(3, size=500))), **QUICK).reject
 
 
+@pytest.mark.long
 def test_rounded_outcomes_in_a_hierarchy():
     rng, group = np.random.default_rng(0), np.arange(300) // 10
     with pm.Model():

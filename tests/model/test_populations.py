@@ -152,6 +152,7 @@ def test_correlated_effects_that_two_variables_share(rng):
     assert log_likelihood(model, {"variance": 0.5}) == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore:Data in")
 def test_a_missing_covariate(rng):
     x = rng.normal(size=60)

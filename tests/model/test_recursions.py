@@ -101,6 +101,7 @@ def test_a_hidden_markov_model_sums_over_every_path(rng, shape):
     assert gradient_error(model) < 1e-6
 
 
+@pytest.mark.long
 def test_memory_is_found_in_a_hidden_markov_model(rng):
     y = rng.normal(4.0 * (np.cumsum(rng.random(150) < 0.1) % 2))
     with pm.Model() as model:

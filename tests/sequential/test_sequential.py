@@ -74,6 +74,7 @@ def test_walds_test_looks_at_every_row(rng):
     np.testing.assert_allclose(result.log_e_values, np.cumsum(0.2 * y - 0.02), atol=1e-9)
 
 
+@pytest.mark.long
 def test_walds_stopping_time(rng):
     shift = np.sqrt(2 * np.log(20) / 200)
     model, times = known_scale(np.zeros(3000)), []
@@ -135,6 +136,7 @@ def test_groups_that_arrive_whole():
     assert not (result.times % 10).any()
 
 
+@pytest.mark.long
 def test_a_smoothed_null_can_be_resumed(rng, tmp_path):
     y = three_components(rng, 200)
     two, three = (mixture_model(y[:110], k, free_scales=True) for k in (2, 3))

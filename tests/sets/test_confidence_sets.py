@@ -74,6 +74,7 @@ def test_ratio_with_a_denominator_near_zero(rng):
     assert found.summary().set.item() == "unbounded, disconnected"
 
 
+@pytest.mark.long
 def test_exchangeable_means_have_a_piece_at_each_component(rng):
     y = rng.normal(np.where(rng.random(120) < 0.15, -5, 5))
     found = pu.confidence_set(["mu", "w"], model=mixture_model(y, 2), splits=2, random_seed=0)

@@ -101,6 +101,7 @@ def the_weight_of_a_category(rng):
     return "w[0]", None
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "build",
     [
@@ -145,6 +146,7 @@ def test_an_effect_in_question_costs_the_other_entries_nothing(groups):
     assert pu.confidence_set(["b", "z[0]"], **options).interval("b") == alone
 
 
+@pytest.mark.long
 def test_a_simplex_costs_the_other_entries_nothing(rng):
     with pm.Model():
         the_weight_of_a_category(rng)
@@ -256,6 +258,7 @@ def test_a_split_set_with_many_parameters(rng):
         assert test.log_e_value == pytest.approx(np.log(20), abs=1e-2)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", [6, 10, 12])
 def test_a_search_that_ends_in_its_first_climb_loses_no_end(seed, rng):
     """With these seeds a local fit stalls at the edge, and the search at once finds no evidence."""

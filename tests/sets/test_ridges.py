@@ -1,11 +1,13 @@
 """Sets that run on until floats give out."""
 
 import numpy as np
+import pytest
 from helpers import terrain
 
 import pymc_universal as pu
 
 
+@pytest.mark.long
 def test_no_end_is_put_where_the_arithmetic_fails():
     found = pu.confidence_set(["eta", "noise"], model=terrain(), random_seed=1)
     estimate = found.summary()["estimate"]

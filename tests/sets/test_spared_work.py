@@ -61,6 +61,7 @@ def test_a_coefficient_that_they_nearly_make_up_for_is_still_bounded(rng):
     assert np.isfinite(pu.confidence_set("b", model=model, **SEED).interval("b")).all()
 
 
+@pytest.mark.long
 def test_an_idle_scale_changes_no_other_set(rng):
     x, group = rng.normal(size=60), np.arange(60) % 6
     with pm.Model():

@@ -30,6 +30,7 @@ def profile(time, y, rows):
     return -len(rows) / 2 * (np.log(2 * np.pi * least / len(rows)) + 1)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 12))]
 )
@@ -45,6 +46,7 @@ def test_a_set_agrees_with_brute_force(two_exponentials, seed):
         assert exact > np.log(20) or any(low <= time <= high for low, high in pieces)
 
 
+@pytest.mark.long
 def test_the_default_set_holds_both_rates_of_an_oral_dose():
     """Absorption and elimination swap, if the volume changes with them."""
     y = np.random.default_rng(0).normal(5.6 * (np.exp(-0.15 * X) - np.exp(-1.4 * X)), 0.2)
@@ -80,6 +82,7 @@ def test_a_piece_is_found_however_many_standard_errors_away(seed):
     assert -2.001 < first[0] < -2 < first[1] < 0 < second[0] < 2 < second[1] < 2.001
 
 
+@pytest.mark.long
 def test_a_piece_is_found_where_two_signs_must_change_together():
     y = np.random.default_rng(0).normal(1 + 2 * np.sin(0.3 * X), 1e-3)
     with pm.Model():

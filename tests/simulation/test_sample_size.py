@@ -43,6 +43,7 @@ def clusters(group, arm):
     return model
 
 
+@pytest.mark.long
 def test_the_size_of_a_t_test_is_the_exact_one():
     found = pu.sample_size(NULL, model=two_arms(), truth={"a": 0, "b": 0.5, "sigma": 1}, **QUIET)
     exact = 2 * TTestIndPower().solve_power(0.5, alpha=0.05, power=0.8)
@@ -77,6 +78,7 @@ def test_a_model_with_other_groups_has_the_density_of_one_that_is_built_so():
     assert_array_equal(model["group"].get_value(), group)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("unit", ["groups", "trials"])
 def test_bambi_is_counted_in_groups_or_in_trials(unit):
     site = np.arange(40) // 5

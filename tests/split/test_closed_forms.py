@@ -21,6 +21,7 @@ def each_split(result, n):
     ]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("backend", ["numpy", "numba"])
 def test_normal(rng, backend):
     y = rng.normal(0.5, 2, 50)

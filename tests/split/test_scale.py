@@ -51,6 +51,7 @@ def calls():
     return run, np.concatenate(run(1))
 
 
+@pytest.mark.long
 def test_processes(calls):
     run, serial = calls
     np.testing.assert_array_equal(np.concatenate(run(2)), serial)
@@ -67,6 +68,7 @@ def dask_cluster(folder):
         yield client
 
 
+@pytest.mark.long
 def test_a_dask_cluster(calls, tmp_path):
     run, serial = calls
     with dask_cluster(tmp_path) as client:
@@ -86,6 +88,7 @@ def test_a_worker_that_dies_fails_the_call():
         pu.split_lrt({"mu": 0}, model=normal_model(Y), estimator=estimator, cores=2, random_seed=0)
 
 
+@pytest.mark.long
 def test_a_dask_worker_that_dies_is_replaced(tmp_path):
     parent, flag = os.getpid(), tmp_path / "died"
 
@@ -124,6 +127,7 @@ with pm.Model():
 """
 
 
+@pytest.mark.long
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 def test_an_interrupt_leaves_no_workers(tmp_path):
     command = [sys.executable, "-c", INTERRUPTED, tmp_path]

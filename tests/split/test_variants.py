@@ -56,6 +56,7 @@ def test_a_density_must_be_normalised_and_on_the_same_measure(rng, waiting):
     ).reject
 
 
+@pytest.mark.long
 def test_select_model(waiting):
     models = {"k=1": normal_model(waiting)} | {
         f"k={k}": mixture_model(waiting, k, centre=70, spread=20) for k in (2, 3, 4)

@@ -98,6 +98,7 @@ def test_the_colon_cancer_trial():
         assert pu.universal_test({"b": {0: 0}}, **SEED).e_value > 500
 
 
+@pytest.mark.long
 def test_cores_change_nothing(logistic):
     one, two = (
         pu.universal_test({"b": {1: 0}}, model=logistic[0], cores=k, **SEED) for k in (1, 2)
@@ -153,6 +154,7 @@ def test_simulated_power_is_higher_than_the_split_tests(logistic):
     assert (moving.log_e_values - split.log_e_values).mean() > 2
 
 
+@pytest.mark.long
 def test_with_few_groups_little_is_lost_to_the_split_test():
     options = {"model": sleep(centred=False, slopes="independent"), **SEED}
     result = pu.universal_test({"days": 0}, **options)

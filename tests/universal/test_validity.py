@@ -108,6 +108,7 @@ def test_a_batch_is_scored_at_a_point_that_no_later_outcome_moves(rng, name):
         assert not np.array_equal(after[:, k + 1], before[:, k + 1])
 
 
+@pytest.mark.long
 def test_the_mean_at_the_truth_is_one_by_enumeration(monkeypatch):
     monkeypatch.setattr(ratio.InverseEValue, "pruned", lambda self, z: self)  # That only lowers it.
     n = 8

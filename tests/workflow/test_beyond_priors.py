@@ -98,6 +98,7 @@ def test_a_maximum_likelihood_fit_keeps_the_bounds():
     assert pu.fit_mle({"b": pu.Between(upper=0)}, model=line("half", -1)).point["b"] == 0
 
 
+@pytest.mark.long
 def test_the_share_of_a_category_ends_at_zero():
     y = np.repeat([0, 1, 2], [120, 76, 4])[np.argsort(NOISE[:200])]
     with pm.Model():

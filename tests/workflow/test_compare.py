@@ -36,6 +36,7 @@ def test_the_poisson_is_ruled_out_for_biochemists():
     assert pu.compare(models, random_seed=1).retained == ["negativebinomial"]
 
 
+@pytest.mark.long
 def test_the_true_model_is_retained_and_the_evidence_is_that_of_the_tests(models, rng, tmp_path):
     result = compared(models, rng.lognormal(size=300))
     assert result.retained == ["log-normal"]
@@ -48,6 +49,7 @@ def test_the_true_model_is_retained_and_the_evidence_is_that_of_the_tests(models
     assert [t.get_text().splitlines()[0] for t in result.plot().get_yticklabels()] == list(models)
 
 
+@pytest.mark.long
 def test_every_model_can_be_wrong(models, rng):
     result = compared(models, rng.normal(rng.choice([5, 12], 300)))
     assert result.retained == []
@@ -63,6 +65,7 @@ def test_models_of_other_data_and_posteriors_are_refused(rng):
         pu.compare({"a": object(), "b": object()})
 
 
+@pytest.mark.long
 def test_a_density_and_a_probability_are_only_checked(rng):
     y = rng.poisson(1, size=300)
     with pm.Model() as counts:

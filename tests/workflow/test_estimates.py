@@ -141,6 +141,7 @@ def test_maximum_likelihood(build):
     assert_allclose(found[names], [expected[name] for name in names], atol=2e-4)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("build", [collinear, zeros_in_the_reference_cell])
 def test_every_result_agrees_and_can_be_drawn_and_saved(build, tmp_path):
     with pm.Model():

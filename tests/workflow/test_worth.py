@@ -52,6 +52,7 @@ def test_a_sharp_set_stands_alone(logistic):
     assert not sets.large_sample and "large-sample" not in repr(sets)
 
 
+@pytest.mark.long
 def test_an_effects_large_sample_interval_is_the_delta_methods(logistic):
     model, fit = logistic
     effect = pu.average_effect("X[1]", model=model, method="split", **QUIET)
