@@ -22,23 +22,29 @@ def response(spend, decay, steepness):
     return np.tanh(steepness / 2 * np.convolve(spend, weights / weights.sum())[: len(spend)])
 
 
-def test_a_media_mix_covers_its_channels_effects():
+def test_a_media_mix_keeps_its_true_effects_and_rules_out_0():
     mmm = pytest.importorskip("pymc_marketing.mmm")
     rng, n = np.random.default_rng(3), 150
     spend = pd.DataFrame({"tv": rng.random(n) ** 2, "web": rng.random(n) * (rng.random(n) < 0.3)})
     spend /= spend.max()
     sales = 20 + 30 * response(spend.tv, 0.4, 4) + 20 * response(spend.web, 0.2, 3)
     sales += rng.normal(0, 1.5, n)
-    model = mmm.MMM(
-        date_column="week",
-        channel_columns=["tv", "web"],
-        adstock=mmm.GeometricAdstock(l_max=8),
-        saturation=mmm.LogisticSaturation(),
-    )
-    with pytest.raises(TypeError, match="build_model"):
-        pu.summary(model)
     weeks = pd.date_range("2020-01-06", periods=n, freq="W-MON")
-    model.build_model(spend.assign(week=weeks), pd.Series(sales, name="y"))
+
+    def built(outcomes=None):
+        model = mmm.MMM(
+            date_column="week",
+            channel_columns=["tv", "web"],
+            adstock=mmm.GeometricAdstock(l_max=8),
+            saturation=mmm.LogisticSaturation(),
+        )
+        if outcomes is not None:
+            model.build_model(spend.assign(week=weeks), pd.Series(outcomes, name="y"))
+        return model
+
+    with pytest.raises(TypeError, match="build_model"):
+        pu.summary(built())
+    model = built(sales)
 
     def residuals(p):
         both = p[1] * response(spend.tv, p[3], p[5]) + p[2] * response(spend.web, p[4], p[6])
@@ -46,13 +52,24 @@ def test_a_media_mix_covers_its_channels_effects():
 
     squares = 2 * optimize.least_squares(residuals, [20, 30, 20, 0.4, 0.2, 4, 3]).cost
     highest = -n / 2 * (1 + np.log(2 * np.pi * squares / n))
-    assert pu.fit_mle(model=model).log_likelihood == pytest.approx(highest, abs=1e-4)
+    fit = pu.fit_mle(model=model)
+    assert fit.log_likelihood == pytest.approx(highest, abs=1e-4)
 
-    table = pu.summary(model, var_names="saturation_beta", **QUIET)
-    lower, upper = (sales.max() * end for end in table.sets.interval("saturation_beta"))
-    assert (lower > (15, 10)).all() and (lower < (30, 20)).all() and (upper > (30, 20)).all()
-    assert np.isfinite(upper).all()
-    assert "`target_scale`" in repr(table) and not table.check.reject
+    point, estimates = {rv.name: fit.point[rv.name] for rv in model.model.free_RVs}, []
+    for factor in (1, 5):
+        # The largest outcome is in D0, and sets the scale of the outcomes in D1.
+        changed = sales * np.where(np.arange(n) == sales.argmax(), factor, 1)
+        other = built(changed)
+        d0 = np.union1d(np.arange(0, n, 3), sales.argmax())
+        split = pu.split_lrt(point, model=other, splits=[d0], **QUIET)
+        estimates.append(split.estimates[0]["saturation_beta"] * changed.max())
+    assert_allclose(*estimates, rtol=2e-3)
+
+    truth = {"saturation_beta": np.array([30, 20]) / sales.max()}
+    assert not pu.universal_test(truth, model=model, **QUIET).reject
+    no_effect = pu.universal_test({"saturation_beta[web]": 0}, model=model, **QUIET)
+    assert no_effect.reject and "`target_scale`" in repr(no_effect)
+    assert not pu.check_model(model, **QUIET).reject
 
 
 def test_a_bg_nbd_model_covers_its_parameters(clv):

@@ -4,7 +4,7 @@ from pytensor.graph.basic import Variable
 
 from pymc_universal._model.graphs import compat, graph
 
-LINEAR_IN_FIRST = compat.LINEAR | {"LinearFilter", "TrueDiv"}
+LINEAR_IN_FIRST = compat.LINEAR | compat.NAMING | {"LinearFilter", "TrueDiv"}
 
 
 def is_affine(var: Variable, moving: set[Variable]) -> bool:

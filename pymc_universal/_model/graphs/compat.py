@@ -114,6 +114,8 @@ REARRANGING = frozenset({
     "DimShuffle", "ExtractDiag", "Identity", "JoinDims", "Reshape", "SpecifyShape", "SplitDims",
     "Subtensor", "ViewOp",
 })  # fmt: skip
+#: Operations that give an array named dims, or take them away.
+NAMING = frozenset({"TensorFromXTensor", "XTensorFromTensor"})
 #: Operations that are linear in their first input, and those that are linear in all together.
 LINEAR = REARRANGING | {"Cast", "CumSum", "Neg", "Sum"}
 COMBINING = frozenset({"Add", "Join", "MakeVector", "Sub"})

@@ -17,11 +17,17 @@ from pymc_universal._model.graphs.dists import arguments, nested, parts
 from pymc_universal._model.read.model_graph import FreeRV, ModelGraph
 
 
+def _source(var: Variable) -> Variable:
+    """Look through broadcasts, and through the conversion of an array with named dims."""
+    var = graph.unwrapped(var)
+    return _source(var.owner.inputs[0]) if graph.op_name(var) in compat.NAMING else var
+
+
 def _quotients(graphs: Sequence[Variable], data: Collection[Variable]) -> Iterator[list[Variable]]:
     """Find each `pm.Data` that is divided by a smaller one, and that divisor."""
     for var in graph.sources(graphs):
         if graph.op_name(var) == "TrueDiv":
-            pair = [graph.unwrapped(each) for each in var.owner.inputs]
+            pair = list(map(_source, var.owner.inputs))
             if set(pair) <= set(data) and pair[0].ndim > pair[1].ndim:
                 yield pair
 
