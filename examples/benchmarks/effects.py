@@ -24,7 +24,7 @@ STUDIES = [
     ("wooldridge", "mroz", "bernoulli", "inlf ~ city + educ + exper + age + kidslt6"),
     ("pscl", "bioChemists", "negativebinomial", "art ~ kid5 + ment + phd + fem + mar"),
     ("wooldridge", "fertil1", "poisson", "kids ~ black + educ + age + east + year"),
-    ("COUNT", "badhealth", "negativebinomial", "numvisit ~ badh + age + I(age**2 / 100)"),
+    ("COUNT", "badhealth", "negativebinomial", "numvisit ~ badh + age + I(0.01 * age**2)"),
 ]
 PEERS = {"bernoulli": smf.logit, "poisson": smf.poisson, "negativebinomial": smf.negativebinomial}
 QUIET = {"random_seed": 1, "progressbar": False}
