@@ -145,7 +145,7 @@ class _Search(Search):
         slopes = point.member.odds_slopes() @ point.jacobian @ self.root
         steps = self._level(np.pad(slopes, ((0, 0), (0, 1))))
         reaches = np.linalg.norm(steps, axis=1)
-        influences = np.abs(point.score.jumps()) * reaches
+        influences = np.nan_to_num(np.abs(point.score.jumps()) * reaches, posinf=0)
         count = math.ceil(min(ROWS_EACH * influences.max(initial=0), MOST_ROWS))
         for row in np.argsort(-influences)[:count]:
             if influences[row] > INFLUENTIAL:
