@@ -82,6 +82,7 @@ FOUND = [
     ("sequential_lrt", 40084),  # a scale at its prior's bound, whose standard error looked small
     ("other_priors", 40150),  # a fit that passed one end of a prior's range and rested on the other
     ("universal_test", 40030),  # a term whose graph has a scalar node
+    ("fit_mle", 7002),  # data that take their shape from the effects
 ]
 
 

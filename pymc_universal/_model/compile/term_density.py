@@ -102,7 +102,10 @@ def cut(lifted: RowTerms, transform: ParameterTransform) -> CutTerms:
     density = _traced(function.linked, len(predictors), _Keyed(constants, function))
     moving = graph.dependents(predictors, holders.values())
     are_affine = all(is_affine(each, moving) for each in predictors)
-    predictors = graph.rewrite(predictors, {new: old for old, new in holders.items()})
+    originals = {new: old for old, new in holders.items()}
+    predictors = graph.rewrite(predictors, originals)
+    # A column of data may be broadcast to the shape of an array of effects or of parameters.
+    data = graph.rewrite(graph.rewrite(data, originals), transform.stand_ins)
     return CutTerms(density, predictors, data, are_affine)
 
 
