@@ -82,6 +82,10 @@ EARLIER = {
     "rolling spread": of_series(lambda y: y.shift(1).rolling(20).std()),
     "rolling maximum": of_series(lambda y: y.shift(1).rolling(5).max()),
     "exponential mean": of_series(lambda y: y.shift(1).ewm(span=5, adjust=False).mean()),
+    "lag of an outcome that was then rounded": of_series(lambda y: y.shift(1), np.round),
+    "lag rounded in other units": of_series(
+        lambda y: standardised(y).shift(1).round(1), lambda y: y.round(1)
+    ),
     "difference of lags": of_series(lambda y: y.shift(1) - y.shift(2)),
     "growth": lambda rng: ((y := pd.Series(rng.gamma(2, size=40).cumsum())).shift(1), y),
     "short": lambda rng: ((y := series(rng, 14)).shift(1), y),
@@ -130,6 +134,7 @@ OWN = {
 }
 LATER = {
     "lead": of_series(lambda y: y.shift(-1)),
+    "lead of an outcome that was then rounded": of_series(lambda y: y.shift(-1), np.round),
     "newest first": lambda rng: tuple(each[::-1] for each in lagged(panel(rng))),
     "shuffled lag": lambda rng: shuffled(lagged(panel(rng)), rng),
 }

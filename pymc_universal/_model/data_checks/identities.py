@@ -79,7 +79,7 @@ def _find(columns: np.ndarray, y: np.ndarray) -> Identity | None:
         if identity is None and not may_be_cause:
             identity = _by_position(x, outcome, groupings)
         if identity is None and not determined:
-            identity = _monotone_lag(x[:HEAD], y[:HEAD])
+            identity = _monotone_lag(x[:HEAD], y[:HEAD]) or _rounded_lag(x[:HEAD], y[:HEAD])
         if identity is not None:
             found.append(identity)
     return min(found, key=lambda each: each.reach == "earlier", default=None)
@@ -418,6 +418,30 @@ def _monotone_lag(x: np.ndarray, y: np.ndarray) -> Identity | None:
         if is_possible[len(first) - 1 - lag] and is_varied and _monotone(x[:-lag], y[lag:]):
             return None if _is_periodic(x) else _lag(-lag)
     return None
+
+
+def _rounded_lag(x: np.ndarray, y: np.ndarray) -> Identity | None:
+    """Look for a nearby outcome, where the two columns were rounded apart, in any units."""
+    x_steps, y_steps = np.diff(np.unique(x)), np.diff(np.unique(y))
+    if min(len(x_steps), len(y_steps)) < tolerances.MIN_MATCHES:
+        return None
+    reach = min(tolerances.MAX_TRANSFORMED_LAG, len(y) // 4)
+    lags = np.arange(reach, -reach - 1, -1)
+    # Fit a line at each lag. Shape (n_lags, n_rows), with NaN where a row has no partner.
+    shifted = sliding_window_view(np.pad(y, reach, constant_values=np.nan), len(y))
+    first, second = (
+        each - np.nanmean(each, axis=1, keepdims=True) for each in (x + 0 * shifted, shifted)
+    )
+    slopes = np.nansum(first * second, axis=1) / np.nansum(second**2, axis=1)
+    errors = np.nanstd(first - slopes[:, None] * second, axis=1)
+    best = int(np.nan_to_num(errors, nan=np.inf).argmin())
+    # Rounding to a step leaves a uniform error, whose variance is a twelfth of its square.
+    rounding = math.hypot(x_steps.min(), slopes[best] * y_steps.min()) / math.sqrt(12)
+    if not lags[best] or not errors[best] <= tolerances.ROUNDING_MARGIN * rounding:
+        return None
+    # A trend fits about as well at every lag.
+    evidence = len(y) * np.log(np.delete(errors, best).min() / max(errors[best], rounding))
+    return _lag(int(lags[best])) if evidence > tolerances.EVIDENCE and not _is_periodic(x) else None
 
 
 def _units(x: np.ndarray, y: np.ndarray) -> Iterator[tuple[float, float]]:
