@@ -1,5 +1,6 @@
 """From a comparison to a split test: the units, the estimator and the splits."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from pymc_universal._fit.estimators.estimate import Estimator
 from pymc_universal._fit.estimators.linearised import is_crowded
 from pymc_universal._likelihood import trials
 from pymc_universal._likelihood.interface import Likelihood
+from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._model.data_checks import row_order
 from pymc_universal._model.prepare import totals, units
 from pymc_universal._model.prepare.comparison import Comparison
@@ -58,13 +60,24 @@ def by_trial(comparison: Comparison, scheme: schemes.Scheme, seed: int) -> Compa
 def _can_be_dealt_apart(likelihood: Likelihood) -> bool:
     """Tell whether counts with no trials are few enough, and none could be another's covariate."""
     outcomes = likelihood.outcomes
-    if all(each.trials is not None for each in outcomes):
-        return True
     # Validity: one variable may read another of its length as a plain array, which the graph hides.
     # Its packets in D1 would then show the other's total.
-    lengths = [each.length for each in outcomes]
-    may_read_another = any(lengths.count(o.length) > 1 and o.covariate_columns for o in outcomes)
-    return sum(map(len, outcomes)) <= MAX_POISSON_ROWS and not may_read_another
+    if any(_may_read(*pair) for pair in itertools.permutations(outcomes, 2)):
+        return False
+    have_trials = all(each.trials is not None for each in outcomes)
+    return have_trials or sum(map(len, outcomes)) <= MAX_POISSON_ROWS
+
+
+def _may_read(reader: Outcome, source: Outcome) -> bool:
+    """Tell whether a variable has a covariate that another of its length does not share."""
+    if reader.length != source.length:
+        return False
+    shared = [source.column(i) for i in source.covariate_columns]
+    return any(
+        not any(np.array_equal(reader.column(i), column) for column in shared)
+        for i in reader.covariate_columns
+        if i != reader.trials
+    )
 
 
 def best_estimator(comparison: Comparison) -> Estimator:

@@ -50,6 +50,18 @@ def test_counts_that_may_be_each_others_covariates_are_not_dealt():
         assert pu.split_lrt({"risk": 0.1}, splits=2, **SEED).splits.n_units == 4
 
 
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_binomial_totals_are_dealt_only_if_they_share_their_covariates(is_shared):
+    dose, first = np.array([0.0, 1, 2, 3]), np.array([4, 6, 9, 15])
+    with pm.Model():
+        b = pm.Normal("b")
+        pm.Binomial("first", 20, logit_p=b * dose, observed=first)
+        x = dose if is_shared else first / 20
+        pm.Binomial("second", 20, logit_p=b * x, observed=[9, 12, 11, 16])
+        result = pu.split_lrt({"b": 0}, splits=2, **SEED)
+    assert ("Packets" in result.report.units) == is_shared
+
+
 @pytest.mark.parametrize("layout", ["variables", "columns"])
 def test_the_first_days_e_value_has_a_mean_of_one_in_a_funnel(layout, monkeypatch):
     """Every outcome and every deal is listed. The second count is out of the first."""
