@@ -12,6 +12,7 @@ from pymc_universal._core.errors import NullFitError
 from pymc_universal._core.seeds import FULL_FIT, seeded_rng
 from pymc_universal._exact.coordinates import Coordinates, EntryValue
 from pymc_universal._exact.covariance import model as normal_model
+from pymc_universal._exact.covariance.blocks import BlockTails
 from pymc_universal._exact.covariance.statistic import Lattice
 from pymc_universal._exact.covariance.tails import SimulatedTails, Simulation
 from pymc_universal._exact.mixed.model import GroupedModel, Layout
@@ -123,32 +124,55 @@ class Laws:
         return [Coordinates.of(self._prepared, self._parameters, each) for each in (own, others)]
 
     @cached_property
-    def _simulation(self) -> Simulation | None:
+    def _normal_model(self) -> normal_model.NormalModel | None:
         if not self._is_drawn_as_written or linear.not_normal(self._compiled.model_graph):
             return None
         compiled = self._prepared.with_innovations
         coefficients, variances = self._coordinates(linear.coefficient_names(compiled.model_graph))
-        if not (coefficients and variances and 0 < variances.size <= MAX_VARIANCES):
+        if not (coefficients and variances and variances.size):
+            return None
+        if variances.size > MAX_VARIANCES and not compiled.model_graph.effects:
             return None
         rows = normal_model.Rows(self._likelihood, compiled.moments(), coefficients, variances)
         try:
-            lattice = Lattice(normal_model.NormalModel.of(rows))
+            return normal_model.NormalModel.of(rows)
         except normal_model.OtherStructure:
             return None
-        return Simulation(lattice, self.clusters, self.seed)
 
-    def simulated(self, name: str, position: int) -> SimulatedTails | None:
-        """Return the tails of a coefficient or a contrast, in a Normal model of any covariance."""
-        if self._simulation is None:
+    def _contrast(self, name: str, position: int) -> tuple[EntryValue, np.ndarray] | None:
+        """Return an entry and its slopes along β, if it is an estimable contrast of that model."""
+        if (model := self._normal_model) is None:
             return None
-        model, value = self._simulation.model, self._value(name, position)
-        rows = model.rows
+        rows, value = model.rows, self._value(name, position)
         places = (self._parameters.variables[each].natural for each in self._compiled.parents(name))
         if not (value.is_linear and all(rows.frame[at].any() for at in places)):
             return None
         slopes = value.slopes(rows.origin, rows.frame * linear.LONG_STEP) / linear.LONG_STEP
-        is_estimable = model.fit.estimates(slopes[None])[1][0] > 0
-        return SimulatedTails(self._simulation, value, slopes) if is_estimable else None
+        return (value, slopes) if model.fit.estimates(slopes[None])[1][0] > 0 else None
+
+    @cached_property
+    def _simulation(self) -> Simulation | None:
+        model = self._normal_model
+        if model is None or model.rows.variances.size > MAX_VARIANCES:
+            return None
+        try:
+            return Simulation(Lattice(model), self.clusters, self.seed)
+        except normal_model.OtherStructure:
+            return None
+
+    def simulated(self, name: str, position: int) -> SimulatedTails | None:
+        """Return the tails of a coefficient or a contrast, in a Normal model of any covariance."""
+        if self._simulation is None or (contrast := self._contrast(name, position)) is None:
+            return None
+        return SimulatedTails(self._simulation, *contrast)
+
+    def across_blocks(self, name: str, position: int) -> BlockTails | None:
+        """Return those tails where the covariance has too many parameters to search."""
+        model = self._normal_model
+        if model is None or model.rows.variances.size <= MAX_VARIANCES:
+            return None
+        contrast = self._contrast(name, position)
+        return BlockTails.of(model, self.clusters, *contrast) if contrast else None
 
     @cached_property
     def series(self) -> Series | None:

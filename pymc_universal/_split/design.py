@@ -105,7 +105,7 @@ def split_test(
         strata = tuple(map(np.array, alternative.strata))
         layout = schemes.Units(np.arange(alternative.n_units), strata)
     else:
-        layout = units.units(comparison.model.alternative, both, groups)
+        layout = units.to_split(comparison.model.alternative, both, groups)
     drawn = schemes.Splits.draw(scheme, layout, seeded_rng(seed, SPLITS))
 
     if isinstance(scheme, schemes.Ordered) and not ordered:

@@ -84,6 +84,7 @@ class ExactDesign:
         sizes = 0, 1, False, False
         if not ways[plan.CLOSED_FORM]:
             ways[plan.SIMULATED] = laws.simulated(name, position)
+            ways[plan.ACROSS_BLOCKS] = laws.across_blocks(name, position)
         if (series := laws.series) and (
             n_draws := plan.n_series(len(series.y), len(series.lags), share)
         ):

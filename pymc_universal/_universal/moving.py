@@ -66,7 +66,7 @@ def layout(comparison: Comparison) -> Units:
     """Return the groups of units that stay together."""
     model = comparison.model
     likelihood = comparison.null.likelihood
-    found = units.units(model.alternative, [likelihood], model.options.groups)
+    found = units.to_split(model.alternative, [likelihood], model.options.groups)
     if likelihood.ordered or max(map(len, found.strata)) >= MIN_STRATUM:
         return found
     return replace(found, strata=(np.arange(found.n_groups),))

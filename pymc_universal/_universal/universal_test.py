@@ -19,7 +19,7 @@ from pymc_universal._model.prepare.full_fits import fit_subsample
 from pymc_universal._model.prepare.hypothesis import Null
 from pymc_universal._universal.design import Design
 from pymc_universal._universal.exact import Chosen, ExactDesign
-from pymc_universal._universal.plan import CLOSED_FORM, CONDITIONAL, F_TEST, OWN_ESTIMATES, TAILS
+from pymc_universal._universal.plan import OWN_ESTIMATES, TAILS, WHOLE_ERROR_RATE
 from pymc_universal._universal.request import Request
 from pymc_universal._universal.result import UniversalResult
 
@@ -141,8 +141,7 @@ def run(null: Any, request: Request, *, with_estimate: bool = True) -> Universal
     if chosen is None:
         return result
     tail = chosen.run(found.log_e_value)
-    # Any other tail shares the error rate with the e-value.
-    is_alone = chosen.method in (CLOSED_FORM, F_TEST, CONDITIONAL) and not chosen.needs_e_value
+    is_alone = chosen.method in WHOLE_ERROR_RATE and not chosen.needs_e_value
     of_e_value = "proved" if is_alone else result.guarantee
     return replace(
         result,

@@ -67,8 +67,9 @@ class CompiledLikelihood:
         model_graph = transform.model_graph
         if kernel is not None and kind.no_smoothing:
             raise UnsupportedModelError(
-                f"{kind.no_smoothing} cannot be smoothed. Pass `smoothing=None`, and if it is "
-                "unbounded, bound its scale away from 0."
+                f"{kind.no_smoothing} cannot be smoothed. If it is unbounded, as when a group of "
+                "one or two rows has its own scale, give each scale a prior with a floor, such as "
+                "`pm.Uniform(name, 0.1, 10)`. If not, leave out `smoothing`."
             )
         self.comparisons = discontinuities.comparisons(transform)
         if self.comparisons:

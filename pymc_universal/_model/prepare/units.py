@@ -17,6 +17,7 @@ from pymc_universal._model.graphs.functions import evaluate
 from pymc_universal._model.read.model_graph import ModelGraph, ObservedRV
 
 FEWEST_BLOCKS = 4  # of linked rows, for those to be the units
+ROWS_TO_LEARN = 6  # in a group, on average, for its own parameters to be learnt from part of it
 
 
 def unit_dim(model_graph: ModelGraph, groups: Any) -> str | None:
@@ -50,6 +51,26 @@ def units(model: CompiledModel, likelihoods: Sequence[Likelihood], groups: Any) 
     if sum(map(len, strata)) > group.max() + 1:
         strata = (np.arange(group.max() + 1),)
     return Units(group, strata)
+
+
+def to_split(model: CompiledModel, likelihoods: Sequence[Likelihood], groups: Any) -> Units:
+    """Return those units, or the rows if other groups cannot teach a group's own parameters."""
+    found, likelihood = units(model, likelihoods, groups), likelihoods[0]
+    if groups is None and _have_own_parameters(found, likelihood):
+        return Units(np.arange(likelihood.n_units), tuple(map(np.array, likelihood.strata)))
+    return found
+
+
+def _have_own_parameters(found: Units, likelihood: Likelihood) -> bool:
+    """Tell whether most groups have a parameter to themselves, and rows enough to learn it."""
+    parameters, n_groups = likelihood.parameters, found.n_groups
+    if len(parameters.base) < n_groups / 2 or likelihood.n_units < ROWS_TO_LEARN * n_groups:
+        return False
+    # At an arbitrary point a slope is 0 only by the model's structure, whatever the outcomes.
+    z = parameters.box.clip(parameters.base + 0.1 * np.sin(1.0 + np.arange(len(parameters.base))))
+    halves = (np.flatnonzero(found.group % 2 == each) for each in (0, 1))
+    in_first, in_second = (likelihood.on(half)(z)[1] != 0 for half in halves)
+    return bool(np.sum(in_first != in_second) > n_groups / 2)
 
 
 def _labels(model: CompiledModel, likelihood: Likelihood, groups: Any) -> dict[str, Any]:
