@@ -83,6 +83,7 @@ FOUND = [
     ("other_priors", 40150),  # a fit that passed one end of a prior's range and rested on the other
     ("universal_test", 40030),  # a term whose graph has a scalar node
     ("fit_mle", 7002),  # data that take their shape from the effects
+    ("universal_test", 300118),  # an explosive member, whose simulated series overflow
 ]
 
 

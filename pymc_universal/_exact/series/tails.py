@@ -199,8 +199,12 @@ class SeriesTails:
     def p_value_at(self, natural: np.ndarray, side: int, n_sides: int) -> float:
         """Test one member of the model."""
         value = self.offset + self.slopes @ (natural - self.series.origin)
-        count = np.sum(self._excesses(value, natural[self.series.places], side) >= -TIE)
-        return n_sides * float(1 + count) / (1 + self.n_draws) / TAIL_SHARE
+        excesses = self._excesses(value, natural[self.series.places], side)
+        own = n_sides * float(1 + np.sum(excesses >= -TIE)) / (1 + self.n_draws) / TAIL_SHARE
+        if np.isinf(excesses).any():
+            # An explosive member's draws overflow. The test of the whole null is a test of it too.
+            return min(own, self.p_value(value, side, n_sides))
+        return own
 
     def end(self, level: float, side: int) -> float:
         """Move an end outward until its least favourable ρ is rejected, and then search again."""
