@@ -26,7 +26,7 @@ from pymc_universal._exact.regression.tails import ScoreTails
 from pymc_universal._exact.sandwich import Clusters
 from pymc_universal._exact.series.model import Series
 from pymc_universal._exact.series.tails import SeriesTails
-from pymc_universal._exact.tolerances import OTHER_PEAK, RIVAL_PEAK
+from pymc_universal._exact.tolerances import EVENTS_EACH, OTHER_PEAK, RIVAL_PEAK
 from pymc_universal._exact.two_by_two import TableTails
 from pymc_universal._exact.two_cells import Cells
 from pymc_universal._exact.two_rates import RatioTails
@@ -243,6 +243,12 @@ class Laws:
         if layout is None or max(y.max(), layout.trials.max()) > 1:
             return False
         return any(np.bincount(layout.labels, each).max() <= 1 for each in (y, 1 - y))
+
+    def is_sparse(self) -> bool:
+        """Tell from the outcomes whether too few differ from the commonest."""
+        y = flat_values(self._likelihood.outcomes)
+        n_events = len(y) - np.unique(y, return_counts=True)[1].max()
+        return bool(n_events < EVENTS_EACH * len(self._parameters.base))
 
     @cached_property
     def regression(self) -> RegressionModel | None:

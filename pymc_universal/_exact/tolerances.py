@@ -82,6 +82,9 @@ N_RAYS, N_SCANNED = 16, 80
 FEW_STEPS = 8
 #: For a refitted ratio: the draws at each edge of the allowed set.
 N_PROBES = 40
+#: The outcomes for each parameter that must differ from the commonest. With fewer, its tail can be
+#: heaviest where all the rates fall together, which those edges miss.
+EVENTS_EACH = 2
 #: For a series: the distances of ρ from its fit, over that at which its penalty starts; and the
 #: standard errors beyond the null's own value at which the entry is tried too.
 RADII, FURTHER_VALUES = (0.6, 1.2, 2.0), (0.4, 1.2)

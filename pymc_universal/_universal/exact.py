@@ -64,13 +64,16 @@ class ExactDesign:
 
         Poisson outcomes that are all 0 or 1 may be survival data, whose exposures end at the event.
         So may groups that have at most one event each, whose rows end there. And a likelihood may
-        have a second peak, far from the one that is searched. The e-value holds in each case. The
-        outcomes may ask for both tests, since that rejects less.
+        have a second peak, far from the one that is searched. Counts that are nearly all 0 leave a
+        refitted ratio too rough to search. The e-value holds in each case. The outcomes may ask for
+        both tests, since that rejects less.
         """
         of_counts = {plan.CONVOLVED, plan.REFITTED, plan.CONDITIONAL, plan.GIVEN_TOTALS}
         if self._laws is None or of_counts.isdisjoint(methods):
             return False
         if plan.GIVEN_TOTALS in methods and self._laws.has_single_events():
+            return True
+        if plan.REFITTED in methods and self._laws.is_sparse():
             return True
         null = self.comparison.null
         may_be_survival = exposures.candidates(null.model.model_graph, null.likelihood)

@@ -84,6 +84,7 @@ FOUND = [
     ("universal_test", 40030),  # a term whose graph has a scalar node
     ("fit_mle", 7002),  # data that take their shape from the effects
     ("universal_test", 300118),  # an explosive member, whose simulated series overflow
+    ("universal_test", 300198),  # four events in all, where a refitted ratio's search fell short
 ]
 
 
