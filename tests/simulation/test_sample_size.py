@@ -35,11 +35,12 @@ def totals(trials):
     return model
 
 
-def clusters(group, arm):
+def clusters(group, arm, y=None):
+    y = np.sin(group) if y is None else y
     with pm.Model(coords={"site": range(len(arm)), "term": ["arm"]}) as model:
         b = pm.Normal("b", dims="term")
         own = pm.Normal("u", pm.Normal("a") + b[0] * arm, pm.HalfNormal("tau"), dims="site")
-        pm.Normal("y", own[pm.Data("group", group)], pm.HalfNormal("sigma"), observed=np.sin(group))
+        pm.Normal("y", own[pm.Data("group", group)], pm.HalfNormal("sigma"), observed=y)
     return model
 
 
@@ -131,7 +132,8 @@ def test_the_sizes_of_two_proportions_and_a_cluster_trial_are_those_of_direct_si
         assert found.size == pytest.approx(expected, rel=0.1)
 
     def build(count):
-        return clusters(np.arange(10 * count) // 10, np.arange(count) % 2)
+        rows = np.arange(10 * count)
+        return clusters(rows // 10, np.arange(count) % 2, np.sin(rows))
 
     truth = {"a": 0, "b": 0.6, "sigma": 1, "tau": 0.4}
     found = pu.sample_size(NULL, model=build(8), truth=truth, **QUIET)
