@@ -24,6 +24,7 @@ from pymc_universal._universal.tolerances import PROFILE_STARTS, RUN_OFF, SEARCH
 
 CANDIDATES = 4  # points that are compared for each start
 EVALUATIONS_EACH = 400  # for each parameter; a search that settles seldom needs a quarter of them
+ANY_RADIUS = 1e6  # standard errors, within which every scale that is free counts as weak
 MOST_STEPS = 14  # each way along a profile
 
 
@@ -100,7 +101,8 @@ class InfimumStarts(Starts):
         axes = np.eye(len(centre.z))
         weakest = scales.weakest(centre, box, radius)
         starts = []
-        for j in weakest:
+        # Validity: a scale that is well determined may still level off not far below its peak.
+        for j in scales.weakest(centre, box, ANY_RADIUS):
             edge = scales.off_plateau(self.whole, box, centre, axes[j])[j]
             starts += scales.better_along(search, j, edge, self._values)
         if radius > SEARCH_WIDENING * self._profiled_radius:

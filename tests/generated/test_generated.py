@@ -85,6 +85,7 @@ FOUND = [
     ("fit_mle", 7002),  # data that take their shape from the effects
     ("universal_test", 300118),  # an explosive member, whose simulated series overflow
     ("universal_test", 300198),  # four events in all, where a refitted ratio's search fell short
+    ("universal_test", 300580),  # a lowest e-value at a scale of 0, 11 nats below the fit
 ]
 
 
