@@ -102,8 +102,7 @@ def split_test(
         fraction = schemes.default_fraction(dimension, comparison.size, predictive)
         scheme = schemes.Cuts(scheme.n_splits) if ordered else replace(scheme, fraction=fraction)
     if isinstance(scheme, schemes.Explicit) and groups is None:
-        strata = tuple(map(np.array, alternative.strata))
-        layout = schemes.Units(np.arange(alternative.n_units), strata)
+        layout = units.ungrouped(alternative)
     else:
         layout = units.to_split(comparison.model.alternative, both, groups)
     drawn = schemes.Splits.draw(scheme, layout, seeded_rng(seed, SPLITS))

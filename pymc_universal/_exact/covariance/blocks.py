@@ -13,7 +13,6 @@ from typing import ClassVar, Self
 import numpy as np
 import pandas as pd
 from scipy import optimize, sparse, special
-from scipy.sparse.csgraph import connected_components
 
 from pymc_universal._core.guarantees import Guarantee
 from pymc_universal._exact.coordinates import EntryValue
@@ -21,6 +20,7 @@ from pymc_universal._exact.covariance.model import NormalModel
 from pymc_universal._exact.sandwich import Clusters
 from pymc_universal._invariant.regression import LeastSquares
 from pymc_universal._likelihood.outcome import flat_values
+from pymc_universal._model.prepare import units
 
 FEWEST_BLOCKS = 4  # with fewer, the critical value is over twice the Normal one
 N_TRIES = 12  # numbers of blocks, among which the narrowest interval is sought
@@ -121,10 +121,7 @@ def _independent_groups(model: NormalModel, clusters: Clusters) -> np.ndarray:
     rows = model.rows
     loadings = rows.covariance(rows.natural(rows.variances.arbitrary(0)))[1]
     terms = np.arange(len(clusters.labels))
-    members = sparse.csr_array((np.ones(len(terms)), (terms, clusters.labels)))
-    shared = sparse.hstack([loadings != 0, members])
-    links = sparse.block_array([[None, shared], [shared.T, None]])
-    return pd.factorize(connected_components(links, directed=False)[1][terms])[0]
+    return units.join(len(terms), [loadings.nonzero(), (terms, clusters.labels)])
 
 
 def _weights(

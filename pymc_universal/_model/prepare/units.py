@@ -39,9 +39,9 @@ def units(model: CompiledModel, likelihoods: Sequence[Likelihood], groups: Any) 
     group = np.arange(likelihood.n_units)
     has_links = any(len(each.links[0]) for each in likelihoods)
     if groups is not None:
-        group = _join(likelihood.n_units, [_pairs(likelihood, _labels(model, likelihood, groups))])
+        group = join(likelihood.n_units, [_pairs(likelihood, _labels(model, likelihood, groups))])
     elif has_links and not any(each.ordered for each in likelihoods):
-        linked = _join(likelihood.n_units, [each.links for each in likelihoods])
+        linked = join(likelihood.n_units, [each.links for each in likelihoods])
         # Crossed factors link every row. D0 is then rows, and its likelihood is conditional on D1.
         if linked.max() + 1 >= FEWEST_BLOCKS and np.bincount(linked).max() <= len(linked) / 2:
             group = linked
@@ -57,8 +57,13 @@ def to_split(model: CompiledModel, likelihoods: Sequence[Likelihood], groups: An
     """Return those units, or the rows if other groups cannot teach a group's own parameters."""
     found, likelihood = units(model, likelihoods, groups), likelihoods[0]
     if groups is None and _have_own_parameters(found, likelihood):
-        return Units(np.arange(likelihood.n_units), tuple(map(np.array, likelihood.strata)))
+        return ungrouped(likelihood)
     return found
+
+
+def ungrouped(likelihood: Likelihood) -> Units:
+    """Put each unit in a group of its own."""
+    return Units(np.arange(likelihood.n_units), tuple(map(np.array, likelihood.strata)))
 
 
 def _have_own_parameters(found: Units, likelihood: Likelihood) -> bool:
@@ -134,7 +139,7 @@ def _pairs(likelihood: Likelihood, labels: Mapping[str, Any]) -> tuple[np.ndarra
     return np.concatenate(members), pd.factorize(pd.concat(pieces))[0]
 
 
-def _join(size: int, pairings: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+def join(size: int, pairings: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
     """Number the groups in order of appearance, merging those that share a unit."""
     members = []
     codes = []
