@@ -37,6 +37,7 @@ from pymc_universal._likelihood.outcome import flat_values
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._likelihood.region import Quantity, Region, restrict
 from pymc_universal._likelihood.tolerances import LEAST_EIGENVALUE
+from pymc_universal._likelihood.trials import is_funnel
 from pymc_universal._model.analysis import linear
 from pymc_universal._model.analysis.structure import count_family
 from pymc_universal._model.compile import predictors
@@ -109,6 +110,7 @@ class Laws:
             or likelihood.hand_written
             or likelihood.hard_constraints is not None
             or self._parameters.discontinuities
+            or is_funnel(likelihood.outcomes)
         )
         # One variable may read another of its length as a plain array, which the graph hides.
         lengths = [each.length for each in likelihood.outcomes]

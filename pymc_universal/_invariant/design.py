@@ -17,7 +17,7 @@ from pymc_universal._split.design import default_test
 def linear_null_of(comparison: Comparison) -> LinearNull:
     """Read the null as a Gaussian linear model. Raises `NotLinear` if it is not one."""
     linear_null = linear_nulls.read(comparison.null)
-    if comparison.alternative.ordered or comparison.model.rewritten.model_graph.reads_outcomes:
+    if comparison.alternative.ordered or comparison.model.alternative.model_graph.reads_outcomes:
         raise linear_nulls.NotInvariant(
             "The alternative has outcomes among its covariates, so it cannot be shifted and "
             "stretched as this test needs. Use `split_lrt`."

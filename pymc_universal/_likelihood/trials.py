@@ -47,12 +47,31 @@ def are_alike(likelihoods: Sequence[Likelihood]) -> bool:
 
 
 def are_divisible(likelihood: Likelihood) -> bool:
-    """Tell whether some total is more than one trial, and no row is a table of binomial cells."""
+    """Tell whether some total is more than one trial, and no trials can be other outcomes."""
     outcomes = likelihood.outcomes
     # Validity: one cell's trials may be another's outcome, which its packets in D1 would show.
-    if any(sizes(each).ndim > 1 for each in outcomes):
+    if any(sizes(each).ndim > 1 for each in outcomes) or is_funnel(outcomes):
         return False
     return any(is_poisson(each) or sizes(each).max() > 1 for each in outcomes)
+
+
+def is_funnel(outcomes: Sequence[Outcome]) -> bool:
+    """Tell whether one variable's trials are another's successes or failures, in every row.
+
+    In a single row that is often so by chance, and shows nothing.
+    """
+    totals = [each for each in outcomes if each.trials is not None and not is_poisson(each)]
+    for reader, source in itertools.product(totals, outcomes):
+        if reader is source or len(reader) < 2 or sizes(reader).shape != source.values.shape:
+            continue
+        counts = [source.values]
+        if any(source is each for each in totals):
+            if np.array_equal(sizes(reader), sizes(source)):
+                continue  # Two arms of one size, of which one may have only successes.
+            counts.append(sizes(source) - source.values)
+        if any(np.array_equal(sizes(reader), each) for each in counts):
+            return True
+    return False
 
 
 def dealt(likelihoods: Sequence[Likelihood], rng: np.random.Generator) -> list[Likelihood]:

@@ -135,7 +135,8 @@ class Simulator:
         if origin is not first:
             drawn = [drawn[i] for i in np.argsort(order)]
         first.rewritten.sampler.hold(drawn)
-        second.rewritten.sampler.hold([drawn[i] for i in order])
+        if second is not first:
+            second.rewritten.sampler.hold([drawn[i] for i in order])
         old = self.null.likelihood
         new = second.likelihood(self.null.model)
         return replace(

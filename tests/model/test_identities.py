@@ -86,6 +86,14 @@ EARLIER = {
     "lag rounded in other units": of_series(
         lambda y: standardised(y).shift(1).round(1), lambda y: y.round(1)
     ),
+    "lag in a panel that was then rounded": lambda rng: (
+        lagged(y := 3 * panel(rng))[0],
+        y.round(),
+    ),
+    "rounded lag in a panel of four waves": lambda rng: (
+        lagged(y := panel(rng, years=4))[0].round(1),
+        y,
+    ),
     "difference of lags": of_series(lambda y: y.shift(1) - y.shift(2)),
     "growth": lambda rng: ((y := pd.Series(rng.gamma(2, size=40).cumsum())).shift(1), y),
     "short": lambda rng: ((y := series(rng, 14)).shift(1), y),

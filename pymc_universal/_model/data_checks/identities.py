@@ -25,6 +25,7 @@ from pymc_universal._model.data_checks.tolerances import HEAD, MAX_LAG
 Reach = Literal["earlier", "own", "later"]
 
 GLANCE = 40  # rows on which most candidates fail, and which are therefore compared first
+TRIMMINGS = 5  # fits of a line, each to the rows that were nearest to the last
 
 
 @dataclass(frozen=True)
@@ -427,21 +428,36 @@ def _rounded_lag(x: np.ndarray, y: np.ndarray) -> Identity | None:
         return None
     reach = min(tolerances.MAX_TRANSFORMED_LAG, len(y) // 4)
     lags = np.arange(reach, -reach - 1, -1)
-    # Fit a line at each lag. Shape (n_lags, n_rows), with NaN where a row has no partner.
     shifted = sliding_window_view(np.pad(y, reach, constant_values=np.nan), len(y))
-    first, second = (
-        each - np.nanmean(each, axis=1, keepdims=True) for each in (x + 0 * shifted, shifted)
-    )
-    slopes = np.nansum(first * second, axis=1) / np.nansum(second**2, axis=1)
-    errors = np.nanstd(first - slopes[:, None] * second, axis=1)
-    best = int(np.nan_to_num(errors, nan=np.inf).argmin())
-    # Rounding to a step leaves a uniform error, whose variance is a twelfth of its square.
-    rounding = math.hypot(x_steps.min(), slopes[best] * y_steps.min()) / math.sqrt(12)
-    if not lags[best] or not errors[best] <= tolerances.ROUNDING_MARGIN * rounding:
-        return None
-    # A trend fits about as well at every lag.
-    evidence = len(y) * np.log(np.delete(errors, best).min() / max(errors[best], rounding))
-    return _lag(int(lags[best])) if evidence > tolerances.EVIDENCE and not _is_periodic(x) else None
+    # In a panel, the first row of each subject has a lag from elsewhere.
+    for share in (1.0, tolerances.SHARE_WITH_LAG):
+        slopes, errors = _trimmed_lines(x, shifted, share)
+        best = int(np.nan_to_num(errors, nan=np.inf).argmin())
+        # Rounding to a step leaves a uniform error, whose variance is a twelfth of its square.
+        rounding = math.hypot(x_steps.min(), slopes[best] * y_steps.min()) / math.sqrt(12)
+        if not lags[best] or not errors[best] <= tolerances.ROUNDING_MARGIN * rounding:
+            continue
+        # A trend fits about as well at every lag.
+        ratio = np.delete(errors, best).min() / max(errors[best], rounding)
+        if share * len(y) * np.log(ratio) > tolerances.EVIDENCE and not _is_periodic(x):
+            return _lag(int(lags[best]))
+    return None
+
+
+def _trimmed_lines(x: np.ndarray, ys: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
+    """Fit `x` on each of `ys` in the share of rows that fit best. Return slopes and residual SDs.
+
+    `ys` has shape (n_lines, n_rows), with NaN where a row has no partner.
+    """
+    is_kept = np.isfinite(ys)
+    for _ in range(TRIMMINGS if share < 1 else 1):
+        kept = dict(axis=1, keepdims=True, where=is_kept)
+        first, second = (each - each.mean(**kept) for each in np.broadcast_arrays(x, ys))
+        slopes = np.sum(first * second, **kept) / np.sum(second**2, **kept)
+        squares = np.nan_to_num((first - slopes * second) ** 2, nan=np.inf)
+        errors = np.sqrt(squares.mean(**kept))
+        is_kept = squares <= np.sort(squares)[:, [math.ceil(share * len(x)) - 1]]
+    return slopes.ravel(), errors.ravel()
 
 
 def _units(x: np.ndarray, y: np.ndarray) -> Iterator[tuple[float, float]]:

@@ -40,6 +40,8 @@ DOUBLE_ERROR = 1e-13
 ERROR_MARGIN = 4
 #: The multiple of the standard deviation of rounding by which a lag may be off. Lower misses.
 ROUNDING_MARGIN = 1.5
+#: The share of a panel's rows that must lie so near to a lag. Higher misses panels of few waves.
+SHARE_WITH_LAG = 0.6
 #: The relative error within which two difference ratios make a candidate. Lower misses.
 RATIO_ERROR = 1e-3
 #: The difference ratios that must agree. Higher misses.

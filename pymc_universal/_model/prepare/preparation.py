@@ -46,7 +46,8 @@ class Options:
     wider_priors: tuple[WiderPrior, ...] = ()
     #: Whether the caller leaves it to us what a unit is, so that it may be one cell of a table.
     any_units: bool = False
-    #: Whether the caller leaves the estimate to us, so that it may do without a shrinkage prior.
+    #: Whether the caller leaves the estimate to us, so that it may do without a shrinkage prior,
+    #: or without the equations that share no parameter with the variables in question.
     any_priors: bool = False
 
     def __post_init__(self) -> None:
@@ -136,8 +137,23 @@ class PreparedModel:
         self.is_by_cell = laid_out is not as_written
         self.rewritten = laid_out.with_priors(options.wider_priors).with_arithmetic(self.named)
         self.unit_dim = units.unit_dim(self.rewritten.model_graph, options.groups)
-        self._plan()
-        functions = self.restricted.likelihood(self.unit_dim, options.engine)
+        self._check(self.rewritten, unmeasured)
+        # Validity: in a series, another equation may carry this one's past into its covariates.
+        is_series = self.likelihood(self.restricted).ordered
+        self._may_drop_equations = options.any_priors and not (options.refers_to_rows or is_series)
+        if (equation := self.equation_of(self.named)) is not self.rewritten:
+            self._check(equation, unmeasured)
+
+    def equation_of(self, named: Collection[str]) -> rewriting.RewrittenModel:
+        """Return as much of the model as a question about some variables needs."""
+        return self.rewritten.equation_of(named) if self._may_drop_equations else self.rewritten
+
+    def _check(
+        self, model: rewriting.RewrittenModel, unmeasured: Mapping[str, frozenset[bytes]]
+    ) -> None:
+        """Compile some of the model's equations, and check them against the data."""
+        self._plan(model)
+        functions = self.restricted.likelihood(self.unit_dim, self.options.engine)
         likelihood = functions.bind()
         screening.check_units(likelihood)
         self.checks = screening.screen(functions, likelihood, unmeasured)
@@ -147,10 +163,10 @@ class PreparedModel:
     def _marked(self, likelihood: Likelihood) -> Likelihood:
         return initial_values.attached(self.checks.applied(likelihood), self.model)
 
-    def _plan(self) -> None:
+    def _plan(self, model: rewriting.RewrittenModel) -> None:
         """Decide what becomes of the effects. The two sides differ only if some are left over."""
         options = self.options
-        self._whole = self._under_null = self.rewritten.about(self.named, options.any_priors)
+        self._whole = self._under_null = model.about(self.named, options.any_priors)
         planner = Planner(self._whole, self.named, self.unit_dim, options.engine)
         self._fitting = self.marginalization = planner.exact(options.integrate)
         is_auto = isinstance(options.integrate, str) and options.integrate == "auto"
@@ -240,7 +256,7 @@ class PreparedModel:
         """Refuse a density that is right only up to a factor with no parameter in it."""
         for which, found in self.checks.measures.items():
             if found.kind == "relative":
-                name = self.rewritten.model_graph.observed[which].name
+                name = self.restricted.model_graph.observed[which].name
                 raise UnsupportedModelError(
                     f"The log-density of `{name}` leaves out a factor that has no parameter in "
                     f"it. That cancels only within one model, so {consequence}."

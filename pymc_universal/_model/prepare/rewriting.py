@@ -28,6 +28,7 @@ from pymc_universal._model.rewrites import (
     cells,
     data_priors,
     effects,
+    equations,
     factor_scores,
     free_coefficients,
     hidden_chain,
@@ -323,6 +324,14 @@ class RewrittenModel:
             return other
 
         return self._form(("arithmetic", texts), rewrite) if texts else self
+
+    def equation_of(self, named: Collection[str]) -> "RewrittenModel":
+        """Return the one equation that some variables belong to, or else the whole model."""
+        if (obs := equations.of_parameters(self.model_graph, self.underlying(named))) is None:
+            return self
+        return self._form(
+            ("equation", obs.name), lambda: self._with(equations.alone(self.model_graph, obs.name))
+        )
 
     def about(self, named: Collection[str], any_priors: bool) -> "RewrittenModel":
         """Return the model in the form that best suits a question about some variables.
