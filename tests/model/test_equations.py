@@ -63,9 +63,7 @@ def test_power_is_that_of_the_equations_t_test():
         {"a": 0}, truth=truth, model=mediation(), n_sims=300, robust=False, **SEED
     )
     shift, critical = 0.25 / 0.5 * X.std() * 40**0.5, stats.t.isf(0.025, 38)
-    assert found.summary()["power"].item() == pytest.approx(
-        stats.nct.sf(critical, 38, shift), abs=0.08
-    )
+    assert found.rejection_rate == pytest.approx(stats.nct.sf(critical, 38, shift), abs=0.08)
 
 
 @pytest.mark.parametrize("of_failures", [False, True])
