@@ -1,8 +1,8 @@
 """Each model of the gallery: its test and summary beside `pm.sample`, its check and an interval.
 
-Run `python gallery.py [CORES] [MODEL ...]`, which prints a table. It takes about a quarter of an
-hour. Each call is timed in a new process with one thread, after one that fills the compile
-cache. A call of ours is stopped after 45 s, and `pm.sample` once both of our ratios are below 0.1.
+Run `python gallery.py [CORES] [MODEL ...]`, which prints a table. It takes about half an hour.
+Each call is timed in a new process with one thread, after one that fills the compile cache. A call
+of ours is stopped after 45 s, and `pm.sample` after 90.
 """
 
 import logging
@@ -13,6 +13,8 @@ import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
+import bambi
+import gallery_libraries  # noqa: F401
 import numpy as np
 import pymc as pm
 from gallery_models import MODELS, build
@@ -42,11 +44,22 @@ def answer(call, name, limit):
             found = np.ravel(interval).tolist()
         else:
             few = {"draws": 2, "tune": 2} if call == "warm" else {}
-            sample = pm.sample if isinstance(model, pm.Model) else lambda model, **k: model.fit(**k)
-            found = bool(sample(model=model, chains=2, cores=1, progressbar=False, **few))
+            sample = model.fit if isinstance(model, bambi.Model) else pm.sample
+            few |= {} if isinstance(model, bambi.Model) else {"model": model.model}
+            draws = sample(chains=2, cores=1, progressbar=False, random_seed=1, **few)
+            seconds = time.process_time() - start
+            return posterior_interval(draws, quantity), seconds
     except (pu.UnsupportedModelError, pu.NullFitError, ValueError):
         found = "refused"
     return found, time.process_time() - start
+
+
+def posterior_interval(draws, quantity):
+    name, _, labels = quantity.rstrip("]").partition("[")
+    values = draws.posterior[name]
+    for dim, label in zip(values.dims[2:], filter(None, labels.split(", ")), strict=False):
+        values = values.isel({dim: list(map(str, values[dim].values)).index(label)})
+    return np.quantile(values, [0.025, 0.975]).tolist()
 
 
 def send_answer(pipe, *arguments):
@@ -59,7 +72,7 @@ def send_answer(pipe, *arguments):
 def timed(call, name, limit=LIMIT):
     """Return what a call gave and its seconds, or "stopped" and the limit."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["gallery_models", "pymc_universal"])
+    context.set_forkserver_preload(["gallery_libraries", "pymc_universal"])
     ours, theirs = context.Pipe()
     process = context.Process(target=send_answer, args=(theirs, call, name, limit))
     process.start()
@@ -77,19 +90,22 @@ def row(name):
     }
     if "test" in seconds:
         timed("warm", name, 120)
-        limit = min(10 * max(seconds.get(call, 0) for call in ratios), 2 * LIMIT)
-        sampled, peer = timed("sample", name, max(limit, 5))
+        sampled, peer = timed("sample", name, 2 * LIMIT)
+        if not isinstance(sampled, str) and not isinstance(ends := calls["interval"][0], str):
+            cells["width"] = f"{np.ptp(ends) / np.ptp(sampled):.2f}"
         cells["peer"] = f"{'over ' * (sampled == 'stopped')}{peer:.1f}"
         for call in ratios.keys() & seconds.keys():
             ratios[call] = np.inf if calls[call][0] == "stopped" else seconds[call] / peer
-    line = [f"`{name}`", cells.get("peer", ""), *(cells[call] for call in CALLS)]
+    line = [f"`{name}`", *(cells.get(column, "") for column in ("peer", *CALLS, "width"))]
     print("|", " | ".join(line), "|", flush=True)
     return {call: each[0] for call, each in calls.items()}, ratios
 
 
 def main(cores=1, *names):
     names = names or list(MODELS)
-    print("| Model | `pm.sample` | Test | Summary | Check | Interval |\n" + "|---" * 6 + "|")
+    print(
+        "| Model | `pm.sample` | Test | Summary | Check | Interval | Width |\n" + "|---" * 7 + "|"
+    )
     with ThreadPoolExecutor(int(cores)) as pool:
         answers, ratios = zip(*pool.map(row, names), strict=True)
     for call in CALLS:

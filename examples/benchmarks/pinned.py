@@ -22,7 +22,13 @@ QUIET = {"random_seed": 1, "progressbar": False}
 GRID = {
     f"{family}-{prior}": (family, prior) for family, prior in itertools.product(FAMILIES, PRIORS)
 }
-SLOW = {"gamma_frailty", "measurement_error", "predator_and_prey"}
+SLOW = {
+    "gamma_frailty",
+    "measurement_error",
+    "predator_and_prey",
+    "count_meta_analysis",
+    "disease_map",
+}
 #: A posterior mode is found to a thousandth of a nat, which moves a log e-value by this much.
 LOG_E_TOLERANCE = 0.1
 END_TOLERANCE = 0.01  # of an interval's width

@@ -3,6 +3,7 @@
 No outcome has a say in which forms apply.
 """
 
+import math
 from functools import cached_property, partial
 
 import numpy as np
@@ -13,6 +14,8 @@ from pymc_universal._core.seeds import FULL_FIT, seeded_rng
 from pymc_universal._exact.coordinates import Coordinates, EntryValue
 from pymc_universal._exact.covariance import model as normal_model
 from pymc_universal._exact.covariance.blocks import BlockTails
+from pymc_universal._exact.covariance.component_tails import ComponentTails
+from pymc_universal._exact.covariance.components import Components
 from pymc_universal._exact.covariance.statistic import Lattice
 from pymc_universal._exact.covariance.tails import SimulatedTails, Simulation
 from pymc_universal._exact.mixed.model import GroupedModel, Layout
@@ -26,7 +29,7 @@ from pymc_universal._exact.regression.tails import ScoreTails
 from pymc_universal._exact.sandwich import Clusters
 from pymc_universal._exact.series.model import Series
 from pymc_universal._exact.series.tails import SeriesTails
-from pymc_universal._exact.tolerances import EVENTS_EACH, OTHER_PEAK, RIVAL_PEAK
+from pymc_universal._exact.tolerances import EVENTS_EACH, OTHER_PEAK, RIVAL_PEAK, TIE
 from pymc_universal._exact.two_by_two import TableTails
 from pymc_universal._exact.two_cells import Cells
 from pymc_universal._exact.two_rates import RatioTails
@@ -42,10 +45,12 @@ from pymc_universal._model.analysis import linear
 from pymc_universal._model.analysis.structure import count_family
 from pymc_universal._model.compile import predictors
 from pymc_universal._model.compile.draws import has_known_law
+from pymc_universal._model.graphs.dists import dist_name
 from pymc_universal._model.prepare import units
 from pymc_universal._model.prepare.comparison import Comparison
 
 MAX_VARIANCES = 7  # parameters of a covariance, whose supremum is searched without gradients
+MAX_COMPONENTS = 4  # the same, where one of them is tested; with more, the rays are too sparse
 EDGE_STEP = 2.0  # in a predictor, at which a link that has an edge is past it
 
 
@@ -167,6 +172,40 @@ class Laws:
         if self._simulation is None or (contrast := self._contrast(name, position)) is None:
             return None
         return SimulatedTails(self._simulation, *contrast)
+
+    @cached_property
+    def _components(self) -> Components | None:
+        model_graph = self._compiled.model_graph
+        if not (model_graph.effects and self._simulation):
+            return None
+        in_z, cholesky_rows = self._simulation.model.rows.variances.in_z, []
+        if len(in_z) > MAX_COMPONENTS:
+            return None
+        for name, variable in self._parameters.variables.items():
+            own = np.flatnonzero(np.isin(in_z, np.r_[variable.unconstrained]))
+            if len(own) and variable.kind != "elementwise":
+                if dist_name(model_graph.free_rv(name).prior) != "LKJCholeskyCov":
+                    return None  # A search could not follow its constraint.
+                cholesky_rows += np.split(own, np.arange(1, math.isqrt(2 * len(own))).cumsum())
+        return Components(self._simulation.lattice, cholesky_rows)
+
+    def of_covariance(self, name: str, position: int) -> ComponentTails | None:
+        """Return the tails of a function of such a model's covariance, if it has effects."""
+        if (components := self._components) is None:
+            return None
+        rows = components.model.rows
+        places = (self._parameters.variables[each].natural for each in self._compiled.parents(name))
+        value = self._value(name, position)
+        points = (rows.natural(rows.variances.arbitrary(k)) for k in range(3))
+        if any(rows.frame[at].any() for at in places) or np.ptp(list(map(value, points))) < TIE:
+            return None
+        return ComponentTails(components, value, *self._range(name, position))
+
+    def _range(self, name: str, position: int) -> tuple[float, float]:
+        if name not in self._ranges:
+            self._ranges[name] = self._prepared.value_range(name)
+        lower, upper = self._ranges[name]
+        return float(lower[position]), float(upper[position])
 
     def across_blocks(self, name: str, position: int) -> BlockTails | None:
         """Return those tails where the covariance has too many parameters to search."""
@@ -325,9 +364,7 @@ class Laws:
         points = [coordinates.natural(units * coordinates.arbitrary(k)) for k in range(3)]
         if len({value(each) for each in points}) == 1:
             return None  # No parameter moves it.
-        if name not in self._ranges:
-            self._ranges[name] = self._prepared.value_range(name)
-        lower, upper = (float(each[position]) for each in self._ranges[name])
+        lower, upper = self._range(name, position)
         region = None
         if self._may_have_rival_peaks:
             functions = {name: self._compiled.function(name)}

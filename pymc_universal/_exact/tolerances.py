@@ -9,6 +9,8 @@ TAIL_SHARE, CONFINING_SHARE, REPORTED_SHARE = 0.97, 0.025, 0.005
 SEARCH_MARGIN = 0.012
 #: The same, as a factor on a tail that is found on a grid or by simulation.
 TAIL_MARGIN = 1.02
+#: Nats by which a search without gradients takes an e-value to be lower, for the same reason.
+EDGE_MARGIN = 0.3
 #: The chance of the likeliest set of outcomes, above which a tail's jumps are too large to leave to
 #: a smooth search. The exact tail is then scanned too, and multiplied by the second number.
 COARSE, SCAN_MARGIN = 1e-6, 1.04
@@ -38,6 +40,9 @@ RIVAL_PEAK = 15.0
 #: The relative error up to which a model is taken to have the structure that was read from it.
 #: With more, a statistic would be simulated under a law that is not the model's.
 SAME_STRUCTURE = 1e-7
+#: The relative change up to which a covariance's slopes are constant. With more, its score would
+#: depend on the fit at which they are measured.
+FLAT = 1e-4
 #: Statistics this close are tied. With less, rounding could break a tie in favour of rejection.
 TIE = 1e-9
 
@@ -67,6 +72,9 @@ FULL_LEVERAGE = 1 - 1e-8
 #: For a covariance: lattice points that are tried, evaluations for each coordinate, and the units
 #: from the best fit at which a variance is as good as 0 or infinite.
 N_CANDIDATES, EVALUATIONS, LIMIT = 12, 14, 12.0
+#: For a parameter of the covariance: the rays for each nuisance parameter after the first, beside
+#: those along the axes; and the standard errors at which each is tried.
+RAYS_EACH, RAY_STEPS = 6, (1.5, 3.0, 4.5, 7.0, 12.0)
 #: For two proportions: points of a null's curve, and values beyond the null's own.
 N_MEMBERS, N_FURTHER = 500, 12
 #: For a score: the distance within which two searches have met, and the standard errors behind the

@@ -6,15 +6,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy import special
 
+from pymc_universal._core import intervals
 from pymc_universal._fit.tolerances import ON_PLATEAU
 from pymc_universal._likelihood.bounds import Bounds
 from pymc_universal._optimize.problem import LocalMaximum
 from pymc_universal._sets.ratios import PLAIN, FullFit, MovingRatio, Ratio, RatioSum
 from pymc_universal._sets.tolerances import HOPELESS, NOISY
 
-MAX_STRETCHED = 200  # stands for the very end of a support, whose log or logit is infinite
 #: How far out an end of the support is as good as reached, on the logit scale and on the log scale.
 #: A constraint cannot hold a function as close to its limit as a parameter can be fixed.
 PARAMETER_REACH, FUNCTION_REACH = (25.0, 40.0), (9.0, 15.0)
@@ -59,27 +58,11 @@ class Entry:
 
     def stretched(self, value: np.ndarray | float) -> np.ndarray:
         """Map the range onto the whole line, by a log or a logit."""
-        if not self.is_bounded:
-            return np.asarray(value)
-        value = np.clip(value, self.lower, self.upper)
-        t = np.zeros(np.shape(value))
-        if math.isfinite(self.lower):
-            t = t + np.log(value - self.lower)
-        if math.isfinite(self.upper):
-            t = t - np.log(self.upper - value)
-        return np.clip(t, -MAX_STRETCHED, MAX_STRETCHED)
+        return intervals.stretched(value, self.lower, self.upper)
 
     def value(self, t: float) -> float:
         """Invert `stretched`."""
-        if math.isfinite(self.upper - self.lower):
-            # Measured from the nearer end, a value keeps its digits in a range of any width.
-            distance = (self.upper - self.lower) * special.expit(-abs(t))
-            return float(self.lower + distance if t < 0 else self.upper - distance)
-        if math.isfinite(self.lower):
-            return float(self.lower + np.exp(t))
-        if math.isfinite(self.upper):
-            return float(self.upper - np.exp(-t))
-        return float(t)
+        return intervals.unstretched(t, self.lower, self.upper)
 
 
 @dataclass(frozen=True)

@@ -98,8 +98,7 @@ class Reading:
 
     def switches_off(self, entry: Entry) -> bool:
         """Tell whether some group effects drop out of the model when an entry is 0."""
-        rewritten = self.model.rewritten
-        return entry.lower == 0 and rewritten.under(frozenset([entry.name])) is not rewritten
+        return entry.lower == 0 and self.model.switches_off(frozenset([entry.name]))
 
     def _data_arrays(self) -> list[np.ndarray]:
         return list(map(data_value, self.model.rewritten.model_graph.data.values()))

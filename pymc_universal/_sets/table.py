@@ -188,6 +188,8 @@ class Table:
         if entry not in self.exact:
             return self._by_its_e_value(entry, searched)
         exact = self.exact[entry].invert()
+        if tested := self._switched_off(entry, 0.0):
+            exact = replace(exact, pieces=self._with_end(exact.pieces, tested, 0.0, -1))
         if entry not in self._by_e_value:
             return replace(exact, pieces=self._within_e_value(entry, exact.pieces))
         both = np.vstack([exact.pieces, self._by_its_e_value(entry, searched).pieces])
@@ -236,9 +238,8 @@ class Table:
         is_hopeless = len(outward) and outward[-1] >= self.request.threshold + HOPELESS
         is_in_doubt = is_reached or not is_hopeless or self.reading.switches_off(entry)
         if is_in_doubt and (tested := self._on_boundary(entry, limit)) is not None:
-            is_reached = self._term(tested, decides=True).log < self.request.threshold
-            pieces = np.vstack([pieces, [limit, limit]])
-            pieces = pieces if is_reached else _without(pieces, limit, side)
+            pieces = self._with_end(pieces, tested, limit, side)
+            is_reached = bool((pieces == limit).any())
         farthest = end_of(self.domains[entry])
         if farthest != limit and (is_reached or side * (found.estimate - limit) > 0):
             beyond = self._beyond(entry, limit, farthest)
@@ -248,6 +249,19 @@ class Table:
             unresolved = found.unresolved + beyond.unresolved
             found = replace(found, curve=curve[np.argsort(curve[:, 0])], unresolved=unresolved)
         return replace(found, pieces=intervals.union(pieces))
+
+    def _with_end(
+        self, pieces: np.ndarray, tested: UniversalResult, end: float, side: int
+    ) -> np.ndarray:
+        """Put an end of the range in a set or take it out, as the test of it decides."""
+        if self._term(tested, decides=True).log < self.request.threshold:
+            return intervals.union(np.vstack([pieces, [end, end]]))
+        return _without(pieces, end, side)
+
+    def _switched_off(self, entry: Entry, value: float) -> UniversalResult | None:
+        """Test a value if it is a scale's 0, at which some effects drop out."""
+        is_off = value == 0 and self.reading.switches_off(entry)
+        return self._on_boundary(entry, value) if is_off else None
 
     def _on_boundary(self, entry: Entry, value: float) -> UniversalResult | None:
         """Test an end of the entry's range, if it is one that has a test of its own."""
@@ -313,6 +327,9 @@ class Table:
             if high < self.domains[entry].lower or low > self.domains[entry].upper:
                 return [Term(math.inf)]
             if not (math.isfinite(low) or math.isfinite(high)) or entry in self._failed:
+                continue
+            if decides and entry in self.exact and (tested := self._switched_off(entry, high)):
+                terms.append(self._term(tested, decides))
                 continue
             if decides and entry in self.exact:
                 log = evalues.log_inverse(self.exact[entry].p_value(low, high))

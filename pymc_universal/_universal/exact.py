@@ -87,6 +87,7 @@ class ExactDesign:
         sizes = 0, 1, False, False
         if not ways[plan.CLOSED_FORM]:
             ways[plan.SIMULATED] = laws.simulated(name, position)
+            ways[plan.QUADRATIC_FORM] = laws.of_covariance(name, position)
             ways[plan.ACROSS_BLOCKS] = laws.across_blocks(name, position)
         if (series := laws.series) and (
             n_draws := plan.n_series(len(series.y), len(series.lags), share)
@@ -122,12 +123,16 @@ class ExactDesign:
         ]
         # A coefficient without which some other parameter means nothing has no regular tail.
         scan = ScanTest.of(self.comparison, None, self.seed) if restricted else None
+        ways: dict[str, ExactTest | None] = {plan.SCAN: scan}
         if len(restricted) == 1 and not scan:
             name, position, low, high = restricted[0]
-            if found := self.of_entry(name, position, 1.0):
+            found, model = self.of_entry(name, position, 1.0), self.comparison.model
+            if found and found[1] == plan.QUADRATIC_FORM and model.switches_off(model.zeros):
+                # A scale has no values below 0, and there the F test may apply too.
+                ways[found[1]] = RangeTest(found[0], -np.inf, high)
+            elif found:
                 test, method = RangeTest(found[0], low, high), found[1]
                 return Chosen(test, method, self.needs_e_value([method]))
-        ways: dict[str, ExactTest | None] = {plan.SCAN: scan}
         with suppress(NotInvariant):
             ways |= self._against_linear_null(linear_null_of(self.comparison), self._laws)
         chosen = plan.choose_tail(plan.KnownLaws(frozenset(filter(ways.get, ways))))

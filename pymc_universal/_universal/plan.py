@@ -25,6 +25,7 @@ F_TEST = "the exact F or χ² law of a Normal linear model"
 SCAN = "the exact tail of the largest F statistic, by simulation"
 PIVOT = "the exact tail of the likelihood ratio of standardised residuals, by simulation"
 SIMULATED = "the exact tail of a REML t statistic, by simulation"
+QUADRATIC_FORM = "the exact tail of a studentised REML score"
 ACROSS_BLOCKS = "the highest tail of a t statistic across independent blocks of groups"
 RUN_FORWARD = "the exact tail of a t statistic, by simulating the series forward"
 ENUMERATED = "the exact tail of the likelihood ratio, over every two-by-two table"
@@ -39,6 +40,7 @@ TAILS = {
     SCAN: "The null is a Normal linear model, and some parameter of the mean means nothing in it.",
     PIVOT: "The null is a Normal linear model, and the alternative shifts and stretches with it.",
     SIMULATED: "The outcomes are Normal, and the null is about one number of their linear mean.",
+    QUADRATIC_FORM: "The outcomes are Normal, and the null is one number of their covariance.",
     ACROSS_BLOCKS: "The outcomes are Normal, in groups, and their covariance has many parameters.",
     RUN_FORWARD: "The null is about one number of a Normal regression on its own earlier outcomes.",
     ENUMERATED: "The null compares two proportions, with few enough trials to list every table.",
@@ -48,7 +50,7 @@ TAILS = {
     GIVEN_TOTALS: "The counts have group effects, and the null is about a contrast within groups.",
 }
 #: The ways that have all of the error rate. Any other shares it with the e-value.
-WHOLE_ERROR_RATE = CLOSED_FORM, F_TEST, ACROSS_BLOCKS, CONDITIONAL
+WHOLE_ERROR_RATE = CLOSED_FORM, F_TEST, QUADRATIC_FORM, ACROSS_BLOCKS, CONDITIONAL
 #: The ways whose own estimate is reported. The likelihood's may lie outside a conditional interval.
 OWN_ESTIMATES = CLOSED_FORM, ACROSS_BLOCKS, GIVEN_TOTALS
 #: Rows for each parameter of a law that has a shape. With fewer than the first, the score moves too

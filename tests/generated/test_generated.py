@@ -86,6 +86,7 @@ FOUND = [
     ("universal_test", 300118),  # an explosive member, whose simulated series overflow
     ("universal_test", 300198),  # four events in all, where a refitted ratio's search fell short
     ("universal_test", 300580),  # a lowest e-value at a scale of 0, 11 nats below the fit
+    ("universal_test", 310228),  # a probit whose priors have their centre far in a tail
 ]
 
 

@@ -218,6 +218,13 @@ def test_no_false_alarms(count):
     assert not alarms
 
 
+def test_a_column_that_is_mostly_0_is_no_lag():
+    for seed in range(200):
+        rng = np.random.default_rng(seed)
+        x = np.maximum(rng.normal(rng.uniform(-1, 1), size=(120, 1)), 0) ** rng.integers(1, 4)
+        assert identities.find(x, rng.normal(x[:, 0]).round(rng.integers(1, 9))) is None
+
+
 @pytest.mark.parametrize("count", [600, pytest.param(20_000, marks=pytest.mark.slow)])
 def test_no_stream_is_taken_for_sorted(count):
     alarms = []

@@ -215,15 +215,34 @@ class NormalModel:
         deviations = flat_values(self.rows.likelihood.outcomes) - self.offset
         return self._reduced(deviations)[: len(self.multiplicities)]
 
+    def _parts(self, natural: np.ndarray) -> tuple[np.ndarray, np.ndarray, sparse.csr_array]:
+        """Return the scales over the weights, by outcome and by class, and the loadings too."""
+        scale, loadings = self.rows.covariance(natural)
+        ratios = scale / self.weights
+        by_class = np.bincount(self.classes, ratios) / np.bincount(self.classes)
+        loadings.data /= self.weights.repeat(np.diff(loadings.indptr))
+        return ratios, by_class, loadings
+
+    @cached_property
+    def _residual_axes(self) -> np.ndarray:
+        """The axes of the residual coordinates that are not noise alone. (n_terms, n_plain)."""
+        return self.axes @ self._rotation[: len(self._rotation) - self.n_fitted].T
+
+    def residual_covariance(self, natural: np.ndarray) -> np.ndarray:
+        """Return that of the residual coordinates, with no check of the model's structure."""
+        _, by_class, loadings = self._parts(natural)
+        rotation = self._rotation[: len(self._rotation) - self.n_fitted]
+        root = np.r_[loadings.T @ self._residual_axes, (by_class[self.axis_classes] * rotation).T]
+        found = np.diag(np.r_[by_class[self._left_over > 0] ** 2, np.zeros(len(rotation))])
+        found[len(found) - len(rotation) :, len(found) - len(rotation) :] = root.T @ root
+        return found
+
     def factor(self, natural: np.ndarray) -> np.ndarray | None:
         """Return the Cholesky factor of the coordinates' covariance, where β is 0.
 
         Validity: there is none unless the structure that was read holds at this φ too.
         """
-        scale, loadings = self.rows.covariance(natural)
-        ratios = scale / self.weights
-        by_class = np.bincount(self.classes, ratios) / np.bincount(self.classes)
-        loadings = sparse.diags_array(1 / self.weights) @ loadings
+        ratios, by_class, loadings = self._parts(natural)
         rotated = loadings.T @ self.axes
         coefficients = self._arbitrary_coefficients
         mean = self.rows.at(natural + self.rows.frame @ coefficients)[0]

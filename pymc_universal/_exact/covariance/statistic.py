@@ -36,6 +36,8 @@ class Covariance:
         From whitened residuals to the mean error of the fit. Shape (n_fitted, n_residuals).
     error_root : numpy.ndarray
         The factor of the fit's covariance given the residuals. Shape (n_fitted, n_fitted).
+    log_determinant : float
+        That of `root`, with each coordinate counted by its multiplicity.
     """
 
     def __init__(self, factor: np.ndarray, multiplicities: np.ndarray) -> None:
@@ -44,7 +46,7 @@ class Covariance:
         self.root = factor[:size, :size]
         self.regression, self.error_root = factor[size:, :size], factor[size:, size:]
         self.whitener = linalg.solve_triangular(self.root, np.eye(size), lower=True)
-        self._log_determinant = multiplicities @ np.log(self.root.diagonal())
+        self.log_determinant = multiplicities @ np.log(self.root.diagonal())
 
     def log_density(self, residuals: np.ndarray, is_scaled: bool) -> np.ndarray:
         """Return the REML log-likelihood of each row of `residuals`, up to a constant.
@@ -54,7 +56,7 @@ class Covariance:
         white = residuals @ self.whitener.T
         squares = np.einsum("...i,...i->...", white, white)
         deviance = self.multiplicities.sum() * np.log(squares) if is_scaled else squares
-        return -deviance / 2 - self._log_determinant
+        return -deviance / 2 - self.log_determinant
 
 
 @dataclass(frozen=True)

@@ -59,8 +59,11 @@ class Reference:
         far = partial(self._compare, likelihood, tolerances.FAR_STEP)
         faults = far()
         # A covariate in large units takes the point so far into a tail that PyMC loses digits.
-        if faults and not far(tolerances.PROBABILITY_ERROR):
-            faults = self._compare(likelihood, tolerances.NEAR_STEP)
+        if faults and not far(math.inf):
+            # Priors may put their own centre there, and a discrete term is then a tiny chance.
+            is_discrete = not any(each.continuous.any() for each in likelihood.outcomes)
+            error = tolerances.TAIL_ERROR if is_discrete else 0
+            faults = self._compare(likelihood, tolerances.NEAR_STEP, error)
         if faults:
             raise UnsupportedModelError(
                 f"The compiled likelihood differs from PyMC's own: {faults[0]}. That is a fault in "
@@ -70,7 +73,7 @@ class Reference:
 
     @np.errstate(all="ignore")
     def _compare(self, likelihood: Likelihood, length: float, error: float = 0) -> list[str]:
-        """List the differences at one point, less those that `error` in a probability explains."""
+        """List the differences at one point, allowing a relative `error` in the log of a tail."""
         data = likelihood.on()
         parameters = likelihood.parameters
         step = np.sin(1.0 + np.arange(len(parameters.base)))
@@ -134,6 +137,6 @@ def _differ(ours: np.ndarray, theirs: np.ndarray, error: float) -> np.ndarray:
     """Mark the log-densities that differ. Where PyMC has overflowed, it has no value to compare."""
     is_close = np.isclose(ours, theirs, tolerances.REFERENCE_ERROR, tolerances.REFERENCE_ERROR)
     is_resolved = np.minimum(ours, theirs) > math.log(tolerances.LEAST_PROBABILITY)
-    allowed = np.where(is_resolved, tolerances.PROBABILITY_ERROR, error)
-    is_close |= np.abs(np.exp(ours) - np.exp(theirs)) < allowed
+    is_slight = is_resolved | (np.abs(ours / theirs - 1) <= error)
+    is_close |= is_slight & (np.abs(np.exp(ours) - np.exp(theirs)) < tolerances.PROBABILITY_ERROR)
     return np.isfinite(theirs) & ~is_close

@@ -12,6 +12,8 @@ NEAR_STEP = 1e-3
 PROBABILITY_ERROR = 1e-15
 #: The least that such a probability can be. Lower misses a wrong tail.
 LEAST_PROBABILITY = 1e-17
+#: The relative error in the log of a discrete term below that. Higher misses a wrong tail.
+TAIL_ERROR = 0.02
 #: With more rows than this, only a sample is compared. Lower misses a fault in a few rows.
 MAX_COMPARED = 20_000
 #: The size of that sample. Lower misses the same.

@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -431,33 +431,34 @@ def _rounded_lag(x: np.ndarray, y: np.ndarray) -> Identity | None:
     shifted = sliding_window_view(np.pad(y, reach, constant_values=np.nan), len(y))
     # In a panel, the first row of each subject has a lag from elsewhere.
     for share in (1.0, tolerances.SHARE_WITH_LAG):
-        slopes, errors = _trimmed_lines(x, shifted, share)
+        slopes, errors, spreads = _trimmed_lines(x, shifted, share)
         best = int(np.nan_to_num(errors, nan=np.inf).argmin())
         # Rounding to a step leaves a uniform error, whose variance is a twelfth of its square.
         rounding = math.hypot(x_steps.min(), slopes[best] * y_steps.min()) / math.sqrt(12)
         if not lags[best] or not errors[best] <= tolerances.ROUNDING_MARGIN * rounding:
             continue
-        # A trend fits about as well at every lag.
-        ratio = np.delete(errors, best).min() / max(errors[best], rounding)
+        # A trend fits about as well at every lag, and a column that is mostly 0 with no slope.
+        ratio = min(*np.delete(errors, best), spreads[best]) / max(errors[best], rounding)
         if share * len(y) * np.log(ratio) > tolerances.EVIDENCE and not _is_periodic(x):
             return _lag(int(lags[best]))
     return None
 
 
-def _trimmed_lines(x: np.ndarray, ys: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
-    """Fit `x` on each of `ys` in the share of rows that fit best. Return slopes and residual SDs.
+def _trimmed_lines(x: np.ndarray, ys: np.ndarray, share: float) -> np.ndarray:
+    """Fit `x` on each of `ys`, in the share of the rows that fit best.
 
+    Return the slopes, and the standard deviations of the residuals and of `x`: (3, n_lines).
     `ys` has shape (n_lines, n_rows), with NaN where a row has no partner.
     """
     is_kept = np.isfinite(ys)
     for _ in range(TRIMMINGS if share < 1 else 1):
-        kept = dict(axis=1, keepdims=True, where=is_kept)
+        kept: dict[str, Any] = dict(axis=1, keepdims=True, where=is_kept)
         first, second = (each - each.mean(**kept) for each in np.broadcast_arrays(x, ys))
         slopes = np.sum(first * second, **kept) / np.sum(second**2, **kept)
         squares = np.nan_to_num((first - slopes * second) ** 2, nan=np.inf)
-        errors = np.sqrt(squares.mean(**kept))
+        found = slopes, np.sqrt(squares.mean(**kept)), first.std(**kept)
         is_kept = squares <= np.sort(squares)[:, [math.ceil(share * len(x)) - 1]]
-    return slopes.ravel(), errors.ravel()
+    return np.hstack(found).T
 
 
 def _units(x: np.ndarray, y: np.ndarray) -> Iterator[tuple[float, float]]:

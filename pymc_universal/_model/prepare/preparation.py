@@ -224,6 +224,10 @@ class PreparedModel:
             self._bound[key] = self._marked(likelihood)
         return self._bound[key]
 
+    def switches_off(self, zeros: frozenset[str]) -> bool:
+        """Tell whether some group effects drop out of the model when some variables are 0."""
+        return bool(zeros) and self.rewritten.under(zeros) is not self.rewritten
+
     def check_possible(self, compiled: CompiledModel) -> None:
         """Refuse outcomes that the model cannot produce."""
         screening.check_possible(self.likelihood(compiled))

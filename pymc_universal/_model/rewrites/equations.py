@@ -8,11 +8,11 @@ parameters, so a question about those is asked of that factor alone.
 from collections.abc import Collection
 from dataclasses import replace
 
-from pymc_universal._model.analysis.structure import count_family
+from pymc_universal._model.graphs.dists import dist_name
 from pymc_universal._model.graphs.functions import evaluate
 from pymc_universal._model.read.model_graph import ModelGraph, ObservedRV
 
-FEWEST_OUTCOMES = 8  # with fewer, a variable may be too short to split, unless it is a count
+FEWEST_OUTCOMES = 8  # with fewer, a variable may be too short to split, unless it is a total
 
 
 def of_parameters(model_graph: ModelGraph, names: Collection[str]) -> ObservedRV | None:
@@ -38,7 +38,10 @@ def of_parameters(model_graph: ModelGraph, names: Collection[str]) -> ObservedRV
 
 
 def alone(model_graph: ModelGraph, name: str) -> ModelGraph:
-    """Keep one observed variable, with the outcomes that it reads as covariates."""
+    """Keep one observed variable, with the outcomes that it reads as covariates.
+
+    One that is too short stays in the whole model.
+    """
     given = {obs.value: obs.data for obs in model_graph.observed if obs.name != name}
     conditional = model_graph.substituted(given)
     (kept,) = (obs for obs in conditional.observed if obs.name == name)
@@ -49,6 +52,7 @@ def alone(model_graph: ModelGraph, name: str) -> ModelGraph:
         for label, var in conditional.deterministics.items()
         if set(conditional.parents(var)) <= set(own)
     }
-    found = replace(conditional, free_rvs=own, observed=[kept], deterministics=deterministics)
-    is_short = evaluate(kept.data.size < FEWEST_OUTCOMES)
-    return model_graph if is_short and not count_family(found) else found
+    is_total = dist_name(kept.dist) in ("Binomial", "Poisson")
+    if not is_total and evaluate(kept.data.size < FEWEST_OUTCOMES):
+        return model_graph
+    return replace(conditional, free_rvs=own, observed=[kept], deterministics=deterministics)

@@ -1,0 +1,298 @@
+"""The tests of a scale, a correlation or any other function of a Normal model's covariance.
+
+The score's tail is exact at each member, and its supremum is sought about the null's REML fit.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
+from typing import ClassVar
+
+import numpy as np
+from scipy import linalg, optimize, special
+
+from pymc_universal._core import intervals
+from pymc_universal._core.guarantees import Guarantee
+from pymc_universal._exact.coordinates import EntryValue
+from pymc_universal._exact.covariance.components import STEP, Components
+from pymc_universal._exact.covariance.rays import NuisanceSearch, Steps
+from pymc_universal._exact.covariance.score import CovarianceScore
+from pymc_universal._exact.covariance.statistic import Covariance
+from pymc_universal._exact.tests import confined
+from pymc_universal._exact.tolerances import FLAT, LIMIT
+
+#: A p-value is at least that of this multiple of the signed root of the REML ratio. Outcomes that
+#: vary less than any member allows would otherwise get a set that is all but empty.
+ROOT_MULTIPLE = 1.5
+FARTHEST = 100.0  # standard errors, at which an entry with no bounds is taken to have no end
+RIDGE = 0.05  # nats for a unit's step, which keep a null's fit off the plateau of a scale near 0
+FIRST_STAGE, LONGEST_STAGE = 2.5, 2.0  # on the way to a null: in standard errors, and in logs
+MAX_PROJECTIONS, MAX_ROUNDS, MAX_SEARCHES = 20, 10, 6
+#: An end is a value whose p-value is between the first share of the level and all of it.
+LEAST_SHARE, AIM = 0.92, 0.96
+#: A null's p-value over that of one member; and the slope of one log on the other, usual and least.
+USUAL_EXCESS, USUAL_SLOPE, LEAST_SLOPE = 1.3, 0.8, 0.25
+
+
+@dataclass(frozen=True)
+class ComponentTails:
+    """The tests of an entry that lies from `lower` to `upper`.
+
+    The search is on a scale `t` that makes that range the whole line.
+    """
+
+    components: Components
+    value: EntryValue
+    lower: float
+    upper: float
+    _stages: dict[float, np.ndarray | None] = field(default_factory=dict)
+    guarantee: ClassVar[Guarantee] = "searched"
+    is_confined: ClassVar[bool] = False
+
+    @property
+    def estimate(self) -> float:
+        """The REML estimate."""
+        return self.value(self.components.natural(self.components.peak.z))
+
+    def widening(self) -> None:
+        """Return nothing, since the sandwich is for the parameters of a mean."""
+
+    @property
+    def _is_bounded(self) -> bool:
+        return math.isfinite(self.lower) or math.isfinite(self.upper)
+
+    def _stretched(self, value: float) -> float:
+        return float(intervals.stretched(value, self.lower, self.upper))
+
+    def _t(self, x: np.ndarray) -> float:
+        return self._stretched(self.value(self.components.natural(x)))
+
+    def _gradient(self, x: np.ndarray) -> np.ndarray:
+        steps = STEP * self.components.units
+        return (np.array([self._t(each) for each in x + np.diag(steps)]) - self._t(x)) / steps
+
+    @cached_property
+    def _error(self) -> float:
+        """The standard error of `t`, or about 1 if that is more and it is a log."""
+        anchor = self.components.anchor
+        gradient = self._gradient(anchor)
+        return math.sqrt(gradient @ self.components.spread(anchor) @ gradient)
+
+    def _limit(self, side: int) -> float:
+        """Return the `t` at which the end of the range is as good as reached."""
+        reach = LIMIT if self._is_bounded else FARTHEST * self._error
+        return self._t(self.components.anchor) - side * reach
+
+    def _projected(self, x: np.ndarray, t: float) -> np.ndarray | None:
+        """Move a point along the entry's gradient, until the entry has a value."""
+        units = self.components.units
+        for _ in range(MAX_PROJECTIONS):
+            if abs(gap := t - self._t(x)) < 1e-6 * self._error:
+                return x
+            slopes = units * self._gradient(x)
+            step = gap * slopes / (slopes @ slopes)
+            if not np.isfinite(step).all():
+                break
+            x = x + units * step / max(np.abs(step).max() / LIMIT, 1)
+        return None
+
+    def _tangents(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the slopes of the covariance, and those of the entry."""
+        return self.components.slopes(x), self._gradient(x)
+
+    @cached_property
+    def _constant_tangents(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """Those of any member, if the covariance is linear in some variances and the entry is one.
+
+        They then give the same statistic wherever they are measured.
+        """
+        (first, before), (second, after) = (
+            self._tangents(self.components.arbitrary(k)) for k in (0, 1)
+        )
+        first, second = (each.reshape(len(before), -1).T for each in (first, second))
+        change = np.linalg.lstsq(first, second)[0]
+        is_linear = np.linalg.norm(second - first @ change) < FLAT * np.linalg.norm(second)
+        carried, after = (each / np.linalg.norm(each) for each in (before @ change, after))
+        is_flat = is_linear and np.linalg.norm(carried - after) < FLAT
+        return self._tangents(self.components.anchor) if is_flat else None
+
+    def _at(self, covariance: Covariance, x: np.ndarray, side: int, n_sides: int) -> float:
+        """Return a member's p-value, before its e-value has a say."""
+        components = self.components
+        slopes, gradient = self._constant_tangents or self._tangents(components.near(x))
+        tail = CovarianceScore(covariance, slopes, components.model.residuals).tail(side * gradient)
+        loss = max(components.peak.value - components.log_likelihood(covariance), 0)
+        return n_sides * max(tail, special.ndtr(-ROOT_MULTIPLE * math.sqrt(2 * loss)))
+
+    @np.errstate(all="ignore")
+    def p_value_at(self, natural: np.ndarray, side: int, n_sides: int) -> float:
+        """Test one member of the model."""
+        components, model = self.components, self.components.model
+        factor = model.factor(np.where(model.rows.frame.any(axis=1), model.rows.origin, natural))
+        if factor is None:
+            return 0.0  # Some outcome has no spread.
+        covariance = Covariance(factor, model.multiplicities)
+        tail = self._at(covariance, components.at(natural), side, n_sides)
+        return float(confined(tail, components.log_e_value(covariance)))
+
+    def _member(self, x: np.ndarray, t: float) -> tuple[Covariance | None, np.ndarray]:
+        """Return the covariance and the coordinates of a null's member that is near a point."""
+        on_null = self._projected(x, t)
+        return (None, x) if on_null is None else (self.components.covariance(on_null), on_null)
+
+    def _nuisance_axes(self, x: np.ndarray) -> np.ndarray:
+        """Return steps of a standard error that keep the entry. Shape (size, size - 1)."""
+        root = np.linalg.cholesky(self.components.spread(self.components.near(x)))
+        return root @ linalg.null_space((self._gradient(x) @ root)[None])
+
+    def _null_fit(self, t: float) -> np.ndarray | None:
+        """Return about the likeliest member at which the entry has a value, if any is found.
+
+        Validity: one long step could leave the likelihood's ridge, so it is followed in stages.
+        """
+        x: np.ndarray | None = self.components.anchor
+        origin = self._t(self.components.anchor)
+        distance = FIRST_STAGE * self._error
+        while x is not None and distance < abs(t - origin):
+            stage = origin + math.copysign(distance, t - origin)
+            if stage not in self._stages:
+                self._stages[stage] = self._fit_from(x, stage)
+            x = self._stages[stage]
+            distance += min(distance, LONGEST_STAGE) if self._is_bounded else distance
+        return None if x is None else self._fit_from(x, t)
+
+    def _fit_from(self, x: np.ndarray, t: float) -> np.ndarray | None:
+        components = self.components
+        covariance, start = self._member(x, t)
+        if covariance is None:
+            return None
+        axes, units = self._nuisance_axes(start), components.units
+        if not axes.size:
+            return start
+
+        def loss(steps: np.ndarray) -> float:
+            fall = components.peak.value - components.log_likelihood(
+                self._member(start + axes @ steps, t)[0]
+            )
+            return math.asinh(min(fall, 1e100) + RIDGE * np.sum((axes @ steps / units) ** 2))
+
+        options = dict(ftol=1e-3, eps=1e-3)
+        found = optimize.minimize(loss, np.zeros(axes.shape[1]), method="SLSQP", options=options)
+        return self._member(start + axes @ found.x, t)[1]
+
+    def _highest(
+        self, t: float, side: int, n_sides: int, start: Steps | None = None, enough: float = 1.0
+    ) -> tuple[float, Steps | None]:
+        """Return the highest p-value of a member with some value, and that member.
+
+        It may fall short if only a `start` is climbed, or once it has passed `enough`.
+        """
+        components = self.components
+        if (middle := self._null_fit(t)) is None:
+            return 1.0, start
+        axes = self._nuisance_axes(middle)
+
+        @cache
+        def member(steps: Steps) -> tuple[Covariance | None, np.ndarray]:
+            return self._member(components.moved(middle, axes @ steps), t)
+
+        def log_e_value(steps: Steps) -> float:
+            covariance = member(steps)[0]
+            return components.log_e_value(covariance) if covariance else math.inf
+
+        def tail(steps: Steps) -> float:
+            covariance, x = member(steps)
+            return self._at(covariance, x, side, n_sides) if covariance else 0.0
+
+        search = NuisanceSearch(tail, log_e_value, axes.shape[1])
+        if start is not None and search.p_value < enough:
+            search.climb(start)
+        elif search.p_value < enough:
+            # Each of these moves one parameter as far as it can go.
+            norms = np.linalg.norm(axes, axis=1)
+            is_free = norms > 1e-6 * components.units
+            search.explore(axes[is_free] / norms[is_free, None])
+        return search.p_value, search.worst
+
+    @np.errstate(all="ignore")
+    def p_value(self, value: float, side: int, n_sides: int) -> float:
+        """Test the null that the entry is not beyond `value` on this side."""
+        if side * (self.estimate - value) <= 0:
+            return 1.0
+        # A null that reaches nearer to the fit holds this one, so to move it there is safe.
+        t = side * max(side * self._stretched(value), side * self._limit(side))
+        return self._highest(t, side, n_sides)[0]
+
+    @np.errstate(all="ignore")
+    def end(self, level: float, side: int) -> float:
+        """Return the last value that the two-sided test keeps: the lower end for a `side` of 1.
+
+        Climbs from the worst member that is known locate it, and a full search confirms it.
+        """
+        limit, range_end = self._limit(side), self.lower if side > 0 else self.upper
+        kept = side * min(side * self._stretched(self.estimate), side * self._limit(-side))
+        if side * (kept - limit) <= 0:
+            return range_end
+        guide = cache(partial(self._guide, side))
+        t = _crossing(guide, math.log(AIM * level / USUAL_EXCESS), kept, limit, self._error)
+        for number in range(MAX_SEARCHES):
+            p_value, worst = self._highest(t, side, 2, enough=level if t == limit else 1.0)
+            if p_value <= level and (number or p_value >= LEAST_SHARE * level):
+                return intervals.unstretched(t, self.lower, self.upper)
+            if p_value > level and t == limit:
+                break
+            bracket = (t, limit) if p_value > level else (kept, t)
+            # Each search that has found a worse member than the climbs did makes them aim lower.
+            t = self._located(level * 0.9 ** (number**2), side, guide, bracket, (t, p_value), worst)
+        return range_end
+
+    def _guide(self, side: int, t: float) -> float:
+        """Return the log p-value of one member with a value, which is quick and smooth."""
+        covariance, x = self._member(self.components.anchor, t)
+        return math.log(max(self._at(covariance, x, side, 2), 1e-300)) if covariance else 0.0
+
+    def _located(
+        self,
+        level: float,
+        side: int,
+        guide: Callable[[float], float],
+        bracket: tuple[float, float],
+        known: tuple[float, float],
+        worst: Steps | None,
+    ) -> float:
+        """Find where climbs reach just under a level, by secants of their logs on the guide.
+
+        `known` is one end of the bracket, with its p-value. If it is kept, the other is the limit.
+        """
+        (kept, far), (t, p_value) = bracket, known
+        tried, is_open = [], far != t
+        for _ in range(MAX_ROUNDS):
+            tried.append((guide(t), math.log(max(p_value, 1e-300))))
+            run, rise = np.diff(tried, axis=0)[-1] if len(tried) > 1 else (1.0, USUAL_SLOPE)
+            step = (math.log(AIM * level) - tried[-1][1]) * run / rise
+            # Where the p-value has levelled off, the limit is tried next.
+            is_level = is_open and not rise / run > LEAST_SLOPE
+            t = far if is_level else _crossing(guide, guide(t) + step, kept, far, self._error)
+            if t == kept or (t == far and not is_open):
+                t = (kept + far) / 2
+            p_value, worst = self._highest(t, side, 2, worst, level if t == far else 1.0)
+            if LEAST_SHARE * level <= p_value <= level or (p_value > level and t == far):
+                return t
+            kept, far = (t, far) if p_value > level else (kept, t)
+            is_open &= p_value > level
+        return far
+
+
+def _crossing(
+    function: Callable[[float], float], level: float, near: float, far: float, step: float
+) -> float:
+    """Return where a function first falls to a level, on the way from `near` to `far`."""
+    if function(near) <= level:
+        return near
+    while near != far:
+        ahead = far if abs(far - near) <= step else near + math.copysign(step, far - near)
+        if function(ahead) < level:
+            return optimize.brentq(lambda t: function(t) - level, near, ahead, xtol=step * 1e-4)
+        near, step = ahead, 2 * step
+    return far
