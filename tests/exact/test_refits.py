@@ -69,3 +69,15 @@ def test_the_size_on_a_curve(sigma, rng):
     )
     assert (at_truth <= whole).all()
     assert is_within_level(np.sum(at_truth <= 0.05), len(sets))
+
+
+def test_a_precision_has_a_lower_end_though_its_score_is_bounded():
+    """Draws that are tilted to a mean beyond that bound would miss the tail."""
+    y = np.random.default_rng(0).gamma(100, 0.01, 20)
+    with pm.Model():
+        shape = pm.Exponential("shape", 0.01)
+        pm.Gamma("y", shape, shape / pm.LogNormal("mean"), observed=y)
+        low = pu.confidence_set("shape", alpha=0.01, random_seed=1).interval("shape")[0]
+    # With so large a shape the logs are Normal, and their precision is that shape.
+    wanted = stats.chi2.ppf(0.005, 19) / (20 * np.log(y).var())
+    assert 0.75 * wanted < low < 1.02 * wanted

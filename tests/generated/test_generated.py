@@ -87,6 +87,8 @@ FOUND = [
     ("universal_test", 300198),  # four events in all, where a refitted ratio's search fell short
     ("universal_test", 300580),  # a lowest e-value at a scale of 0, 11 nats below the fit
     ("universal_test", 310228),  # a probit whose priors have their centre far in a tail
+    ("confidence_set", 310465),  # a REML t statistic whose tail is heaviest at the e-value's edge
+    ("confidence_set", 310525),  # a range cut at a prior's bound, where the likelihood underflows
 ]
 
 

@@ -36,6 +36,7 @@ from pymc_universal._likelihood.outcome import flat_values
 WORK = 4e7  # multiplications for each member, which set the number of draws
 FEWEST_DRAWS, MOST_DRAWS = 100, 2000
 LARGEST = 1e6  # statistic, beyond which an interval is the whole line
+EDGE_STEP = 0.5  # nats, to which an edge is rounded down, so that searches share their members
 MAX_ROUNDS = 8  # of testing a critical value, and raising it
 
 
@@ -67,6 +68,7 @@ class Simulation:
             seed,
         )
         self._log_e_values: dict[bytes, float] = {}
+        self._candidates: dict[float, list[np.ndarray]] = {}
         self._members: dict[bytes, Member | None] = {}
 
     @cached_property
@@ -143,17 +145,36 @@ class Simulation:
         return self.moved(start, found.x) if found.fun < loss(origin) else start
 
     def candidates(self, most_log_e_value: float) -> list[np.ndarray]:
-        """List members that the residuals allow: the best, its limits, and others far apart."""
-        lattice, best = self.lattice, self.best
-        axes = LIMIT * np.eye(lattice.free.sum())
-        limits = [self.moved(best, steps) for steps in (*axes, *-axes)]
-        found = [x for x in limits if self.log_e_value(lattice.covariance(x)) < most_log_e_value]
-        kept = [x for x, each in lattice.points if self.log_e_value(each) < most_log_e_value]
-        spread = [best]
-        while kept and len(spread) <= N_CANDIDATES:
-            gaps = (np.array(kept)[:, None] - np.array(spread)) / lattice.units
-            spread.append(kept.pop(np.linalg.norm(gaps, axis=2).min(axis=1).argmax()))
-        return spread + found
+        """List members that the residuals allow: the best, and others that are far apart.
+
+        A tail is often heaviest at the edge of their set. So that is sought beyond each of those,
+        and along each coordinate.
+        """
+        most = EDGE_STEP * math.floor(most_log_e_value / EDGE_STEP - 0.5)
+        if most not in self._candidates:
+            lattice, best = self.lattice, self.best
+            kept = [x for x, each in lattice.points if self.log_e_value(each) < most + EDGE_STEP]
+            spread = [best]
+            while kept and len(spread) <= N_CANDIDATES:
+                gaps = (np.array(kept)[:, None] - np.array(spread)) / lattice.units
+                spread.append(kept.pop(np.linalg.norm(gaps, axis=2).min(axis=1).argmax()))
+            axes = np.eye(lattice.free.sum())
+            rays = [((x - best) / lattice.units)[lattice.free] for x in spread if (x != best).any()]
+            rays = np.unique([each / np.abs(each).max() for each in (*rays, *axes, *-axes)], axis=0)
+            self._candidates[most] = spread + [self._edge(each, most) for each in rays]
+        return self._candidates[most]
+
+    def _edge(self, ray: np.ndarray, most: float) -> np.ndarray:
+        """Go from the best member until the log e-value reaches a level, or to the limit."""
+
+        def excess(length: float) -> float:
+            covariance = self.lattice.covariance(self.moved(self.best, length * ray))
+            return math.asinh(self.log_e_value(covariance) - most) if covariance else 50.0
+
+        if excess(0) >= 0:
+            return self.best
+        length = LIMIT if excess(LIMIT) < 0 else optimize.brentq(excess, 0, LIMIT, rtol=0.03)
+        return self.moved(self.best, length * ray)
 
     @cached_property
     def generalised(self) -> tuple[LeastSquares, Sandwich] | None:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 from numpy.polynomial import polynomial
-from scipy import special
+from scipy import optimize, special
 
 from pymc_universal._exact.tolerances import FREQUENCY_REACH, NEGLIGIBLE_MODULUS, TIE
 
@@ -66,6 +66,20 @@ class Statistic(ABC):
                 break
             size = size + step if low < size + step < high else math.sqrt(low * high)
         return sign * size
+
+    def tilt_with_root(self, root: float) -> float:
+        """Return the tilt whose law is `root**2 / 2` nats from this one, or the most allowed.
+
+        Its mean is about `root`, unless the sum is skewed or bounded.
+        """
+
+        def excess(tilt: float) -> float:
+            log_mean, mean = self.cumulants(tilt).sum(axis=1)[:2]
+            return math.sqrt(2 * max(tilt * mean - log_mean, 0)) - root
+
+        return (
+            optimize.brentq(excess, 0, MOST_TILT, rtol=1e-3) if excess(MOST_TILT) > 0 else MOST_TILT
+        )
 
     def tail(self, t: float) -> float:
         """Bound from above the chance that the sum is at least `t`."""

@@ -34,7 +34,7 @@ WORK = 60_000  # outcomes that are drawn at each member, within the next two num
 FEWEST_DRAWS, MOST_DRAWS = 400, 700
 #: They are multiplied by up to the first number, where the margin passes this share of the tail.
 MOST_TIMES, WIDEST_MARGIN = 6, 0.7
-#: The score's mean under each law that is drawn from, in observed roots, and the chance of each.
+#: The usual root under each law that is drawn from, over the observed one, and the chance of each.
 SHIFTS, CHANCES = np.array([0, 0.8, 1.2]), np.array([0.15, 0.55, 0.3])
 ROOTS = 0.3, 4.0  # the range of observed roots that they follow
 #: An end is a value that the test rejects with a z-score to spare between these two.
@@ -129,7 +129,7 @@ class RefitTails(RegressionEntry):
         """Draw sets of outcomes, most with about some root. Return too the log-density of each."""
         laws = [_on_finer_nodes(law, point.natural) for law in point.member.laws]
         score = point.score.on_nodes_of(laws)
-        tilts = [0.0, *(point.score.law.saddlepoint(root * each) for each in SHIFTS[1:])]
+        tilts = [0.0, *(point.score.law.tilt_with_root(root * each) for each in SHIFTS[1:])]
         cuts = np.cumsum([len(law.log_chances) for law in laws])[:-1]
         chances = np.split(np.array([score.tilted(each)[1] for each in tilts]), cuts, axis=1)
         chosen = np.repeat(np.arange(len(CHANCES)), np.rint(count * CHANCES).astype(int))

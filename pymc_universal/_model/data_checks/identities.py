@@ -430,12 +430,12 @@ def _rounded_lag(x: np.ndarray, y: np.ndarray) -> Identity | None:
     lags = np.arange(reach, -reach - 1, -1)
     shifted = sliding_window_view(np.pad(y, reach, constant_values=np.nan), len(y))
     # In a panel, the first row of each subject has a lag from elsewhere.
-    for share in (1.0, tolerances.SHARE_WITH_LAG):
+    for share, margin in tolerances.ROUNDING_MARGINS.items():
         slopes, errors, spreads = _trimmed_lines(x, shifted, share)
         best = int(np.nan_to_num(errors, nan=np.inf).argmin())
         # Rounding to a step leaves a uniform error, whose variance is a twelfth of its square.
         rounding = math.hypot(x_steps.min(), slopes[best] * y_steps.min()) / math.sqrt(12)
-        if not lags[best] or not errors[best] <= tolerances.ROUNDING_MARGIN * rounding:
+        if not lags[best] or not errors[best] <= margin * rounding:
             continue
         # A trend fits about as well at every lag, and a column that is mostly 0 with no slope.
         ratio = min(*np.delete(errors, best), spreads[best]) / max(errors[best], rounding)

@@ -38,10 +38,9 @@ SINGLE_ERROR = 2e-7
 DOUBLE_ERROR = 1e-13
 #: The multiple of those errors that is allowed after a change of units. Lower misses.
 ERROR_MARGIN = 4
-#: The multiple of the standard deviation of rounding by which a lag may be off. Lower misses.
-ROUNDING_MARGIN = 1.5
-#: The share of a panel's rows that must lie so near to a lag. Higher misses panels of few waves.
-SHARE_WITH_LAG = 0.6
+#: For all the rows, and for the share of a panel's that fit best: the multiple of the standard
+#: deviation of rounding by which a lag may be off. Lower misses.
+ROUNDING_MARGINS = {1.0: 1.5, 0.6: 1.05}
 #: The relative error within which two difference ratios make a candidate. Lower misses.
 RATIO_ERROR = 1e-3
 #: The difference ratios that must agree. Higher misses.

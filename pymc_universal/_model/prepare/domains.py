@@ -11,7 +11,7 @@ import numpy as np
 
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.bounds import Bounds
-from pymc_universal._likelihood.interface import Likelihood
+from pymc_universal._likelihood.interface import Likelihood, Subset
 from pymc_universal._likelihood.parameters import Parameter, Parameters
 from pymc_universal._model.compile.model import CompiledModel
 from pymc_universal._model.prepare import tolerances
@@ -142,11 +142,22 @@ class _Probe:
         for end in [*ends, math.inf]:
             if not math.isfinite(bound) or (bound == 0 and self._is_even(place)):
                 break
-            beyond = self._beyond(variable, bound, side * end, side)
-            if not any(math.isfinite(self._at(z, place, v)) for v in beyond for z in self.points):
+            if not self._goes_on(
+                place, bound, list(self._beyond(variable, bound, side * end, side))
+            ):
                 break
             bound = side * end
         return bound
+
+    def _goes_on(self, place: int, bound: float, beyond: list[float]) -> bool:
+        """Tell whether the likelihood is defined at any of some values past a bound."""
+        if any(math.isfinite(self._at(z, place, v)) for v in beyond for z in self.points):
+            return True
+        # Validity: priors far from the data can make it underflow on both sides of the bound.
+        is_lost = all(self._at(z, place, bound) == -math.inf for z in self.points)
+        if not is_lost or self.rows.likelihood.hand_written:
+            return False
+        return any(self._with(place, v).is_distribution(z) for v in beyond for z in self.points)
 
     def _beyond(self, variable: Parameter, bound: float, end: float, side: int) -> Iterator[float]:
         if self.parameters.is_integer(variable):
@@ -172,11 +183,14 @@ class _Probe:
                 return False
         return True
 
-    @np.errstate(all="ignore")
-    def _at(self, z: np.ndarray, place: int, value: float) -> float:
+    def _with(self, place: int, value: float) -> Subset:
         fixed = self.parameters.nothing_fixed()
         fixed[place] = value
+        return self.rows.fix(fixed)
+
+    @np.errstate(all="ignore")
+    def _at(self, z: np.ndarray, place: int, value: float) -> float:
         try:
-            return float(self.rows.fix(fixed)(z)[0])
+            return float(self._with(place, value)(z)[0])
         except IndexError:
             return math.nan  # It picks an entry of a table, so its bound is the table's.
