@@ -45,7 +45,7 @@ def answer(call, name, limit):
         else:
             few = {"draws": 2, "tune": 2} if call == "warm" else {}
             sample = model.fit if isinstance(model, bambi.Model) else pm.sample
-            few |= {} if isinstance(model, bambi.Model) else {"model": model.model}
+            few |= {} if isinstance(model, bambi.Model) else {"model": getattr(model, "model", model)}
             draws = sample(chains=2, cores=1, progressbar=False, random_seed=1, **few)
             seconds = time.process_time() - start
             return posterior_interval(draws, quantity), seconds
@@ -77,7 +77,9 @@ def timed(call, name, limit=LIMIT):
     process = context.Process(target=send_answer, args=(theirs, call, name, limit))
     process.start()
     process.join()
-    return ours.recv() if ours.poll() else ("stopped", limit)
+    if ours.poll():
+        return ours.recv()
+    return "stopped" if process.exitcode == -signal.SIGVTALRM else "crashed", limit
 
 
 def row(name):
@@ -93,9 +95,9 @@ def row(name):
         sampled, peer = timed("sample", name, 2 * LIMIT)
         if not isinstance(sampled, str) and not isinstance(ends := calls["interval"][0], str):
             cells["width"] = f"{np.ptp(ends) / np.ptp(sampled):.2f}"
-        cells["peer"] = f"{'over ' * (sampled == 'stopped')}{peer:.1f}"
+        cells["peer"] = sampled if isinstance(sampled, str) else f"{peer:.1f}"
         for call in ratios.keys() & seconds.keys():
-            ratios[call] = np.inf if calls[call][0] == "stopped" else seconds[call] / peer
+            ratios[call] = np.inf if isinstance(calls[call][0], str) else seconds[call] / peer
     line = [f"`{name}`", *(cells.get(column, "") for column in ("peer", *CALLS, "width"))]
     print("|", " | ".join(line), "|", flush=True)
     return {call: each[0] for call, each in calls.items()}, ratios
