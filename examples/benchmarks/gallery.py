@@ -45,7 +45,9 @@ def answer(call, name, limit):
         else:
             few = {"draws": 2, "tune": 2} if call == "warm" else {}
             sample = model.fit if isinstance(model, bambi.Model) else pm.sample
-            few |= {} if isinstance(model, bambi.Model) else {"model": getattr(model, "model", model)}
+            few |= (
+                {} if isinstance(model, bambi.Model) else {"model": getattr(model, "model", model)}
+            )
             draws = sample(chains=2, cores=1, progressbar=False, random_seed=1, **few)
             seconds = time.process_time() - start
             return posterior_interval(draws, quantity), seconds

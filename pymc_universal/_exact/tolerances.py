@@ -74,7 +74,7 @@ FULL_LEVERAGE = 1 - 1e-8
 N_CANDIDATES, EVALUATIONS, LIMIT = 12, 14, 12.0
 #: For a parameter of the covariance: the rays for each nuisance parameter after the first, beside
 #: those along the axes; and the standard errors at which each is tried.
-RAYS_EACH, RAY_STEPS = 6, (1.5, 3.0, 4.5, 7.0, 12.0)
+RAYS_EACH, RAY_STEPS = 12, (1.5, 3.0, 4.5, 7.0, 12.0)
 #: For two proportions: points of a null's curve, and values beyond the null's own.
 N_MEMBERS, N_FURTHER = 500, 12
 #: For a score: the distance within which two searches have met, and the standard errors behind the

@@ -210,6 +210,22 @@ def confidence_set(subject):
     is_credible(result.log_e_value({subject.entry: subject.case.truth["x"]}))
 
 
+def group_scale(subject):
+    """A scale of Normal effects is tested at its truth, and its set is the inverse of its test."""
+    name = next((k for k in ("tau", "1|unit_sigma", "step") if k in subject.truth), None)
+    if name is None or subject.case.family != "Normal":
+        return
+    member = {k: value for k, value in subject.truth.items() if k != name}
+    if "Intercept_centered" in member:
+        del member["Intercept"]
+    result = pu.universal_test({name: subject.truth[name]}, **subject.options)
+    assert result.p_value > 1e-6, "a true scale has a tiny p-value"
+    if result.exact_p_value is not None:
+        at_truth = result.p_value_at(member)
+        assert at_truth <= result.p_value, f"p = {result.p_value:.4g} is below {at_truth:.4g}"
+        assert_inverts_the_test(subject.entry.replace("x", name), **subject.options)
+
+
 def confidence_sequence(subject):
     result = pu.confidence_sequence("x", **subject.options)
     lower, upper = (ends[~np.isnan(ends)] for ends in (result.lower, result.upper))
@@ -342,6 +358,7 @@ CHECKS = {
         equivalence_test,
         check_model,
         confidence_set,
+        group_scale,
         summary,
         compare,
         select_model,

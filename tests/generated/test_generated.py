@@ -62,6 +62,13 @@ def test_a_model_that_is_written_again(name):
         checks.run(name, subject)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("structure", ["random intercepts", "latent series"])
+def test_a_group_scale(structure):
+    subject = next(subjects(lambda each: each.case.structure == structure and is_quick(each)))
+    checks.run("group_scale", subject)
+
+
 @pytest.fixture(scope="module")
 def plain():
     return next(subjects(lambda each: each.case.family == "Normal" and is_plain(each)))

@@ -6,7 +6,7 @@ The score's tail is exact at each member, and its supremum is sought about the n
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -28,11 +28,10 @@ ROOT_MULTIPLE = 1.5
 FARTHEST = 100.0  # standard errors, at which an entry with no bounds is taken to have no end
 RIDGE = 0.05  # nats for a unit's step, which keep a null's fit off the plateau of a scale near 0
 FIRST_STAGE, LONGEST_STAGE = 2.5, 2.0  # on the way to a null: in standard errors, and in logs
-MAX_PROJECTIONS, MAX_ROUNDS, MAX_SEARCHES = 20, 10, 6
+MAX_PROJECTIONS, MAX_SEARCHES = 20, 8
 #: An end is a value whose p-value is between the first share of the level and all of it.
 LEAST_SHARE, AIM = 0.92, 0.96
-#: A null's p-value over that of one member; and the slope of one log on the other, usual and least.
-USUAL_EXCESS, USUAL_SLOPE, LEAST_SLOPE = 1.3, 0.8, 0.25
+USUAL_EXCESS = 1.3  # of a null's p-value, over that of one member
 
 
 @dataclass(frozen=True)
@@ -234,65 +233,52 @@ class ComponentTails:
         kept = side * min(side * self._stretched(self.estimate), side * self._limit(-side))
         if side * (kept - limit) <= 0:
             return range_end
-        guide = cache(partial(self._guide, side))
-        t = _crossing(guide, math.log(AIM * level / USUAL_EXCESS), kept, limit, self._error)
+        wanted = math.log(AIM * level / USUAL_EXCESS)
+        t = _crossing(lambda t: self._guide(t, side) - wanted, kept, limit, self._error)
         for number in range(MAX_SEARCHES):
             p_value, worst = self._highest(t, side, 2, enough=level if t == limit else 1.0)
             if p_value <= level and (number or p_value >= LEAST_SHARE * level):
                 return intervals.unstretched(t, self.lower, self.upper)
             if p_value > level and t == limit:
                 break
-            bracket = (t, limit) if p_value > level else (kept, t)
-            # Each search that has found a worse member than the climbs did makes them aim lower.
-            t = self._located(level * 0.9 ** (number**2), side, guide, bracket, (t, p_value), worst)
+            # If searches keep finding worse members than the climbs do, those aim lower.
+            aim = level * LEAST_SHARE ** (number * (number - 1))
+            t = self._located(aim, side, t, p_value, worst, limit if p_value > level else kept)
         return range_end
 
-    def _guide(self, side: int, t: float) -> float:
+    def _guide(self, t: float, side: int) -> float:
         """Return the log p-value of one member with a value, which is quick and smooth."""
         covariance, x = self._member(self.components.anchor, t)
         return math.log(max(self._at(covariance, x, side, 2), 1e-300)) if covariance else 0.0
 
     def _located(
-        self,
-        level: float,
-        side: int,
-        guide: Callable[[float], float],
-        bracket: tuple[float, float],
-        known: tuple[float, float],
-        worst: Steps | None,
+        self, level: float, side: int, t: float, p_value: float, worst: Steps | None, far: float
     ) -> float:
-        """Find where climbs reach just under a level, by secants of their logs on the guide.
+        """Go from a value that was searched toward `far`, until climbs end just under a level."""
+        sign = 1 if p_value > level else -1
 
-        `known` is one end of the bracket, with its p-value. If it is kept, the other is the limit.
-        """
-        (kept, far), (t, p_value) = bracket, known
-        tried, is_open = [], far != t
-        for _ in range(MAX_ROUNDS):
-            tried.append((guide(t), math.log(max(p_value, 1e-300))))
-            run, rise = np.diff(tried, axis=0)[-1] if len(tried) > 1 else (1.0, USUAL_SLOPE)
-            step = (math.log(AIM * level) - tried[-1][1]) * run / rise
-            # Where the p-value has levelled off, the limit is tried next.
-            is_level = is_open and not rise / run > LEAST_SLOPE
-            t = far if is_level else _crossing(guide, guide(t) + step, kept, far, self._error)
-            if t == kept or (t == far and not is_open):
-                t = (kept + far) / 2
-            p_value, worst = self._highest(t, side, 2, worst, level if t == far else 1.0)
-            if LEAST_SHARE * level <= p_value <= level or (p_value > level and t == far):
-                return t
-            kept, far = (t, far) if p_value > level else (kept, t)
-            is_open &= p_value > level
-        return far
+        @cache
+        def excess(value: float) -> float:
+            nonlocal worst
+            found = p_value
+            if value != t:
+                found, worst = self._highest(value, side, 2, worst)
+            if LEAST_SHARE * level <= found <= level:
+                return 0.0
+            return sign * (
+                special.ndtri(np.clip(found / 2, 1e-9, 0.5)) - special.ndtri(AIM * level / 2)
+            )
+
+        return _crossing(excess, t, far, 1.5 * excess(t) * self._error)
 
 
-def _crossing(
-    function: Callable[[float], float], level: float, near: float, far: float, step: float
-) -> float:
-    """Return where a function first falls to a level, on the way from `near` to `far`."""
-    if function(near) <= level:
+def _crossing(excess: Callable[[float], float], near: float, far: float, step: float) -> float:
+    """Return where a function first falls to 0, on the way from `near` to `far`."""
+    if excess(near) <= 0:
         return near
     while near != far:
         ahead = far if abs(far - near) <= step else near + math.copysign(step, far - near)
-        if function(ahead) < level:
-            return optimize.brentq(lambda t: function(t) - level, near, ahead, xtol=step * 1e-4)
+        if excess(ahead) <= 0:
+            return optimize.brentq(excess, near, ahead, xtol=step * 1e-3)
         near, step = ahead, 2 * step
     return far

@@ -113,7 +113,7 @@ def _rays(axes: np.ndarray) -> np.ndarray:
     size = axes.shape[1]
     if size == 1:
         return np.array([[1.0], [-1.0]])
-    count = RAYS_EACH * (size - 1) ** 2 // 2
+    count = RAYS_EACH * (size - 1) // 2
     others = special.ndtri(qmc.Halton(size, scramble=False).random(count + 1)[1:])
     rays = np.r_[axes, others / np.linalg.norm(others, axis=1, keepdims=True)]
     return np.r_[rays, -rays]
