@@ -12,7 +12,11 @@ FEW_DRAWS = {"draws": 2, "tune": 2, "chains": 1, "progressbar": False}
 
 
 def built_by(library, **traits):
-    return model(**traits) if find_spec(library) else lambda build: None
+    return (
+        model(in_context=library == "pymc_extras", **traits)
+        if find_spec(library)
+        else lambda build: None
+    )
 
 
 @built_by("pymc_marketing", is_false=True, is_right=True)
@@ -28,16 +32,15 @@ def media_mix(rng):
     weeks["search"] = rng.random(179) * (rng.random(179) < 0.25)
     mean = 2 + weeks.t / 100 + 3 * response(weeks.radio, 0.4, 2)
     sales = rng.normal(mean + 2 * response(weeks.search, 0.2, 1.5), 0.25)
-    with pm.Model(model=None):
-        mix = mmm.MMM(
-            date_column="week",
-            channel_columns=["radio", "search"],
-            control_columns=["t"],
-            adstock=mmm.GeometricAdstock(l_max=8),
-            saturation=mmm.LogisticSaturation(),
-            yearly_seasonality=2,
-        )
-        mix.build_model(weeks, pd.Series(sales, name="y"))
+    mix = mmm.MMM(
+        date_column="week",
+        channel_columns=["radio", "search"],
+        control_columns=["t"],
+        adstock=mmm.GeometricAdstock(l_max=8),
+        saturation=mmm.LogisticSaturation(),
+        yearly_seasonality=2,
+    )
+    mix.build_model(weeks, pd.Series(sales, name="y"))
     return {"saturation_beta[radio]": 0}, "saturation_beta[radio]", mix
 
 
@@ -52,9 +55,8 @@ def customers(rng, kind):
     ]
     table = pd.DataFrame([(len(each), each.max(initial=0)) for each in times])
     table = table.set_axis(["frequency", "recency"], axis=1).assign(T=age, customer_id=range(2000))
-    with pm.Model(model=None):
-        found = getattr(clv, kind)()
-        found.build_model(table)
+    found = getattr(clv, kind)()
+    found.build_model(table)
     return {"r": 1}, "r", found
 
 
@@ -102,10 +104,9 @@ def r2d2(rng):
 def synthetic_control(rng):
     import causalpy
 
-    with pm.Model(model=None):
-        fitter = causalpy.pymc_models.WeightedSumFitter(sample_kwargs=FEW_DRAWS)
-        units = {"control_units": list("abcdefg"), "treated_units": ["actual"]}
-        found = causalpy.SyntheticControl(causalpy.load_data("sc"), 70, model=fitter, **units)
+    fitter = causalpy.pymc_models.WeightedSumFitter(sample_kwargs=FEW_DRAWS)
+    units = {"control_units": list("abcdefg"), "treated_units": ["actual"]}
+    found = causalpy.SyntheticControl(causalpy.load_data("sc"), 70, model=fitter, **units)
     return {"beta[actual, a]": 0.1}, "beta[actual, a]", found
 
 
@@ -114,12 +115,11 @@ def institutions(rng):
     import causalpy
 
     countries = causalpy.load_data("risk")
-    with pm.Model(model=None):
-        found = causalpy.InstrumentalVariable(
-            instruments_data=countries[["risk", "logmort0"]],
-            data=countries[["loggdp", "risk"]],
-            instruments_formula="risk ~ 1 + logmort0",
-            formula="loggdp ~ 1 + risk",
-            model=causalpy.pymc_models.InstrumentalVariableRegression(sample_kwargs=FEW_DRAWS),
-        )
+    found = causalpy.InstrumentalVariable(
+        instruments_data=countries[["risk", "logmort0"]],
+        data=countries[["loggdp", "risk"]],
+        instruments_formula="risk ~ 1 + logmort0",
+        formula="loggdp ~ 1 + risk",
+        model=causalpy.pymc_models.InstrumentalVariableRegression(sample_kwargs=FEW_DRAWS),
+    )
     return {"beta_z[risk]": 0}, "beta_z[risk]", found

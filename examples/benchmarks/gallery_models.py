@@ -3,6 +3,7 @@
 Each function builds a model in context, and returns a null and a quantity for an interval.
 """
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import bambi
@@ -25,11 +26,12 @@ class Entry:
     is_false: bool
     is_right: bool
     potentials: dict | None
+    in_context: bool
 
 
-def model(is_false=False, is_right=False, potentials=None):
+def model(is_false=False, is_right=False, potentials=None, in_context=True):
     def register(build):
-        MODELS[build.__name__] = Entry(build, is_false, is_right, potentials)
+        MODELS[build.__name__] = Entry(build, is_false, is_right, potentials, in_context)
 
     return register
 
@@ -506,6 +508,6 @@ def tobit(rng):
 
 def build(name):
     """Return a new model, its null and its quantity."""
-    with pm.Model() as in_context:
+    with pm.Model() if MODELS[name].in_context else nullcontext() as in_context:
         null, quantity, *other = MODELS[name].build(np.random.default_rng(list(name.encode())))
     return other[0] if other else in_context, null, quantity

@@ -37,7 +37,8 @@ from pymc_universal._universal.tested import tested_by
 MAX_PATHS, MAX_COSTLY_PATHS = 6, 3  # the second, where rows are not independent
 #: Log e-values below and above which a costly infimum gives way to the plug-in terms' lower one.
 NO_EVIDENCE, AMPLE = 0.0, 40.0
-MANY_PARAMETERS = 6  # with more, the infimum of a likelihood that is an integral is costly
+#: With more parameters an infimum is costly: in an integral, and in a product over rows.
+MANY_PARAMETERS, MANY_IN_PRODUCT = 6, 32
 MAX_KINKED = 8  # parameters; with more, verifying an infimum at a kink takes minutes
 MIN_STRATUM = 20  # groups; smaller strata cannot be cut finely enough, and are pooled
 ROWS_PER_PATH = 400  # for each parameter; with more, one path is as good as several
@@ -172,12 +173,16 @@ def least_evidence(
     be taken as infinite.
     """
     likelihood, at_most = ratio.likelihood, -ratio(z)[0]
-    is_costly = not likelihood.is_product and len(z) > MANY_PARAMETERS
-    if is_costly and not NO_EVIDENCE < at_most < AMPLE:
+    if len(z) <= (MANY_IN_PRODUCT if likelihood.is_product else MANY_PARAMETERS):
+        return infimum(ratio, region, near, rng, ceiling)
+    if not NO_EVIDENCE < at_most < AMPLE:
         lowest = by_plug_ins(ratio, region, near, rng)
         if at_most < AMPLE or -lowest.log_likelihood >= AMPLE / 2:
             return lowest
-    return infimum(ratio, region, near, rng, ceiling)
+    lowest = infimum(ratio, region, near, rng, min(ceiling, -NO_EVIDENCE))
+    if lowest.log_likelihood == math.inf and ceiling > -NO_EVIDENCE:
+        return by_plug_ins(ratio, region, near, rng)
+    return lowest
 
 
 @np.errstate(all="ignore")

@@ -30,7 +30,8 @@ RIDGE = 0.05  # nats for a unit's step, which keep a null's fit off the plateau 
 FIRST_STAGE, LONGEST_STAGE = 2.5, 2.0  # on the way to a null: in standard errors, and in logs
 MAX_PROJECTIONS, MAX_SEARCHES = 20, 8
 #: An end is a value whose p-value is between the first share of the level and all of it.
-LEAST_SHARE, AIM = 0.92, 0.96
+LEAST_SHARE, AIM = 0.975, 0.988
+LOWER_AIM = 0.95  # the factor on the level, once searches have overruled the climbs twice
 USUAL_EXCESS = 1.3  # of a null's p-value, over that of one member
 
 
@@ -242,7 +243,7 @@ class ComponentTails:
             if p_value > level and t == limit:
                 break
             # If searches keep finding worse members than the climbs do, those aim lower.
-            aim = level * LEAST_SHARE ** (number * (number - 1))
+            aim = level * LOWER_AIM ** (number * (number - 1))
             t = self._located(aim, side, t, p_value, worst, limit if p_value > level else kept)
         return range_end
 

@@ -2,7 +2,7 @@
 
 With K for the sum's cumulant generating function, the tail at q is a contour integral of
 exp(K(z) - q z) / z. Along the path of steepest descent the integrand is real and positive, so
-nothing cancels, however small the tail (Rice, 1980).
+nothing cancels, however small the tail.
 """
 
 import math

@@ -160,8 +160,10 @@ class Simulation:
                 spread.append(kept.pop(np.linalg.norm(gaps, axis=2).min(axis=1).argmax()))
             axes = np.eye(lattice.free.sum())
             rays = [((x - best) / lattice.units)[lattice.free] for x in spread if (x != best).any()]
-            rays = np.unique([each / np.abs(each).max() for each in (*rays, *axes, *-axes)], axis=0)
-            self._candidates[most] = spread + [self._edge(each, most) for each in rays]
+            distinct = np.unique(
+                [each / np.abs(each).max() for each in (*rays, *axes, *-axes)], axis=0
+            )
+            self._candidates[most] = spread + [self._edge(each, most) for each in distinct]
         return self._candidates[most]
 
     def _edge(self, ray: np.ndarray, most: float) -> np.ndarray:
