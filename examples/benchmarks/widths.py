@@ -120,6 +120,26 @@ def group_level(n_groups, rng):
     return model, "b[0]", 2 * stats.t.isf(0.025, n_groups - 2) * fit.bse[0]
 
 
+def group_scale(n_groups, rng):
+    """The scale of unequal groups' intercepts, beside the profile of the REML likelihood."""
+    group = np.repeat(np.arange(n_groups), rng.integers(2, 12, n_groups))
+    y = rng.normal(rng.normal(0, 2, n_groups)[group])
+    with pm.Model() as model:
+        level = pm.Normal("u", pm.Normal("a", 0, 5), pm.HalfNormal("tau", 2), shape=n_groups)
+        pm.Normal("y", level[group], pm.HalfNormal("sigma", 2), observed=y)
+    sizes = np.bincount(group)
+    means = np.bincount(group, y) / sizes
+    within = np.sum((y - means[group]) ** 2)
+
+    def log_likelihood(theta):
+        weights = 1 / (max(theta[0], 0) ** 2 + np.exp(theta[1]) / sizes)
+        between = weights @ (means - np.average(means, weights=weights)) ** 2
+        between += np.log(weights.sum()) - np.log(weights).sum()
+        return -(between + within / np.exp(theta[1]) + (len(y) - n_groups) * theta[1]) / 2
+
+    return model, "tau", profile_width(log_likelihood, [means.std(), 0])
+
+
 def unequal_variances(first, second, rng):
     """Two arms, beside Welch's interval."""
     arm = np.repeat([0, 1], [first, second])
@@ -252,6 +272,7 @@ DESIGNS = {
     **{f"Normal, {n} × {d}": partial(linear, n, d) for n, d in ((30, 2), (200, 10))},
     **{f"meta-analysis of {k}": partial(meta_analysis, k) for k in (3, 5, 12, 30)},
     **{f"{k} unequal groups": partial(group_level, k) for k in (6, 12, 30)},
+    **{f"scale of {k} groups": partial(group_scale, k) for k in (6, 12, 30)},
     **{f"Welch, {a} and {b}": partial(unequal_variances, a, b) for a, b in ((5, 20), (15, 15))},
     "sleepstudy": sleepstudy,
     "local level, 100": partial(local_level, 100),

@@ -51,6 +51,7 @@ from pymc_universal._model.prepare.comparison import Comparison
 
 MAX_VARIANCES = 7  # parameters of a covariance, whose supremum is searched without gradients
 MAX_COMPONENTS = 4  # the same, where one of them is tested; with more, the rays are too sparse
+MAX_TANGENT_ROWS = 720  # those times the effects, beyond which such a search takes too long
 EDGE_STEP = 2.0  # in a predictor, at which a link that has an edge is past it
 
 
@@ -179,7 +180,8 @@ class Laws:
         if not (model_graph.effects and self._simulation):
             return None
         in_z, cholesky_rows = self._simulation.model.rows.variances.in_z, []
-        if len(in_z) > MAX_COMPONENTS:
+        n_residuals = len(self._simulation.model.multiplicities)
+        if len(in_z) > MAX_COMPONENTS or len(in_z) * n_residuals > MAX_TANGENT_ROWS:
             return None
         for name, variable in self._parameters.variables.items():
             own = np.flatnonzero(np.isin(in_z, np.r_[variable.unconstrained]))
