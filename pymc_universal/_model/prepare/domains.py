@@ -155,7 +155,7 @@ class _Probe:
             return True
         # Validity: priors far from the data can make it underflow on both sides of the bound.
         is_lost = all(self._at(z, place, bound) == -math.inf for z in self.points)
-        if not is_lost or self.rows.likelihood.hand_written:
+        if not is_lost or bound in tolerances.NATURAL_ENDS or self.rows.likelihood.hand_written:
             return False
         return any(self._with(place, v).is_distribution(z) for v in beyond for z in self.points)
 
