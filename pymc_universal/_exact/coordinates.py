@@ -14,7 +14,8 @@ from scipy import special
 from pymc_universal._exact.tolerances import SAME_STRUCTURE
 from pymc_universal._invariant.regression import span
 from pymc_universal._likelihood.parameters import Parameters
-from pymc_universal._likelihood.region import Quantity
+from pymc_universal._likelihood.quantity import Quantity
+from pymc_universal._model.analysis import linear
 from pymc_universal._model.prepare.preparation import PreparedModel
 
 FARTHEST = 30.0  # that a log or a logit goes, beyond which a fraction would round to its end
@@ -164,15 +165,29 @@ class EntryValue:
 
     Attributes
     ----------
-    quantity : Quantity or None
-        None for a free variable, and then `position` is a place among the natural values.
+    source : Quantity or int
+        A Deterministic's function, or the first place of a free variable among the natural values.
     base : numpy.ndarray
         Any `z`, since the natural values override it.
+    is_own : bool
+        False if it is only made from the variable, as is a weighted sum of a ratio's two parts.
     """
 
-    quantity: Quantity | None
+    name: str
     position: int
+    source: Quantity | int
     base: np.ndarray
+    is_own: bool = True
+
+    @property
+    def quantity(self) -> Quantity | None:
+        """The function, unless the variable is free."""
+        return self.source if isinstance(self.source, Quantity) else None
+
+    @property
+    def is_affine(self) -> bool:
+        """Whether it is a free variable, or is affine in those in which the mean is."""
+        return self.quantity is None or (self.quantity.affine and not self.quantity.quotient)
 
     @property
     def is_linear(self) -> bool:
@@ -181,16 +196,22 @@ class EntryValue:
 
     def __call__(self, natural: np.ndarray) -> float:
         """Evaluate it. `natural` has shape (n_natural,)."""
-        values = natural if self.quantity is None else self.quantity.values(self.base, natural)
-        return float(values[self.position])
+        if isinstance(self.source, Quantity):
+            return float(self.source.values(self.base, natural)[self.position])
+        return float(natural[self.source + self.position])
+
+    def linear_slopes(self, natural: np.ndarray) -> np.ndarray:
+        """Return the slopes of an entry that is linear. Shape (n_natural,)."""
+        return linear.slopes(lambda at: np.array([self(at)]), natural)[0]
 
     def slopes(self, natural: np.ndarray, moves: np.ndarray) -> np.ndarray:
         """Return its change along each of some short moves, of shape (n_natural, n_moves)."""
         return np.array([self(natural + move) - self(natural - move) for move in moves.T]) / 2
 
-    def gradient(self, coordinates: Coordinates, x: np.ndarray) -> np.ndarray:
+    def with_gradient(self, coordinates: Coordinates, x: np.ndarray) -> tuple[float, np.ndarray]:
         """Differentiate a Deterministic along each natural value, or along `x` if that has none."""
         assert self.quantity is not None
         z = self.base.copy()
         z[coordinates.in_z] = coordinates.unstretched(x)
-        return self.quantity.gradient(z, coordinates.released, self.position)[coordinates.in_z]
+        value, gradient = self.quantity.with_gradient(z, coordinates.released, self.position)
+        return value, gradient[coordinates.in_z]

@@ -4,6 +4,7 @@ No outcome has a say in which forms apply.
 """
 
 import math
+from collections.abc import Callable
 from functools import cached_property, partial
 
 import numpy as np
@@ -35,10 +36,10 @@ from pymc_universal._exact.two_cells import Cells
 from pymc_universal._exact.two_rates import RatioTails
 from pymc_universal._fit.denominator.supremum import supremum
 from pymc_universal._invariant.coefficient import Coefficient, Coefficients
-from pymc_universal._invariant.linear_nulls import NotLinear, affine_function
 from pymc_universal._likelihood.outcome import flat_values
 from pymc_universal._likelihood.parameters import Parameters
-from pymc_universal._likelihood.region import Quantity, Region, restrict
+from pymc_universal._likelihood.quantity import Quantity
+from pymc_universal._likelihood.region import Region, restrict
 from pymc_universal._likelihood.tolerances import LEAST_EIGENVALUE
 from pymc_universal._likelihood.trials import is_funnel
 from pymc_universal._model.analysis import linear
@@ -58,8 +59,8 @@ EDGE_STEP = 2.0  # in a predictor, at which a link that has an edge is past it
 class Laws:
     """The ways in which the entries of one model can be tested exactly.
 
-    Each method takes a variable's name and an entry's position in it, and returns None if its way
-    does not apply. `fitted` is the least-squares fit, if the caller has made it already.
+    Each method takes an entry's `value`, and returns None if its way does not apply. `fitted` is
+    the least-squares fit, if the caller has made it already.
     """
 
     def __init__(self, comparison: Comparison, seed: int, fitted: Coefficients | None) -> None:
@@ -69,6 +70,7 @@ class Laws:
         self._likelihood = comparison.null.likelihood
         self._parameters = self._likelihood.parameters
         self._names = [name for name, v in self._parameters.variables.items() if v.in_likelihood]
+        self._functions: dict[str, Quantity] = {}
         self._ranges: dict[str, tuple[np.ndarray, np.ndarray]] = {}
 
     @cached_property
@@ -82,26 +84,35 @@ class Laws:
         labels = [group[first + each.rows].repeat(each.values[0].size) for first, each in spans]
         return Clusters(pd.factorize(np.concatenate(labels))[0], groups is not None)
 
-    def _value(self, name: str, position: int) -> EntryValue:
+    def value(self, name: str, position: int) -> EntryValue:
+        """Return one entry of a variable, with any divisors that can change sign."""
         base = self._parameters.base
         if variable := self._parameters.variables.get(name):
-            return EntryValue(None, variable.natural.start + position, base)
-        return EntryValue(self._compiled.function(name), position, base)
+            return EntryValue(name, position, variable.natural.start, base)
+        if name not in self._functions:
+            self._functions[name] = self._prepared.with_divisors(name)
+        return EntryValue(name, position, self._functions[name], base)
 
     @cached_property
     def _least_squares(self) -> tuple[Coefficients, Residuals] | None:
         found = self._fitted or Coefficients.of(self.comparison)
         return (found, Residuals(found.fit, self.clusters)) if found else None
 
-    def closed_form(self, name: str, position: int) -> TTails | ChiSquaredTails | None:
+    def closed_form(self, value: EntryValue) -> TTails | ChiSquaredTails | None:
         """Return the tails of a coefficient, a contrast or the scale of a Normal linear model."""
         if self._least_squares is None:
             return None
         coefficients, residuals = self._least_squares
-        found = coefficients.entry(name, position)
+        if value.is_own:
+            found = coefficients.entry(value.name, value.position)
+        elif value.is_affine:
+            reference = coefficients.reference
+            found = coefficients.contrast(value(reference), value.linear_slopes(reference))
+        else:
+            return None
         if isinstance(found, Coefficient):
-            return TTails(found, self._value(name, position), residuals)
-        return ChiSquaredTails(found, self._value(name, position)) if found else None
+            return TTails(found, value, residuals)
+        return ChiSquaredTails(found, value) if found else None
 
     @cached_property
     def _is_drawn_as_written(self) -> bool:
@@ -147,13 +158,17 @@ class Laws:
         except normal_model.OtherStructure:
             return None
 
-    def _contrast(self, name: str, position: int) -> tuple[EntryValue, np.ndarray] | None:
+    def _places(self, value: EntryValue) -> list[slice]:
+        """Locate among the natural values each variable that an entry reads."""
+        variables = self._parameters.variables
+        return [variables[each].natural for each in self._compiled.parents(value.name)]
+
+    def _contrast(self, value: EntryValue) -> tuple[EntryValue, np.ndarray] | None:
         """Return an entry and its slopes along β, if it is an estimable contrast of that model."""
         if (model := self._normal_model) is None:
             return None
-        rows, value = model.rows, self._value(name, position)
-        places = (self._parameters.variables[each].natural for each in self._compiled.parents(name))
-        if not (value.is_linear and all(rows.frame[at].any() for at in places)):
+        rows = model.rows
+        if not (value.is_linear and all(rows.frame[at].any() for at in self._places(value))):
             return None
         slopes = value.slopes(rows.origin, rows.frame * linear.LONG_STEP) / linear.LONG_STEP
         return (value, slopes) if model.fit.estimates(slopes[None])[1][0] > 0 else None
@@ -168,9 +183,9 @@ class Laws:
         except normal_model.OtherStructure:
             return None
 
-    def simulated(self, name: str, position: int) -> SimulatedTails | None:
+    def simulated(self, value: EntryValue) -> SimulatedTails | None:
         """Return the tails of a coefficient or a contrast, in a Normal model of any covariance."""
-        if self._simulation is None or (contrast := self._contrast(name, position)) is None:
+        if self._simulation is None or (contrast := self._contrast(value)) is None:
             return None
         return SimulatedTails(self._simulation, *contrast)
 
@@ -191,30 +206,33 @@ class Laws:
                 cholesky_rows += np.split(own, np.arange(1, math.isqrt(2 * len(own))).cumsum())
         return Components(self._simulation.lattice, cholesky_rows)
 
-    def of_covariance(self, name: str, position: int) -> ComponentTails | None:
+    def of_covariance(self, value: EntryValue) -> ComponentTails | None:
         """Return the tails of a function of such a model's covariance, if it has effects."""
         if (components := self._components) is None:
             return None
         rows = components.model.rows
-        places = (self._parameters.variables[each].natural for each in self._compiled.parents(name))
-        value = self._value(name, position)
         points = (rows.natural(rows.variances.arbitrary(k)) for k in range(3))
-        if any(rows.frame[at].any() for at in places) or np.ptp(list(map(value, points))) < TIE:
+        if (
+            any(rows.frame[at].any() for at in self._places(value))
+            or np.ptp(list(map(value, points))) < TIE
+        ):
             return None
-        return ComponentTails(components, value, *self._range(name, position))
+        return ComponentTails(components, value, *self._range(value))
 
-    def _range(self, name: str, position: int) -> tuple[float, float]:
-        if name not in self._ranges:
-            self._ranges[name] = self._prepared.value_range(name)
-        lower, upper = self._ranges[name]
-        return float(lower[position]), float(upper[position])
+    def _range(self, value: EntryValue) -> tuple[float, float]:
+        if not value.is_own:
+            return -np.inf, np.inf
+        if value.name not in self._ranges:
+            self._ranges[value.name] = self._prepared.value_range(value.name)
+        lower, upper = self._ranges[value.name]
+        return float(lower[value.position]), float(upper[value.position])
 
-    def across_blocks(self, name: str, position: int) -> BlockTails | None:
+    def across_blocks(self, value: EntryValue) -> BlockTails | None:
         """Return those tails where the covariance has too many parameters to search."""
         model = self._normal_model
         if model is None or model.rows.variances.size <= MAX_VARIANCES:
             return None
-        contrast = self._contrast(name, position)
+        contrast = self._contrast(value)
         return BlockTails.of(model, self.clusters, *contrast) if contrast else None
 
     @cached_property
@@ -226,19 +244,16 @@ class Laws:
             return None
         return Series.of(self._compiled, likelihood, self.clusters)
 
-    def run_forward(self, name: str, position: int, n_draws: int) -> SeriesTails | None:
+    def run_forward(self, value: EntryValue, n_draws: int) -> SeriesTails | None:
         """Return the tails of a coefficient or a contrast of such a regression."""
         if (series := self.series) is None:
             return None
-        try:
-            function = affine_function(self.comparison.null, name)
-        except NotLinear:
+        if not value.is_affine:
             return None
-        slopes = linear.slopes(function, series.origin)[position]
+        slopes = value.linear_slopes(series.origin)
         if not series.residuals.fit.estimates(slopes[None])[1][0] > 0:
             return None
-        offset = float(function(series.origin)[position])
-        return SeriesTails(series, offset, slopes, n_draws, self.seed)
+        return SeriesTails(series, value(series.origin), slopes, n_draws, self.seed)
 
     @cached_property
     def _layout(self) -> Layout | None:
@@ -262,23 +277,22 @@ class Laws:
         prior = self._compiled.prior(self._prepared.options.engine)
         return GroupedCentre(model, self._likelihood, prior, self.clusters, self.seed)
 
-    def within_groups(self, name: str, position: int) -> tuple[float, int, int]:
+    def within_groups(self, value: EntryValue) -> tuple[float, int, int]:
         """Return the share of an entry's information that is within the groups of mixed counts.
 
         Return too the rows, and the coefficients that vary within the groups.
         """
-        value, layout = self._value(name, position), self._layout
+        layout = self._layout
         if layout is None or not value.is_linear:
             return 0.0, 0, 0
-        centre = self._parameters.centre
-        slopes = linear.slopes(lambda natural: np.array([value(natural)]), centre)[0]
+        slopes = value.linear_slopes(self._parameters.centre)
         return layout.share_within(slopes), len(layout.labels), len(layout.places)
 
-    def given_totals(self, name: str, position: int) -> GroupedTails | None:
+    def given_totals(self, value: EntryValue) -> GroupedTails | None:
         """Return the tails of an entry that has such a share."""
         if (centre := self._grouped_centre) is None:
             return None
-        return GroupedTails(centre, self._value(name, position), -np.inf, np.inf, 0.0, None)
+        return GroupedTails(centre, value, -np.inf, np.inf, 0.0, None)
 
     def has_single_events(self) -> bool:
         """Tell from the outcomes whether no group of binary rows has a second event, or failure."""
@@ -356,35 +370,37 @@ class Laws:
         prior = self._compiled.prior(self._prepared.options.engine)
         return Centre(self.regression, self._likelihood, prior, self.clusters, self.seed)
 
-    def convolved(self, name: str, position: int, critical: float) -> ScoreTails | None:
+    def convolved(self, value: EntryValue, critical: float) -> ScoreTails | None:
         """Return the tails of any smooth entry of a regression, sharpest at about a z-score."""
         if self._centre is None:
             return None
-        value, coordinates = self._value(name, position), self._centre.model.coordinates
+        coordinates = self._centre.model.coordinates
         # In the units of a covariate such as a year, a link would be at its limit at every point.
         units = np.where(coordinates.is_bounded, 1.0, self._centre.model.units)
         points = [coordinates.natural(units * coordinates.arbitrary(k)) for k in range(3)]
         if len({value(each) for each in points}) == 1:
             return None  # No parameter moves it.
-        lower, upper = self._range(name, position)
-        region = None
-        if self._may_have_rival_peaks:
-            functions = {name: self._compiled.function(name)}
-            shape = self._compiled.layout(name).shape
-            region = partial(_with_entry_fixed, self._parameters, functions, shape, position)
+        lower, upper = self._range(value)
+        region = self._nulls(value) if self._may_have_rival_peaks else None
         return ScoreTails(self._centre, value, lower, upper, critical, region)
 
+    def _nulls(self, value: EntryValue) -> Callable[[float], Region]:
+        """Return the way from a number to the null that an entry has it."""
+        functions = {value.name: value.quantity or self._compiled.function(value.name)}
+        shape = self._compiled.layout(value.name).shape
+        return partial(_with_entry_fixed, self._parameters, functions, shape, value.position)
+
     def refitted(self, entry: ScoreTails | None) -> RefitTails | None:
-        """Return the tails of such an entry by simulation, if it is a parameter or a contrast."""
-        if entry is None or not entry.value.is_linear:
+        """Return the tails of such an entry by simulation."""
+        if entry is None:
             return None
         coordinates = entry.centre.model.coordinates
-        is_read = entry.slopes(coordinates.arbitrary(0)) != 0
-        is_straight = is_read.sum() == 1 or not coordinates.is_bounded[is_read].any()
-        if not is_straight or (coordinates.places < 0).any() or coordinates.size == 1:
+        if (coordinates.places < 0).any() or coordinates.size == 1:
             return None
+        # Validity: a curved null may have two peaks, as a product's does, and only one is followed.
+        region = entry.region if entry.value.is_linear else self._nulls(entry.value)
         return RefitTails(
-            entry.centre, entry.value, entry.lower, entry.upper, entry.critical, entry.region
+            entry.centre, entry.value, entry.lower, entry.upper, entry.critical, region
         )
 
     @property

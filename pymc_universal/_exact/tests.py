@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -100,6 +100,7 @@ class EntryTails:
     """The tests and the interval of one entry, widened to the sandwich's if it is `robust`."""
 
     tails: Tails
+    method: str
     robust: bool
 
     @cached_property
@@ -108,6 +109,20 @@ class EntryTails:
         with suppress(*NUMERICAL_FAILURES):
             return self.tails.widening() if self.robust else None
         return None
+
+    @property
+    def estimate(self) -> float:
+        """The value about which the interval lies."""
+        return self.tails.estimate
+
+    @property
+    def may_be_cut(self) -> bool:
+        """Whether the e-value's small share may find an end that the interval lacks."""
+        return self.tails.is_confined and not self.widening
+
+    def for_range(self, low: float, high: float) -> Self:
+        """Return as much as the test of one null needs."""
+        return self
 
     def test(self, low: float, high: float, n_sides: int, log_e_value: float = 0.0) -> PValue:
         """Test the null that the entry is in a range, with each finite end taking 1 / `n_sides`."""

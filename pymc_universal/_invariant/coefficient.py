@@ -101,12 +101,20 @@ class Coefficients:
         return Scale(unbiased, power, self.fit.n_residuals, len(design.offset))
 
     def _coefficient(self, name: str, position: int) -> Coefficient | None:
-        design = self._design
         try:
             offsets, slopes = self._contrast(name)
         except NotLinear:
             return None
-        contrast = slopes[position]
+        return self.contrast(offsets[position], slopes[position])
+
+    @property
+    def reference(self) -> np.ndarray:
+        """The natural values from which a contrast is measured."""
+        return self._design.reference
+
+    def contrast(self, offset: float, contrast: np.ndarray) -> Coefficient | None:
+        """Return the test of an affine function, from its value at the reference and its slopes."""
+        design = self._design
         (estimate,), (error,) = self.fit.estimates(contrast[None])
         if not (error > 0 and contrast.any()):
             return None
@@ -114,7 +122,7 @@ class Coefficients:
         if not np.array_equal(scales, design.weights):
             return None  # The entry says something of the scale too.
         loadings = self.fit.sigma * self.fit.loadings(contrast[None])[0]
-        estimate = float(offsets[position] + estimate)
+        estimate = float(offset + estimate)
         return Coefficient(estimate, float(error), self.fit.degrees, loadings)
 
     def _contrast(self, name: str) -> tuple[np.ndarray, np.ndarray]:

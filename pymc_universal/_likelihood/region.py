@@ -11,52 +11,15 @@ import numpy as np
 
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.bounds import Bounds
-from pymc_universal._likelihood.functions import BoundFunction
 from pymc_universal._likelihood.parameters import Parameter, Parameters
+from pymc_universal._likelihood.quantity import Quantity
 from pymc_universal._likelihood.tolerances import JUMP_MARGIN, LEAST_JUMP_MARGIN
 from pymc_universal._optimize.problem import Box, Constraints
 
 MAX_SUBREGIONS = 5_000
 
-
-@dataclass(frozen=True)
-class Quantity:
-    """A variable as a quotient of two functions of the parameters.
-
-    Attributes
-    ----------
-    parts : BoundFunction
-        From `z`, `fixed` and weights for both parts: the parts, and their weighted gradient.
-    size : int
-        The number of entries.
-    affine : bool
-        Whether both parts are affine where the likelihood is concave, so that fixing the quotient
-        leaves one peak.
-    linear : bool
-        Whether both are affine in the free variables, whatever the likelihood's shape in those.
-    quotient : bool
-        Whether the divisor depends on the parameters.
-    """
-
-    parts: BoundFunction
-    size: int
-    affine: bool
-    linear: bool
-    quotient: bool
-
-    def values(self, z: np.ndarray, fixed: np.ndarray) -> np.ndarray:
-        """Evaluate the variable, flattened."""
-        top, bottom, _ = self.parts(z, fixed, *np.zeros((2, self.size)))
-        with np.errstate(all="ignore"):
-            return np.ravel(top / bottom)
-
-    def gradient(self, z: np.ndarray, fixed: np.ndarray, entry: int) -> np.ndarray:
-        """Differentiate one entry."""
-        top, bottom, _ = map(np.ravel, self.parts(z, fixed, *np.zeros((2, self.size))))
-        weights = np.zeros((2, self.size))
-        with np.errstate(all="ignore"):
-            weights[:, entry] = 1 / bottom[entry], -top[entry] / bottom[entry] ** 2
-        return self.parts(z, fixed, *weights)[2]
+#: A variable, with the lowest and the highest value that a null allows each of its entries.
+Bounded = tuple[Quantity, np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -106,6 +69,8 @@ class Region:
         The coordinates along which the likelihood moves only in jumps, as in `Parameters`.
     prior_bounds : tuple of PriorBound
         The bounds that a fit may go past, if the data press against them.
+    poles : tuple of Region
+        Where a bounded variable divides by 0. A search cannot cross to the members beyond those.
     """
 
     box: Box
@@ -114,6 +79,7 @@ class Region:
     convex: bool = True
     discontinuities: Mapping[int, np.ndarray | None] = field(default_factory=dict)
     prior_bounds: tuple[PriorBound, ...] = ()
+    poles: tuple["Region", ...] = ()
 
     def as_written(self) -> "Region":
         """Hold every fit to the priors' bounds."""
@@ -245,18 +211,36 @@ def restrict(
         box, lower=np.where(frozen, base, box.lower), upper=np.where(frozen, base, box.upper)
     )
     prior_bounds = tuple(_prior_bounds(parameters, box, (lower, upper), asked))
+    plain = Region(box, fixed, None, True, parameters.discontinuities, prior_bounds)
     if not general:
-        return Region(
-            box, fixed, discontinuities=parameters.discontinuities, prior_bounds=prior_bounds
-        )
-    stacked = _Stacked(general, fixed)
+        return plain
+    poles = []
+    for k, (function, low, high) in enumerate(general):
+        if ranged := np.flatnonzero((low < high) & _is_bounded(low, high)).tolist():
+            others = general[:k] + general[k + 1 :]
+            poles += [_constrained(plain, [*others, _at_0(*at)]) for at in function.poles(ranged)]
+    return replace(_constrained(plain, general), poles=tuple(poles))
+
+
+def _is_bounded(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    return np.isfinite(lower) | np.isfinite(upper)
+
+
+def _at_0(function: Quantity, position: int) -> Bounded:
+    lower, upper = np.full((2, function.size), [[-np.inf], [np.inf]])
+    lower[position] = upper[position] = 0
+    return function, lower, upper
+
+
+def _constrained(region: Region, general: list[Bounded]) -> Region:
+    stacked = _Stacked(general, region.fixed)
     # An interval of a quotient has a piece on each side of the pole.
     intervals = (stacked.lower < stacked.upper).any()
     convex = all(each.affine and not (each.quotient and intervals) for each, _, _ in general)
     constraints = Constraints(
         stacked, stacked.lower, stacked.upper, all(each.linear for each, _, _ in general)
     )
-    return Region(box, fixed, constraints, convex, parameters.discontinuities, prior_bounds)
+    return replace(region, constraints=constraints, convex=convex)
 
 
 def _prior_bounds(
@@ -309,14 +293,12 @@ class _Stacked:
     A quotient fixed at r becomes top - r * bottom = 0, which has no pole to cross.
     """
 
-    def __init__(
-        self, parts: list[tuple[Quantity, np.ndarray, np.ndarray]], fixed: np.ndarray
-    ) -> None:
+    def __init__(self, parts: list[Bounded], fixed: np.ndarray) -> None:
         self.fixed = fixed
         self.parts = []
         lowers, uppers = [], []
         for function, lower, upper in parts:
-            kept = np.flatnonzero(np.isfinite(lower) | np.isfinite(upper))
+            kept = np.flatnonzero(_is_bounded(lower, upper))
             is_fixed = (lower == upper)[kept]
             self.parts.append((function, kept, is_fixed, np.where(is_fixed, lower[kept], 0.0)))
             lowers.append(np.where(is_fixed, 0.0, lower[kept]))

@@ -18,7 +18,7 @@ import numpy as np
 from scipy import optimize
 from scipy.spatial import distance
 
-from pymc_universal._likelihood.region import Quantity
+from pymc_universal._likelihood.quantity import Quantity
 from pymc_universal._optimize.problem import Objective
 from pymc_universal._prediction.joint_set import JointSet
 from pymc_universal._prediction.tolerances import (

@@ -16,7 +16,7 @@ from pymc_universal._fit.denominator.supremum import Supremum, supremum
 from pymc_universal._fit.estimators import estimate
 from pymc_universal._fit.smoothing import Smoothing
 from pymc_universal._likelihood.bounds import Bounds
-from pymc_universal._likelihood.region import Quantity
+from pymc_universal._likelihood.quantity import Quantity
 from pymc_universal._model.prepare import estimates, preparation
 from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._model.prepare.hypothesis import Null

@@ -12,7 +12,8 @@ from pymc_universal._invariant.regression import LinearNull, span
 from pymc_universal._invariant.stream import FIRST_ROWS, InvariantLook, Regression
 from pymc_universal._invariant.tolerances import RANK_ERROR_BEYOND
 from pymc_universal._likelihood.outcome import flat_values
-from pymc_universal._likelihood.region import Quantity, restrict
+from pymc_universal._likelihood.quantity import Quantity
+from pymc_universal._likelihood.region import restrict
 from pymc_universal._model.analysis import linear
 from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._sequential.looks import Counts, Schedule

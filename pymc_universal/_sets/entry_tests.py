@@ -20,7 +20,8 @@ from pymc_universal._fit.tuning import LOOSE
 from pymc_universal._invariant.coefficient import Coefficients
 from pymc_universal._likelihood.bounds import Bounds
 from pymc_universal._likelihood.interface import MANY_PARAMETERS, Likelihood, Subset
-from pymc_universal._likelihood.region import Quantity, restrict
+from pymc_universal._likelihood.quantity import Quantity
+from pymc_universal._likelihood.region import restrict
 from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._model.prepare.full_fits import fit_all_rows
 from pymc_universal._optimize import ellipsoid

@@ -16,7 +16,6 @@ class ExactEntry:
     """The two-sided p-value of each value of an entry, over its share of the error rate."""
 
     tails: EntryTails
-    method: str
     entry: Entry
     share: float
     alpha: float

@@ -25,7 +25,8 @@ from pymc_universal._fit.search import is_degenerate
 from pymc_universal._fit.tolerances import MAX_STARTS
 from pymc_universal._likelihood.bounds import Bounds
 from pymc_universal._likelihood.interface import Subset
-from pymc_universal._likelihood.region import Quantity, Region, restrict
+from pymc_universal._likelihood.quantity import Quantity
+from pymc_universal._likelihood.region import Region, restrict
 from pymc_universal._optimize.problem import LocalMaximum
 from pymc_universal._sets.tolerances import HOPELESS, OUTCLASSED_EACH
 from pymc_universal._universal import moving

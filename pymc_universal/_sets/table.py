@@ -24,7 +24,7 @@ from pymc_universal._core import evalues, intervals
 from pymc_universal._core.errors import NullFitError
 from pymc_universal._core.guarantees import Guarantee, weakest
 from pymc_universal._core.parallel import parallel_map
-from pymc_universal._exact.tests import Tails
+from pymc_universal._exact.tests import EntryTails
 from pymc_universal._exact.tolerances import REPORTED_SHARE
 from pymc_universal._likelihood.bounds import Between, Bounds, OutsideSupport
 from pymc_universal._model.prepare.tolerances import NATURAL_ENDS
@@ -80,11 +80,11 @@ class Table:
         self.exact: dict[Entry, ExactEntry] = {}
         for entry, domain in self.domains.items():
             if found := design.of_entry(entry.name, entry.position, share):
-                estimate = self._estimate(entry, found[0].tails, found[1])
-                self.exact[entry] = ExactEntry(*found, domain, share, request.alpha, estimate)
+                estimate = self._estimate(entry, found)
+                self.exact[entry] = ExactEntry(found, domain, share, request.alpha, estimate)
         self._capped: set[Entry] = set()
         self.plans = {entry: source.plan(entry, entry in self.exact) for entry in reading.entries}
-        needs_both = design.needs_e_value([each.method for each in self.exact.values()])
+        needs_both = design.needs_e_value([each.tails.method for each in self.exact.values()])
         self._by_e_value = [each for each in self.plans if needs_both or each not in self.exact]
         self.pooled = {e: plan.n_splits for e, plan in self.plans.items() if self._may_pool(e)}
         self._pools: dict[int, float] = defaultdict(float)
@@ -133,7 +133,7 @@ class Table:
     @property
     def methods(self) -> list[str]:
         """The methods that decide, in words."""
-        exact = [each.method for each in self.exact.values()]
+        exact = [each.tails.method for each in self.exact.values()]
         return exact + [
             NO_TEST if entry in self.unidentified else self.plans[entry].method
             for entry in self._by_e_value
@@ -207,18 +207,17 @@ class Table:
 
     def _within_e_value(self, entry: Entry, pieces: np.ndarray) -> np.ndarray:
         """Cut an interval with no end where the e-value's small share rejects, as a test does."""
-        tests = self.exact[entry].tails
         is_open = np.isin(pieces, [entry.lower, entry.upper]).any()
         has_e_value = self.domains[entry] == entry and NO_TEST not in self.plans[entry].weights
-        if not (is_open and has_e_value and tests.tails.is_confined) or tests.widening:
+        if not (is_open and has_e_value and self.exact[entry].tails.may_be_cut):
             return pieces
         self._capped.add(entry)
         weights = {name: REPORTED_SHARE * each for name, each in self._weights(entry).items()}
         return intervals.common(pieces, invert(self.source.test(entry, weights)).pieces)
 
-    def _estimate(self, entry: Entry, tails: Tails, method: str) -> float:
+    def _estimate(self, entry: Entry, tails: EntryTails) -> float:
         """Return an entry's value at the fit to all the data."""
-        if method in OWN_ESTIMATES:
+        if tails.method in OWN_ESTIMATES:
             return tails.estimate
         null = self.source.comparison.null
         z, fixed = self.source.full.fit.point(null.region)

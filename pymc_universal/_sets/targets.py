@@ -12,7 +12,7 @@ from pymc_universal._core.text import shown
 from pymc_universal._fit.denominator.supremum import Supremum
 from pymc_universal._likelihood import entries
 from pymc_universal._likelihood.bounds import Bounds, Layout, variable_names
-from pymc_universal._likelihood.region import Quantity
+from pymc_universal._likelihood.quantity import Quantity
 from pymc_universal._model.compile.model import CompiledModel
 from pymc_universal._model.graphs.dists import dist_name
 from pymc_universal._model.prepare import hypothesis, preparation, rewriting
@@ -156,7 +156,8 @@ def with_entries(targets: Mapping[str, Target]) -> dict[str, Target]:
 
 def functions(whole: Null, targets: Mapping[str, Target]) -> dict[str, Quantity]:
     """Compile the variables whose entries cannot simply be fixed."""
-    variables = whole.likelihood.parameters.variables.values()
+    parameters = whole.likelihood.parameters
+    variables = parameters.variables.values()
     fixed = {each.name for each in variables if each.kind in ("elementwise", "simplex", "circular")}
     names = {each.layout.name for each in targets.values()} - fixed
-    return {name: whole.model.function(name) for name in sorted(names)}
+    return {n: whole.model.with_divisors(n, parameters, parameters.support) for n in sorted(names)}

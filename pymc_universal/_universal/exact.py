@@ -3,13 +3,15 @@
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import stats
 
 from pymc_universal._core import evalues
 from pymc_universal._core.parallel import one_thread
+from pymc_universal._exact.coordinates import EntryValue
+from pymc_universal._exact.fieller import Fieller
 from pymc_universal._exact.laws import Laws
 from pymc_universal._exact.normal_linear import FTest
 from pymc_universal._exact.pivot import PivotTest
@@ -79,25 +81,34 @@ class ExactDesign:
         may_be_survival = exposures.candidates(null.model.model_graph, null.likelihood)
         return bool(may_be_survival) or self._laws.has_rival_peaks()
 
-    def of_entry(self, name: str, position: int, share: float) -> tuple[EntryTails, str] | None:
-        """Return an entry's tests at a share of the error rate, and their method."""
+    def of_entry(self, name: str, position: int, share: float) -> EntryTails | None:
+        """Return an entry's tests at a share of the error rate.
+
+        Validity: no search can cross a pole. An entry that has one gets Fieller's test, or none.
+        """
         if (laws := self._laws) is None:
             return None
-        ways: dict[str, Tails | None] = {plan.CLOSED_FORM: laws.closed_form(name, position)}
+        value, tests = laws.value(name, position), partial(self._of_value, laws, share)
+        if value.quantity and value.quantity.poles([position]):
+            return Fieller.of(value, self.comparison, tests)
+        return tests(value)
+
+    def _of_value(self, laws: Laws, share: float, value: EntryValue) -> EntryTails | None:
+        ways: dict[str, Tails | None] = {plan.CLOSED_FORM: laws.closed_form(value)}
         sizes = 0, 1, False, False
         if not ways[plan.CLOSED_FORM]:
-            ways[plan.SIMULATED] = laws.simulated(name, position)
-            ways[plan.QUADRATIC_FORM] = laws.of_covariance(name, position)
-            ways[plan.ACROSS_BLOCKS] = laws.across_blocks(name, position)
+            ways[plan.SIMULATED] = laws.simulated(value)
+            ways[plan.QUADRATIC_FORM] = laws.of_covariance(value)
+            ways[plan.ACROSS_BLOCKS] = laws.across_blocks(value)
         if (series := laws.series) and (
             n_draws := plan.n_series(len(series.y), len(series.lags), share)
         ):
-            ways[plan.RUN_FORWARD] = laws.run_forward(name, position, n_draws)
-        if plan.conditions_on_totals(*laws.within_groups(name, position)):
-            ways[plan.GIVEN_TOTALS] = laws.given_totals(name, position)
+            ways[plan.RUN_FORWARD] = laws.run_forward(value, n_draws)
+        if plan.conditions_on_totals(*laws.within_groups(value)):
+            ways[plan.GIVEN_TOTALS] = laws.given_totals(value)
         if not any(ways.values()) and (regression := laws.regression):
             critical = float(stats.norm.isf(share * USUAL_ALPHA / 2))
-            ways[plan.CONVOLVED] = entry = laws.convolved(name, position, critical)
+            ways[plan.CONVOLVED] = entry = laws.convolved(value, critical)
             ways[plan.ENUMERATED] = laws.enumerated(entry)
             ways[plan.CONDITIONAL] = laws.conditional(entry)
             ways[plan.REFITTED] = laws.refitted(entry)
@@ -110,7 +121,7 @@ class ExactDesign:
         known = frozenset(method for method, tails in ways.items() if tails)
         method = plan.choose_tail(plan.KnownLaws(known, *sizes))
         tails = ways.get(method or "")
-        return (EntryTails(tails, self.request.robust), method) if tails and method else None
+        return EntryTails(tails, method, self.request.robust) if tails and method else None
 
     def of_null(self) -> Chosen | None:
         """Return the test of the null, if it has an exact one."""
@@ -127,12 +138,12 @@ class ExactDesign:
         if len(restricted) == 1 and not scan:
             name, position, low, high = restricted[0]
             found, model = self.of_entry(name, position, 1.0), self.comparison.model
-            if found and found[1] == plan.QUADRATIC_FORM and model.switches_off(model.zeros):
+            if found and found.method == plan.QUADRATIC_FORM and model.switches_off(model.zeros):
                 # A scale has no values below 0, and there the F test may apply too.
-                ways[found[1]] = RangeTest(found[0], -np.inf, high)
+                ways[found.method] = RangeTest(found, -np.inf, high)
             elif found:
-                test, method = RangeTest(found[0], low, high), found[1]
-                return Chosen(test, method, self.needs_e_value([method]))
+                test = RangeTest(found.for_range(low, high), low, high)
+                return Chosen(test, found.method, self.needs_e_value([found.method]))
         with suppress(NotInvariant):
             ways |= self._against_linear_null(linear_null_of(self.comparison), self._laws)
         chosen = plan.choose_tail(plan.KnownLaws(frozenset(filter(ways.get, ways))))

@@ -16,7 +16,8 @@ from pymc_universal._fit.tuning import LOOSE
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.moments import Prior
 from pymc_universal._likelihood.parameters import Parameters
-from pymc_universal._likelihood.region import Quantity, Region
+from pymc_universal._likelihood.quantity import Quantity
+from pymc_universal._likelihood.region import Region
 from pymc_universal._likelihood.stack import Stack
 from pymc_universal._optimize.newton import ascend
 from pymc_universal._optimize.problem import LocalMaximum, Problem

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pymc_universal._likelihood.parameters import Parameters
-from pymc_universal._likelihood.region import Quantity
+from pymc_universal._likelihood.quantity import Quantity
 from pymc_universal._model.prepare.hypothesis import Null
 from pymc_universal._universal.paths import PastFit
 from pymc_universal._universal.steps import Tested

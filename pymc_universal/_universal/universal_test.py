@@ -158,7 +158,7 @@ def _estimate(comparison: Comparison, chosen: Chosen | None) -> dict[str, float]
     """Return the tested entries' estimates. Some exact tests have found their own."""
     if chosen and chosen.method in OWN_ESTIMATES and isinstance(chosen.test, RangeTest):
         labels = estimates.labelled_places(comparison, comparison.null.bounds)
-        return dict.fromkeys(labels, chosen.test.entry.tails.estimate)
+        return dict.fromkeys(labels, chosen.test.entry.estimate)
     return estimates.from_all_rows(comparison)
 
 

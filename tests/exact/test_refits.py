@@ -81,3 +81,56 @@ def test_a_precision_has_a_lower_end_though_its_score_is_bounded():
     # With so large a shape the logs are Normal, and their precision is that shape.
     wanted = stats.chi2.ppf(0.005, 19) / (20 * np.log(y).var())
     assert 0.75 * wanted < low < 1.02 * wanted
+
+
+def spread(y):
+    with pm.Model() as model:
+        mean, sigma = pm.Normal("mean", 0, 3), pm.HalfNormal("sigma")
+        pm.Deterministic("level", pm.math.exp(mean + sigma**2 / 2))
+        pm.Normal("y", mean, sigma, observed=y)
+    return model
+
+
+def level_roots(y, level):
+    """Find the root for a log-Normal's mean, from the logs, on a grid of their variance."""
+    centre, variance = y.mean(-1)[..., None], y.var(-1)[..., None]
+    grid = np.geomspace(0.1, 30, 1500)
+    on_null = np.log(grid) + (variance + (centre - np.log(level) + grid / 2) ** 2) / grid
+    gaps = on_null.min(-1, keepdims=True) - np.log(variance) - 1
+    signs = np.sign(centre + variance / 2 - np.log(level))
+    return (signs * np.sqrt(y.shape[-1] * np.maximum(gaps, 0)))[..., 0]
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_the_tail_of_a_curved_null_is_that_of_plain_simulation(side, rng):
+    sets, level = rng.normal(0, 1.4, (20_000, 20)), np.exp(1.4**2 / 2)
+    roots = side * level_roots(sets, level)
+    y = sets[np.abs(roots - 2.1).argmin()]
+    tester = Tester({"level": level}, spread(y))
+    tails = tester.chosen(y).test.entry.tails
+    natural = tester.natural({"mean": 0, "sigma": 1.4})
+    found = tails.simulate(Point(tails, side, tails.centre.model.coordinates.at(natural)), side)
+    expected = np.mean(roots >= 2.1)
+    assert found.observed == pytest.approx(2.1, abs=0.02)
+    assert found.tail == pytest.approx(expected, rel=0.3)
+    assert expected < found.upper_bound < 1.8 * expected
+
+
+def test_no_member_of_a_curved_null_passes_its_p_value(rng):
+    y = rng.normal(0, 1.4, 20)
+    tester = Tester({"level": 1.0}, spread(y))
+    found = tester(y, 1)
+    members = [tester.natural({"mean": -(s**2) / 2, "sigma": s}) for s in np.linspace(0.6, 3, 25)]
+    assert 0.4 * found.value < max(map(found.at, members)) <= found.value
+
+
+@pytest.mark.slow
+def test_the_size_on_a_curved_null(rng):
+    sets, level = rng.normal(0, 1.4, (4000, 15)), np.exp(1.4**2 / 2)
+    tester = Tester({"level": level}, spread(sets[0]))
+    truth = tester.natural({"mean": 0, "sigma": 1.4})
+    found = [tester(y, seed) for seed, y in enumerate(sets) if abs(level_roots(y, level)) > 1.6]
+    at_truth, whole = np.transpose([(each.at(truth), each.value) for each in found])
+    print(f"\nA curved null: {np.sum(whole <= 0.05)} of 4000; {np.sum(at_truth <= 0.05)} at truth")
+    assert (at_truth <= whole).all()
+    assert is_within_level(np.sum(at_truth <= 0.05), len(sets))

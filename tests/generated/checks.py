@@ -107,9 +107,14 @@ def fit_mle(subject):
 
 def split_lrt(subject):
     """Every denominator is at least SciPy's likelihood of D0, given D1, at the truth."""
-    case, result = subject.case, subject.split
-    is_credible(result.log_e_value, case.null_is_true)
-    if result.smoothing or not case.null_is_true:
+    is_credible(subject.split.log_e_value, subject.case.null_is_true)
+    if subject.case.null_is_true:
+        _assert_reaches_the_truth(subject, subject.split)
+
+
+def _assert_reaches_the_truth(subject, result):
+    case = subject.case
+    if result.smoothing:
         return
     whole = case.log_likelihood(np.ones(len(case.y), dtype=bool))
     for d0, log_denominator in zip(result.splits, result.log_denominators, strict=True):
@@ -224,6 +229,29 @@ def group_scale(subject):
         at_truth = result.p_value_at(member)
         assert at_truth <= result.p_value, f"p = {result.p_value:.4g} is below {at_truth:.4g}"
         assert_inverts_the_test(subject.entry.replace("x", name), **subject.options)
+
+
+def derived(subject):
+    """A one-sided null on a product or a ratio of two coefficients holds its true member."""
+    truth, seed = subject.truth, subject.case.seed
+    if (
+        not subject.case.truth["x"]
+        or subject.writing.in_bambi
+        or not {"x", "Intercept"} <= set(truth)
+    ):
+        return
+    x, intercept = subject.case.truth["x"], float(truth["Intercept"])
+    name, value = [
+        (f"Intercept / {subject.entry}", intercept / x),
+        (f"Intercept * {subject.entry}", intercept * x),
+    ][seed % 2]
+    null = {name: pu.Between(-np.inf, value) if seed % 4 < 2 else pu.Between(value, np.inf)}
+    _assert_reaches_the_truth(subject, pu.split_lrt(null, splits=4, **subject.options))
+    result = pu.universal_test(null, **subject.options)
+    assert result.p_value > 1e-6, "a true null has a tiny p-value"
+    if result.exact_p_value is not None:
+        at_truth = result.p_value_at(truth)
+        assert at_truth <= result.p_value, f"p = {result.p_value:.4g} is below {at_truth:.4g}"
 
 
 def confidence_sequence(subject):
@@ -359,6 +387,7 @@ CHECKS = {
         check_model,
         confidence_set,
         group_scale,
+        derived,
         summary,
         compare,
         select_model,

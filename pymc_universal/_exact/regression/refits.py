@@ -5,35 +5,90 @@ is one fixed function of the outcomes, and needs no verifying. A fit that fails 
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from pymc_universal._exact.coordinates import EntryValue
 from pymc_universal._exact.regression.score import RegressionModel
 from pymc_universal._optimize.problem import Box, Derivatives
 from pymc_universal._optimize.together import highest_reached
 
 LEFT = 2e-2  # nats, at which a fit stops and takes its last step on trust
 STEP = 1e-4  # over which a coordinate's transform is differentiated
+#: Newton's steps onto a curved null, and the standard errors from it at which the last is taken.
+MAX_SOLVING, NEARLY_SOLVED = 8, 0.05
 VALUES_A_PASS = 30_000  # with more, the arrays outgrow the processor's cache
 
 #: For each observed variable, sets of its outcomes. Shape (n_sets, n_rows).
 Outcomes = Sequence[np.ndarray]
 
 
-class Refits:
-    """Fits for an entry that is a monotone function of `slopes @ x`, in the search coordinates.
+class _Null(NamedTuple):
+    """The members whose entry is as at `x`.
 
-    That function replaces the coordinate that it reads most, so a null holds one coordinate still.
+    Attributes
+    ----------
+    value, slopes : float, numpy.ndarray
+        The entry's tangent there.
+    tested : int
+        The coordinate that is solved for.
+    tolerance : float
+        The error in the entry that one more step of Newton's method all but removes.
     """
 
-    def __init__(self, model: RegressionModel, slopes: np.ndarray) -> None:
-        self.model = model
-        self._tested = int(np.abs(slopes).argmax())
-        self._forward = np.eye(len(slopes))
-        self._forward[self._tested] = slopes / abs(slopes[self._tested])
-        self._backward = np.linalg.inv(self._forward)
+    x: np.ndarray
+    value: float
+    slopes: np.ndarray
+    tested: int
+    tolerance: float
+
+
+class Refits:
+    """Fits in the search coordinates. On a null, the others decide the one that it reads most."""
+
+    def __init__(self, model: RegressionModel, value: EntryValue, slopes: np.ndarray) -> None:
+        self.model, self.value, self._slopes = model, value, slopes
+        is_bounded = model.coordinates.is_bounded[slopes != 0]
+        #: Whether the entry is a monotone function of `slopes @ x`.
+        self._is_straight = value.is_linear and (len(is_bounded) == 1 or not is_bounded.any())
+
+    def _stretch(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return θ, and each coordinate's first and second derivative along its own `x`."""
+        coordinates = self.model.coordinates
+        theta, ahead, behind = coordinates.unstretched(np.array([x, x + STEP, x - STEP]))
+        slopes = np.where(coordinates.is_bounded, (ahead - behind) / (2 * STEP), 1.0)
+        curvatures = np.where(coordinates.is_bounded, (ahead + behind - 2 * theta) / STEP**2, 0.0)
+        return theta, slopes, curvatures
+
+    def _tangents(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the entry, or a rising function of it, and its slopes. `x` is (n_sets, size)."""
+        if self._is_straight:
+            return x @ self._slopes, np.broadcast_to(self._slopes, x.shape)
+        found = (self.value.with_gradient(self.model.coordinates, each) for each in x)
+        values, gradients = map(np.array, zip(*found, strict=True))
+        return values, gradients * self._stretch(x)[1]
+
+    def _onto_null(self, points: np.ndarray, null: _Null) -> tuple[np.ndarray, np.ndarray]:
+        """Solve for the tested coordinate by Newton's method; NaN where that fails.
+
+        Return too the slopes of each point along the others. Shape (n_sets, n_params, n_params).
+        """
+        x, tested = points.copy(), null.tested
+        x[:, tested] -= (x - null.x) @ null.slopes / null.slopes[tested]
+        gradients, going = np.ones(x.shape), np.arange(len(x))
+        for _ in range(MAX_SOLVING):
+            values, gradients[going] = self._tangents(x[going])
+            x[going, tested] -= (values - null.value) / gradients[going, tested]
+            going = going[np.abs(values - null.value) > null.tolerance]
+            if not len(going):
+                break
+        x[going] = np.nan
+        jacobians = np.tile(np.eye(x.shape[1]), (len(x), 1, 1))
+        jacobians[:, tested] -= gradients / gradients[:, tested, None]
+        return x, jacobians
 
     @cached_property
     def _offsets(self) -> list[list[np.ndarray]]:
@@ -82,11 +137,9 @@ class Refits:
 
     def _objective(self, outcomes: Outcomes) -> Callable[[np.ndarray], Derivatives]:
         staged = [self._staged(which, y, "with_hessian") for which, y in enumerate(outcomes)]
-        stretch = self.model.coordinates.unstretched
 
-        def evaluate(points: np.ndarray) -> Derivatives:
-            x = points @ self._backward.T
-            theta, ahead, behind = stretch(np.array([x, x + STEP, x - STEP]))
+        def evaluate(x: np.ndarray) -> Derivatives:
+            theta, slopes, curvatures = self._stretch(x)
             values, gradients = np.zeros(len(x)), np.zeros(x.shape)
             hessians = np.zeros((*x.shape, x.shape[1]))
             for which, y in enumerate(outcomes):
@@ -106,41 +159,58 @@ class Refits:
                     hessians[:, left[:, None], right] += block
                     if k != m:
                         hessians[:, right[:, None], left] += block.mT
-            is_bounded = self.model.coordinates.is_bounded
-            slopes = np.where(is_bounded, (ahead - behind) / (2 * STEP), 1.0)
-            curvatures = np.where(is_bounded, (ahead + behind - 2 * theta) / STEP**2, 0.0)
             hessians *= slopes[:, None] * slopes[..., None]
             hessians += (gradients * curvatures)[..., None] * np.eye(x.shape[1])
+            return np.where(values < np.inf, values, -np.inf), gradients * slopes, hessians
+
+        return evaluate
+
+    def _objective_on(self, null: _Null, outcomes: Outcomes) -> Callable[[np.ndarray], Derivatives]:
+        """The same on a null. Its own curvature is left out, which only slows a climb."""
+        objective = self._objective(outcomes)
+
+        def evaluate(points: np.ndarray) -> Derivatives:
+            x, jacobians = self._onto_null(points, null)
+            values, gradients, hessians = objective(x)
             return (
-                np.where(values < np.inf, values, -np.inf),
-                (gradients * slopes) @ self._backward,
-                self._backward.T @ hessians @ self._backward,
+                values,
+                (gradients[:, None] @ jacobians)[:, 0],
+                jacobians.mT @ hessians @ jacobians,
             )
 
         return evaluate
 
     @np.errstate(all="ignore")
-    def roots(self, outcomes: Outcomes, x: np.ndarray) -> np.ndarray:
-        """Test the entry's value at `x`, starting there. A higher estimate has a positive root."""
+    def roots(self, outcomes: Outcomes, x: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        """Test the entry's value at `x`, starting there. A higher estimate has a positive root.
+
+        `errors` holds each coordinate's standard error at that member, with the others held.
+        """
+        (value,), (slopes,) = self._tangents(x[None])
+        changes = np.abs(slopes) * errors
+        null = _Null(x, value, slopes, int(changes.argmax()), NEARLY_SOLVED * changes.max())
         size = max(VALUES_A_PASS // self.model.n_rows, 16)
         firsts = range(0, len(outcomes[0]), size)
-        return np.concatenate([self._roots([y[i : i + size] for y in outcomes], x) for i in firsts])
+        return np.concatenate(
+            [self._roots([y[i : i + size] for y in outcomes], null) for i in firsts]
+        )
 
-    def _roots(self, outcomes: Outcomes, x: np.ndarray) -> np.ndarray:
-        starts = np.tile(self._forward @ x, (len(outcomes[0]), 1))
-        on_null, low = self._fit(outcomes, starts, is_held=True)
-        fitted, high = self._fit(outcomes, on_null, is_held=False)
-        signs = np.sign((fitted - starts)[:, self._tested])
-        return np.nan_to_num(signs * np.sqrt(2 * np.maximum(high - low, 0)), posinf=0, neginf=0)
-
-    def _fit(
-        self, outcomes: Outcomes, starts: np.ndarray, is_held: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Climb from each start, perhaps with the entry held. Return the points and values."""
-        lower, upper = np.full((2, starts.shape[1]), [[-np.inf], [np.inf]])
-        if is_held:
-            lower[self._tested] = upper[self._tested] = starts[0, self._tested]
-        box = Box(lower, upper, self.model.coordinates.is_bounded)
-        return highest_reached(
+    def _roots(self, outcomes: Outcomes, null: _Null) -> np.ndarray:
+        everywhere = np.full(len(null.x), np.inf)
+        box = Box(-everywhere, everywhere, self.model.coordinates.is_bounded)
+        is_tested = np.arange(len(null.x)) == null.tested
+        held = replace(
+            box,
+            lower=np.where(is_tested, null.x, -np.inf),
+            upper=np.where(is_tested, null.x, np.inf),
+        )
+        starts = np.tile(null.x, (len(outcomes[0]), 1))
+        points, low = highest_reached(
+            lambda sets: self._objective_on(null, [y[sets] for y in outcomes]), starts, held, LEFT
+        )
+        starts = self._onto_null(points, null)[0]
+        fitted, high = highest_reached(
             lambda sets: self._objective([y[sets] for y in outcomes]), starts, box, LEFT
         )
+        signs = np.sign(self._tangents(fitted)[0] - null.value)
+        return np.nan_to_num(signs * np.sqrt(2 * np.maximum(high - low, 0)), posinf=0, neginf=0)

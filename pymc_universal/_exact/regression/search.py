@@ -19,6 +19,7 @@ FARTHEST = 40.0  # standard errors from the fit, at which an end is taken to be 
 MAX_RUNS, MAX_ITERATIONS = 10, 30  # of SLSQP, and in each run
 FIRST_REACH = 0.7  # of a run, along each variable
 MAX_SHORTENINGS = 100  # of a step
+MAX_RETURNS, ON_NULL = 30, 1e-3  # steps back to a curved null, and the standard errors left
 
 #: A function of the search's variables, and its gradient.
 Smooth = tuple[Callable[[np.ndarray], float], Callable[[np.ndarray], np.ndarray]]
@@ -77,9 +78,9 @@ class Point:
         if self._entry.value.is_linear or not along_slopes.any():
             return gradient
         move = np.linalg.solve(self.jacobian, along_slopes)
-        step = 1e-3 / np.linalg.norm(np.linalg.solve(self._centre.root, move))
-        ahead, behind = (self._entry.slopes(self.x + each * move) for each in (step, -step))
-        return gradient + self._side * (ahead - behind) / (2 * step)
+        step = 1e-4 / np.linalg.norm(np.linalg.solve(self._centre.root, move))
+        ahead = self._entry.slopes(self.x + step * move)
+        return gradient + self._side * (ahead - self.slopes) / step
 
 
 class Search(ABC):
@@ -224,18 +225,32 @@ class Search(ABC):
         """Take a step, or as much of it as the likelihood suggests that the e-value allows."""
         return self._shortened(middle, step, self.radius**2 / 2, 0.8)
 
+    def _returned(self, middle: np.ndarray, variables: np.ndarray) -> np.ndarray:
+        """Go back to the entry's value at `middle`, which a level step leaves if it is curved."""
+        if self.entry.value.is_linear:
+            return variables
+        gap, gradient = self._beyond(self._distance(self.point(middle).value))
+        for _ in range(MAX_RETURNS):
+            if abs(gap(variables)) < ON_NULL:
+                return variables
+            normal = gradient(variables)
+            step = gap(variables) * normal / (normal @ normal)
+            variables = variables - step / max(2 * float(np.linalg.norm(step)), 1)
+        raise Unsettled
+
     def _edge(self, middle: np.ndarray, step: np.ndarray, most: float) -> np.ndarray:
-        """Go along a step until the log e-value reaches some level, or as far as it goes."""
+        """Follow a null along a step until the log e-value reaches some level, or it ends."""
 
         def excess(length: float) -> float:
-            point = self.point(middle + length * step)
+            point = self.point(self._returned(middle, middle + length * step))
             bound = self.centre.log_fixed_numerator - point.log_likelihood
             return min((bound if bound > most + 10 else point.log_e_value) - most, 30.0)
 
         if excess(0) >= 0:
             return middle
         far = next((length for length in (1.0, 2.0) if excess(length) > 0), None)
-        return middle + (2.0 if far is None else optimize.brentq(excess, 0, far, xtol=0.04)) * step
+        length = 2.0 if far is None else optimize.brentq(excess, 0, far, xtol=0.04)
+        return self._returned(middle, middle + length * step)
 
     def _level(self, step: np.ndarray) -> np.ndarray:
         """Take from steps of the variables the part that moves the entry, and the z-score."""

@@ -91,12 +91,16 @@ class Simulated:
 
 @dataclass(frozen=True)
 class RefitTails(RegressionEntry):
-    """The tests of a parameter or a contrast of a regression, by simulation."""
+    """The tests of any smooth entry of a regression, by simulation."""
 
     @cached_property
     def refits(self) -> Refits:
         """The statistic."""
-        return Refits(self.centre.model, self.slopes(self.centre.x))
+        return Refits(self.centre.model, self.value, self.slopes(self.centre.x))
+
+    def _roots(self, outcomes: Outcomes, point: Point) -> np.ndarray:
+        information = point.jacobian.T @ point.member.information @ point.jacobian
+        return self.refits.roots(outcomes, point.x, 1 / np.sqrt(information.diagonal()))
 
     def _uniforms(self, stream: int, count: int) -> list[np.ndarray]:
         rng = seeded_rng(self.centre.seed, stream)
@@ -116,7 +120,7 @@ class RefitTails(RegressionEntry):
     def simulate(self, point: Point, side: int) -> Simulated:
         """Simulate the root at a member, with more draws if the first are too coarse."""
         model = self.centre.model
-        (observed,) = side * self.refits.roots([rows.y[None] for rows in model.variables], point.x)
+        (observed,) = side * self._roots([rows.y[None] for rows in model.variables], point)
         count = int(np.clip(WORK / model.n_rows, FEWEST_DRAWS, MOST_DRAWS))
         found = self._simulated(point, side, observed, count)
         scale = max(found.tail, special.ndtr(-min(observed, self.critical)))
@@ -145,7 +149,7 @@ class RefitTails(RegressionEntry):
         log_weights = self.refits.log_likelihoods(outcomes, point.x[None])[0] - log_densities
         # A draw that the density cannot score is counted at its heaviest, and in the tail.
         is_unscored = ~(log_weights < np.inf)
-        roots = np.where(is_unscored, np.inf, side * self.refits.roots(outcomes, point.x))
+        roots = np.where(is_unscored, np.inf, side * self._roots(outcomes, point))
         weights = np.where(is_unscored, 1 / CHANCES[0], np.exp(log_weights))
         return Simulated(observed, roots, weights, point.member.lost)
 
@@ -158,7 +162,7 @@ class RefitTails(RegressionEntry):
         ahead, behind = self.refits.log_likelihoods(
             outcomes, np.array([point.x + step, point.x - step])
         )
-        scores, roots = side * (ahead - behind) / 2e-4, side * self.refits.roots(outcomes, point.x)
+        scores, roots = side * (ahead - behind) / 2e-4, side * self._roots(outcomes, point)
         stretch = np.sqrt(np.mean(roots**2) / np.mean(scores**2)) - 1
         return float(np.nan_to_num(np.mean(roots - scores) + self.critical * stretch))
 
@@ -203,7 +207,9 @@ class _Search(Search):
         lengths = np.linalg.norm(steps, axis=1)
         is_nuisance = lengths > 1e-6 * np.linalg.norm(self.root, axis=1)
         steps = np.c_[steps / lengths[:, None], np.zeros(self.size)][is_nuisance]
-        edges = np.array([self._toward(middle, step) for step in (*steps, *-steps)])
+        edges = np.array(
+            [self._returned(middle, self._toward(middle, step)) for step in (*steps, *-steps)]
+        )
         scores = np.array([self.entry.heaviness(self.point(each), self.side) for each in edges])
         ahead, behind = np.split(edges, 2)
         rises = np.subtract(*np.split(scores, 2))

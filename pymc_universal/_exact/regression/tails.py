@@ -265,14 +265,9 @@ class _Search(Search):
 
         With few outcomes the tail moves in jumps, and has peaks that no gradient leads to.
         """
-        distance = self._distance(self.point(middle).value)
-        outward = np.append(-self.side * self._across / self._error / self.radius, 0)
 
         def p_value(variables: np.ndarray) -> float:
-            for _ in range(4):  # These steps return to the null, if it is curved.
-                gap = distance - self._distance(self.point(variables).value)
-                if abs(gap) > 1e-4:
-                    variables = variables + gap * outward
+            variables = self._returned(middle, variables)
             if self._is_hopeless(variables):
                 return 0.0
             point = self.point(variables)

@@ -121,6 +121,8 @@ def supremum(
     search that has not settled after `most` starts has failed. One that passes `ceiling` may stop
     there, with a value of inf.
     """
+    if region.poles:
+        return _with_poles(data, region, rng, near, floor, most, ceiling)
     if may_be_unbounded(data, region):
         return Supremum.infinite(data, region)
     with np.errstate(all="ignore"):
@@ -136,6 +138,28 @@ def supremum(
             modes = partial(with_reflections, held, region.box, fit.peaks[0], fit.equivalent_modes)
             fit = replace(fit, _modes=Lazy(modes))
         return _past_prior_bounds(data, subregion, rng, fit, floor)
+
+
+def _with_poles(
+    data: Subset,
+    region: Region,
+    rng: np.random.Generator,
+    near: Supremum | None,
+    floor: float,
+    most: int,
+    ceiling: float,
+) -> Supremum:
+    """Add its poles to a region.
+
+    Validity: a search stays on the side of a pole that has the likelihood's peak. The likelihood
+    falls away from there, so the members on the other side are no likelier than the pole's best.
+    """
+    fit = supremum(data, replace(region, poles=()), rng, near, floor, most, ceiling)
+    for pole in region.poles:
+        if fit.log_likelihood < math.inf:
+            at_pole = supremum(data, pole, rng, near, max(floor, fit.log_likelihood), most, ceiling)
+            fit = max(fit, at_pole, key=lambda each: each.log_likelihood)
+    return fit
 
 
 def suprema(

@@ -2,33 +2,29 @@
 
 import math
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.bounds import Bounds, Layout
 from pymc_universal._likelihood.functions import Lazy
 from pymc_universal._likelihood.moments import Draw, Moments, Prior
 from pymc_universal._likelihood.parameters import Parameters
-from pymc_universal._likelihood.region import Quantity
-from pymc_universal._model.analysis import concavity, linear, ranges
-from pymc_universal._model.analysis.discontinuities import ROUNDING, comparisons
-from pymc_universal._model.analysis.terms import ORDER
+from pymc_universal._likelihood.quantity import Divisor, Quantity
+from pymc_universal._model.analysis import linear, ranges
 from pymc_universal._model.analysis.transform import Centres, ParameterTransform
-from pymc_universal._model.compile import predictors
+from pymc_universal._model.compile import predictors, quantities
 from pymc_universal._model.compile.draws import draws_function
 from pymc_universal._model.compile.kind import Kind
 from pymc_universal._model.compile.likelihood import CompiledLikelihood
 from pymc_universal._model.compile.predictions import CompiledPredictions
 from pymc_universal._model.graphs import graph
-from pymc_universal._model.graphs.affine import is_affine
 from pymc_universal._model.graphs.dists import describe, dist_name
 from pymc_universal._model.graphs.functions import (
     Backend,
-    CompiledFunction,
     Decisions,
     Reader,
     compiling,
@@ -138,12 +134,15 @@ class CompiledModel:
         """Name the free variables that a variable is a function of."""
         return {free_rv.name for free_rv in self.model_graph.parents(self._expressions[name])}
 
-    def _shape(self, name: str) -> Reader:
-        return Reader(graph.rewrite([self._expressions[name].shape], self.centres.stand_ins))
+    def _shape_reader(self, expression: Variable) -> Reader:
+        return Reader(graph.rewrite([expression.shape], self.centres.stand_ins))
+
+    def _shape(self, expression: Variable) -> tuple[int, ...]:
+        return tuple(self._once(self._shape_reader, expression)()[0].tolist())
 
     def layout(self, name: str) -> Layout:
         """Return a variable's shape and labels."""
-        shape = tuple(self._once(self._shape, name)()[0].tolist())
+        shape = self._shape(self._expressions[name])
         dims = self.model_graph.dims.get(name) or (None,) * len(shape)
         labels = tuple(
             given if (given := self.coords.get(dim or "")) and len(given) == size else range(size)
@@ -159,67 +158,46 @@ class CompiledModel:
                 return support[0][at], support[1][at]
             lower, upper = self._once(self.transform.limits, name)()
             return np.maximum(support[0][at], lower), np.minimum(support[1][at], upper)
-        with compiling():
-            known = {}
-            for free_rv in self.model_graph.free_rvs:
-                variable = parameters.variables[free_rv.name]
-                low, high = (end[variable.natural].reshape(variable.shape) for end in support)
-                known[free_rv.value] = pt.constant(low), pt.constant(high)
-                # Arithmetic on intervals cannot see that a correlation is at most 1.
-                correlation = self._expressions.get(f"{free_rv.name}_corr")
-                if dist_name(free_rv.prior) == "LKJCholeskyCov" and correlation is not None:
-                    ones = pt.ones(self.layout(f"{free_rv.name}_corr").shape)
-                    known[correlation] = -ones, ones
-            ends = ranges.of(self._expressions[name], known, self.centres.stand_ins)
-            lower, upper = Reader(ends)()
+        return self._range(self._expressions[name], parameters, support)
+
+    @compiling()
+    def _range(self, expression: Variable, parameters: Parameters, support: Bounds) -> Bounds:
+        known = {}
+        for free_rv in self.model_graph.free_rvs:
+            variable = parameters.variables[free_rv.name]
+            low, high = (end[variable.natural].reshape(variable.shape) for end in support)
+            known[free_rv.value] = pt.constant(low), pt.constant(high)
+            # Arithmetic on intervals cannot see that a correlation is at most 1.
+            correlation = self._expressions.get(f"{free_rv.name}_corr")
+            if dist_name(free_rv.prior) == "LKJCholeskyCov" and correlation is not None:
+                ones = pt.ones(self.layout(f"{free_rv.name}_corr").shape)
+                known[correlation] = -ones, ones
+        lower, upper = Reader(ranges.of(expression, known, self.centres.stand_ins))()
         return lower.ravel().astype(float), upper.ravel().astype(float)
 
     def function(self, name: str) -> Quantity:
         """Return a variable as a function of the parameters, with its gradient."""
-        function, *traits = self._once(self._quantity, name)
-        return Quantity(function.bind(), math.prod(self.layout(name).shape), *traits)
+        return self._function(self._expressions[name], name)
 
-    def _quantity(self, name: str) -> tuple[CompiledFunction, bool, bool, bool]:
-        """Return the function and the traits of a `Quantity`."""
-        transform = self.transform
-        value = self._expressions[name]
-        moving = graph.dependents([value], transform.values)
-        jumps = any(graph.op_name(var) in (*ROUNDING, *ORDER, "Sign") for var in moving)
-        integers = any(not each.is_real for each in self.model_graph.parents(value))
-        if jumps or integers or "float" not in value.dtype:
-            raise UnsupportedModelError(
-                f"`{name}` changes in steps, so a restriction on it cannot be followed by "
-                "gradients. Restrict the smooth quantity that it is made from, with `Between`."
-            )
-        parts = _as_quotient(value, moving)
-        quotient = parts is not None
-        parts = parts or (value, pt.constant(1.0))
-        moving = graph.dependents([value, *parts], transform.values)
-        # A likelihood with one peak is concave in its locations, but not jointly with its scale.
-        linear = concavity.of(self.model_graph, comparisons(transform)).linear
-        is_linear = all(is_affine(part, moving) for part in parts)
-        broadcast = [pt.second(value, part).astype("float64") for part in parts]
-        top, bottom = transform.express(broadcast)
-        weights = [pt.vector(dtype="float64") for _ in range(2)]
-        total = top.ravel() @ weights[0] + bottom.ravel() @ weights[1]
-        (total,) = graph.rewrite([total], hook=graph.checks_as_values)
-        outputs = [top, bottom, graph.gradient(total, transform.z)]
-        function = CompiledFunction([transform.z, transform.fixed, *weights], outputs, "numpy")
-        return function, is_linear and self.parents(name) <= linear, is_linear, quotient
+    def _function(self, expression: Variable, name: str) -> Quantity:
+        function, traits = self._once(quantities.compiled, self.transform, expression, name)
+        return Quantity(function.bind(), math.prod(self._shape(expression)), *traits)
 
+    def logarithm(self, name: str) -> Quantity | None:
+        """Return a variable's log, if it is written as a power of a constant."""
+        exponent = self._once(quantities.logarithm, self.transform, self._expressions[name])
+        return None if exponent is None else self._function(exponent, name)
 
-def _as_quotient(value: Variable, moving: set[Variable]) -> tuple[Variable, Variable] | None:
-    """Write a ratio, or one such as `100 * (b / a - 1)`, as one expression over another."""
-    name = graph.op_name(value)
-    inputs = graph.value_inputs(value)
-    if name == "TrueDiv" and inputs[1] in moving:
-        return inputs[0], inputs[1]
-    varying = [each for each in inputs if each in moving]
-    if len(varying) != 1 or name not in ("Identity", "ViewOp", "Add", "Sub", "Mul", "Neg"):
-        return None
-    if (inner := _as_quotient(varying[0], moving)) is None:
-        return None
-    top, bottom = inner
-    scaled = bottom if name in ("Add", "Sub") else 1
-    terms = [top if each in moving else each * scaled for each in inputs]
-    return (top if name in ("Identity", "ViewOp") else value.owner.op(*terms)), bottom
+    def divisors(self, name: str) -> list[Variable]:
+        """List what a variable's formula divides by."""
+        return self._once(quantities.divisors, self.transform, self._expressions[name])
+
+    def with_divisors(self, name: str, parameters: Parameters, support: Bounds) -> Quantity:
+        """Return `function`, with the divisors that can change sign within some support."""
+        found, shape = [], self.layout(name).shape
+        for divisor in self.divisors(name):
+            lower, upper = self._range(divisor, parameters, support)
+            is_signed, is_by_entry = (lower < 0) & (upper > 0), self._shape(divisor) == shape
+            if is_signed.any() and (is_by_entry or len(lower) <= quantities.MAX_DIVISOR):
+                found.append(Divisor(self._function(divisor, name), is_signed, is_by_entry))
+        return replace(self.function(name), divisors=tuple(found))

@@ -124,8 +124,10 @@ class Averages:
             entries = pt.dot(self._means[1:] - self._means[:1], weights)
         else:
             averages = pt.dot(self._means, weights)
-            if scale == "log_odds_ratio":
-                averages = averages / (1 - averages)
-            entries = averages[1:] / averages[:1]
-            entries = entries if scale == "ratio" else pt.log(entries)
+            if scale == "ratio":
+                others, first = averages[1:], pt.broadcast_to(averages[:1], averages[1:].shape)
+                entries = others.ravel() / first.ravel()
+            else:
+                logs = pt.log(averages) - (pt.log1p(-averages) if scale == "log_odds_ratio" else 0)
+                entries = logs[1:] - logs[:1]
         return curve.with_entries(self._regression, self._model_graph, NAME, entries.ravel())

@@ -24,7 +24,7 @@ def value_range(
     model: CompiledModel, likelihood: Likelihood, name: str, effects: Collection[str]
 ) -> Bounds:
     """Return the lowest and highest value of each entry at which the likelihood is defined."""
-    support = _domain(likelihood, model.parents(name), effects)
+    support = domain(likelihood, model.parents(name), effects)
     return model.value_range(name, likelihood.parameters, support)
 
 
@@ -55,7 +55,7 @@ def wider_priors(
             hidden |= model.parents(name)
     if not hidden:
         return ()
-    lower, upper = _domain(likelihood, hidden, effects)
+    lower, upper = domain(likelihood, hidden, effects)
     is_wider = (lower < parameters.lower) | (upper > parameters.upper)
     found = []
     for name, variable in parameters.variables.items():
@@ -109,7 +109,7 @@ def _is_hidden(asked: Bounds, support: Bounds) -> np.ndarray:
     return is_below | is_above | covers
 
 
-def _domain(likelihood: Likelihood, names: Collection[str], effects: Collection[str]) -> Bounds:
+def domain(likelihood: Likelihood, names: Collection[str], effects: Collection[str]) -> Bounds:
     """Return the supports of all the natural values, with those of some variables widened."""
     parameters = likelihood.parameters
     probe = _Probe(likelihood, effects)

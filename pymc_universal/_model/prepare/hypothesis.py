@@ -87,7 +87,8 @@ def restricted(model: CompiledModel, likelihood: Likelihood, null: Mapping[Any, 
             'variable, as in `{"slope": 0}`, or bound it with `Between`.'
         )
     general = [n for n in bounds if needs_function(parameters.variables.get(n), bounds[n])]
-    region = restrict(parameters, bounds, {name: model.function(name) for name in general})
+    functions = {n: model.with_divisors(n, parameters, parameters.support) for n in general}
+    region = restrict(parameters, bounds, functions)
     statement = [line for name in bounds for line in shapes[name].describe(*bounds[name])]
     space = _space(model, parameters, bounds)
     return Null(likelihood, region, listed(statement), space, model, bounds)

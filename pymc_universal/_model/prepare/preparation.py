@@ -15,6 +15,7 @@ from pymc_universal._fit.estimators import bayesian, densities, estimate
 from pymc_universal._fit.report import ModelReport
 from pymc_universal._likelihood.bounds import Bounds, variable_names
 from pymc_universal._likelihood.interface import Likelihood
+from pymc_universal._likelihood.quantity import Quantity
 from pymc_universal._model.analysis import linear
 from pymc_universal._model.compile.model import CompiledModel
 from pymc_universal._model.data_checks import joint_outcomes, screening, shapes
@@ -246,6 +247,16 @@ class PreparedModel:
         compiled = self.restricted
         effects = [each.name for each in self.rewritten.effects]
         return domains.value_range(compiled, self.likelihood(compiled), name, effects)
+
+    def with_divisors(self, name: str) -> Quantity:
+        """Return a variable's function, with the divisors that can change sign in such ranges."""
+        compiled = self.restricted
+        likelihood = self.likelihood(compiled)
+        if not compiled.divisors(name):
+            return compiled.function(name)
+        effects = [each.name for each in self.rewritten.effects]
+        support = domains.domain(likelihood, compiled.parents(name), effects)
+        return compiled.with_divisors(name, likelihood.parameters, support)
 
     def priors_for(self, null: Mapping[str, Any]) -> tuple[WiderPrior, ...]:
         """Return wider priors for any variables whose bounds hide a null."""

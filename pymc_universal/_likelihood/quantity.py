@@ -1,0 +1,114 @@
+"""A function of the parameters, such as a Deterministic, and the poles at which it jumps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_universal._likelihood.functions import BoundFunction, Code, PartialFunction
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A variable as a quotient of two functions of the parameters.
+
+    Attributes
+    ----------
+    parts : BoundFunction
+        From `z`, `fixed` and weights for both parts: the parts, and their weighted gradient.
+    size : int
+        The number of entries.
+    affine : bool
+        Whether both parts are affine where the likelihood is concave, so that fixing the quotient
+        leaves one peak.
+    linear : bool
+        Whether both are affine in the free variables, whatever the likelihood's shape in those.
+    quotient : bool
+        Whether the divisor depends on the parameters.
+    divisors : tuple of Divisor
+        Those anywhere in its formula that can change sign, if they have been looked for.
+    """
+
+    parts: BoundFunction
+    size: int
+    affine: bool
+    linear: bool
+    quotient: bool
+    divisors: tuple["Divisor", ...] = ()
+
+    def values(self, z: np.ndarray, fixed: np.ndarray) -> np.ndarray:
+        """Evaluate the variable, flattened."""
+        top, bottom, _ = self.parts(z, fixed, *np.zeros((2, self.size)))
+        with np.errstate(all="ignore"):
+            return np.ravel(top / bottom)
+
+    @np.errstate(all="ignore")
+    def with_gradient(
+        self, z: np.ndarray, fixed: np.ndarray, entry: int
+    ) -> tuple[float, np.ndarray]:
+        """Evaluate and differentiate one entry."""
+        weights = np.zeros((2, self.size))
+        weights[0, entry] = 1
+        tops, bottoms, gradient = self.parts(z, fixed, *weights)
+        top, bottom = np.ravel(tops)[entry], np.ravel(bottoms)[entry]
+        if self.quotient:
+            weights[:, entry] = 1 / bottom, -top / bottom**2
+            gradient = self.parts(z, fixed, *weights)[2]
+        return top / bottom, gradient
+
+    def gradient(self, z: np.ndarray, fixed: np.ndarray, entry: int) -> np.ndarray:
+        """Differentiate one entry."""
+        return self.with_gradient(z, fixed, entry)[1]
+
+    def combined(self, of_top: float, of_bottom: float) -> "Quantity":
+        """Return a weighted sum of the two parts."""
+        parts = BoundFunction(_Combined(self.parts.code, of_top, of_bottom), self.parts.data)
+        return Quantity(parts, self.size, self.affine, self.linear, quotient=False)
+
+    def poles(self, entries: Sequence[int]) -> list[tuple["Quantity", int]]:
+        """List the divisors' entries that may be 0, and on which some entries depend."""
+        return [
+            (each.quantity, position)
+            for each in self.divisors
+            for position in (entries if each.is_by_entry else range(each.quantity.size))
+            if each.is_signed[position]
+        ]
+
+
+@dataclass(frozen=True)
+class Divisor:
+    """What a variable, or a part of it, is divided by.
+
+    Attributes
+    ----------
+    is_signed : numpy.ndarray
+        Marks the entries that can take either sign. Shape (quantity.size,).
+    is_by_entry : bool
+        Whether each entry of the variable reads only the entry in the same place.
+    """
+
+    quantity: Quantity
+    is_signed: np.ndarray
+    is_by_entry: bool
+
+
+@dataclass(frozen=True)
+class _Combined:
+    """The code of a weighted sum of two parts, over a bottom of 1."""
+
+    code: Code
+    of_top: float
+    of_bottom: float
+
+    def stage(self, *rest: np.ndarray) -> PartialFunction:
+        fixed, weights, _, *data = rest
+        parts = self.code.stage(fixed, self.of_top * weights, self.of_bottom * weights, *data)
+
+        def evaluate(z: np.ndarray) -> Sequence[np.ndarray]:
+            top, bottom, gradient = parts(z)
+            return self.of_top * top + self.of_bottom * bottom, np.ones(np.shape(top)), gradient
+
+        return evaluate
+
+    def stacked(self, count: int) -> None:
+        return None
