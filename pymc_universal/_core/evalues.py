@@ -32,3 +32,8 @@ def p_value(log_e_value: float) -> float:
 def log_inverse(p_value: float) -> float:
     """Return log(1 / p), which has the threshold of a log e-value. It is finite even at 0."""
     return -float(np.log(max(p_value, np.finfo(float).tiny)))
+
+
+def calibrated(p_value: float) -> float:
+    """Return the log of the e-value 1 / (2√p), whose mean is 1 if the p-value is uniform."""
+    return log_inverse(min(p_value, 1.0)) / 2 - float(np.log(2))

@@ -30,12 +30,17 @@ from pymc_universal._exact.regression.tails import ScoreTails
 from pymc_universal._exact.sandwich import Clusters
 from pymc_universal._exact.series.model import Series
 from pymc_universal._exact.series.tails import SeriesTails
+from pymc_universal._exact.studies.evidence import Evidence
+from pymc_universal._exact.studies.model import Studies
+from pymc_universal._exact.studies.tails import tails_of
+from pymc_universal._exact.tests import Tails
 from pymc_universal._exact.tolerances import EVENTS_EACH, OTHER_PEAK, RIVAL_PEAK, TIE
 from pymc_universal._exact.two_by_two import TableTails
 from pymc_universal._exact.two_cells import Cells
 from pymc_universal._exact.two_rates import RatioTails
 from pymc_universal._fit.denominator.supremum import supremum
 from pymc_universal._invariant.coefficient import Coefficient, Coefficients
+from pymc_universal._likelihood.moments import Moments
 from pymc_universal._likelihood.outcome import flat_values
 from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._likelihood.quantity import Quantity
@@ -115,8 +120,8 @@ class Laws:
         return ChiSquaredTails(found, value) if found else None
 
     @cached_property
-    def _is_drawn_as_written(self) -> bool:
-        """Whether new outcomes would leave the covariates as they are, and have a smooth law."""
+    def _has_smooth_law(self) -> bool:
+        """Whether each observed variable has one, and none is seen to read any outcome."""
         likelihood, model_graph = self._likelihood, self._compiled.model_graph
         irregular = (
             self._prepared.alternative is not self._compiled
@@ -129,13 +134,19 @@ class Laws:
             or self._parameters.discontinuities
             or is_funnel(likelihood.outcomes)
         )
+        return not irregular and all(map(has_known_law, model_graph.observed))
+
+    @cached_property
+    def _is_drawn_as_written(self) -> bool:
+        """Whether, too, new outcomes would surely leave the covariates as they are."""
+        likelihood = self._likelihood
         # One variable may read another of its length as a plain array, which the graph hides.
         lengths = [each.length for each in likelihood.outcomes]
         may_read_another = any(
             lengths.count(each.length) > 1 and set(each.covariate_columns) - {each.trials}
             for each in likelihood.outcomes
         )
-        return not (irregular or may_read_another) and all(map(has_known_law, model_graph.observed))
+        return self._has_smooth_law and not may_read_another
 
     def _coordinates(self, own: list[str]) -> list[Coordinates | None]:
         """Describe some variables, and then all the others."""
@@ -256,9 +267,10 @@ class Laws:
         return SeriesTails(series, value(series.origin), slopes, n_draws, self.seed)
 
     @cached_property
-    def _layout(self) -> Layout | None:
+    def _counts(self) -> tuple[Layout, Moments, Coordinates] | None:
+        """A mixed logistic or Poisson model: its layout, predictors and other variables."""
         compiled, model_graph = self._compiled, self._compiled.model_graph
-        if not (model_graph.effects and count_family(model_graph) and self._is_drawn_as_written):
+        if not (model_graph.effects and count_family(model_graph) and self._has_smooth_law):
             return None
         if (function := compiled.predictors(predictors.canonical_predictor)) is None:
             return None
@@ -266,7 +278,40 @@ class Laws:
         coefficients, others = self._coordinates(linear.coefficient_names(model_graph, pairs))
         if not (coefficients and others and coefficients.size):
             return None
-        return Layout.of(self._likelihood, function, coefficients, others)
+        layout = Layout.of(self._likelihood, function, coefficients, others)
+        return (layout, function, others) if layout else None
+
+    @property
+    def _layout(self) -> Layout | None:
+        return self._counts[0] if self._is_drawn_as_written and self._counts else None
+
+    @cached_property
+    def studies(self) -> Studies | None:
+        """The model as studies that each have two arms of counts.
+
+        The arms may be two variables, since their predictors are seen to differ by no covariate.
+        """
+        if not (self._counts and self._prepared.with_innovations is self._compiled):
+            return None
+        layout, predictors, others = self._counts
+        is_poisson = count_family(self._compiled.model_graph) == "Poisson"
+        found = Studies.of(layout, self._likelihood, predictors, others, is_poisson)
+        if found is None:
+            return None
+        # The user's groups must not join any studies.
+        pairs = set(zip(self.clusters.labels, found.cells % len(found.offsets), strict=True))
+        return found if len(pairs) == len(set(self.clusters.labels)) else None
+
+    def by_study(self, value: EntryValue, n_draws: int) -> Tails | None:
+        """Return the tails of such studies' mean effect, of their spread, or of a baseline."""
+        if not (self.studies and self._counts and value.is_linear):
+            return None
+        others, events = (
+            self._counts[2],
+            self.studies.totals(flat_values(self._likelihood.outcomes)),
+        )
+        points = np.array([others.natural(others.arbitrary(number)) for number in range(2)])
+        return tails_of(value, Evidence(self.studies, events), points, n_draws, self.seed)
 
     @cached_property
     def _grouped_centre(self) -> GroupedCentre | None:

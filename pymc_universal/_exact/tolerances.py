@@ -11,6 +11,8 @@ SEARCH_MARGIN = 0.012
 TAIL_MARGIN = 1.02
 #: Nats by which a search without gradients takes an e-value to be lower, for the same reason.
 EDGE_MARGIN = 0.3
+#: Those two for a meta-analysis of counts, whose many baselines are searched only roughly.
+STUDY_MARGIN, STUDY_EDGE_MARGIN = 1.05, 1.0
 #: The chance of the likeliest set of outcomes, above which a tail's jumps are too large to leave to
 #: a smooth search. The exact tail is then scanned too, and multiplied by the second number.
 COARSE, SCAN_MARGIN = 1e-6, 1.04
@@ -93,6 +95,13 @@ N_PROBES = 40
 #: The outcomes for each parameter that must differ from the commonest. With fewer, its tail can be
 #: heaviest where all the rates fall together, which those edges miss.
 EVENTS_EACH = 2
+#: For a meta-analysis of counts: the ratio of each τ that is tried to the last, those whose
+#: baselines are moved, and the members besides the fit that are simulated in full.
+SPREAD_FACTOR, N_CLIMBS, N_SIMULATED = 1.6, 2, 2
+#: The τ above which such a search is too rough, so that the tail is at least the sign test's.
+ROUGH_SPREAD = 5.0
+#: The standard errors from its estimate at which δ is tried, when τ is tested.
+CONTRAST_STEPS = -5.0, -2.5, 0.0, 2.5, 5.0
 #: For a series: the distances of ρ from its fit, over that at which its penalty starts; and the
 #: standard errors beyond the null's own value at which the entry is tried too.
 RADII, FURTHER_VALUES = (0.6, 1.2, 2.0), (0.4, 1.2)

@@ -83,7 +83,7 @@ class EntryTests:
         self.divided = Design(self.comparison, request.scheme, request.seed).divided
         self.splits: dict[int, tuple[SplitTest, list[Numerator]]] = {}
         self._held_out: dict[tuple[int, int], _HeldOut] = {}
-        self._plans: dict[tuple[str, bool, bool], Plan] = {}
+        self._plans: dict[tuple[str, bool, str | None], Plan] = {}
 
     @cached_property
     def coefficients(self) -> Coefficients | None:
@@ -113,7 +113,7 @@ class EntryTests:
                     found.add(entry)
         return found
 
-    def plan(self, entry: Entry, has_exact_test: bool = False) -> Plan:
+    def plan(self, entry: Entry, tail: str | None = None) -> Plan:
         """Return the plan of the test of an arbitrary value of an entry."""
         if self.closed_form(entry, 1.0):
             return choose(Structure(has_closed_form=True))
@@ -124,7 +124,7 @@ class EntryTests:
         key = (
             entry.name,
             self.request.scheme is None and place in likelihood.unidentified,
-            has_exact_test,
+            tail,
         )
         if key not in self._plans:
             z = parameters.base + 0.1 + 0.05 * np.sin(np.arange(len(parameters.base)))
@@ -134,7 +134,7 @@ class EntryTests:
             else:
                 values = self.functions[entry.name].values(z, parameters.nothing_fixed())
             design = self._design(entry, values[entry.position])
-            self._plans[key] = replace(design, has_exact_test=has_exact_test).plan
+            self._plans[key] = replace(design, tail=tail).plan
         return self._plans[key]
 
     def _design(self, entry: Entry, value: float) -> Design:

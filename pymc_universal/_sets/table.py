@@ -83,8 +83,9 @@ class Table:
                 estimate = self._estimate(entry, found)
                 self.exact[entry] = ExactEntry(found, domain, share, request.alpha, estimate)
         self._capped: set[Entry] = set()
-        self.plans = {entry: source.plan(entry, entry in self.exact) for entry in reading.entries}
-        needs_both = design.needs_e_value([each.tails.method for each in self.exact.values()])
+        methods = {entry: each.tails.method for entry, each in self.exact.items()}
+        self.plans = {entry: source.plan(entry, methods.get(entry)) for entry in reading.entries}
+        needs_both = design.needs_e_value(methods.values())
         self._by_e_value = [each for each in self.plans if needs_both or each not in self.exact]
         self.pooled = {e: plan.n_splits for e, plan in self.plans.items() if self._may_pool(e)}
         self._pools: dict[int, float] = defaultdict(float)
@@ -338,6 +339,10 @@ class Table:
                     own = self._own_term(entry, low, high, decides=False)
                     log = max(log, own.log + math.log(REPORTED_SHARE))
                 terms.append(Term(log, True))
+                continue
+            if entry in self.exact and NO_TEST in self.plans[entry].weights:
+                p_value = self.exact[entry].p_value(low, high) * self.share
+                terms.append(Term(evalues.calibrated(p_value) + math.log(self.share)))
                 continue
             terms.append(self._own_term(entry, low, high, decides))
             if entry in self.pooled and entry not in self.unidentified:

@@ -85,7 +85,7 @@ class Study:
         seed = arguments.seed(rng)
         comparison = pooled(copies, size, seed) if size else copies[0]
         chosen = ExactDesign(comparison, request, seed).of_null()
-        design = Design(comparison, request.scheme, seed, chosen is not None)
+        design = Design(comparison, request.scheme, seed, chosen.method if chosen else None)
         self.methods[(chosen or design.plan).method] = None
         if chosen and isinstance(chosen.test, PivotTest):
             chosen = replace(chosen, test=chosen.test.sharing(self._pivots))

@@ -48,14 +48,14 @@ class Design:
     ----------
     scheme : Scheme or None
         The splits, if the user has asked for the split test.
-    has_exact_test : bool
+    tail : str or None
         Whether an exact p-value decides, so that the e-value is only reported.
     """
 
     comparison: Comparison
     scheme: Scheme | None
     seed: int
-    has_exact_test: bool = False
+    tail: str | None = None
 
     @cached_property
     def plan(self) -> Plan:
@@ -89,7 +89,7 @@ class Design:
         divided = self.divided
         layout = moving.layout(divided)
         return Structure(
-            has_exact_test=self.has_exact_test,
+            tail=self.tail,
             n_coefficients=None if linear_null is None else linear_null.columns.shape[1],
             has_tangent=linear_null is not None and self._has_tangent(linear_null),
             is_smooth=bool(divided.null.bounds) and moving.is_smooth(divided),

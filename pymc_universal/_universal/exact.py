@@ -106,6 +106,9 @@ class ExactDesign:
             ways[plan.RUN_FORWARD] = laws.run_forward(value, n_draws)
         if plan.conditions_on_totals(*laws.within_groups(value)):
             ways[plan.GIVEN_TOTALS] = laws.given_totals(value)
+        elif laws.studies:
+            tails = laws.by_study(value, plan.n_sets_of_studies(len(laws.studies.offsets), share))
+            ways[plan.BY_STUDY if tails and tails.is_confined else plan.ONE_ARM] = tails
         if not any(ways.values()) and (regression := laws.regression):
             critical = float(stats.norm.isf(share * USUAL_ALPHA / 2))
             ways[plan.CONVOLVED] = entry = laws.convolved(value, critical)
@@ -138,7 +141,7 @@ class ExactDesign:
         if len(restricted) == 1 and not scan:
             name, position, low, high = restricted[0]
             found, model = self.of_entry(name, position, 1.0), self.comparison.model
-            if found and found.method == plan.QUADRATIC_FORM and model.switches_off(model.zeros):
+            if found and found.method in plan.OF_SCALES and model.switches_off(model.zeros):
                 # A scale has no values below 0, and there the F test may apply too.
                 ways[found.method] = RangeTest(found, -np.inf, high)
             elif found:

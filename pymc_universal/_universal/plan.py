@@ -33,6 +33,8 @@ CONDITIONAL = "the exact binomial law of one count, given the total of two"
 REFITTED = "the exact tail of the likelihood ratio, by simulation"
 CONVOLVED = "the exact tail of the efficient score, by convolution"
 GIVEN_TOTALS = "the exact tail of the efficient score, given the total of each group"
+BY_STUDY = "the exact tail of a random-effects statistic, by simulating the studies"
+ONE_ARM = "the exact binomial or Poisson law of one arm's count"
 #: Those ways, the sharpest first, each with its reason.
 TAILS = {
     CLOSED_FORM: "The null is about one number of a Normal linear model.",
@@ -48,11 +50,17 @@ TAILS = {
     REFITTED: "The rows are independent and not many, and their law has a scale or a shape.",
     CONVOLVED: "The rows are independent, and the null is about one number.",
     GIVEN_TOTALS: "The counts have group effects, and the null is about a contrast within groups.",
+    BY_STUDY: "Each study has two arms of counts, and the null is about their difference.",
+    ONE_ARM: "The null is about the baseline of a study, one of whose arms has no effect.",
 }
 #: The ways that have all of the error rate. Any other shares it with the e-value.
-WHOLE_ERROR_RATE = CLOSED_FORM, F_TEST, QUADRATIC_FORM, ACROSS_BLOCKS, CONDITIONAL
+WHOLE_ERROR_RATE = CLOSED_FORM, F_TEST, QUADRATIC_FORM, ACROSS_BLOCKS, CONDITIONAL, ONE_ARM
 #: The ways whose own estimate is reported. The likelihood's may lie outside a conditional interval.
-OWN_ESTIMATES = CLOSED_FORM, ACROSS_BLOCKS, GIVEN_TOTALS
+OWN_ESTIMATES = CLOSED_FORM, ACROSS_BLOCKS, GIVEN_TOTALS, ONE_ARM
+#: The ways that can test a group scale.
+OF_SCALES = QUADRATIC_FORM, BY_STUDY
+#: The ways for models whose baselines no other rows can teach, so that a split has no power.
+UNSPLIT = BY_STUDY, ONE_ARM
 #: Rows for each parameter of a law that has a shape. With fewer than the first, the score moves too
 #: much with the nuisance parameters. With more than the second, it is nearly as sharp as a refit.
 FEW_ROWS_EACH, MANY_ROWS_EACH = 10, 150
@@ -65,6 +73,9 @@ FEWEST_SERIES, MOST_SERIES, SERIES_EACH = 1500, 4000, 500
 #: Series times rows times lags: the work that is aimed for, and beyond which it takes too long.
 SERIES_WORK, MAX_SERIES_WORK = 400_000, 4_000_000
 MAX_LAGS = 4  # whose supremum is searched without gradients
+#: The sets of studies to simulate, likewise; and sets times studies: the aim, and the most.
+FEWEST_SETS, MOST_SETS, SETS_EACH = 4000, 20_000, 1500
+STUDY_WORK, MAX_STUDY_WORK = 160_000, 1_000_000
 #: The share of an entry's information within groups, below which the e-value is as sharp.
 LEAST_WITHIN = 0.4
 MAX_GROUPED = 200_000  # rows times coefficients, beyond which conditioning takes too long
@@ -86,8 +97,8 @@ class Structure:
     ----------
     is_split_requested : bool
         Whether the user's arguments ask for the split test.
-    has_exact_test : bool
-        Whether an exact p-value decides, so that the e-value is only reported.
+    tail : str or None
+        The way to the exact p-value, if one decides, so that the e-value is only reported.
     has_closed_form : bool
         Whether the null is a Normal linear model, and the alternative adds columns to it.
     is_identified : bool
@@ -109,7 +120,7 @@ class Structure:
     """
 
     is_split_requested: bool = False
-    has_exact_test: bool = False
+    tail: str | None = None
     has_closed_form: bool = False
     is_identified: bool = True
     n_coefficients: int | None = None
@@ -157,8 +168,10 @@ def choose(structure: Structure) -> Plan:
         return Plan({INVARIANT: 1.0}, "The null and the alternative are Normal linear models.")
     if not structure.is_identified:
         return Plan({NO_TEST: 1.0}, "The coefficient's column is a combination of the others.")
-    if structure.has_exact_test and structure.n_groups < 2:
+    if structure.tail and structure.n_groups < 2:
         return Plan({NO_TEST: 1.0}, "One unit cannot be split.")
+    if structure.tail in UNSPLIT:
+        return Plan({NO_TEST: 1.0}, "A study's baseline cannot be learnt from the others.")
     obstacle = _obstacle_to_moving(structure)
     is_linear = structure.n_coefficients is not None
     if obstacle and is_linear and not structure.has_tangent:
@@ -234,6 +247,12 @@ def n_series(n_rows: int, n_lags: int, share: float) -> int | None:
     count = min(max(SERIES_WORK // (n_rows * n_lags), FEWEST_SERIES), MOST_SERIES)
     count = max(count, round(SERIES_EACH / share))
     return count if n_lags <= MAX_LAGS and count * n_rows * n_lags <= MAX_SERIES_WORK else None
+
+
+def n_sets_of_studies(n_studies: int, share: float) -> int:
+    """Choose how many sets of studies to simulate at a share of α."""
+    count = max(min(STUDY_WORK // n_studies, MOST_SETS), FEWEST_SETS, round(SETS_EACH / share))
+    return min(count, MAX_STUDY_WORK // n_studies)
 
 
 def conditions_on_totals(share_within: float, n_rows: int, n_params: int) -> bool:

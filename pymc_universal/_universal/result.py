@@ -25,7 +25,7 @@ class UniversalResult(Evidence, HasReport, kind="universal_test"):
         Whether that is at most `alpha`.
     e_value, log_e_value : float
         An e-value against the null, and its log. It can be merged with others. Beside an exact
-        p-value it plays no part in the decision, and it is never widened.
+        p-value it plays no part in the decision. If no rows can be held out, it is 1 / (2√p).
     method : str
         The method that decided, in words.
     reason : str

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from pymc_universal._core import arguments, docstrings
+from pymc_universal._core import arguments, docstrings, evalues
 from pymc_universal._core.guarantees import weakest
 from pymc_universal._core.text import listed, shown
 from pymc_universal._exact.tests import RangeTest
@@ -19,7 +19,7 @@ from pymc_universal._model.prepare.full_fits import fit_subsample
 from pymc_universal._model.prepare.hypothesis import Null
 from pymc_universal._universal.design import Design
 from pymc_universal._universal.exact import Chosen, ExactDesign
-from pymc_universal._universal.plan import OWN_ESTIMATES, TAILS, WHOLE_ERROR_RATE
+from pymc_universal._universal.plan import NO_TEST, OWN_ESTIMATES, TAILS, WHOLE_ERROR_RATE
 from pymc_universal._universal.request import Request
 from pymc_universal._universal.result import UniversalResult
 
@@ -121,7 +121,7 @@ def run(null: Any, request: Request, *, with_estimate: bool = True) -> Universal
     plain = Comparison.of(*preparation.read(null, request.model, request.options))
     comparison = plain.bounded(request.smoothing, fit_subsample, request.seed)
     chosen = ExactDesign(comparison, request, request.seed).of_null()
-    design = Design(comparison, request.scheme, request.seed, chosen is not None)
+    design = Design(comparison, request.scheme, request.seed, chosen.method if chosen else None)
     evidence = design.evidence()
     found = evidence.run(request.threshold, request.for_each)
     report = comparison.report(evidence.units, found.fits)
@@ -143,6 +143,13 @@ def run(null: Any, request: Request, *, with_estimate: bool = True) -> Universal
     tail = chosen.run(found.log_e_value)
     is_alone = chosen.method in WHOLE_ERROR_RATE and not chosen.needs_e_value
     of_e_value = "proved" if is_alone else result.guarantee
+
+    def at(point: Mapping[Any, Any]) -> float:
+        return tail.at(_member(comparison.null, point))
+
+    if NO_TEST in design.plan.weights:
+        log_e_value = evalues.calibrated(tail.value)
+        result = replace(result, log_e_value=log_e_value, _at=lambda p: evalues.calibrated(at(p)))
     return replace(
         result,
         method=chosen.method,
@@ -150,7 +157,7 @@ def run(null: Any, request: Request, *, with_estimate: bool = True) -> Universal
         report=replace(report, maximum=weakest([chosen.test.guarantee, of_e_value]), units=""),
         exact_p_value=float(tail.value),
         widened=tail.widened or None,
-        _p_value_at=lambda point: tail.at(_member(comparison.null, point)),
+        _p_value_at=at,
     )
 
 
