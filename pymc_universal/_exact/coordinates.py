@@ -208,10 +208,15 @@ class EntryValue:
         """Return its change along each of some short moves, of shape (n_natural, n_moves)."""
         return np.array([self(natural + move) - self(natural - move) for move in moves.T]) / 2
 
-    def with_gradient(self, coordinates: Coordinates, x: np.ndarray) -> tuple[float, np.ndarray]:
-        """Differentiate a Deterministic along each natural value, or along `x` if that has none."""
+    def with_gradients(
+        self, coordinates: Coordinates, x: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Evaluate a Deterministic at points of shape (n_points, size), and differentiate it.
+
+        That is along each natural value, or along `x` where a coordinate has none.
+        """
         assert self.quantity is not None
-        z = self.base.copy()
-        z[coordinates.in_z] = coordinates.unstretched(x)
-        value, gradient = self.quantity.with_gradient(z, coordinates.released, self.position)
-        return value, gradient[coordinates.in_z]
+        z = np.tile(self.base, (len(x), 1))
+        z[:, coordinates.in_z] = coordinates.unstretched(x)
+        values, gradients = self.quantity.with_gradients(z, coordinates.released, self.position)
+        return values, gradients[:, coordinates.in_z]

@@ -155,11 +155,11 @@ class Fieller(EntryTails):
         peak, parts = self.fit.peaks[0], (gap(self.ratio, each) for each in (TOP, BOTTOM))
         nothing_fixed = np.full(len(self.points[0]), np.nan)
         found = [
-            part.quantity.with_gradient(peak.z, nothing_fixed, part.position)
+            part.quantity.with_gradients(peak.z[None], nothing_fixed, part.position)
             for part in parts
             if part.quantity
         ]
-        centre, slopes = map(np.array, zip(*found, strict=True))
+        centre, slopes = map(np.concatenate, zip(*found, strict=True))
         slopes = slopes if peak.basis is None else slopes @ peak.basis
         across = np.array([centre[1], -centre[0]]) @ slopes
         return centre, slopes @ across / np.linalg.norm(across)

@@ -442,10 +442,8 @@ class Laws:
         coordinates = entry.centre.model.coordinates
         if (coordinates.places < 0).any() or coordinates.size == 1:
             return None
-        # Validity: a curved null may have two peaks, as a product's does, and only one is followed.
-        region = entry.region if entry.value.is_linear else self._nulls(entry.value)
         return RefitTails(
-            entry.centre, entry.value, entry.lower, entry.upper, entry.critical, region
+            entry.centre, entry.value, entry.lower, entry.upper, entry.critical, entry.region
         )
 
     @property

@@ -43,22 +43,27 @@ class Quantity:
             return np.ravel(top / bottom)
 
     @np.errstate(all="ignore")
-    def with_gradient(
-        self, z: np.ndarray, fixed: np.ndarray, entry: int
-    ) -> tuple[float, np.ndarray]:
-        """Evaluate and differentiate one entry."""
+    def with_gradients(
+        self, points: np.ndarray, fixed: np.ndarray, entry: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Evaluate and differentiate one entry at many `z`, with shape (n_points, size)."""
         weights = np.zeros((2, self.size))
         weights[0, entry] = 1
-        tops, bottoms, gradient = self.parts(z, fixed, *weights)
-        top, bottom = np.ravel(tops)[entry], np.ravel(bottoms)[entry]
+
+        def of_part(weights: np.ndarray) -> list[np.ndarray]:
+            found = map(self.parts.stage(fixed, *weights), points)
+            rows = [(np.ravel(a)[entry], np.ravel(b)[entry], np.array(c)) for a, b, c in found]
+            return list(map(np.array, zip(*rows, strict=True)))
+
+        tops, bottoms, gradients = of_part(weights)
+        values = tops / bottoms
         if self.quotient:
-            weights[:, entry] = 1 / bottom, -top / bottom**2
-            gradient = self.parts(z, fixed, *weights)[2]
-        return top / bottom, gradient
+            gradients = (gradients - values[:, None] * of_part(weights[::-1])[2]) / bottoms[:, None]
+        return values, gradients
 
     def gradient(self, z: np.ndarray, fixed: np.ndarray, entry: int) -> np.ndarray:
         """Differentiate one entry."""
-        return self.with_gradient(z, fixed, entry)[1]
+        return self.with_gradients(z[None], fixed, entry)[1][0]
 
     def combined(self, of_top: float, of_bottom: float) -> "Quantity":
         """Return a weighted sum of the two parts."""

@@ -86,6 +86,7 @@ class Run:
         follow_up = alternative.follow_up if isinstance(alternative, InCalendarTime) else None
         # A run that began with a burn-in that only trained goes on so.
         has_own_burn_in = burn_in is not None or (earlier is not None and earlier.totals is None)
+        has_own_burn_in |= earlier is None and totals.may_be_survival(comparison)
         opened = None
         if not has_own_burn_in and isinstance(estimator, str) and estimator in ("auto", "map"):
             opened = totals.divisible(comparison)

@@ -39,6 +39,7 @@ def by_trial(comparison: Comparison, scheme: schemes.Scheme, seed: int) -> Compa
         or schemes.names_units(scheme)
         or n_rows >= max(MIN_ROWS, ROWS_PER_PARAMETER * comparison.size)
         or not _can_be_dealt_apart(comparison.alternative)
+        or totals.may_be_survival(comparison)
         or (opened := totals.divisible(comparison)) is None
         or not trials.are_divisible(opened.alternative)
     ):

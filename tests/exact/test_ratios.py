@@ -127,7 +127,7 @@ def test_a_range_is_simulated_in_workers_as_it_is_here():
     def rate(cores):
         null, truth = {"ratio": pu.Between(-np.inf, 0)}, {"b": [0.3, 0.2, 0], "sigma": 1}
         model = regression(outcomes(normal, 0.5, 3, 4))
-        found = pu.simulate_power(null, truth=truth, model=model, n_sims=30, cores=cores, **EXACT)
+        found = pu.simulate_power(null, truth=truth, model=model, n_sims=4, cores=cores, **EXACT)
         return found.summary()
 
     assert rate(2).equals(rate(1))

@@ -134,3 +134,18 @@ def test_the_size_on_a_curved_null(rng):
     print(f"\nA curved null: {np.sum(whole <= 0.05)} of 4000; {np.sum(at_truth <= 0.05)} at truth")
     assert (at_truth <= whole).all()
     assert is_within_level(np.sum(at_truth <= 0.05), len(sets))
+
+
+@pytest.mark.parametrize("means", [(0.1, -0.05), (-0.1, 0.05), (0.3, 0.35), (0.02, 0.5)])
+def test_a_products_interval_holds_both_branches_of_its_profile(means, rng):
+    y = stats.zscore(rng.normal(size=(25, 2))) + means
+    with pm.Model():
+        b = pm.Normal("b", shape=2)
+        pm.Normal("y", b[np.arange(50) % 2], pm.HalfNormal("sigma"), observed=y.ravel())
+        low, high = pu.confidence_set("b[0] * b[1]", random_seed=1).interval("b[0] * b[1]")
+    radius = np.sqrt(2 * np.expm1(stats.chi2.isf(0.05, 1) / 50))
+    edge = complex(*means) + radius * np.exp(1j * np.linspace(0, 2 * np.pi, 1000))
+    products = edge.real * edge.imag
+    assert low < 0.9 * products.min() + 0.1 * products.mean()
+    assert high > 0.9 * products.max() + 0.1 * products.mean()
+    assert high - low < 1.6 * np.ptp(products)

@@ -212,5 +212,6 @@ def test_the_size(name, count, tau, level, rng):
         )
         whole.append(chosen.run(0.0).value if at_truth[-1] < 0.2 else 1.0)
     rejected = np.sum(np.array([at_truth, whole]) <= 0.05, axis=1)
-    print(f"\n{name}, {count}, {tau}: {rejected} of 500; {np.sum(np.less(whole, at_truth))} below")
+    n_below = np.sum(np.less(whole, np.minimum(at_truth, 1)))
+    print(f"\n{name}, {count}, {tau}: {rejected} of 500; {n_below} below")
     assert all(is_within_level(each, len(sets)) for each in rejected)

@@ -96,6 +96,8 @@ FOUND = [
     ("universal_test", 310228),  # a probit whose priors have their centre far in a tail
     ("confidence_set", 310465),  # a REML t statistic whose tail is heaviest at the e-value's edge
     ("confidence_set", 310525),  # a range cut at a prior's bound, where the likelihood underflows
+    ("average_effect", 330317),  # a mixture's mean, which takes its shape from a scale
+    ("average_effect", 330659),  # a Gamma's mean, which PyMC multiplies by the sign of its scale
 ]
 
 

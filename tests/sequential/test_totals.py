@@ -42,6 +42,17 @@ def test_one_poisson_count_is_split_by_exposure():
     assert "exposure" in repr(result)
 
 
+@pytest.mark.parametrize(("most", "is_dealt"), [(1, False), (2, True)])
+def test_survival_times_in_poisson_form_are_not_dealt(most, is_dealt, rng):
+    times, events = rng.exponential(size=20), rng.permutation(np.arange(20) % (most + 1))
+    with pm.Model():
+        pm.Poisson("events", pm.LogNormal("hazard") * times, observed=events)
+        test = pu.split_lrt({"hazard": 1}, random_seed=1)
+        stream = pu.sequential_lrt({"hazard": 1}, random_seed=1)
+    assert (test.splits.n_units > 20) == is_dealt
+    assert (stream.checkpoint.totals is not None) == is_dealt
+
+
 def test_counts_that_may_be_each_others_covariates_are_not_dealt():
     cases = np.array([40, 60, 50, 45])
     with pm.Model():

@@ -74,7 +74,8 @@ class RegressionEntry:
 
     def _curved_slopes(self, x: np.ndarray) -> np.ndarray:
         coordinates = self.centre.model.coordinates
-        gradient, is_own = self.value.with_gradient(coordinates, x)[1], coordinates.places >= 0
+        (gradient,) = self.value.with_gradients(coordinates, x[None])[1]
+        is_own = coordinates.places >= 0
         if is_own.all():
             return gradient
         jacobian = np.where(is_own, np.eye(len(x)), self.centre.jacobian(x))

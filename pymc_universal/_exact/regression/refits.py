@@ -67,8 +67,7 @@ class Refits:
         """Return the entry, or a rising function of it, and its slopes. `x` is (n_sets, size)."""
         if self._is_straight:
             return x @ self._slopes, np.broadcast_to(self._slopes, x.shape)
-        found = (self.value.with_gradient(self.model.coordinates, each) for each in x)
-        values, gradients = map(np.array, zip(*found, strict=True))
+        values, gradients = self.value.with_gradients(self.model.coordinates, x)
         return values, gradients * self._stretch(x)[1]
 
     def _onto_null(self, points: np.ndarray, null: _Null) -> tuple[np.ndarray, np.ndarray]:

@@ -184,9 +184,13 @@ class Search(ABC):
 
     def _on_null(self, distance: float) -> np.ndarray:
         """Return the likeliest member whose value is at least some distance from the fit."""
+        start = np.append(-self.side * distance * self._across / self._error / self.radius, 0)
+        return self._onto_null(distance, start)
+
+    def _onto_null(self, distance: float, start: np.ndarray) -> np.ndarray:
+        """Climb to a peak of that null."""
         loss = self._likelihood(self.point(self.origin).log_likelihood, -1)
         tolerance = 1e-8 if self.size == 1 else 1e-4
-        start = np.append(-self.side * distance * self._across / self._error / self.radius, 0)
         start = self._shortened(self.origin, start, 2 * distance**2 + 1, 0.5)
         found = self._solve(loss, [self._beyond(distance)], start, (0, 0), tolerance)[1]
         if not math.isfinite(self.point(found).log_likelihood):

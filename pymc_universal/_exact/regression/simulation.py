@@ -8,13 +8,14 @@ with shared random numbers, show which way it is heaviest, and it is simulated i
 """
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy import special
 
-from pymc_universal._core.seeds import NOISE_D0, NOISE_D1, seeded_rng
+from pymc_universal._core.seeds import NOISE_D0, NOISE_D1, NULL_FIT, seeded_rng
 from pymc_universal._exact.regression.entry import RegressionEntry
 from pymc_universal._exact.regression.laws import Law, Quadrature
 from pymc_universal._exact.regression.refits import Outcomes, Refits
@@ -197,6 +198,18 @@ class _Search(Search):
     """Searches the edge of the set that the e-value allows."""
 
     entry: RefitTails
+
+    def _on_null(self, distance: float) -> np.ndarray:
+        """Validity: a curved null may have two peaks, as a product's does. So try other starts."""
+        found = [super()._on_null(distance)]
+        if self.entry.value.is_linear:
+            return found[0]
+        step = self._level(seeded_rng(self.centre.seed, NULL_FIT).normal(size=self.size + 1))
+        step *= np.linalg.norm(found[0]) / np.linalg.norm(step)
+        for start in (-found[0], step, -step):
+            with suppress(Unsettled):
+                found.append(self._onto_null(distance, start))
+        return max(found, key=lambda each: self.point(each).log_likelihood)
 
     def _heaviest(self, middle: np.ndarray, p_value: float) -> list[np.ndarray]:
         """List the members that may give more than a p-value, of which `middle` is the fit."""

@@ -214,7 +214,7 @@ def with_entries(
 
     def expression(model: pm.Model) -> Variable:
         own = {}
-        for each in model_graph.parents(entries):
+        for each in model_graph.inputs(entries):
             variable = model.named_vars[each.name]
             if hasattr(variable.type, "dims"):
                 variable = variable.transpose(*model_graph.dims[each.name]).values

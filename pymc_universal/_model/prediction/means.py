@@ -49,10 +49,20 @@ def of(dist: Variable) -> Variable:
     try:
         found = mean(dist)
         if not any(map(graph.is_random, graph.sources([found]))):
-            return found
+            return graph.rewrite([found], _signs(dist))[0]
     except (NotImplementedError, UndefinedMomentException):
         pass
     raise UnsupportedModelError(
         f"The mean of {describe(dist)} is not known. Make the curve at your points a "
         "`pm.Deterministic`, and pass its name to `confidence_set`."
     )
+
+
+def _signs(dist: Variable) -> dict[Variable, Variable]:
+    """Map to 1 the sign that PyMC gives a Gamma's shape, only to keep a negative scale invalid."""
+    if dist_name(dist) not in ("Gamma", "InvGamma"):
+        return {}
+    shape = graph.unwrapped(arguments(dist)[0])
+    factors = map(graph.unwrapped, shape.owner.inputs if graph.op_name(shape) == "Mul" else [])
+    signs = (each for each in factors if graph.op_name(each) == "Sign")
+    return {each: each.owner.inputs[0].ones_like() for each in signs}

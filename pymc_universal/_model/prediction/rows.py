@@ -61,7 +61,7 @@ def at_values(
 ) -> list[Variable]:
     """Put numbers in place of the free variables, other than those named in `but`."""
     constants = {}
-    for free_rv in model_graph.parents(*graphs):
+    for free_rv in model_graph.inputs(*graphs):
         if free_rv.name in but:
             continue
         number = pt.constant(np.asarray(values[free_rv.name], free_rv.value.dtype))

@@ -4,7 +4,16 @@ from dataclasses import replace
 
 from pymc_universal._likelihood import trials
 from pymc_universal._model.compile.row_terms import can_be_opened
+from pymc_universal._model.data_checks import exposures
 from pymc_universal._model.prepare.comparison import Comparison
+
+
+def may_be_survival(comparison: Comparison) -> bool:
+    """Tell whether some Poisson counts must not be dealt, since they may be survival times.
+
+    Validity: an exposure that ends at the event would tell the packets in D1 of an event in D0.
+    """
+    return bool(exposures.candidates(comparison.null.model.model_graph, comparison.null.likelihood))
 
 
 def divisible(comparison: Comparison) -> Comparison | None:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
 
 from pymc_universal._model.graphs import graph
 from pymc_universal._model.read.repairs import log_density
@@ -191,6 +192,11 @@ class ModelGraph:
     def parents(self, *graphs: Variable) -> list[FreeRV]:
         """List the free variables whose values flow into some graphs."""
         found = set(graph.sources(graphs))
+        return [free_rv for free_rv in self.free_rvs if free_rv.value in found]
+
+    def inputs(self, *graphs: Variable) -> list[FreeRV]:
+        """List those too that only lend some graphs their shape."""
+        found = set(ancestors(graphs))
         return [free_rv for free_rv in self.free_rvs if free_rv.value in found]
 
     def free_rv(self, name: str) -> FreeRV:
