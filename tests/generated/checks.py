@@ -12,7 +12,7 @@ import numpy as np
 from helpers import assert_inverts_the_test
 
 import pymc_universal as pu
-from generated import cases, writings
+from generated import cases, studies, writings
 from generated.watching import TOLERANCE, is_refusal, watched
 
 #: A valid e-value passes this for one true null in a million.
@@ -254,6 +254,18 @@ def derived(subject):
         assert at_truth <= result.p_value, f"p = {result.p_value:.4g} is below {at_truth:.4g}"
 
 
+def meta_analysis(subject):
+    """The seed's own studies get the exact tail, however they are written. Its truth is kept."""
+    model, truth = studies.build(subject.case.seed)
+    name = "tau" if subject.case.seed % 3 == 0 else "mu"
+    result = pu.universal_test({name: truth[name]}, **subject.options | {"model": model})
+    assert "simulating the studies" in result.method, f"the method is {result.method}"
+    assert result.p_value > 1e-4, "a true null has a tiny p-value"
+    if "baseline" in truth and result.p_value < 0.3:
+        at_truth = result.p_value_at(truth)
+        assert at_truth <= result.p_value, f"p = {result.p_value:.4g} is below {at_truth:.4g}"
+
+
 def confidence_sequence(subject):
     result = pu.confidence_sequence("x", **subject.options)
     lower, upper = (ends[~np.isnan(ends)] for ends in (result.lower, result.upper))
@@ -388,6 +400,7 @@ CHECKS = {
         confidence_set,
         group_scale,
         derived,
+        meta_analysis,
         summary,
         compare,
         select_model,
@@ -407,7 +420,10 @@ def run(name, subject, budget=BUDGET):
         or (check in SIMULATING and case.structure == "lag")  # A lag cannot be redrawn.
         or (check is simulate_power and subject.writing.excludes_truth)
     )
-    with warnings.catch_warnings(), watched(subject.truth, budget):
+    with (
+        warnings.catch_warnings(),
+        watched({} if check is meta_analysis else subject.truth, budget),
+    ):
         warnings.filterwarnings("error", module="pymc_universal")
         try:
             check(subject)

@@ -64,6 +64,15 @@ def test_a_systematic_sample_keeps_the_arms_balanced(rng):
         assert np.bincount(chosen).max() == -(-size // 90)
 
 
+def test_censored_groups_are_refused_with_a_remedy():
+    group = np.repeat(np.arange(7), 3)
+    with pm.Model() as model:
+        effects = pm.Normal("u", 0, pm.HalfNormal("tau"), shape=7)
+        pm.Censored("y", pm.Normal.dist(effects[group]), None, 1, observed=np.sin(group))
+    with pytest.raises(pu.UnsupportedModelError, match="Build it at each size"):
+        resized.with_groups(model, {"u"}, np.arange(12), group[:12])
+
+
 def test_a_model_with_other_groups_has_the_density_of_one_that_is_built_so():
     group, arm = np.repeat(np.arange(5), [2, 3, 2, 4, 2]), np.array([0, 1, 0, 1, 1.0])
     model, taken = clusters(group, arm), [3, 0, 3, 1, 2, 2, 4]

@@ -63,6 +63,8 @@ def with_groups(model: Any, effects: Collection[str], rows: np.ndarray, group: n
             raise not_resizable(f"two different things have {length} levels")
         replaced[index] = pt.constant(codes)
     resized = _rebuilt(model, kept, replaced)
+    if resized[observed.name].type.shape[0] not in (None, len(rows)):
+        raise not_resizable("its shapes are built in")
     for each in (each for each in model.free_RVs if each.name not in effects):
         if not np.array_equal(_shape(each), _shape(resized[each.name])):
             raise not_resizable(f"`{each.name}` has as many entries as there are groups or rows")
@@ -146,6 +148,8 @@ def _sizes(outputs: list[Variable]) -> Iterator[Variable]:
 
     for var in (each for each in graph.sources(outputs) if each.owner):
         if graph.is_random(var):
-            yield from walk([var.owner.op.size_param(var.owner)], inputs)
+            # A censored variable has no size of its own.
+            size = var.owner.op.size_param(var.owner)
+            yield from walk([] if size is None else [size], inputs)
         elif graph.op_name(var) in SHAPED:
             yield from walk(var.owner.inputs[SHAPED[graph.op_name(var)] :], inputs)
