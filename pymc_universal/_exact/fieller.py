@@ -39,7 +39,7 @@ def gap(ratio: EntryValue, direction: Direction) -> EntryValue:
 
 @dataclass(frozen=True)
 class Fieller(EntryTails):
-    """The tests and the set of a ratio, or of its exponential. `tails` is an arbitrary gap's.
+    """The tests and the set of a ratio. `tails` is an arbitrary gap's.
 
     Attributes
     ----------
@@ -52,7 +52,6 @@ class Fieller(EntryTails):
     """
 
     ratio: EntryValue
-    is_exponent: bool
     tails_of: Callable[[Direction], EntryTails | None]
     fit: Supremum | None
     points: np.ndarray
@@ -60,21 +59,19 @@ class Fieller(EntryTails):
     @classmethod
     def of(
         cls,
-        value: EntryValue,
+        ratio: EntryValue,
         comparison: Comparison,
         tests: Callable[[EntryValue], EntryTails | None],
     ) -> Self | None:
         """Describe an entry whose only pole is where its bottom is 0. `tests` gives any gap's."""
-        assert value.quantity is not None
-        logarithm = comparison.null.model.logarithm(value.name)
-        ratio = replace(value, source=logarithm or value.quantity)
-        (divisor, position), *others = value.quantity.poles([value.position])
+        assert ratio.quantity is not None
+        (divisor, position), *others = ratio.quantity.poles([ratio.position])
         parameters = comparison.null.likelihood.parameters
         moves = 0.3 * np.sin(np.outer([1.3, 2.3], 1 + np.arange(len(parameters.base))))
         points = np.array(
             [parameters.natural(z, parameters.nothing_fixed()) for z in parameters.base + moves]
         )
-        pole, bottom = replace(value, source=divisor, position=position), gap(ratio, BOTTOM)
+        pole, bottom = replace(ratio, source=divisor, position=position), gap(ratio, BOTTOM)
         if others or not all(math.isclose(pole(each), bottom(each)) for each in points):
             return None
         if (found := tests(gap(ratio, ARBITRARY))) is None:
@@ -84,9 +81,7 @@ class Fieller(EntryTails):
             return tests(gap(ratio, direction))
 
         fit = comparison.full_fit
-        return cls(
-            found.tails, found.method, found.robust, ratio, bool(logarithm), tails_of, fit, points
-        )
+        return cls(found.tails, found.method, found.robust, ratio, tails_of, fit, points)
 
     @property
     def may_be_cut(self) -> bool:
@@ -97,8 +92,7 @@ class Fieller(EntryTails):
     @np.errstate(all="ignore")
     def estimate(self) -> float:
         """The ratio of the two parts' own estimates."""
-        ratio = np.divide(self._estimate(TOP), self._estimate(BOTTOM))
-        return float(np.exp(ratio) if self.is_exponent else ratio)
+        return float(np.divide(self._estimate(TOP), self._estimate(BOTTOM)))
 
     def _estimate(self, direction: Direction) -> float:
         found = self.tails_of(direction)
@@ -124,8 +118,6 @@ class Fieller(EntryTails):
         return PValue(float(is_kept), lambda natural: float(is_kept))
 
     def _direction(self, value: float) -> Direction:
-        if self.is_exponent:
-            value = math.log(value) if value > 0 else -math.inf
         return (math.copysign(1, value), 0.0) if math.isinf(value) else (value, 1.0)
 
     def test(self, low: float, high: float, n_sides: int, log_e_value: float = 0.0) -> PValue:
@@ -205,4 +197,4 @@ class Fieller(EntryTails):
             reasons.append(reason)
         (low, high), has_pole = (top / bottom for top, bottom in ends), ends[0][1] * ends[1][1] < 0
         pieces = np.array([[-np.inf, high], [low, np.inf]] if has_pole else [[low, high]])
-        return intervals.common(np.exp(pieces) if self.is_exponent else pieces, whole), max(reasons)
+        return intervals.common(pieces, whole), max(reasons)

@@ -111,7 +111,7 @@ class ModelReport:
             ("Units", self.units),
             ("Integrated out", listed(self.integrated)),
             ("Summed out", listed(self.summed)),
-            ("Maximised over", cost if self.maximised else ""),
+            ("Maximised over", cost if self.maximised and not is_exact else ""),
         ]
 
 

@@ -11,6 +11,7 @@ from scipy import stats
 from pymc_universal._core import evalues
 from pymc_universal._core.parallel import one_thread
 from pymc_universal._exact.coordinates import EntryValue
+from pymc_universal._exact.exponential import Exponential
 from pymc_universal._exact.fieller import Fieller
 from pymc_universal._exact.laws import Laws
 from pymc_universal._exact.normal_linear import FTest
@@ -82,14 +83,21 @@ class ExactDesign:
         return bool(may_be_survival) or self._laws.has_rival_peaks()
 
     def of_entry(self, name: str, position: int, share: float) -> EntryTails | None:
-        """Return an entry's tests at a share of the error rate.
-
-        Validity: no search can cross a pole. An entry that has one gets Fieller's test, or none.
-        """
+        """Return an entry's tests at a share of the error rate."""
         if (laws := self._laws) is None:
             return None
-        value, tests = laws.value(name, position), partial(self._of_value, laws, share)
-        if value.quantity and value.quantity.poles([position]):
+        value = laws.value(name, position)
+        log = value.quantity and self.comparison.null.model.logarithm(name)
+        if not (value.quantity and log and log.linear):
+            return self._across_poles(laws, share, value)
+        log = replace(log, divisors=value.quantity.divisors)
+        found = self._across_poles(laws, share, replace(value, source=log, is_own=False))
+        return Exponential.of(found) if found else None
+
+    def _across_poles(self, laws: Laws, share: float, value: EntryValue) -> EntryTails | None:
+        """Validity: no search can cross a pole. An entry with one gets Fieller's test, or none."""
+        tests = partial(self._of_value, laws, share)
+        if value.quantity and value.quantity.poles([value.position]):
             return Fieller.of(value, self.comparison, tests)
         return tests(value)
 

@@ -30,6 +30,7 @@ def trials(events, share=0.0, sizes=SIZES, change=""):
     with pm.Model() as model:
         mu, tau = pm.Normal("mu", 0, 2), pm.HalfNormal("tau")
         pm.Deterministic("benefit", 1 - 2 * mu)
+        pm.Deterministic("odds_ratio", pm.math.exp(mu))
         if change == "heavy tails":
             effect = pm.StudentT("effect", 4, mu=mu, sigma=tau, shape=count)
         elif change == "moderator":
@@ -80,11 +81,15 @@ def test_a_plain_effect_is_found(events, share, change):
 
 
 def test_the_interval_is_near_the_conditional_likelihoods(events):
-    found = pu.confidence_set(["mu", "benefit"], model=trials(events), simultaneous=False, **QUIET)
+    found = pu.confidence_set(
+        ["mu", "benefit", "odds_ratio"], model=trials(events), simultaneous=False, **QUIET
+    )
     (low, high), wanted = found.interval("mu"), conditional_interval(events)
     assert low < wanted.mean() < high < 0
     assert 0.9 < (high - low) / np.ptp(wanted) < 1.4
     assert found.interval("benefit") == pytest.approx((1 - 2 * high, 1 - 2 * low))
+    assert found.interval("odds_ratio") == pytest.approx(np.exp([low, high]))
+    assert "power is low" not in str(found)
     assert found.p_value({"mu": high + 0.02}) < 0.05 < found.p_value({"mu": high - 0.05})
 
 
