@@ -341,7 +341,9 @@ class Table:
                 terms.append(Term(log, True))
                 continue
             if entry in self.exact and NO_TEST in self.plans[entry].weights:
-                p_value = self.exact[entry].p_value(low, high) * self.share
+                # Validity: one that was cut off at 1 says only that the entry's own is higher.
+                adjusted = self.exact[entry].p_value(low, high)
+                p_value = adjusted * self.share if adjusted < 1 else 1.0
                 terms.append(Term(evalues.calibrated(p_value) + math.log(self.share)))
                 continue
             terms.append(self._own_term(entry, low, high, decides))

@@ -49,7 +49,7 @@ class Design:
     scheme : Scheme or None
         The splits, if the user has asked for the split test.
     tail : str or None
-        Whether an exact p-value decides, so that the e-value is only reported.
+        The way to the exact p-value, if one decides, so that the e-value is only reported.
     """
 
     comparison: Comparison

@@ -220,3 +220,9 @@ def test_the_size(name, count, tau, level, rng):
     n_below = np.sum(np.less(whole, np.minimum(at_truth, 1)))
     print(f"\n{name}, {count}, {tau}: {rejected} of 500; {n_below} below")
     assert all(is_within_level(each, len(sets)) for each in rejected)
+
+
+def test_entries_with_no_evidence_have_an_e_value_below_1(events):
+    shares = special.logit((events[0] + 0.25) / SIZES[0])
+    found = pu.confidence_set("baseline", model=trials(events), **QUIET)
+    assert np.exp(found.log_e_value({"baseline": shares})) == pytest.approx(0.5)
