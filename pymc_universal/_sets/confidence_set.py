@@ -23,7 +23,6 @@ from pymc_universal._model.prediction import curve
 from pymc_universal._model.prepare import draws, estimates
 from pymc_universal._sets import targets
 from pymc_universal._sets.large_sample import Wald
-from pymc_universal._sets.linear_entry import LinearEntry
 from pymc_universal._sets.profile import Entry, EntrySet
 from pymc_universal._sets.reading import Reading
 from pymc_universal._sets.result import ConfidenceSet, VariableSets
@@ -180,7 +179,7 @@ def _report(tables: Sequence[Table]) -> ModelReport:
         field: tuple(dict.fromkeys(each for report in reports for each in getattr(report, field)))
         for field in ("integrated", "maximised", "lifted")
     }
-    if all(len(table.exact) == len(table.tests) for table in tables):
+    if all(len(table.exact) == len(table.domains) for table in tables):
         merged["units"] = ""
     return replace(reports[0], maximum=weakest(table.guarantee for table in tables), **merged)
 
@@ -193,7 +192,7 @@ def _with_limits(sets: dict[Entry, EntrySet], table: Table) -> dict[Entry, Entry
     # A band is drawn through its estimates at a few points, so it needs the finite ones of the fit.
     entries = [each for each in entries if each.name != curve.NAME]
     # A closed form is given only to an entry that has an estimate.
-    entries = [each for each in entries if not isinstance(table.tests[each], LinearEntry)]
+    entries = [each for each in entries if not table.source.closed_form(each, 1.0)]
     if not entries:
         return sets
     limits = estimates.at_places(comparison, [(each.name, each.position) for each in entries])

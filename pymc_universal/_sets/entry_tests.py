@@ -82,6 +82,8 @@ class EntryTests:
         self.comparison = self.plain.bounded(request.smoothing, fit_all_rows, request.seed)
         self.divided = Design(self.comparison, request.scheme, request.seed).divided
         self.splits: dict[int, tuple[SplitTest, list[Numerator]]] = {}
+        self._orders: moving.Paths | None = None
+        self._unfitted: dict[int, SplitTest] = {}
         self._held_out: dict[tuple[int, int], _HeldOut] = {}
         self._plans: dict[tuple[str, bool, str | None], Plan] = {}
 
@@ -179,18 +181,30 @@ class EntryTests:
             return math.nan  # So far from the data, the null's design has overflowed.
         return mixture.run(self.request.threshold).log_e_value
 
+    def bind(self, plan: Plan) -> None:
+        """Give a plan's methods the model's data, which may have changed when they are fitted."""
+        if MOVING in plan.weights and self._orders is None:
+            self._orders = moving.Paths.of(self.divided, self.request.seed)
+        if SPLIT in plan.weights:
+            self._split_test(plan.n_splits)
+
     @cached_property
     def _paths(self) -> list[Path]:
-        paths = moving.Paths.of(self.divided, self.request.seed)
-        return self.request.for_each(paths, range(paths.count), "Fitting the batches")
+        orders = self._orders or moving.Paths.of(self.divided, self.request.seed)
+        return self.request.for_each(orders, range(orders.count), "Fitting the batches")
+
+    def _split_test(self, count: int) -> SplitTest:
+        if count not in self._unfitted:
+            request, dimension = self.request, max(self.comparison.null.region.dimension - 1, 0)
+            scheme = request.scheme or Subsample(count)
+            self._unfitted[count] = default_test(self.comparison, scheme, dimension, request.seed)
+            _check_mixture(self._unfitted[count], dimension)
+        return self._unfitted[count]
 
     def _split(self, count: int) -> tuple[SplitTest, list[Numerator]]:
         if count not in self.splits:
-            request, dimension = self.request, max(self.comparison.null.region.dimension - 1, 0)
-            scheme = request.scheme or Subsample(count)
-            test = default_test(self.comparison, scheme, dimension, request.seed)
-            _check_mixture(test, dimension)
-            numerators = fit_numerators(test, request.for_each, range(test.n_splits))
+            test = self._split_test(count)
+            numerators = fit_numerators(test, self.request.for_each, range(test.n_splits))
             warn_of_poor_mixing(numerators)
             self.splits[count] = test.given(dict(enumerate(numerators))), numerators
         return self.splits[count]

@@ -92,13 +92,19 @@ class Table:
         for entry, count in self.pooled.items():
             self._pools[count] += share * self.plans[entry].weights[SPLIT]
         self.unidentified = source.unidentified([e for e in self.plans if e not in self.exact])
-        self.tests: dict[Entry, LinearEntry | EntryTest] = {}
-        for entry, domain in self.domains.items():
-            test = source.closed_form(domain, share)
-            self.tests[entry] = test or source.test(entry, self._weights(entry))
+        for entry in (each for each in self.plans if each not in self.unidentified):
+            source.bind(self.plans[entry])
+        self._tests: dict[Entry, LinearEntry | EntryTest] = {}
         self._boundaries: dict[tuple[Entry, float], UniversalResult | None] = {}
         self._failed: set[Entry] = set()
         self._log_e_values: dict[tuple[Entry, float, float], float] = {}
+
+    def _test(self, entry: Entry) -> LinearEntry | EntryTest:
+        """Return an entry's e-values. If it has exact p-values, they may never be asked for."""
+        if entry not in self._tests:
+            linear = self.source.closed_form(self.domains[entry], self.share)
+            self._tests[entry] = linear or self.source.test(entry, self._weights(entry))
+        return self._tests[entry]
 
     def _may_pool(self, entry: Entry) -> bool:
         """An entry keeps its own share if the split test cannot serve for all its values."""
@@ -145,7 +151,7 @@ class Table:
         portable = {
             entry: test
             for entry in self._by_e_value
-            if isinstance(test := self.tests[entry], EntryTest) and not test.invariant
+            if isinstance(test := self._test(entry), EntryTest) and not test.invariant
         }
         searched = parallel_map(
             _inverted,
@@ -158,12 +164,12 @@ class Table:
         # The rest of the work shares its fits and simulations, so it stays in one process.
         finished = parallel_map(
             lambda entry: self._finished(entry, by_entry.get(entry)),
-            list(self.tests),
+            list(self.domains),
             cores=1,
             progressbar=self.request.progressbar,
-            label=self._labels("Finding the set of", self.tests),
+            label=self._labels("Finding the set of", self.domains),
         )
-        return dict(zip(self.tests, finished, strict=True))
+        return dict(zip(self.domains, finished, strict=True))
 
     def _labels(self, action: str, entries: Iterable[Entry]) -> list[str]:
         """Describe the work on each entry, under the user's name for it."""
@@ -197,7 +203,7 @@ class Table:
         return replace(exact, pieces=intervals.union(both))
 
     def _by_its_e_value(self, entry: Entry, searched: EntrySet | None) -> EntrySet:
-        test = self.tests[entry]
+        test = self._test(entry)
         has_no_test = NO_TEST in self._weights(entry)
         if isinstance(test, LinearEntry):
             return EntrySet.whole(entry) if has_no_test else test.invert()
@@ -294,7 +300,7 @@ class Table:
 
     def _beyond(self, entry: Entry, limit: float, farthest: float) -> EntrySet:
         """Find the part of the set that is past a prior's bound, by the test of values there."""
-        test, wanted = self.tests[entry], (min(limit, farthest), max(limit, farthest))
+        test, wanted = self._test(entry), (min(limit, farthest), max(limit, farthest))
         if entry in self.unidentified:
             return EntrySet.whole(self.domains[entry])
         if entry in self.pooled and isinstance(test, EntryTest):
@@ -322,7 +328,7 @@ class Table:
         """Test some values by whatever `decides` each entry, or else by e-values alone."""
         terms: list[Term] = []
         pools: dict[int, Entry] = {}
-        for entry in (each for each in self.tests if each.name in bounds):
+        for entry in (each for each in self.domains if each.name in bounds):
             low, high = (float(end.flat[entry.position]) for end in bounds[entry.name])
             if high < self.domains[entry].lower or low > self.domains[entry].upper:
                 return [Term(math.inf)]
@@ -359,7 +365,7 @@ class Table:
 
     def _own_term(self, entry: Entry, low: float, high: float, decides: bool) -> Term:
         """Test one entry, leaving out any split test that it shares."""
-        test = self.tests[entry]
+        test = self._test(entry)
         if isinstance(test, LinearEntry):
             return Term(test.log_e_value(entry.between(low, high)))
         if low == high and (tested := self._on_boundary(entry, low)) is not None:

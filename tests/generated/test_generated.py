@@ -98,6 +98,7 @@ FOUND = [
     ("confidence_set", 310525),  # a range cut at a prior's bound, where the likelihood underflows
     ("average_effect", 330317),  # a mixture's mean, which takes its shape from a scale
     ("average_effect", 330659),  # a Gamma's mean, which PyMC multiplies by the sign of its scale
+    ("meta_analysis", 351021),  # a quadrature whose error depends on the sign of a scale
 ]
 
 

@@ -7,6 +7,7 @@ from helpers import mixture_model, normal_model, ols_maximum, rest
 from scipy import optimize, special, stats
 
 import pymc_universal as pu
+from pymc_universal._model.prepare.preparation import Options, PreparedModel
 from pymc_universal._model.prepare.rewriting import read_model
 
 QUICK = {"splits": 3, "random_seed": 0}
@@ -221,6 +222,30 @@ def test_the_range_of_a_deterministic(quantity, ends):
     np.testing.assert_allclose(
         np.ravel(form.value_range("q", parameters, parameters.support)), ends
     )
+
+
+@pytest.mark.parametrize("bounds", [(0, 4), (-1, 0), (1, 2)])
+def test_an_underflow_does_not_end_a_range(bounds, rng):
+    year, y = rng.normal(2000, 1, 60), rng.gamma(3, 1, 60)
+    with pm.Model() as model:
+        mean = pm.math.exp(pm.Normal("a", -3000, 3000) + pm.Uniform("b", *bounds) * year)
+        pm.Gamma("y", shape := pm.HalfNormal("shape"), shape / mean, observed=y)
+    prepared = PreparedModel(model, Options())
+    assert np.ravel(prepared.value_range("b")).tolist() == [-np.inf, np.inf]
+    assert np.ravel(prepared.value_range("shape")).tolist() == [0, np.inf]
+
+
+@pytest.mark.parametrize("n_rows", [24, 80])
+def test_a_set_keeps_its_e_values_when_the_model_gets_other_data(n_rows, rng):
+    x = rng.normal(size=n_rows)
+    with pm.Model():
+        slope = pm.Normal("slope", 0, pm.Data("width", 2.0))
+        log_rate = pm.Normal("intercept") + slope * pm.Data("x", x) + pm.Data("offset", 1.0)
+        pm.Poisson("y", pm.math.exp(log_rate), observed=rng.poisson(np.exp(1 + x / 2)))
+        expected = pu.confidence_set("slope", random_seed=0).log_e_value({"slope": 0})
+        found = pu.confidence_set("slope", random_seed=0)
+        pm.set_data({"x": -x, "width": 0.01, "offset": 3.0})
+    assert found.log_e_value({"slope": 0}) == expected
 
 
 @pytest.mark.slow

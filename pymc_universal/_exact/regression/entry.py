@@ -64,7 +64,7 @@ class RegressionEntry:
 
     def slopes(self, x: np.ndarray) -> np.ndarray:
         """Return the entry's gradient along θ, at some search coordinates."""
-        return self._linear_slopes if self.value.is_linear else self._curved_slopes(x)
+        return self._linear_slopes if self.value.is_linear else self.curved_at(x)[1]
 
     @cached_property
     def _linear_slopes(self) -> np.ndarray:
@@ -72,14 +72,15 @@ class RegressionEntry:
         natural = model.coordinates.natural(self.centre.x)
         return self.value.slopes(natural, model.frame * LONG_STEP) / LONG_STEP
 
-    def _curved_slopes(self, x: np.ndarray) -> np.ndarray:
+    def curved_at(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return the value of an entry that is not linear, and that gradient."""
         coordinates = self.centre.model.coordinates
-        (gradient,) = self.value.with_gradients(coordinates, x[None])[1]
+        (value,), (gradient,) = self.value.with_gradients(coordinates, x[None])
         is_own = coordinates.places >= 0
-        if is_own.all():
-            return gradient
-        jacobian = np.where(is_own, np.eye(len(x)), self.centre.jacobian(x))
-        return np.linalg.lstsq(jacobian.T, gradient)[0]
+        if not is_own.all():
+            jacobian = np.where(is_own, np.eye(len(x)), self.centre.jacobian(x))
+            gradient = np.linalg.lstsq(jacobian.T, gradient)[0]
+        return float(value), gradient
 
     def score(self, member: Member, slopes: np.ndarray) -> Score:
         """Return the statistic at a member, against a rise along some slopes."""

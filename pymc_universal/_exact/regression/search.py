@@ -17,7 +17,7 @@ from pymc_universal._exact.tolerances import CONFINING_SHARE, OTHER_PEAK, SEARCH
 
 FARTHEST = 40.0  # standard errors from the fit, at which an end is taken to be that of the range
 MAX_RUNS, MAX_ITERATIONS = 10, 30  # of SLSQP, and in each run
-FIRST_REACH = 0.7  # of a run, along each variable
+FIRST_REACH = 1.5  # of a run, along each variable
 MAX_SHORTENINGS = 100  # of a step
 MAX_RETURNS, ON_NULL = 30, 1e-3  # steps back to a curved null, and the standard errors left
 
@@ -30,7 +30,10 @@ class Unsettled(Exception):
 
 
 class Point:
-    """One member, with all that a search may ask of it. Gradients are along θ."""
+    """One member, with all that a search may ask of it. Gradients are along θ.
+
+    `value` and `slopes` are the entry's.
+    """
 
     def __init__(self, entry: RegressionEntry, side: int, x: np.ndarray) -> None:
         self._entry, self._side, self.x = entry, side, x
@@ -39,17 +42,15 @@ class Point:
         self.log_likelihood, self.likelihood_gradient = self._centre.model.log_likelihood(
             self.natural
         )
-        self.value = entry.value(self.natural)
+        if entry.value.is_linear:
+            self.value, self.slopes = entry.value(self.natural), entry.slopes(x)
+        else:
+            self.value, self.slopes = entry.curved_at(x)
 
     @cached_property
     def member(self) -> Member:
         """The laws of the rows."""
         return self._centre.member(self.natural)
-
-    @cached_property
-    def slopes(self) -> np.ndarray:
-        """The entry's gradient."""
-        return self._entry.slopes(self.x)
 
     @cached_property
     def jacobian(self) -> np.ndarray:

@@ -6,7 +6,6 @@ found where it ends. If the two differ by other than was assumed, the search goe
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -73,7 +72,7 @@ class ScoreTails(RegressionEntry):
 
 
 class _KnownPeak(Exception):
-    """A search has come to where an earlier one ended."""
+    """A search has come to where an earlier one ended. The argument is that one's result."""
 
 
 class _Search(Search):
@@ -175,11 +174,15 @@ class _Search(Search):
             return self._solve(loss, constraints, start, z_range, watch=watch)
 
         def stop_at_known_peak(variables: np.ndarray) -> None:
-            if any(np.linalg.norm(variables - each) < SAME_MEMBER for _, each in found):
-                raise _KnownPeak
+            for peak in found:
+                if np.linalg.norm(variables - peak[1]) < SAME_MEMBER:
+                    raise _KnownPeak(peak)
 
         def from_step(step: np.ndarray) -> tuple[float, np.ndarray]:
-            return solve(self._toward(middle, step), first)
+            try:
+                return solve(self._toward(middle, step), first, stop_at_known_peak)
+            except _KnownPeak as known:
+                return known.args[0]
 
         found = [] if self.size > 1 else [solve(middle, first)]
         for step in self._directions():
@@ -188,8 +191,7 @@ class _Search(Search):
             if np.linalg.norm(found[-1][1] - found[-2][1]) < SAME_MEMBER:
                 break  # Opposite starts have met, so the statistic is nearly linear.
         for step in self._along_rows(middle):
-            with suppress(_KnownPeak):
-                found.append(solve(self._toward(middle, step), first, stop_at_known_peak))
+            found.append(from_step(step))
         found.sort(key=lambda each: each[0])
         calibrated: list[tuple[float, np.ndarray]] = []
         for number, (value, variables) in enumerate(found):

@@ -21,13 +21,13 @@ from pymc_universal._model.compile.draws import draws_function
 from pymc_universal._model.compile.kind import Kind
 from pymc_universal._model.compile.likelihood import CompiledLikelihood
 from pymc_universal._model.compile.predictions import CompiledPredictions
-from pymc_universal._model.graphs import graph
+from pymc_universal._model.graphs import graph, numpy_linker
 from pymc_universal._model.graphs.dists import describe, dist_name
 from pymc_universal._model.graphs.functions import (
     Backend,
+    CompiledFunction,
     Decisions,
     Reader,
-    compiling,
 )
 from pymc_universal._model.read.model_graph import ModelGraph
 from pymc_universal._model.rewrites import smoothing
@@ -160,20 +160,28 @@ class CompiledModel:
             return np.maximum(support[0][at], lower), np.minimum(support[1][at], upper)
         return self._range(self._expressions[name], parameters, support)
 
-    @compiling()
     def _range(self, expression: Variable, parameters: Parameters, support: Bounds) -> Bounds:
+        places = tuple((n, v.natural.start, v.shape) for n, v in parameters.variables.items())
+        lower, upper = self._once(self._range_function, expression, places).bind()(*support)
+        return lower.ravel().astype(float), upper.ravel().astype(float)
+
+    def _range_function(
+        self, expression: Variable, places: tuple[tuple[str, int, tuple[int, ...]], ...]
+    ) -> CompiledFunction:
+        """Compile an expression's range, given each variable's first natural value and shape."""
+        support = pt.vector(dtype="float64"), pt.vector(dtype="float64")
         known = {}
-        for free_rv in self.model_graph.free_rvs:
-            variable = parameters.variables[free_rv.name]
-            low, high = (end[variable.natural].reshape(variable.shape) for end in support)
-            known[free_rv.value] = pt.constant(low), pt.constant(high)
+        for name, first, shape in places:
+            free_rv = self.model_graph.free_rv(name)
+            low, high = (end[first : first + math.prod(shape)].reshape(shape) for end in support)
+            known[free_rv.value] = low, high
             # Arithmetic on intervals cannot see that a correlation is at most 1.
             correlation = self._expressions.get(f"{free_rv.name}_corr")
             if dist_name(free_rv.prior) == "LKJCholeskyCov" and correlation is not None:
                 ones = pt.ones(self.layout(f"{free_rv.name}_corr").shape)
                 known[correlation] = -ones, ones
-        lower, upper = Reader(ranges.of(expression, known, self.centres.stand_ins))()
-        return lower.ravel().astype(float), upper.ravel().astype(float)
+        ends = ranges.of(expression, known, self.centres.stand_ins)
+        return CompiledFunction(support, numpy_linker.inlined(ends))
 
     def function(self, name: str) -> Quantity:
         """Return a variable as a function of the parameters, with its gradient."""

@@ -142,22 +142,49 @@ class _Probe:
         for end in [*ends, math.inf]:
             if not math.isfinite(bound) or (bound == 0 and self._is_even(place)):
                 break
-            if not self._goes_on(
-                place, bound, list(self._beyond(variable, bound, side * end, side))
-            ):
+            if not self._goes_on(variable, place, bound, side * end):
                 break
             bound = side * end
         return bound
 
-    def _goes_on(self, place: int, bound: float, beyond: list[float]) -> bool:
-        """Tell whether the likelihood is defined at any of some values past a bound."""
-        if any(math.isfinite(self._at(z, place, v)) for v in beyond for z in self.points):
+    def _goes_on(self, variable: Parameter, place: int, bound: float, end: float) -> bool:
+        """Tell whether the likelihood may be defined past a bound, on the way to an end."""
+
+        def is_finite(values: list[float]) -> bool:
+            return any(math.isfinite(self._at(z, place, v)) for v in values for z in self.points)
+
+        side = 1 if end > bound else -1
+        beyond = list(self._beyond(variable, bound, end, side))
+        if is_finite(beyond):
             return True
-        # Validity: priors far from the data can make it underflow on both sides of the bound.
-        is_lost = all(self._at(z, place, bound) == -math.inf for z in self.points)
-        if not is_lost or bound in tolerances.NATURAL_ENDS or self.rows.likelihood.hand_written:
+        inside = bound
+        if not self.parameters.is_integer(variable):
+            inside -= side * tolerances.STEP_INSIDE * max(abs(bound), 1)
+        if self.rows.likelihood.hand_written or is_finite([bound, inside]):
             return False
-        return any(self._with(place, v).is_distribution(z) for v in beyond for z in self.points)
+        # Validity: far from the data it underflows on both sides, which says nothing of the bound.
+        # So it goes on, unless some distribution is seen to end there.
+        return not any(
+            self._is_defined(z, shrinkage, place, inside)
+            and not any(self._is_defined(z, shrinkage, place, each) for each in beyond)
+            for z in self.points
+            for shrinkage in tolerances.SHRINKAGES
+        )
+
+    @np.errstate(all="ignore")
+    def _is_defined(self, z: np.ndarray, shrinkage: float, place: int, value: float) -> bool:
+        """Tell whether a value gives a distribution, with the other values scaled by a factor."""
+        parameters, fixed = self.parameters, self.parameters.nothing_fixed()
+        natural = parameters.natural(z, fixed)
+        for each in parameters.variables.values():
+            if each.kind == "elementwise" and not parameters.is_integer(each):
+                fixed[each.natural] = shrinkage * natural[each.natural]
+        fixed[place] = value
+        rows = self.rows.fix(fixed)
+        try:
+            return rows.is_distribution(z) and not rows.fails(z)
+        except IndexError:
+            return False
 
     def _beyond(self, variable: Parameter, bound: float, end: float, side: int) -> Iterator[float]:
         if self.parameters.is_integer(variable):
@@ -178,8 +205,11 @@ class _Probe:
             size = abs(self.parameters.natural(z, self.parameters.nothing_fixed())[place])
             here = self._at(z, place, size)
             there = self._at(mirrored, place, -size)
-            is_equal = math.isclose(here, there, rel_tol=tolerances.SYMMETRY_ERROR)
-            if not (math.isfinite(here) and is_equal):
+            if not (math.isfinite(here) and math.isfinite(there)):
+                return False
+            # A quadrature's error may differ between the two.
+            error = self._with(place, size).shortfall(z)
+            if not math.isclose(here, there, rel_tol=tolerances.SYMMETRY_ERROR, abs_tol=error):
                 return False
         return True
 

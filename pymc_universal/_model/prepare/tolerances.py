@@ -11,6 +11,12 @@ NATURAL_ENDS = (-1.0, 0.0, 1.0)
 STEPS_PAST_BOUND = (1e-9, 1e-4, 0.1, 0.9, 10.0)
 #: The values of the other parameters at which each step is tried. Fewer, and it may be missed too.
 N_PROBES = 3
+#: The step back from a bound, relative to its size, at which a finite likelihood shows that the
+#: bound is what ends it. With a longer one, an underflow on the way could pass for an edge.
+STEP_INSIDE = 1e-9
+#: The factors on the other parameters, at which a likelihood that has underflowed is tried again.
+#: Without the second, a scale's range could be wider than it need be.
+SHRINKAGES = (1.0, 1e-6)
 #: Log-likelihoods this close, relatively, show that a scale's sign makes no difference. Higher,
 #: negative values that do matter are left out.
 SYMMETRY_ERROR = 1e-9
