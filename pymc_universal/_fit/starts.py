@@ -142,7 +142,7 @@ def _along_weak_scales(search: Search) -> list[np.ndarray]:
     box = search.region.box
     best = search.best
     starts = []
-    if search.region.constraints is None and math.isfinite(best.value):
+    if math.isfinite(best.value):
         for j in scales.weakest(best, box, SCALE_RADIUS):
             edge = scales.off_plateau(data, box, best, np.eye(len(best.z))[j])[j]
             starts += scales.better_along(search, j, edge, data.log_densities)
