@@ -81,7 +81,7 @@ def average_effect(
     Raises
     ------
     UnsupportedModelError
-        For a series, a censored or categorical outcome, or several outcomes.
+        For a series, a categorical outcome, or several outcomes.
     ValueError
         For an unknown column or level, or a covariate that cannot be varied on its own.
 
@@ -93,8 +93,9 @@ def average_effect(
     Notes
     -----
     Group effects are put at the mean of their population, so the result is for a typical group.
-    Binomial rows are weighted by their trials. The effect is causal only if the model adjusts for
-    every common cause of the covariate and the outcome.
+    Binomial rows are weighted by their trials, and a censored outcome's mean is that before
+    censoring. The effect is causal only if the model adjusts for every common cause of the
+    covariate and the outcome.
 
     References
     ----------

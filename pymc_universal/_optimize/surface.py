@@ -105,6 +105,8 @@ class _Surface:
         """Climb from the latest solution. None if that ends off the surface, or at a fold."""
         problem, origin = self.problem, self.last
         box = problem.box.holding(np.isin(np.arange(len(origin)), self.solved), origin)
+        if basis is not None and not np.isfinite(self.normals @ basis).all():
+            basis = None  # Far from the data, the equation's slopes have overflowed.
         if basis is not None:
             if basis.shape[1] == problem.box.free.sum():
                 basis = basis @ linalg.null_space(self.normals @ basis)

@@ -14,7 +14,8 @@ from pymc_universal._invariant import sparse_columns
 from pymc_universal._invariant.regression import LeastSquares, span
 from pymc_universal._model.analysis import linear
 from pymc_universal._model.analysis.tolerances import MAX_PARAMETERS
-from pymc_universal._model.prediction.curve import Affine, LinearModel
+from pymc_universal._model.prediction.affine import Affine
+from pymc_universal._model.prediction.curve import LinearModel
 
 #: A point needs no interval of its own if its slopes have this cosine with those of one that has.
 NEARLY_PARALLEL = 0.98

@@ -76,7 +76,7 @@ def confidence_band(
     Raises
     ------
     UnsupportedModelError
-        For a series, a censored or categorical outcome, or several outcomes.
+        For a series, a categorical outcome, or several outcomes.
     ValueError
         If `new_data` lacks a column, or holds a missing value or an unseen level.
 

@@ -233,3 +233,41 @@ def test_a_covariate_in_large_units_changes_nothing(family, peer):
         peer(formula.replace("grams", "lwt"), data).fit(disp=0).get_margeff(dummy=True).margeff[0]
     )
     assert found == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_rate_ratio_with_no_interaction_is_the_exponential_of_its_coefficient(rng):
+    x, arm, exposure = rng.normal(size=90), rng.integers(2, size=90), rng.uniform(1, 3, 90)
+    site = rng.integers(9, size=90)
+    y = rng.poisson(exposure * np.exp(0.4 * arm + 0.3 * x + rng.normal(0, 0.5, 9)[site]))
+    with pm.Model() as model:
+        b, u = pm.Normal("b", shape=3), pm.Normal("u", 0, pm.HalfNormal("tau"), shape=9)
+        rate = pm.math.exp(b[0] + b[1] * pm.Data("arm", arm) + b[2] * x + u[site])
+        pm.Poisson("y", exposure * rate, observed=y)
+    ratio = pu.average_effect("arm", model=model, contrast="ratio", **QUIET)
+    coefficient = pu.confidence_set("b[1]", model=model, **QUIET).summary()
+    assert "given the total" in ratio.method
+    ends = ["lower", "upper"]
+    assert_allclose(ratio.summary()[ends], np.exp(coefficient[ends]), rtol=2e-3)
+
+
+def test_a_rate_ratio_with_an_interaction_is_that_of_the_averages(rng):
+    data = pd.DataFrame({"x": rng.normal(size=90), "arm": rng.integers(2, size=90)})
+    data["y"] = rng.poisson(np.exp(1 + data.arm * data.x))
+    fit = smf.poisson("y ~ arm * x", data).fit(disp=0)
+    control, treated = (fit.predict(data.assign(arm=each)).mean() for each in (0, 1))
+    table = effects("arm", bambi.Model("y ~ arm * x", data, family="poisson"), contrast="ratio")
+    assert table.estimate.item() == pytest.approx(treated / control, rel=1e-3)
+
+
+@pytest.mark.long
+def test_a_censored_outcome_has_its_mean_before_censoring(rng):
+    arm, time, follow_up = rng.integers(2, size=120), *rng.exponential([[1], [3]], (2, 120))
+    time *= 1 + arm
+    data = pd.DataFrame({"arm": arm, "y": np.minimum(time, follow_up), "died": time < follow_up})
+    data["status"] = np.where(data.died, "none", "right")
+    model = bambi.Model("censored(y, status) ~ arm", data, family="exponential")
+    totals = data.groupby("arm")[["y", "died"]].sum()
+    control, treated = totals.y / totals.died
+    result = pu.average_effect("arm", model=model, **QUIET)
+    assert result.summary().estimate.item() == pytest.approx(treated - control, rel=1e-3)
+    assert "before censoring" in result.quantity

@@ -9,7 +9,7 @@ from scipy import special, stats
 from statsmodels.api import families
 
 import pymc_universal as pu
-from pymc_universal._model.prediction.curve import Affine
+from pymc_universal._model.prediction.affine import Affine
 from pymc_universal._prediction.bands import Band, from_anchors
 
 SEED = {"random_seed": 1}

@@ -13,9 +13,11 @@ from pymc_universal._model.analysis.transform import Centres
 from pymc_universal._model.graphs import graph
 from pymc_universal._model.graphs.functions import Reader, compiling
 from pymc_universal._model.prediction import curve, groups, means
+from pymc_universal._model.prediction.affine import Affine
 from pymc_universal._model.prediction.from_arrays import Arrays
 from pymc_universal._model.prediction.regression import Regression
 from pymc_universal._model.prediction.rows import NewData, Values, at_values
+from pymc_universal._model.prediction.tolerances import SAME_RATIO
 
 #: The name of the Deterministic that holds the effects.
 NAME = "the average effect"
@@ -67,6 +69,7 @@ class Averages:
         mean = curve.mean_at(rows, self._points[0])
         if not regression.is_bambi:
             mean = self._for_typical_group(mean, rows.batch_size, varied)
+        self._rows, self._mean = rows, mean
         self._means = rows.joined(mean).reshape((len(scenarios), -1))
         if self.typical and not regression.is_bambi:
             self._means = self._without_idle(self._means)
@@ -122,6 +125,8 @@ class Averages:
         """
         if scale == "difference":
             entries = pt.dot(self._means[1:] - self._means[:1], weights)
+        elif scale == "log_ratio" and (common := self._common_log_ratios(weights)) is not None:
+            entries = common
         else:
             averages = pt.dot(self._means, weights)
             if scale == "ratio":
@@ -131,3 +136,22 @@ class Averages:
                 logs = pt.log(averages) - (pt.log1p(-averages) if scale == "log_odds_ratio" else 0)
                 entries = logs[1:] - logs[:1]
         return curve.with_entries(self._regression, self._model_graph, NAME, entries.ravel())
+
+    def _common_log_ratios(self, weights: np.ndarray) -> Variable | None:
+        """Write the log ratios as contrasts of coefficients, if the rows of each average agree.
+
+        They do with a log link and no interaction. The ratio then reads no other coefficient.
+        """
+        n_rows = len(weights)
+        logs = self._rows.joined(means.log_by_row(self._mean)).reshape((-1, n_rows))
+        ratios = (logs[1:] - logs[:1]).ravel()
+        shapes = {u.value: self._points[0][u.name].shape for u in self._model_graph.parents(ratios)}
+        if (affine := Affine.measured(ratios, shapes)) is None:
+            return None
+        table = np.c_[affine.offset, affine.slopes]
+        table = table.reshape(-1, n_rows, table.shape[1])
+        firsts = (weights > 0).argmax(axis=0)
+        for first, is_counted in zip(firsts, weights.T > 0, strict=True):
+            if not np.allclose(table[:, is_counted], table[:, [first]], SAME_RATIO, 0):
+                return None
+        return affine.written(np.add.outer(n_rows * np.arange(len(table)), firsts).ravel(), shapes)

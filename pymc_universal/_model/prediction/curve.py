@@ -1,11 +1,10 @@
 """A model's mean at some new rows, as a function of its parameters."""
 
-import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -18,13 +17,13 @@ from pytensor.tensor.elemwise import Elemwise
 
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._model.analysis import linear
-from pymc_universal._model.analysis.tolerances import MAX_PARAMETERS
 from pymc_universal._model.analysis.transform import Centres
 from pymc_universal._model.graphs import graph
 from pymc_universal._model.graphs.affine import is_affine
 from pymc_universal._model.graphs.dists import arguments
-from pymc_universal._model.graphs.functions import CompiledFunction, Reader, compiling
+from pymc_universal._model.graphs.functions import Reader, compiling
 from pymc_universal._model.prediction import means, predictive
+from pymc_universal._model.prediction.affine import Affine, Function, compiled_if_affine
 from pymc_universal._model.prediction.from_arrays import Arrays
 from pymc_universal._model.prediction.regression import Regression
 from pymc_universal._model.prediction.rows import NewData, Rows, Values, at_values
@@ -36,21 +35,6 @@ from pymc_universal._model.read.model_graph import ModelGraph
 NAME = "the mean curve"
 #: The operations with which an inverse link begins.
 LINKS = ("Erf", "Erfc", "Exp", "Sigmoid", "Softplus")
-
-Function = Callable[[np.ndarray], np.ndarray]
-
-
-@dataclass(frozen=True)
-class Affine:
-    """The values ``offset + slopes @ θ``. Shapes (n_points,) and (n_points, n_coefficients)."""
-
-    offset: np.ndarray
-    slopes: np.ndarray
-
-    @classmethod
-    def of(cls, function: Function, size: int) -> Self:
-        """Measure an affine function of `size` coefficients."""
-        return cls(function(np.zeros(size)), linear.slopes(function, np.zeros(size)))
 
 
 @dataclass(frozen=True)
@@ -95,18 +79,14 @@ class Curve:
         predictor, self._link = self._predictor_and_link(mean)
         self.predictor = self.rows.joined(predictor)
         self._parents = self.model_graph.parents(self.predictor)
-        self._shapes = [self._points[0][each.name].shape for each in self._parents]
-        self.n_parameters = sum(map(math.prod, self._shapes))
+        self._shapes = {each.value: self._points[0][each.name].shape for each in self._parents}
+        self.n_parameters = sum(map(math.prod, self._shapes.values()))
 
     @cached_property
     @compiling()
     def affine(self) -> Affine | None:
         """The predictor, if it is affine in the free variables."""
-        if self.n_parameters > MAX_PARAMETERS:
-            return None
-        roots = [each.value for each in self._parents]
-        function = _if_affine(self.predictor, roots, self._shapes)
-        return None if function is None else Affine.of(function, self.n_parameters)
+        return Affine.measured(self.predictor, self._shapes)
 
     @compiling()
     def examples(self) -> np.ndarray:
@@ -169,8 +149,7 @@ class Curve:
         """Return the model with the predictor at some of the rows as the Deterministic `NAME`."""
         entries = self.predictor[places]
         if self.affine is not None:
-            flat = pt.concatenate([each.value.ravel() for each in self._parents])
-            entries = self.affine.offset[places] + pt.dot(self.affine.slopes[places], flat)
+            entries = self.affine.written(places, self._shapes)
         return with_entries(self.regression, self.model_graph, NAME, entries)
 
     @compiling()
@@ -193,9 +172,9 @@ class Curve:
         y, weights, *shapes = Reader(
             graph.rewrite([obs.data, scale, *(each.shape for each in roots)], stand_ins)
         )()
-        sizes = [tuple(each) for each in shapes]
+        sizes = dict(zip(roots, map(tuple, shapes), strict=True))
         kept = self.regression.likelihood.outcomes[0].columns[0]
-        of_rows, of_points = (_if_affine(each, roots, sizes) for each in (mean[kept], curve))
+        of_rows, of_points = (compiled_if_affine(each, sizes) for each in (mean[kept], curve))
         if not (of_rows and of_points and (np.isfinite(weights) & (weights > 0)).all()):
             return None
         return LinearModel(
@@ -203,7 +182,7 @@ class Curve:
             mean=of_rows,
             weights=weights[kept],
             is_scaled=not linear.has_known_scale(model_graph),
-            curve=Affine.of(of_points, sum(map(math.prod, sizes))),
+            curve=Affine.of(of_points, sum(map(math.prod, sizes.values()))),
         )
 
 
@@ -276,26 +255,3 @@ def _coefficients(mean: Variable, curve: Variable, values: Sequence[Variable]) -
 
     ends = [var for var in own | other if is_coefficient(var)]
     return [var for var in graph.sources([mean, curve], stop=ends) if var in ends]
-
-
-def _if_affine(
-    expression: Variable, roots: Sequence[Variable], shapes: Sequence[tuple[int, ...]]
-) -> Function | None:
-    """Compile an expression as a function of some variables' entries, if it is affine in them."""
-    ends = [0, *itertools.accumulate(map(math.prod, shapes))]
-    if not ends[-1] or any("float" not in each.dtype for each in roots):
-        return None
-    flat = pt.vector(dtype="float64")
-    holders = [each.type() for each in roots]
-    (expression,) = graph.rewrite([expression], dict(zip(roots, holders, strict=True)))
-    if not is_affine(expression, graph.dependents([expression], holders)):
-        return None
-    blocks = {
-        each: each.type.filter_variable(flat[start:stop].reshape(shape).astype(each.dtype))
-        for each, shape, (start, stop) in zip(
-            holders, shapes, itertools.pairwise(ends), strict=True
-        )
-    }
-    outputs = graph.rewrite([expression], blocks, graph.double_precision)
-    function = CompiledFunction([flat], outputs).bind().quietly()
-    return lambda at: np.array(function(at)[0])

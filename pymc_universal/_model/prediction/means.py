@@ -1,5 +1,6 @@
-"""The mean of an outcome's distribution."""
+"""The mean of an outcome's distribution. That of a censored one is its mean before censoring."""
 
+import pytensor.tensor as pt
 from pymc.distributions.moments.means import mean
 from pymc.exceptions import UndefinedMomentException
 from pytensor.graph.basic import Variable
@@ -7,33 +8,49 @@ from pytensor.graph.basic import Variable
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._model.analysis.structure import BELLS
 from pymc_universal._model.graphs import graph
-from pymc_universal._model.graphs.dists import arguments, describe, dist_name, parts
+from pymc_universal._model.graphs.dists import (
+    POSITIVE,
+    arguments,
+    censoring_bounds,
+    describe,
+    dist_name,
+    mean_and_shape,
+    parts,
+)
 
-POSITIVE = "Poisson", "NegativeBinomial", "Gamma", "Exponential", "LogNormal", "Weibull", "Hurdle"
+COUNTS = "Poisson", "NegBinomial", "Hurdle"
+POWERS = {"Abs": 1.0, "Reciprocal": -1.0, "Sqr": 2.0, "Sqrt": 0.5}
+
+
+def _uncensored(dist: Variable) -> Variable:
+    return parts(dist)[0] if censoring_bounds(dist) else dist
 
 
 def is_share(dist: Variable) -> bool:
     """Tell whether an outcome counts successes, so that its curve is that of one trial's chance."""
-    return dist_name(dist) in ("Binomial", "BetaBinomial")
+    return dist_name(_uncensored(dist)) in ("Binomial", "BetaBinomial")
 
 
 def is_chance(dist: Variable) -> bool:
     """Tell whether that curve is a chance."""
-    return is_share(dist) or dist_name(dist) in ("Bernoulli", "Beta")
+    return is_share(dist) or dist_name(_uncensored(dist)) in ("Bernoulli", "Beta")
 
 
 def is_positive(dist: Variable) -> bool:
     """Tell whether it is known to be above 0."""
-    return is_chance(dist) or dist_name(dist) in POSITIVE
+    return is_chance(dist) or dist_name(_uncensored(dist)) in (*COUNTS, *POSITIVE)
 
 
 def of(dist: Variable) -> Variable:
     """Return the mean; the centre of a symmetric law that may have none; or a trial's chance."""
+    dist = _uncensored(dist)
     name = dist_name(dist)
     if name in BELLS:
         return arguments(dist)[-2]
     if name in ("Bernoulli", "Binomial", "Poisson"):
         return arguments(dist)[-1]
+    if written := mean_and_shape(dist):
+        return written[0]
     if name == "BetaBinomial":
         _, successes, failures = arguments(dist)
         return successes / (successes + failures)
@@ -56,6 +73,33 @@ def of(dist: Variable) -> Variable:
         f"The mean of {describe(dist)} is not known. Make the curve at your points a "
         "`pm.Deterministic`, and pass its name to `confidence_set`."
     )
+
+
+def log_by_row(mean: Variable) -> Variable:
+    """Return the log of a positive mean, less any terms that are the same in every row."""
+    if all(mean.type.broadcastable):
+        return pt.constant(0.0, dtype="float64")
+    name, inputs = graph.op_name(mean), graph.value_inputs(mean) if mean.owner else []
+    if (inner := graph.unwrapped(mean)) is not mean and inner.ndim <= 1:
+        return log_by_row(inner)
+    if name == "Exp":
+        return _by_row(inputs[0])
+    if name == "Mul":
+        return sum(map(log_by_row, inputs))
+    if name == "TrueDiv":
+        return log_by_row(inputs[0]) - log_by_row(inputs[1])
+    if name == "Pow" and all(inputs[1].type.broadcastable):
+        return inputs[1] * log_by_row(inputs[0])
+    if name in POWERS:
+        return POWERS[name] * log_by_row(inputs[0])
+    return pt.log(abs(mean.astype("float64")))
+
+
+def _by_row(total: Variable) -> Variable:
+    """Leave out of a sum the terms that are the same in every row."""
+    if all(graph.unwrapped(total).broadcastable):
+        return pt.constant(0.0, dtype="float64")
+    return sum(map(_by_row, total.owner.inputs)) if graph.op_name(total) == "Add" else total
 
 
 def _signs(dist: Variable) -> dict[Variable, Variable]:

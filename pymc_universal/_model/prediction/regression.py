@@ -7,6 +7,7 @@ import numpy as np
 
 from pymc_universal._core.columns import Label
 from pymc_universal._core.errors import UnsupportedModelError
+from pymc_universal._model.graphs.dists import censoring_bounds, nested
 from pymc_universal._model.graphs.functions import compiling
 from pymc_universal._model.prediction import from_table, means, predictive
 from pymc_universal._model.prediction.from_arrays import Arrays
@@ -53,6 +54,12 @@ class Regression:
     def for_outcomes(cls, model: Any, options: preparation.Options) -> "Regression":
         """Read a model whose outcomes are to be predicted."""
         self = cls(model, options, "prediction_set")
+        (obs,) = self.prepared.rewritten.model_graph.observed
+        if any(map(censoring_bounds, nested(obs.dist))):
+            raise UnsupportedModelError(
+                f"`{obs.name}` is censored, so some outcomes were never seen, and `prediction_set` "
+                "needs them all. `confidence_band` gives intervals for a censored model's mean."
+            )
         with compiling():
             if self.is_bambi:
                 self.old_rows = Rows.observed(from_table.graph_of(self.model))
@@ -125,6 +132,8 @@ class Regression:
             return f"the chance that {self.name} is {categories[1]}"
         if means.is_share(self.old_rows.dist):
             return f"the chance of success in {self.name}"
+        if censoring_bounds(self.old_rows.dist):
+            return f"the mean of {self.name} before censoring"
         return f"the mean of {self.name}"
 
     @np.errstate(all="ignore")

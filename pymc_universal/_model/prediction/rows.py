@@ -16,7 +16,7 @@ from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._core.text import listed, shown
 from pymc_universal._likelihood.functions import BoundFunction
 from pymc_universal._model.graphs import graph, numpy_linker
-from pymc_universal._model.graphs.dists import describe, dist_name, nested, support_ndim
+from pymc_universal._model.graphs.dists import describe, support_ndim
 from pymc_universal._model.graphs.functions import CompiledFunction, Reader
 from pymc_universal._model.read.model_graph import ModelGraph, ObservedRV
 
@@ -42,11 +42,6 @@ def only_outcome(model_graph: ModelGraph, function: str) -> ObservedRV:
         raise UnsupportedModelError(
             f"`{obs.name}` is a series or one joint draw ({describe(obs.dist)}). `{function}` "
             "needs rows that could have come in any order. Write a Gaussian process with an HSGP."
-        )
-    if any(dist_name(each) == "Censored" for each in nested(obs.dist)):
-        raise UnsupportedModelError(
-            f"`{obs.name}` is censored, so some outcomes were never seen, and `{function}` needs "
-            "them all. `confidence_set` gives intervals for a censored model's parameters."
         )
     if obs.data.ndim != 1 or support_ndim(obs.dist) or obs.term is not None:
         raise UnsupportedModelError(

@@ -11,3 +11,6 @@ SAME_LINK = 1e-6
 #: The same for a row that is passed again as a new one. If larger, a covariate that new data cannot
 #: set could go unnoticed, and a new row would be given an old one's.
 SAME_ROW = 1e-9
+#: The relative difference up to which rows have the same ratio of two means. With more, one row's
+#: ratio would stand for an average that it is not.
+SAME_RATIO = 1e-10

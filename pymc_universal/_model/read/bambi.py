@@ -388,6 +388,8 @@ def _response_at(response: Any, table: pd.DataFrame, index: pd.Index) -> Any:
                 "of `new_data`, which is no count."
             )
         values = np.c_[0 * trials, trials].astype(old.dtype)
+    elif response.is_censored:
+        pass  # Only its mean before censoring is ever asked for.
     elif component.kind == "numeric" and old.ndim == 2 and (old[:, 1:] != old[0, 1:]).any():
         raise UnsupportedModelError(
             f"`{response.name}` has bounds or weights that differ by row, which cannot be set for "
