@@ -218,7 +218,7 @@ def confidence_set(subject):
 def group_scale(subject):
     """A scale of Normal effects is tested at its truth, and its set is the inverse of its test."""
     name = next((k for k in ("tau", "1|unit_sigma", "step") if k in subject.truth), None)
-    if name is None or subject.case.family != "Normal":
+    if name is None or subject.case.family not in ("Normal", "LogNormal"):
         return
     member = {k: value for k, value in subject.truth.items() if k != name}
     if "Intercept_centered" in member:

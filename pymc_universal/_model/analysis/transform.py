@@ -249,8 +249,12 @@ class ParameterTransform:
         terms = [free_rv.log_prior().sum() for free_rv in self.model_graph.free_rvs]
         total = sum([*terms, *self.model_graph.priors], pt.constant(0.0, dtype="float64"))
         total += weight * sum(term.sum() for term in self._log_jacobians)
+        # A statistic of D1 needs its real length, and not that of the made-up outcomes.
+        training = list(self.model_graph.training.values())
+        real = [each.type() for each in training]
+        (total,) = graph.rewrite([total], dict(zip(training, real, strict=True)))
         outputs = [*self.express([total]), self.natural]
-        inputs = [self.z, self.fixed, weight, *self.model_graph.training.values()]
+        inputs = [self.z, self.fixed, weight, *real]
         # Rewrites earn their time only on the algebra of vectors and matrices.
         is_simple = all(_is_simple(each.prior) for each in self.model_graph.free_rvs)
         if backend == "numpy" and is_simple and set(self.kinds.values()) <= {"elementwise"}:

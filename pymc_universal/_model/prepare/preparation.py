@@ -48,7 +48,7 @@ class Options:
     #: Whether the caller leaves it to us what a unit is, so that it may be one cell of a table.
     any_units: bool = False
     #: Whether the caller leaves the estimate to us, so that it may do without a shrinkage prior,
-    #: or without the equations that share no parameter with the variables in question.
+    #: or without a factor of the likelihood that shares no parameter with those in question.
     any_priors: bool = False
 
     def __post_init__(self) -> None:
@@ -141,13 +141,17 @@ class PreparedModel:
         self._check(self.rewritten, unmeasured)
         # Validity: in a series, another equation may carry this one's past into its covariates.
         is_series = self.likelihood(self.restricted).ordered
-        self._may_drop_equations = options.any_priors and not (options.refers_to_rows or is_series)
-        if (equation := self.equation_of(self.named)) is not self.rewritten:
-            self._check(equation, unmeasured)
+        self._may_reduce = options.any_priors and not is_series
+        if (reduced := self.reduced_for(self.named)) is not self.rewritten:
+            self._check(reduced, unmeasured)
 
-    def equation_of(self, named: Collection[str]) -> rewriting.RewrittenModel:
-        """Return as much of the model as a question about some variables needs."""
-        return self.rewritten.equation_of(named) if self._may_drop_equations else self.rewritten
+    def reduced_for(self, named: Collection[str]) -> rewriting.RewrittenModel:
+        """Return the model less any factor of its likelihood that has no bearing on a question."""
+        if not (self._may_reduce and named):
+            return self.rewritten
+        if self.options.refers_to_rows:
+            return self.rewritten.in_logs()
+        return self.rewritten.equation_of(named).in_logs()
 
     def _check(
         self, model: rewriting.RewrittenModel, unmeasured: Mapping[str, frozenset[bytes]]

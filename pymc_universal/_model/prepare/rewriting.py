@@ -33,6 +33,7 @@ from pymc_universal._model.rewrites import (
     free_coefficients,
     hidden_chain,
     lifetimes,
+    logarithms,
     missing,
     populations,
     potentials,
@@ -332,6 +333,17 @@ class RewrittenModel:
         return self._form(
             ("equation", obs.name), lambda: self._with(equations.alone(self.model_graph, obs.name))
         )
+
+    def in_logs(self) -> "RewrittenModel":
+        """Return a model of LogNormal outcomes as a Normal one, and any other as it is."""
+
+        def rewrite() -> RewrittenModel:
+            other = self._with(logarithms.as_normal(self.model_graph))
+            if other is not self:
+                other._matches = data_priors.given_logs(self._matches)
+            return other
+
+        return self._form(("logs",), rewrite)
 
     def about(self, named: Collection[str], any_priors: bool) -> "RewrittenModel":
         """Return the model in the form that best suits a question about some variables.

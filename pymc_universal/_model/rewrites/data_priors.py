@@ -61,11 +61,15 @@ STANDARD_DEVIATION = 7
 
 @dataclass(frozen=True)
 class Match:
-    """A number that is a multiple of one of the `STATISTICS` of an observed variable."""
+    """A number that is a multiple of one of the `STATISTICS` of an observed variable.
+
+    If it `is_logged`, the model now observes the logs of those outcomes.
+    """
 
     observed: str
     statistic: int
     multiple: float
+    is_logged: bool = False
 
 
 #: For each constant that was computed from the outcomes, the match of each entry.
@@ -152,6 +156,14 @@ def of_bambi(model: Any, model_graph: ModelGraph) -> Matches:
     return found
 
 
+def given_logs(matches: Matches) -> Matches:
+    """Carry the matches over to a model that observes the outcomes' logs."""
+    return {
+        constant: tuple(each and replace(each, is_logged=True) for each in entries)
+        for constant, entries in matches.items()
+    }
+
+
 def sets_bounds(model_graph: ModelGraph, matches: Matches) -> bool:
     """Tell whether a prior has a bound that was computed from the outcomes."""
     ends = [end for free_rv in model_graph.free_rvs for end in bounds(free_rv.prior)]
@@ -191,6 +203,8 @@ def _recomputed(
             numbers.append(pt.constant(np.float64(number)))
             continue
         outcomes = training[match.observed].ravel().astype("float64")
+        if match.is_logged:
+            outcomes = pt.exp(outcomes)
         numbers.append(np.float64(match.multiple) * STATISTICS[match.statistic][0](pt, outcomes))
     return pt.stack(numbers).reshape(constant.data.shape)
 
