@@ -5,6 +5,7 @@ included, is unknown. No proof goes through an unknown operation, and an unknown
 checked numerically before it is used. Where a distribution keeps its inputs is in `dists`.
 """
 
+import copy
 import functools
 import sys
 from collections.abc import Callable, Sequence
@@ -164,6 +165,13 @@ def is_normalised(op: Any) -> bool:
 def dist_name(op: Any) -> str:
     """Name a distribution: "Normal", "Mixture", "Censored" and so on."""
     return label(op) if is_normalised(op) or _is_listed(type(op), UNCHECKED) else UNKNOWN
+
+
+def recast(op: Any, subclass: type) -> Any:
+    """Copy an operation into a subclass of its own, whatever its constructor takes."""
+    op = copy.copy(op)
+    op.__class__ = subclass
+    return op
 
 
 def is_bart(op: Any) -> bool:

@@ -16,7 +16,7 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.type import TensorType
 
-from pymc_universal._model.graphs import compat
+from pymc_universal._model.graphs import compat, special
 
 #: Given a node and its rebuilt inputs: its new outputs, or None to rebuild it as it is.
 Hook = Callable[[Apply, list[Variable]], Sequence[Variable] | None]
@@ -255,6 +255,7 @@ def detach_shapes(
 
 def gradient(total: Variable, wrt: Variable) -> Variable:
     """Differentiate, giving NaN where an operation has no gradient so that differences are used."""
+    (total,) = rewrite([total], {wrt: wrt}, special.by_differences)
     try:
         return pt.grad(total, wrt, disconnected_inputs="ignore")
     except (NotImplementedError, TypeError):

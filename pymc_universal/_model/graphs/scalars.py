@@ -17,7 +17,7 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.utils import MethodNotDefined
 from pytensor.scalar.basic import BinaryBitOp, FixedLogicalComparison, LogicalComparison, UnaryBitOp
 
-from pymc_universal._model.graphs import compat, numpy_linker
+from pymc_universal._model.graphs import compat, numpy_linker, special
 
 #: Operations on any number of operands, with the operand that changes nothing.
 NEUTRAL = {"Add": 0, "Mul": 1, "AND": True, "OR": False}
@@ -246,6 +246,8 @@ def _partial_derivatives(op: Any, n_operands: int) -> tuple[list[Variable], list
     """Return some scalar inputs, and an operation's derivative along each."""
     inputs = [ps.float64() for _ in range(n_operands)]
     try:
-        return inputs, pytensor.grad(op(*inputs), inputs, disconnected_inputs="ignore")
+        return inputs, pytensor.grad(
+            special.without_series(op)(*inputs), inputs, disconnected_inputs="ignore"
+        )
     except (MethodNotDefined, NotImplementedError, TypeError):
         raise NotElementwise from None

@@ -77,18 +77,12 @@ def repaired(dist: Variable) -> Variable:
             op = copy.copy(op)
             op.base_rv_op = base
     elif dist_name(dist) == "Mixture" and "float" in dist.dtype and measure.has_atoms(dist):
-        op = _recast(op, _MixtureWithAtoms) if len(parts(dist)) > 1 else op
+        op = compat.recast(op, _MixtureWithAtoms) if len(parts(dist)) > 1 else op
     elif type(op) in _REPAIRS:
-        op = _recast(op, _REPAIRS[type(op)])
+        op = compat.recast(op, _REPAIRS[type(op)])
     if op is node.op and all(a is b for a, b in zip(inputs, node.inputs, strict=True)):
         return dist
     return Apply(op, inputs, [output.type() for output in node.outputs]).outputs[dist.index]
-
-
-def _recast(op: Any, subclass: type) -> Any:
-    op = copy.copy(op)
-    op.__class__ = subclass
-    return op
 
 
 class _MixtureWithAtoms(MixtureRV):
