@@ -60,7 +60,7 @@ class Reading:
         for name, target in self.targets.items():
             owner = target.layout.name
             in_question = frozenset(rewritten.underlying([owner]) & effects)
-            form = self.model.reduced_for([owner]).about([owner], self.model.options.any_priors)
+            form = self.model.reduced_for([owner])[0].about([owner], self.model.options.any_priors)
             parts[in_question, id(form), owner in self.idle].append(name)
         if len(parts) == 1:
             return [self]

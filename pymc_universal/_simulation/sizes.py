@@ -85,7 +85,8 @@ class Sizes:
             raise ValueError("`truth` must leave out the group effects, which are drawn afresh.")
         group = units.units(prepared.alternative, [likelihood], self.study.request.options.groups)
         rows, effects = likelihood.links
-        if pd.Series(group.group[rows]).groupby(effects).nunique().max() > 1:
+        is_shared = pd.Series(group.group[rows]).groupby(effects).nunique().max() > 1
+        if is_shared or prepared.maximised:
             raise resized.not_resizable(f"its groups are crossed, or fewer than {FEWEST}")
         return group.group
 

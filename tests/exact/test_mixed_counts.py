@@ -8,6 +8,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 from exact_nulls import Tester, is_within_level
+from helpers import assert_inverts_the_test
 from scipy import special, stats
 from statsmodels.discrete.conditional_models import ConditionalLogit
 
@@ -192,3 +193,19 @@ def test_the_size_at_hard_members(design, member, count, rng):
     print(f"\n{design}, {member}: {rejected} of {count} rejected at the truth")
     assert min(searched) > 1 - 1e-6
     assert is_within_level(rejected, count)
+
+
+@pytest.mark.long
+def test_crossed_effects_have_the_interval_of_a_constant_for_each_item(rng):
+    subject, item = np.divmod(np.arange(40 * 8), 8)
+    data = pd.DataFrame({"subject": subject, "item": item, "x": (subject + item) % 2})
+    eta = data.x + rng.normal(size=40)[subject] + rng.normal(0, 0.7, 8)[item]
+    data["y"] = rng.binomial(1, special.expit(eta - 0.5))
+    model = bambi.Model("y ~ x + (1 | subject) + (1 | item)", data, family="bernoulli")
+    columns = np.c_[data.x, item[:, None] == np.arange(1, 8)]
+    low, high = ConditionalLogit(data.y.to_numpy(), columns, groups=subject).fit().conf_int()[0]
+    found = assert_inverts_the_test("x", model=model, **SEED)
+    lower, upper = found.interval("x")
+    assert lower < low < high < upper
+    assert upper - lower < 1.3 * (high - low)
+    assert "1|item" in found.report.maximised[0]

@@ -12,7 +12,7 @@ import numpy as np
 from helpers import assert_inverts_the_test
 
 import pymc_universal as pu
-from generated import cases, studies, writings
+from generated import cases, crossed, studies, writings
 from generated.watching import TOLERANCE, is_refusal, watched
 
 #: A valid e-value passes this for one true null in a million.
@@ -266,6 +266,16 @@ def meta_analysis(subject):
         assert at_truth <= result.p_value, f"p = {result.p_value:.4g} is below {at_truth:.4g}"
 
 
+def crossed_effects(subject):
+    """A covariate within the seed's own subjects and items gets an exact tail, at any items."""
+    model, truth = crossed.build(subject.case.seed)
+    result = pu.universal_test({"b": truth["b"]}, **subject.options | {"model": model})
+    assert "given the total" in result.method, f"the method is {result.method}"
+    assert result.p_value > 1e-4, "a true null has a tiny p-value"
+    at_truth = result.p_value_at(truth)
+    assert at_truth <= result.p_value, f"p = {result.p_value:.4g} is below {at_truth:.4g}"
+
+
 def confidence_sequence(subject):
     result = pu.confidence_sequence("x", **subject.options)
     lower, upper = (ends[~np.isnan(ends)] for ends in (result.lower, result.upper))
@@ -401,6 +411,7 @@ CHECKS = {
         group_scale,
         derived,
         meta_analysis,
+        crossed_effects,
         summary,
         compare,
         select_model,
@@ -422,7 +433,7 @@ def run(name, subject, budget=BUDGET):
     )
     with (
         warnings.catch_warnings(),
-        watched({} if check is meta_analysis else subject.truth, budget),
+        watched({} if check in (meta_analysis, crossed_effects) else subject.truth, budget),
     ):
         warnings.filterwarnings("error", module="pymc_universal")
         try:

@@ -19,6 +19,7 @@ from pymc_universal._model.rewrites import latent_series, populations
 MOST_TO_FIT = 20
 MANY_LINKED = 30  # effects, above which a null that switches them off is compiled without them
 MOST_TO_SATURATE = 60  # effects, up to which a denominator always maximises over them
+MOST_CONSTANTS = 100  # effects, up to which a question about other variables takes them as such
 SATURATING_SHARE = 0.3  # effects for each outcome, above which they would all but fit D0 exactly
 
 
@@ -81,6 +82,28 @@ class Planner:
                 integration = attempt
         return MarginalizationPlan(integration, maximised)
 
+    def with_constants(self) -> tuple[RewrittenModel, dict[str, str]]:
+        """Make constants of any few effects that cannot be integrated. Say which, and why.
+
+        A denominator would maximise over them anyway. With both sides in that one form, the
+        numerators can move with the null, and exact tails apply.
+        """
+        model = self.model
+        left = self.exact("auto").maximised if model.effects else {}
+        if not left or self._kept & set(left):
+            return model, {}
+        if self._size(left) > min(MOST_CONSTANTS, SATURATING_SHARE * self._n_outcomes):
+            return model, {}
+        changed = model.with_constants(left)
+        before, after = ({u.name for u in m.model_graph.free_rvs} for m in (model, changed))
+        if changed is model or self._kept & (before - after):
+            return model, {}
+        return changed, left
+
+    @property
+    def _n_outcomes(self) -> int:
+        return sum(Reader([obs.data.size for obs in self.model.model_graph.observed])())
+
     def is_costly(self, plan: MarginalizationPlan) -> bool:
         """Tell whether a plan integrates many effects that are linked, as a process's are."""
         if not plan.integration.names:
@@ -107,8 +130,7 @@ class Planner:
         size = self._size(left)
         if size <= MOST_TO_SATURATE:
             return plan
-        n_outcomes = sum(Reader([obs.data.size for obs in self.model.model_graph.observed])())
-        if size <= SATURATING_SHARE * n_outcomes and size < MAX_PARAMETERS:
+        if size <= SATURATING_SHARE * self._n_outcomes and size < MAX_PARAMETERS:
             return plan
         found = self._attempt([*plan.integration.names, *left], "upper bound")
         return plan if isinstance(found, str) else MarginalizationPlan(found, plan.maximised)

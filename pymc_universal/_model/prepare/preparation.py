@@ -70,6 +70,11 @@ class Options:
         return self.groups is not None or is_own
 
     @property
+    def integrates_all_it_can(self) -> bool:
+        """Whether `integrate` is "auto"."""
+        return isinstance(self.integrate, str) and self.integrate == "auto"
+
+    @property
     def engine(self) -> Backend:
         """The backend to use."""
         sampled = isinstance(self.estimator, str) and self.estimator in estimate.SAMPLED
@@ -142,16 +147,32 @@ class PreparedModel:
         # Validity: in a series, another equation may carry this one's past into its covariates.
         is_series = self.likelihood(self.restricted).ordered
         self._may_reduce = options.any_priors and not is_series
-        if (reduced := self.reduced_for(self.named)) is not self.rewritten:
+        reduced, self._constants = self.reduced_for(self.named)
+        if reduced is not self.rewritten:
             self._check(reduced, unmeasured)
 
-    def reduced_for(self, named: Collection[str]) -> rewriting.RewrittenModel:
-        """Return the model less any factor of its likelihood that has no bearing on a question."""
+    def reduced_for(
+        self, named: Collection[str]
+    ) -> tuple[rewriting.RewrittenModel, dict[str, str]]:
+        """Return the model less any factor of its likelihood that has no bearing on a question.
+
+        Return too the effects that have lost their population, each with the reason.
+        """
+        options, model = self.options, self.rewritten
         if not (self._may_reduce and named):
-            return self.rewritten
-        if self.options.refers_to_rows:
-            return self.rewritten.in_logs()
-        return self.rewritten.equation_of(named).in_logs()
+            return model, {}
+        model = (model if options.refers_to_rows else model.equation_of(named)).in_logs()
+        # A null that switches some effects off may be left with an exact integral.
+        if not options.integrates_all_it_can or self.switches_off(self.zeros):
+            return model, {}
+        planner = Planner(model.about(named, True), named, self.unit_dim, options.engine)
+        changed, constants = planner.with_constants()
+        return (changed if constants else model), constants
+
+    @property
+    def maximised(self) -> dict[str, str]:
+        """The effects that a denominator maximises over, each with the reason."""
+        return self.marginalization.maximised | self._constants
 
     def _check(
         self, model: rewriting.RewrittenModel, unmeasured: Mapping[str, frozenset[bytes]]
@@ -174,8 +195,7 @@ class PreparedModel:
         self._whole = self._under_null = model.about(self.named, options.any_priors)
         planner = Planner(self._whole, self.named, self.unit_dim, options.engine)
         self._fitting = self.marginalization = planner.exact(options.integrate)
-        is_auto = isinstance(options.integrate, str) and options.integrate == "auto"
-        if not is_auto:
+        if not options.integrates_all_it_can:
             return
         if not (self._fitting.maximised or (self.zeros and planner.is_costly(self._fitting))):
             return
@@ -336,7 +356,7 @@ class PreparedModel:
         """Say what was done to this model and to the null's."""
         integrated = [*self._fitting.integration.names, *other._fitting.integration.names]
         summed = [*self.rewritten.model_graph.summed, *other.rewritten.model_graph.summed]
-        maximised = (other.marginalization.maximised | other.latent_constants()).items()
+        maximised = (other.maximised | other.latent_constants()).items()
         return ModelReport(
             tuple(dict.fromkeys(integrated)),
             tuple(dict.fromkeys(summed)),

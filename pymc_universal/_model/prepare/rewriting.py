@@ -397,6 +397,18 @@ class RewrittenModel:
             lambda: self._with(free_coefficients.unscaled(self.model_graph, arrays, kept)),
         )
 
+    def with_constants(self, names: Collection[str]) -> "RewrittenModel":
+        """Return the model with constants in place of some effects, if they can be so written."""
+
+        def rewrite() -> RewrittenModel:
+            centres = Centres(self.model_graph).stand_ins
+            changed = free_coefficients.as_constants(self.model_graph, sorted(names), centres)
+            return self._with(changed, names)
+
+        if not set(names) <= set(self._scaled):
+            return self
+        return self._form(("constants", frozenset(names)), rewrite)
+
     def by_variable(self, given: Mapping[Any, Any]) -> dict[str, Any]:
         """Gather what is said of printed entries, such as `dose[mid]`, under their variables."""
         if all(getattr(name, "name", name) in self.names for name in given):

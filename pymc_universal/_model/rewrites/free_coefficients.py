@@ -137,6 +137,30 @@ def unscaled(model_graph: ModelGraph, arrays: Collection[str], kept: Collection[
     return model_graph
 
 
+def as_constants(model_graph: ModelGraph, arrays: Collection[str], centres: Mapping) -> ModelGraph:
+    """Give some arrays of effects fixed priors, unless a scale of theirs would stay behind.
+
+    Validity: given their values, effects are constants, so a null that leaves them free holds the
+    truth. Their population then has no bearing on the likelihood.
+    """
+    changed = model_graph
+    for name in arrays:
+        old = changed.free_rv(name)
+        if changed.parents(old.prior):
+            own = replace(old, prior=graph.rewrite([old.prior], centres)[0])
+            changed = replace(changed, free_rvs=[own if u is old else u for u in changed.free_rvs])
+        elif (without_scale := unscaled(changed, [name], ())) is not changed:
+            changed = without_scale
+        else:
+            return model_graph
+    if changed.priors or changed.hard_constraints:
+        return model_graph
+    # A Deterministic of a raw value would no longer be the effect that it names.
+    raw = {changed.free_rv(name) for name in arrays}
+    kept = {k: v for k, v in changed.deterministics.items() if raw.isdisjoint(changed.parents(v))}
+    return _pruned(replace(changed, deterministics=kept), "")
+
+
 def idle_scales(model_graph: ModelGraph) -> set[str]:
     """Name the scales that only multiply a free array, whose size then makes no difference."""
     arrays = [each.name for each in model_graph.free_rvs if each.value.ndim]
