@@ -17,8 +17,8 @@ class Code(Protocol):
     def stage(self, *rest: np.ndarray) -> PartialFunction:
         """Fix every argument but the moving ones."""
 
-    def stacked(self, count: int) -> "Code | None":
-        """Give the first two outputs and the first `count` inputs a batch axis, if that can be."""
+    def stacked(self, n_inputs: int, n_outputs: int) -> "Code | None":
+        """Give the first few inputs and outputs a batch axis, if that can be."""
 
 
 class BoundFunction:
@@ -37,9 +37,9 @@ class BoundFunction:
         with np.errstate(all="ignore"):
             return np.errstate(all="ignore")(self.stage(*rest))
 
-    def stacked(self, count: int) -> "BoundFunction | None":
+    def stacked(self, n_inputs: int, n_outputs: int) -> "BoundFunction | None":
         """Return `Code.stacked`, with the same data."""
-        code = self.code.stacked(count)
+        code = self.code.stacked(n_inputs, n_outputs)
         return None if code is None else BoundFunction(code, self.data)
 
     def __call__(self, first: np.ndarray, *rest: np.ndarray) -> Sequence[np.ndarray]:

@@ -10,6 +10,8 @@ from pymc_universal._likelihood.functions import BoundFunction, Lazy, PartialFun
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.outcome import Outcome
 
+MANY_SETS = 8  # of effects, from which a batch is worth compiling
+
 
 @dataclass(frozen=True)
 class Prior:
@@ -33,6 +35,8 @@ class Moments:
 
     function: BoundFunction
     n_effects: int
+    #: The same for many sets of effects in one call, if it can be batched.
+    stacked: Lazy[BoundFunction | None]
 
     def __call__(
         self,
@@ -43,11 +47,28 @@ class Moments:
     ) -> np.ndarray:
         """Return the means of some rows' terms, and below them the scales."""
         found = self.function(z, fixed, np.zeros(self.n_effects) if effects is None else effects)
-        lines = [
-            [np.moveaxis(found[2 * i + j], o.axes[o.own], 0)[o.columns[0]].ravel() for j in (0, 1)]
-            for i, o in enumerate(outcomes)
-        ]
-        return np.hstack(lines)
+        return np.array(
+            [_by_row(outcomes, [each[None] for each in found[j::2]])[0] for j in (0, 1)]
+        )
+
+    @np.errstate(all="ignore")
+    def means(
+        self, outcomes: Sequence[Outcome], z: np.ndarray, fixed: np.ndarray, effects: np.ndarray
+    ) -> np.ndarray:
+        """Return the means for sets of effects. From (n_sets, n_effects) to (n_sets, n_terms)."""
+        if len(effects) < MANY_SETS or self.stacked.value is None:
+            return np.array([self(outcomes, z, fixed, each)[0] for each in effects])
+        z, fixed = (np.tile(each, (len(effects), 1)) for each in (z, fixed))
+        return _by_row(outcomes, self.stacked.value(z, fixed, effects)[::2])
+
+
+def _by_row(outcomes: Sequence[Outcome], arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """Pick some rows' terms from sets of values for each variable. Shape (n_sets, n_terms)."""
+    picked = (
+        np.moveaxis(sets, 1 + each.axes[each.own], 1)[:, each.columns[0]]
+        for each, sets in zip(outcomes, arrays, strict=True)
+    )
+    return np.hstack([each.reshape(len(each), -1) for each in picked])
 
 
 @dataclass(frozen=True)

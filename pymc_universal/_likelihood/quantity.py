@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_universal._likelihood.functions import BoundFunction, Code, PartialFunction
+from pymc_universal._likelihood.functions import BoundFunction, Code, Lazy, PartialFunction
+
+MANY_POINTS = 16  # from which a batch is worth compiling
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,8 @@ class Quantity:
     ----------
     parts : BoundFunction
         From `z`, `fixed` and weights for both parts: the parts, and their weighted gradient.
+    stacked : Lazy
+        The same for many `z` in one call, if it can be batched.
     size : int
         The number of entries.
     affine : bool
@@ -30,6 +34,7 @@ class Quantity:
     """
 
     parts: BoundFunction
+    stacked: Lazy[BoundFunction | None]
     size: int
     affine: bool
     linear: bool
@@ -51,6 +56,9 @@ class Quantity:
         weights[0, entry] = 1
 
         def of_part(weights: np.ndarray) -> list[np.ndarray]:
+            if len(points) >= MANY_POINTS and self.stacked.value is not None:
+                *both, gradients = self.stacked.value(points, fixed, *weights)
+                return [*(each.reshape(len(points), -1)[:, entry] for each in both), gradients]
             found = map(self.parts.stage(fixed, *weights), points)
             rows = [(np.ravel(a)[entry], np.ravel(b)[entry], np.array(c)) for a, b, c in found]
             return list(map(np.array, zip(*rows, strict=True)))
@@ -68,7 +76,9 @@ class Quantity:
     def combined(self, of_top: float, of_bottom: float) -> "Quantity":
         """Return a weighted sum of the two parts."""
         parts = BoundFunction(_Combined(self.parts.code, of_top, of_bottom), self.parts.data)
-        return Quantity(parts, self.size, self.affine, self.linear, quotient=False)
+        return Quantity(
+            parts, Lazy(lambda: None), self.size, self.affine, self.linear, quotient=False
+        )
 
     def poles(self, entries: Sequence[int]) -> list[tuple["Quantity", int]]:
         """List the divisors' entries that may be 0, and on which some entries depend."""
@@ -115,5 +125,5 @@ class _Combined:
 
         return evaluate
 
-    def stacked(self, count: int) -> None:
+    def stacked(self, n_inputs: int, n_outputs: int) -> None:
         return None

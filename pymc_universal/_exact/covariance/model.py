@@ -24,6 +24,9 @@ from pymc_universal._model.analysis.linear import LONG_STEP, slopes
 MAX_COORDINATES = 400  # each member that is tried costs their cube
 MAX_ENTRIES = 5_000_000  # outcomes times columns
 N_PROBES = 3  # arbitrary values of φ, at which the structure is read
+DENSE = 0.1  # the share of the loadings, above which a dense product is quicker
+
+Loadings = np.ndarray | sparse.csr_array
 
 
 class OtherStructure(Exception):
@@ -69,31 +72,35 @@ class Rows:
         return self.moments(likelihood.outcomes, likelihood.parameters.base, natural, effects)
 
     @cached_property
-    def _colours(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Sets of effects that share no outcome: the set, the outcomes, and the effect of each."""
-        natural = self.natural(self.variances.arbitrary(0))
-        origin = np.zeros(self.moments.n_effects)
-        is_read = slopes(lambda effects: self.at(natural, effects)[0], origin) != 0
-        owners: list[np.ndarray] = []
-        for effect, column in enumerate(is_read.T):
-            free = next((each for each in owners if (each[column] < 0).all()), None)
-            if free is None:
-                owners.append(free := np.full(len(column), -1))
-            free[column] = effect
-        every = np.arange(len(origin))
-        return [(np.isin(every, o), np.flatnonzero(o >= 0), o[o >= 0]) for o in owners]
+    def _colours(self) -> tuple[np.ndarray, sparse.csr_array]:
+        """Sets of effects that share no outcome, and where their changes go among the loadings.
 
+        The sets have shape (n_sets, n_effects). Each loading holds its place among the changes of
+        the means, which have shape (n_sets, n_terms).
+        """
+        natural = self.natural(self.variances.arbitrary(0))
+        n_effects = self.moments.n_effects
+        is_read = slopes(lambda effects: self.at(natural, effects)[0], np.zeros(n_effects)) != 0
+        taken, colours = np.zeros(is_read.T.shape, dtype=bool), np.zeros(n_effects, dtype=int)
+        for effect, column in enumerate(is_read.T):
+            colours[effect] = taken[: effect + 1, column].any(axis=1).argmin()
+            taken[colours[effect]] |= column
+        terms, effects = np.nonzero(is_read)
+        places = colours[effects] * len(is_read) + terms
+        sets = np.unique(colours)[:, None] == colours
+        return sets, sparse.csr_array((places, (terms, effects)), shape=is_read.shape)
+
+    @np.errstate(all="ignore")
     def covariance(self, natural: np.ndarray) -> tuple[np.ndarray, sparse.csr_array]:
         """Return the scales, and the loadings with shape (n_terms, n_effects)."""
         mean, scale = self.at(natural)
-        shape = len(mean), self.moments.n_effects
-        if not self._colours:
-            return scale, sparse.csr_array(shape)
-        chosen, terms, effects = zip(*self._colours, strict=True)
-        changes = [(self.at(natural, LONG_STEP * each)[0] - mean) / LONG_STEP for each in chosen]
-        values = np.concatenate([each[at] for each, at in zip(changes, terms, strict=True)])
-        places = np.concatenate(terms), np.concatenate(effects)
-        return scale, sparse.csr_array((values, places), shape=shape)
+        sets, places = self._colours
+        if not len(sets):
+            return scale, sparse.csr_array(places.shape)
+        outcomes, base = self.likelihood.outcomes, self.likelihood.parameters.base
+        changes = (self.moments.means(outcomes, base, natural, LONG_STEP * sets) - mean) / LONG_STEP
+        parts = changes.take(places.data), places.indices, places.indptr
+        return scale, sparse.csr_array(parts, shape=places.shape)
 
 
 @dataclass(frozen=True)
@@ -215,13 +222,14 @@ class NormalModel:
         deviations = flat_values(self.rows.likelihood.outcomes) - self.offset
         return self._reduced(deviations)[: len(self.multiplicities)]
 
-    def _parts(self, natural: np.ndarray) -> tuple[np.ndarray, np.ndarray, sparse.csr_array]:
+    def _parts(self, natural: np.ndarray) -> tuple[np.ndarray, np.ndarray, Loadings]:
         """Return the scales over the weights, by outcome and by class, and the loadings too."""
         scale, loadings = self.rows.covariance(natural)
         ratios = scale / self.weights
         by_class = np.bincount(self.classes, ratios) / np.bincount(self.classes)
         loadings.data /= self.weights.repeat(np.diff(loadings.indptr))
-        return ratios, by_class, loadings
+        is_dense = loadings.nnz > DENSE * np.prod(loadings.shape)
+        return ratios, by_class, loadings.toarray() if is_dense else loadings
 
     @cached_property
     def _residual_axes(self) -> np.ndarray:
@@ -248,7 +256,7 @@ class NormalModel:
         mean = self.rows.at(natural + self.rows.frame @ coefficients)[0]
         pairs = [
             (ratios, by_class[self.classes], 0),
-            (np.sum(rotated**2), np.sum(loadings.data**2), 0),
+            (np.sum(rotated**2), (loadings * loadings).sum(), 0),
             (mean, self.offset + self.design @ coefficients, SAME_STRUCTURE * self.weights),
         ]
         if not all(np.allclose(a, b, SAME_STRUCTURE, slack) for a, b, slack in pairs):

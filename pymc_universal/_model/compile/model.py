@@ -103,7 +103,7 @@ class CompiledModel:
         names = [obs.name for obs in self.model_graph.observed]
         function = self._once(self.transform.prior_function, backend).bind()
         reads = tuple(map(names.index, self.model_graph.training))
-        return Prior(function, reads, Lazy(lambda: None if reads else function.stacked(2)))
+        return Prior(function, reads, Lazy(lambda: None if reads else function.stacked(2, 2)))
 
     def predictions(self) -> CompiledPredictions:
         """Return the programs that predict each outcome."""
@@ -111,13 +111,16 @@ class CompiledModel:
 
     def moments(self) -> Moments:
         """Return the means and scales of a model with Normal outcomes."""
-        function = self._once(linear.moments_function, self.transform)
-        return Moments(function.bind(), self.transform.n_effects)
+        return self._moments(self._once(linear.moments_function, self.transform))
+
+    def _moments(self, function: CompiledFunction) -> Moments:
+        bound, n_outputs = function.bind(), 2 * len(self.model_graph.observed)
+        return Moments(bound, self.transform.n_effects, Lazy(lambda: bound.stacked(3, n_outputs)))
 
     def predictors(self, read: predictors.Reading) -> Moments | None:
         """Return the two numbers that `read` finds in each outcome's law, if it finds them."""
         function = self._once(predictors.predictors_function, self.transform, read)
-        return Moments(function.bind(), self.transform.n_effects) if function else None
+        return self._moments(function) if function else None
 
     def draw(self) -> Draw | None:
         """Return a way to draw outcomes, if that cannot leak the real ones."""
@@ -189,7 +192,8 @@ class CompiledModel:
 
     def _function(self, expression: Variable, name: str) -> Quantity:
         function, traits = self._once(quantities.compiled, self.transform, expression, name)
-        return Quantity(function.bind(), math.prod(self._shape(expression)), *traits)
+        parts, size = function.bind(), math.prod(self._shape(expression))
+        return Quantity(parts, Lazy(lambda: parts.stacked(1, 3)), size, *traits)
 
     def logarithm(self, name: str) -> Quantity | None:
         """Return a variable's log, if it is written as a power of a constant."""

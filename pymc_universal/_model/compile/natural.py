@@ -38,7 +38,7 @@ class NaturalCode:
             return None
         if self.transform.is_identity:
             return NaturalValues(None, size, True)
-        if (function := self._function.bind().stacked(2)) is None:
+        if (function := self._function.bind().stacked(2, 2)) is None:
             return None
         is_elementwise = all(each.kind == "elementwise" for each in variables)
         return NaturalValues(function, size, is_elementwise)

@@ -133,7 +133,7 @@ class LinkedCode:
         self._code: Any = None
         self._stage: Callable[..., PartialFunction] | None = None
         self._pickled = b""
-        self._stacked: dict[int, LinkedCode | None] = {}
+        self._stacked: dict[tuple[int, int], LinkedCode | None] = {}
 
     @classmethod
     def ready(cls, code: Any) -> "LinkedCode":
@@ -173,12 +173,12 @@ class LinkedCode:
         return self._stage(*rest)
 
     @compiling()
-    def stacked(self, count: int) -> "LinkedCode | None":
-        """Give the first two outputs and the first `count` inputs a batch axis, if that can be."""
-        if count not in self._stacked and self.graph is not None:
-            batched = stacked(self.graph, count)
-            self._stacked[count] = batched and LinkedCode(batched)
-        return self._stacked.get(count)
+    def stacked(self, n_inputs: int, n_outputs: int) -> "LinkedCode | None":
+        """Give the first few inputs and outputs a batch axis, if that can be."""
+        if (key := (n_inputs, n_outputs)) not in self._stacked and self.graph is not None:
+            batched = stacked(self.graph, n_inputs, n_outputs)
+            self._stacked[key] = batched and LinkedCode(batched)
+        return self._stacked.get(key)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if not self._pickled:

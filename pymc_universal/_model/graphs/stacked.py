@@ -1,4 +1,4 @@
-"""A likelihood and its gradient for many sets of rows, each at its own point, in one call.
+"""A function, such as a likelihood with its gradient, for many sets of inputs in one call.
 
 On few rows, nearly all of a call's time goes on NumPy's bookkeeping, which the sets then share.
 """
@@ -14,12 +14,13 @@ from pymc_universal._model.graphs.graph import Graph
 from pymc_universal._model.graphs.unlooped import without_loops
 
 
-def stacked(single: Graph, count: int) -> Graph | None:
-    """Give the first `count` inputs and the first two outputs one more axis, if no loop results."""
+def stacked(single: Graph, n_inputs: int, n_outputs: int) -> Graph | None:
+    """Give the first few inputs and outputs one more axis, if no loop results."""
     inputs = single.inputs
-    longer = {v: TensorType(v.dtype, (None, *v.type.shape))() for v in inputs[:count]}
+    longer = {v: TensorType(v.dtype, (None, *v.type.shape))() for v in inputs[:n_inputs]}
     # Every set has the shapes of the first.
-    outputs = graph.detach_shapes(single.outputs[:2], {v: stack[0] for v, stack in longer.items()})
+    firsts = {var: stack[0] for var, stack in longer.items()}
+    outputs = graph.detach_shapes(single.outputs[:n_outputs], firsts)
     try:
         batched = vectorize_graph(outputs, longer)
     except NotImplementedError:
@@ -37,6 +38,6 @@ def stacked(single: Graph, count: int) -> Graph | None:
         and not numpy_linker.is_batched_algebra(node.op)
         for node in toposort(batched)
     )
-    if has_loops or [each.ndim for each in batched] != [1, 2]:
+    if has_loops or [each.ndim for each in batched] != [each.ndim + 1 for each in outputs]:
         return None
     return Graph([longer.get(v, v) for v in inputs], batched)

@@ -204,5 +204,5 @@ class IndependentRows(Kind):
             engine=Lazy(lambda: None),
         )
         engine = Lazy(partial(regression_of, plain, function, self.natural))
-        vectorised = Lazy(lambda: None if engine.value else function.stacked(self._n_stacked))
+        vectorised = Lazy(lambda: None if engine.value else function.stacked(self._n_stacked, 2))
         return replace(plain, vectorised=vectorised, engine=engine)

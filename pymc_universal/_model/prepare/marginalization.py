@@ -102,7 +102,7 @@ class Planner:
 
     @property
     def _n_outcomes(self) -> int:
-        return sum(Reader([obs.data.size for obs in self.model.model_graph.observed])())
+        return sum(map(int, Reader([obs.data.size for obs in self.model.model_graph.observed])()))
 
     def is_costly(self, plan: MarginalizationPlan) -> bool:
         """Tell whether a plan integrates many effects that are linked, as a process's are."""

@@ -39,6 +39,7 @@ def _is_positive(obs: ObservedRV) -> bool:
 
 
 def _logged(obs: ObservedRV) -> ObservedRV:
+    assert obs.dist is not None
     dist = pm.Normal.rv_op.make_node(*obs.dist.owner.inputs).outputs[1]
     # A missing row holds an arbitrary number.
     data = pt.log(pt.switch(obs.data > 0, obs.data, np.float64(1)))
