@@ -321,6 +321,9 @@ class RatioSum:
         floor = full.rows(fit.z)[0] - depth
         rng = seeded_rng(full.seed, FULL_FIT)
         own = surveyed(full.rows, self.region.subregion_at(fit.z), floor, rng)
+        if self.region.constraints is not None and own and own[0].value > floor + depth / 2:
+            # A constrained climb that was given up below the floor has reached no peak.
+            own = [peak for peak in own if peak.value > floor]
         return replace(fit, peaks=[*own, *peaks], n_peaks=max(fit.n_peaks, len(own)))
 
     def _search(self, number: int, log_total: float) -> None:

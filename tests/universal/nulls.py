@@ -102,8 +102,8 @@ def censored_weibull(n):
 @null
 def a_scale(n):
     eta, y = regression(n)
-    pm.LogNormal("y", eta, pm.HalfNormal("s"), observed=y)
-    return {"s": 0.7}, drawn(n, lambda rng, eta: rng.lognormal(eta, 0.7), s=0.7)
+    pm.Logistic("y", eta, pm.HalfNormal("s"), observed=y)
+    return {"s": 0.7}, drawn(n, lambda rng, eta: rng.logistic(eta, 0.7), s=0.7)
 
 
 @null
