@@ -1,5 +1,6 @@
 """The change in the mean outcome when one covariate is varied, averaged over the rows."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -48,8 +49,9 @@ def average_effect(
     """Find how a covariate changes the mean outcome, on average over the model's own rows.
 
     Every row is given each value in turn, and keeps its other covariates. Interactions, splines
-    and transforms follow. For a binary outcome this is the adjusted risk difference or ratio. The
-    intervals and p-values are those of `confidence_set`.
+    and transforms follow. For a binary outcome this is the adjusted risk difference or ratio, and
+    a categorical or ordinal outcome has one for each category. The intervals and p-values are
+    those of `confidence_set`.
 
     Parameters
     ----------
@@ -81,7 +83,7 @@ def average_effect(
     Raises
     ------
     UnsupportedModelError
-        For a series, a categorical outcome, or several outcomes.
+        For a series, or several outcomes.
     ValueError
         For an unknown column or level, or a covariate that cannot be varied on its own.
 
@@ -138,7 +140,10 @@ def average_effect(
     (outcome,) = regression.likelihood.outcomes
     given = Scenarios.of(regression, varied, outcome.columns[0], values)
     weights, levels = _weights(regression, len(varied.values), by)
-    labels = tuple(f"{each}{level}" for each in given.labels for level in levels)
+    curves = [""]
+    if means.is_categorical(regression.old_rows.dist):
+        curves = [f", {outcome.name} = {scenarios.written(each)}" for each in regression.categories]
+    labels = tuple(map("".join, itertools.product(given.labels, curves, levels)))
     if len(labels) > MAX_ENTRIES:
         raise ValueError(
             f"That is {len(labels):,} effects, past the limit of {MAX_ENTRIES}. Name a few "
@@ -147,7 +152,7 @@ def average_effect(
     covariates, followed = _covariates(regression, every, varied, given)
     found = Averages(regression, covariates, varied.array)
     examples = found.examples()[..., outcome.columns[0]]
-    examples = examples[np.isfinite(examples).all(axis=(1, 2))]
+    examples = examples[np.isfinite(examples).all(axis=(1, 2, 3))]
     if not len(examples):
         raise ValueError(f"The model's mean is not finite at those `values` of `{name}`.")
     if (examples == examples[:, :1]).all():
@@ -239,8 +244,8 @@ def _scale(regression: Regression, contrast: str, given: Scenarios, is_above_0: 
         )
     if not means.is_chance(regression.old_rows.dist):
         raise ValueError(
-            f"An odds ratio needs a binary or binomial outcome, and `{outcome.name}` is not one. "
-            'Use `contrast="ratio"`.'
+            "An odds ratio needs a binary, binomial or categorical outcome, and "
+            f'`{outcome.name}` is not one. Use `contrast="ratio"`.'
         )
     return "log_odds_ratio"
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._likelihood.bounds import Bounds
+from pymc_universal._likelihood.functions import PartialFunction
 from pymc_universal._likelihood.parameters import Parameter, Parameters
 from pymc_universal._likelihood.quantity import Quantity
 from pymc_universal._likelihood.tolerances import JUMP_MARGIN, LEAST_JUMP_MARGIN
@@ -304,6 +305,17 @@ class _Stacked:
             lowers.append(np.where(is_fixed, 0.0, lower[kept]))
             uppers.append(np.where(is_fixed, 0.0, upper[kept]))
         self.lower, self.upper = np.concatenate(lowers), np.concatenate(uppers)
+        self._last: tuple[tuple[int, bytes], PartialFunction] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_last": None}
+
+    def _staged(self, function: Quantity, weights: np.ndarray) -> PartialFunction:
+        """Fix a function's weights, which are the same in call after call along a surface."""
+        key = id(function), weights.tobytes()
+        if self._last is None or self._last[0] != key:
+            self._last = key, function.parts.quietly(self.fixed, *weights.copy())
+        return self._last[1]
 
     def __call__(self, z: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values = []
@@ -315,7 +327,7 @@ class _Stacked:
             both = np.zeros((2, function.size))
             both[0, kept] = own
             both[1, kept] = -own * target
-            top, bottom, slope = function.parts(z, self.fixed, *both)
+            top, bottom, slope = self._staged(function, both)(z)
             top, bottom = np.ravel(top)[kept], np.ravel(bottom)[kept]
             value = top - target * bottom
             if not is_fixed.all():

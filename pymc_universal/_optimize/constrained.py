@@ -24,6 +24,7 @@ from pymc_universal._optimize.tolerances import CONSTRAINT_MET, CONSTRAINT_SETTL
 MAX_ROUNDS = 40
 EARLY = 1e-5  # nats that may be left in a round before the last ones
 STIFFNESS = 100  # of the first penalty, in units of a constraint's squared standard error
+UNFELT = 1e4  # times too soft, at which a penalty is sized again
 PROGRESS = 0.1  # a round must shrink the distance to the constraints by this, or they stiffen
 
 
@@ -68,6 +69,15 @@ def maximise_subject_to(
             continue
         if peak.gap == math.inf or not floor < peak.value < math.inf:
             return peak
+        # A penalty that was sized at a wild start may be too soft to be felt here at all.
+        fitting = _first_penalty(problem, constraints, peak.z, peak.basis)[0]
+        is_unmet = fitting * constraints.excess(constraints.values(peak.z)) ** 2 > 1
+        is_equality = constraints.lower == constraints.upper
+        is_unfelt = is_equality & is_unmet & (fitting > UNFELT * stiffness)
+        if is_unfelt.any() and peak.basis is not None:
+            stiffness, basis = np.where(is_unfelt, fitting, stiffness), None
+            free_basis, last_distance, last_value = peak.basis, math.inf, math.inf
+            continue
         updated = stiffness * constraints.excess(constraints.values(peak.z) + objective.shift)
         residual = (updated - multipliers) / stiffness
         # What the Lagrangian would lose, to first order, on moving to the constraints.

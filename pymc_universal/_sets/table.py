@@ -38,7 +38,14 @@ from pymc_universal._sets.reading import Reading
 from pymc_universal._sets.tolerances import HOPELESS
 from pymc_universal._universal import universal_test
 from pymc_universal._universal.exact import ExactDesign
-from pymc_universal._universal.plan import MOVING, NO_TEST, OWN_ESTIMATES, SPLIT
+from pymc_universal._universal.plan import (
+    COUNTED,
+    MOVING,
+    NO_TEST,
+    OWN_ESTIMATES,
+    SMALLEST_SIMULATED,
+    SPLIT,
+)
 from pymc_universal._universal.request import Request
 from pymc_universal._universal.result import UniversalResult
 
@@ -215,12 +222,20 @@ class Table:
     def _within_e_value(self, entry: Entry, pieces: np.ndarray) -> np.ndarray:
         """Cut an interval with no end where the e-value's small share rejects, as a test does."""
         is_open = np.isin(pieces, [entry.lower, entry.upper]).any()
-        has_e_value = self.domains[entry] == entry and NO_TEST not in self.plans[entry].weights
-        if not (is_open and has_e_value and self.exact[entry].tails.may_be_cut):
+        if not (is_open and self._may_be_cut(entry)):
             return pieces
         self._capped.add(entry)
         weights = {name: REPORTED_SHARE * each for name, each in self._weights(entry).items()}
         return intervals.common(pieces, invert(self.source.test(entry, weights)).pieces)
+
+    def _may_be_cut(self, entry: Entry) -> bool:
+        has_e_value = self.domains[entry] == entry and NO_TEST not in self.plans[entry].weights
+        return has_e_value and self.exact[entry].tails.may_be_cut
+
+    def _is_unresolved(self, entry: Entry, p_value: float) -> bool:
+        """Tell whether a p-value rejects, and is too small for its simulation to measure."""
+        is_small = p_value <= min(self.request.alpha, SMALLEST_SIMULATED / self.share)
+        return is_small and self.exact[entry].tails.method in COUNTED and self._may_be_cut(entry)
 
     def _estimate(self, entry: Entry, tails: EntryTails) -> float:
         """Return an entry's value at the fit to all the data."""
@@ -338,10 +353,11 @@ class Table:
                 terms.append(self._term(tested, decides))
                 continue
             if decides and entry in self.exact:
-                log = evalues.log_inverse(self.exact[entry].p_value(low, high))
+                p_value = self.exact[entry].p_value(low, high)
+                log = evalues.log_inverse(p_value)
                 if entry in self._by_e_value:
                     log = min(log, self._own_term(entry, low, high, decides=False).log)
-                elif entry in self._capped:
+                elif entry in self._capped or self._is_unresolved(entry, p_value):
                     own = self._own_term(entry, low, high, decides=False)
                     log = max(log, own.log + math.log(REPORTED_SHARE))
                 terms.append(Term(log, True))

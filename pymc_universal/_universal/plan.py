@@ -57,6 +57,8 @@ TAILS = {
 WHOLE_ERROR_RATE = CLOSED_FORM, F_TEST, QUADRATIC_FORM, ACROSS_BLOCKS, CONDITIONAL, ONE_ARM
 #: The ways whose own estimate is reported. The likelihood's may lie outside a conditional interval.
 OWN_ESTIMATES = CLOSED_FORM, ACROSS_BLOCKS, GIVEN_TOTALS, ONE_ARM
+#: The ways that count the draws in a tail, and the p-value below which they are too few to tell.
+COUNTED, SMALLEST_SIMULATED = (REFITTED, RUN_FORWARD), 0.005
 #: The ways that can test a group scale.
 OF_SCALES = QUADRATIC_FORM, BY_STUDY
 #: The ways for models whose baselines no other rows can teach, so that a split has no power.

@@ -7,7 +7,7 @@ squares. So a mixed model has about as many coordinates as it has effects.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ MAX_ENTRIES = 5_000_000  # outcomes times columns
 N_PROBES = 3  # arbitrary values of φ, at which the structure is read
 DENSE = 0.1  # the share of the loadings, above which a dense product is quicker
 
-Loadings = np.ndarray | sparse.csr_array
+Loadings: TypeAlias = np.ndarray | sparse.csr_array
 
 
 class OtherStructure(Exception):

@@ -43,7 +43,7 @@ def plain_arrays(regression: Regression) -> list[np.ndarray]:
 
 
 class Averages:
-    """The mean of every row in each of some scenarios.
+    """The mean of every row in each of some scenarios, or its chance of each category.
 
     Parameters
     ----------
@@ -70,7 +70,12 @@ class Averages:
         if not regression.is_bambi:
             mean = self._for_typical_group(mean, rows.batch_size, varied)
         self._rows, self._mean = rows, mean
-        self._means = rows.joined(mean).reshape((len(scenarios), -1))
+        curves = [mean]
+        if means.is_categorical(rows.dist):
+            curves = [mean[..., k] for k in range(len(regression.categories))]
+        self._means = pt.stack(
+            [rows.joined(each).reshape((len(scenarios), -1)) for each in curves], 1
+        )
         if self.typical and not regression.is_bambi:
             self._means = self._without_idle(self._means)
 
@@ -114,14 +119,14 @@ class Averages:
 
     @compiling()
     def examples(self) -> np.ndarray:
-        """Evaluate the means at two arbitrary points. Shape (2, n_scenarios, n_rows)."""
+        """Evaluate the means at two arbitrary points. Shape (2, n_scenarios, n_curves, n_rows)."""
         return np.array([self._evaluated(self._means, self._points[i]) for i in (0, -1)])
 
     @compiling()
     def model_with(self, weights: np.ndarray, scale: Scale) -> Any:
         """Return the model with each scenario's contrast with the first as `NAME`.
 
-        `weights` has shape (n_rows, n_averages). The contrasts lie one scenario after another.
+        `weights` has shape (n_rows, n_averages). The contrasts lie by scenario, curve and average.
         """
         if scale == "difference":
             entries = pt.dot(self._means[1:] - self._means[:1], weights)
@@ -142,6 +147,8 @@ class Averages:
 
         They do with a log link and no interaction. The ratio then reads no other coefficient.
         """
+        if means.is_categorical(self._rows.dist):
+            return None
         n_rows = len(weights)
         logs = self._rows.joined(means.log_by_row(self._mean)).reshape((-1, n_rows))
         ratios = (logs[1:] - logs[:1]).ravel()

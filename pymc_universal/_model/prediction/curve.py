@@ -69,6 +69,11 @@ class Curve:
 
     @compiling()
     def __init__(self, regression: Regression, new: NewData) -> None:
+        if means.is_categorical(regression.old_rows.dist):
+            raise UnsupportedModelError(
+                "The outcome is categorical, so it has no mean curve. Model whether it is in one "
+                "category, as a Bernoulli outcome, or use `average_effect` or `prediction_set`."
+            )
         self.regression = regression
         self.rows = regression.at(new)
         self.model_graph = self.rows.model_graph

@@ -1,5 +1,6 @@
 """The mean of an outcome's distribution. That of a censored one is its mean before censoring."""
 
+import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.moments.means import mean
 from pymc.exceptions import UndefinedMomentException
@@ -11,11 +12,13 @@ from pymc_universal._model.graphs import graph
 from pymc_universal._model.graphs.dists import (
     POSITIVE,
     arguments,
+    bounds,
     censoring_bounds,
     describe,
     dist_name,
     mean_and_shape,
     parts,
+    untruncated,
 )
 
 COUNTS = "Poisson", "NegBinomial", "Hurdle"
@@ -33,7 +36,12 @@ def is_share(dist: Variable) -> bool:
 
 def is_chance(dist: Variable) -> bool:
     """Tell whether that curve is a chance."""
-    return is_share(dist) or dist_name(_uncensored(dist)) in ("Bernoulli", "Beta")
+    return is_share(dist) or dist_name(_uncensored(dist)) in ("Bernoulli", "Beta", "Categorical")
+
+
+def is_categorical(dist: Variable) -> bool:
+    """Tell whether it has such a curve for each of several categories."""
+    return dist_name(dist) == "Categorical"
 
 
 def is_positive(dist: Variable) -> bool:
@@ -42,7 +50,10 @@ def is_positive(dist: Variable) -> bool:
 
 
 def of(dist: Variable) -> Variable:
-    """Return the mean; the centre of a symmetric law that may have none; or a trial's chance."""
+    """Return the mean; the centre of a symmetric law that may have none; or a trial's chance.
+
+    A categorical outcome has a chance for each category, along a last axis.
+    """
     dist = _uncensored(dist)
     name = dist_name(dist)
     if name in BELLS:
@@ -55,10 +66,9 @@ def of(dist: Variable) -> Variable:
         _, successes, failures = arguments(dist)
         return successes / (successes + failures)
     if name == "Categorical":
-        raise UnsupportedModelError(
-            "The outcome is categorical, so it has no mean curve. Model whether it is in one "
-            "category, as a Bernoulli outcome, or use `prediction_set`."
-        )
+        return arguments(dist)[0]
+    if name == "Truncated" and (positive := _given_positive(dist)) is not None:
+        return positive
     if name == "Hurdle":
         weights = dist.owner.inputs[-3]
         positive = parts(dist)[1]
@@ -73,6 +83,21 @@ def of(dist: Variable) -> Variable:
         f"The mean of {describe(dist)} is not known. Make the curve at your points a "
         "`pm.Deterministic`, and pass its name to `confidence_set`."
     )
+
+
+def _given_positive(dist: Variable) -> Variable | None:
+    """Return the mean of a Poisson or a negative binomial count that has lost its zeros."""
+    counts, (lower, upper) = untruncated(dist), bounds(dist)
+    if not (graph.is_constant(lower, 1) and graph.is_constant(upper, np.inf)):
+        return None
+    if dist_name(counts) == "Poisson":
+        log_chance_of_0 = -of(counts)
+    elif dist_name(counts) == "NegBinomial":
+        shape = arguments(counts)[0]
+        log_chance_of_0 = -shape * pt.log1p(of(counts) / shape)
+    else:
+        return None
+    return of(counts) / -pt.expm1(log_chance_of_0)
 
 
 def log_by_row(mean: Variable) -> Variable:

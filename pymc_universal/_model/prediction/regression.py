@@ -128,6 +128,8 @@ class Regression:
     @property
     def curve_name(self) -> str:
         """What the mean curve is, in words."""
+        if means.is_categorical(self.old_rows.dist):
+            return f"the chance of each category of {self.name}"
         if categories := self.categories:
             return f"the chance that {self.name} is {categories[1]}"
         if means.is_share(self.old_rows.dist):
