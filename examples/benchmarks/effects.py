@@ -1,6 +1,6 @@
 """Average effects on real data, beside the delta method and three coefficients' intervals.
 
-Run `python effects.py`. Each call is timed in a new process, with one thread.
+Run `python effects.py`. Each call is timed three times, each in a new process with one thread.
 """
 
 import logging
@@ -53,6 +53,11 @@ def timed(study, variable):
     return (table.upper - table.lower).item(), time.process_time() - start
 
 
+def typical(pool, study, variable):
+    """Return the medians of three such calls."""
+    return np.median([pool.apply(timed, (study, variable)) for _ in range(3)], axis=0)
+
+
 if __name__ == "__main__":
     print("| Data | Effect | Width | Time |\n|---|---|---|---|")
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
@@ -60,10 +65,10 @@ if __name__ == "__main__":
             data, formula = read(*study)
             fit = PEERS[study[2]](formula, data).fit(disp=0, maxiter=500)
             errors = fit.get_margeff(dummy=True).summary_frame()["Std. Err."]
-            peer = pool.apply(timed, (study, None))[1]
+            peer = typical(pool, study, None)[1]
             # statsmodels does not follow a covariate into its square.
             for variable in (v for v in formula.split()[2:5:2] if f"{v}**" not in formula):
-                width, seconds = pool.apply(timed, (study, variable))
+                width, seconds = typical(pool, study, variable)
                 ratio = width / (2 * 1.96 * errors[variable])
                 print(
                     f"| {study[1]} | {variable} | {ratio:.2f} | {seconds / peer:.2f} |", flush=True
