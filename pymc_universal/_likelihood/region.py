@@ -213,6 +213,9 @@ def restrict(
     )
     prior_bounds = tuple(_prior_bounds(parameters, box, (lower, upper), asked))
     plain = Region(box, fixed, None, True, parameters.discontinuities, prior_bounds)
+    general = [
+        (function, low, high) for function, low, high in general if _is_bounded(low, high).any()
+    ]
     if not general:
         return plain
     poles = []

@@ -22,7 +22,7 @@ from pymc_universal._invariant.coefficient import Coefficients
 from pymc_universal._invariant.design import closed_form, linear_null_of
 from pymc_universal._invariant.linear_nulls import NotInvariant
 from pymc_universal._invariant.regression import LinearNull
-from pymc_universal._model.data_checks import exposures
+from pymc_universal._model.prepare import totals
 from pymc_universal._model.prepare.comparison import Comparison
 from pymc_universal._universal import plan
 from pymc_universal._universal.request import Request
@@ -78,9 +78,7 @@ class ExactDesign:
             return True
         if plan.REFITTED in methods and self._laws.is_sparse():
             return True
-        null = self.comparison.null
-        may_be_survival = exposures.candidates(null.model.model_graph, null.likelihood)
-        return bool(may_be_survival) or self._laws.has_rival_peaks()
+        return totals.may_be_survival(self.comparison) or self._laws.has_rival_peaks()
 
     def of_entry(self, name: str, position: int, share: float) -> EntryTails | None:
         """Return an entry's tests at a share of the error rate."""

@@ -100,6 +100,7 @@ FOUND = [
     ("average_effect", 330659),  # a Gamma's mean, which PyMC multiplies by the sign of its scale
     ("meta_analysis", 351021),  # a quadrature whose error depends on the sign of a scale
     ("confidence_set", 310135),  # a scale's second peak, under a constraint on a Deterministic
+    ("average_effect", 380016),  # a value so far out that it overflows, and restricts nothing
 ]
 
 

@@ -55,8 +55,6 @@ class Studies:
         By arm, the trials; or for Poisson counts, the exposures.
     offsets, shares : numpy.ndarray
         As above. Shape (n_studies,).
-    direction : numpy.ndarray
-        δ is `direction @ natural`.
     is_plain : numpy.ndarray
         By arm, whether no effect bears on it.
     design : numpy.ndarray
@@ -70,7 +68,6 @@ class Studies:
     sizes: np.ndarray
     offsets: np.ndarray
     shares: np.ndarray
-    direction: np.ndarray
     is_plain: np.ndarray
     design: np.ndarray
     effects: np.ndarray
@@ -115,13 +112,17 @@ class Studies:
             sizes=sizes.reshape(2, -1),
             offsets=np.diff(layout.offset[firsts[pairs]], axis=0)[0] * (not is_poisson),
             shares=shares,
-            direction=design[pairs[1, 0]] - design[pairs[0, 0]],
             is_plain=~loadings[:, pairs].any(axis=(0, 3)),
             design=design[pairs],
             effects=effects,
             n_effects=n_effects,
             predictor=predictor,
         )
+
+    @property
+    def direction(self) -> np.ndarray:
+        """δ is `direction @ natural`."""
+        return self.design[1, 0] - self.design[0, 0]
 
     def totals(self, by_row: np.ndarray) -> np.ndarray:
         """Sum something over the rows of each arm."""

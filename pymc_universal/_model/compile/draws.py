@@ -27,7 +27,7 @@ def can_draw(model_graph: ModelGraph) -> bool:
     Nor is a second observed variable, whose values the first may read as a plain array.
     """
     obs, *others = model_graph.observed
-    if others or obs.dist is None or not has_known_law(obs):
+    if others or obs.dist is None or not has_known_law(obs) or _is_bounded(obs):
         return False
     if support_ndim(obs.dist) and dist_name(obs.dist) != "Multinomial":
         return False  # One entry of a row may be a covariate of the others.
@@ -40,8 +40,12 @@ def has_known_law(obs: ObservedRV) -> bool:
     """Tell whether a variable's rows have one of PyMC's own distributions, with no bounds added."""
     if obs.dist is None or obs.term is not None or obs.dependence != "none":
         return False
-    is_bounded = any(dist_name(each) in ("Censored", "Truncated") for each in nested(obs.dist))
-    return is_normalised(obs.dist) and not is_bounded
+    # A hurdle's truncation is its own, so no outcome has had a say in it.
+    return is_normalised(obs.dist) and (dist_name(obs.dist) == "Hurdle" or not _is_bounded(obs))
+
+
+def _is_bounded(obs: ObservedRV) -> bool:
+    return any(dist_name(each) in ("Censored", "Truncated") for each in nested(obs.dist))
 
 
 def _for_each_row(obs: ObservedRV) -> Variable:

@@ -176,7 +176,7 @@ class _Poisson(PoissonRV):
 def _poisson_log_survival(op: Any, value: Variable, *inputs: Variable, **_: Any) -> Variable:
     rate = inputs[-1]
     count = pt.floor(pt.maximum(value, 0))
-    total = pt.switch(value < 0, 0, pt.log(pt.gammainc(count + 1, pt.maximum(rate, 0))))
+    total = pt.switch(value < 0, 0, pt.log(pt.gammainc(count + 1, rate)))
     return check_parameters(total, rate >= 0)
 
 
