@@ -26,6 +26,7 @@ from pymc_universal._exact.regression.centre import Centre
 from pymc_universal._exact.regression.laws import Rows, support_of
 from pymc_universal._exact.regression.score import RegressionModel
 from pymc_universal._exact.regression.simulation import RefitTails
+from pymc_universal._exact.regression.supports import candidates
 from pymc_universal._exact.regression.tails import ScoreTails
 from pymc_universal._exact.sandwich import Clusters
 from pymc_universal._exact.series.model import Series
@@ -50,7 +51,7 @@ from pymc_universal._likelihood.trials import is_funnel
 from pymc_universal._model.analysis import linear
 from pymc_universal._model.analysis.structure import count_family
 from pymc_universal._model.compile import predictors
-from pymc_universal._model.compile.draws import has_known_law
+from pymc_universal._model.compile.draws import atoms_of, has_known_law
 from pymc_universal._model.graphs.dists import dist_name
 from pymc_universal._model.prepare import units
 from pymc_universal._model.prepare.comparison import Comparison
@@ -365,9 +366,12 @@ class Laws:
             return None
         members = parameters.centre, coordinates.natural(np.zeros(coordinates.size))
         variables, supports = [], []
-        for model, outcome in zip(likelihood.regression.models, likelihood.outcomes, strict=True):
+        observed = self._compiled.model_graph.observed
+        for model, outcome, obs in zip(
+            likelihood.regression.models, likelihood.outcomes, observed, strict=True
+        ):
             rows = Rows.of(model, outcome)
-            support = support_of(rows, bool(outcome.continuous.any()), members) if rows else None
+            support = support_of(rows, candidates(atoms_of(obs)), members) if rows else None
             if rows is None or support is None:
                 return None
             variables.append(rows)

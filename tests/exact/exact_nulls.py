@@ -153,6 +153,28 @@ def negative_binomial():
     return Null(model, "ratio, by simulation", [{"a": 1, "alpha": 0.7}], draw)
 
 
+def tobit():
+    with pm.Model() as model:
+        latent = pm.Normal.dist(predictor(False), pm.HalfNormal("sigma"))
+        pm.Censored("y", latent, 0, None, observed=np.maximum(np.sin(np.arange(40)), 0))
+
+    def draw(rng, a, sigma):
+        return np.maximum(rng.normal(a, sigma, 40), 0)
+
+    return Null(model, "ratio, by simulation", [{"a": -1, "sigma": 2}], draw)
+
+
+def fixed_follow_up():
+    with pm.Model() as model:
+        times = pm.Weibull.dist(pm.HalfNormal("shape", 3), pm.math.exp(predictor(False)))
+        pm.Censored("y", times, None, 2, observed=np.minimum(np.arange(1, 41) / 10, 2))
+
+    def draw(rng, a, shape):
+        return np.minimum(np.exp(a) * rng.weibull(shape, 40), 2)
+
+    return Null(model, "ratio, by simulation", [{"a": 1, "shape": 0.7}], draw)
+
+
 def change_point():
     time = np.arange(30)
     with pm.Model() as model:
@@ -173,5 +195,7 @@ NULLS = [
     poisson,
     student,
     negative_binomial,
+    tobit,
+    fixed_follow_up,
     change_point,
 ]

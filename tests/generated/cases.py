@@ -150,6 +150,8 @@ def draw(seed):
     if is_censored and family.can_be_censored and structure not in NORMAL_ONLY:
         limits = case.law(case.predictor()).ppf(rng.uniform(0.4, 1, len(case.y)))
         limits = rng.permutation(limits)
+        if seed % 2:  # One bound serves all the rows.
+            limits = np.full(len(limits), np.sort(limits)[len(limits) // 2])
         case = replace(case, y=np.minimum(case.y, limits), limits=limits)
     return _sorted(case) if case.is_sorted else case
 

@@ -164,7 +164,7 @@ def _observe(name, case, writing, free, rows):
         others = {key: by_unit(value) for key, value in others.items()}
     law, arguments = family.pymc(LINKS[case.link][1](sum(terms[1:], terms[0])), **others)
     if case.limits is not None:
-        upper = held("limits", case.limits)
+        upper = held("limits", case.limits) if np.ptp(case.limits) else case.limits[0]
         law, arguments = pm.Censored, dict(dist=law.dist(**arguments), lower=None, upper=upper)
     law(name, **arguments, observed=held("observed", case.y))
 

@@ -14,6 +14,7 @@ from scipy import linalg
 from pymc_universal._exact.coordinates import Coordinates
 from pymc_universal._exact.mixed.totals import GivenTotals, Groups
 from pymc_universal._exact.regression.score import RIDGE, Member, RegressionModel
+from pymc_universal._exact.regression.supports import Support
 from pymc_universal._exact.tolerances import SAME_LOADINGS, SAME_STRUCTURE, TOTAL_ERROR
 from pymc_universal._invariant.regression import LeastSquares
 from pymc_universal._likelihood.interface import Likelihood
@@ -136,7 +137,7 @@ class GroupedModel(RegressionModel):
         parameters = likelihood.parameters
         coordinates = Coordinates(parameters, 0 * places, places, -everywhere, everywhere)
         frame = np.eye(len(parameters.centre))[:, places]
-        return cls((), ("counts",), coordinates, frame, layout, groups, rows[firsts], y)
+        return cls((), (Support("counts"),), coordinates, frame, layout, groups, rows[firsts], y)
 
     @cached_property
     def slopes(self) -> list[np.ndarray]:

@@ -1,5 +1,6 @@
 """Each row's law and scores at any member of a regression, from the engine's own density."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,7 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from pymc_universal._exact.regression.nodes import Nodes, Support
+from pymc_universal._exact.regression.nodes import Nodes
+from pymc_universal._exact.regression.supports import Support
 from pymc_universal._exact.tolerances import MASS_ERROR
 from pymc_universal._likelihood.outcome import Outcome
 from pymc_universal._likelihood.regression import RowModel
@@ -16,8 +18,6 @@ from pymc_universal._likelihood.regression import RowModel
 SETTLED, TOO_COARSE = 1e-9, 2e-5
 MAX_REFINEMENTS, FINEST = 30, 3
 PROBED_ROWS = 8
-#: An arbitrary outcome on each support that a continuous law may have, narrowest first.
-CONTINUOUS: dict[Support, float] = {"unit": 0.4, "positive": 1.3, "real": 0.3}
 
 
 @dataclass(frozen=True)
@@ -273,20 +273,16 @@ class Quadrature:
         return cls(rows, law.nodes.trimmed(law.log_chances), settled)
 
 
-def support_of(rows: Rows, is_continuous: bool, members: Sequence[np.ndarray]) -> Support | None:
+def support_of(
+    rows: Rows, candidates: Sequence[Support], members: Sequence[np.ndarray]
+) -> Support | None:
     """Find a support on which the mass is 1, at one of some members. No outcome is read."""
     few = rows.taken(np.linspace(0, len(rows.y) - 1, PROBED_ROWS).astype(int))
-    candidates: dict[Support, float] = CONTINUOUS if is_continuous else {"counts": 1.0}
-    for natural in members:
-        predictors = few.predictors(natural)
-        for support, y in candidates.items():
-            outside = {"unit": 1.3, "positive": -0.3}.get(support)
-            if (
-                outside
-                and few.log_densities(np.full(PROBED_ROWS, outside), natural).max() > -np.inf
-            ):
-                continue
-            law = Quadrature(few, Nodes.about(support, np.full(len(few.y), y))).law(predictors)
-            if law.errors.max() < MASS_ERROR:
-                return support
+    ones = np.ones(PROBED_ROWS)
+    for natural, support in itertools.product(members, candidates):
+        if any(few.log_densities(y * ones, natural).max() > -np.inf for y in support.outside):
+            continue
+        nodes = Nodes.about(support, support.inside * ones)
+        if Quadrature(few, nodes).law(few.predictors(natural)).errors.max() < MASS_ERROR:
+            return support
     return None

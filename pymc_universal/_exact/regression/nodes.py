@@ -7,18 +7,17 @@ falls short by is added to the tail.
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 from scipy import special
 
-Support = Literal["counts", "real", "positive", "unit"]
+from pymc_universal._exact.regression.supports import SMALL_COUNTS, Support
 
 NODES = 12_000  # for all the rows together, where that is more than the fewest for each
 FEWEST_NODES, MOST_NODES = 56, 1500  # of a row that is integrated
 COUNTS = 200_000  # likewise, for rows that are summed
 FEWEST_COUNTS, MOST_COUNTS = 90, 30_000
-SMALL_COUNTS = 16  # that are summed even in a row whose larger counts are integrated
 DRAWING_NODES = 15  # of a row from which outcomes are drawn, times the root of the number of rows
 NEGLIGIBLE = 1e-13  # a chance at the end of a row's counts
 
@@ -30,7 +29,7 @@ class Nodes:
     Attributes
     ----------
     first, count : numpy.ndarray
-        The whole numbers that are summed.
+        The whole numbers that are summed, or else any atom.
     is_integrated : numpy.ndarray
         Marks the rows that have a grid too: continuous outcomes, and counts with a wide range.
     centre, spread : numpy.ndarray
@@ -52,12 +51,13 @@ class Nodes:
     def about(cls, support: Support, y: np.ndarray) -> Self:
         """Start from an outcome for each row."""
         ones = np.ones(len(y))
-        if support == "counts":
+        if support.is_discrete:
             return cls(support, np.maximum(y - 4, 0), 9 * ones.astype(int), ones < 0, ones, ones)
-        stretch = {"real": np.positive, "positive": np.log, "unit": special.logit}[support]
-        centre = np.nan_to_num(stretch(y), posinf=30, neginf=-30)
-        spread = ones * (np.std(centre) or 1.0)
-        return cls(support, 0 * ones, 0 * ones.astype(int), ones > 0, centre, spread)
+        centre = np.nan_to_num(support.stretched(y), posinf=30, neginf=-30)
+        if (is_atom := support.has_atom & (y == support.edge)).any():
+            centre[is_atom] = 0.0 if is_atom.all() else np.median(centre[~is_atom])
+        spread, counts = ones * (np.std(centre) or 1.0), np.full(len(y), int(support.has_atom))
+        return cls(support, support.edge * ones, counts, ones > 0, centre, spread)
 
     @cached_property
     def _grid(self) -> np.ndarray:
@@ -76,7 +76,7 @@ class Nodes:
 
     @cached_property
     def _places(self) -> np.ndarray:
-        """Each node's place on its row's grid; negative for a whole number."""
+        """Each node's place on its row's grid; negative for a whole number or an atom."""
         return np.arange(self.sizes.sum()) - (self.starts + self.count).repeat(self.sizes)
 
     @cached_property
@@ -84,15 +84,15 @@ class Nodes:
     def outcomes(self) -> tuple[np.ndarray, np.ndarray]:
         """Each node's outcome, and the log of its weight. Shape (n_nodes,)."""
         places = self._places
-        y = (self.first + self.count).repeat(self.sizes) + places
+        y = self.first.repeat(self.sizes) + (self.count.repeat(self.sizes) + places)
         log_weights = np.zeros(len(y))
         on_grid = np.flatnonzero(places >= 0)
         y[on_grid], log_weights[on_grid] = self._within(on_grid, np.zeros(len(on_grid)))
-        if self.support == "counts":
+        if self.support.is_discrete:
             # Euler and Maclaurin's correction, where the sum gives way to the integral.
             joins = (self.starts + self.count)[self.is_integrated]
             log_weights[joins - 2], log_weights[joins - 1] = np.log([23 / 24, 1 / 24])
-        is_usable = np.abs(y) < (1e12 if self.support == "counts" else 1e150)
+        is_usable = np.abs(y) < (1e12 if self.support.is_discrete else 1e150)
         return np.where(is_usable, y, 1.0), np.where(is_usable, log_weights, -np.inf)
 
     def _within(self, nodes: np.ndarray, shifts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -102,7 +102,7 @@ class Nodes:
         rows = np.arange(len(self.sizes)).repeat(self.sizes)[nodes]
         # The grid thins out twice exponentially, so that it reaches the heaviest tails.
         angles, spread = at * (1 + at * at / 12), self.spread[rows]
-        y, log_slopes = self._unstretched(self.centre[rows] + spread * np.sinh(angles))
+        y, log_slopes = self.support.unstretched(self.centre[rows] + spread * np.sinh(angles))
         return y, np.log(spread * np.cosh(angles) * (1 + at * at / 4) * step) + log_slopes
 
     @np.errstate(all="ignore")
@@ -116,7 +116,7 @@ class Nodes:
         Return too the log-density of each draw under each law, with shape (n_laws, n_draws).
         """
         chances = chances.copy()
-        if self.support == "counts":
+        if self.support.is_discrete:
             # The grid reaches the last whole number too.
             chances[:, (self.starts + self.count - 1)[self.is_integrated]] = 0
         chances /= np.add.reduceat(chances, self.starts, axis=1).repeat(self.sizes, axis=1)
@@ -132,20 +132,12 @@ class Nodes:
         is_spread = self._places[nodes] >= 0
         y[is_spread], log_widths[is_spread] = self._within(nodes[is_spread], shifts[is_spread])
         log_densities = np.log(chances)[:, nodes].sum(axis=2) - log_widths.sum(axis=1)
-        return np.rint(y) if self.support == "counts" else y, log_densities
+        return np.rint(y) if self.support.is_discrete else y, log_densities
 
     def for_drawing(self, counts: np.ndarray) -> Self:
         """Make the grid so fine that its steps add little to the spread of importance weights."""
         wanted = DRAWING_NODES * math.sqrt(self.is_integrated @ counts)
         return replace(self, fineness=self.fineness * max(math.ceil(wanted / len(self._grid)), 1))
-
-    def _unstretched(self, line: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the outcomes at some points of the line, and the log of their slopes."""
-        if self.support == "real":
-            return line, np.zeros(len(line))
-        if self.support == "unit":
-            return special.expit(line), special.log_expit(line) + special.log_expit(-line)
-        return np.exp(line) + (SMALL_COUNTS - 0.5) * (self.support == "counts"), line
 
     @np.errstate(all="ignore")
     def refined(self, log_chances: np.ndarray, is_off: np.ndarray) -> Self:
@@ -186,7 +178,7 @@ class Nodes:
 
     def trimmed(self, log_chances: np.ndarray) -> Self:
         """Drop the whole numbers at each end of a row that have no chance to speak of."""
-        if self.support != "counts":
+        if not self.support.is_discrete:
             return self
         y = self.outcomes[0]
         is_kept = log_chances > np.log(NEGLIGIBLE)

@@ -25,7 +25,7 @@ from pymc_universal._exact.regression.convolution import (
     Sum,
 )
 from pymc_universal._exact.regression.laws import Law, Quadrature, Rows
-from pymc_universal._exact.regression.nodes import Support
+from pymc_universal._exact.regression.supports import Support
 
 DAMPING = 12.0  # of the second part, which would swamp the first where the rows are very skewed
 RIDGE = 1e-10  # relative, which keeps an information that has all but vanished invertible
@@ -75,7 +75,13 @@ class RegressionModel:
     @property
     def has_shapes(self) -> bool:
         """Whether some law has a parameter beside its mean, or is continuous."""
-        return any(len(each) > 1 for each in self.slopes) or set(self.supports) != {"counts"}
+        is_discrete = all(each.is_discrete for each in self.supports)
+        return any(len(each) > 1 for each in self.slopes) or not is_discrete
+
+    @property
+    def has_atoms(self) -> bool:
+        """Whether some single outcomes have a chance above 0."""
+        return any(each.is_discrete or each.has_atom for each in self.supports)
 
     def summed(self, by_row: Sequence[np.ndarray]) -> np.ndarray:
         """Turn slopes along the predictors, (n_predictors, n_distinct) each, into those along θ."""

@@ -45,7 +45,7 @@ class ScoreTails(RegressionEntry):
     def may_be_lattice(self) -> bool:
         """Whether some member could put the statistic on a lattice, as in a balanced design."""
         model = self.centre.model
-        if len(self.centre.x) == 1 or "counts" not in model.supports:
+        if len(self.centre.x) == 1 or not any(each.is_discrete for each in model.supports):
             return False
         design = np.vstack([each.reshape(-1, each.shape[2]) for each in model.slopes])
         weights = np.linalg.lstsq(design.T, self.slopes(model.coordinates.arbitrary(0)))[0]
@@ -259,7 +259,7 @@ class _Search(Search):
     def _is_coarse(self, *members: np.ndarray) -> bool:
         """Tell whether one set of outcomes has a sizeable chance, at any of some members."""
         modes = (self.point(each).score.law.log_mode() for each in members)
-        is_discrete = self.size > 1 and "counts" in self.centre.model.supports
+        is_discrete = self.size > 1 and self.centre.model.has_atoms
         return is_discrete and max(modes) > math.log(COARSE)
 
     def _scanned(self, middle: np.ndarray, worst: np.ndarray, n_sides: int, least: float) -> float:

@@ -1,5 +1,6 @@
 """Outcomes drawn at any point, for a model whose covariates owe nothing to its outcomes."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,8 +16,15 @@ from pymc_universal._likelihood.parameters import Parameters
 from pymc_universal._model.analysis.structure import has_exposure
 from pymc_universal._model.analysis.transform import ParameterTransform
 from pymc_universal._model.graphs import compat, graph, numpy_linker
-from pymc_universal._model.graphs.dists import dist_name, is_normalised, nested, support_ndim
-from pymc_universal._model.graphs.functions import CompiledFunction, compiling
+from pymc_universal._model.graphs.dists import (
+    bounds,
+    censoring_bounds,
+    dist_name,
+    is_normalised,
+    nested,
+    support_ndim,
+)
+from pymc_universal._model.graphs.functions import CompiledFunction, compiling, evaluate
 from pymc_universal._model.read.model_graph import ModelGraph, ObservedRV
 
 
@@ -37,11 +45,31 @@ def can_draw(model_graph: ModelGraph) -> bool:
 
 
 def has_known_law(obs: ObservedRV) -> bool:
-    """Tell whether a variable's rows have one of PyMC's own distributions, with no bounds added."""
+    """Tell whether a variable's rows have one of PyMC's own distributions.
+
+    Validity: a bound that differs by row is often set by the outcome, as a follow-up that ends at
+    the event is. Other outcomes would then have had other bounds, so the law is not known.
+    """
     if obs.dist is None or obs.term is not None or obs.dependence != "none":
         return False
-    # A hurdle's truncation is its own, so no outcome has had a say in it.
-    return is_normalised(obs.dist) and (dist_name(obs.dist) == "Hurdle" or not _is_bounded(obs))
+    ends = censoring_bounds(obs.dist)
+    for each in nested(obs.dist):
+        if dist_name(each) == "Truncated" and "int" in each.dtype:
+            ends += bounds(each)
+        elif dist_name(each) == "Truncated" or (censoring_bounds(each) and each is not obs.dist):
+            return False
+    are_shared = (all(graph.unwrapped(end).broadcastable) and graph.is_known(end) for end in ends)
+    return is_normalised(obs.dist) and all(are_shared)
+
+
+@compiling()
+def atoms_of(obs: ObservedRV) -> list[float] | None:
+    """List the outcomes that have a chance of their own in such a law. None if it is discrete."""
+    if all("float" not in each.dtype for each in nested(obs.dist) if not censoring_bounds(each)):
+        return None
+    ends = [evaluate(graph.unwrapped(each)).item() for each in censoring_bounds(obs.dist)]
+    hurdles = [0.0 for each in nested(obs.dist) if dist_name(each) == "Hurdle"]
+    return [*hurdles, *(float(each) for each in ends if math.isfinite(each))]
 
 
 def _is_bounded(obs: ObservedRV) -> bool:
