@@ -65,29 +65,43 @@ class Simulated:
         return self.roots >= self.observed - REFIT_TIE
 
     @property
+    def _share(self) -> float:
+        return float(np.mean(self.weights * self._is_beyond)) + self.lost
+
+    @property
+    def _near_miss(self) -> float:
+        """The share of the heaviest draw that just falls short."""
+        nearest = np.argsort(np.where(self._is_beyond, np.inf, -self.roots))[:N_NEXT]
+        return float(self.weights[nearest].max()) / len(self.weights)
+
+    @property
     def tail(self) -> float:
         """The weighted share that reach the observed root.
 
         Validity: one more draw counts too, as the observed outcomes do in a plain Monte Carlo test.
         So a tail that no draw reaches is not taken for 0.
         """
-        return float(np.mean(self.weights * self._is_beyond)) + self.resolution + self.lost
-
-    @property
-    def upper_bound(self) -> float:
-        """The tail, with a margin for the noise in each of its random parts."""
-        error = np.std(self.weights * self._is_beyond) / math.sqrt(len(self.weights))
-        return self.tail + SIMULATION_MARGIN * float(error) + RESOLUTION_MARGIN * self.resolution
+        return self._share + self._near_miss
 
     @property
     def resolution(self) -> float:
-        """The share of the heaviest draw that just falls short, or is the member's own highest.
+        """The share of that one draw, or of the member's own highest if that is more.
 
         Validity: if the other members' draws miss the tail, then only the second shows it.
         """
-        nearest = np.argsort(np.where(self._is_beyond, np.inf, -self.roots))[:N_NEXT]
         top = self.roots[: round(CHANCES[0] * len(self.roots))].argmax()
-        return float(self.weights[[*nearest, top]].max()) / len(self.weights)
+        return max(self._near_miss, float(self.weights[top]) / len(self.weights))
+
+    @property
+    def margin(self) -> float:
+        """What is allowed for the noise in each of its random parts."""
+        error = np.std(self.weights * self._is_beyond) / math.sqrt(len(self.weights))
+        return SIMULATION_MARGIN * float(error) + RESOLUTION_MARGIN * self.resolution
+
+    @property
+    def upper_bound(self) -> float:
+        """The tail with its one more draw at that resolution, plus the margin."""
+        return self._share + self.resolution + self.margin
 
 
 @dataclass(frozen=True)
@@ -124,8 +138,8 @@ class RefitTails(RegressionEntry):
         (observed,) = side * self._roots([rows.y[None] for rows in model.variables], point)
         count = int(np.clip(WORK / model.n_rows, FEWEST_DRAWS, MOST_DRAWS))
         found = self._simulated(point, side, observed, count)
-        scale = max(found.tail, special.ndtr(-min(observed, self.critical)))
-        shortfall = ((found.upper_bound - found.tail) / (WIDEST_MARGIN * scale)) ** 2
+        scale = max(found.upper_bound - found.margin, special.ndtr(-min(observed, self.critical)))
+        shortfall = (found.margin / (WIDEST_MARGIN * scale)) ** 2
         if shortfall <= 1:
             return found
         return self._simulated(point, side, observed, count * min(math.ceil(shortfall), MOST_TIMES))
