@@ -101,6 +101,7 @@ FOUND = [
     ("meta_analysis", 351021),  # a quadrature whose error depends on the sign of a scale
     ("confidence_set", 310135),  # a scale's second peak, under a constraint on a Deterministic
     ("average_effect", 380016),  # a value so far out that it overflows, and restricts nothing
+    ("confidence_set", 401919),  # a simulated p-value that stays just above the level
 ]
 
 

@@ -264,7 +264,7 @@ class _Search(Search):
         root = 1.13 * wanted
         peak = self.point(self.origin).log_likelihood
         kept, rejected, best = 0.0, math.inf, None
-        for _ in range(MAX_ROUNDS):
+        for number in range(MAX_ROUNDS):
             found = self._contour(peak - root**2 / 2)
             if -found[0] >= FARTHEST:
                 return best or found
@@ -276,7 +276,10 @@ class _Search(Search):
                 kept = root
             if LEAST_SPARE < spare < MOST_SPARE or rejected - kept < MOST_SPARE:
                 break
-            root += np.clip((LEAST_SPARE + MOST_SPARE) / 2 - spare, -root / 2, 1)
+            step = (LEAST_SPARE + MOST_SPARE) / 2 - spare
+            if best is None:  # The p-value may be all but level here, so the steps lengthen.
+                step *= 2.0 ** max(number - 2, 0)
+            root += np.clip(step, -root / 2, 1)
             if not kept < root < rejected:
                 root = (kept + rejected) / 2
         if best is None:
