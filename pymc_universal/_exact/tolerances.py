@@ -36,6 +36,8 @@ END_MARGIN = 0.006
 #: Nats by which a null's verified maximum may pass that of the fit that a search has followed. With
 #: more, the null has another peak, and the search says nothing about that.
 OTHER_PEAK = 0.1
+#: Nats below that fit at which a climb toward a curved null is given up.
+FAR_BELOW = 50.0
 #: Nats below the best peak of the whole model, within which a second peak may hold the truth.
 RIVAL_PEAK = 15.0
 

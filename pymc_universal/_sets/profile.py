@@ -21,6 +21,8 @@ PARAMETER_REACH, FUNCTION_REACH = (25.0, 40.0), (9.0, 15.0)
 AT_ESTIMATE = 2.5
 LONGEST_LOG_STEP = 3.0  # of the first step, in a log or a logit
 FARTHEST = 1e3  # first steps from the estimate; a set that holds this value is unbounded
+#: Standard errors beyond which the tangent may lead nowhere, as from an estimate at infinity.
+LONGEST_TANGENT = 30.0
 LEVEL = 0.1  # nats within which a likelihood is level
 MAX_BISECTIONS = 60
 
@@ -312,6 +314,8 @@ class Profile:
         if not self._is_near(nearest, t):
             rivals = [*self.full.fit.peaks[1:], *self.full.fit.equivalent_modes]
             starts[0] += [known[nearest], *(replace(each, basis=None) for each in rivals)]
+        elif abs(t - nearest) > LONGEST_TANGENT * self.error > 0:
+            starts[0].append(known[nearest])
         if number == PLAIN:
             # Far from the estimate the profile may have turned, so its chords are followed too.
             for k, branch in zip(origins, starts, strict=True):

@@ -15,6 +15,7 @@ from pymc_universal._exact.coordinates import EntryValue
 from pymc_universal._exact.regression.centre import Centre
 from pymc_universal._exact.regression.score import Member, Score
 from pymc_universal._exact.sandwich import Widening
+from pymc_universal._exact.tolerances import FAR_BELOW
 from pymc_universal._fit.denominator.supremum import supremum
 from pymc_universal._likelihood.region import Region
 from pymc_universal._model.analysis.linear import LONG_STEP
@@ -47,13 +48,14 @@ class RegressionEntry:
         """Whether there is any nuisance parameter, or any other peak, to rule out."""
         return not self.centre.is_alone
 
-    def highest(self, value: float) -> float:
-        """Bound the log-likelihood where the entry has a value; -inf if a local fit is enough."""
+    def highest(self, value: float, reached: float) -> float:
+        """Bound the log-likelihood where the entry has a value, given one that a fit reached."""
         if self.region is None:
-            return -math.inf
-        rng = seeded_rng(self.centre.seed, NULL_FIT)
+            return reached
+        rows, rng = self.centre.likelihood.on(), seeded_rng(self.centre.seed, NULL_FIT)
         try:
-            return supremum(self.centre.likelihood.on(), self.region(value), rng).log_likelihood
+            fit = supremum(rows, self.region(value), rng, floor=reached - FAR_BELOW)
+            return max(fit.log_likelihood, reached)
         except (NullFitError, ValueError):
             return math.inf
 

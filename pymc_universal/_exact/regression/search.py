@@ -280,12 +280,13 @@ class Search(ABC):
         distance = min(self._distance(value), FARTHEST)
         if distance <= 0:
             return 1.0
-        bound, highest = 1.0, self.entry.highest(value)
+        bound = 1.0
         with suppress(Unsettled):
             middle = self._on_null(distance)
             reached = self.point(middle).log_likelihood
+            highest = self.entry.highest(value, reached)
             if not self.centre.is_alone:
-                log_e_value = self.centre.log_fixed_numerator - max(reached, highest)
+                log_e_value = self.centre.log_fixed_numerator - highest
                 bound = float(confined(math.inf, log_e_value - SEARCH_MARGIN))
             if bound > OVERWHELMING and highest < reached + OTHER_PEAK:
                 return min(bound, self._least_favourable(distance, middle, n_sides))
@@ -299,7 +300,8 @@ class Search(ABC):
             point = self.point(self._on_null(distance))
         except Unsettled:
             return False
-        return self.entry.highest(point.value) < point.log_likelihood + OTHER_PEAK
+        reached = point.log_likelihood
+        return self.entry.highest(point.value, reached) < reached + OTHER_PEAK
 
     @np.errstate(all="ignore")
     def end(self, level: float) -> float:
