@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_universal._core.errors import NullFitError
-from pymc_universal._core.seeds import FULL_FIT, seeded_rng
+from pymc_universal._core.seeds import FULL_FIT, TRIALS, seeded_rng
 from pymc_universal._exact.coordinates import Coordinates, EntryValue
 from pymc_universal._exact.covariance import model as normal_model
 from pymc_universal._exact.covariance.blocks import BlockTails
@@ -22,6 +22,7 @@ from pymc_universal._exact.covariance.tails import SimulatedTails, Simulation
 from pymc_universal._exact.mixed.model import GroupedModel, Layout
 from pymc_universal._exact.mixed.tails import GroupedCentre, GroupedTails
 from pymc_universal._exact.normal_linear import ChiSquaredTails, Residuals, TTails
+from pymc_universal._exact.regression.censoring import CensoredCentre, CensoredTails, Censoring
 from pymc_universal._exact.regression.centre import Centre
 from pymc_universal._exact.regression.laws import Rows, support_of
 from pymc_universal._exact.regression.score import RegressionModel
@@ -51,7 +52,7 @@ from pymc_universal._likelihood.trials import is_funnel
 from pymc_universal._model.analysis import linear
 from pymc_universal._model.analysis.structure import count_family
 from pymc_universal._model.compile import predictors
-from pymc_universal._model.compile.draws import atoms_of, has_known_law
+from pymc_universal._model.compile.draws import atoms_of, bounds_by_row, has_known_law
 from pymc_universal._model.graphs.dists import dist_name
 from pymc_universal._model.prepare import units
 from pymc_universal._model.prepare.comparison import Comparison
@@ -123,8 +124,12 @@ class Laws:
     @cached_property
     def _has_smooth_law(self) -> bool:
         """Whether each observed variable has one, and none is seen to read any outcome."""
+        return self._is_regular and all(map(has_known_law, self._compiled.model_graph.observed))
+
+    @cached_property
+    def _is_regular(self) -> bool:
         likelihood, model_graph = self._likelihood, self._compiled.model_graph
-        irregular = (
+        return not (
             self._prepared.alternative is not self._compiled
             or model_graph.reads_outcomes
             or likelihood.ordered
@@ -135,7 +140,6 @@ class Laws:
             or self._parameters.discontinuities
             or is_funnel(likelihood.outcomes)
         )
-        return not irregular and all(map(has_known_law, model_graph.observed))
 
     @cached_property
     def _is_drawn_as_written(self) -> bool:
@@ -348,34 +352,51 @@ class Laws:
         return any(np.bincount(layout.labels, each).max() <= 1 for each in (y, 1 - y))
 
     def is_sparse(self) -> bool:
-        """Tell from the outcomes whether too few differ from the commonest."""
+        """Tell from the outcomes whether too few are uncensored, or differ from the commonest."""
         y = flat_values(self._likelihood.outcomes)
         n_events = len(y) - np.unique(y, return_counts=True)[1].max()
+        if self.censoring:
+            n_events = min(n_events, self.censoring.is_event.sum())
         return bool(n_events < EVENTS_EACH * len(self._parameters.base))
 
     @cached_property
-    def regression(self) -> RegressionModel | None:
-        """The model as independent rows whose laws are known."""
+    def _rows(self) -> tuple[list[Rows], Coordinates, tuple[np.ndarray, ...]] | None:
+        """Each variable's independent rows, the parameters, and some arbitrary members."""
         likelihood, parameters = self._likelihood, self._parameters
-        if not self._is_drawn_as_written or likelihood.regression is None:
-            return None
-        if likelihood.on().starts().has_labels:
+        if likelihood.regression is None or likelihood.on().starts().has_labels:
             return None
         coordinates = Coordinates.of(self._prepared, parameters, self._names)
-        if coordinates is None or coordinates.frame is None:
+        found = list(map(Rows.of, likelihood.regression.models, likelihood.outcomes))
+        if coordinates is None or coordinates.frame is None or not all(found):
             return None
         members = parameters.centre, coordinates.natural(np.zeros(coordinates.size))
-        variables, supports = [], []
-        observed = self._compiled.model_graph.observed
-        for model, outcome, obs in zip(
-            likelihood.regression.models, likelihood.outcomes, observed, strict=True
-        ):
-            rows = Rows.of(model, outcome)
-            support = support_of(rows, candidates(atoms_of(obs)), members) if rows else None
-            if rows is None or support is None:
-                return None
-            variables.append(rows)
-            supports.append(support)
+        return list(filter(None, found)), coordinates, members
+
+    @cached_property
+    def censoring(self) -> Censoring | None:
+        """The model's only variable, if its law is known but for a bound for each row."""
+        obs, *others = self._compiled.model_graph.observed
+        if others or not self._is_regular or not (found := bounds_by_row(obs)) or not self._rows:
+            return None
+        (side, bounds), ((rows,), _, members) = found, self._rows
+        return Censoring.of(rows, side, bounds[self._likelihood.outcomes[0].columns[0]], members)
+
+    @cached_property
+    def regression(self) -> RegressionModel | None:
+        """The model as independent rows whose laws are known, given any unseen bounds."""
+        if not ((self._is_drawn_as_written or self.censoring) and self._rows):
+            return None
+        variables, coordinates, members = self._rows
+        if self.censoring:
+            bounds = self.censoring.typical(seeded_rng(self.seed, TRIALS, 1))
+            rows, support = self.censoring.at(bounds)
+            variables, supports = [rows], [support]
+        else:
+            pairs = zip(variables, self._compiled.model_graph.observed, strict=True)
+            each = (support_of(rows, candidates(atoms_of(obs)), members) for rows, obs in pairs)
+            supports = list(filter(None, each))
+        if len(supports) < len(variables) or coordinates.frame is None:
+            return None
         found = RegressionModel(variables, supports, coordinates, coordinates.frame)
         return found if _is_identified(found) and not self._has_edge(found) else None
 
@@ -417,7 +438,8 @@ class Laws:
         if self.regression is None:
             return None
         prior = self._compiled.prior(self._prepared.options.engine)
-        return Centre(self.regression, self._likelihood, prior, self.clusters, self.seed)
+        parts = self.regression, self._likelihood, prior, self.clusters, self.seed
+        return CensoredCentre(*parts, self.censoring) if self.censoring else Centre(*parts)
 
     def convolved(self, value: EntryValue, critical: float) -> ScoreTails | None:
         """Return the tails of any smooth entry of a regression, sharpest at about a z-score."""
@@ -443,12 +465,13 @@ class Laws:
         """Return the tails of such an entry by simulation."""
         if entry is None:
             return None
-        coordinates = entry.centre.model.coordinates
-        if (coordinates.places < 0).any() or coordinates.size == 1:
+        centre, coordinates = entry.centre, entry.centre.model.coordinates
+        if (coordinates.places < 0).any():
             return None
-        return RefitTails(
-            entry.centre, entry.value, entry.lower, entry.upper, entry.critical, entry.region
-        )
+        rest = entry.value, entry.lower, entry.upper, entry.critical, entry.region
+        if isinstance(centre, CensoredCentre):
+            return CensoredTails(centre, *rest)
+        return RefitTails(centre, *rest) if coordinates.size > 1 else None
 
     @property
     def is_binary(self) -> bool:

@@ -94,6 +94,9 @@ N_RAYS, N_SCANNED = 16, 80
 FEW_STEPS = 8
 #: For a refitted ratio: the draws at each edge of the allowed set.
 N_PROBES = 40
+#: A follow-up is as good as endless at this multiple of the last time; or on the whole line, at so
+#: many ranges of the outcomes beyond it.
+ENDLESS_FACTOR, ENDLESS_RANGES = 1e6, 20.0
 #: The outcomes for each parameter that must differ from the commonest. With fewer, its tail can be
 #: heaviest where all the rates fall together, which those edges miss.
 EVENTS_EACH = 2

@@ -71,12 +71,13 @@ class ExactDesign:
         refitted ratio too rough to search. The e-value holds in each case. The outcomes may ask for
         both tests, since that rejects less.
         """
-        of_counts = {plan.CONVOLVED, plan.REFITTED, plan.CONDITIONAL, plan.GIVEN_TOTALS}
-        if self._laws is None or of_counts.isdisjoint(methods):
+        refitted = {plan.REFITTED, plan.OVER_BOUNDS}
+        of_rows = {plan.CONVOLVED, plan.CONDITIONAL, plan.GIVEN_TOTALS, *refitted}
+        if self._laws is None or of_rows.isdisjoint(methods):
             return False
         if plan.GIVEN_TOTALS in methods and self._laws.has_single_events():
             return True
-        if plan.REFITTED in methods and self._laws.is_sparse():
+        if refitted.intersection(methods) and self._laws.is_sparse():
             return True
         return totals.may_be_survival(self.comparison) or self._laws.has_rival_peaks()
 
@@ -117,10 +118,14 @@ class ExactDesign:
             ways[plan.BY_STUDY if tails and tails.is_confined else plan.ONE_ARM] = tails
         if not any(ways.values()) and (regression := laws.regression):
             critical = float(stats.norm.isf(share * USUAL_ALPHA / 2))
-            ways[plan.CONVOLVED] = entry = laws.convolved(value, critical)
-            ways[plan.ENUMERATED] = laws.enumerated(entry)
-            ways[plan.CONDITIONAL] = laws.conditional(entry)
-            ways[plan.REFITTED] = laws.refitted(entry)
+            entry = laws.convolved(value, critical)
+            if laws.censoring:
+                ways[plan.OVER_BOUNDS] = laws.refitted(entry)
+            else:
+                ways[plan.CONVOLVED] = entry
+                ways[plan.ENUMERATED] = laws.enumerated(entry)
+                ways[plan.CONDITIONAL] = laws.conditional(entry)
+                ways[plan.REFITTED] = laws.refitted(entry)
             sizes = (
                 regression.n_rows,
                 regression.frame.shape[1],

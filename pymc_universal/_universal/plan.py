@@ -31,6 +31,7 @@ RUN_FORWARD = "the exact tail of a t statistic, by simulating the series forward
 ENUMERATED = "the exact tail of the likelihood ratio, over every two-by-two table"
 CONDITIONAL = "the exact binomial law of one count, given the total of two"
 REFITTED = "the exact tail of the likelihood ratio, by simulation"
+OVER_BOUNDS = "the exact tail of the likelihood ratio, over the censoring bounds that were not seen"
 CONVOLVED = "the exact tail of the efficient score, by convolution"
 GIVEN_TOTALS = "the exact tail of the efficient score, given the total of each group"
 BY_STUDY = "the exact tail of a random-effects statistic, by simulating the studies"
@@ -48,6 +49,7 @@ TAILS = {
     ENUMERATED: "The null compares two proportions, with few enough trials to list every table.",
     CONDITIONAL: "The null compares two Poisson rates.",
     REFITTED: "The rows are independent and not many, and their law has a scale or a shape.",
+    OVER_BOUNDS: "The rows are independent and not many, and each has its own censoring bound.",
     CONVOLVED: "The rows are independent, and the null is about one number.",
     GIVEN_TOTALS: "The counts have group effects, and the null is about a contrast within groups.",
     BY_STUDY: "Each study has two arms of counts, and the null is about their difference.",
@@ -58,7 +60,7 @@ WHOLE_ERROR_RATE = CLOSED_FORM, F_TEST, QUADRATIC_FORM, ACROSS_BLOCKS, CONDITION
 #: The ways whose own estimate is reported. The likelihood's may lie outside a conditional interval.
 OWN_ESTIMATES = CLOSED_FORM, ACROSS_BLOCKS, GIVEN_TOTALS, ONE_ARM
 #: The ways that count the draws in a tail, and the p-value below which they are too few to tell.
-COUNTED, SMALLEST_SIMULATED = (REFITTED, RUN_FORWARD), 0.005
+COUNTED, SMALLEST_SIMULATED = (REFITTED, OVER_BOUNDS, RUN_FORWARD), 0.005
 #: The ways that can test a group scale.
 OF_SCALES = QUADRATIC_FORM, BY_STUDY
 #: The ways for models whose baselines no other rows can teach, so that a split has no power.
@@ -237,6 +239,8 @@ def choose_tail(laws: KnownLaws) -> str | None:
     is_small &= laws.n_params <= MAX_REFITTED_PARAMETERS
     if not (laws.has_shapes and is_small and 2 < laws.n_rows / laws.n_params < MANY_ROWS_EACH):
         ways.discard(REFITTED)
+    if not (is_small and laws.n_rows > 2 * laws.n_params):
+        ways.discard(OVER_BOUNDS)
     if laws.has_shapes and laws.n_params > 1 and laws.n_rows < FEW_ROWS_EACH * laws.n_params:
         ways.discard(CONVOLVED)
     if not laws.is_binary and laws.n_rows > (MAX_WITH_SHAPES if laws.has_shapes else MAX_COUNTS):

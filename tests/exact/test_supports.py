@@ -37,10 +37,11 @@ def test_the_law_of_a_censored_row_is_scipys(lower, upper, rng):
     assert_allclose(law.mean(outcomes)[rows], means, atol=1e-6)
 
 
-def test_a_follow_up_that_ends_at_the_event_has_no_exact_tail(rng):
-    y = np.minimum(rng.normal(X), 0.5)
-    assert Tester({"b": 0}, censored(None, np.where(y < 0.5, np.inf, y), y)).chosen(y) is None
-    assert Tester({"b": 0}, censored(-3, 0.5, y.clip(-3))).chosen(y.clip(-3)) is None
+def test_censoring_on_both_sides_has_no_exact_tail(rng):
+    y = np.clip(rng.normal(X), -1, 0.5)
+    by_row = np.where(y == -1, y, -np.inf), np.where(y == 0.5, y, np.inf)
+    for bounds in ((-1, 0.5), by_row):
+        assert Tester({"b": 0}, censored(*bounds, y)).chosen(y) is None
 
 
 @pytest.mark.parametrize("has_zeros", [False, True])

@@ -235,6 +235,14 @@ def test_an_underflow_does_not_end_a_range(bounds, rng):
     assert np.ravel(prepared.value_range("shape")).tolist() == [0, np.inf]
 
 
+def test_an_overflow_does_not_extend_a_range(rng):
+    with pm.Model() as model:
+        shape = pm.HalfNormal("shape")
+        scale = pm.math.exp(pm.Normal("a") - pm.math.gammaln(1 + 1 / shape))
+        pm.Weibull("y", shape, scale, observed=rng.weibull(2, 30))
+    assert np.ravel(PreparedModel(model, Options()).value_range("shape")).tolist() == [0, np.inf]
+
+
 @pytest.mark.parametrize("n_rows", [24, 80])
 def test_a_set_keeps_its_e_values_when_the_model_gets_other_data(n_rows, rng):
     x = rng.normal(size=n_rows)

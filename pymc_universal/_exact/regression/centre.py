@@ -90,10 +90,13 @@ class Centre:
         x = self.model.coordinates.at(parameters.natural(z, parameters.nothing_fixed()))
         return np.where(self.model.coordinates.is_bounded, np.clip(x, -25, 25), x)
 
+    def _mode(self) -> np.ndarray:
+        x = self._start()
+        return self._climb(x, self._root(x, self._member_at(x)), 1.0)
+
     @cached_property
     def _fit(self) -> tuple[np.ndarray, Member]:
-        x = self._start()
-        x = self._climb(x, self._root(x, self._member_at(x)), 1.0)
+        x = self._mode()
         return x, self._member_at(x)
 
     @property

@@ -61,6 +61,10 @@ class Rows:
         sources = np.arange(len(kept))
         return replace(self, rows=self.rows[kept], data=data, y=self.y[kept], sources=sources)
 
+    def with_data(self, place: int, values: np.ndarray) -> Self:
+        """Replace one of the arrays that the density reads."""
+        return replace(self, data=[*self.data[:place], values, *self.data[place + 1 :]])
+
     @cached_property
     def distinct(self) -> Self:
         """One row of each set that has the same covariates, and so the same law."""
@@ -261,6 +265,7 @@ class Quadrature:
         """Find nodes for the distinct rows at one member, starting from the observed outcomes."""
         spread = Nodes.about(support, rows.y).spread[0]
         rows = rows.distinct
+        support = support.of_rows(np.unique(rows.sources, return_index=True)[1])
         nodes = replace(Nodes.about(support, rows.y), spread=np.full(len(rows.y), spread))
         law = cls(rows, nodes).law(rows.predictors(natural))
         nodes = law.nodes.refined(law.log_chances, np.ones(len(rows.y), dtype=bool))

@@ -102,7 +102,8 @@ class Nodes:
         rows = np.arange(len(self.sizes)).repeat(self.sizes)[nodes]
         # The grid thins out twice exponentially, so that it reaches the heaviest tails.
         angles, spread = at * (1 + at * at / 12), self.spread[rows]
-        y, log_slopes = self.support.unstretched(self.centre[rows] + spread * np.sinh(angles))
+        line = self.centre[rows] + spread * np.sinh(angles)
+        y, log_slopes = self.support.of_rows(rows).unstretched(line)
         return y, np.log(spread * np.cosh(angles) * (1 + at * at / 4) * step) + log_slopes
 
     @np.errstate(all="ignore")

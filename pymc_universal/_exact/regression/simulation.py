@@ -113,6 +113,10 @@ class RefitTails(RegressionEntry):
         """The statistic."""
         return Refits(self.centre.model, self.value, self.slopes(self.centre.x))
 
+    def designs(self, side: int) -> list["RefitTails"]:
+        """List the tests under each design that may be the least favourable. Here it is known."""
+        return [self]
+
     def _roots(self, outcomes: Outcomes, point: Point) -> np.ndarray:
         information = point.jacobian.T @ point.member.information @ point.jacobian
         return self.refits.roots(outcomes, point.x, 1 / np.sqrt(information.diagonal()))
@@ -225,8 +229,14 @@ class _Search(Search):
                 found.append(self._onto_null(distance, start))
         return max(found, key=lambda each: self.point(each).log_likelihood)
 
-    def _heaviest(self, middle: np.ndarray, p_value: float) -> list[np.ndarray]:
+    def _under(self, design: RefitTails, variables: np.ndarray) -> Point:
+        point = self.point(variables)
+        return point if design is self.entry else Point(design, self.side, point.x)
+
+    def _heaviest(self, design: RefitTails, middle: np.ndarray, p_value: float) -> list[np.ndarray]:
         """List the members that may give more than a p-value, of which `middle` is the fit."""
+        if self.size == 1:
+            return []
         most = -math.log(CONFINING_SHARE * p_value)
         # The steps leave the entry as it is, and each moves one coordinate as far as it can.
         across = self._across / self._error
@@ -237,7 +247,7 @@ class _Search(Search):
         edges = np.array(
             [self._returned(middle, self._toward(middle, step)) for step in (*steps, *-steps)]
         )
-        scores = np.array([self.entry.heaviness(self.point(each), self.side) for each in edges])
+        scores = np.array([design.heaviness(self._under(design, at), self.side) for at in edges])
         ahead, behind = np.split(edges, 2)
         rises = np.subtract(*np.split(scores, 2))
         gradient = np.linalg.lstsq(ahead - behind, rises, rcond=1e-3)[0]
@@ -246,18 +256,21 @@ class _Search(Search):
             heaviest.append(gradient)
         return [self._edge(middle, each / np.linalg.norm(each), most) for each in heaviest]
 
-    def _simulated(self, variables: np.ndarray) -> Simulated:
+    def _simulated(self, design: RefitTails, variables: np.ndarray) -> Simulated:
         try:
-            return self.entry.simulate(self.point(variables), self.side)
+            return design.simulate(self._under(design, variables), self.side)
         except (np.linalg.LinAlgError, ValueError) as error:
             raise Unsettled from error
 
     def _least_favourable(self, distance: float, middle: np.ndarray, n_sides: int) -> float:
-        def p_value(variables: np.ndarray) -> float:
-            return n_sides * self._simulated(variables).upper_bound / TAIL_SHARE
+        def p_value(design: RefitTails, variables: np.ndarray) -> float:
+            return n_sides * self._simulated(design, variables).upper_bound / TAIL_SHARE
 
-        first = p_value(middle)
-        return first if first >= 1 else max(first, *map(p_value, self._heaviest(middle, first)))
+        designs = self.entry.designs(self.side)
+        at_fit = [p_value(each, middle) for each in designs]
+        first, worst = max(at_fit), designs[np.argmax(at_fit)]
+        others = self._heaviest(worst, middle, first) if first < 1 else []
+        return max([first, *(p_value(worst, each) for each in others)])
 
     def _furthest_kept(self, level: float) -> tuple[float, np.ndarray]:
         wanted = -float(special.ndtri(level / 2))

@@ -11,17 +11,22 @@ SMALL_COUNTS = 16  # that are summed even in a row whose larger counts are integ
 class Support(NamedTuple):
     """The whole numbers, the line, a half-line on one side of `edge`, or from 0 up to `edge`.
 
-    If it `has_atom`, the edge has a chance of its own, as a censoring bound does.
+    If it `has_atom`, the edge has a chance of its own, as a censoring bound does. Such an edge may
+    differ by row.
     """
 
     kind: Literal["counts", "real", "above", "below", "up to"]
-    edge: float = 0.0
+    edge: np.ndarray | float = 0.0
     has_atom: bool = False
 
     @property
     def is_discrete(self) -> bool:
         """Whether it is the whole numbers."""
         return self.kind == "counts"
+
+    def of_rows(self, rows: np.ndarray) -> "Support":
+        """Keep the edges of some rows, which may repeat."""
+        return self._replace(edge=self.edge[rows]) if isinstance(self.edge, np.ndarray) else self
 
     def unstretched(self, line: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the outcomes at some points of the line, and the log of their slopes."""
@@ -46,7 +51,7 @@ class Support(NamedTuple):
         return 1.0 if self.is_discrete else self.unstretched(np.array([0.3]))[0].item()
 
     @property
-    def outside(self) -> list[float]:
+    def outside(self) -> list[np.ndarray | float]:
         """Some numbers that are no outcomes, if it is continuous."""
         if self.kind == "up to":
             return [-0.3 * self.edge, 1.3 * self.edge]

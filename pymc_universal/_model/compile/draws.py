@@ -50,16 +50,38 @@ def has_known_law(obs: ObservedRV) -> bool:
     Validity: a bound that differs by row is often set by the outcome, as a follow-up that ends at
     the event is. Other outcomes would then have had other bounds, so the law is not known.
     """
+    return _is_known_but_for_censoring(obs) and all(map(_is_shared, censoring_bounds(obs.dist)))
+
+
+def _is_known_but_for_censoring(obs: ObservedRV) -> bool:
     if obs.dist is None or obs.term is not None or obs.dependence != "none":
         return False
-    ends = censoring_bounds(obs.dist)
     for each in nested(obs.dist):
-        if dist_name(each) == "Truncated" and "int" in each.dtype:
-            ends += bounds(each)
-        elif dist_name(each) == "Truncated" or (censoring_bounds(each) and each is not obs.dist):
+        if dist_name(each) == "Truncated":
+            if "int" not in each.dtype or not all(map(_is_shared, bounds(each))):
+                return False
+        elif censoring_bounds(each) and each is not obs.dist:
             return False
-    are_shared = (all(graph.unwrapped(end).broadcastable) and graph.is_known(end) for end in ends)
-    return is_normalised(obs.dist) and all(are_shared)
+    return is_normalised(obs.dist)
+
+
+def _is_shared(bound: Variable) -> bool:
+    return all(graph.unwrapped(bound).broadcastable) and graph.is_known(bound)
+
+
+@compiling()
+def bounds_by_row(obs: ObservedRV) -> tuple[int, np.ndarray] | None:
+    """Return the side and the bounds of a continuous law that is known but for one such bound.
+
+    The side is 1 for censoring on the right, and -1 on the left.
+    """
+    ends = censoring_bounds(obs.dist)
+    if not (ends and _is_known_but_for_censoring(obs) and all(map(graph.is_known, ends))):
+        return None
+    for side, (other, own) in ((1, ends), (-1, ends[::-1])):
+        if own.ndim == 1 and not _is_shared(own) and np.isinf(evaluate(other)).all():
+            return side, evaluate(own)
+    return None
 
 
 @compiling()

@@ -4,6 +4,7 @@ A prior's bound is a belief, and the truth may lie beyond it. A null that lies t
 model whose prior is wider, which can change the numerator only.
 """
 
+import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping
 
@@ -153,23 +154,23 @@ class _Probe:
         def is_finite(values: list[float]) -> bool:
             return any(math.isfinite(self._at(z, place, v)) for v in values for z in self.points)
 
+        def is_defined(values: list[float]) -> bool:
+            probes = itertools.product(self.points, tolerances.SHRINKAGES, values)
+            return any(self._is_defined(z, shrinkage, place, v) for z, shrinkage, v in probes)
+
         side = 1 if end > bound else -1
         beyond = list(self._beyond(variable, bound, end, side))
         if is_finite(beyond):
             return True
-        inside = bound
-        if not self.parameters.is_integer(variable):
-            inside -= side * tolerances.STEP_INSIDE * max(abs(bound), 1)
-        if self.rows.likelihood.hand_written or is_finite([bound, inside]):
+        size = 0 if self.parameters.is_integer(variable) else max(abs(bound), 1)
+        inside = [bound - side * tolerances.STEP_INSIDE * size]
+        if self.rows.likelihood.hand_written or is_finite([bound, *inside]):
             return False
         # Validity: far from the data it underflows on both sides, which says nothing of the bound.
         # So it goes on, unless some distribution is seen to end there.
-        return not any(
-            self._is_defined(z, shrinkage, place, inside)
-            and not any(self._is_defined(z, shrinkage, place, each) for each in beyond)
-            for z in self.points
-            for shrinkage in tolerances.SHRINKAGES
-        )
+        if bound == 0 and size:
+            inside.append(-side * tolerances.STEP_FROM_0)
+        return is_defined(beyond) or not is_defined(inside)
 
     @np.errstate(all="ignore")
     def _is_defined(self, z: np.ndarray, shrinkage: float, place: int, value: float) -> bool:

@@ -14,6 +14,8 @@ N_PROBES = 3
 #: The step back from a bound, relative to its size, at which a finite likelihood shows that the
 #: bound is what ends it. With a longer one, an underflow on the way could pass for an edge.
 STEP_INSIDE = 1e-9
+#: A longer step from a bound of 0, near which a function of 1 / shape overflows.
+STEP_FROM_0 = 0.1
 #: The factors on the other parameters, at which a likelihood that has underflowed is tried again.
 #: Without the second, a scale's range could be wider than it need be.
 SHRINKAGES = (1.0, 1e-6)

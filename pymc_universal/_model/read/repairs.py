@@ -19,12 +19,12 @@ from pymc.distributions.dist_math import check_parameters, normal_lcdf
 from pymc.distributions.mixture import MixtureRV
 from pymc.distributions.multivariate import CARRV, KroneckerNormalRV, StickBreakingWeightsRV
 from pytensor.graph.basic import Apply, Variable
-from pytensor.tensor.random.basic import BetaBinomialRV, HyperGeometricRV, PoissonRV
+from pytensor.tensor.random.basic import BetaBinomialRV, HyperGeometricRV
 
 from pymc_universal._core.errors import UnsupportedModelError
 from pymc_universal._model.graphs import compat, graph, measure
 from pymc_universal._model.graphs.dists import arguments, dist_name, parts, untruncated
-from pymc_universal._model.read import large_shapes
+from pymc_universal._model.read import large_shapes, survival
 from pymc_universal._model.read.truncated_normal import TruncatedNormal
 
 
@@ -168,18 +168,6 @@ def _wald_logcdf(op: Any, value: Variable, *inputs: Variable, **_: Any) -> Varia
     return check_parameters(total, mean > 0, shape > 0, shift >= 0)
 
 
-class _Poisson(PoissonRV):
-    """PyMC takes its upper tail from a CDF that has been rounded to 1, as at a rate near 0."""
-
-
-@compat.logccdf.register(_Poisson)
-def _poisson_log_survival(op: Any, value: Variable, *inputs: Variable, **_: Any) -> Variable:
-    rate = inputs[-1]
-    count = pt.floor(pt.maximum(value, 0))
-    total = pt.switch(value < 0, 0, pt.log(pt.gammainc(count + 1, rate)))
-    return check_parameters(total, rate >= 0)
-
-
 class _DiscreteUniform(DiscreteUniformRV):
     """PyMC 5 gives the lowest value a CDF of 0."""
 
@@ -230,5 +218,5 @@ _DENSITIES = (
     TruncatedNormal,
     *large_shapes.DENSITIES,
 )
-_CDFS = (_Wald, _Poisson, _DiscreteUniform, _SkewNormal, _BetaBinomial, _HyperGeometric)
-_REPAIRS = {subclass.__base__: subclass for subclass in (*_DENSITIES, *_CDFS)}
+_CDFS = (_Wald, _DiscreteUniform, _SkewNormal, _BetaBinomial, _HyperGeometric)
+_REPAIRS = {subclass.__base__: subclass for subclass in (*_DENSITIES, *_CDFS, *survival.REPAIRED)}
