@@ -46,7 +46,7 @@ class Censoring:
         cls, rows: Rows, side: int, bounds: np.ndarray, members: tuple[np.ndarray, ...]
     ) -> Self | None:
         """Find the bounds among what the density reads, and its support where there are none."""
-        places = [i for i, each in enumerate(rows.data) if np.array_equal(each, bounds)]
+        places = [i for i, each in enumerate(rows.data) if np.all(each == bounds)]
         if len(places) != 1:
             return None
         uncensored = rows.with_data(places[0], np.full(len(bounds), side * np.inf))
@@ -142,7 +142,7 @@ class CensoredTails(RefitTails):
         centre, censoring = self.centre, self.centre.censoring
         direction = centre.peak[1].inverse @ self.slopes(centre.x)
         short, long = (each.third_moments(direction) for each in centre.extremes)
-        found = {}
+        found: dict[int, list[RefitTails]] = {}
         for side in (-1, 1):
             bounds = np.where(side * short < side * long, censoring.shortest, censoring.longest)
             others = centre.extremes[0], centre.at(bounds)
