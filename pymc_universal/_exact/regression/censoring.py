@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 from pymc_universal._exact.regression.centre import Centre
 from pymc_universal._exact.regression.laws import Rows, support_of
@@ -20,6 +20,9 @@ from pymc_universal._exact.regression.score import Member
 from pymc_universal._exact.regression.simulation import RefitTails
 from pymc_universal._exact.regression.supports import Support
 from pymc_universal._exact.tolerances import ENDLESS_FACTOR, ENDLESS_RANGES
+
+#: Factors on the prior's variance, for the share of the information that censoring may have taken.
+WIDENINGS = 1.0, 5.0, 25.0
 
 
 @dataclass(frozen=True)
@@ -49,9 +52,18 @@ class Censoring:
         places = [i for i, each in enumerate(rows.data) if np.all(each == bounds)]
         if len(places) != 1:
             return None
-        uncensored = rows.with_data(places[0], np.full(len(bounds), side * np.inf))
-        support = support_of(uncensored, [Support("above"), Support("real")], members)
-        return cls(rows, places[0], side, support.kind == "above") if support else None
+        for is_positive in (True, False):
+            found = cls(rows, places[0], side, is_positive)
+            uncensored, support = found.uncensored
+            if support_of(uncensored, [support], members):
+                return found
+        return None
+
+    @property
+    def uncensored(self) -> tuple[Rows, Support]:
+        """The rows as they would be with no bounds, and their support."""
+        rows = self.rows.with_data(self.place, np.full(len(self.rows.y), self.side * np.inf))
+        return rows, Support("above" if self.is_positive else "real")
 
     @cached_property
     def is_event(self) -> np.ndarray:
@@ -108,16 +120,24 @@ class CensoredCentre(Centre):
 
     def at(self, bounds: np.ndarray) -> Self:
         """Change the bounds."""
-        rows, support = self.censoring.at(bounds)
+        return self._with(*self.censoring.at(bounds))
+
+    def _with(self, rows: Rows, support: Support) -> Self:
         model = replace(self.model, variables=[rows], supports=[support])
         return replace(self, model=model, known=self.x)
 
     def _mode(self) -> np.ndarray:
         return super()._mode() if self.known is None else self.known
 
+    @cached_property
+    def _uncensored(self) -> Self:
+        return self._with(*self.censoring.uncensored)
+
     def log_e_value(self, member: Member) -> float:
-        """Validity: the information reads which rows had events, so no prior may depend on it."""
-        return self.log_fixed_numerator - member.log_likelihood
+        """Validity: the bounds show which rows had events, so no prior may be scaled by them."""
+        whole = self._uncensored.member(member.natural)
+        logs = [self._log_terms(whole, each)[0] for each in WIDENINGS]
+        return float(special.logsumexp(logs, b=1 / len(WIDENINGS))) - member.log_likelihood
 
     @cached_property
     def extremes(self) -> tuple[Self, Self]:

@@ -141,10 +141,10 @@ class Centre:
         log_priors = stats.cauchy.logpdf(points, 0, self.model.units).sum(axis=1)
         return math.log(FIXED_WEIGHT) + float(special.logsumexp(log_weights + log_priors))
 
-    def _log_terms(self, member: Member) -> tuple[np.ndarray, np.ndarray]:
+    def _log_terms(self, member: Member, widening: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
         points, log_weights = self._draws
         gaps = points - member.natural @ self.model.frame
-        precision = member.information / PRIOR_VARIANCE
+        precision = member.information / PRIOR_VARIANCE / widening
         log_constant = np.linalg.slogdet(precision / (2 * math.pi))[1] / 2
         logs = log_weights + log_constant - np.sum(gaps @ precision * gaps, axis=1) / 2
         return np.append(logs + math.log1p(-FIXED_WEIGHT), self.log_fixed_numerator), gaps
