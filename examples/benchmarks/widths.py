@@ -48,6 +48,11 @@ def covariates(rng, rows, others):
     return x, x @ truth
 
 
+def censored_weibull(y, is_event, log_scale, shape):
+    hazard = (y / np.exp(log_scale)) ** shape
+    return is_event * np.log(shape * hazard / y) - hazard
+
+
 def regression(family, rows, others, rng):
     """Return a model, the entry, and the width of the profile-likelihood interval."""
     x, eta = covariates(rng, rows, others)
@@ -72,6 +77,14 @@ def regression(family, rows, others, rng):
             shape = pm.Exponential("shape", 0.2)
             pm.Gamma("y", alpha=shape, beta=shape / pm.math.exp(mean), observed=y)
             n_shapes, density = 1, lambda m, s: stats.gamma.logpdf(y, s, scale=np.exp(m) / s)
+        elif family == "censored Weibull":
+            lifetimes, ends = np.exp(eta) * rng.weibull(1.5, rows), rng.exponential(1.5, rows)
+            y, law = (
+                np.minimum(lifetimes, ends),
+                pm.Weibull.dist(pm.HalfNormal("k", 3), np.exp(mean)),
+            )
+            pm.Censored("y", law, None, np.where(y < ends, np.inf, y), observed=y)
+            n_shapes, density = 1, partial(censored_weibull, y, y < ends)
         else:
             y = eta + rng.standard_t(4, rows)
             pm.StudentT("y", nu=4, mu=mean, sigma=pm.HalfNormal("sigma", 2), observed=y)
@@ -296,7 +309,7 @@ DESIGNS = {
     "aggregated, 12 × 3": partial(regression, "aggregated", 12, 3),
     **{
         f"{family}, {n} × {d}": partial(regression, family, n, d)
-        for family in ("Student-t", "Gamma", "negative binomial")
+        for family in ("Student-t", "Gamma", "negative binomial", "censored Weibull")
         for n, d in ((40, 2), (200, 4))
     },
 }

@@ -299,8 +299,7 @@ class Laws:
         if not (self._counts and self._prepared.with_innovations is self._compiled):
             return None
         layout, predictors, others = self._counts
-        is_poisson = count_family(self._compiled.model_graph) == "Poisson"
-        found = Studies.of(layout, self._likelihood, predictors, others, is_poisson)
+        found = Studies.of(layout, self._likelihood, predictors, others, self.is_poisson)
         if found is None:
             return None
         # The user's groups must not join any studies.
@@ -322,8 +321,7 @@ class Laws:
     def _grouped_centre(self) -> GroupedCentre | None:
         if self._layout is None:
             return None
-        is_poisson = count_family(self._compiled.model_graph) == "Poisson"
-        model = GroupedModel.of(self._layout, self._likelihood, is_poisson)
+        model = GroupedModel.of(self._layout, self._likelihood, self.is_poisson)
         prior = self._compiled.prior(self._prepared.options.engine)
         return GroupedCentre(model, self._likelihood, prior, self.clusters, self.seed)
 
@@ -478,6 +476,11 @@ class Laws:
         """Whether every outcome is one trial."""
         has_trials = any(each.trials is not None for each in self._likelihood.outcomes)
         return count_family(self._compiled.model_graph) == "Binomial" and not has_trials
+
+    @property
+    def is_poisson(self) -> bool:
+        """Whether every outcome is a Poisson count."""
+        return count_family(self._compiled.model_graph) == "Poisson"
 
     @cached_property
     def _cells(self) -> Cells | None:

@@ -92,8 +92,9 @@ INFLUENTIAL, ROWS_EACH, MOST_ROWS = 1.0, 2.0, 8
 N_RAYS, N_SCANNED = 16, 80
 #: Distinct sizes of its terms, up to which it may lie on a lattice.
 FEW_STEPS = 8
-#: For a refitted ratio: the draws at each edge of the allowed set.
-N_PROBES = 40
+#: For a refitted ratio: the draws at each edge of the allowed set; and in a nonlinear regression,
+#: whose tail may be heavy at several of them, the edges that are simulated in full.
+N_PROBES, N_CURVED_EDGES = 40, 3
 #: A follow-up is as good as endless at this multiple of the last time; or on the whole line, at so
 #: many ranges of the outcomes beyond it.
 ENDLESS_FACTOR, ENDLESS_RANGES = 1e6, 20.0

@@ -102,7 +102,7 @@ class ExactDesign:
 
     def _of_value(self, laws: Laws, share: float, value: EntryValue) -> EntryTails | None:
         ways: dict[str, Tails | None] = {plan.CLOSED_FORM: laws.closed_form(value)}
-        sizes = 0, 1, False, False
+        known = plan.KnownLaws(frozenset())
         if not ways[plan.CLOSED_FORM]:
             ways[plan.SIMULATED] = laws.simulated(value)
             ways[plan.QUADRATIC_FORM] = laws.of_covariance(value)
@@ -126,14 +126,15 @@ class ExactDesign:
                 ways[plan.ENUMERATED] = laws.enumerated(entry)
                 ways[plan.CONDITIONAL] = laws.conditional(entry)
                 ways[plan.REFITTED] = laws.refitted(entry)
-            sizes = (
-                regression.n_rows,
-                regression.frame.shape[1],
-                regression.has_shapes,
-                laws.is_binary,
+            known = replace(
+                known,
+                n_rows=regression.n_rows,
+                n_params=regression.frame.shape[1],
+                has_shapes=regression.has_shapes,
+                is_binary=laws.is_binary,
+                is_poisson=laws.is_poisson,
             )
-        known = frozenset(method for method, tails in ways.items() if tails)
-        method = plan.choose_tail(plan.KnownLaws(known, *sizes))
+        method = plan.choose_tail(replace(known, ways=frozenset(filter(ways.get, ways))))
         tails = ways.get(method or "")
         return EntryTails(tails, method, self.request.robust) if tails and method else None
 

@@ -48,7 +48,7 @@ TAILS = {
     RUN_FORWARD: "The null is about one number of a Normal regression on its own earlier outcomes.",
     ENUMERATED: "The null compares two proportions, with few enough trials to list every table.",
     CONDITIONAL: "The null compares two Poisson rates.",
-    REFITTED: "The rows are independent and not many, and their law has a scale or a shape.",
+    REFITTED: "The rows are independent, and too few for a score to be as sharp.",
     OVER_BOUNDS: "The rows are independent and not many, and each has its own censoring bound.",
     CONVOLVED: "The rows are independent, and the null is about one number.",
     GIVEN_TOTALS: "The counts have group effects, and the null is about a contrast within groups.",
@@ -68,6 +68,9 @@ UNSPLIT = BY_STUDY, ONE_ARM
 #: Rows for each parameter of a law that has a shape. With fewer than the first, the score moves too
 #: much with the nuisance parameters. With more than the second, it is nearly as sharp as a refit.
 FEW_ROWS_EACH, MANY_ROWS_EACH = 10, 150
+#: Likewise for Poisson counts, with at least so many coefficients. With fewer rows than that range,
+#: the ratio takes too few values for its tail to be searched by simulation.
+MANY_RATES, POISSON_ROWS_EACH = 4, (8, 30)
 MAX_REFITTED = 12_000  # rows times parameters, beyond which the simulations take too long
 MAX_REFITTED_PARAMETERS = 12  # with more, a few draws cannot find the least favourable ones
 #: Rows beyond which a convolution takes too long: with a shape, and for counts that are not binary.
@@ -221,8 +224,8 @@ class KnownLaws:
         Those of `TAILS` that apply.
     n_rows, n_params : int
         The outcomes and the parameters of a regression.
-    has_shapes, is_binary : bool
-        Whether its law is continuous or has more than a mean, and whether it is Bernoulli.
+    has_shapes, is_binary, is_poisson : bool
+        Whether its law is continuous or has more than a mean; is Bernoulli; and is Poisson.
     """
 
     ways: frozenset[str]
@@ -230,6 +233,7 @@ class KnownLaws:
     n_params: int = 1
     has_shapes: bool = False
     is_binary: bool = False
+    is_poisson: bool = False
 
 
 def choose_tail(laws: KnownLaws) -> str | None:
@@ -237,11 +241,16 @@ def choose_tail(laws: KnownLaws) -> str | None:
     ways = set(laws.ways)
     is_small = laws.n_rows * laws.n_params <= MAX_REFITTED
     is_small &= laws.n_params <= MAX_REFITTED_PARAMETERS
-    if not (laws.has_shapes and is_small and 2 < laws.n_rows / laws.n_params < MANY_ROWS_EACH):
+    rows_each = laws.n_rows / laws.n_params
+    if laws.is_poisson and laws.n_params >= MANY_RATES:
+        is_sharper = POISSON_ROWS_EACH[0] <= rows_each <= POISSON_ROWS_EACH[1]
+    else:
+        is_sharper = laws.has_shapes and 2 < rows_each < MANY_ROWS_EACH
+    if not (is_small and is_sharper):
         ways.discard(REFITTED)
-    if not (is_small and laws.n_rows > 2 * laws.n_params):
+    if not (is_small and rows_each > 2):
         ways.discard(OVER_BOUNDS)
-    if laws.has_shapes and laws.n_params > 1 and laws.n_rows < FEW_ROWS_EACH * laws.n_params:
+    if laws.has_shapes and laws.n_params > 1 and rows_each < FEW_ROWS_EACH:
         ways.discard(CONVOLVED)
     if not laws.is_binary and laws.n_rows > (MAX_WITH_SHAPES if laws.has_shapes else MAX_COUNTS):
         ways.discard(CONVOLVED)

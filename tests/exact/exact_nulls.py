@@ -131,6 +131,19 @@ def poisson(has_covariate=True):
     return Null(model, "convolution", members, draw)
 
 
+def poisson_with_many_slopes():
+    others = np.c_[Z, np.arange(40) % 2, np.arange(40) < 6]
+    with pm.Model() as model:
+        eta = predictor(False) + others @ pm.Normal("c", 0, 3, shape=3)
+        pm.Poisson("y", pm.math.exp(eta), observed=np.arange(40) % 3)
+
+    def draw(rng, a, c):
+        return rng.poisson(np.exp(a + others @ c))
+
+    members = [{"a": -1, "c": [0.8, 0.5, -1]}, {"a": 0, "c": [-0.7, 1, 1]}]
+    return Null(model, "ratio, by simulation", members, draw)
+
+
 def student():
     with pm.Model() as model:
         nu, sigma = pm.Gamma("nu", 2, 0.1), pm.HalfNormal("sigma")
@@ -193,6 +206,7 @@ NULLS = [
     unequal_variances,
     logistic,
     poisson,
+    poisson_with_many_slopes,
     student,
     negative_binomial,
     tobit,

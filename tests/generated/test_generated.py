@@ -100,6 +100,7 @@ FOUND = [
     ("average_effect", 330659),  # a Gamma's mean, which PyMC multiplies by the sign of its scale
     ("meta_analysis", 351021),  # a quadrature whose error depends on the sign of a scale
     ("confidence_set", 310135),  # a scale's second peak, under a constraint on a Deterministic
+    ("confidence_set", 410184),  # a nonlinear regression whose tail is heavy at its second edge
     ("average_effect", 380016),  # a value so far out that it overflows, and restricts nothing
     ("confidence_set", 401919),  # a simulated p-value that stays just above the level
 ]

@@ -23,6 +23,7 @@ from pymc_universal._exact.regression.search import FARTHEST, Point, Search, Uns
 from pymc_universal._exact.tests import confined
 from pymc_universal._exact.tolerances import (
     CONFINING_SHARE,
+    N_CURVED_EDGES,
     N_NEXT,
     N_PROBES,
     REFIT_TIE,
@@ -251,7 +252,8 @@ class _Search(Search):
         ahead, behind = np.split(edges, 2)
         rises = np.subtract(*np.split(scores, 2))
         gradient = np.linalg.lstsq(ahead - behind, rises, rcond=1e-3)[0]
-        heaviest = [edges[scores.argmax()] - middle]
+        count = N_CURVED_EDGES if self.centre.likelihood.nonlinear_in else 1
+        heaviest = list(edges[np.argsort(-scores)[:count]] - middle)
         if len(steps) > 1 and gradient.any():
             heaviest.append(gradient)
         return [self._edge(middle, each / np.linalg.norm(each), most) for each in heaviest]
