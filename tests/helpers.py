@@ -116,7 +116,10 @@ def assert_inverts_the_test(name, inward=0.03, **options):
     """
     found = pu.confidence_set(name, **options)
     # Where a regression is simulated, the p-value is rough, so it need only be near the level.
-    is_rough = any(each in (found.method or "") for each in (plan.REFITTED, plan.OVER_BOUNDS))
+    is_rough = any(
+        each in (found.method or "")
+        for each in (plan.REFITTED, plan.OVER_BOUNDS, plan.BETWEEN_GROUPS)
+    )
     for low, high in found.pieces(name)[name]:
         for end, side in ((low, -1), (high, 1)):
             if not 1e-300 < abs(end) < np.inf:

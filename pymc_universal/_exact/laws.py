@@ -19,14 +19,16 @@ from pymc_universal._exact.covariance.component_tails import ComponentTails
 from pymc_universal._exact.covariance.components import Components
 from pymc_universal._exact.covariance.statistic import Lattice
 from pymc_universal._exact.covariance.tails import SimulatedTails, Simulation
+from pymc_universal._exact.mixed.between import BetweenTails, InterceptCentre
+from pymc_universal._exact.mixed.intercepts import InterceptModel
 from pymc_universal._exact.mixed.model import GroupedModel, Layout
 from pymc_universal._exact.mixed.tails import GroupedCentre, GroupedTails
 from pymc_universal._exact.normal_linear import ChiSquaredTails, Residuals, TTails
 from pymc_universal._exact.regression.censoring import CensoredCentre, CensoredTails, Censoring
 from pymc_universal._exact.regression.centre import Centre
 from pymc_universal._exact.regression.laws import Rows, support_of
+from pymc_universal._exact.regression.refit_tails import RefitTails
 from pymc_universal._exact.regression.score import RegressionModel
-from pymc_universal._exact.regression.simulation import RefitTails
 from pymc_universal._exact.regression.supports import candidates
 from pymc_universal._exact.regression.tails import ScoreTails
 from pymc_universal._exact.sandwich import Clusters
@@ -341,6 +343,37 @@ class Laws:
         if (centre := self._grouped_centre) is None:
             return None
         return GroupedTails(centre, value, -np.inf, np.inf, 0.0, None)
+
+    @cached_property
+    def intercepts(self) -> InterceptModel | None:
+        """The model as counts with one Normal intercept for each group."""
+        is_standard = self._layout and self._prepared.with_innovations is self._compiled
+        if not (is_standard and self._counts):
+            return None
+        layout, function, others = self._counts
+        variables = self._parameters.variables
+        names = sorted(self._names, key=lambda n: variables[n].unconstrained.start in others.in_z)
+        coordinates = Coordinates.of(self._prepared, self._parameters, names)
+        if coordinates is None or others.size != 1:
+            return None
+        return InterceptModel.of(layout, self._likelihood, function, coordinates, self.is_poisson)
+
+    @cached_property
+    def _intercept_centre(self) -> InterceptCentre:
+        assert self.intercepts is not None
+        prior = self._compiled.prior(self._prepared.options.engine)
+        return InterceptCentre(self.intercepts, self._likelihood, prior, self.clusters, self.seed)
+
+    def between_groups(self, value: EntryValue, critical: float) -> BetweenTails | None:
+        """Return the tails of a coefficient or a contrast of such a model."""
+        if self.intercepts is None or not value.is_linear:
+            return None
+        slopes = value.linear_slopes(self._parameters.centre) @ self.intercepts.frame
+        if slopes[-1] or not slopes.any():
+            return None
+        return BetweenTails(
+            self._intercept_centre, value, *self._range(value), critical, self._nulls(value)
+        )
 
     def has_single_events(self) -> bool:
         """Tell from the outcomes whether no group of binary rows has a second event, or failure."""

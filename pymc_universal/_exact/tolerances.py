@@ -95,6 +95,15 @@ FEW_STEPS = 8
 #: For a refitted ratio: the draws at each edge of the allowed set; and in a nonlinear regression,
 #: whose tail may be heavy at several of them, the edges that are simulated in full.
 N_PROBES, N_CURVED_EDGES = 40, 3
+#: For a contrast between groups of counts: the ratio of each τ that is tried to the last, the most
+#: that are tried, and the edges that are simulated in full.
+RUNG_FACTOR, MOST_RUNGS, N_GROUP_EDGES = 2.0, 6, 2
+#: The nats past the edge of the allowed set to which those go; and the multiples of τ by which the
+#: groups' levels are moved, of which the first that is allowed is tried.
+RUNG_MARGIN, LEVEL_SHIFTS = 1.0, (1.0, 0.65, 0.35)
+#: The log of a Poisson rate at which draws are capped. The statistic ignores any set with a count
+#: past the second number, which must be far lower, so that the cap cannot change its law.
+LARGEST_LOG_RATE, LARGEST_COUNT = 28.0, 1e10
 #: A follow-up is as good as endless at this multiple of the last time; or on the whole line, at so
 #: many ranges of the outcomes beyond it.
 ENDLESS_FACTOR, ENDLESS_RANGES = 1e6, 20.0

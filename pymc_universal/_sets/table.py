@@ -221,12 +221,13 @@ class Table:
 
     def _within_e_value(self, entry: Entry, pieces: np.ndarray) -> np.ndarray:
         """Cut an interval with no end where the e-value's small share rejects, as a test does."""
-        is_open = np.isin(pieces, [entry.lower, entry.upper]).any()
-        if not (is_open and self._may_be_cut(entry)):
+        limits = [each for each in (entry.lower, entry.upper) if each in pieces]
+        if not (limits and self._may_be_cut(entry)):
             return pieces
         self._capped.add(entry)
         weights = {name: REPORTED_SHARE * each for name, each in self._weights(entry).items()}
-        return intervals.common(pieces, invert(self.source.test(entry, weights)).pieces)
+        found = invert(self.source.test(entry, weights), wanted=(limits[0], limits[-1]))
+        return intervals.common(pieces, found.pieces)
 
     def _may_be_cut(self, entry: Entry) -> bool:
         has_e_value = self.domains[entry] == entry and NO_TEST not in self.plans[entry].weights

@@ -71,11 +71,12 @@ class ExactDesign:
         refitted ratio too rough to search. The e-value holds in each case. The outcomes may ask for
         both tests, since that rejects less.
         """
-        refitted = {plan.REFITTED, plan.OVER_BOUNDS}
+        refitted = {plan.REFITTED, plan.OVER_BOUNDS, plan.BETWEEN_GROUPS}
         of_rows = {plan.CONVOLVED, plan.CONDITIONAL, plan.GIVEN_TOTALS, *refitted}
         if self._laws is None or of_rows.isdisjoint(methods):
             return False
-        if plan.GIVEN_TOTALS in methods and self._laws.has_single_events():
+        in_groups = {plan.GIVEN_TOTALS, plan.BETWEEN_GROUPS}
+        if in_groups.intersection(methods) and self._laws.has_single_events():
             return True
         if refitted.intersection(methods) and self._laws.is_sparse():
             return True
@@ -103,6 +104,7 @@ class ExactDesign:
     def _of_value(self, laws: Laws, share: float, value: EntryValue) -> EntryTails | None:
         ways: dict[str, Tails | None] = {plan.CLOSED_FORM: laws.closed_form(value)}
         known = plan.KnownLaws(frozenset())
+        critical = float(stats.norm.isf(share * USUAL_ALPHA / 2))
         if not ways[plan.CLOSED_FORM]:
             ways[plan.SIMULATED] = laws.simulated(value)
             ways[plan.QUADRATIC_FORM] = laws.of_covariance(value)
@@ -116,8 +118,11 @@ class ExactDesign:
         elif laws.studies:
             tails = laws.by_study(value, plan.n_sets_of_studies(len(laws.studies.offsets), share))
             ways[plan.BY_STUDY if tails and tails.is_confined else plan.ONE_ARM] = tails
+        elif (model := laws.intercepts) and plan.simulates_groups(
+            model.degrees, model.n_rows, model.coordinates.size
+        ):
+            ways[plan.BETWEEN_GROUPS] = laws.between_groups(value, critical)
         if not any(ways.values()) and (regression := laws.regression):
-            critical = float(stats.norm.isf(share * USUAL_ALPHA / 2))
             entry = laws.convolved(value, critical)
             if laws.censoring:
                 ways[plan.OVER_BOUNDS] = laws.refitted(entry)

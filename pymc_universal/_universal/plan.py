@@ -34,6 +34,7 @@ REFITTED = "the exact tail of the likelihood ratio, by simulation"
 OVER_BOUNDS = "the exact tail of the likelihood ratio, over the censoring bounds that were not seen"
 CONVOLVED = "the exact tail of the efficient score, by convolution"
 GIVEN_TOTALS = "the exact tail of the efficient score, given the total of each group"
+BETWEEN_GROUPS = "the exact tail of a quasi-likelihood t statistic, by simulating the groups"
 BY_STUDY = "the exact tail of a random-effects statistic, by simulating the studies"
 ONE_ARM = "the exact binomial or Poisson law of one arm's count"
 #: Those ways, the sharpest first, each with its reason.
@@ -52,6 +53,7 @@ TAILS = {
     OVER_BOUNDS: "The rows are independent and not many, and each has its own censoring bound.",
     CONVOLVED: "The rows are independent, and the null is about one number.",
     GIVEN_TOTALS: "The counts have group effects, and the null is about a contrast within groups.",
+    BETWEEN_GROUPS: "The counts have an intercept for each group, and the null compares groups.",
     BY_STUDY: "Each study has two arms of counts, and the null is about their difference.",
     ONE_ARM: "The null is about the baseline of a study, one of whose arms has no effect.",
 }
@@ -60,7 +62,7 @@ WHOLE_ERROR_RATE = CLOSED_FORM, F_TEST, QUADRATIC_FORM, ACROSS_BLOCKS, CONDITION
 #: The ways whose own estimate is reported. The likelihood's may lie outside a conditional interval.
 OWN_ESTIMATES = CLOSED_FORM, ACROSS_BLOCKS, GIVEN_TOTALS, ONE_ARM
 #: The ways that count the draws in a tail, and the p-value below which they are too few to tell.
-COUNTED, SMALLEST_SIMULATED = (REFITTED, OVER_BOUNDS, RUN_FORWARD), 0.005
+COUNTED, SMALLEST_SIMULATED = (REFITTED, OVER_BOUNDS, BETWEEN_GROUPS, RUN_FORWARD), 0.005
 #: The ways that can test a group scale.
 OF_SCALES = QUADRATIC_FORM, BY_STUDY
 #: The ways for models whose baselines no other rows can teach, so that a split has no power.
@@ -86,6 +88,8 @@ STUDY_WORK, MAX_STUDY_WORK = 160_000, 1_000_000
 #: The share of an entry's information within groups, below which the e-value is as sharp.
 LEAST_WITHIN = 0.4
 MAX_GROUPED = 200_000  # rows times coefficients, beyond which conditioning takes too long
+#: To simulate the groups: the most distinct rows times parameters, and the fewest spare groups.
+MAX_SIMULATED_CELLS, FEWEST_DEGREES = 20_000, 4
 
 N_SPLITS = 32
 N_SPLITS_BESIDE = 12  # where the split test is only half of the e-value
@@ -273,6 +277,12 @@ def n_sets_of_studies(n_studies: int, share: float) -> int:
 def conditions_on_totals(share_within: float, n_rows: int, n_params: int) -> bool:
     """Tell whether to test an entry of a mixed model given its groups' totals."""
     return share_within >= LEAST_WITHIN and n_rows * n_params <= MAX_GROUPED
+
+
+def simulates_groups(degrees: int, n_cells: int, n_params: int) -> bool:
+    """Tell whether to simulate counts that have some degrees of freedom between their groups."""
+    is_small = n_cells * n_params <= MAX_SIMULATED_CELLS and n_params <= MAX_REFITTED_PARAMETERS
+    return is_small and degrees >= FEWEST_DEGREES
 
 
 def wants_split(method: Any, estimator: Any, splits: Any = None) -> bool:

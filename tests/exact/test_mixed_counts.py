@@ -136,8 +136,6 @@ def test_an_interval_is_near_that_of_conditional_logistic_regression(data):
 @pytest.mark.parametrize(
     "predictor",
     [
-        lambda d, b, u: b * d.w.values + u,
-        lambda d, b, u: b * (d.w + d.x / 10).values + u,
         lambda d, b, u: (b + u) * d.x.values,
         lambda d, b, u: b * d.x.values + u * pm.math.exp(pm.Normal("k") * d.z.values),
         lambda d, b, u: b * d.x.values + u + pm.math.exp(pm.Normal("k") * d.z.values),
@@ -149,6 +147,15 @@ def test_what_the_totals_do_not_remove_falls_back_on_the_e_value(data, predictor
         effects = pm.Normal("u", 0, pm.HalfNormal("tau"), shape=16)[data.g.values]
         pm.Bernoulli("y", logit_p=predictor(data, pm.Normal("b"), effects), observed=data.y)
     assert Tester({"b": 0}, model).chosen(data.y.to_numpy()) is None
+
+
+@pytest.mark.parametrize("share", [0, 0.1])
+def test_a_contrast_that_is_mostly_between_groups_is_not_conditioned(data, share):
+    with pm.Model() as model:
+        effects = pm.Normal("u", 0, pm.HalfNormal("tau"), shape=16)[data.g.values]
+        column = (data.w + share * data.x).values
+        pm.Bernoulli("y", logit_p=pm.Normal("b") * column + effects, observed=data.y)
+    assert "simulating the groups" in Tester({"b": 0}, model).chosen(data.y.to_numpy()).method
 
 
 def test_rows_that_end_at_their_event_need_the_e_value_too():

@@ -16,8 +16,8 @@ from scipy import special, stats
 
 from pymc_universal._exact.regression.centre import Centre
 from pymc_universal._exact.regression.laws import Rows, support_of
+from pymc_universal._exact.regression.refit_tails import RefitTails
 from pymc_universal._exact.regression.score import Member
-from pymc_universal._exact.regression.simulation import RefitTails
 from pymc_universal._exact.regression.supports import Support
 from pymc_universal._exact.tolerances import ENDLESS_FACTOR, ENDLESS_RANGES
 
@@ -158,17 +158,17 @@ class CensoredTails(RefitTails):
     centre: CensoredCentre
 
     @cached_property
-    def _by_side(self) -> dict[int, list[RefitTails]]:
+    def _by_side(self) -> dict[int, list[Self]]:
         centre, censoring = self.centre, self.centre.censoring
         direction = centre.peak[1].inverse @ self.slopes(centre.x)
         short, long = (each.third_moments(direction) for each in centre.extremes)
-        found: dict[int, list[RefitTails]] = {}
+        found: dict[int, list[Self]] = {}
         for side in (-1, 1):
             bounds = np.where(side * short < side * long, censoring.shortest, censoring.longest)
             others = centre.extremes[0], centre.at(bounds)
             found[side] = [self, *(replace(self, centre=each) for each in others)]
         return found
 
-    def designs(self, side: int) -> list[RefitTails]:
+    def designs(self, side: int) -> list[Self]:
         """Take typical follow-ups, the shortest, and those that skew the score the most."""
         return self._by_side[side]

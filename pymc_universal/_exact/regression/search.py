@@ -36,7 +36,7 @@ class Point:
     """
 
     def __init__(self, entry: RegressionEntry, side: int, x: np.ndarray) -> None:
-        self._entry, self._side, self.x = entry, side, x
+        self._entry, self.side, self.x = entry, side, x
         self._centre = entry.centre
         self.natural = self._centre.model.coordinates.natural(x)
         self.log_likelihood, self.likelihood_gradient = self._centre.model.log_likelihood(
@@ -60,7 +60,7 @@ class Point:
     @cached_property
     def score(self) -> Score:
         """The efficient score."""
-        return self._entry.score(self.member, self._side * self.slopes)
+        return self._entry.score(self.member, self.side * self.slopes)
 
     @cached_property
     def log_e_value(self) -> float:
@@ -81,7 +81,7 @@ class Point:
         move = np.linalg.solve(self.jacobian, along_slopes)
         step = 1e-4 / np.linalg.norm(np.linalg.solve(self._centre.root, move))
         ahead = self._entry.slopes(self.x + step * move)
-        return gradient + self._side * (ahead - self.slopes) / step
+        return gradient + self.side * (ahead - self.slopes) / step
 
 
 class Search(ABC):
