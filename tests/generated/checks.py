@@ -12,7 +12,7 @@ import numpy as np
 from helpers import assert_inverts_the_test
 
 import pymc_universal as pu
-from generated import cases, crossed, studies, writings
+from generated import cases, clusters, crossed, studies, writings
 from generated.watching import TOLERANCE, is_refusal, watched
 
 #: A valid e-value passes this for one true null in a million.
@@ -276,6 +276,17 @@ def crossed_effects(subject):
     assert at_truth <= result.p_value, f"p = {result.p_value:.4g} is below {at_truth:.4g}"
 
 
+def cluster_trial(subject):
+    """The seed's own trial gets an exact tail for its treatment or its intercept."""
+    model, truth = clusters.build(subject.case.seed)
+    name = "a" if subject.case.seed % 4 == 0 and "c" not in truth else "b"
+    result = pu.universal_test({name: truth[name]}, **subject.options | {"model": model})
+    assert "simulating the groups" in result.method, f"the method is {result.method}"
+    assert result.p_value > 1e-4, "a true null has a tiny p-value"
+    at_truth = result.p_value_at(truth)
+    assert at_truth <= result.p_value, f"p = {result.p_value:.4g} is below {at_truth:.4g}"
+
+
 def confidence_sequence(subject):
     result = pu.confidence_sequence("x", **subject.options)
     lower, upper = (ends[~np.isnan(ends)] for ends in (result.lower, result.upper))
@@ -395,6 +406,7 @@ def simulate_power(subject):
 PREDICTING = (prediction_set, prediction_by_level, prediction_in_new_groups)
 PARTICULAR = (invariant_test, *PREDICTING, confidence_band, randomization_test)
 PARTICULAR += (average_effect, sample_size)
+WITH_OWN_MODELS = (meta_analysis, crossed_effects, cluster_trial)
 IN_ORDER = (sequential_lrt, confidence_sequence)
 SIMULATING = (monte_carlo_lrt, simulate_power)
 CHECKS = {
@@ -412,6 +424,7 @@ CHECKS = {
         derived,
         meta_analysis,
         crossed_effects,
+        cluster_trial,
         summary,
         compare,
         select_model,
@@ -433,7 +446,7 @@ def run(name, subject, budget=BUDGET):
     )
     with (
         warnings.catch_warnings(),
-        watched({} if check in (meta_analysis, crossed_effects) else subject.truth, budget),
+        watched({} if check in WITH_OWN_MODELS else subject.truth, budget),
     ):
         warnings.filterwarnings("error", module="pymc_universal")
         try:
