@@ -365,11 +365,11 @@ class Laws:
         return InterceptCentre(self.intercepts, self._likelihood, prior, self.clusters, self.seed)
 
     def between_groups(self, value: EntryValue, critical: float) -> BetweenTails | None:
-        """Return the tails of a coefficient or a contrast of such a model."""
-        if self.intercepts is None or not value.is_linear:
+        """Return the tails of an entry that reads only the coefficients of such a model."""
+        model = self.intercepts
+        if model is None or any(model.frame[at, -1].any() for at in self._places(value)):
             return None
-        slopes = value.linear_slopes(self._parameters.centre) @ self.intercepts.frame
-        if slopes[-1] or not slopes.any():
+        if not _moves(value, model):
             return None
         return BetweenTails(
             self._intercept_centre, value, *self._range(value), critical, self._nulls(value)
@@ -474,14 +474,8 @@ class Laws:
 
     def convolved(self, value: EntryValue, critical: float) -> ScoreTails | None:
         """Return the tails of any smooth entry of a regression, sharpest at about a z-score."""
-        if self._centre is None:
+        if self._centre is None or not _moves(value, self._centre.model):
             return None
-        coordinates = self._centre.model.coordinates
-        # In the units of a covariate such as a year, a link would be at its limit at every point.
-        units = np.where(coordinates.is_bounded, 1.0, self._centre.model.units)
-        points = [coordinates.natural(units * coordinates.arbitrary(k)) for k in range(3)]
-        if len({value(each) for each in points}) == 1:
-            return None  # No parameter moves it.
         lower, upper = self._range(value)
         region = self._nulls(value) if self._may_have_rival_peaks else None
         return ScoreTails(self._centre, value, lower, upper, critical, region)
@@ -560,3 +554,11 @@ def _is_identified(model: RegressionModel) -> bool:
         return False
     eigenvalues = np.linalg.eigvalsh(design.T @ design / norms / norms[:, None])
     return bool(eigenvalues[0] > LEAST_EIGENVALUE * eigenvalues[-1])
+
+
+def _moves(value: EntryValue, model: RegressionModel) -> bool:
+    """Tell whether any parameter moves an entry."""
+    coordinates = model.coordinates
+    # In the units of a covariate such as a year, a link would be at its limit at every point.
+    units = np.where(coordinates.is_bounded, 1.0, model.units)
+    return len({value(coordinates.natural(units * coordinates.arbitrary(k))) for k in range(3)}) > 1

@@ -13,7 +13,6 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import pymc_universal as pu
-from pymc_universal._exact.mixed.quasi_likelihood import z_scores
 from pymc_universal._exact.regression.search import Point
 
 SEED = {"random_seed": 1, "progressbar": False}
@@ -87,7 +86,7 @@ def test_the_weighted_tail_is_that_of_plain_simulation(trial, tau, rng):
     model = tails.centre.model
     point = Point(tails, -1, model.coordinates.at(trial.tester.natural(member)))
     y = trial.draw(rng, **member, size=(10_000,))[:, model.sources].astype(float)
-    plain = -z_scores(model.cells, y, point.member.predictors, point.slopes[:-1])
+    plain = -tails._z_scores(y, point)
     weighted = tails._simulated(point, -1, np.quantile(plain, 0.96), 6000)
     assert weighted.weights.mean() == pytest.approx(1, abs=0.08)
     assert weighted.tail == pytest.approx(0.04, abs=0.008)
@@ -156,6 +155,25 @@ def test_larger_groups_widen_the_interval(rng):
         for groups in (None, trial.group // 4)
     )
     assert np.ptp(by_region) > 1.5 * np.ptp(plain)
+
+
+@pytest.mark.long
+def test_a_risk_difference_has_nearly_the_interval_of_the_groups_shares(rng):
+    arm = np.arange(16) % 2
+    y = rng.binomial(50, special.expit(rng.normal(-0.5 + 0.6 * arm, 0.4)))
+    with pm.Model():
+        a, b = pm.Normal("a"), pm.Normal("b")
+        pm.Deterministic("gap", pm.math.sigmoid(a + b) - pm.math.sigmoid(a))
+        logits = pm.Normal("logits", a + b * arm, pm.HalfNormal("tau"))
+        pm.Binomial("y", n=50, logit_p=logits, observed=y)
+        found = pu.confidence_set("gap", robust=False, **SEED)
+        test = pu.universal_test({"gap": (end := found.interval("gap")[1])}, robust=False, **SEED)
+    assert BETWEEN in found.method
+    classical = stats.ttest_ind(y[1::2] / 50, y[::2] / 50).confidence_interval()
+    assert_allclose(found.interval("gap"), classical, atol=0.25 * np.ptp(classical))
+    for chance, tau in itertools.product(np.linspace(0.1, 0.55, 6), (0.1, 0.5, 1.2)):
+        a, other = special.logit([chance, chance + end])
+        assert test.p_value_at({"a": a, "b": other - a, "tau": tau}) <= test.p_value
 
 
 @pytest.mark.slow

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +31,7 @@ from pymc_universal._invariant.regression import LeastSquares
 #: Cells that are drawn at each member, within the next two numbers of draws.
 WORK, FEWEST_DRAWS, MOST_DRAWS = 250_000, 500, 5000
 PILOT = 0.06  # the share of those at each edge of the allowed set
+N_STEPS, N_CURVED_STEPS = 4, 7  # of each fit, for a linear entry and for any other
 VALUES_A_PASS = 40_000  # with more, the arrays outgrow the processor's cache
 
 
@@ -95,14 +96,17 @@ class _Sets(NamedTuple):
 
 @dataclass(frozen=True)
 class BetweenTails(SampledTails):
-    """The tests of a coefficient or a contrast."""
+    """The tests of a smooth function of the coefficients."""
 
     centre: InterceptCentre
 
     @property
     def n_draws(self) -> int:
         """The draws at a member."""
-        return int(np.clip(WORK / self.centre.model.n_rows, FEWEST_DRAWS, MOST_DRAWS))
+        size = self.centre.model.n_rows
+        if not self.value.is_linear:  # An average effect reads every row, in each scenario.
+            size += 2 * len(self.centre.clusters.labels)
+        return int(np.clip(WORK / size, FEWEST_DRAWS, MOST_DRAWS))
 
     @property
     def n_edges(self) -> int:
@@ -135,11 +139,24 @@ class BetweenTails(SampledTails):
                 shifts = side * spread * np.array(LEVEL_SHIFTS)
                 yield from next(filter(None, (allowed(x, each) for each in shifts)), [])
 
+    def _tangents(self, point: Point, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """See `quasi_likelihood.Tangents`."""
+        model, quantity = self.centre.model, self.value.quantity
+        if quantity is None or self.value.is_linear or not moves.any():
+            return moves @ point.slopes[:-1], np.broadcast_to(point.slopes[:-1], moves.shape)
+        places = model.coordinates.in_z[:-1]
+        z = np.tile(model.released(point.natural), (len(moves), 1))
+        z[:, places] += moves
+        values, slopes = quantity.with_gradients(z, model.coordinates.released, self.value.position)
+        return values - point.value, slopes[:, places]
+
     def _z_scores(self, y: np.ndarray, point: Point) -> np.ndarray:
         assert isinstance(point.member, InterceptMember)
-        cells, start, contrast = self.centre.model.cells, point.member.predictors, point.slopes[:-1]
+        cells, start = self.centre.model.cells, point.member.predictors
+        tangents = partial(self._tangents, point)
+        n_steps = N_STEPS if self.value.is_linear else N_CURVED_STEPS
         parts = np.array_split(y, min(1 + y.size // VALUES_A_PASS, len(y)))
-        return np.concatenate([z_scores(cells, each, start, contrast) for each in parts])
+        return np.concatenate([z_scores(cells, each, start, tangents, n_steps) for each in parts])
 
     def observed(self, point: Point) -> float:
         """Return the statistic."""

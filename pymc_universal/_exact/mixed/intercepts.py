@@ -215,19 +215,20 @@ class InterceptModel(RegressionModel):
     def _rows(self) -> Subset:
         return self.likelihood.on().fix(self.coordinates.released)
 
-    def _released(self, natural: np.ndarray) -> np.ndarray:
+    def released(self, natural: np.ndarray) -> np.ndarray:
+        """Return the `z` of some natural values, if the priors' bounds are released."""
         z = self.coordinates.parameters.base.copy()
         z[self.coordinates.in_z] = natural[self.coordinates.places]
         return z
 
     def log_likelihood(self, natural: np.ndarray) -> tuple[float, np.ndarray]:
         """Return a lower bound on the log-likelihood, and its gradient along θ."""
-        value, gradient = self._rows(self._released(natural))
+        value, gradient = self._rows(self.released(natural))
         return value, np.nan_to_num(gradient[self.coordinates.in_z])
 
     def upper_bound(self, natural: np.ndarray) -> float:
         """Return an upper bound on it, which is infinite if it cannot be computed."""
-        rows, z = self._rows, self._released(natural)
+        rows, z = self._rows, self.released(natural)
         value = rows(z)[0]
         return np.inf if value == -np.inf and rows.fails(z) else value + rows.shortfall(z)
 

@@ -1,25 +1,32 @@
-"""A studentised score for one contrast of β, by penalised quasi-likelihood, for many sets at once.
+"""A studentised score for one function of β, by penalised quasi-likelihood, for many sets at once.
 
 Validity: any function of the outcomes would do. This one is chosen so that its law changes little
 with the other coefficients and with τ. For large counts it is Hartung and Knapp's modified t.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 
 from pymc_universal._exact.mixed.intercepts import Cells
 from pymc_universal._exact.tolerances import LARGEST_COUNT
 
-N_STEPS = 4
 LONGEST_STEP = 3.0  # of a predictor
 FEWEST_DEGREES = 0.5
 
+#: From a move of β for each set, to the change in the entry and its gradient there.
+Tangents = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
 
 @np.errstate(all="ignore")
-def z_scores(cells: Cells, y: np.ndarray, start: np.ndarray, contrast: np.ndarray) -> np.ndarray:
-    """Test the contrast's value at the predictors `start`. `y` has shape (n_sets, n_cells)."""
+def z_scores(
+    cells: Cells, y: np.ndarray, start: np.ndarray, tangents: Tangents, n_steps: int
+) -> np.ndarray:
+    """Test an entry's value at the predictors `start`. `y` has shape (n_sets, n_cells)."""
     effects, variance = _own_intercepts(cells, y, start), np.ones((len(y), 1))
     predictors = start + effects[:, cells.labels]
-    for _ in range(N_STEPS):
+    moves = np.zeros((len(y), cells.design.shape[1]))
+    for _ in range(n_steps):
         # The model is linearised, and fitted by least squares to the groups' working outcomes.
         fitted, variances = cells.moments(predictors)
         linear, residuals = cells.information(variances), y - fitted
@@ -38,8 +45,9 @@ def z_scores(cells: Cells, y: np.ndarray, start: np.ndarray, contrast: np.ndarra
         variance = np.maximum(variance + slope / precision, 0)
 
         # The next linearisation is about the null's fit, which exists if an arm has no events.
-        along = covariance @ contrast
-        estimate, spread = step @ contrast, along @ contrast
+        gaps, contrasts = tangents(moves)
+        along = (covariance @ contrasts[..., None])[..., 0]
+        estimate, spread = gaps + _sum(step * contrasts)[:, 0], _sum(along * contrasts)[:, 0]
         step -= along * (estimate / spread)[:, None]
         shrinkage = variance * linear.weights(variance)
         moved = shrinkage * (working - (linear.means @ step[..., None])[..., 0]) - effects
@@ -47,6 +55,7 @@ def z_scores(cells: Cells, y: np.ndarray, start: np.ndarray, contrast: np.ndarra
         lengths = 1 / np.maximum(np.abs(changes).max(axis=1, keepdims=True) / LONGEST_STEP, 1)
         predictors += lengths * changes
         effects += lengths * moved
+        moves += lengths * step
     inflation = np.maximum(_sum(weights * errors**2) / _sum(kept), 1)[:, 0]
     t = estimate / np.sqrt(spread * inflation)
     # Satterthwaite's degrees of freedom, and Wallace's formula for the z-score.

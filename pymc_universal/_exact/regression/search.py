@@ -200,9 +200,15 @@ class Search(ABC):
 
     def _contour(self, least: float) -> tuple[float, np.ndarray]:
         """Return minus the distance at which the profile falls to a level, and the member."""
+        return self._contour_of(self._on_null, least)
+
+    def _contour_of(
+        self, peak: Callable[[float], np.ndarray], least: float
+    ) -> tuple[float, np.ndarray]:
+        """The same, given a way to the null's peak at each distance."""
         top = self.point(self.origin).log_likelihood
         wanted = math.sqrt(2 * max(top - least, 0.01))
-        on_null = cache(self._on_null)
+        on_null = cache(peak)
 
         def excess(distance: float) -> float:
             drop = top - self.point(on_null(distance)).log_likelihood if distance else 0.0

@@ -24,6 +24,7 @@ from pymc_universal._exact.tests import confined
 from pymc_universal._exact.tolerances import (
     CONFINING_SHARE,
     N_NEXT,
+    OTHER_PEAK,
     REFIT_TIE,
     RESOLUTION_MARGIN,
     SIMULATION_MARGIN,
@@ -207,9 +208,26 @@ class _Search(Search):
                 found.append(self._onto_null(distance, start))
         return max(found, key=lambda each: self.point(each).log_likelihood)
 
+    def _contour(self, least: float) -> tuple[float, np.ndarray]:
+        """Follow one peak, unless the other starts find a higher one where that ends."""
+        loss, found = self._contour_of(super()._on_null, least)
+        if self.entry.value.is_linear:
+            return loss, found
+        gain = self.point(self._on_null(-loss)).log_likelihood - self.point(found).log_likelihood
+        return (loss, found) if gain < OTHER_PEAK else super()._contour(least)
+
     def _under(self, design: SampledTails, variables: np.ndarray) -> Point:
         point = self.point(variables)
         return point if design is self.entry else Point(design, self.side, point.x)
+
+    def _rungs(self, design: SampledTails, middle: np.ndarray, most: float) -> list[np.ndarray]:
+        """List the design's other starts, less any from which a curved null cannot be reached."""
+        found = []
+        for x in design.rungs(self._under(design, middle), most):
+            variables = np.append(np.linalg.solve(self.root, x - self.centre.x), 0)
+            with suppress(Unsettled):
+                found.append(self._returned(middle, variables))
+        return found
 
     def _heaviest(self, design: SampledTails, middle: np.ndarray, most: float) -> list[np.ndarray]:
         """List the members about `middle`, at some log e-value, whose tails seem the heaviest."""
@@ -249,8 +267,7 @@ class _Search(Search):
         if first >= 1:
             return first
         most, highest = -math.log(CONFINING_SHARE * first), first
-        for x in list(worst.rungs(self._under(worst, middle), most)):
-            rung = np.append(np.linalg.solve(self.root, x - self.centre.x), 0)
+        for rung in self._rungs(worst, middle, most):
             if (found := p_value(worst, rung)) > highest:
                 highest, middle = found, rung
         return max([highest, *(p_value(worst, at) for at in self._heaviest(worst, middle, most))])
