@@ -39,6 +39,9 @@ ROOTS = 0.3, 4.0  # the range of observed roots that they follow
 #: An end is a value that the test rejects with a z-score to spare between these two.
 LEAST_SPARE, MOST_SPARE = 0.01, 0.11
 MAX_ROUNDS = 8
+#: The share of a test's level above which the e-value leaves a member to be searched. A p-value is
+#: searched again in that way if it is within the second factor of the usual level.
+NEAR_LEVEL, MAY_FALL = 0.9, 5.0
 
 
 @dataclass(frozen=True)
@@ -144,13 +147,13 @@ class SampledTails(RegressionEntry, ABC):
         """List the tests under each design that may be the least favourable. Here it is known."""
         return [self]
 
-    def simulate(self, point: Point, side: int) -> Simulated:
-        """Simulate the root at a member, with more draws if the first are too coarse."""
+    def simulate(self, point: Point, side: int, least: float = 0.0) -> Simulated:
+        """Simulate the root at a member. If its tail may pass `least`, refine a coarse result."""
         observed, count = side * self.observed(point), self.n_draws
         found = self._simulated(point, side, observed, count)
         scale = max(found.upper_bound - found.margin, special.ndtr(-min(observed, self.critical)))
         shortfall = (found.margin / (WIDEST_MARGIN * scale)) ** 2
-        if shortfall <= 1:
+        if shortfall <= 1 or found.upper_bound < least:
             return found
         return self._simulated(point, side, observed, count * min(math.ceil(shortfall), MOST_TIMES))
 
@@ -251,26 +254,40 @@ class _Search(Search):
             heaviest.append(gradient)
         return [self._edge(middle, each / np.linalg.norm(each), most) for each in heaviest]
 
-    def _simulated(self, design: SampledTails, variables: np.ndarray) -> Simulated:
+    def _p_value(
+        self, design: SampledTails, variables: np.ndarray, n_sides: int, least: float
+    ) -> float:
+        """Return a member's p-value by its tail, if that is above some `least` one."""
+        factor = n_sides / TAIL_SHARE
         try:
-            return design.simulate(self._under(design, variables), self.side)
+            found = design.simulate(self._under(design, variables), self.side, least / factor)
         except (np.linalg.LinAlgError, ValueError) as error:
             raise Unsettled from error
+        return max(factor * found.upper_bound, least)
+
+    def _highest(self, middle: np.ndarray, n_sides: int, level: float, enough: float) -> float:
+        """Search the members to which the e-value gives more than `level`, until past `enough`."""
+        highest, worst = 0.0, self.entry
+        for design in self.entry.designs(self.side):
+            if (found := self._p_value(design, middle, n_sides, highest)) > highest:
+                highest, worst = found, design
+            if highest > enough:
+                return highest
+        most = -math.log(CONFINING_SHARE * max(highest, level))
+        for rung in self._rungs(worst, middle, most):
+            if (found := self._p_value(worst, rung, n_sides, highest)) > highest:
+                highest, middle = found, rung
+        for edge in self._heaviest(worst, middle, most):
+            highest = self._p_value(worst, edge, n_sides, highest)
+        return highest
 
     def _least_favourable(self, distance: float, middle: np.ndarray, n_sides: int) -> float:
-        def p_value(design: SampledTails, variables: np.ndarray) -> float:
-            return n_sides * self._simulated(design, variables).upper_bound / TAIL_SHARE
-
-        designs = self.entry.designs(self.side)
-        at_fit = [p_value(each, middle) for each in designs]
-        first, worst = max(at_fit), designs[np.argmax(at_fit)]
-        if first >= 1:
-            return first
-        most, highest = -math.log(CONFINING_SHARE * first), first
-        for rung in self._rungs(worst, middle, most):
-            if (found := p_value(worst, rung)) > highest:
-                highest, middle = found, rung
-        return max([highest, *(p_value(worst, at) for at in self._heaviest(worst, middle, most))])
+        """The supremum is at most the higher of any level and what is found above that level."""
+        found = self._highest(middle, n_sides, 0.0, 1.0)
+        usual = NEAR_LEVEL * n_sides * float(special.ndtr(-self.entry.critical))
+        if not usual < found < MAY_FALL * usual:
+            return found
+        return min(found, max(usual, self._highest(middle, n_sides, usual, found)))
 
     def _furthest_kept(self, level: float) -> tuple[float, np.ndarray]:
         wanted = -float(special.ndtri(level / 2))
@@ -281,7 +298,7 @@ class _Search(Search):
             found = self._contour(peak - root**2 / 2)
             if -found[0] >= FARTHEST:
                 return best or found
-            p_value = self._least_favourable(-found[0], found[1], 2)
+            p_value = self._highest(found[1], 2, NEAR_LEVEL * level, level)
             spare = -float(special.ndtri(np.clip(p_value / 2, 1e-300, 0.5))) - wanted
             if spare > LEAST_SPARE:
                 rejected, best = root, found
