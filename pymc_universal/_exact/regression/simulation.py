@@ -94,15 +94,10 @@ class Simulated:
         return max(self._near_miss, float(self.weights[top]) / len(self.weights))
 
     @property
-    def margin(self) -> float:
-        """What is allowed for the noise in each of its random parts."""
-        error = np.std(self.weights * self._is_beyond) / math.sqrt(len(self.weights))
-        return SIMULATION_MARGIN * float(error) + RESOLUTION_MARGIN * self.resolution
-
-    @property
     def upper_bound(self) -> float:
-        """The tail with its one more draw at that resolution, plus the margin."""
-        return self._share + self.resolution + self.margin
+        """The tail with its one more draw at that resolution, and margins for their noise."""
+        error = float(np.std(self.weights * self._is_beyond)) / math.sqrt(len(self.weights))
+        return self._share + SIMULATION_MARGIN * error + (1 + RESOLUTION_MARGIN) * self.resolution
 
 
 class Drawn(NamedTuple):
@@ -151,8 +146,8 @@ class SampledTails(RegressionEntry, ABC):
         """Simulate the root at a member. If its tail may pass `least`, refine a coarse result."""
         observed, count = side * self.observed(point), self.n_draws
         found = self._simulated(point, side, observed, count)
-        scale = max(found.upper_bound - found.margin, special.ndtr(-min(observed, self.critical)))
-        shortfall = (found.margin / (WIDEST_MARGIN * scale)) ** 2
+        scale = max(found.tail, special.ndtr(-min(observed, self.critical)))
+        shortfall = ((found.upper_bound - found.tail) / (WIDEST_MARGIN * scale)) ** 2
         if shortfall <= 1 or found.upper_bound < least:
             return found
         return self._simulated(point, side, observed, count * min(math.ceil(shortfall), MOST_TIMES))
