@@ -13,6 +13,8 @@ TAIL_MARGIN = 1.02
 EDGE_MARGIN = 0.3
 #: Those two for a meta-analysis of counts, whose many baselines are searched only roughly.
 STUDY_MARGIN, STUDY_EDGE_MARGIN = 1.05, 1.0
+#: That factor for a contrast between groups of counts. In small groups its tail has minor peaks.
+GROUP_MARGIN = 1.15
 #: The chance of the likeliest set of outcomes, above which a tail's jumps are too large to leave to
 #: a smooth search. The exact tail is then scanned too, and multiplied by the second number.
 COARSE, SCAN_MARGIN = 1e-6, 1.04

@@ -181,7 +181,7 @@ def test_a_risk_difference_has_nearly_the_interval_of_the_groups_shares(rng):
     ("arguments", "member"),
     [
         ((SIZES, 3), {"a": -1, "tau": 1.5}),
-        (([50, 20, 10, 5, 40], 2, True), {"a": -1, "tau": 1}),
+        (([50, 20, 10, 5, 40, 15], 2, True), {"a": -1, "tau": 1}),
         (([4] * 30, 8, False, True, 1.5), {"a": -1.5, "c": 1, "tau": 1}),
         ((SIZES, 3, True, True, -1), {"a": 0, "c": 0.5, "tau": 0.3}),
     ],

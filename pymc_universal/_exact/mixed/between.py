@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from pymc_universal._exact.regression.search import Point
 from pymc_universal._exact.regression.simulation import SHIFTS, Drawn, SampledTails
 from pymc_universal._exact.sandwich import Clusters, Sandwich
 from pymc_universal._exact.tolerances import (
+    GROUP_MARGIN,
     LARGEST_LOG_RATE,
     LEVEL_SHIFTS,
     MOST_RUNGS,
@@ -99,6 +100,7 @@ class BetweenTails(SampledTails):
     """The tests of a smooth function of the coefficients."""
 
     centre: InterceptCentre
+    margin: ClassVar[float] = GROUP_MARGIN
 
     @property
     def n_draws(self) -> int:

@@ -12,7 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy import special
@@ -111,6 +111,9 @@ class Drawn(NamedTuple):
 @dataclass(frozen=True)
 class SampledTails(RegressionEntry, ABC):
     """The tests of an entry by a statistic that is nearly standard Normal: its root."""
+
+    #: A factor on each tail that a search finds, for the members between those that it tries.
+    margin: ClassVar[float] = 1.0
 
     @property
     @abstractmethod
@@ -253,7 +256,7 @@ class _Search(Search):
         self, design: SampledTails, variables: np.ndarray, n_sides: int, least: float
     ) -> float:
         """Return a member's p-value by its tail, if that is above some `least` one."""
-        factor = n_sides / TAIL_SHARE
+        factor = design.margin * n_sides / TAIL_SHARE
         try:
             found = design.simulate(self._under(design, variables), self.side, least / factor)
         except (np.linalg.LinAlgError, ValueError) as error:
