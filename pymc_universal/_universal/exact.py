@@ -71,14 +71,16 @@ class ExactDesign:
         refitted ratio too rough to search. The e-value holds in each case. The outcomes may ask for
         both tests, since that rejects less.
         """
-        refitted = {plan.REFITTED, plan.OVER_BOUNDS, plan.BETWEEN_GROUPS}
-        of_rows = {plan.CONVOLVED, plan.CONDITIONAL, plan.GIVEN_TOTALS, *refitted}
+        refitted = {plan.REFITTED, plan.OVER_BOUNDS}
+        in_groups = {plan.GIVEN_TOTALS, plan.BETWEEN_GROUPS}
+        of_rows = {plan.CONVOLVED, plan.CONDITIONAL, *refitted, *in_groups}
         if self._laws is None or of_rows.isdisjoint(methods):
             return False
-        in_groups = {plan.GIVEN_TOTALS, plan.BETWEEN_GROUPS}
         if in_groups.intersection(methods) and self._laws.has_single_events():
             return True
         if refitted.intersection(methods) and self._laws.is_sparse():
+            return True
+        if plan.BETWEEN_GROUPS in methods and self._laws.has_few_events():
             return True
         return totals.may_be_survival(self.comparison) or self._laws.has_rival_peaks()
 

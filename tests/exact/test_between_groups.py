@@ -103,6 +103,16 @@ def test_the_supremum_is_that_of_brute_force(is_poisson, rng):
     assert highest <= found.value < 1.6 * highest
 
 
+@pytest.mark.parametrize(
+    ("y", "are_few"), [([9, 9, 12, 20, 9, 25], False), ([0, 3, 0, 1, 1, 0], True)]
+)
+def test_few_events_need_the_e_value_too(y, are_few):
+    with pm.Model() as model:
+        means = pm.Normal("a") + pm.Normal("b") * (np.arange(6) % 2)
+        pm.Binomial("y", n=40, logit_p=pm.Normal("u", means, pm.HalfNormal("tau")), observed=y)
+    assert Tester({"b": 0}, model).chosen(np.array(y)).needs_e_value == are_few
+
+
 def test_an_arm_with_no_events_has_a_finite_end(rng):
     trial = Trial([30] * 12, 6)
     pm.set_data({"outcomes": trial.draw(rng, -0.5, 0.2) * (trial.arm == 0)}, trial.model)

@@ -14,6 +14,7 @@ from pymc_universal._exact.studies.evidence import Evidence
 from pymc_universal._exact.studies.model import Studies
 from pymc_universal._exact.studies.tails import tails_of
 from pymc_universal._exact.tests import Tails
+from pymc_universal._exact.tolerances import EVENTS_EACH
 from pymc_universal._likelihood.moments import Moments
 from pymc_universal._likelihood.outcome import flat_values
 from pymc_universal._model.analysis import linear
@@ -125,6 +126,14 @@ class MixedLaws(SharedLaws):
         return BetweenTails(
             self._intercept_centre, value, *self._range(value), critical, self._nulls(value)
         )
+
+    def has_few_events(self) -> bool:
+        """Tell from the outcomes whether such a model has too few events, or too few failures."""
+        model = self.intercepts
+        assert model is not None
+        events, trials = model.y.sum(), model.cells.trials
+        fewer = events if trials is None else min(events, trials.sum() - events)
+        return bool(fewer < EVENTS_EACH * model.coordinates.size)
 
     def has_single_events(self) -> bool:
         """Tell from the outcomes whether no group of binary rows has a second event, or failure."""
