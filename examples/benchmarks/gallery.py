@@ -34,7 +34,7 @@ def answer(call, name, limit):
     start = time.process_time()
     try:
         if call == "test":
-            found = pu.universal_test(null, **options).log_e_value
+            found = bool(pu.universal_test(null, **options).reject)
         elif call == "summary":
             found = len(pu.summary(**options).summary())
         elif call == "check":
@@ -118,9 +118,9 @@ def main(cores=1, *names):
     for call in ratios[0]:
         found = np.nanquantile([each[call] for each in ratios], [0.5, 0.9], method="inverted_cdf")
         print(f"{call} over pm.sample: median and 90%", found.round(2))
-    logs, checks = ([each[call] for each in answers] for call in ("test", "check"))
-    for name, log_e, check in zip(names, logs, checks, strict=True):
-        if MODELS[name].is_false and not isinstance(log_e, str) and log_e < np.log(20):
+    tests, checks = ([each[call] for each in answers] for call in ("test", "check"))
+    for name, test, check in zip(names, tests, checks, strict=True):
+        if MODELS[name].is_false and test is False:
             print(f"{name}: a false null was not rejected")
         if MODELS[name].is_right and check is True:
             print(f"{name}: a right model was rejected")
