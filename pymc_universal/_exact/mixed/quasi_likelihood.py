@@ -60,9 +60,16 @@ def z_scores(
     t = estimate / np.sqrt(spread * inflation)
     # Satterthwaite's degrees of freedom, and Wallace's formula for the z-score.
     slope = _sum((weights * (linear.means @ along[..., None])[..., 0]) ** 2)[:, 0]
-    degrees = np.clip(precision[:, 0] * (spread / slope) ** 2, FEWEST_DEGREES, 1e6)
+    # A group that has no events, or no failures, says too little of τ to count among them.
+    share = 1 - _n_saturated(cells, y) / _sum(kept)[:, 0]
+    degrees = np.clip(share * precision[:, 0] * (spread / slope) ** 2, FEWEST_DEGREES, 1e6)
     z = np.sign(t) * np.sqrt(degrees * np.log1p(t**2 / degrees))
     return np.where(np.isfinite(z) & (y.max(axis=1) < LARGEST_COUNT), z, 0.0)
+
+
+def _n_saturated(cells: Cells, y: np.ndarray) -> np.ndarray:
+    totals, most = cells.sum(y), np.inf if cells.trials is None else cells.sum(cells.trials)
+    return np.sum((totals == 0) | (totals == most), axis=1)
 
 
 def _own_intercepts(cells: Cells, y: np.ndarray, start: np.ndarray) -> np.ndarray:
