@@ -72,6 +72,8 @@ SCAN_STEP, STEPS_DOWN, STEPS_UP = 0.7, 6, 9
 RESTING = 1e-2
 #: A bound may hide a higher peak if a fit loses at most this many nats on moving there.
 NEAR_BOUND = 12.0
+#: A fit has run to a bound if it keeps at most this share of the prior's distance from it.
+RUN_TO_BOUND = 1e-4
 #: A log or logit with a smaller standard error has not run to a bound, which gives 1.
 FIRM_ERROR = 0.25
 #: That is believed only this near 0. On a plateau, a flat direction can hide a standard error.

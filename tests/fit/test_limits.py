@@ -118,6 +118,26 @@ def test_a_peak_beyond_a_bound_that_no_fit_rests_on():
     assert special.logsumexp(result.log_e_values) < np.log(20 * len(splits))
 
 
+DECAYS = {
+    "ratio": lambda t: pm.Uniform("r", 0, 1) ** t,
+    "rate": lambda t: pm.math.exp(-pm.HalfNormal("k") * t),
+}
+
+
+@pytest.mark.parametrize("decay", DECAYS)
+def test_a_ridge_that_runs_to_a_bound(rng, decay):
+    t, x = np.tile(np.arange(1.0, 8), 7), rng.normal(size=49)
+    truth = 4 * 2.0 ** (t - 7)
+    y = rng.normal(truth, 0.2)
+    with pm.Model() as model:
+        a, b, height = (pm.Normal(name, 0, 5) for name in ("a", "b", "height"))
+        pm.Normal("y", a + b * x + height * DECAYS[decay](t), pm.HalfNormal("s"), observed=y)
+    splits = [np.sort(rng.permutation(49)[:25]) for _ in range(6)]
+    result = pu.split_lrt({"b": 0}, model=model, splits=splits, **SEED)
+    at_truth = stats.norm.logpdf(y, truth, 0.2)
+    assert (result.log_denominators >= [at_truth[d0].sum() for d0 in splits]).all()
+
+
 @pytest.mark.parametrize("multiple", [1, 0.3, 2000])
 def test_a_contrast_of_collinear_columns(rng, multiple):
     x, other = rng.normal(size=(2, 60))

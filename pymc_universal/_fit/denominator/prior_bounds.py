@@ -17,6 +17,7 @@ from pymc_universal._fit.tolerances import (
     MAX_STEPS_PAST_BOUND,
     NEAR_BOUND,
     RESTING,
+    RUN_TO_BOUND,
 )
 from pymc_universal._likelihood.interface import Subset
 from pymc_universal._likelihood.region import PriorBound, Region
@@ -54,7 +55,8 @@ def highest(
     """Return the best fit beyond the bounds, of a likelihood that may have several peaks.
 
     Validity: the best peak inside may rest on no bound, though a higher one lies beyond. So the
-    ground is searched beyond each bound that a rival rests on, or that is near.
+    ground is searched beyond each bound that a rival rests on, that is near, or that a ridge
+    runs to.
     """
     best = peaks[0]
     fits = [lifted(data, region, best, maximise)]
@@ -63,11 +65,14 @@ def highest(
         if resting := set(_resting(data, region, rival)) - searched:
             fits.append(lifted(data, region, rival, maximise))
             searched |= resting
-    for bound in (each for each in _near(data, region, best) if each not in searched):
+    # How far beyond each bound its search starts.
+    distances = {bound: abs(bound.value) / 2 for bound in _near(data, region, best)}
+    distances |= _run_to(data, region, best)
+    for bound in (each for each in distances if each not in searched):
         ends = (bound.value, bound.wider[1]) if bound.side > 0 else (bound.wider[0], bound.value)
         beyond = replace(bound, wider=ends)
         start = best.z.copy()
-        start[bound.coordinate] = bound.value + bound.side * abs(bound.value) / 2
+        start[bound.coordinate] = bound.value + bound.side * distances[bound]
         found = maximise(region.released([beyond]), start)
         if found is not None and found.value > best.value + GAIN:
             fits.append(lifted(data, region, best, maximise, (beyond, found)))
@@ -85,6 +90,30 @@ def _near(data: Subset, region: Region, peak: LocalMaximum) -> list[PriorBound]:
         and bound.coordinate not in likelihood.parameters.discontinuities
         and _released(data, region, bound)(_moved_to([bound], peak.z))[0] > peak.value - NEAR_BOUND
     ]
+
+
+def _run_to(data: Subset, region: Region, peak: LocalMaximum) -> dict[PriorBound, float]:
+    """Find the bounds to which a fit has run along a ridge, each with the distance that is left.
+
+    In `a + A * exp(-k * t)`, data that grow send `k` to 0, and `a` and `A` to infinity. The fit
+    presses against that bound, yet it is ruined if `k` alone moves there.
+    """
+    likelihood = data.likelihood
+    parameters = likelihood.parameters
+    steps = parameters.discontinuities
+    found = {}
+    for bound in region.prior_bounds:
+        if bound.name not in likelihood.nonlinear_in or bound.coordinate in steps:
+            continue
+        if bound.value in (0, 1) and likelihood.hand_written:
+            continue
+        left, at_first = (
+            abs(parameters.natural(z, region.fixed)[bound.place] - bound.value)
+            for z in (peak.z, parameters.base)
+        )
+        if left < RUN_TO_BOUND * at_first and not _is_mirror(data, region, peak, bound):
+            found[bound] = left
+    return found
 
 
 def lifted(
