@@ -30,7 +30,7 @@ from pymc_universal._exact.tolerances import (
 from pymc_universal._invariant.regression import LeastSquares
 
 #: Cells that are drawn at each member, within the next two numbers of draws.
-WORK, FEWEST_DRAWS, MOST_DRAWS = 250_000, 500, 5000
+WORK, FEWEST_DRAWS, MOST_DRAWS = 250_000, 500, 10_000
 PILOT = 0.06  # the share of those at each edge of the allowed set
 N_STEPS, N_CURVED_STEPS = 4, 7  # of each fit, for a linear entry and for any other
 VALUES_A_PASS = 40_000  # with more, the arrays outgrow the processor's cache
