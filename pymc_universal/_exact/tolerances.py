@@ -98,7 +98,7 @@ FEW_STEPS = 8
 #: whose tail may be heavy at several of them, the edges that are simulated in full.
 N_PROBES, N_CURVED_EDGES = 40, 3
 #: For a contrast between groups of counts: the ratio of each τ that is tried to the last, the most
-#: that are tried, and the edges that are simulated in full.
+#: that are tried above the fit's, and the edges that are simulated in full.
 RUNG_FACTOR, MOST_RUNGS, N_GROUP_EDGES = 2.0, 6, 2
 #: The nats past the edge of the allowed set to which those go; and the multiples of τ by which the
 #: groups' levels are moved, of which the first that is allowed is tried.

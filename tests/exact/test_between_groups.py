@@ -186,6 +186,17 @@ def test_a_risk_difference_has_nearly_the_interval_of_the_groups_shares(rng):
         assert test.p_value_at({"a": a, "b": other - a, "tau": tau}) <= test.p_value
 
 
+def test_the_heaviest_tail_may_lie_below_the_fitted_scale():
+    trial = Trial(SIZES, 3)
+    events = np.array([7, 6, 4, 0, 0, 0, 1, 0])
+    y = np.concatenate([np.arange(size) < count for size, count in zip(SIZES, events, strict=True)])
+    members = list(itertools.product((-0.5, 0), (1, 1.5)))
+    for seed in range(5):
+        found = trial.tester.chosen(1 * y, seed).test.run(0.0)
+        highest = max(found.at(trial.tester.natural({"a": a, "tau": tau})) for a, tau in members)
+        assert highest <= found.value < 1.6 * highest
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "member"),

@@ -116,9 +116,10 @@ class BetweenTails(SampledTails):
         return N_GROUP_EDGES
 
     def rungs(self, fit: Point, most: float) -> Iterator[np.ndarray]:
-        """Raise τ, since the statistic is cautious near 0. Move all the groups' levels with it.
+        """Vary τ, mostly upward since the statistic is cautious near 0, and all the groups' levels.
 
-        The tail is heaviest where many groups have no events, or no failures.
+        The tail is often heaviest where many groups have no events, or no failures. If the data
+        have such groups already, it may be so at a lower τ and a level nearer the middle.
         """
         model, member = self.centre.model, fit.member
         assert isinstance(member, InterceptMember)
@@ -132,13 +133,15 @@ class BetweenTails(SampledTails):
             log_e_value = self.centre.log_e_value(self.centre.member(natural))
             return [model.coordinates.at(natural)] if log_e_value < most + RUNG_MARGIN else []
 
-        lowest = max(member.spread, 0.5 / np.sqrt(np.median(member.linearised.totals)))
-        for spread in lowest * RUNG_FACTOR ** np.arange(1, MOST_RUNGS + 1):
-            if (x := model.with_spread(fit.x, spread)) is None or not allowed(x, 0.0):
+        start = max(member.spread, 0.5 / np.sqrt(np.median(member.linearised.totals)))
+        for spread in start * RUNG_FACTOR ** np.arange(-1, MOST_RUNGS + 1):
+            x = model.with_spread(fit.x, spread)
+            if x is not None and allowed(x, 0.0):
+                yield x
+            elif spread > start:
                 return
-            yield x
-            for side in (1, -1) if level.any() else ():
-                shifts = side * spread * np.array(LEVEL_SHIFTS)
+            for side in (1, -1) if x is not None and level.any() else ():
+                shifts = side * max(spread, start) * np.array(LEVEL_SHIFTS)
                 yield from next(filter(None, (allowed(x, each) for each in shifts)), [])
 
     def _tangents(self, point: Point, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

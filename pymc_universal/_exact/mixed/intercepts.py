@@ -207,7 +207,7 @@ class InterceptModel(RegressionModel):
             return self.spread(self.coordinates.natural(np.append(x[:-1], last))) - spread
 
         for far in x[-1] + np.outer(4.0 ** np.arange(5), [1, -1]).ravel():
-            if excess(x[-1]) * excess(far) < 0:
+            if excess(x[-1]) * excess(far) <= 0:
                 return np.append(x[:-1], optimize.bisect(excess, x[-1], far, xtol=0.01))
         return None
 
