@@ -140,7 +140,9 @@ class BetweenTails(SampledTails):
                 yield x
             elif spread > start:
                 return
-            for side in (1, -1) if x is not None and level.any() else ():
+            if x is None or not level.any():
+                continue
+            for side in (1, -1):
                 shifts = side * max(spread, start) * np.array(LEVEL_SHIFTS)
                 yield from next(filter(None, (allowed(x, each) for each in shifts)), [])
 
