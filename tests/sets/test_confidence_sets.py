@@ -2,6 +2,7 @@
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 from helpers import mixture_model, normal_model, ols_maximum, rest
 from scipy import optimize, special, stats
@@ -238,7 +239,7 @@ def test_an_underflow_does_not_end_a_range(bounds, rng):
 def test_an_overflow_does_not_extend_a_range(rng):
     with pm.Model() as model:
         shape = pm.HalfNormal("shape")
-        scale = pm.math.exp(pm.Normal("a") - pm.math.gammaln(1 + 1 / shape))
+        scale = pm.math.exp(pm.Normal("a") - pt.gammaln(1 + 1 / shape))
         pm.Weibull("y", shape, scale, observed=rng.weibull(2, 30))
     assert np.ravel(PreparedModel(model, Options()).value_range("shape")).tolist() == [0, np.inf]
 
