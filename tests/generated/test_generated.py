@@ -103,6 +103,7 @@ FOUND = [
     ("confidence_set", 410184),  # a nonlinear regression whose tail is heavy at its second edge
     ("average_effect", 380016),  # a value so far out that it overflows, and restricts nothing
     ("confidence_set", 401919),  # a simulated p-value that stays just above the level
+    ("confidence_set", 310605),  # a remote null, whose members' counts are too large to sum
 ]
 
 

@@ -8,7 +8,7 @@ from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
-from scipy import optimize
+from scipy import optimize, special
 
 from pymc_universal._exact.regression.entry import RegressionEntry
 from pymc_universal._exact.regression.score import Member, Score
@@ -16,6 +16,7 @@ from pymc_universal._exact.tests import OVERWHELMING, confined
 from pymc_universal._exact.tolerances import CONFINING_SHARE, OTHER_PEAK, SEARCH_MARGIN
 
 FARTHEST = 40.0  # standard errors from the fit, at which an end is taken to be that of the range
+REMOTE = 8.0  # nats below the fit, past which a null is remote
 MAX_RUNS, MAX_ITERATIONS = 10, 30  # of SLSQP, and in each run
 FIRST_REACH = 1.5  # of a run, along each variable
 MAX_SHORTENINGS = 100  # of a step
@@ -295,8 +296,18 @@ class Search(ABC):
                 log_e_value = self.centre.log_fixed_numerator - highest
                 bound = float(confined(math.inf, log_e_value - SEARCH_MARGIN))
             if bound > OVERWHELMING and highest < reached + OTHER_PEAK:
-                return min(bound, self._least_favourable(distance, middle, n_sides))
+                bound = min(bound, self._least_favourable(distance, middle, n_sides))
+                if bound > n_sides * special.ndtr(-self.entry.critical):
+                    bound = min(bound, self._by_nearer_null(distance, reached, n_sides))
         return bound
+
+    def _by_nearer_null(self, distance: float, reached: float, n_sides: int) -> float:
+        """Test a null that holds a remote one, whose members' outcomes may be too large to sum."""
+        level = self.point(self.origin).log_likelihood - REMOTE
+        if reached > level - 1:
+            return 1.0
+        loss, nearer = self._contour(level)
+        return self.p_value(self.point(nearer).value, n_sides) if -loss < distance - 0.1 else 1.0
 
     def _is_only_peak(self, distance: float) -> bool:
         """Tell whether the fit that was followed to some distance is still the best one there."""
