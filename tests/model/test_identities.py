@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import pymc_universal as pu
 from pymc_universal._core import ordering
-from pymc_universal._model.data_checks import identities
+from pymc_universal._model.data_checks import identities, lags
 
 
 def standardised(x):
@@ -216,6 +216,31 @@ def test_no_false_alarms(count):
             alarms.append((seed, found))
     print(f"{len(alarms)} false alarms in {count} data sets")
     assert not alarms
+
+
+@pytest.mark.parametrize(
+    ("y", "function", "lag"),
+    [
+        ([0, 1, 1, 0, 1, 0, 0, 0, 1, 1, 1, 0, 1, 0, 0], lambda y: 2 * y - 1, 1),
+        (np.isin(np.arange(80), [11, 12, 50]).astype(int), lambda y: y, 1),
+        ([1, 0, 2, 2, 0, 1, 3, 0, 0, 1, 2, 1, 0, 0, 1, 1], np.log1p, 2),
+    ],
+)
+def test_a_short_or_sparse_chain_is_split_by_time(y, function, lag):
+    y = np.array(y)
+    with pm.Model():
+        log_rate = pm.Normal("a") + pm.Normal("b") * function(y[:-lag])
+        pm.Poisson("y", pm.math.exp(log_rate), observed=y[lag:])
+        result = pu.split_lrt({"b": 0}, random_seed=0, progressbar=False)
+    assert all((np.diff(d0) == 1).all() and d0[-1] == len(y) - lag - 1 for d0 in result.splits)
+
+
+def test_few_innocent_columns_pass_for_such_a_lag(rng):
+    assert not any(lags.has_tied_lag(*innocent(rng)) for _ in range(600))
+    # Coin tosses agree most easily, and at the fewest rows that can be evidence.
+    tosses = rng.integers(2, size=(4000, 13, 2))
+    assert np.mean([lags.has_tied_lag(each[:, :1], each[:, 1]) for each in tosses]) < 0.002
+    assert not lags.has_tied_lag(np.repeat([0, 1], 10)[:, None], np.repeat([0, 1], [9, 11]))
 
 
 def test_a_column_that_is_mostly_0_is_no_lag():

@@ -1,18 +1,25 @@
 """Covariates that are the outcome of an earlier row, in every row that has one."""
 
 import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy import special
 
 from pymc_universal._model.data_checks import identities
 from pymc_universal._model.data_checks.tolerances import (
+    COARSE,
     ERROR_MARGIN,
     FILE_ERROR,
     MAX_FILTER_LAG,
     MAX_LAG,
+    MAX_TRANSFORMED_LAG,
     MIN_MATCHES,
+    TIED_LAG_CHANGES,
+    TIED_LAG_EVIDENCE,
 )
 
 SHORT = 30  # rows, up to which the search for identities may have too few to go on
@@ -53,6 +60,32 @@ def _gains(columns: np.ndarray, y: np.ndarray) -> np.ndarray:
 def has_short_lag(columns: np.ndarray, y: np.ndarray) -> bool:
     """Find a lag in a short series. Validity: missed, it would get a t law that is not its own."""
     return len(y) <= SHORT and bool(exact_lags(columns, y))
+
+
+def has_tied_lag(columns: np.ndarray, y: np.ndarray) -> bool:
+    """Find a column that labels an earlier outcome one to one, where the outcomes take few values.
+
+    Short or sparse series of that kind give the search for identities too little evidence.
+    """
+    if len(np.unique(y)) > COARSE * len(y):
+        return False
+    changes, column_changes = np.diff(y) != 0, np.diff(columns, axis=0) != 0
+    for rows in range(1, min(MAX_TRANSFORMED_LAG, len(y) // 2) + 1):
+        if changes[:-rows].sum() < TIED_LAG_CHANGES:
+            break
+        for column in columns.T[(changes[:-rows] == column_changes[rows:].T).all(axis=1)]:
+            counts = np.unique(y[:-rows], return_counts=True)[1]
+            log_orders = special.gammaln(counts.sum() + 1) - special.gammaln(counts + 1).sum()
+            # Each further lag is one more chance of a coincidence.
+            is_unlikely = log_orders > TIED_LAG_EVIDENCE + 2 * math.log(rows)
+            if is_unlikely and _are_alike(column[rows:], y[:-rows]) and not _are_alike(column, y):
+                return True
+    return False
+
+
+def _are_alike(first: np.ndarray, second: np.ndarray) -> bool:
+    """Tell whether two columns put the rows in the same classes."""
+    return np.array_equal(pd.factorize(first)[0], pd.factorize(second)[0])
 
 
 def are_free_of_outcomes(others: np.ndarray, lags: np.ndarray, y: np.ndarray) -> bool:

@@ -257,6 +257,7 @@ def has_lags(readers: Sequence[Outcome], sources: Sequence[Outcome]) -> bool:
                     found = replace(found, reach="earlier") if is_ordered else None
                 if found is None:
                     lagged |= lags.has_short_lag(columns, y.astype(float))
+                    lagged |= lags.has_tied_lag(columns, y.astype(float))
                     continue
                 if found.reach != "earlier":
                     raise _gives_d0_away(reader.name, source.name, found)

@@ -30,6 +30,10 @@ MAX_GROUP_COLUMNS = 10
 EVIDENCE = 18.0
 #: The same for a group's mean in the outcome's own units, where few are compared. Higher misses.
 EXACT_MEAN_EVIDENCE = 12.0
+#: The same for the last row's outcome, if it takes few values and every row agrees. Higher misses.
+TIED_LAG_EVIDENCE = 6.0
+#: The changes of value that it needs. With fewer, sorted rows would pass for a lag. Higher misses.
+TIED_LAG_CHANGES = 3
 #: The error in a column that was kept in a file, as a share of its spread. Lower misses.
 FILE_ERROR = 1e-6
 #: The error in a column in single precision, as a share of its largest value. Lower misses.
