@@ -25,7 +25,7 @@ from pymc_universal._model.rewrites.free_coefficients import idle_scales
 from pymc_universal._sequential import totals
 from pymc_universal._sequential.checkpoint import Checkpoint
 from pymc_universal._sequential.linear import LinearStream
-from pymc_universal._sequential.moving import EFFECTS, PLUG_IN
+from pymc_universal._sequential.moving import EFFECTS, FORECAST_WEIGHT
 from pymc_universal._sequential.process import NullFitter
 from pymc_universal._sequential.resuming import checkpoint_of
 from pymc_universal._sequential.run import METHODS, Run, in_calendar_time
@@ -273,7 +273,7 @@ def _by_profiling(
         ratio = terms.ratio(look) if terms else None
         if math.isfinite(fit.log_likelihood + look.log_numerator):
             full = FullFit(look.data, fit, functions, seed)
-            log_numerator = look.log_numerator + (math.log(PLUG_IN) if terms else 0)
+            log_numerator = look.log_numerator + (math.log(FORECAST_WEIGHT) if terms else 0)
             rows = partial(look.data.fix, look.data.fixed)
             sums = [(Ratio(log_numerator, rows), split_tolerance(whole.likelihood))]
             # The moving terms are slow to invert, so they narrow the sets only now and then.

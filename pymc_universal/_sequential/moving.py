@@ -20,10 +20,10 @@ from pymc_universal._likelihood.moments import Prior
 from pymc_universal._likelihood.region import Region
 from pymc_universal._sequential.looks import Counts
 from pymc_universal._sequential.process import Look, Process
-from pymc_universal._universal.paths import PastFitter, Path
+from pymc_universal._universal.paths import Forecast, PastFitter, Path
 from pymc_universal._universal.ratio import InverseEValue, Term
 
-PLUG_IN = 0.1  # the weight of the running likelihood ratio
+FORECAST_WEIGHT = 0.1  # the weight of the running likelihood ratio
 GROWTH = 1.2  # of the row count between refreshes of the steps
 SHARE = 0.58  # the rows so far are taken to be this share of those over which a slope is cancelled
 #: Effects in standard deviations of one row, from those that 30 rows show to those that need
@@ -93,8 +93,8 @@ class MovingProcess:
             fits.append(replace(fit, stretch=math.sqrt(len(past) / SHARE)))
             units = process.units(refreshes[number], counts)
             batches.append(likelihood.on(units, past).fix(fit.fixed))
-        path = Path(batches, fits, batches[0], batches[0], 0.0, pasts)
-        terms = self.stepper([path], math.log1p(-PLUG_IN))
+        path = Path(batches, fits, batches[0], [], pasts)
+        terms = self.stepper([path], math.log1p(-FORECAST_WEIGHT))
         offsets = np.array([t.offsets for t in terms])
         keep = np.array([t.keep for t in terms])
 
@@ -136,17 +136,16 @@ class MovingProcess:
         units = process.units(self._refreshes[count - 1], seen)
         last = process.null.on(units, path.past_units[count - 1]).fix(path.fits[count - 1].fixed)
         batches = [*path.batches[: count - 1], last]
-        so_far = Path(
-            batches, path.fits[:count], look.data, look.data, look.log_numerator, path.past_units
-        )
+        running = Forecast(look.data, look.log_numerator, FORECAST_WEIGHT)
+        so_far = Path(batches, path.fits[:count], look.data, [running], path.past_units)
         terms = [replace(t, offsets=t.offsets[:count], keep=t.keep[:count]) for t in self._terms]
-        return replace(InverseEValue.of(look.data, [so_far], terms), plug_in_weight=PLUG_IN)
+        return InverseEValue.of(look.data, [so_far], terms)
 
     @np.errstate(all="ignore")
     def log_e_value(self, look: Look, region: Region, fit: Supremum) -> float:
         """Return the log e-value at a look, given the null's fit to the rows so far."""
         running_ratio = float(evalues.log_ratio(look.log_numerator, fit.log_likelihood))
-        lowest = math.log(PLUG_IN) + running_ratio
+        lowest = math.log(FORECAST_WEIGHT) + running_ratio
         ratio = self.ratio(look)
         if lowest > AMPLE or not math.isfinite(fit.log_likelihood):
             return lowest

@@ -38,7 +38,7 @@ from pymc_universal._universal import moving, steps
 from pymc_universal._universal.design import Design, may_be_invariant
 from pymc_universal._universal.paths import Path
 from pymc_universal._universal.plan import MOVING, N_SPLITS, NO_TEST, SPLIT, Plan, Structure, choose
-from pymc_universal._universal.ratio import PLUG_IN, InverseEValue
+from pymc_universal._universal.ratio import InverseEValue
 from pymc_universal._universal.request import Request
 from pymc_universal._universal.steps import Tested
 from pymc_universal._universal.tested import Curved, is_curved
@@ -271,5 +271,5 @@ class _MovingTerms:
         return self._along(as_tested(self.entry, self.functions))
 
     def _along(self, tested: Tested) -> InverseEValue:
-        terms = steps.along(self.paths, tested, (1, -1), math.log1p(-PLUG_IN))
+        terms = steps.along(self.paths, tested, (1, -1), self.paths[0].log_moving_weight)
         return InverseEValue.of(self.likelihood.on(), self.paths, terms)

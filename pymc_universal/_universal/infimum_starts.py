@@ -1,6 +1,6 @@
 """Where to start the search for the lowest e-value over a null.
 
-Far from the null's best fit the plug-in terms alone are large, so the infimum lies where the
+Far from the null's best fit the forecast terms alone are large, so the infimum lies where the
 likelihood is within some nats of its maximum, and often on the edge of that region. For a regular
 parameter the edge is an ellipsoid. For a scale that may be near 0 it is nothing like one, so such a
 scale is followed along its profile.
@@ -40,9 +40,9 @@ class InfimumStarts(Starts):
 
     @property
     def budget(self) -> float:
-        """Limit the search where each evaluation takes many integrals. Plug-in terms remain."""
+        """Limit the search of an integral or a series, which may never settle. Forecasts remain."""
         likelihood = self.whole.likelihood
-        if likelihood.is_product or likelihood.kinked:
+        if (likelihood.is_product and not likelihood.ordered) or likelihood.kinked:
             return math.inf
         return EVALUATIONS_EACH * (len(likelihood.parameters.base) + 1)
 
@@ -73,7 +73,7 @@ class InfimumStarts(Starts):
     def _radius(self, search: Search, centre: LocalMaximum) -> float:
         """Return the standard errors within which the infimum is sought.
 
-        Where the fits to earlier batches are poor, the plug-in terms stay small farther out.
+        Where the fits to earlier batches are poor, the forecast terms stay small farther out.
         """
         assert centre.basis is not None
         usual = 2.5 * centre.basis.shape[1] + 15

@@ -24,18 +24,17 @@ from pymc_universal._universal import paths, steps
 from pymc_universal._universal.evidence import Found
 from pymc_universal._universal.paths import Path, draw_batches, follow
 from pymc_universal._universal.ratio import (
-    PLUG_IN,
     InverseEValue,
     Member,
     Term,
-    by_plug_ins,
+    by_forecasts,
     infimum,
 )
 from pymc_universal._universal.steps import Tested
 from pymc_universal._universal.tested import tested_by
 
 MAX_PATHS, MAX_COSTLY_PATHS = 6, 3  # the second, where rows are not independent
-#: Log e-values below and above which a costly infimum gives way to the plug-in terms' lower one.
+#: Log e-values below and above which a costly infimum gives way to the forecast terms' lower one.
 NO_EVIDENCE, AMPLE = 0.0, 40.0
 #: With more parameters an infimum is costly: in an integral, and in a product over rows.
 MANY_PARAMETERS, MANY_IN_PRODUCT = 6, 32
@@ -155,7 +154,7 @@ class MovingTest:
 
     def _terms(self, paths: Sequence[Path]) -> list[Term]:
         return steps.against(
-            paths, self.tested, self.region, self.paths.prior, math.log1p(-PLUG_IN)
+            paths, self.tested, self.region, self.paths.prior, paths[0].log_moving_weight
         )
 
 
@@ -176,12 +175,12 @@ def least_evidence(
     if len(z) <= (MANY_IN_PRODUCT if likelihood.is_product else MANY_PARAMETERS):
         return infimum(ratio, region, near, rng, ceiling)
     if not NO_EVIDENCE < at_most < AMPLE:
-        lowest = by_plug_ins(ratio, region, near, rng)
+        lowest = by_forecasts(ratio, region, near, rng)
         if at_most < AMPLE or -lowest.log_likelihood >= AMPLE / 2:
             return lowest
     lowest = infimum(ratio, region, near, rng, min(ceiling, -NO_EVIDENCE))
     if lowest.log_likelihood == math.inf and ceiling > -NO_EVIDENCE:
-        return by_plug_ins(ratio, region, near, rng)
+        return by_forecasts(ratio, region, near, rng)
     return lowest
 
 

@@ -21,6 +21,7 @@ from pymc_universal._likelihood.moments import Draw, Prior
 from pymc_universal._likelihood.region import with_priors
 from pymc_universal._optimize.newton import ascend
 from pymc_universal._optimize.problem import LocalMaximum, at_points
+from pymc_universal._universal.predictive import log_predictive
 
 #: The shares of the units that come before each batch. The first only train. The last batches are
 #: small, since whatever they get wrong cannot be made up for.
@@ -31,6 +32,9 @@ FEW_CUTS = np.array([0.1, 0.3, 0.65])
 COSTLY_CUTS = np.array([0.12, 0.33, 0.6, 0.83])
 COPIES = 3  # of the later rows, with outcomes drawn, that stand for their expected information
 LATE = 0.25  # share of the units before which a plug-in estimate is too poor to use
+#: The weight of a forecast by plug-in estimates, and of one by a predictive density.
+PLUG_IN_WEIGHT, PREDICTIVE_WEIGHT = 0.03, 0.2
+MAX_AVERAGED = 8  # parameters; with more, a predictive density is too far behind to be worth that
 MIN_GROUPS = 8  # that are worth dividing into batches
 STEP = 1e-2  # standard errors, over which a curvature is measured
 FLATTEST = 0.05  # share of the posterior's curvature that the likelihood is taken to have
@@ -66,6 +70,23 @@ class PastFit:
 
 
 @dataclass(frozen=True)
+class Forecast:
+    """A numerator that ignores the null, so that its ratio grows without limit away from the data.
+
+    Attributes
+    ----------
+    rows : Subset
+        The likelihood of some batches, given those before them.
+    log_density : float
+        Their log-density under the forecast.
+    """
+
+    rows: Subset
+    log_density: float
+    weight: float
+
+
+@dataclass(frozen=True)
 class Path:
     """One order of the units.
 
@@ -77,10 +98,6 @@ class Path:
         The fit to each past.
     scored : Subset
         The likelihood of all the batches, given the units that only train.
-    late : Subset
-        The same for the later batches only.
-    log_plug_in : float
-        Their log-density, each at the estimate from its past.
     past_units : list of numpy.ndarray
         The units before each batch.
     """
@@ -88,9 +105,13 @@ class Path:
     batches: list[Subset]
     fits: list[PastFit]
     scored: Subset
-    late: Subset
-    log_plug_in: float
+    forecasts: list[Forecast]
     past_units: list[np.ndarray]
+
+    @property
+    def log_moving_weight(self) -> float:
+        """The log of the weight that is left for the numerators that move with the null."""
+        return math.log1p(-sum(each.weight for each in self.forecasts))
 
 
 def draw_batches(layout: Units, cuts: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
@@ -125,10 +146,17 @@ def follow(
             likelihood.on(np.flatnonzero(batch_of == number), before).fix(fits[-1].fixed)
         )
         past_units.append(before)
+    scored = likelihood.on(np.flatnonzero(batch_of > 0), past_units[0])
     first = min(sum(fit.share < LATE for fit in fits), len(fits) - 1)
-    scored, late = (likelihood.on(np.flatnonzero(batch_of > k), past_units[k]) for k in (0, first))
+    late = likelihood.on(np.flatnonzero(batch_of > first), past_units[first])
     log_plug_in = sum(batches[k](fits[k].z)[0] for k in range(first, len(fits)))
-    return Path(batches, fits, scored, late, log_plug_in, past_units)
+    forecasts = [Forecast(late, log_plug_in, PLUG_IN_WEIGHT)]
+    if likelihood.ordered and len(likelihood.parameters.base) <= MAX_AVERAGED:
+        fit = fits[0]
+        root = fit.root / math.sqrt(fit.share)
+        log_density = log_predictive(scored.fix(fit.fixed), fit.z, root, fits[-1].z, rng)
+        forecasts.append(Forecast(scored, log_density, PREDICTIVE_WEIGHT))
+    return Path(batches, fits, scored, forecasts, past_units)
 
 
 @dataclass

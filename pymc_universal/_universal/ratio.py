@@ -27,11 +27,9 @@ from pymc_universal._likelihood.regression import Batch
 from pymc_universal._likelihood.stack import Stack
 from pymc_universal._optimize.problem import Box, Evaluations, Objective, Problem, remembering
 from pymc_universal._universal.infimum_starts import InfimumStarts
-from pymc_universal._universal.paths import PastFit, Path
+from pymc_universal._universal.paths import Forecast, PastFit, Path
 from pymc_universal._universal.tolerances import RIPPLE
 
-#: The weight of the terms that ignore θ, and so grow without limit away from the data.
-PLUG_IN = 0.03
 NEGLIGIBLE = 4.0  # nats below the best, at which a term is not worth evaluating
 MAX_COSTLY_TERMS = 4  # that are kept near the data, where rows are not independent
 FAR_TERMS = 2  # of each sort, that are kept for what they add far from the data
@@ -184,14 +182,17 @@ class InverseEValue(InverseSum):
 
     paths: Sequence[Path]
     moving: Sequence[Term]
-    #: The paths whose plug-in terms are counted.
-    plug_ins: Sequence[int]
-    plug_in_weight: float = PLUG_IN
+    forecasts: Sequence[Forecast]
 
     @classmethod
     def of(cls, rows: Subset, paths: Sequence[Path], moving: Sequence[Term]) -> Self:
-        """Combine the terms, with the plug-in term of every path."""
-        return cls.around(rows, paths=paths, moving=moving, plug_ins=range(len(paths)))
+        """Combine the terms with the forecasts of every path."""
+        forecasts = [
+            replace(each, weight=each.weight / len(paths))
+            for path in paths
+            for each in path.forecasts
+        ]
+        return cls.around(rows, paths=paths, moving=moving, forecasts=forecasts)
 
     @property
     def estimate(self) -> PastFit | None:
@@ -211,12 +212,12 @@ class InverseEValue(InverseSum):
         return {term.path: self.paths[term.path].scored.fix(self.fixed) for term in self.moving}
 
     @cached_property
-    def _late(self) -> dict[int, Subset]:
-        return {number: self.paths[number].late.fix(self.fixed) for number in self.plug_ins}
+    def _forecast_rows(self) -> list[Subset]:
+        return [each.rows.fix(self.fixed) for each in self.forecasts]
 
     @property
     def _denominators(self) -> list[Subset]:
-        return [*self._scored.values(), *self._late.values()]
+        return [*self._scored.values(), *self._forecast_rows]
 
     @cached_property
     def _steps(self) -> tuple[np.ndarray, np.ndarray]:
@@ -242,16 +243,15 @@ class InverseEValue(InverseSum):
         """Each subset's coefficient in each term's log. Shape (n_terms, n_subsets)."""
         scored, n_moving = list(self._scored), len(self.moving)
         own = [scored.index(term.path) for term in self.moving]
-        own += range(len(scored), len(scored) + len(self._late))
+        own += range(len(scored), len(scored) + len(self.forecasts))
         numerators = np.eye(len(own), n_moving).repeat(len(self.paths[0].batches), axis=1)
         return np.hstack([numerators, -np.eye(len(self._denominators))[own]])
 
     @cached_property
     def _constants(self) -> np.ndarray:
-        """The part of each term's log that ignores the null: its weight, and any plug-in."""
-        log_weight = math.log(self.plug_in_weight / len(self.paths))
-        plug_ins = [log_weight + self.paths[number].log_plug_in for number in self.plug_ins]
-        return np.array([term.log_weight for term in self.moving] + plug_ins)
+        """The part of each term's log that ignores the null: its weight, and any forecast."""
+        forecasts = [math.log(each.weight) + each.log_density for each in self.forecasts]
+        return np.array([term.log_weight for term in self.moving] + forecasts)
 
     def _points(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return where each subset is evaluated, and how fast that moves with `z`.
@@ -317,7 +317,7 @@ class InverseEValue(InverseSum):
     def pruned(self, z: np.ndarray) -> Self:
         """Keep the terms that matter at a point, and the best of those that matter far from it."""
         logs = self._log_terms(z)[0]
-        moving, plug_in = logs[: len(self.moving)], logs[len(self.moving) :]
+        moving, forecast = logs[: len(self.moving)], logs[len(self.moving) :]
         leaning = np.array([term.keep.min() < 1 for term in self.moving], dtype=bool)
         kept = moving > logs.max() - NEGLIGIBLE
         if not self.likelihood.is_product:
@@ -326,7 +326,7 @@ class InverseEValue(InverseSum):
         return replace(
             self,
             moving=list(itertools.compress(self.moving, kept)),
-            plug_ins=[self.plug_ins[i] for i in np.argsort(-plug_in)[:FAR_TERMS]],
+            forecasts=[self.forecasts[i] for i in np.argsort(-forecast)[:FAR_TERMS]],
         )
 
 
@@ -349,21 +349,20 @@ def infimum(
 ) -> Supremum:
     """Return minus the log of the e-value for a whole null, whose best fit is `near`.
 
-    If the search cannot be verified, the plug-in terms alone give a lower e-value, which needs only
-    the null's maximum likelihood.
+    If the search cannot be verified, the forecast terms alone give a lower e-value, which needs
+    only the null's maximum likelihood.
     """
     try:
         return supremum(ratio, region, rng, near.with_equivalent_modes(), ceiling=ceiling)
     except NullFitError as error:
-        return replace(by_plug_ins(ratio, region, near, rng), failure=str(error))
+        return replace(by_forecasts(ratio, region, near, rng), failure=str(error))
 
 
-def by_plug_ins(
+def by_forecasts(
     ratio: InverseEValue, region: Region, near: Supremum, rng: np.random.Generator
 ) -> Supremum:
-    """Return the same for the plug-in terms alone."""
-    paths = [ratio.paths[number] for number in ratio.plug_ins]
-    suprema = [supremum(path.late, region, rng, near).log_likelihood for path in paths]
-    logs = evalues.log_ratio([path.log_plug_in for path in paths], suprema)
-    weight = ratio.plug_in_weight * len(paths) / len(ratio.paths)
-    return replace(near, log_likelihood=-math.log(weight) - evalues.log_mean(logs))
+    """Return the same for the forecasts alone."""
+    suprema = [supremum(each.rows, region, rng, near).log_likelihood for each in ratio.forecasts]
+    numerators = [math.log(each.weight) + each.log_density for each in ratio.forecasts]
+    log_e_value = np.logaddexp.reduce(evalues.log_ratio(numerators, suprema))
+    return replace(near, log_likelihood=-float(log_e_value))

@@ -42,6 +42,11 @@ def test_an_arma_model_has_the_maximum_that_statsmodels_finds(order, missing, ex
     assert pu.fit_mle(model=arma(order, flow)).log_likelihood == pytest.approx(expected, abs=1e-3)
 
 
+def test_the_niles_flow_is_not_white_noise(extras):
+    null = {"ar_params": 0, "ma_params": 0}
+    assert pu.universal_test(null, model=arma((1, 0, 1), FLOW), **QUIET).reject
+
+
 def test_a_state_space_model_is_split_by_time(extras):
     results = []
     for flow in (FLOW, np.r_[FLOW[:-20], 5 - FLOW[-20:]]):

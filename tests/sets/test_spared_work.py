@@ -97,9 +97,9 @@ def test_an_infimum_that_uses_up_its_evaluations_gives_less_evidence(monkeypatch
     options = {"model": sleep(False), **SEED}
     settled = pu.universal_test({"days": 6}, **options)
     monkeypatch.setattr(infimum_starts, "EVALUATIONS_EACH", 2)
-    with mock.patch.object(ratio, "by_plug_ins", wraps=ratio.by_plug_ins) as by_plug_ins:
+    with mock.patch.object(ratio, "by_forecasts", wraps=ratio.by_forecasts) as by_forecasts:
         given_up = pu.universal_test({"days": 6}, **options)
-    assert by_plug_ins.call_count == 1
+    assert by_forecasts.call_count == 1
     assert -np.inf < given_up.log_e_value < settled.log_e_value
 
 

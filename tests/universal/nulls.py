@@ -163,6 +163,21 @@ def series(n):
 
 
 @null
+def volatility(n):
+    y, share = pm.Data("y_data", np.ones(n)), pm.Uniform("reaction", 0, 1)
+    pm.GARCH11("y", pm.HalfNormal("floor"), share, pm.Uniform("memory", 0, 1), 1.0, observed=y)
+
+    def draw(rng, scale):
+        y, variance = np.zeros(n), 1.0
+        for t in range(n):
+            y[t] = rng.normal(0, np.sqrt(variance))
+            variance = scale + 0.3 * y[t] ** 2 + 0.5 * variance
+        return {"y_data": y}, {"floor": scale, "memory": 0.5}
+
+    return {"reaction": 0.3}, draw
+
+
+@null
 def median(n):
     eta, y = regression(n)
     pm.AsymmetricLaplace("y", kappa=1, mu=eta, b=pm.HalfNormal("rate", 3), observed=y)
