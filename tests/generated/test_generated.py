@@ -104,6 +104,7 @@ FOUND = [
     ("average_effect", 380016),  # a value so far out that it overflows, and restricts nothing
     ("confidence_set", 401919),  # a simulated p-value that stays just above the level
     ("confidence_set", 310605),  # a remote null, whose members' counts are too large to sum
+    ("summary", 500427),  # an infimum that stops inside bounds that the null's fit passes
 ]
 
 

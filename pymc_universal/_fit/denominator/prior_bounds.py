@@ -50,13 +50,17 @@ class Fit:
 
 
 def highest(
-    data: Subset, region: Region, peaks: Sequence[LocalMaximum], maximise: Maximiser
+    data: Subset,
+    region: Region,
+    peaks: Sequence[LocalMaximum],
+    maximise: Maximiser,
+    similar: Fit | None,
 ) -> Fit:
     """Return the best fit beyond the bounds, of a likelihood that may have several peaks.
 
     Validity: the best peak inside may rest on no bound, though a higher one lies beyond. So the
     ground is searched beyond each bound that a rival rests on, that is near, or that a ridge
-    runs to.
+    runs to; and beyond all those that a `similar` fit has passed.
     """
     best = peaks[0]
     fits = [lifted(data, region, best, maximise)]
@@ -75,7 +79,16 @@ def highest(
         start[bound.coordinate] = bound.value + bound.side * distances[bound]
         found = maximise(region.released([beyond]), start)
         if found is not None and found.value > best.value + GAIN:
-            fits.append(lifted(data, region, best, maximise, (beyond, found)))
+            fits.append(lifted(data, region, best, maximise, ([beyond], found)))
+    ends_passed = {(bound.place, bound.side) for bound in similar.passed} if similar else set()
+    passed = [bound for bound in region.prior_bounds if (bound.place, bound.side) in ends_passed]
+    if similar and not {bound.place for bound in passed} <= {b.place for b in fits[0].passed}:
+        wider, start = region.released(passed), similar.peak.z.copy()
+        for bound in passed:
+            start[bound.coordinate] = similar.fixed[bound.place]
+        found = maximise(wider, wider.box.clip(start))
+        if found is not None and found.value > best.value + GAIN:
+            fits.append(lifted(data, region, best, maximise, (passed, found)))
     return max(fits, key=lambda fit: fit.peak.value)
 
 
@@ -121,20 +134,19 @@ def lifted(
     region: Region,
     peak: LocalMaximum,
     maximise: Maximiser,
-    beyond: tuple[PriorBound, LocalMaximum] | None = None,
+    beyond: tuple[list[PriorBound], LocalMaximum] | None = None,
 ) -> Fit:
     """Carry a fit past each bound that it rests on, unless that bound keeps it finite.
 
-    `beyond` is a bound that has been passed already, and the peak there, from which to go on.
+    `beyond` is some bounds that have been passed already, and the peak there, from which to go on.
     """
     parameters = data.likelihood.parameters
     wide = region
     best = peak
     passed = list[PriorBound]()
     if beyond is not None:
-        wide = region.released([beyond[0]])
-        best = beyond[1]
-        passed = [beyond[0]]
+        passed, best = beyond
+        wide = region.released(passed)
     while resting := _resting(data, wide, best):
         # A floor under a scale may be all that stops a spike. The ceilings can still go.
         ceilings = [bound for bound in resting if bound.side > 0]

@@ -137,7 +137,7 @@ def supremum(
             held = data.fix(subregion.fixed)
             modes = partial(with_reflections, held, region.box, fit.peaks[0], fit.equivalent_modes)
             fit = replace(fit, _modes=Lazy(modes))
-        return _past_prior_bounds(data, subregion, rng, fit, floor)
+        return _past_prior_bounds(data, subregion, rng, fit, floor, near)
 
 
 def _with_poles(
@@ -198,7 +198,7 @@ def suprema(
         for i, search in reached.items():
             if search.best.verified and not is_degenerate(search.data, search.best):
                 fit = _at_best(search)
-                found[i] = _past_prior_bounds(subsets[i], region, rngs[i], fit, -math.inf)
+                found[i] = _past_prior_bounds(subsets[i], region, rngs[i], fit, -math.inf, near)
     return found
 
 
@@ -280,7 +280,12 @@ def _check_kink(search: VerifiedSearch) -> None:
 
 
 def _past_prior_bounds(
-    data: Subset, subregion: Region, rng: np.random.Generator, fit: Supremum, floor: float
+    data: Subset,
+    subregion: Region,
+    rng: np.random.Generator,
+    fit: Supremum,
+    floor: float,
+    near: Supremum | None,
 ) -> Supremum:
     if not subregion.prior_bounds:
         return fit
@@ -304,7 +309,9 @@ def _past_prior_bounds(
     if is_proved(data.likelihood, subregion):
         lifted = prior_bounds.lifted(data, subregion, fit.peaks[0], maximise)
     else:
-        lifted = prior_bounds.highest(data, subregion, fit.peaks, maximise)
+        lifted = prior_bounds.highest(
+            data, subregion, fit.peaks, maximise, near.lifted if near else None
+        )
     if not lifted.passed:
         return fit
     value = max(lifted.peak.value + lifted.peak.gap, fit.log_likelihood)
