@@ -206,8 +206,9 @@ class _Ascent:
         if (moving == self.moving).all():
             return False
         held = self.basis[self.moving & ~moving]
-        if held.size:
-            self.basis = self.basis @ null_space(held / np.abs(held).max(axis=1, keepdims=True))
+        held = held / np.abs(held).max(axis=1, keepdims=True, initial=0)
+        if held.size and np.isfinite(held).all():  # Otherwise the basis starts afresh, below.
+            self.basis = self.basis @ null_space(held)
             self.basis[~moving] = 0
         self.basis = np.hstack([self.basis, np.eye(len(moving))[:, moving & ~self.moving]])
         if self.basis.shape[1] != moving.sum():

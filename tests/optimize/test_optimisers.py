@@ -157,3 +157,10 @@ def test_a_circle_is_followed_past_its_folds(start):
     peak = maximise_subject_to(Problem(objective, box), circle, np.array(start))
     assert peak.verified
     assert peak.value == pytest.approx(-((np.sqrt(5) - 1) ** 2) / 2, abs=1e-6)
+
+
+def test_a_basis_that_has_overflowed_is_replaced_at_a_bound():
+    top = np.array([-1.0, 2.0])
+    problem = Problem(lambda z: (-(z - top) @ (z - top), -2 * (z - top)), box(2, lower=0))
+    peak = ascend(problem, np.array([0.0, 1.0]), np.array([[np.inf, 1.0], [0.0, 1.0]]))
+    np.testing.assert_allclose(peak.z, [0, 2], atol=1e-4)
