@@ -9,6 +9,8 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import pymc_universal as pu
+from pymc_universal._model.prepare import preparation
+from pymc_universal._model.prepare.comparison import Comparison
 
 pytestmark = pytest.mark.libraries
 QUIET = {"random_seed": 1, "progressbar": False}
@@ -45,6 +47,22 @@ def test_an_arma_model_has_the_maximum_that_statsmodels_finds(order, missing, ex
 def test_the_niles_flow_is_not_white_noise(extras):
     null = {"ar_params": 0, "ma_params": 0}
     assert pu.universal_test(null, model=arma((1, 0, 1), FLOW), **QUIET).reject
+
+
+def test_a_series_is_not_checked_along_its_own_outcomes(extras, rng):
+    shocks = rng.normal(size=81)
+    check = pu.check_model(model=arma((0, 0, 1), shocks[1:] + 0.5 * shocks[:-1]), **QUIET)
+    assert "trend along lag 1" in check.summary().index
+    assert not any("data" in name for name in check.summary().index)
+    assert not check.reject
+
+
+def test_a_unit_root_has_no_likelihood(extras):
+    read = preparation.read({"ma_params": 0}, arma((1, 0, 1), FLOW), preparation.Options())
+    rows = Comparison.of(*read).alternative.on()
+    at_root = np.ones(3)
+    assert rows.fix(np.ones(3))(at_root)[0] == -np.inf
+    assert not rows.fix(np.ones(3)).violation(at_root)[0] > 0
 
 
 def test_a_state_space_model_is_split_by_time(extras):

@@ -289,10 +289,12 @@ def collect(
             )
     names = _Names.of(model, outcome, added, frame, terms)
     found: dict[bytes, Covariate] = {}
-    for each in (*_in_model(model, model.model_graph.observed[which], outcome, names), *added):
+    obs = model.model_graph.observed[which]
+    for each in (*_in_model(model, obs, outcome, names), *added):
         values = each.at(outcome)
-        # Validity: what a basis was made from may be a whole table, with the outcome in it.
-        if _holds_an_entry(values, outcome) or (each.basis_size and key(values) == own):
+        # Validity: a filter reads its whole series, and a basis may be made from a whole table.
+        may_be_outcome = obs.dependence == "past" or each.basis_size
+        if _holds_an_entry(values, outcome) or (may_be_outcome and key(values) == own):
             continue
         if np.isfinite(values).all() and np.ptp(values):
             first = found.setdefault(own_key := key(values), each)

@@ -67,7 +67,10 @@ class _Stationary(Op):
     def perform(self, node: Apply, inputs: Sequence[np.ndarray], outputs: list) -> None:
         move, shocks = inputs
         pairs = (move[:, None, :, None] * move[:, None]).reshape(move.size, -1)
-        solved = np.linalg.solve(np.eye(move.size) - pairs, shocks.ravel())
+        try:
+            solved = np.linalg.solve(np.eye(move.size) - pairs, shocks.ravel())
+        except np.linalg.LinAlgError:
+            solved = np.full(move.size, np.nan)  # At a unit root there is none.
         outputs[0][0] = solved.reshape(move.shape)
 
 
@@ -82,8 +85,10 @@ class _Predictions(Op):
         return Apply(self, [y, *matrices], [y.type(), covariances])
 
     def perform(self, node: Apply, inputs: Sequence[np.ndarray], outputs: list) -> None:
-        arrays = (np.array(each, order="C") for each in inputs)
-        outputs[0][0], outputs[1][0] = _filter(*arrays)
+        y, first_mean, *others = (np.array(each, order="C") for each in inputs)
+        if first_mean.ndim != 2:  # At a unit root, PyTensor's solve gives a matrix of NaN.
+            first_mean = np.full(first_mean.shape[:2], np.nan)
+        outputs[0][0], outputs[1][0] = _filter(y, first_mean, *others)
 
 
 @numba.njit(cache=True)
