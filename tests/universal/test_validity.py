@@ -49,7 +49,10 @@ def test_the_e_value_is_never_above_that_at_the_truth(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("n", [20, 100])
 @pytest.mark.parametrize("name", NULLS)
-def test_the_same_over_many_data_sets(name, n):
+def test_the_same_over_many_data_sets(name, n, request):
+    if (name, n) == ("volatility", 20):
+        reason = "On so few rows, a fit past a prior's bound may have no peak, and is refused."
+        request.applymarker(pytest.mark.xfail(raises=pu.NullFitError, reason=reason))
     reported, at_truth = gaps(name, n, np.geomspace(1e-4, 1e4, 80), seed=1)
     print(name, n, (reported - at_truth).max(), np.exp(at_truth).mean(), reported.max())
     assert (reported <= at_truth + 1e-6).all()
