@@ -80,8 +80,7 @@ def highest(
         found = maximise(region.released([beyond]), start)
         if found is not None and found.value > best.value + GAIN:
             fits.append(lifted(data, region, best, maximise, ([beyond], found)))
-    ends_passed = {(bound.place, bound.side) for bound in similar.passed} if similar else set()
-    passed = [bound for bound in region.prior_bounds if (bound.place, bound.side) in ends_passed]
+    passed = _passed_by(similar, data, region) if similar else []
     if similar and not {bound.place for bound in passed} <= {b.place for b in fits[0].passed}:
         wider, start = region.released(passed), similar.peak.z.copy()
         for bound in passed:
@@ -90,6 +89,17 @@ def highest(
         if found is not None and found.value > best.value + GAIN:
             fits.append(lifted(data, region, best, maximise, (passed, found)))
     return max(fits, key=lambda fit: fit.peak.value)
+
+
+def _passed_by(fit: Fit, data: Subset, region: Region) -> list[PriorBound]:
+    """List a region's bounds that another fit has passed, less those of integers."""
+    ends = {(bound.place, bound.side) for bound in fit.passed}
+    steps = data.likelihood.parameters.discontinuities
+    return [
+        bound
+        for bound in region.prior_bounds
+        if (bound.place, bound.side) in ends and steps.get(bound.coordinate, ()) is not None
+    ]
 
 
 def _near(data: Subset, region: Region, peak: LocalMaximum) -> list[PriorBound]:
